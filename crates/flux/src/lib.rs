@@ -1,0 +1,1 @@
+//! Reads Flux's graphs and jobspecs.

@@ -1,0 +1,85 @@
+//! What a pool is made of, apart from Sluice's own jobs.
+
+use std::{fmt, sync::Arc};
+
+use crate::{Labels, Namespace, NodeName, PodShape, PodUid, Resources, Taint, TaintEffect};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub name: NodeName,
+    pub labels: Labels,
+    pub allocatable: Resources,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub ready: bool,
+}
+
+/// Why a node would not take a pod even if it were empty, resources aside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Refusal<'a> {
+    NotReady,
+    Cordoned,
+    Taint(&'a Taint),
+    NodeAffinity,
+    VolumeAffinity,
+}
+
+impl Node {
+    /// The first of the rules that depend on nothing but this node and this shape to fail.
+    pub fn refuses(&self, shape: &PodShape) -> Option<Refusal<'_>> {
+        let tolerates_cordon = || {
+            let key = "node.kubernetes.io/unschedulable";
+            let mut tolerations = shape.tolerations.iter();
+            tolerations.any(|toleration| toleration.covers(key, "", TaintEffect::NoSchedule))
+        };
+        let bars = |taint: &&Taint| {
+            taint.effect != TaintEffect::PreferNoSchedule && !shape.tolerates(taint)
+        };
+        if !shape.node_affinity.iter().all(|rule| rule.matches(self)) {
+            Some(Refusal::NodeAffinity)
+        } else if !shape.volume_affinity.iter().all(|rule| rule.matches(self)) {
+            Some(Refusal::VolumeAffinity)
+        } else if !self.ready {
+            Some(Refusal::NotReady)
+        } else if self.cordoned && !tolerates_cordon() {
+            Some(Refusal::Cordoned)
+        } else {
+            self.taints.iter().find(bars).map(Refusal::Taint)
+        }
+    }
+}
+
+/// Completes "the node is …" and "3 nodes are …".
+impl fmt::Display for Refusal<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotReady => f.write_str("not ready"),
+            Self::Cordoned => f.write_str("cordoned"),
+            Self::Taint(taint) => write!(f, "tainted {}, which is not tolerated", taint.key),
+            Self::NodeAffinity => f.write_str("outside the node selector or node affinity"),
+            Self::VolumeAffinity => f.write_str("out of reach of a volume or device claim"),
+        }
+    }
+}
+
+/// A bound, unfinished pod that is not Sluice's to place. It is planned as permanent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resident {
+    pub uid: PodUid,
+    pub namespace: Namespace,
+    pub node: NodeName,
+    pub shape: Arc<PodShape>,
+    /// Still uses its node, but no longer counts towards topology spread.
+    pub terminating: bool,
+}
+
+/// Each is safe to repeat. A resident may name a node that has not been put yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InventoryChange {
+    PutNode(Arc<Node>),
+    RemoveNode(NodeName),
+    PutResident(Resident),
+    RemoveResident(PodUid),
+    PutNamespace(Namespace, Labels),
+    RemoveNamespace(Namespace),
+}

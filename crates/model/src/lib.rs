@@ -1,0 +1,35 @@
+//! The words that every other crate speaks. No I/O, no clock, no Kubernetes.
+//!
+//! A controller sees a workload and describes it in a [`Report`], whose [`JobSpec`] has one or
+//! more [`Role`]s of identical pods, each with a [`PodShape`]. The queue keeps it as a job in some
+//! [`State`], and shows it to a matcher as a [`Demand`]. The matcher answers with a [`Plan`] over
+//! the pool's [`Node`]s. Once that is committed, the controller gets an [`Order`].
+
+mod constraints;
+mod ids;
+mod inventory;
+mod planning;
+mod reason;
+mod resources;
+mod spec;
+mod state;
+mod time;
+mod workload;
+
+pub use constraints::{
+    HostPort, LabelSelector, Labels, NodeSelector, NodeSelectorTerm, Operator, PodAffinityTerm,
+    PreferredNodes, Protocol, Requirement, Spread, Taint, TaintEffect, Toleration,
+};
+pub use ids::{
+    Attempt, ClusterName, JobId, Namespace, NodeName, PodUid, PoolName, QueueName, RoleId,
+};
+pub use inventory::{InventoryChange, Node, Refusal, Resident};
+pub use planning::{Change, Demand, Placement, Plan, Start, Wait};
+pub use reason::{Reason, ReasonCode};
+pub use resources::{ResourceName, Resources};
+pub use spec::{JobSpec, Lifetime, PodShape, Role, Topology};
+pub use state::{State, SubmitStatus};
+pub use time::Time;
+pub use workload::{
+    Binding, Ending, Member, Notice, Order, Phase, PodRef, Report, Run, WorkloadKey, WorkloadKind,
+};

@@ -1,0 +1,66 @@
+//! What the queue tells a matcher, and what it hears back.
+
+use std::sync::Arc;
+
+use crate::{Attempt, InventoryChange, JobId, JobSpec, Namespace, NodeName, Reason, RoleId, Time};
+
+/// One slot's place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub role: RoleId,
+    pub node: NodeName,
+}
+
+/// All that a matcher needs to know of one job: what it holds, and what more it wants.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Demand {
+    pub id: JobId,
+    pub attempt: Attempt,
+    pub namespace: Namespace,
+    /// Jobs rank by priority, then by this, then by id.
+    pub submitted_at: Time,
+    /// Lists every role that `held` and `wanted` name. Its own counts and minimum are not used.
+    pub spec: Arc<JobSpec>,
+    /// Committed slots. They count even if their node is unknown, or too small for them.
+    pub held: Vec<Placement>,
+    /// When the limit or estimate of the held slots began to run. Added slots end with them.
+    pub started_at: Option<Time>,
+    /// Further slots wanted, by role.
+    pub wanted: Vec<(RoleId, u32)>,
+    /// The fewest of `wanted` worth proposing at once.
+    pub minimum: u32,
+    /// Like jobs wait behind this one, unseen. A pass that starts it ends there, so that they get
+    /// their turn ahead of younger work.
+    pub more_behind: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Inventory(InventoryChange),
+    /// Replaces all that was known or proposed for the job.
+    PutJob(Demand),
+    RemoveJob(JobId),
+}
+
+/// A proposal to give a job slots now. Its proposer counts them as held until told otherwise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Start {
+    pub job: JobId,
+    pub attempt: Attempt,
+    pub placements: Vec<Placement>,
+}
+
+/// Why a job does not have all that it wants.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub job: JobId,
+    pub reason: Reason,
+    pub estimated_start: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub starts: Vec<Start>,
+    /// When to plan again even if nothing changes.
+    pub wake_at: Option<Time>,
+}

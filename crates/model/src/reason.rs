@@ -1,0 +1,94 @@
+//! Why a job waits, went back or ended.
+
+use std::{fmt, sync::Arc};
+
+crate::state::words! {
+    ReasonCode {
+        /// Its group has fewer pods than its size, or its Job wants none.
+        MembersMissing,
+        /// Another controller's scheduling gate is on one of its pods.
+        SchedulingGate,
+        /// `sluice.dev/hold` is set.
+        Held,
+        /// Its user suspended it.
+        Suspended,
+        /// A `sluice.dev/` key has a bad value.
+        InvalidKey,
+        /// It asks for something that Sluice cannot honour.
+        Unsupported,
+        /// It names only pools other than this cluster's.
+        UnknownPool,
+        /// Its namespace's ResourceQuota has no room for its pods.
+        ResourceQuota,
+        /// A volume or device claim is missing or not ready.
+        ClaimNotReady,
+        /// Jobs ahead of it go first.
+        Behind,
+        /// The nodes that could take it are in use.
+        Resources,
+        /// There is room now, but it is promised to a job ahead.
+        Reserved,
+        /// Affinity, anti-affinity, topology spread or a host port rules out the nodes with room.
+        PodConstraints,
+        /// It would not fit even if every node were empty.
+        Unsatisfiable,
+        /// Its minimum was not bound in time.
+        StartTimeout,
+        /// Its real pods differ from what was planned for.
+        ShapeChanged,
+        /// A node went away, or stopped accepting its pods.
+        NodeLost,
+        /// Its pods were found already bound.
+        Adopted,
+        Completed,
+        WorkloadFailed,
+        /// It outran its limit.
+        TimeLimit,
+        /// Its workload vanished while nobody was watching.
+        OutcomeUnknown,
+        Deleted,
+    }
+}
+
+/// A code for programs, and a sentence with the figures for people.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reason {
+    pub code: ReasonCode,
+    message: Arc<str>,
+}
+
+impl Reason {
+    /// An event's note may hold 1,024 bytes.
+    const LONGEST: usize = 1000;
+
+    /// Messages quote users' text, so control characters are replaced and the length is bounded.
+    pub fn new(code: ReasonCode, message: impl AsRef<str>) -> Self {
+        let message = message.as_ref();
+        let kept = &message[..message.floor_char_boundary(Self::LONGEST)];
+        let message = kept.replace(char::is_control, " ").into();
+        Self { code, message }
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_cannot_drive_a_terminal_or_break_a_text_column() {
+        let reason = Reason::new(ReasonCode::InvalidKey, "a\u{1b}[2J\0b");
+        assert_eq!(reason.message(), "a [2J b");
+        let long = Reason::new(ReasonCode::InvalidKey, "€".repeat(5000));
+        assert_eq!(long.message().len(), 999);
+    }
+}

@@ -1,0 +1,141 @@
+//! What a job asks for.
+
+use std::{hash::Hash, hash::Hasher, sync::Arc, time::Duration};
+
+use xxhash_rust::xxh3::Xxh3Default;
+
+use crate::{
+    HostPort, Labels, NodeSelector, PodAffinityTerm, PreferredNodes, QueueName, Resources, RoleId,
+    Spread, Taint, Toleration,
+};
+
+/// Everything about a pod that bears on where it can run. It holds no `env` and no Secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodShape {
+    pub request: Resources,
+    /// What other pods' affinity and spread rules select on.
+    pub labels: Labels,
+    /// All must match: `nodeSelector` is one, and required node affinity another.
+    pub node_affinity: Vec<NodeSelector>,
+    /// All must match. Apart from `node_affinity` because topology spread ignores these.
+    pub volume_affinity: Vec<NodeSelector>,
+    pub preferred_nodes: Vec<PreferredNodes>,
+    pub tolerations: Vec<Toleration>,
+    pub host_ports: Vec<HostPort>,
+    pub affinity: Vec<PodAffinityTerm>,
+    pub anti_affinity: Vec<PodAffinityTerm>,
+    pub spread: Vec<Spread>,
+}
+
+impl PodShape {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        let mut tolerations = self.tolerations.iter();
+        tolerations.any(|toleration| toleration.covers(&taint.key, &taint.value, taint.effect))
+    }
+
+    /// Equal shapes get equal ids within one build. Nothing relies on more than that.
+    pub fn role_id(&self) -> RoleId {
+        let mut hasher = Xxh3Default::new();
+        self.hash(&mut hasher);
+        RoleId(hasher.finish())
+    }
+
+    /// Whether the two ask the same of a node, whatever their labels and preferences.
+    pub fn asks_the_same_as(&self, other: &Self) -> bool {
+        self.needs() == other.needs()
+    }
+
+    fn needs(&self) -> impl Eq + Hash {
+        (
+            &self.request,
+            &self.node_affinity,
+            &self.volume_affinity,
+            &self.tolerations,
+            &self.host_ports,
+            &self.affinity,
+            &self.anti_affinity,
+            &self.spread,
+        )
+    }
+}
+
+/// A count of identical pods.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Role {
+    pub id: RoleId,
+    pub shape: Arc<PodShape>,
+    /// Slots wanted now. Zero for a role that is listed only because a pod or slot still has it.
+    pub count: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Lifetime {
+    /// Expected to end, but nobody said when. Never borrows reserved capacity.
+    #[default]
+    Open,
+    /// Told to stop this long after it starts.
+    Limited(Duration),
+    /// Part of a service. Nothing idles waiting for it to end.
+    Permanent,
+}
+
+/// Node labels that keep a gang close together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Topology {
+    /// The whole gang shares one value of each.
+    pub required: Vec<String>,
+    /// Coarse to fine. The tightest that fits is used.
+    pub preferred: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JobSpec {
+    pub queue: QueueName,
+    pub priority: i32,
+    pub roles: Vec<Role>,
+    /// How many pods must start together.
+    pub minimum: u32,
+    pub lifetime: Lifetime,
+    /// How long its pods may take to stop once told to. Planned on top of a limit.
+    pub grace: Duration,
+    pub may_reserve: bool,
+    pub topology: Topology,
+}
+
+impl Default for JobSpec {
+    fn default() -> Self {
+        Self {
+            queue: "default".into(),
+            priority: 0,
+            roles: Vec::new(),
+            minimum: 1,
+            lifetime: Lifetime::Open,
+            grace: Duration::ZERO,
+            may_reserve: true,
+            topology: Topology::default(),
+        }
+    }
+}
+
+impl JobSpec {
+    /// Slots wanted now, over all roles.
+    pub fn pods(&self) -> u32 {
+        let counts = self.roles.iter().map(|role| role.count);
+        counts.fold(0, u32::saturating_add)
+    }
+
+    pub fn role(&self, id: RoleId) -> Option<&Role> {
+        self.roles.iter().find(|role| role.id == id)
+    }
+
+    /// Equal for jobs of one queue that fit, or fail to fit, in the same places at the same times.
+    pub fn likeness(&self) -> u64 {
+        let mut hasher = Xxh3Default::new();
+        let terms = (self.minimum, self.lifetime, self.grace, self.may_reserve);
+        (&self.queue, terms, &self.topology).hash(&mut hasher);
+        for role in &self.roles {
+            (role.count, role.shape.needs()).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+}

@@ -1,0 +1,124 @@
+//! What a controller tells the queue, and what it is told to do.
+//!
+//! Both directions carry whole states rather than events, so any message may be repeated, and a
+//! newer one for the same workload replaces an older.
+
+use std::sync::Arc;
+
+use crate::{Attempt, JobSpec, Namespace, NodeName, PodUid, Reason, RoleId, Time};
+
+crate::state::words! {
+    WorkloadKind {
+        /// One pod: bare, or of a Deployment, ReplicaSet, StatefulSet or any other owner but a Job.
+        Pod,
+        Job,
+        /// Pods that share `sluice.dev/group`.
+        Group,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WorkloadKey {
+    pub kind: WorkloadKind,
+    pub namespace: Namespace,
+    /// The object's UID, or a group's name.
+    pub id: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodRef {
+    pub uid: PodUid,
+    pub name: Arc<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Unbound, and free to be given any slot of its role.
+    Waiting,
+    /// Ungated and tied to this node for good, but not yet bound by the default scheduler.
+    Pinned(NodeName),
+    Bound(NodeName),
+    /// Bound and being deleted, so still using its node.
+    Terminating(NodeName),
+    Succeeded,
+    Failed,
+    /// Failed because its node's kubelet would not admit it.
+    Rejected,
+}
+
+/// One of a workload's pods. Unbound pods that are being deleted are left out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub pod: PodRef,
+    /// One of the report's roles, unless the pod has ended.
+    pub role: RoleId,
+    pub phase: Phase,
+    /// Whether a controller owns it, and so may replace it.
+    pub owned: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    Failed(Reason),
+    /// Seen to be deleted before it had a result.
+    Deleted,
+    /// Found to be missing, with its last moments unseen.
+    Vanished,
+}
+
+/// The position of a Job's `spec.suspend`, and who put it there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Run {
+    /// Suspended by Sluice, which may resume it.
+    Parked,
+    /// Resumed by Sluice.
+    Released,
+    /// Suspended by its user, or never suspended at all; and everything that is not a Job.
+    Untouched,
+}
+
+/// Everything that a controller now sees of one workload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub key: WorkloadKey,
+    pub name: Arc<str>,
+    pub created_at: Time,
+    /// The highest attempt in any order received, once no write for an earlier one is in flight.
+    pub attempt: Attempt,
+    pub spec: Arc<JobSpec>,
+    pub members: Vec<Member>,
+    pub run: Run,
+    /// What keeps it out of the queue, other than a group's missing members.
+    pub blocker: Option<Reason>,
+    /// For a group, set only when no pod is left at all: the queue works out its result.
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Binding {
+    pub pod: PodRef,
+    pub node: NodeName,
+}
+
+/// What remains to be done to a workload. It stands until done or replaced, and may be empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Order {
+    pub key: WorkloadKey,
+    pub attempt: Attempt,
+    /// Resume the Job (`Released`) or suspend it (`Parked`). `Untouched` asks nothing.
+    pub run: Run,
+    /// Bind these pods, or pin and ungate those that the default scheduler binds.
+    pub bind: Vec<Binding>,
+    /// Delete these pods, each with its own grace period.
+    pub evict: Vec<PodRef>,
+    /// End the Job as failed, because it is out of time.
+    pub expire: bool,
+}
+
+/// Something to tell the workload's user, as an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub key: WorkloadKey,
+    pub reason: Reason,
+}

@@ -1,0 +1,1 @@
+//! Configuration, logs, TLS, serving and shutdown for every service.

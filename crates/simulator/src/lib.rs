@@ -1,0 +1,1 @@
+//! Replays traces through the scheduler on virtual time.

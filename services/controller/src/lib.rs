@@ -1,0 +1,1 @@
+//! Reports a cluster to the queue and carries out its orders.

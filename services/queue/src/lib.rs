@@ -1,0 +1,1 @@
+//! Keeps jobs in Postgres and commits their placements.

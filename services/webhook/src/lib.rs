@@ -1,0 +1,1 @@
+//! Claims pods and suspends Jobs at admission.
