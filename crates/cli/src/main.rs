@@ -1,1 +1,38 @@
-fn main() {}
+//! The `sluice` binary: one module for each command.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Batch scheduling for Kubernetes, queued in Postgres.
+#[derive(Parser)]
+#[command(name = "sluice", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// Each command starts its own async runtime, if it needs one.
+#[derive(Subcommand)]
+enum Command {
+    /// Print the version
+    Version,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Version => version(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn version() -> anyhow::Result<()> {
+    use std::io::Write;
+    Ok(writeln!(std::io::stdout(), "sluice {}", env!("CARGO_PKG_VERSION"))?)
+}
