@@ -1,1 +1,30 @@
-//! Sluice's gRPC protocols.
+//! Sluice's gRPC messages and services, compiled from `sluice/v1/*.proto`.
+//!
+//! Each type of `sluice_model` that travels has a message of the same name in [`v1`], made with
+//! `From<&T>` and read with `TryFrom`, whose error is [`Invalid`].
+
+mod convert;
+mod invalid;
+
+use std::fmt;
+
+pub use invalid::Invalid;
+
+/// The package `sluice.v1`.
+#[allow(clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("sluice.v1");
+}
+
+/// The encoded `FileDescriptorSet` of [`v1`] and its imports, comments included, for reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// Leaves out the token.
+impl fmt::Debug for v1::ReviewRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReviewRequest")
+            .field("namespace", &self.namespace)
+            .field("verb", &self.verb)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,15 @@
+version: v1
+lint:
+  use:
+    - STANDARD
+    - COMMENTS
+  except:
+    # The public service is sluice.v1.Queue.
+    - SERVICE_SUFFIX
+  ignore_only:
+    # Google's API guidelines have a Get method return the resource itself.
+    RPC_RESPONSE_STANDARD_NAME:
+      - sluice/v1/queue.proto
+breaking:
+  use:
+    - FILE

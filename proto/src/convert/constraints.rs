@@ -1,0 +1,237 @@
+//! Where a pod may run.
+
+use sluice_model as model;
+
+use super::{messages, optional, repeated};
+use crate::{Invalid, v1};
+
+enumeration!(
+    model::Operator,
+    v1::Operator,
+    [In, NotIn, Exists, DoesNotExist, GreaterThan, LessThan]
+);
+
+enumeration!(
+    model::TaintEffect,
+    v1::TaintEffect,
+    [NoSchedule, PreferNoSchedule, NoExecute]
+);
+
+enumeration!(model::Protocol, v1::Protocol, [Tcp, Udp, Sctp]);
+
+impl From<&model::Requirement> for v1::Requirement {
+    fn from(test: &model::Requirement) -> Self {
+        Self {
+            key: test.key.clone(),
+            operator: v1::Operator::from(test.operator).into(),
+            values: test.values.clone(),
+        }
+    }
+}
+
+impl TryFrom<v1::Requirement> for model::Requirement {
+    type Error = Invalid;
+
+    fn try_from(test: v1::Requirement) -> Result<Self, Invalid> {
+        Ok(Self {
+            key: test.key,
+            operator: v1::Operator::read("operator", test.operator)?,
+            values: test.values,
+        })
+    }
+}
+
+impl From<&model::LabelSelector> for v1::LabelSelector {
+    fn from(selector: &model::LabelSelector) -> Self {
+        Self {
+            requirements: messages(&selector.0),
+        }
+    }
+}
+
+impl TryFrom<v1::LabelSelector> for model::LabelSelector {
+    type Error = Invalid;
+
+    fn try_from(selector: v1::LabelSelector) -> Result<Self, Invalid> {
+        repeated("requirements", selector.requirements).map(Self)
+    }
+}
+
+impl From<&model::NodeSelectorTerm> for v1::NodeSelectorTerm {
+    fn from(term: &model::NodeSelectorTerm) -> Self {
+        Self {
+            labels: messages(&term.labels.0),
+            name: messages(&term.name),
+        }
+    }
+}
+
+impl TryFrom<v1::NodeSelectorTerm> for model::NodeSelectorTerm {
+    type Error = Invalid;
+
+    fn try_from(term: v1::NodeSelectorTerm) -> Result<Self, Invalid> {
+        Ok(Self {
+            labels: model::LabelSelector(repeated("labels", term.labels)?),
+            name: repeated("name", term.name)?,
+        })
+    }
+}
+
+impl From<&model::NodeSelector> for v1::NodeSelector {
+    fn from(selector: &model::NodeSelector) -> Self {
+        Self {
+            terms: messages(&selector.0),
+        }
+    }
+}
+
+impl TryFrom<v1::NodeSelector> for model::NodeSelector {
+    type Error = Invalid;
+
+    fn try_from(selector: v1::NodeSelector) -> Result<Self, Invalid> {
+        repeated("terms", selector.terms).map(Self)
+    }
+}
+
+impl From<&model::PreferredNodes> for v1::PreferredNodes {
+    fn from(preferred: &model::PreferredNodes) -> Self {
+        Self {
+            weight: preferred.weight,
+            term: Some((&preferred.term).into()),
+        }
+    }
+}
+
+impl TryFrom<v1::PreferredNodes> for model::PreferredNodes {
+    type Error = Invalid;
+
+    fn try_from(preferred: v1::PreferredNodes) -> Result<Self, Invalid> {
+        Ok(Self {
+            weight: preferred.weight,
+            term: optional("term", preferred.term)?.unwrap_or_default(),
+        })
+    }
+}
+
+impl From<&model::Taint> for v1::Taint {
+    fn from(taint: &model::Taint) -> Self {
+        Self {
+            key: taint.key.clone(),
+            value: taint.value.clone(),
+            effect: v1::TaintEffect::from(taint.effect).into(),
+        }
+    }
+}
+
+impl TryFrom<v1::Taint> for model::Taint {
+    type Error = Invalid;
+
+    fn try_from(taint: v1::Taint) -> Result<Self, Invalid> {
+        Ok(Self {
+            key: taint.key,
+            value: taint.value,
+            effect: v1::TaintEffect::read("effect", taint.effect)?,
+        })
+    }
+}
+
+impl From<&model::Toleration> for v1::Toleration {
+    fn from(toleration: &model::Toleration) -> Self {
+        Self {
+            key: toleration.key.clone(),
+            value: toleration.value.clone(),
+            effect: toleration
+                .effect
+                .map(|effect| v1::TaintEffect::from(effect).into()),
+        }
+    }
+}
+
+impl TryFrom<v1::Toleration> for model::Toleration {
+    type Error = Invalid;
+
+    fn try_from(toleration: v1::Toleration) -> Result<Self, Invalid> {
+        Ok(Self {
+            key: toleration.key,
+            value: toleration.value,
+            effect: toleration
+                .effect
+                .map(|effect| v1::TaintEffect::read("effect", effect))
+                .transpose()?,
+        })
+    }
+}
+
+impl From<&model::HostPort> for v1::HostPort {
+    fn from(port: &model::HostPort) -> Self {
+        Self {
+            port: port.port.into(),
+            protocol: v1::Protocol::from(port.protocol).into(),
+            address: port.address.clone(),
+        }
+    }
+}
+
+impl TryFrom<v1::HostPort> for model::HostPort {
+    type Error = Invalid;
+
+    fn try_from(port: v1::HostPort) -> Result<Self, Invalid> {
+        Ok(Self {
+            port: u16::try_from(port.port).map_err(|_| Invalid::new("port", "is above 65535"))?,
+            protocol: v1::Protocol::read("protocol", port.protocol)?,
+            address: port.address,
+        })
+    }
+}
+
+impl From<&model::PodAffinityTerm> for v1::PodAffinityTerm {
+    fn from(term: &model::PodAffinityTerm) -> Self {
+        Self {
+            selector: term.selector.as_ref().map(Into::into),
+            namespaces: term.namespaces.iter().map(ToString::to_string).collect(),
+            namespace_selector: term.namespace_selector.as_ref().map(Into::into),
+            topology_key: term.topology_key.clone(),
+        }
+    }
+}
+
+impl TryFrom<v1::PodAffinityTerm> for model::PodAffinityTerm {
+    type Error = Invalid;
+
+    fn try_from(term: v1::PodAffinityTerm) -> Result<Self, Invalid> {
+        Ok(Self {
+            selector: optional("selector", term.selector)?,
+            namespaces: term.namespaces.into_iter().map(Into::into).collect(),
+            namespace_selector: optional("namespace_selector", term.namespace_selector)?,
+            topology_key: term.topology_key,
+        })
+    }
+}
+
+impl From<&model::Spread> for v1::Spread {
+    fn from(spread: &model::Spread) -> Self {
+        Self {
+            topology_key: spread.topology_key.clone(),
+            max_skew: spread.max_skew,
+            min_domains: spread.min_domains,
+            selector: spread.selector.as_ref().map(Into::into),
+            honor_node_affinity: spread.honor_node_affinity,
+            honor_taints: spread.honor_taints,
+        }
+    }
+}
+
+impl TryFrom<v1::Spread> for model::Spread {
+    type Error = Invalid;
+
+    fn try_from(spread: v1::Spread) -> Result<Self, Invalid> {
+        Ok(Self {
+            topology_key: spread.topology_key,
+            max_skew: spread.max_skew,
+            min_domains: spread.min_domains,
+            selector: optional("selector", spread.selector)?,
+            honor_node_affinity: spread.honor_node_affinity,
+            honor_taints: spread.honor_taints,
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! What a pool is made of.
+
+use std::sync::Arc;
+
+use sluice_model as model;
+
+use super::{messages, optional, read, repeated, required};
+use crate::{Invalid, v1};
+
+impl From<&model::Node> for v1::Node {
+    fn from(node: &model::Node) -> Self {
+        Self {
+            name: node.name.as_str().to_owned(),
+            labels: node.labels.clone(),
+            allocatable: Some((&node.allocatable).into()),
+            taints: messages(&node.taints),
+            cordoned: node.cordoned,
+            ready: node.ready,
+        }
+    }
+}
+
+impl TryFrom<v1::Node> for model::Node {
+    type Error = Invalid;
+
+    fn try_from(node: v1::Node) -> Result<Self, Invalid> {
+        Ok(Self {
+            name: node.name.into(),
+            labels: node.labels,
+            allocatable: optional("allocatable", node.allocatable)?.unwrap_or_default(),
+            taints: repeated("taints", node.taints)?,
+            cordoned: node.cordoned,
+            ready: node.ready,
+        })
+    }
+}
+
+impl From<&model::Resident> for v1::Resident {
+    fn from(resident: &model::Resident) -> Self {
+        Self {
+            uid: resident.uid.as_str().to_owned(),
+            namespace: resident.namespace.as_str().to_owned(),
+            node: resident.node.as_str().to_owned(),
+            shape: Some(resident.shape.as_ref().into()),
+            terminating: resident.terminating,
+        }
+    }
+}
+
+impl TryFrom<v1::Resident> for model::Resident {
+    type Error = Invalid;
+
+    fn try_from(resident: v1::Resident) -> Result<Self, Invalid> {
+        Ok(Self {
+            uid: resident.uid.into(),
+            namespace: resident.namespace.into(),
+            node: resident.node.into(),
+            shape: Arc::new(required("shape", resident.shape)?),
+            terminating: resident.terminating,
+        })
+    }
+}
+
+impl From<&model::InventoryChange> for v1::InventoryChange {
+    fn from(change: &model::InventoryChange) -> Self {
+        use model::InventoryChange as Change;
+        use v1::inventory_change::Kind;
+        let kind = match change {
+            Change::PutNode(node) => Kind::PutNode(node.as_ref().into()),
+            Change::RemoveNode(name) => Kind::RemoveNode(name.to_string()),
+            Change::PutResident(resident) => Kind::PutResident(resident.into()),
+            Change::RemoveResident(uid) => Kind::RemoveResident(uid.to_string()),
+            Change::PutNamespace(name, labels) => Kind::PutNamespace(v1::NamespaceLabels {
+                namespace: name.to_string(),
+                labels: labels.clone(),
+            }),
+            Change::RemoveNamespace(name) => Kind::RemoveNamespace(name.to_string()),
+        };
+        Self { kind: Some(kind) }
+    }
+}
+
+impl TryFrom<v1::InventoryChange> for model::InventoryChange {
+    type Error = Invalid;
+
+    fn try_from(change: v1::InventoryChange) -> Result<Self, Invalid> {
+        use v1::inventory_change::Kind;
+        Ok(match change.kind.ok_or_else(|| Invalid::missing("kind"))? {
+            Kind::PutNode(node) => Self::PutNode(Arc::new(read("put_node", node)?)),
+            Kind::RemoveNode(name) => Self::RemoveNode(name.into()),
+            Kind::PutResident(resident) => Self::PutResident(read("put_resident", resident)?),
+            Kind::RemoveResident(uid) => Self::RemoveResident(uid.into()),
+            Kind::PutNamespace(put) => Self::PutNamespace(put.namespace.into(), put.labels),
+            Kind::RemoveNamespace(name) => Self::RemoveNamespace(name.into()),
+        })
+    }
+}

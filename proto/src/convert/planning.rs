@@ -1,0 +1,136 @@
+//! What the queue tells a matcher, and what it hears back.
+
+use std::sync::Arc;
+
+use sluice_model as model;
+
+use super::{messages, read, repeated, required};
+use crate::{Invalid, v1};
+
+impl From<&model::Placement> for v1::Placement {
+    fn from(placement: &model::Placement) -> Self {
+        Self {
+            role: placement.role.0,
+            node: placement.node.as_str().to_owned(),
+        }
+    }
+}
+
+impl TryFrom<v1::Placement> for model::Placement {
+    type Error = Invalid;
+
+    fn try_from(placement: v1::Placement) -> Result<Self, Invalid> {
+        Ok(Self {
+            role: model::RoleId(placement.role),
+            node: placement.node.into(),
+        })
+    }
+}
+
+impl From<&model::Demand> for v1::Demand {
+    fn from(demand: &model::Demand) -> Self {
+        let count = |&(model::RoleId(role), count): &_| v1::RoleCount { role, count };
+        Self {
+            id: demand.id.0,
+            attempt: demand.attempt.0,
+            namespace: demand.namespace.as_str().to_owned(),
+            submitted_at_millis: demand.submitted_at.0,
+            spec: Some(demand.spec.as_ref().into()),
+            held: messages(&demand.held),
+            started_at_millis: demand.started_at.map(|time| time.0),
+            wanted: demand.wanted.iter().map(count).collect(),
+            minimum: demand.minimum,
+            more_behind: demand.more_behind,
+        }
+    }
+}
+
+impl TryFrom<v1::Demand> for model::Demand {
+    type Error = Invalid;
+
+    fn try_from(demand: v1::Demand) -> Result<Self, Invalid> {
+        let count = |wanted: v1::RoleCount| (model::RoleId(wanted.role), wanted.count);
+        Ok(Self {
+            id: model::JobId(demand.id),
+            attempt: model::Attempt(demand.attempt),
+            namespace: demand.namespace.into(),
+            submitted_at: model::Time(demand.submitted_at_millis),
+            spec: Arc::new(required("spec", demand.spec)?),
+            held: repeated("held", demand.held)?,
+            started_at: demand.started_at_millis.map(model::Time),
+            wanted: demand.wanted.into_iter().map(count).collect(),
+            minimum: demand.minimum,
+            more_behind: demand.more_behind,
+        })
+    }
+}
+
+impl From<&model::Change> for v1::Change {
+    fn from(change: &model::Change) -> Self {
+        use v1::change::Kind;
+        let kind = match change {
+            model::Change::Inventory(change) => Kind::Inventory(change.into()),
+            model::Change::PutJob(demand) => Kind::PutJob(demand.into()),
+            model::Change::RemoveJob(id) => Kind::RemoveJob(id.0),
+        };
+        Self { kind: Some(kind) }
+    }
+}
+
+impl TryFrom<v1::Change> for model::Change {
+    type Error = Invalid;
+
+    fn try_from(change: v1::Change) -> Result<Self, Invalid> {
+        use v1::change::Kind;
+        match change.kind.ok_or_else(|| Invalid::missing("kind"))? {
+            Kind::Inventory(change) => read("inventory", change).map(Self::Inventory),
+            Kind::PutJob(demand) => read("put_job", demand).map(Self::PutJob),
+            Kind::RemoveJob(id) => Ok(Self::RemoveJob(model::JobId(id))),
+        }
+    }
+}
+
+impl From<&model::Start> for v1::Start {
+    fn from(start: &model::Start) -> Self {
+        Self {
+            job: start.job.0,
+            attempt: start.attempt.0,
+            placements: messages(&start.placements),
+        }
+    }
+}
+
+impl TryFrom<v1::Start> for model::Start {
+    type Error = Invalid;
+
+    fn try_from(start: v1::Start) -> Result<Self, Invalid> {
+        Ok(Self {
+            job: model::JobId(start.job),
+            attempt: model::Attempt(start.attempt),
+            placements: repeated("placements", start.placements)?,
+        })
+    }
+}
+
+impl From<&model::Wait> for v1::Wait {
+    fn from(wait: &model::Wait) -> Self {
+        Self {
+            job: wait.job.0,
+            reason: Some((&wait.reason).into()),
+            estimated_start_millis: wait.estimated_start.map(|time| time.0),
+        }
+    }
+}
+
+impl TryFrom<v1::Wait> for model::Wait {
+    type Error = Invalid;
+
+    fn try_from(wait: v1::Wait) -> Result<Self, Invalid> {
+        let reason = wait.reason.ok_or_else(|| Invalid::missing("reason"))?;
+        Ok(Self {
+            job: model::JobId(wait.job),
+            reason: reason.read_or(model::ReasonCode::Resources),
+            estimated_start: wait.estimated_start_millis.map(model::Time),
+        })
+    }
+}

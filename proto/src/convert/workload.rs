@@ -1,0 +1,253 @@
+//! What a controller reports, and what it is told to do.
+
+use std::sync::Arc;
+
+use sluice_model as model;
+
+use super::{messages, optional, repeated, required, unknown};
+use crate::{Invalid, v1};
+
+enumeration!(model::WorkloadKind, v1::WorkloadKind, [Pod, Job, Group]);
+
+enumeration!(model::Run, v1::Run, [Parked, Released, Untouched]);
+
+impl From<&model::WorkloadKey> for v1::WorkloadKey {
+    fn from(key: &model::WorkloadKey) -> Self {
+        Self {
+            kind: v1::WorkloadKind::from(key.kind).into(),
+            namespace: key.namespace.as_str().to_owned(),
+            id: key.id.to_string(),
+        }
+    }
+}
+
+impl TryFrom<v1::WorkloadKey> for model::WorkloadKey {
+    type Error = Invalid;
+
+    fn try_from(key: v1::WorkloadKey) -> Result<Self, Invalid> {
+        Ok(Self {
+            kind: v1::WorkloadKind::read("kind", key.kind)?,
+            namespace: key.namespace.into(),
+            id: key.id.into(),
+        })
+    }
+}
+
+impl From<&model::PodRef> for v1::PodRef {
+    fn from(pod: &model::PodRef) -> Self {
+        Self {
+            uid: pod.uid.as_str().to_owned(),
+            name: pod.name.to_string(),
+        }
+    }
+}
+
+impl TryFrom<v1::PodRef> for model::PodRef {
+    type Error = Invalid;
+
+    fn try_from(pod: v1::PodRef) -> Result<Self, Invalid> {
+        Ok(Self {
+            uid: pod.uid.into(),
+            name: pod.name.into(),
+        })
+    }
+}
+
+impl From<&model::Phase> for v1::Phase {
+    fn from(phase: &model::Phase) -> Self {
+        use model::Phase;
+        use v1::phase::Kind;
+        let (kind, node) = match phase {
+            Phase::Waiting => (Kind::Waiting, ""),
+            Phase::Pinned(node) => (Kind::Pinned, node.as_str()),
+            Phase::Bound(node) => (Kind::Bound, node.as_str()),
+            Phase::Terminating(node) => (Kind::Terminating, node.as_str()),
+            Phase::Succeeded => (Kind::Succeeded, ""),
+            Phase::Failed => (Kind::Failed, ""),
+            Phase::Rejected => (Kind::Rejected, ""),
+        };
+        Self {
+            kind: kind.into(),
+            node: node.to_owned(),
+        }
+    }
+}
+
+impl TryFrom<v1::Phase> for model::Phase {
+    type Error = Invalid;
+
+    fn try_from(phase: v1::Phase) -> Result<Self, Invalid> {
+        use v1::phase::Kind;
+        Ok(match phase.kind() {
+            Kind::Waiting => Self::Waiting,
+            Kind::Pinned => Self::Pinned(phase.node.into()),
+            Kind::Bound => Self::Bound(phase.node.into()),
+            Kind::Terminating => Self::Terminating(phase.node.into()),
+            Kind::Succeeded => Self::Succeeded,
+            Kind::Failed => Self::Failed,
+            Kind::Rejected => Self::Rejected,
+            Kind::Unspecified => return Err(unknown("kind", phase.kind)),
+        })
+    }
+}
+
+impl From<&model::Member> for v1::Member {
+    fn from(member: &model::Member) -> Self {
+        Self {
+            pod: Some((&member.pod).into()),
+            role: member.role.0,
+            phase: Some((&member.phase).into()),
+            owned: member.owned,
+        }
+    }
+}
+
+impl TryFrom<v1::Member> for model::Member {
+    type Error = Invalid;
+
+    fn try_from(member: v1::Member) -> Result<Self, Invalid> {
+        Ok(Self {
+            pod: required("pod", member.pod)?,
+            role: model::RoleId(member.role),
+            phase: required("phase", member.phase)?,
+            owned: member.owned,
+        })
+    }
+}
+
+impl From<&model::Ending> for v1::Ending {
+    fn from(ending: &model::Ending) -> Self {
+        use model::Ending;
+        use v1::ending::Kind;
+        let (kind, reason) = match ending {
+            Ending::Succeeded => (Kind::Succeeded, None),
+            Ending::Failed(reason) => (Kind::Failed, Some(reason.into())),
+            Ending::Deleted => (Kind::Deleted, None),
+            Ending::Vanished => (Kind::Vanished, None),
+        };
+        Self {
+            kind: kind.into(),
+            reason,
+        }
+    }
+}
+
+impl TryFrom<v1::Ending> for model::Ending {
+    type Error = Invalid;
+
+    fn try_from(ending: v1::Ending) -> Result<Self, Invalid> {
+        use v1::ending::Kind;
+        Ok(match ending.kind() {
+            Kind::Succeeded => Self::Succeeded,
+            Kind::Failed => {
+                let reason = ending.reason.ok_or_else(|| Invalid::missing("reason"))?;
+                Self::Failed(reason.read_or(model::ReasonCode::WorkloadFailed))
+            }
+            Kind::Deleted => Self::Deleted,
+            Kind::Vanished => Self::Vanished,
+            Kind::Unspecified => return Err(unknown("kind", ending.kind)),
+        })
+    }
+}
+
+impl From<&model::Report> for v1::Report {
+    fn from(report: &model::Report) -> Self {
+        Self {
+            key: Some((&report.key).into()),
+            name: report.name.to_string(),
+            created_at_millis: report.created_at.0,
+            attempt: report.attempt.0,
+            spec: Some(report.spec.as_ref().into()),
+            members: messages(&report.members),
+            run: v1::Run::from(report.run).into(),
+            blocker: report.blocker.as_ref().map(Into::into),
+            ending: report.ending.as_ref().map(Into::into),
+        }
+    }
+}
+
+impl TryFrom<v1::Report> for model::Report {
+    type Error = Invalid;
+
+    fn try_from(report: v1::Report) -> Result<Self, Invalid> {
+        Ok(Self {
+            key: required("key", report.key)?,
+            name: report.name.into(),
+            created_at: model::Time(report.created_at_millis),
+            attempt: model::Attempt(report.attempt),
+            spec: Arc::new(required("spec", report.spec)?),
+            members: repeated("members", report.members)?,
+            run: v1::Run::read("run", report.run)?,
+            blocker: optional("blocker", report.blocker)?,
+            ending: optional("ending", report.ending)?,
+        })
+    }
+}
+
+impl From<&model::Binding> for v1::Binding {
+    fn from(binding: &model::Binding) -> Self {
+        Self {
+            pod: Some((&binding.pod).into()),
+            node: binding.node.as_str().to_owned(),
+        }
+    }
+}
+
+impl TryFrom<v1::Binding> for model::Binding {
+    type Error = Invalid;
+
+    fn try_from(binding: v1::Binding) -> Result<Self, Invalid> {
+        Ok(Self {
+            pod: required("pod", binding.pod)?,
+            node: binding.node.into(),
+        })
+    }
+}
+
+impl From<&model::Order> for v1::Order {
+    fn from(order: &model::Order) -> Self {
+        Self {
+            key: Some((&order.key).into()),
+            attempt: order.attempt.0,
+            run: v1::Run::from(order.run).into(),
+            bind: messages(&order.bind),
+            evict: messages(&order.evict),
+            expire: order.expire,
+        }
+    }
+}
+
+impl TryFrom<v1::Order> for model::Order {
+    type Error = Invalid;
+
+    fn try_from(order: v1::Order) -> Result<Self, Invalid> {
+        Ok(Self {
+            key: required("key", order.key)?,
+            attempt: model::Attempt(order.attempt),
+            run: v1::Run::read("run", order.run)?,
+            bind: repeated("bind", order.bind)?,
+            evict: repeated("evict", order.evict)?,
+            expire: order.expire,
+        })
+    }
+}
+
+impl From<&model::Notice> for v1::Notice {
+    fn from(notice: &model::Notice) -> Self {
+        Self {
+            key: Some((&notice.key).into()),
+            reason: Some((&notice.reason).into()),
+        }
+    }
+}
+
+impl TryFrom<v1::Notice> for model::Notice {
+    type Error = Invalid;
+
+    fn try_from(notice: v1::Notice) -> Result<Self, Invalid> {
+        Ok(Self {
+            key: required("key", notice.key)?,
+            reason: required("reason", notice.reason)?,
+        })
+    }
+}
