@@ -1,1 +1,3 @@
 //! Turns Kubernetes objects into the model.
+
+pub mod keys;
