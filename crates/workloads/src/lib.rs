@@ -1,3 +1,30 @@
-//! Turns Kubernetes objects into the model.
+//! Turns Kubernetes objects into the model. No I/O, no clock.
+//!
+//! A pod becomes a shape ([`pod_shape`]), to which [`Storage`] adds what its claims demand. A Job
+//! says how many pods it wants ([`Wanted`]) and what they are made from ([`anonymous_pod`]).
+//! What users ask of Sluice itself is in [`keys`].
 
+mod defaults;
+mod endings;
+mod job;
 pub mod keys;
+mod node;
+mod pin;
+mod quantity;
+mod quota;
+mod request;
+mod selectors;
+mod shape;
+mod storage;
+
+pub use defaults::Defaults;
+pub use endings::{final_phase, job_ending, pod_ending};
+pub use job::{Wanted, anonymous_pod, personalize};
+pub use node::node;
+pub use pin::{pin_patch, pinned_to};
+pub use quota::{Charge, Headroom};
+pub use request::pod_request;
+pub use shape::pod_shape;
+pub use storage::{
+    AttachLimits, ClaimRef, DeviceClaim, DeviceSlice, Storage, Volume, VolumeClaim, VolumeClass,
+};
