@@ -34,6 +34,8 @@ mod planning;
 mod reason;
 mod resources;
 mod spec;
+#[cfg(test)]
+mod tests;
 mod workload;
 
 fn unknown(field: &str, number: i32) -> Invalid {

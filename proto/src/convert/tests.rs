@@ -1,0 +1,289 @@
+use std::{fmt::Debug, sync::Arc, time::Duration};
+
+use prost::Message;
+use sluice_model::*;
+
+use crate::{Invalid, v1};
+
+fn survives<W, M>(value: &M)
+where
+    W: Message + Default + for<'a> From<&'a M>,
+    M: TryFrom<W, Error = Invalid> + PartialEq + Debug,
+{
+    let bytes = W::from(value).encode_to_vec();
+    let message = W::decode(bytes.as_slice()).expect("decodes");
+    assert_eq!(M::try_from(message).as_ref(), Ok(value));
+}
+
+fn labels() -> Labels {
+    Labels::from([("app".into(), "a".into()), ("empty".into(), String::new())])
+}
+
+fn selector() -> LabelSelector {
+    use Operator::*;
+    let operators = [In, NotIn, Exists, DoesNotExist, GreaterThan, LessThan];
+    let test = |operator| Requirement {
+        operator,
+        ..Requirement::equals("key", "1")
+    };
+    LabelSelector(operators.map(test).into())
+}
+
+/// No field has its default, and absent stands beside empty wherever they differ in meaning.
+fn shape() -> Arc<PodShape> {
+    let term = NodeSelectorTerm {
+        labels: selector(),
+        name: vec![Requirement::equals("metadata.name", "n1")],
+    };
+    let pods = |selector, namespace_selector| PodAffinityTerm {
+        selector,
+        namespaces: vec!["team".into()],
+        namespace_selector,
+        topology_key: "zone".into(),
+    };
+    let port = |protocol, address: Option<&str>| HostPort {
+        port: u16::MAX,
+        protocol,
+        address: address.map(Into::into),
+    };
+    Arc::new(PodShape {
+        request: Resources::from_iter([("cpu", 1500), ("memory", u64::MAX)]),
+        labels: labels(),
+        node_affinity: vec![NodeSelector(vec![term.clone()])],
+        volume_affinity: vec![NodeSelector::default()],
+        preferred_nodes: vec![PreferredNodes { weight: 7, term }],
+        tolerations: vec![
+            Toleration::default(),
+            Toleration {
+                key: Some("gpu".into()),
+                value: Some(String::new()),
+                effect: Some(TaintEffect::NoExecute),
+            },
+        ],
+        host_ports: vec![
+            port(Protocol::Tcp, None),
+            port(Protocol::Udp, Some("10.0.0.1")),
+            port(Protocol::Sctp, None),
+        ],
+        affinity: vec![pods(Some(LabelSelector::default()), None)],
+        anti_affinity: vec![pods(None, Some(selector()))],
+        spread: vec![Spread {
+            topology_key: "rack".into(),
+            max_skew: 2,
+            min_domains: 3,
+            selector: Some(selector()),
+            honor_node_affinity: true,
+            honor_taints: true,
+        }],
+    })
+}
+
+fn spec(lifetime: Lifetime) -> Arc<JobSpec> {
+    Arc::new(JobSpec {
+        queue: "research".into(),
+        priority: -5,
+        roles: vec![Role {
+            id: RoleId(u64::MAX),
+            shape: shape(),
+            count: 4,
+        }],
+        minimum: 3,
+        lifetime,
+        grace: Duration::from_millis(1500),
+        may_reserve: true,
+        topology: Topology {
+            required: vec!["zone".into()],
+            preferred: vec!["rack".into()],
+        },
+    })
+}
+
+fn key(kind: WorkloadKind) -> WorkloadKey {
+    WorkloadKey {
+        kind,
+        namespace: "team".into(),
+        id: "uid".into(),
+    }
+}
+
+fn pod() -> PodRef {
+    PodRef {
+        uid: "uid-0".into(),
+        name: "train-0".into(),
+    }
+}
+
+fn report(ending: Option<Ending>) -> Report {
+    let phases = [
+        Phase::Waiting,
+        Phase::Pinned("n1".into()),
+        Phase::Bound("n2".into()),
+        Phase::Terminating("n3".into()),
+        Phase::Succeeded,
+        Phase::Failed,
+        Phase::Rejected,
+    ];
+    let member = |phase| Member {
+        pod: pod(),
+        role: RoleId(9),
+        phase,
+        owned: true,
+    };
+    Report {
+        key: key(WorkloadKind::Job),
+        name: "train".into(),
+        created_at: Time(17),
+        attempt: Attempt(2),
+        spec: spec(Lifetime::Open),
+        members: phases.map(member).into(),
+        run: Run::Parked,
+        blocker: Some(Reason::new(ReasonCode::Held, "held")),
+        ending,
+    }
+}
+
+#[test]
+fn specs_survive_the_wire() {
+    let limits = [Duration::ZERO, Duration::from_secs(90)].map(Lifetime::Limited);
+    for lifetime in [[Lifetime::Open, Lifetime::Permanent], limits].concat() {
+        survives::<v1::JobSpec, JobSpec>(&spec(lifetime));
+    }
+}
+
+#[test]
+fn reports_orders_and_notices_survive_the_wire() {
+    let failed = Ending::Failed(Reason::new(ReasonCode::TimeLimit, "late"));
+    for ending in [Ending::Succeeded, failed, Ending::Deleted, Ending::Vanished] {
+        survives::<v1::Report, _>(&report(Some(ending)));
+    }
+    survives::<v1::Report, _>(&report(None));
+    for run in [Run::Parked, Run::Released, Run::Untouched] {
+        survives::<v1::Order, _>(&Order {
+            key: key(WorkloadKind::Group),
+            attempt: Attempt(3),
+            run,
+            bind: vec![Binding {
+                pod: pod(),
+                node: "n1".into(),
+            }],
+            evict: vec![pod()],
+            expire: true,
+        });
+    }
+    for &code in ReasonCode::ALL {
+        survives::<v1::Notice, _>(&Notice {
+            key: key(WorkloadKind::Pod),
+            reason: Reason::new(code, "why"),
+        });
+    }
+}
+
+#[test]
+fn inventory_survives_the_wire() {
+    let taint = |effect| Taint {
+        key: "gpu".into(),
+        value: "a100".into(),
+        effect,
+    };
+    let node = Node {
+        name: "n1".into(),
+        labels: labels(),
+        allocatable: Resources::from_iter([("cpu", 8000)]),
+        taints: [TaintEffect::NoSchedule, TaintEffect::PreferNoSchedule]
+            .map(taint)
+            .into(),
+        cordoned: true,
+        ready: true,
+    };
+    let resident = Resident {
+        uid: "uid".into(),
+        namespace: "team".into(),
+        node: "n1".into(),
+        shape: shape(),
+        terminating: true,
+    };
+    for change in [
+        InventoryChange::PutNode(node.into()),
+        InventoryChange::RemoveNode("n1".into()),
+        InventoryChange::PutResident(resident),
+        InventoryChange::RemoveResident("uid".into()),
+        InventoryChange::PutNamespace("team".into(), labels()),
+        InventoryChange::RemoveNamespace("team".into()),
+    ] {
+        survives::<v1::Change, _>(&Change::Inventory(change));
+    }
+}
+
+#[test]
+fn planning_survives_the_wire() {
+    let placements = vec![Placement {
+        role: RoleId(9),
+        node: "n1".into(),
+    }];
+    for time in [None, Some(Time(0)), Some(Time::NEVER)] {
+        survives::<v1::Change, _>(&Change::PutJob(Demand {
+            id: JobId(1),
+            attempt: Attempt(2),
+            namespace: "team".into(),
+            submitted_at: Time(3),
+            spec: spec(Lifetime::Permanent),
+            held: placements.clone(),
+            started_at: time,
+            wanted: vec![(RoleId(9), 4)],
+            minimum: 5,
+            more_behind: true,
+        }));
+        survives::<v1::Wait, _>(&Wait {
+            job: JobId(1),
+            reason: Reason::new(ReasonCode::Behind, "why"),
+            estimated_start: time,
+        });
+    }
+    survives::<v1::Change, _>(&Change::RemoveJob(JobId(1)));
+    survives::<v1::Start, _>(&Start {
+        job: JobId(1),
+        attempt: Attempt(2),
+        placements,
+    });
+}
+
+#[test]
+fn an_error_gives_the_path_to_its_field() {
+    let mut message = v1::Report::from(&report(None));
+    let role = &mut message.spec.as_mut().expect("a spec").roles[0];
+    role.shape.as_mut().expect("a shape").host_ports[1].port = 70_000;
+    let error = Report::try_from(message).expect_err("refused");
+    assert_eq!(
+        error.to_string(),
+        "spec.roles[0].shape.host_ports[1].port: is above 65535"
+    );
+}
+
+#[test]
+fn an_unknown_constraint_is_refused_rather_than_ignored() {
+    let message = v1::Requirement {
+        operator: 99,
+        ..Default::default()
+    };
+    let error = Requirement::try_from(message).expect_err("refused");
+    assert!(error.to_string().starts_with("operator: 99 "), "{error}");
+}
+
+#[test]
+fn an_unknown_reason_code_moves_into_the_message() {
+    let mut message = v1::Report::from(&report(None));
+    message.blocker.as_mut().expect("a blocker").code = "Eclipse".into();
+    assert_eq!(
+        Report::try_from(message).expect("accepted").blocker,
+        Some(Reason::new(ReasonCode::Unsupported, "Eclipse: held"))
+    );
+}
+
+#[test]
+fn a_token_is_not_shown() {
+    let request = v1::ReviewRequest {
+        token: "hunter2".into(),
+        ..Default::default()
+    };
+    assert!(!format!("{request:?}").contains("hunter2"));
+}
