@@ -1,5 +1,8 @@
 //! The `sluice` binary: one module for each command.
 
+mod client;
+mod get;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -15,12 +18,15 @@ struct Cli {
 /// Each command starts its own async runtime, if it needs one.
 #[derive(Subcommand)]
 enum Command {
+    /// Show jobs, and why they wait
+    Get(get::Args),
     /// Print the version
     Version,
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Get(args) => get::run(args),
         Command::Version => version(),
     };
     match outcome {

@@ -1,0 +1,187 @@
+//! Who a caller is and what they may do, as Kubernetes says through a controller.
+
+use std::time::{Duration, Instant};
+
+use hashlink::LruCache;
+use sha2::{Digest, Sha256};
+use sluice_proto::v1::{ReviewRequest, ReviewResponse, access_client::AccessClient};
+use tokio::sync::Mutex;
+use tonic::{Request, Status, transport::Channel};
+
+/// How long a revoked right may still be used. Kubernetes' own delegating servers allow as much.
+const KEEP_ALLOWED: Duration = Duration::from_secs(10);
+/// Short, so that a right works almost as soon as it is granted.
+const KEEP_REFUSED: Duration = Duration::from_secs(1);
+const MOST_REMEMBERED: usize = 4096;
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A caller's bearer token. It has no `Debug`, so that it cannot be logged by accident.
+pub(super) struct Token(String);
+
+impl Token {
+    pub(super) fn of<T>(request: &Request<T>) -> Result<Self, Status> {
+        let header = request.metadata().get("authorization");
+        let token = header
+            .and_then(|header| header.to_str().ok()?.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map(|(_, token)| token.trim())
+            .filter(|token| !token.is_empty());
+        token.map(|token| Self(token.to_owned())).ok_or_else(|| {
+            Status::unauthenticated("send the metadata `authorization: Bearer <Kubernetes token>`")
+        })
+    }
+}
+
+/// What a caller must be allowed to do to pods.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Verb {
+    Get,
+    List,
+}
+
+impl Verb {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List => "list",
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Question {
+    token_hash: [u8; 32],
+    verb: Verb,
+    namespace: Option<String>,
+}
+
+struct Answer {
+    review: ReviewResponse,
+    expires: Instant,
+}
+
+pub(super) struct Access {
+    controller: AccessClient<Channel>,
+    answers: Mutex<LruCache<Question, Answer>>,
+}
+
+/// In each method, no namespace means all of them, and a bad token is UNAUTHENTICATED.
+impl Access {
+    pub(super) fn new(controller: Channel) -> Self {
+        Self {
+            controller: AccessClient::new(controller),
+            answers: Mutex::new(LruCache::new(MOST_REMEMBERED)),
+        }
+    }
+
+    pub(super) async fn allows(
+        &self,
+        token: &Token,
+        verb: Verb,
+        namespace: Option<&str>,
+    ) -> Result<bool, Status> {
+        Ok(self.authenticate(token, verb, namespace).await?.allowed)
+    }
+
+    pub(super) async fn require(
+        &self,
+        token: &Token,
+        verb: Verb,
+        namespace: Option<&str>,
+    ) -> Result<(), Status> {
+        let review = self.authenticate(token, verb, namespace).await?;
+        if review.allowed {
+            return Ok(());
+        }
+        let place = namespace.map_or("all namespaces".into(), |name| {
+            format!("the namespace {name}")
+        });
+        let (user, verb) = (review.user, verb.as_str());
+        Err(Status::permission_denied(format!(
+            "{user:?} may not {verb} jobs in {place}: that takes the right to {verb} pods there"
+        )))
+    }
+
+    async fn authenticate(
+        &self,
+        token: &Token,
+        verb: Verb,
+        namespace: Option<&str>,
+    ) -> Result<ReviewResponse, Status> {
+        let question = Question {
+            token_hash: Sha256::digest(&token.0).into(),
+            verb,
+            namespace: namespace.map(str::to_owned),
+        };
+        let review = match self.recall(&question).await {
+            Some(review) => review,
+            None => self.ask(token, question).await?,
+        };
+        if !review.authenticated {
+            return Err(Status::unauthenticated(
+                "Kubernetes does not accept the token; it may have expired",
+            ));
+        }
+        Ok(review)
+    }
+
+    async fn recall(&self, question: &Question) -> Option<ReviewResponse> {
+        let mut answers = self.answers.lock().await;
+        let answer = answers.get(question)?;
+        (Instant::now() < answer.expires).then(|| answer.review.clone())
+    }
+
+    async fn ask(&self, token: &Token, question: Question) -> Result<ReviewResponse, Status> {
+        let request = ReviewRequest {
+            token: token.0.clone(),
+            namespace: question.namespace.clone().unwrap_or_default(),
+            verb: question.verb.as_str().to_owned(),
+        };
+        let asked = Instant::now();
+        let mut controller = self.controller.clone();
+        let review = tokio::time::timeout(REVIEW_TIMEOUT, controller.review(request))
+            .await
+            .unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")))
+            .map_err(|status| {
+                tracing::warn!(
+                    error = status.message(),
+                    "the controller did not review a caller"
+                );
+                Status::unavailable("the token cannot be checked with Kubernetes now; try again")
+            })?
+            .into_inner();
+        let answer = Answer {
+            expires: asked
+                + if review.allowed {
+                    KEEP_ALLOWED
+                } else {
+                    KEEP_REFUSED
+                },
+            review: review.clone(),
+        };
+        self.answers.lock().await.insert(question, answer);
+        Ok(review)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn token(header: &str) -> Option<String> {
+        let mut request = Request::new(());
+        request
+            .metadata_mut()
+            .insert("authorization", header.parse().unwrap());
+        Token::of(&request).ok().map(|token| token.0)
+    }
+
+    #[test]
+    fn only_a_bearer_token_is_taken() {
+        assert_eq!(token("Bearer abc").as_deref(), Some("abc"));
+        assert_eq!(token("bearer  abc").as_deref(), Some("abc"));
+        for header in ["", "abc", "Bearer", "Bearer ", "Basic abc"] {
+            assert_eq!(token(header), None, "{header}");
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Checks what a request asks for, and makes and reads page tokens.
+
+use sha2::{Digest, Sha256};
+use sluice_model::State;
+use sluice_proto::v1::{JobState, ListJobsRequest};
+use tonic::Status;
+
+use super::jobs::TIMESTAMP_SECONDS;
+
+const DEFAULT_PAGE: u16 = 100;
+const LARGEST_PAGE: u16 = 1000;
+/// Kubernetes' limits.
+const LONGEST_NAMESPACE: usize = 63;
+const LONGEST_NAME: usize = 253;
+
+/// Which jobs a listing has. Each absent or empty part lets all through.
+pub(super) struct Filter<'a> {
+    pub(super) namespace: Option<&'a str>,
+    pub(super) queue: Option<&'a str>,
+    pub(super) states: Vec<&'static str>,
+    /// Seconds since the Unix epoch.
+    pub(super) min_finish: Option<f64>,
+}
+
+impl<'a> Filter<'a> {
+    pub(super) fn of(request: &'a ListJobsRequest) -> Result<Self, Status> {
+        let states = request.states.iter();
+        let mut states = states
+            .map(|&state| JobState::read("states", state).map(State::as_str))
+            .collect::<Result<Vec<_>, _>>()?;
+        states.sort_unstable();
+        states.dedup();
+        let min_finish = request.min_finish_time.map(|time| {
+            let valid = TIMESTAMP_SECONDS.contains(&time.seconds)
+                && (0..1_000_000_000).contains(&time.nanos);
+            valid
+                .then(|| time.seconds as f64 + f64::from(time.nanos) / 1e9)
+                .ok_or_else(|| {
+                    Status::invalid_argument("min_finish_time: must be in the years 1 to 9999")
+                })
+        });
+        Ok(Self {
+            namespace: namespace(&request.namespace)?,
+            queue: name("queue", &request.queue)?,
+            states,
+            min_finish: min_finish.transpose()?,
+        })
+    }
+
+    /// Holds a position, and a checksum that ties it to these filters. It grants nothing.
+    pub(super) fn page_token(&self, after: i64) -> String {
+        let namespace = self.namespace.unwrap_or_default();
+        let queue = self.queue.unwrap_or_default();
+        let states = self.states.join(",");
+        let min_finish = self.min_finish.map_or(u64::MAX, f64::to_bits);
+        let digest = Sha256::digest(format!(
+            "{after}\n{namespace}\n{queue}\n{states}\n{min_finish}"
+        ));
+        let checksum = digest
+            .iter()
+            .take(8)
+            .fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+        format!("{checksum:016x}{after:x}")
+    }
+
+    fn position(&self, token: &str) -> Option<i64> {
+        let after = i64::from_str_radix(token.get(16..)?, 16).ok()?;
+        (self.page_token(after) == token).then_some(after)
+    }
+}
+
+pub(super) struct Page {
+    /// The id that the page before ended with.
+    pub(super) after: i64,
+    pub(super) size: u16,
+}
+
+impl Page {
+    pub(super) fn of(request: &ListJobsRequest, filter: &Filter<'_>) -> Result<Self, Status> {
+        let size = match request.page_size {
+            ..0 => return Err(Status::invalid_argument("page_size: must not be negative")),
+            0 => DEFAULT_PAGE,
+            size => u16::try_from(size).unwrap_or(u16::MAX).min(LARGEST_PAGE),
+        };
+        let after = match request.page_token.as_str() {
+            "" => 0,
+            token => filter.position(token).ok_or_else(|| {
+                Status::invalid_argument(
+                    "page_token: must be the next_page_token of a listing with the same namespace and filters",
+                )
+            })?,
+        };
+        Ok(Self { after, size })
+    }
+}
+
+/// Empty is absent.
+pub(super) fn namespace(text: &str) -> Result<Option<&str>, Status> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    if text.len() > LONGEST_NAMESPACE || !text.chars().all(allowed) {
+        return Err(Status::invalid_argument(format!(
+            "namespace: must be at most {LONGEST_NAMESPACE} lower-case letters, digits and hyphens"
+        )));
+    }
+    Ok(Some(text).filter(|text| !text.is_empty()))
+}
+
+/// Empty is absent.
+pub(super) fn name<'a>(field: &str, text: &'a str) -> Result<Option<&'a str>, Status> {
+    if text.len() > LONGEST_NAME || text.contains(char::is_control) {
+        return Err(Status::invalid_argument(format!(
+            "{field}: must be at most {LONGEST_NAME} bytes, with no control characters"
+        )));
+    }
+    Ok(Some(text).filter(|text| !text.is_empty()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn page(change: impl FnOnce(&mut ListJobsRequest)) -> Result<Page, String> {
+        let mut request = ListJobsRequest {
+            namespace: "team".into(),
+            states: vec![JobState::Running.into(), JobState::New.into()],
+            ..Default::default()
+        };
+        request.page_token = Filter::of(&request).unwrap().page_token(42);
+        change(&mut request);
+        let page = Filter::of(&request).and_then(|filter| Page::of(&request, &filter));
+        page.map_err(|status| status.message().to_owned())
+    }
+
+    fn refused(field: &str, change: impl FnOnce(&mut ListJobsRequest)) {
+        let message = page(change).err().expect("refused");
+        assert!(message.starts_with(&format!("{field}: ")), "{message}");
+    }
+
+    #[test]
+    fn a_page_token_continues_only_its_own_listing() {
+        assert_eq!(page(|request| request.states.reverse()).unwrap().after, 42);
+        refused("page_token", |request| request.namespace.clear());
+        refused("page_token", |request| request.states.clear());
+        refused("page_token", |request| request.queue = "other".into());
+        refused("page_token", |request| request.page_token.push('0'));
+        refused("page_token", |request| request.page_token = "€".repeat(9));
+    }
+
+    #[test]
+    fn the_page_size_is_bounded() {
+        for (asked, given) in [(0, 100), (7, 7), (1001, 1000), (i32::MAX, 1000)] {
+            assert_eq!(
+                page(|request| request.page_size = asked).unwrap().size,
+                given
+            );
+        }
+        refused("page_size", |request| request.page_size = -1);
+    }
+
+    #[test]
+    fn a_bad_filter_is_named() {
+        refused("namespace", |request| request.namespace = "Team A".into());
+        refused("queue", |request| request.queue = "a\0".into());
+        refused("states", |request| request.states.push(99));
+        refused("min_finish_time", |request| {
+            request.min_finish_time.get_or_insert_default().seconds = i64::MAX;
+        });
+    }
+}
