@@ -48,6 +48,15 @@ impl Context {
 
     /// Serves `routes` and the health service over mutual TLS, until shutdown.
     pub async fn serve(&self, listen: SocketAddr, routes: Routes) -> Result<(), Error> {
+        self.serve_on(self.listen(listen).await?, routes).await
+    }
+
+    async fn listen(&self, address: SocketAddr) -> Result<Listener, Error> {
+        let tls = Arc::clone(&self.tls.grpc);
+        Listener::bind(address, tls, MOST_PUBLIC_CONNECTIONS).await
+    }
+
+    async fn serve_on(&self, listener: Listener, routes: Routes) -> Result<(), Error> {
         let (mut health, health_service) = tonic_health::server::health_reporter();
         let names = health_names(self.service);
         for name in names {
@@ -64,8 +73,6 @@ impl Context {
                 health.clear_service_status(name).await;
             }
         };
-        let tls = Arc::clone(&self.tls.grpc);
-        let listener = Listener::bind(listen, tls, MOST_PUBLIC_CONNECTIONS).await?;
         tracing::info!(address = %listener.address(), "serving gRPC");
         let routes = limited(routes.add_service(health_service).prepare());
         let server = Server::builder()
@@ -134,3 +141,6 @@ fn health_names(service: Service) -> &'static [&'static str] {
         Service::Matcher => &["", "sluice.v1.Matcher"],
     }
 }
+
+#[cfg(test)]
+mod tests;

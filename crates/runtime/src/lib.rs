@@ -66,7 +66,7 @@ pub enum Error {
     #[error("cannot set up TLS from tls.ca, tls.cert and tls.key")]
     SetUpTls(#[source] Cause),
     #[error(
-        "the address of the {peer} must be host:port, such as \"127.0.0.1:7070\", not {address:?}"
+        "the address of the {peer} must be host:port, such as \"127.0.0.1:7400\", not {address:?}"
     )]
     ParseAddress { peer: Service, address: String },
     #[error("cannot listen on {address}")]
