@@ -1,0 +1,111 @@
+//! Problems with keys. An update answers only for what it changes, so that an object from before
+//! its namespace was managed can still be edited and deleted.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use sluice_workloads::keys::{GROUP, GROUP_SIZE, Keys, MIN_AVAILABLE};
+
+use super::{
+    Kind, Request,
+    kind::{field, owner},
+};
+
+/// Keys that are unknown, or have bad values.
+pub(super) fn keys(request: &Request) -> Vec<String> {
+    let before = request.old.map(|old| request.kind.metadata(old));
+    let mut before = before.into_iter().flatten();
+    let mut problems = Vec::new();
+    for (path, mut meta) in request.kind.metadata(request.object) {
+        if let Some((_, old)) = before.next() {
+            keep_changes(&mut meta, &old);
+        }
+        let bad = Keys::read(&meta).err().into_iter().flatten();
+        problems.extend(bad.map(|bad| format!("{path}.{}: {bad}", bad.place)));
+    }
+    problems
+}
+
+fn keep_changes(new: &mut ObjectMeta, old: &ObjectMeta) {
+    let labels = (&mut new.labels, &old.labels);
+    for (new, old) in [labels, (&mut new.annotations, &old.annotations)] {
+        if let (Some(new), Some(old)) = (new, old) {
+            new.retain(|key, value| old.get(key) != Some(value));
+        }
+    }
+}
+
+/// Keys that are good alone, but would leave the work waiting for ever.
+pub(super) fn contradictions(request: &Request) -> Vec<String> {
+    let Some(keys) = request.kind.keys(request.object) else {
+        return Vec::new();
+    };
+    let old = request.old.and_then(|old| request.kind.keys(old));
+    let is_unchanged = |old: Keys| (&old.group, old.group_size) == (&keys.group, keys.group_size);
+    let mut problems = Vec::new();
+    if !old.is_some_and(is_unchanged) {
+        problems.extend(half_a_group(request, &keys));
+    }
+    // Later on, parallelism may be lowered at will: it caps the minimum.
+    if request.old.is_none() {
+        problems.extend(minimum_out_of_reach(request, &keys));
+    }
+    problems
+}
+
+fn half_a_group(request: &Request, keys: &Keys) -> Option<String> {
+    let owner = owner(request.object);
+    // Then the other half may be on the owner, which had its own review.
+    let has_reviewed_owner = owner.is_some_and(|owner| {
+        let (group, _) = owner.api_version.split_once('/').unwrap_or_default();
+        Kind::named(group, &owner.kind).is_some()
+    });
+    match (&keys.group, keys.group_size) {
+        (None, Some(size)) if !has_reviewed_owner => Some(format!(
+            "{}: {GROUP_SIZE} is \"{size}\", but {GROUP} is missing; \
+             name the gang, as in {GROUP}: \"training-7\"",
+            place_of(request, GROUP_SIZE)
+        )),
+        (Some(group), None) if owner.is_none() => Some(format!(
+            "{}: {GROUP} is {group:?}, but {GROUP_SIZE} is missing; \
+             say how many pods start together, as in {GROUP_SIZE}: \"4\"",
+            place_of(request, GROUP)
+        )),
+        _ => None,
+    }
+}
+
+fn minimum_out_of_reach(request: &Request, keys: &Keys) -> Option<String> {
+    let (minimum, path) = (keys.min_available?, request.kind.parallelism_path()?);
+    let parallelism = field(request.object, path).as_i64().unwrap_or(1);
+    (i64::from(minimum) > parallelism).then(|| {
+        format!(
+            "{}: {MIN_AVAILABLE} is \"{minimum}\", but {path} is only {parallelism}; \
+             raise that, or ask for fewer, such as \"{}\"",
+            place_of(request, MIN_AVAILABLE),
+            parallelism.max(1)
+        )
+    })
+}
+
+/// Work cannot move between gangs once it is queued as part of one.
+pub(super) fn regrouping(request: &Request) -> Option<String> {
+    let (kind, old) = (request.kind, request.old?);
+    let is_queued = matches!(kind, Kind::Pod | Kind::Job);
+    (is_queued && kind.group(old) != kind.group(request.object)).then(|| {
+        format!(
+            "{}: {GROUP} cannot be added, changed or removed once the {kind:?} exists; \
+             delete it and create it again",
+            place_of(request, GROUP)
+        )
+    })
+}
+
+/// The path of the map whose value of `key` counts, or counted until this request removed it.
+fn place_of(request: &Request, key: &str) -> String {
+    let objects = request.old.into_iter().chain([request.object]);
+    let levels = objects.flat_map(|object| request.kind.metadata(object));
+    let mut places = levels.filter_map(|(path, meta)| {
+        let (place, ..) = Keys::written(&meta).filter(|(_, k, _)| *k == key).last()?;
+        Some(format!("{path}.{place}"))
+    });
+    places.next_back().unwrap_or_else(|| "metadata".to_owned())
+}

@@ -1,0 +1,113 @@
+//! AdmissionReview over HTTP.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    BoxError, Json, Router,
+    error_handling::HandleErrorLayer,
+    extract::{DefaultBodyLimit, State},
+    http::StatusCode,
+    routing::post,
+};
+use kube::core::{
+    DynamicObject,
+    admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation},
+};
+use sluice_model::Resources;
+use tokio::sync::watch;
+use tower::{ServiceBuilder, limit::GlobalConcurrencyLimitLayer};
+
+use crate::{
+    Config,
+    claims::Claims,
+    decide::{self, Facts, Kind, Request},
+};
+
+/// A review holds two objects, and the API server takes none larger than 3 MiB.
+const LARGEST_BODY: usize = 8 << 20;
+/// Above the 600 requests that an API server runs at once by default.
+const MOST_REVIEWS: usize = 1024;
+/// Just inside the `timeoutSeconds` of the rules.
+const DEADLINE: Duration = Duration::from_secs(9);
+
+type Review = AdmissionReview<DynamicObject>;
+
+pub(crate) struct Admission {
+    pub(crate) config: Config,
+    pub(crate) claims: Claims,
+    pub(crate) largest_node: watch::Receiver<Option<Resources>>,
+}
+
+pub(crate) fn router(admission: Admission) -> Router {
+    let unavailable = async |error: BoxError| (StatusCode::SERVICE_UNAVAILABLE, error.to_string());
+    let limits = ServiceBuilder::new()
+        .layer(HandleErrorLayer::new(unavailable))
+        .load_shed()
+        .layer(GlobalConcurrencyLimitLayer::new(MOST_REVIEWS))
+        .timeout(DEADLINE)
+        .layer(DefaultBodyLimit::max(LARGEST_BODY));
+    Router::new()
+        .route("/admit", post(admit))
+        .layer(limits)
+        .with_state(Arc::new(admission))
+}
+
+async fn admit(
+    State(admission): State<Arc<Admission>>,
+    Json(review): Json<Review>,
+) -> Json<Review> {
+    let response = match review.try_into() {
+        Ok(request) => admission.answer(request).await,
+        Err(_) => AdmissionResponse::invalid("the AdmissionReview has no request"),
+    };
+    Json(response.into_review())
+}
+
+impl Admission {
+    async fn answer(&self, review: AdmissionRequest<DynamicObject>) -> AdmissionResponse {
+        let mut response = AdmissionResponse::from(&review);
+        let Some(request) = request(&review) else {
+            return response;
+        };
+        let namespace = review.namespace.as_deref().unwrap_or_default();
+        let claims = request.volume_claims();
+        let claims_are_bound = self.claims.are_bound(namespace, &claims).await;
+        let largest_node = self.largest_node.borrow().clone();
+        let facts = Facts {
+            claims_are_bound,
+            largest_node,
+        };
+        match decide::decide(&request, &facts, &self.config) {
+            Ok(admitted) => {
+                response.warnings = Some(admitted.warnings).filter(|all| !all.is_empty());
+                if admitted.patch.is_empty() {
+                    return response;
+                }
+                let patched = response.clone().with_patch(admitted.patch);
+                patched.unwrap_or_else(|error| response.deny(error))
+            }
+            Err(refusal) => {
+                let (kind, name) = (request.kind, &review.name);
+                tracing::debug!(?kind, namespace, name, %refusal, "refused");
+                response.deny(refusal)
+            }
+        }
+    }
+}
+
+/// Nothing, for whatever is none of Sluice's business.
+fn request(review: &AdmissionRequest<DynamicObject>) -> Option<Request<'_>> {
+    if review.sub_resource.as_ref().is_some_and(|s| !s.is_empty()) {
+        return None;
+    }
+    Some(Request {
+        kind: Kind::named(&review.kind.group, &review.kind.kind)?,
+        user: &review.user_info,
+        object: review.object.as_ref()?,
+        old: match review.operation {
+            Operation::Create => None,
+            Operation::Update => review.old_object.as_ref(),
+            Operation::Delete | Operation::Connect => return None,
+        },
+    })
+}
