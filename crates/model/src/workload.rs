@@ -46,6 +46,12 @@ pub enum Phase {
     Rejected,
 }
 
+impl Phase {
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Rejected)
+    }
+}
+
 /// One of a workload's pods. Unbound pods that are being deleted are left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {

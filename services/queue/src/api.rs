@@ -17,7 +17,11 @@ use self::{
 };
 
 /// Adds the public service and reflection. `controller` is asked who callers are and what they may do.
-pub(crate) fn add_routes(routes: Routes, db: PgPool, controller: Channel) -> anyhow::Result<Routes> {
+pub(crate) fn add_routes(
+    routes: Routes,
+    db: PgPool,
+    controller: Channel,
+) -> anyhow::Result<Routes> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(sluice_proto::DESCRIPTORS)
@@ -45,7 +49,9 @@ impl queue_server::Queue for Api {
         let namespace = filter::namespace(&request.namespace)?;
         let view = view(request.view, JobView::Full)?;
         let job = match (request.job, namespace) {
-            (Some(get_job_request::Job::Id(id)), _) => self.job_by_id(&token, namespace, id).await?,
+            (Some(get_job_request::Job::Id(id)), _) => {
+                self.job_by_id(&token, namespace, id).await?
+            }
             (Some(get_job_request::Job::Name(name)), Some(namespace)) => {
                 self.job_by_name(&token, namespace, &name).await?
             }
@@ -71,7 +77,9 @@ impl queue_server::Queue for Api {
         let filter = Filter::of(&request)?;
         let page = Page::of(&request, &filter)?;
         let view = view(request.view, JobView::Basic)?;
-        self.access.require(&token, Verb::List, filter.namespace).await?;
+        self.access
+            .require(&token, Verb::List, filter.namespace)
+            .await?;
 
         let read_time = std::time::SystemTime::now();
         // One job beyond the page tells whether another page follows.
@@ -84,7 +92,9 @@ impl queue_server::Queue for Api {
         }
         let last = jobs.last().filter(|_| jobs.len() < found);
         Ok(Response::new(ListJobsResponse {
-            next_page_token: last.map(|job| filter.page_token(job.id)).unwrap_or_default(),
+            next_page_token: last
+                .map(|job| filter.page_token(job.id))
+                .unwrap_or_default(),
             jobs,
             read_time: Some(read_time.into()),
         }))
@@ -92,17 +102,31 @@ impl queue_server::Queue for Api {
 }
 
 impl Api {
-    async fn job_by_id(&self, token: &Token, namespace: Option<&str>, id: i64) -> Result<Job, Status> {
+    async fn job_by_id(
+        &self,
+        token: &Token,
+        namespace: Option<&str>,
+        id: i64,
+    ) -> Result<Job, Status> {
         let not_found = || Status::not_found(format!("no job has the id {id}"));
         if let Some(namespace) = namespace {
-            self.access.require(token, Verb::Get, Some(namespace)).await?;
+            self.access
+                .require(token, Verb::Get, Some(namespace))
+                .await?;
             let job = jobs::by_id(&self.db, id).await?;
-            return job.filter(|job| job.namespace == namespace).ok_or_else(not_found);
+            return job
+                .filter(|job| job.namespace == namespace)
+                .ok_or_else(not_found);
         }
         // Asking about all namespaces first keeps callers without a good token from the database.
         let sees_all = self.access.allows(token, Verb::Get, None).await?;
         let job = jobs::by_id(&self.db, id).await?.ok_or_else(not_found)?;
-        if sees_all || self.access.allows(token, Verb::Get, Some(&job.namespace)).await? {
+        if sees_all
+            || self
+                .access
+                .allows(token, Verb::Get, Some(&job.namespace))
+                .await?
+        {
             Ok(job)
         } else {
             Err(not_found())
@@ -112,10 +136,14 @@ impl Api {
     async fn job_by_name(&self, token: &Token, namespace: &str, name: &str) -> Result<Job, Status> {
         let name = filter::name("name", name)?;
         let name = name.ok_or_else(|| Status::invalid_argument("name: must not be empty"))?;
-        self.access.require(token, Verb::Get, Some(namespace)).await?;
+        self.access
+            .require(token, Verb::Get, Some(namespace))
+            .await?;
         let job = jobs::newest_named(&self.db, namespace, name).await?;
         job.ok_or_else(|| {
-            Status::not_found(format!("no job is named {name:?} in the namespace {namespace}"))
+            Status::not_found(format!(
+                "no job is named {name:?} in the namespace {namespace}"
+            ))
         })
     }
 }
@@ -124,6 +152,8 @@ fn view(number: i32, default: JobView) -> Result<JobView, Status> {
     match JobView::try_from(number) {
         Ok(JobView::Unspecified) => Ok(default),
         Ok(view) => Ok(view),
-        Err(_) => Err(Status::invalid_argument("view: must be JOB_VIEW_BASIC or JOB_VIEW_FULL")),
+        Err(_) => Err(Status::invalid_argument(
+            "view: must be JOB_VIEW_BASIC or JOB_VIEW_FULL",
+        )),
     }
 }

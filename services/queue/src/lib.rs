@@ -1,1 +1,58 @@
-//! Keeps jobs in Postgres and commits their placements.
+//! The queue: keeps jobs in Postgres, and commits what matchers propose for them.
+//!
+//! A controller attaches through `pools`, which makes this replica its pool's `leader` for a term.
+//! The leader keeps a working copy of the `pool`, in which each `job` follows its workload's
+//! reports and the `matcher`'s proposals. Every change goes through the `store` before anybody
+//! hears of it. The public `api` can be served by any replica.
+
+mod api;
+mod batches;
+mod config;
+mod job;
+mod leader;
+mod matcher;
+mod pool;
+mod pools;
+mod store;
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use sluice_proto::v1::pools_server::PoolsServer;
+use sluice_runtime::{Context, MAX_MESSAGE_BYTES, Service};
+use tokio_util::task::TaskTracker;
+use tonic::service::Routes;
+
+pub use config::Config;
+
+pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
+    let matcher = context.dial(&config.matcher, Service::Matcher)?;
+    let controller = context.dial(&config.controller, Service::Controller)?;
+    let url = config.database_url.as_deref().context(
+        "queue.database_url is not set: give it a URL such as postgres://user:password@host/sluice",
+    )?;
+    let opening = store::open(url, config.database_connections);
+    let Some(db) = context.shutdown().run_until_cancelled(opening).await else {
+        return Ok(());
+    };
+    let db = db?;
+
+    let config = Arc::new(config);
+    let terms = TaskTracker::new();
+    let pools = PoolsServer::new(pools::Pools {
+        config: config.clone(),
+        db: db.clone(),
+        matcher,
+        shutdown: context.shutdown().clone(),
+        terms: terms.clone(),
+    });
+    let routes = Routes::new(pools.max_decoding_message_size(MAX_MESSAGE_BYTES));
+    let routes = api::add_routes(routes, db.clone(), controller)?;
+    tokio::select! {
+        served = context.serve(config.listen, routes) => served?,
+        never = store::prune_for_ever(&db, config.retention) => match never {},
+    }
+    terms.close();
+    terms.wait().await;
+    Ok(())
+}

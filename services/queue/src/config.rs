@@ -1,0 +1,63 @@
+//! The queue's settings. `docs/configuration.md` describes each.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    num::{NonZeroU32, NonZeroUsize},
+    time::Duration,
+};
+
+use serde::Deserialize;
+
+use crate::job::Timing;
+
+/// The `queue` section. It has no `Debug`, because the database URL may hold a password.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub(crate) listen: SocketAddr,
+    pub(crate) database_url: Option<String>,
+    pub(crate) database_connections: NonZeroU32,
+    pub(crate) matcher: String,
+    pub(crate) controller: String,
+    pub(crate) window: NonZeroUsize,
+    #[serde(with = "humantime_serde")]
+    assume_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pin_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    lost_node_grace: Duration,
+    #[serde(with = "humantime_serde")]
+    replacement_wait: Duration,
+    #[serde(with = "humantime_serde")]
+    pub(crate) retention: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let timing = Timing::default();
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 7400).into(),
+            database_url: None,
+            database_connections: const { NonZeroU32::new(8).expect("not zero") },
+            matcher: "127.0.0.1:7401".into(),
+            controller: "127.0.0.1:7402".into(),
+            window: const { NonZeroUsize::new(256).expect("not zero") },
+            assume_timeout: timing.assume_timeout,
+            pin_timeout: timing.pin_timeout,
+            lost_node_grace: timing.lost_node_grace,
+            replacement_wait: timing.replacement_wait,
+            retention: Duration::from_hours(7 * 24),
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn timing(&self) -> Timing {
+        Timing {
+            assume_timeout: self.assume_timeout,
+            pin_timeout: self.pin_timeout,
+            lost_node_grace: self.lost_node_grace,
+            replacement_wait: self.replacement_wait,
+        }
+    }
+}

@@ -1,0 +1,296 @@
+//! One job's life, as a pure function of its record, its workload's latest report and the time.
+//!
+//! [`Job::settle`] brings the record in line with the report, and notes what it changed in a
+//! [`Journal`]. What the controller and the matcher are told is derived from the settled record,
+//! so a leader that starts from the database and a fresh report carries on exactly where its
+//! predecessor stopped.
+
+mod outputs;
+mod pods;
+mod slot;
+mod steps;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
+mod vacancies;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use sluice_model::{
+    Attempt, Ending, JobId, JobSpec, Member, Node, NodeName, PodRef, Reason, Report, Role, Run,
+    State, Time, WorkloadKey,
+};
+
+pub(crate) use slot::{Assignment, Slot};
+
+pub(crate) type Nodes = HashMap<NodeName, Arc<Node>>;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    pub(crate) assume_timeout: Duration,
+    /// Replaces `assume_timeout` once a pod is pinned, since provisioning a volume is slow.
+    pub(crate) pin_timeout: Duration,
+    pub(crate) lost_node_grace: Duration,
+    /// How long a group keeps a failed or deleted member's slot for its owner to fill.
+    pub(crate) replacement_wait: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            assume_timeout: Duration::from_mins(1),
+            pin_timeout: Duration::from_mins(5),
+            lost_node_grace: Duration::from_secs(30),
+            replacement_wait: Duration::from_secs(15),
+        }
+    }
+}
+
+/// What a job's fate depends on, beyond itself.
+#[derive(Clone, Copy)]
+pub(crate) struct World<'a> {
+    pub(crate) now: Time,
+    pub(crate) nodes: &'a Nodes,
+    pub(crate) timing: &'a Timing,
+}
+
+/// The columns of a job's row that change as it moves.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Status {
+    pub(crate) state: State,
+    pub(crate) attempt: Attempt,
+    pub(crate) reason: Option<Reason>,
+    pub(crate) estimated_start: Option<Time>,
+    /// The gang's size. Unlike the spec's count, it does not fall as pods finish.
+    pub(crate) pods: u32,
+    pub(crate) not_before: Option<Time>,
+    pub(crate) assumed_at: Option<Time>,
+    pub(crate) started_at: Option<Time>,
+    pub(crate) finished_at: Option<Time>,
+    pub(crate) failed_pods: u32,
+    pub(crate) closed: bool,
+}
+
+/// A job as the database holds it.
+#[derive(Clone, Debug)]
+pub(crate) struct Record {
+    pub(crate) id: JobId,
+    pub(crate) key: WorkloadKey,
+    pub(crate) name: Arc<str>,
+    pub(crate) submitted_at: Time,
+    pub(crate) spec: Arc<JobSpec>,
+    pub(crate) status: Status,
+    /// How many transitions and assignments it has ever had, which numbers the next of each.
+    pub(crate) steps: u32,
+    pub(crate) serials: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Transition {
+    pub(crate) step: u32,
+    pub(crate) at: Time,
+    pub(crate) attempt: Attempt,
+    pub(crate) from: Option<State>,
+    pub(crate) to: State,
+    pub(crate) reason: Option<Reason>,
+}
+
+/// What has changed since the last commit.
+#[derive(Debug, Default)]
+pub(crate) struct Journal {
+    /// The status last committed, which guards the next write. Absent for a job not yet stored.
+    pub(crate) stored: Option<Status>,
+    pub(crate) spec_changed: bool,
+    pub(crate) transitions: Vec<Transition>,
+    pub(crate) released: Vec<Assignment>,
+}
+
+/// The rest of the latest report, after its spec has been taken into the record.
+#[derive(Debug)]
+struct Seen {
+    attempt: Attempt,
+    members: Vec<Member>,
+    run: Run,
+    blocker: Option<Reason>,
+    ending: Option<Ending>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Job {
+    pub(crate) record: Record,
+    pub(crate) slots: Vec<Slot>,
+    pub(crate) journal: Journal,
+    seen: Seen,
+    /// Pods written off with their node, which must not be adopted again.
+    lost: Vec<PodRef>,
+}
+
+impl Job {
+    /// Whether a workload with no open job needs one: it has work to run, or pods using nodes.
+    pub(crate) fn is_needed_for(report: &Report, nodes: &Nodes) -> bool {
+        let is_group = report.key.kind == sluice_model::WorkloadKind::Group;
+        let has_work = report.ending.is_none() && (!is_group || report.spec.pods() > 0);
+        let mut members = report.members.iter();
+        has_work || members.any(|member| pods::occupied_node(member, nodes).is_some())
+    }
+
+    pub(crate) fn new(id: JobId, report: Report, now: Time) -> Self {
+        let status = Status {
+            state: State::New,
+            // A group's name is reused, and the controller remembers its earlier attempts.
+            attempt: report.attempt.max(Attempt::FIRST),
+            reason: None,
+            estimated_start: None,
+            pods: report.spec.pods(),
+            not_before: None,
+            assumed_at: None,
+            started_at: None,
+            finished_at: None,
+            failed_pods: 0,
+            closed: false,
+        };
+        let record = Record {
+            id,
+            key: report.key.clone(),
+            name: report.name.clone(),
+            submitted_at: report.created_at,
+            spec: report.spec.clone(),
+            status,
+            steps: 0,
+            serials: 0,
+        };
+        let mut job = Self::unreported(record, Vec::new());
+        job.journal.stored = None;
+        job.observe(report);
+        job.record.status.reason = job.blocker();
+        job.note_step(None, now);
+        job
+    }
+
+    /// A job from the database. Until a report says otherwise, its workload has vanished.
+    pub(crate) fn unreported(record: Record, assignments: Vec<Assignment>) -> Self {
+        Self {
+            slots: assignments.into_iter().map(Slot::stored).collect(),
+            journal: Journal {
+                stored: Some(record.status.clone()),
+                ..Journal::default()
+            },
+            seen: Seen {
+                attempt: Attempt::default(),
+                members: Vec::new(),
+                run: Run::Untouched,
+                blocker: None,
+                ending: Some(Ending::Vanished),
+            },
+            lost: Vec::new(),
+            record,
+        }
+    }
+
+    pub(crate) fn observe(&mut self, report: Report) {
+        let spec = self.keeping_held_roles(report.spec);
+        if spec != self.record.spec {
+            self.record.spec = spec;
+            self.journal.spec_changed = true;
+        }
+        self.seen = Seen {
+            attempt: report.attempt,
+            members: report.members,
+            run: report.run,
+            blocker: report.blocker,
+            ending: report.ending,
+        };
+        self.follow_pods();
+    }
+
+    /// A slot's shape must stay known for as long as the slot is held.
+    fn keeping_held_roles(&self, mut spec: Arc<JobSpec>) -> Arc<JobSpec> {
+        let held = self.held_by_role(|_| true);
+        for role in &self.record.spec.roles {
+            if held.contains_key(&role.id) && spec.role(role.id).is_none() {
+                let kept = Role {
+                    count: 0,
+                    ..role.clone()
+                };
+                Arc::make_mut(&mut spec).roles.push(kept);
+            }
+        }
+        spec
+    }
+
+    /// The latest report of a closed job, in case its workload has more to run.
+    pub(crate) fn into_report(self) -> Report {
+        Report {
+            key: self.record.key,
+            name: self.record.name,
+            created_at: self.record.status.finished_at.unwrap_or_default(),
+            attempt: self.record.status.attempt,
+            spec: self.record.spec,
+            members: self.seen.members,
+            run: self.seen.run,
+            blocker: self.seen.blocker,
+            ending: self.seen.ending,
+        }
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.record.status.state
+    }
+
+    pub(crate) fn row_changed(&self) -> bool {
+        self.journal.spec_changed || self.journal.stored.as_ref() != Some(&self.record.status)
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        self.row_changed()
+            || !self.journal.transitions.is_empty()
+            || self.changed_assignments().next().is_some()
+    }
+
+    /// Assignments to write, releases first so that a slot or pod is never open twice.
+    pub(crate) fn changed_assignments(&self) -> impl Iterator<Item = &Assignment> {
+        let open = self.slots.iter().filter(|slot| slot.changed);
+        let open = open.map(|slot| &slot.assignment);
+        self.journal.released.iter().chain(open)
+    }
+
+    pub(crate) fn mark_committed(&mut self) {
+        self.journal = Journal {
+            stored: Some(self.record.status.clone()),
+            ..Journal::default()
+        };
+        for slot in &mut self.slots {
+            slot.changed = false;
+        }
+    }
+
+    /// The one place where a state changes.
+    fn step(&mut self, to: State, reason: Option<Reason>, now: Time) {
+        let status = &mut self.record.status;
+        let from = status.state;
+        debug_assert!(from.may_become(to), "{from} may not become {to}");
+        status.state = to;
+        status.reason = reason;
+        status.estimated_start = None;
+        status.assumed_at = (to == State::Assumed).then_some(now);
+        status.finished_at = to.is_finished().then_some(now);
+        if !to.is_finished() {
+            status.started_at = (to == State::Running).then_some(now);
+        }
+        self.note_step(Some(from), now);
+    }
+
+    fn note_step(&mut self, from: Option<State>, now: Time) {
+        let status = &self.record.status;
+        self.journal.transitions.push(Transition {
+            step: self.record.steps,
+            at: now,
+            attempt: status.attempt,
+            from,
+            to: status.state,
+            reason: status.reason.clone(),
+        });
+        self.record.steps += 1;
+    }
+}

@@ -1,0 +1,137 @@
+//! What a settled job asks of the matcher, of the controller and of the clock.
+
+use std::{sync::Arc, time::Duration};
+
+use sluice_model::{
+    Binding, Demand, Lifetime, Order, Placement, Reason, ReasonCode, RoleId, Run, State, Time,
+    WorkloadKind,
+};
+
+use super::{Job, Slot, World, slot::Stage};
+
+impl Job {
+    /// The slots that it is queueing for, and the fewest of them worth having.
+    pub(super) fn wanted(&self) -> Option<(Vec<(RoleId, u32)>, u32)> {
+        let spec = &self.record.spec;
+        let minimum = match self.state() {
+            State::Dispatched => spec.minimum,
+            State::Running if self.slots.iter().any(Slot::is_active) => 1,
+            // With nothing left running it is a gang again, though of no more pods than it has.
+            State::Running => spec.minimum.min(spec.pods()),
+            _ => return None,
+        };
+        let wanted = self.shortfall(|_| true);
+        (!wanted.is_empty()).then_some((wanted, minimum.max(1)))
+    }
+
+    /// Absent when it neither holds nor wants anything.
+    pub(crate) fn demand(&self, more_behind: bool) -> Option<Demand> {
+        let wanted = self.wanted();
+        if wanted.is_none() && self.slots.is_empty() {
+            return None;
+        }
+        let (wanted, minimum) = wanted.unwrap_or_default();
+        let status = &self.record.status;
+        let mut spec = self.record.spec.clone();
+        let assigned_at = self.slots.iter().map(|s| s.assignment.assigned_at).min();
+        let started_at = if status.state.is_finished() || status.state.is_waiting() {
+            // Whatever it was promised, its slots are free once its pods have stopped.
+            if !self.slots.is_empty() {
+                Arc::make_mut(&mut spec).lifetime = Lifetime::Limited(Duration::ZERO);
+            }
+            assigned_at.map(|assigned_at| status.finished_at.unwrap_or(assigned_at))
+        } else if self.limit_end().is_some() {
+            status.started_at
+        } else {
+            assigned_at
+        };
+        let held = self.slots.iter().map(|slot| Placement {
+            role: slot.assignment.role,
+            node: slot.assignment.node.clone(),
+        });
+        Some(Demand {
+            id: self.record.id,
+            attempt: status.attempt,
+            namespace: self.record.key.namespace.clone(),
+            submitted_at: self.record.submitted_at,
+            spec,
+            held: held.collect(),
+            started_at,
+            wanted,
+            minimum,
+            more_behind,
+        })
+    }
+
+    pub(crate) fn order(&self) -> Order {
+        let state = self.state();
+        let slots_where = |test: fn(&Slot) -> bool| {
+            let slots = self.slots.iter().filter(move |slot| test(slot));
+            slots.filter_map(|slot| Some((slot.assignment.pod.clone()?, &slot.assignment.node)))
+        };
+        let bind = slots_where(|slot| slot.is_active() && slot.stage == Stage::Offered);
+        let bind = bind.map(|(pod, node)| Binding {
+            pod,
+            node: node.clone(),
+        });
+        // A Job's pods are its own controller's to delete, which spends none of its retries.
+        let doomed: fn(&Slot) -> bool = match state {
+            State::Running => |slot| !slot.is_active() && slot.stage == Stage::Pinned,
+            State::Failed if self.record.key.kind != WorkloadKind::Job => Slot::is_filled,
+            _ => |_| false,
+        };
+        let doomed = slots_where(doomed).map(|(pod, _)| pod);
+        Order {
+            key: self.record.key.clone(),
+            attempt: self.record.status.attempt,
+            run: self.run_order(),
+            bind: bind.collect(),
+            evict: doomed.chain(self.lost.iter().cloned()).collect(),
+            expire: self.must_expire(),
+        }
+    }
+
+    fn run_order(&self) -> Run {
+        let by_its_user = |reason: &Reason| reason.code == ReasonCode::Suspended;
+        let has_pods_to_stop = self.record.key.kind == WorkloadKind::Job
+            && !self.seen.blocker.as_ref().is_some_and(by_its_user)
+            && self.slots.iter().any(Slot::is_tied);
+        match (self.state(), self.seen.run) {
+            (State::Assumed | State::Running, Run::Parked) => Run::Released,
+            (state, Run::Released) if state.is_waiting() => Run::Parked,
+            (state, Run::Untouched) if state.is_waiting() && has_pods_to_stop => Run::Parked,
+            _ => Run::Untouched,
+        }
+    }
+
+    pub(super) fn must_expire(&self) -> bool {
+        let reason = self.record.status.reason.as_ref();
+        self.record.key.kind == WorkloadKind::Job
+            && self.seen.ending.is_none()
+            && reason.is_some_and(|reason| reason.code == ReasonCode::TimeLimit)
+    }
+
+    /// The reason, unless it only repeats what the workload's own status says.
+    pub(crate) fn news(&self) -> Option<&Reason> {
+        let is_news = |reason: &&Reason| {
+            use ReasonCode::{Completed, Deleted, OutcomeUnknown, WorkloadFailed};
+            !matches!(
+                reason.code,
+                Completed | Deleted | OutcomeUnknown | WorkloadFailed
+            )
+        };
+        self.record.status.reason.as_ref().filter(is_news)
+    }
+
+    /// When it must be settled again even if nothing is reported.
+    pub(crate) fn wake_at(&self, world: World) -> Option<Time> {
+        let own = [
+            self.start_deadline(world),
+            self.limit_end(),
+            self.record.status.not_before,
+        ];
+        let slots = self.slots.iter().map(|slot| slot.patience);
+        let times = own.into_iter().chain(slots).flatten();
+        times.filter(|&at| at > world.now).min()
+    }
+}

@@ -1,0 +1,204 @@
+//! Keeps slots true to their pods and their nodes.
+
+use std::collections::{HashMap, HashSet};
+
+use sluice_model::{
+    JobSpec, Member, NodeName, Phase, Placement, PodUid, Reason, ReasonCode, RoleId, State,
+};
+
+use super::{
+    Job, Nodes, Slot, World,
+    slot::{Outcome, Spoilage, Stage},
+};
+
+/// The node whose room a pod takes. A dead node will never confirm that a pod has left it.
+pub(super) fn occupied_node<'a>(member: &'a Member, nodes: &Nodes) -> Option<&'a NodeName> {
+    match &member.phase {
+        Phase::Pinned(node) | Phase::Bound(node) => Some(node),
+        Phase::Terminating(node) => nodes.get(node)?.ready.then_some(node),
+        _ => None,
+    }
+}
+
+pub(super) fn ask_the_same(spec: &JobSpec, a: RoleId, b: RoleId) -> bool {
+    let shapes = || spec.role(a).zip(spec.role(b));
+    a == b || shapes().is_some_and(|(a, b)| a.shape.asks_the_same_as(&b.shape))
+}
+
+fn stage_of(slot: &Slot, member: Option<&Member>, spec: &JobSpec) -> Stage {
+    let Some(member) = member else {
+        return match slot.stage {
+            Stage::Ended(_) | Stage::Spoiled(_) => slot.stage,
+            _ => Stage::Ended(Outcome::Deleted),
+        };
+    };
+    let was_deleted = matches!(
+        slot.stage,
+        Stage::Terminating | Stage::Ended(Outcome::Deleted)
+    );
+    match &member.phase {
+        Phase::Pinned(node) | Phase::Bound(node) | Phase::Terminating(node)
+            if *node != slot.assignment.node =>
+        {
+            Stage::Spoiled(Spoilage::BoundElsewhere)
+        }
+        Phase::Waiting if !ask_the_same(spec, slot.assignment.role, member.role) => {
+            Stage::Spoiled(Spoilage::Reshaped)
+        }
+        Phase::Waiting => Stage::Offered,
+        Phase::Pinned(_) => Stage::Pinned,
+        Phase::Bound(_) => Stage::Bound,
+        Phase::Terminating(_) => Stage::Terminating,
+        // A kubelet gives a deleted pod a last phase, which says nothing of its work.
+        Phase::Succeeded | Phase::Failed if was_deleted => Stage::Ended(Outcome::Deleted),
+        Phase::Succeeded => Stage::Ended(Outcome::Succeeded),
+        Phase::Failed => Stage::Ended(Outcome::Failed),
+        Phase::Rejected => Stage::Spoiled(Spoilage::Rejected),
+    }
+}
+
+fn node_lost(node: &NodeName, what: impl std::fmt::Display) -> Option<Reason> {
+    Some(Reason::new(
+        ReasonCode::NodeLost,
+        format!("node {node} {what}"),
+    ))
+}
+
+/// Why a slot is of no more use, if it is not.
+fn fault(slot: &mut Slot, spec: &JobSpec, world: World) -> Option<Reason> {
+    let name = slot.assignment.node.clone();
+    let node = world.nodes.get(&name);
+    match slot.stage {
+        Stage::Spoiled(Spoilage::Rejected) => node_lost(&name, "refused to run its pod"),
+        Stage::Spoiled(Spoilage::BoundElsewhere) => node_lost(&name, "was not where its pod went"),
+        Stage::Spoiled(Spoilage::Reshaped) => Some(Reason::new(
+            ReasonCode::ShapeChanged,
+            "a pod's needs changed before it was bound",
+        )),
+        // Kubernetes decides when an unready node's pods must go, by their tolerations.
+        Stage::Bound | Stage::Terminating => {
+            let what = match node {
+                None => "was removed",
+                Some(node) if !node.ready && slot.stage == Stage::Terminating => "is not ready",
+                Some(_) => {
+                    slot.patience = None;
+                    return None;
+                }
+            };
+            let gone = slot.outwaited(world.timing.lost_node_grace, world.now);
+            gone.then(|| node_lost(&name, what))?
+        }
+        _ if !slot.is_active() => None,
+        Stage::Ended(Outcome::Succeeded | Outcome::Failed) if spec.pods() == 0 => None,
+        _ => {
+            let Some(node) = node else {
+                return node_lost(&name, "was removed");
+            };
+            if let Some(refusal) = node.refuses(&spec.role(slot.assignment.role)?.shape) {
+                return node_lost(&name, format_args!("is now {refusal}"));
+            }
+            let stalled =
+                slot.stage == Stage::Pinned && slot.outwaited(world.timing.pin_timeout, world.now);
+            stalled.then(|| {
+                let message = format!("the default scheduler did not bind a pod pinned to {name}");
+                Reason::new(ReasonCode::StartTimeout, message)
+            })
+        }
+    }
+}
+
+impl Job {
+    pub(super) fn follow_pods(&mut self) {
+        if self.slots.is_empty() && self.lost.is_empty() {
+            return;
+        }
+        let members = self.seen.members.iter();
+        let members: HashMap<&PodUid, &Member> = members.map(|m| (&m.pod.uid, m)).collect();
+        for slot in &mut self.slots {
+            let Some(pod) = &slot.assignment.pod else {
+                continue;
+            };
+            let member = members.get(&pod.uid).copied();
+            slot.enter(stage_of(slot, member, &self.record.spec));
+            if let Some(member) = member {
+                slot.owned = member.owned;
+                if slot.is_filled() || slot.is_tied() {
+                    slot.set_role(member.role);
+                }
+            }
+        }
+        let is_bound = |member: &&Member| matches!(member.phase, Phase::Bound(_));
+        self.lost
+            .retain(|pod| members.get(&pod.uid).is_some_and(is_bound));
+    }
+
+    /// Frees the slots that are of no more use, and says why the first was not.
+    pub(super) fn drop_faulty_slots(&mut self, world: World) -> Option<Reason> {
+        let spec = self.record.spec.clone();
+        let mut first = None;
+        let mut lost = Vec::new();
+        self.release(world.now, |slot| {
+            let Some(reason) = fault(slot, &spec, world) else {
+                return false;
+            };
+            if slot.is_active() {
+                first.get_or_insert(reason);
+            }
+            match slot.stage {
+                // The pod may yet be bound here, so the room is kept until it cannot be.
+                Stage::Offered | Stage::Pinned => {
+                    slot.set_draining(true);
+                    return false;
+                }
+                Stage::Bound => lost.extend(slot.assignment.pod.clone()),
+                _ => {}
+            }
+            true
+        });
+        self.lost.extend(lost);
+        first
+    }
+
+    /// Pods that have neither a slot nor been written off.
+    pub(super) fn unslotted(&self) -> impl Iterator<Item = &Member> {
+        let slotted = self.slots.iter().filter_map(|s| s.assignment.pod.as_ref());
+        let known: HashSet<_> = slotted.chain(&self.lost).map(|pod| &pod.uid).collect();
+        let members = self.seen.members.iter();
+        members.filter(move |member| !known.contains(&member.pod.uid))
+    }
+
+    /// Gives a slot to each pod found on a node without one, so that it is counted there: a pod
+    /// that somebody else bound, or that the database has forgotten.
+    pub(super) fn adopt_strays(&mut self, world: World) {
+        let (placements, strays): (Vec<_>, Vec<_>) = self
+            .unslotted()
+            .filter_map(|member| {
+                let node = occupied_node(member, world.nodes)?.clone();
+                let role = member.role;
+                Some((Placement { role, node }, member.clone()))
+            })
+            .unzip();
+        if strays.is_empty() {
+            return;
+        }
+        let stopping = self.is_stopping();
+        for (slot, stray) in self
+            .open_slots(placements, world.now)
+            .iter_mut()
+            .zip(strays)
+        {
+            slot.assignment.draining = stopping || matches!(stray.phase, Phase::Terminating(_));
+            slot.assignment.pod = Some(stray.pod);
+        }
+        self.follow_pods();
+        if self.state().is_waiting() && self.slots.iter().any(Slot::is_active) {
+            self.run_as_found(world);
+        }
+    }
+
+    pub(super) fn run_as_found(&mut self, world: World) {
+        let reason = Reason::new(ReasonCode::Adopted, "its pods were found already bound");
+        self.step(State::Running, Some(reason), world.now);
+        self.record.status.reason = None;
+    }
+}

@@ -1,0 +1,198 @@
+//! A slot: one pod's place, which outlives the pod.
+
+use std::collections::{HashMap, HashSet};
+
+use sluice_model::{Attempt, NodeName, Placement, PodRef, RoleId, Time};
+
+use super::Job;
+
+/// A slot as the database holds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Assignment {
+    pub(crate) serial: u32,
+    pub(crate) slot: u32,
+    pub(crate) attempt: Attempt,
+    pub(crate) role: RoleId,
+    pub(crate) node: NodeName,
+    /// The latest pod to be given the slot, even if it has ended.
+    pub(crate) pod: Option<PodRef>,
+    pub(crate) draining: bool,
+    pub(crate) assigned_at: Time,
+    pub(crate) released_at: Option<Time>,
+}
+
+/// How far a slot's pod has come. It is read from reports, and never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Empty,
+    /// The controller has been told to bind the pod here, and may do so at any moment.
+    Offered,
+    Pinned,
+    Bound,
+    Terminating,
+    Ended(Outcome),
+    /// The slot is no use to its pod, or to a successor.
+    Spoiled(Spoilage),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Succeeded,
+    Failed,
+    Deleted,
+    Vanished,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Spoilage {
+    /// The node's kubelet refused the pod.
+    Rejected,
+    /// Somebody bound the pod to another node.
+    BoundElsewhere,
+    /// The pod asks for something other than what was planned.
+    Reshaped,
+}
+
+#[derive(Debug)]
+pub(crate) struct Slot {
+    pub(crate) assignment: Assignment,
+    pub(super) changed: bool,
+    pub(super) stage: Stage,
+    /// Whether the pod has an owner that may replace it.
+    pub(super) owned: bool,
+    /// When whatever the slot now waits for runs out: a successor, a binding or a node's return.
+    pub(super) patience: Option<Time>,
+}
+
+impl Slot {
+    pub(super) fn stored(assignment: Assignment) -> Self {
+        let stage = match assignment.pod {
+            Some(_) => Stage::Ended(Outcome::Vanished),
+            None => Stage::Empty,
+        };
+        Self {
+            assignment,
+            changed: false,
+            stage,
+            owned: false,
+            patience: None,
+        }
+    }
+
+    pub(super) fn enter(&mut self, stage: Stage) {
+        if self.stage != stage {
+            self.stage = stage;
+            self.patience = None;
+        }
+    }
+
+    /// Starts waiting if it is not already, and says whether the wait is over.
+    pub(super) fn outwaited(&mut self, wait: std::time::Duration, now: Time) -> bool {
+        *self.patience.get_or_insert(now + wait) <= now
+    }
+
+    pub(super) fn set_role(&mut self, role: RoleId) {
+        self.changed |= self.assignment.role != role;
+        self.assignment.role = role;
+    }
+
+    pub(super) fn set_draining(&mut self, draining: bool) {
+        self.changed |= self.assignment.draining != draining;
+        self.assignment.draining = draining;
+    }
+
+    pub(super) fn is_active(&self) -> bool {
+        !self.assignment.draining
+    }
+
+    pub(super) fn is_vacant(&self) -> bool {
+        matches!(self.stage, Stage::Empty | Stage::Ended(_))
+    }
+
+    /// Whether it has a pod that is on its node, or is meant to be and is not leaving.
+    pub(super) fn is_filled(&self) -> bool {
+        matches!(self.stage, Stage::Offered | Stage::Pinned | Stage::Bound)
+    }
+
+    /// Whether its pod can no longer be sent anywhere else.
+    pub(super) fn is_tied(&self) -> bool {
+        matches!(
+            self.stage,
+            Stage::Pinned | Stage::Bound | Stage::Terminating
+        )
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        matches!(
+            self.stage,
+            Stage::Bound | Stage::Ended(Outcome::Succeeded | Outcome::Failed)
+        )
+    }
+}
+
+impl Job {
+    /// Opens a slot for each placement, under the lowest numbers that are free.
+    pub(super) fn open_slots(&mut self, placements: Vec<Placement>, now: Time) -> &mut [Slot] {
+        let first = self.slots.len();
+        let taken: HashSet<u32> = self.slots.iter().map(|s| s.assignment.slot).collect();
+        let numbers = (0..).filter(|number| !taken.contains(number));
+        for (Placement { role, node }, slot) in placements.into_iter().zip(numbers) {
+            let assignment = Assignment {
+                serial: self.record.serials,
+                slot,
+                attempt: self.record.status.attempt,
+                role,
+                node,
+                pod: None,
+                draining: false,
+                assigned_at: now,
+                released_at: None,
+            };
+            self.record.serials += 1;
+            self.slots.push(Slot {
+                changed: true,
+                ..Slot::stored(assignment)
+            });
+        }
+        &mut self.slots[first..]
+    }
+
+    /// The one place where a slot is freed.
+    pub(super) fn release(&mut self, now: Time, mut is_done: impl FnMut(&mut Slot) -> bool) {
+        for slot in self.slots.extract_if(.., |slot| is_done(slot)) {
+            if slot.is_active() && slot.stage == Stage::Ended(Outcome::Failed) {
+                self.record.status.failed_pods += 1;
+            }
+            self.journal.released.push(Assignment {
+                released_at: Some(now),
+                ..slot.assignment
+            });
+        }
+    }
+
+    pub(super) fn count_slots(&self, counts: impl Fn(&Slot) -> bool) -> u32 {
+        let count = self.slots.iter().filter(|slot| counts(slot)).count();
+        u32::try_from(count).unwrap_or(u32::MAX)
+    }
+
+    pub(super) fn held_by_role(&self, counts: impl Fn(&Slot) -> bool) -> HashMap<RoleId, u32> {
+        let mut held = HashMap::new();
+        for slot in self.slots.iter().filter(|slot| counts(slot)) {
+            *held.entry(slot.assignment.role).or_default() += 1;
+        }
+        held
+    }
+
+    /// For each role that wants more slots than those that count, how many more.
+    pub(super) fn shortfall(&self, counts: impl Fn(&Slot) -> bool) -> Vec<(RoleId, u32)> {
+        let held = self.held_by_role(|slot| slot.is_active() && counts(slot));
+        let roles = self.record.spec.roles.iter();
+        roles
+            .map(|role| {
+                let held = held.get(&role.id).copied().unwrap_or(0);
+                (role.id, role.count.saturating_sub(held))
+            })
+            .filter(|&(_, more)| more > 0)
+            .collect()
+    }
+}

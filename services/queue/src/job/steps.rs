@@ -1,0 +1,314 @@
+//! When a job changes state.
+
+use std::{collections::HashMap, time::Duration};
+
+use sluice_model::{
+    Ending, Lifetime, Phase, Reason, ReasonCode, Run, Start, State, Time, Wait, WorkloadKind,
+};
+
+use super::{
+    Job, Slot, World,
+    slot::{Outcome, Stage},
+};
+
+/// A second after the first failed try, doubling up to five minutes.
+fn backoff(failed: sluice_model::Attempt) -> Duration {
+    Duration::from_secs(1 << failed.0.saturating_sub(1).min(16)).min(Duration::from_mins(5))
+}
+
+impl Job {
+    /// Takes every step that is due. Settling again at the same time changes nothing.
+    pub(crate) fn settle(&mut self, world: World) {
+        let fault = self.drop_faulty_slots(world);
+        self.adopt_strays(world);
+        let started = self.count_slots(|slot| slot.is_active() && slot.has_started());
+        if self.state() == State::Assumed && started >= self.record.spec.minimum.max(1) {
+            self.step(State::Running, None, world.now);
+        }
+        if let Some((state, reason)) = self.result(fault.as_ref(), world.now) {
+            self.finish(state, reason, world.now);
+        }
+        match self.state() {
+            State::Assumed => self.keep_starting(fault, world),
+            State::Running => self.keep_running(fault, world),
+            _ => {}
+        }
+        if self.state().is_waiting() {
+            self.conclude_rollback(world);
+        }
+        if self.state().is_waiting() {
+            self.review_eligibility(world.now);
+        }
+        self.release_drained(world);
+
+        let is_idle = self.slots.is_empty() && self.lost.is_empty() && !self.must_expire();
+        let (state, wanted) = (self.state(), self.record.spec.pods());
+        let status = &mut self.record.status;
+        status.closed = state.is_finished() && is_idle;
+        status.not_before =
+            (status.not_before).filter(|&end| end > world.now && state.is_waiting());
+        status.pods = match state.is_waiting() {
+            true => wanted,
+            false => status.pods.max(wanted),
+        };
+    }
+
+    fn kind(&self) -> WorkloadKind {
+        self.record.key.kind
+    }
+
+    pub(super) fn blocker(&self) -> Option<Reason> {
+        let ended = self.count_slots(|s| s.is_active() && s.has_started() && s.is_vacant());
+        let spec = &self.record.spec;
+        let present = spec.pods().saturating_add(ended);
+        let incomplete = self.kind() == WorkloadKind::Group && present < spec.minimum.max(1);
+        self.seen.blocker.clone().or_else(|| {
+            incomplete.then(|| {
+                let message = format!("{present} of its {} pods exist", spec.minimum);
+                Reason::new(ReasonCode::MembersMissing, message)
+            })
+        })
+    }
+
+    /// Only a Job can be stopped and started again.
+    fn recall(&self) -> Option<&Reason> {
+        let stops = |r: &&Reason| matches!(r.code, ReasonCode::Suspended | ReasonCode::Held);
+        let blocker = self.seen.blocker.as_ref().filter(stops);
+        blocker.filter(|_| self.kind() == WorkloadKind::Job)
+    }
+
+    /// Whether any pod of this job that is on a node is on its way out.
+    pub(super) fn is_stopping(&self) -> bool {
+        let going_back = self.state().is_waiting()
+            && (self.seen.run == Run::Parked || self.slots.iter().any(|slot| !slot.is_active()));
+        going_back || self.state().is_finished() || self.recall().is_some()
+    }
+
+    pub(super) fn limit_end(&self) -> Option<Time> {
+        match (self.state(), self.record.spec.lifetime) {
+            (State::Running, Lifetime::Limited(limit)) => {
+                Some(self.record.status.started_at? + limit)
+            }
+            _ => None,
+        }
+    }
+
+    /// Pinned pods have a deadline of their own.
+    pub(super) fn start_deadline(&self, world: World) -> Option<Time> {
+        let deadline = self.record.status.assumed_at? + world.timing.assume_timeout;
+        let any_pinned = self.slots.iter().any(|slot| slot.stage == Stage::Pinned);
+        (!any_pinned).then_some(deadline)
+    }
+
+    /// How the job ends, if it does now.
+    fn result(&self, fault: Option<&Reason>, now: Time) -> Option<(State, Reason)> {
+        if self.state().is_finished() {
+            return None;
+        }
+        let ending = match self.kind() {
+            WorkloadKind::Group => self.group_ending(fault),
+            WorkloadKind::Pod if self.state() == State::Running => {
+                let lost = fault.filter(|_| !self.lost.is_empty());
+                (self.seen.ending.clone()).or_else(|| lost.cloned().map(Ending::Failed))
+            }
+            _ => self.seen.ending.clone(),
+        };
+        let (state, code, message) = match ending {
+            Some(Ending::Failed(reason)) => return Some((State::Failed, reason)),
+            Some(Ending::Succeeded) => (State::Succeeded, ReasonCode::Completed, "it succeeded"),
+            // What never left the queue has no outcome that could have been missed.
+            Some(Ending::Vanished) if !self.state().is_waiting() => (
+                State::Failed,
+                ReasonCode::OutcomeUnknown,
+                "it was removed before its result was seen",
+            ),
+            Some(_) => (State::Cancelled, ReasonCode::Deleted, "it was deleted"),
+            None => {
+                let end = self.limit_end().filter(|&end| end <= now)?;
+                let limit = humantime::format_duration(end.since(self.record.status.started_at?));
+                let message = format!("it reached its limit of {limit}");
+                return Some((State::Failed, Reason::new(ReasonCode::TimeLimit, message)));
+            }
+        };
+        Some((state, Reason::new(code, message)))
+    }
+
+    /// A group has no object to say how it ended, so its last pods decide.
+    fn group_ending(&self, fault: Option<&Reason>) -> Option<Ending> {
+        let any_to_come = self.unslotted().any(|m| m.phase == Phase::Waiting);
+        if any_to_come || self.slots.iter().any(|slot| !slot.is_vacant()) {
+            return None;
+        }
+        let ended = |outcome| self.count_slots(|slot| slot.stage == Stage::Ended(outcome));
+        let failed = self.record.status.failed_pods + ended(Outcome::Failed);
+        Some(if let Some(fault) = fault {
+            Ending::Failed(fault.clone())
+        } else if failed > 0 {
+            let message = format!("{failed} of its pods failed");
+            Ending::Failed(Reason::new(ReasonCode::WorkloadFailed, message))
+        } else if ended(Outcome::Vanished) > 0 {
+            Ending::Vanished
+        } else if ended(Outcome::Deleted) > 0 || ended(Outcome::Succeeded) == 0 {
+            Ending::Deleted
+        } else {
+            Ending::Succeeded
+        })
+    }
+
+    fn finish(&mut self, state: State, reason: Reason, now: Time) {
+        self.step(state, Some(reason), now);
+        self.set_draining(true);
+    }
+
+    fn set_draining(&mut self, draining: bool) {
+        for slot in &mut self.slots {
+            slot.set_draining(draining);
+        }
+    }
+
+    /// Returns the job to the queue, with its place kept.
+    fn go_back(&mut self, to: State, reason: Reason, now: Time) {
+        let status = &mut self.record.status;
+        status.not_before = (to == State::Pending).then(|| now + backoff(status.attempt));
+        status.attempt = status.attempt.next();
+        status.failed_pods = 0;
+        self.step(to, Some(reason), now);
+        self.set_draining(true);
+    }
+
+    fn keep_starting(&mut self, fault: Option<Reason>, world: World) {
+        if let Some(blocker) = self.blocker() {
+            return self.go_back(State::New, blocker, world.now);
+        }
+        self.trim_vacancies(world);
+        let minimum = self.record.spec.minimum;
+        let usable = self.count_slots(|s| s.is_active() && s.stage != Stage::Terminating);
+        let setback = fault.or_else(|| {
+            if usable < minimum {
+                let message = "its pods differ from those that it was placed for";
+                return Some(Reason::new(ReasonCode::ShapeChanged, message));
+            }
+            self.start_deadline(world).filter(|&end| end <= world.now)?;
+            let message = format!(
+                "{} of the {minimum} pods that it needs existed, and {} were bound, after {}",
+                self.seen
+                    .members
+                    .iter()
+                    .filter(|m| !m.phase.has_ended())
+                    .count(),
+                self.count_slots(Slot::has_started),
+                humantime::format_duration(world.timing.assume_timeout),
+            );
+            Some(Reason::new(ReasonCode::StartTimeout, message))
+        });
+        match setback {
+            Some(reason) => self.go_back(State::Pending, reason, world.now),
+            None => self.offer_vacancies(),
+        }
+    }
+
+    fn keep_running(&mut self, fault: Option<Reason>, world: World) {
+        if let Some(reason) = self.recall().cloned() {
+            return self.go_back(State::New, reason, world.now);
+        }
+        // An offer is withdrawn by starting a new attempt, which the controller acknowledges.
+        let withdraws =
+            |slot: &Slot| slot.changed && !slot.is_active() && slot.stage == Stage::Offered;
+        if fault.is_some() && self.slots.iter().any(withdraws) {
+            self.record.status.attempt = self.record.status.attempt.next();
+        }
+        self.trim_vacancies(world);
+        self.offer_vacancies();
+        if self.shortfall(|_| true).is_empty() {
+            self.record.status.reason = None;
+            self.record.status.estimated_start = None;
+        } else if fault.is_some() {
+            self.record.status.reason = fault;
+        }
+    }
+
+    /// A bound pod cannot be unbound. So if binds landed while anything but a Job was going back,
+    /// it either has started after all, or must fail.
+    fn conclude_rollback(&mut self, world: World) {
+        let is_landed = |slot: &Slot| matches!(slot.stage, Stage::Pinned | Stage::Bound);
+        if self.kind() == WorkloadKind::Job || !self.slots.iter().any(is_landed) {
+            return;
+        }
+        if self.count_slots(Slot::has_started) >= self.record.spec.minimum {
+            self.set_draining(false);
+            self.run_as_found(world);
+            self.keep_running(None, world);
+        } else if self.controller_has_caught_up() {
+            let reason = self.record.status.reason.clone().unwrap_or_else(|| {
+                Reason::new(ReasonCode::StartTimeout, "only some of its pods were bound")
+            });
+            self.finish(State::Failed, reason, world.now);
+        }
+    }
+
+    fn review_eligibility(&mut self, now: Time) {
+        match (self.state(), self.blocker()) {
+            (State::New, None) => self.step(State::Pending, None, now),
+            (State::New, blocker) => self.record.status.reason = blocker,
+            (_, Some(blocker)) => self.step(State::New, Some(blocker), now),
+            // A matcher must not place a job again while its earlier pods are leaving.
+            (State::Dispatched, None) if !self.slots.is_empty() => self.withdraw(now),
+            (_, None) => {}
+        }
+    }
+
+    /// Whether it may be given to the matcher when its turn comes.
+    pub(crate) fn is_in_line(&self) -> bool {
+        matches!(self.state(), State::Pending | State::Dispatched)
+            && self.slots.is_empty()
+            && self.record.status.not_before.is_none()
+    }
+
+    pub(crate) fn dispatch(&mut self, now: Time) {
+        if self.state() == State::Pending {
+            self.step(State::Dispatched, None, now);
+        }
+    }
+
+    pub(crate) fn wait_behind(&mut self, reason: &Reason, now: Time) {
+        self.withdraw(now);
+        self.record.status.reason = Some(reason.clone());
+    }
+
+    fn withdraw(&mut self, now: Time) {
+        if self.state() == State::Dispatched {
+            self.step(State::Pending, None, now);
+        }
+    }
+
+    /// Takes a matcher's proposal if it still answers what the job wants.
+    pub(crate) fn accept(&mut self, start: Start, world: World) -> bool {
+        let Some((wanted, minimum)) = self.wanted() else {
+            return false;
+        };
+        let mut wanted: HashMap<_, _> = wanted.into_iter().collect();
+        let fits = start.placements.iter().all(|placement| {
+            let left = wanted.get_mut(&placement.role).filter(|left| **left > 0);
+            let role = self.record.spec.role(placement.role);
+            let site = world.nodes.get(&placement.node).zip(role);
+            left.map(|left| *left -= 1).is_some()
+                && site.is_some_and(|(node, role)| node.refuses(&role.shape).is_none())
+        });
+        let is_whole = start.placements.len() >= minimum as usize;
+        if start.attempt != self.record.status.attempt || !fits || !is_whole {
+            return false;
+        }
+        self.open_slots(start.placements, world.now);
+        if self.state() == State::Dispatched {
+            self.step(State::Assumed, None, world.now);
+        }
+        true
+    }
+
+    pub(crate) fn hear(&mut self, wait: Wait) {
+        if self.wanted().is_some() {
+            self.record.status.reason = Some(wait.reason);
+            self.record.status.estimated_start = wait.estimated_start;
+        }
+    }
+}

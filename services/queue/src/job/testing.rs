@@ -1,0 +1,66 @@
+//! Builders for tests, each starting from something valid.
+
+use std::sync::Arc;
+
+use sluice_model::{
+    Attempt, JobSpec, Member, Node, Phase, PodRef, PodShape, Report, Resources, Role, Run, Time,
+    WorkloadKey, WorkloadKind,
+};
+
+pub(crate) fn node(name: &str) -> Node {
+    Node {
+        name: name.into(),
+        ready: true,
+        ..Node::default()
+    }
+}
+
+pub(crate) fn role(millicores: u64, count: u32) -> Role {
+    let shape = PodShape {
+        request: Resources::from_iter([("cpu", millicores)]),
+        ..PodShape::default()
+    };
+    Role {
+        id: shape.role_id(),
+        shape: Arc::new(shape),
+        count,
+    }
+}
+
+/// A pod of one core.
+pub(crate) fn member(name: &str, phase: Phase) -> Member {
+    Member {
+        pod: PodRef {
+            uid: name.into(),
+            name: name.into(),
+        },
+        role: role(1000, 0).id,
+        phase,
+        owned: false,
+    }
+}
+
+/// A gang of one-core pods. A Job is parked and has none yet; the others have all of theirs.
+pub(crate) fn report(kind: WorkloadKind, name: &str, pods: u32) -> Report {
+    let is_job = kind == WorkloadKind::Job;
+    let members = (0..pods).filter(|_| !is_job);
+    Report {
+        key: WorkloadKey {
+            kind,
+            namespace: "team".into(),
+            id: name.into(),
+        },
+        name: name.into(),
+        created_at: Time(0),
+        attempt: Attempt::default(),
+        spec: Arc::new(JobSpec {
+            roles: vec![role(1000, pods)],
+            minimum: pods,
+            ..JobSpec::default()
+        }),
+        members: (members.map(|i| member(&format!("{name}-{i}"), Phase::Waiting))).collect(),
+        run: if is_job { Run::Parked } else { Run::Untouched },
+        blocker: None,
+        ending: None,
+    }
+}

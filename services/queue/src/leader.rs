@@ -1,0 +1,204 @@
+//! One term as a pool's leader, which lasts as long as its controller's stream.
+//!
+//! Every turn is: hear, settle, commit, tell. Whatever arrives during a commit joins the next
+//! turn, so batches grow with the load and an idle pool adds no delay.
+
+use std::{convert::Infallible, time::Duration};
+
+use futures::{FutureExt, StreamExt};
+use sluice_model::{PoolName, Report, Time};
+use sluice_proto::v1;
+use sluice_runtime::now;
+use tokio::sync::mpsc;
+use tonic::{Status, Streaming, transport::Channel};
+
+use crate::{
+    Config,
+    batches::batches,
+    matcher::Matcher,
+    pool::{Outbox, Pool},
+    store::{self, Lease},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// Shorter than the lease by two heartbeats, so that a controller stops before its successor starts.
+const CONTROLLER_LEASE_MILLIS: u32 = (Lease::LIFE.as_millis() - 2 * HEARTBEAT.as_millis()) as u32;
+
+/// While the controller has this many binds to do it cannot run dry, so turns can wait for fuller
+/// batches, which leaves the CPU to the API server.
+const BUSY_BINDS: usize = 128;
+const BUSY_PAUSE: Duration = Duration::from_millis(40);
+
+/// Bounds a turn's intake, so that a flood of reports cannot put off the commit.
+const MOST_MESSAGES_PER_TURN: usize = 1024;
+
+pub(crate) type Responses = mpsc::Sender<Result<v1::SyncResponse, Status>>;
+
+impl From<store::Error> for Status {
+    fn from(error: store::Error) -> Self {
+        match error {
+            store::Error::Taken => Self::failed_precondition(error.to_string()),
+            store::Error::OtherCluster(_) => Self::permission_denied(error.to_string()),
+            _ => Self::unavailable(error.to_string()),
+        }
+    }
+}
+
+fn hung_up() -> Status {
+    Status::cancelled("the controller closed its stream")
+}
+
+pub(crate) struct Term {
+    pub(crate) pool: PoolName,
+    pub(crate) lease: Lease,
+    pub(crate) requests: Streaming<v1::SyncRequest>,
+    pub(crate) responses: Responses,
+}
+
+impl Term {
+    /// Returns why it ended.
+    pub(crate) async fn run(self, config: &Config, matcher: Channel) -> Status {
+        let (lease, responses) = (self.lease.clone(), self.responses.clone());
+        let Err(status) = tokio::select! {
+            ended = self.lead(config, matcher) => ended,
+            ended = keep_lease(&lease, &responses) => ended,
+            () = responses.closed() => Err(hung_up()),
+        };
+        status
+    }
+
+    async fn lead(self, config: &Config, matcher: Channel) -> Result<Infallible, Status> {
+        let open_jobs = self.lease.open_jobs().await?;
+        tracing::info!(open_jobs = open_jobs.len(), "leading");
+        let mut leader = Leader {
+            pool: Pool::new(config.timing(), config.window.get(), open_jobs),
+            matcher: Matcher::dial(matcher, self.pool.clone()),
+            term: self,
+            received: 0,
+            acknowledged: 0,
+        };
+        // Rule 1: nothing is settled, let alone placed, until all existing usage is known.
+        loop {
+            let request = leader.term.requests.next().await;
+            if leader.absorb(request)? {
+                break;
+            }
+        }
+        loop {
+            leader.turn().await?;
+            leader.listen().await?;
+        }
+    }
+}
+
+async fn keep_lease(lease: &Lease, responses: &Responses) -> Result<Infallible, Status> {
+    loop {
+        respond(responses, v1::SyncResponse::default()).await?;
+        tokio::time::sleep(HEARTBEAT).await;
+        lease.renew().await?;
+    }
+}
+
+async fn respond(responses: &Responses, mut response: v1::SyncResponse) -> Result<(), Status> {
+    response.lease_millis = CONTROLLER_LEASE_MILLIS;
+    responses.send(Ok(response)).await.map_err(|_| hung_up())
+}
+
+struct Leader {
+    term: Term,
+    pool: Pool,
+    matcher: Matcher,
+    received: u64,
+    acknowledged: u64,
+}
+
+impl Leader {
+    /// Returns whether the request completed the snapshot.
+    fn absorb(&mut self, request: Option<Result<v1::SyncRequest, Status>>) -> Result<bool, Status> {
+        let request = request.ok_or_else(hung_up)??;
+        for change in request.inventory {
+            self.pool.change_inventory(change.try_into()?);
+        }
+        for report in request.reports {
+            // One workload that cannot be read must not stall the rest.
+            match Report::try_from(report) {
+                Ok(report) => self.pool.observe(report),
+                Err(error) => tracing::error!(%error, "skipping a report"),
+            }
+        }
+        self.received = request.sequence;
+        Ok(request.synced)
+    }
+
+    /// Waits until there is something to do, and takes in all that has arrived by then.
+    async fn listen(&mut self) -> Result<(), Status> {
+        if self.pool.unconfirmed_binds() >= BUSY_BINDS {
+            tokio::time::sleep(BUSY_PAUSE).await;
+        }
+        let wakes = [self.pool.wake_at(), self.matcher.wake_at(&self.pool)];
+        let wake_at = wakes.into_iter().flatten().min().unwrap_or(Time::NEVER);
+        // Capped, because the wall clock may be stepped while we sleep.
+        let pause = wake_at.since(now()).min(Duration::from_secs(5));
+        let mut heard = None;
+        tokio::select! {
+            request = self.term.requests.next() => drop(self.absorb(request)?),
+            next = self.matcher.next() => heard = next,
+            () = tokio::time::sleep(pause) => {}
+        }
+        for _ in 0..MOST_MESSAGES_PER_TURN {
+            let Some(request) = self.term.requests.next().now_or_never() else {
+                break;
+            };
+            self.absorb(request)?;
+        }
+        self.admit_arrivals().await?;
+        if let Some(heard) = heard.or_else(|| self.matcher.next().now_or_never().flatten()) {
+            self.matcher.hear(heard, &mut self.pool, now());
+        }
+        Ok(())
+    }
+
+    async fn admit_arrivals(&mut self) -> Result<(), Status> {
+        let arrivals = self.pool.take_arrivals();
+        if !arrivals.is_empty() {
+            let ids = self.term.lease.new_ids(arrivals.len()).await?;
+            let now = now();
+            for (id, report) in ids.into_iter().zip(arrivals) {
+                self.pool.admit(id, report, now);
+            }
+        }
+        Ok(())
+    }
+
+    async fn turn(&mut self) -> Result<(), Status> {
+        self.admit_arrivals().await?;
+        self.pool.settle(now());
+        self.term.lease.commit(&self.pool.uncommitted()).await?;
+        let outbox = self.pool.committed();
+        self.matcher.ask(&mut self.pool, now());
+        self.tell_controller(outbox).await?;
+        if let Some(largest) = self.pool.take_largest_node(now()) {
+            self.term.lease.set_largest_node(&largest).await?;
+        }
+        Ok(())
+    }
+
+    async fn tell_controller(&mut self, outbox: Outbox) -> Result<(), Status> {
+        let mut orders = batches(outbox.orders.iter().map(v1::Order::from)).into_iter();
+        let mut notices = batches(outbox.notices.iter().map(v1::Notice::from)).into_iter();
+        loop {
+            let response = v1::SyncResponse {
+                orders: orders.next().unwrap_or_default(),
+                notices: notices.next().unwrap_or_default(),
+                committed: self.received,
+                ..Default::default()
+            };
+            let is_empty = response.orders.is_empty() && response.notices.is_empty();
+            if is_empty && self.acknowledged == self.received {
+                return Ok(());
+            }
+            self.acknowledged = self.received;
+            respond(&self.term.responses, response).await?;
+        }
+    }
+}

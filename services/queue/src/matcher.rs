@@ -1,0 +1,179 @@
+//! A leader's stream to a matcher: kept open, and driven in lockstep.
+
+use std::time::Duration;
+
+use backon::BackoffBuilder;
+use sluice_model::{PoolName, Start, Time, Wait};
+use sluice_proto::v1::{self, matcher_client::MatcherClient};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Status, transport::Channel};
+use tracing::Instrument;
+
+use crate::{batches::batches, pool::Pool};
+
+/// Reasons are rewritten at most this often, and less often when many change.
+const EXPLAIN_PAUSE: Duration = Duration::from_millis(250);
+const EXPLAIN_PAUSE_PER_WAIT: Duration = Duration::from_millis(1);
+
+/// With this many binds outstanding, placing more would only run down their deadlines.
+const MOST_UNCONFIRMED_BINDS: usize = 2048;
+
+pub(crate) enum Heard {
+    /// Lockstep bounds what this channel holds.
+    Opened(mpsc::UnboundedSender<v1::PlanRequest>),
+    Plan {
+        starts: Vec<Start>,
+        waits: Vec<Wait>,
+        wake_at: Option<Time>,
+    },
+    Closed,
+}
+
+/// An open stream, and whose turn it is.
+struct Stream {
+    requests: mpsc::UnboundedSender<v1::PlanRequest>,
+    awaiting_plan: bool,
+    wake_at: Option<Time>,
+    /// Whether a pass has run since reasons were last asked for.
+    unexplained: bool,
+    explain_at: Time,
+}
+
+pub(crate) struct Matcher {
+    pool: PoolName,
+    heard: mpsc::Receiver<Heard>,
+    stream: Option<Stream>,
+    _dialler: AbortOnDropHandle<()>,
+}
+
+impl Matcher {
+    pub(crate) fn dial(channel: Channel, pool: PoolName) -> Self {
+        let (tell, heard) = mpsc::channel(1);
+        let dialler = tokio::spawn(stay_connected(channel, tell).in_current_span());
+        Self {
+            pool,
+            heard,
+            stream: None,
+            _dialler: AbortOnDropHandle::new(dialler),
+        }
+    }
+
+    pub(crate) async fn next(&mut self) -> Option<Heard> {
+        self.heard.recv().await
+    }
+
+    pub(crate) fn hear(&mut self, heard: Heard, pool: &mut Pool, now: Time) {
+        match heard {
+            Heard::Opened(requests) => {
+                pool.retell_everything();
+                self.stream = Some(Stream {
+                    requests,
+                    awaiting_plan: false,
+                    wake_at: None,
+                    unexplained: false,
+                    explain_at: now,
+                });
+            }
+            Heard::Plan {
+                starts,
+                waits,
+                wake_at,
+            } => {
+                if let Some(stream) = &mut self.stream {
+                    stream.awaiting_plan = false;
+                    stream.wake_at = wake_at;
+                    let count = u32::try_from(waits.len()).unwrap_or(u32::MAX);
+                    stream.explain_at = stream.explain_at + EXPLAIN_PAUSE_PER_WAIT * count;
+                }
+                pool.accept(starts, waits, now);
+            }
+            Heard::Closed => self.stream = None,
+        }
+    }
+
+    /// When it will next be worth asking for a plan, if nothing else changes.
+    pub(crate) fn wake_at(&self, pool: &Pool) -> Option<Time> {
+        let stream = self
+            .stream
+            .as_ref()
+            .filter(|stream| !stream.awaiting_plan)?;
+        if pool.unconfirmed_binds() >= MOST_UNCONFIRMED_BINDS {
+            return None;
+        }
+        let for_changes = pool.has_changes().then_some(Time(0));
+        let for_reasons = stream.unexplained.then_some(stream.explain_at);
+        let times = [for_changes, for_reasons, stream.wake_at];
+        times.into_iter().flatten().min()
+    }
+
+    /// Sends what has been committed and asks for a plan, if one is due.
+    pub(crate) fn ask(&mut self, pool: &mut Pool, now: Time) {
+        let is_due = self.wake_at(pool).is_some_and(|at| at <= now);
+        let Some(stream) = &mut self.stream else {
+            // The next stream opens with a snapshot, so these need not pile up.
+            pool.take_changes();
+            return;
+        };
+        if !is_due {
+            return;
+        }
+        let explain = stream.explain_at <= now;
+        if explain {
+            stream.explain_at = now + EXPLAIN_PAUSE;
+        }
+        stream.unexplained = !explain;
+        stream.awaiting_plan = true;
+        let mut batches = batches(pool.take_changes().iter().map(v1::Change::from)).into_iter();
+        while let Some(changes) = batches.next() {
+            // If the stream has ended, `Closed` is on its way.
+            let _ = stream.requests.send(v1::PlanRequest {
+                pool: self.pool.to_string(),
+                changes,
+                more: batches.len() > 0,
+                now_millis: now.0,
+                explain,
+            });
+        }
+    }
+}
+
+async fn stay_connected(channel: Channel, tell: mpsc::Sender<Heard>) {
+    let mut client =
+        MatcherClient::new(channel).max_decoding_message_size(sluice_runtime::MAX_MESSAGE_BYTES);
+    let mut pauses = sluice_runtime::reconnect_backoff().build();
+    loop {
+        let mut has_planned = false;
+        if let Err(status) = relay(&mut client, &tell, &mut has_planned).await {
+            tracing::warn!(error = status.message(), "no stream to a matcher");
+        }
+        if has_planned {
+            pauses = sluice_runtime::reconnect_backoff().build();
+        }
+        let _ = tell.send(Heard::Closed).await;
+        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
+    }
+}
+
+async fn relay(
+    client: &mut MatcherClient<Channel>,
+    tell: &mpsc::Sender<Heard>,
+    has_planned: &mut bool,
+) -> Result<(), Status> {
+    let (requests, outbound) = mpsc::unbounded_channel();
+    let plans = client.plan(UnboundedReceiverStream::new(outbound)).await?;
+    let mut plans = plans.into_inner();
+    let _ = tell.send(Heard::Opened(requests)).await;
+    while let Some(plan) = plans.message().await? {
+        *has_planned = true;
+        let (starts, waits) = (plan.starts.into_iter(), plan.waits.into_iter());
+        let heard = Heard::Plan {
+            starts: starts.map(Start::try_from).collect::<Result<_, _>>()?,
+            waits: waits.map(Wait::try_from).collect::<Result<_, _>>()?,
+            wake_at: plan.wake_at_millis.map(Time),
+        };
+        let _ = tell.send(heard).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,301 @@
+use std::{collections::BTreeMap, sync::Arc};
+
+use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
+use sluice_model::{
+    Change, Demand, Ending, InventoryChange, JobId, JobSpec, Order, Phase, Placement, Reason,
+    ReasonCode, Report, Run, Start, State, Time, Wait, WorkloadKey, WorkloadKind,
+};
+
+use super::Pool;
+use crate::job::{
+    Job, Timing,
+    testing::{member, node, report, role},
+};
+
+const WINDOW: usize = 2;
+/// Each node holds one pod.
+const NODES: [&str; 4] = ["n0", "n1", "n2", "n3"];
+
+/// A pool, with stand-ins for all that surrounds it.
+struct Rig {
+    pool: Pool,
+    now: Time,
+    workloads: BTreeMap<WorkloadKey, Report>,
+    orders: BTreeMap<WorkloadKey, Order>,
+    demands: BTreeMap<JobId, Demand>,
+    serial: i64,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let mut rig = Self {
+            pool: Pool::new(Timing::default(), WINDOW, Vec::new()),
+            now: Time(0),
+            workloads: BTreeMap::new(),
+            orders: BTreeMap::new(),
+            demands: BTreeMap::new(),
+            serial: 0,
+        };
+        rig.restart();
+        rig
+    }
+
+    /// Begins a new term from nothing but what was committed and what the cluster shows.
+    fn restart(&mut self) {
+        let stored = self.pool.jobs.values().map(|entry| {
+            let slots = entry.job.slots.iter().map(|slot| slot.assignment.clone());
+            Job::unreported(entry.job.record.clone(), slots.collect())
+        });
+        self.pool = Pool::new(Timing::default(), WINDOW, stored.collect());
+        (self.orders, self.demands) = Default::default();
+        for name in NODES {
+            self.put_node(name, false);
+        }
+        for report in self.workloads.values() {
+            self.pool.observe(report.clone());
+        }
+    }
+
+    fn put_node(&mut self, name: &str, cordoned: bool) {
+        let node = sluice_model::Node {
+            cordoned,
+            ..node(name)
+        };
+        self.pool
+            .change_inventory(InventoryChange::PutNode(Arc::new(node)));
+    }
+
+    fn put(&mut self, mut report: Report) {
+        if report.key.kind == WorkloadKind::Group {
+            let live = report.members.iter().filter(|m| !m.phase.has_ended());
+            Arc::make_mut(&mut report.spec).roles[0].count = live.count() as u32;
+        }
+        self.workloads.insert(report.key.clone(), report.clone());
+        self.pool.observe(report);
+    }
+
+    /// Returns how many transitions it wrote.
+    fn turn(&mut self) -> usize {
+        for report in self.pool.take_arrivals() {
+            self.serial += 1;
+            self.pool.admit(JobId(self.serial), report, self.now);
+        }
+        self.pool.settle(self.now);
+        let jobs = self.pool.uncommitted().into_iter();
+        let steps = jobs.map(|job| job.journal.transitions.len()).sum();
+        for order in self.pool.committed().orders {
+            self.orders.insert(order.key.clone(), order);
+        }
+        for change in self.pool.take_changes() {
+            match change {
+                Change::PutJob(demand) => drop(self.demands.insert(demand.id, demand)),
+                Change::RemoveJob(id) => drop(self.demands.remove(&id)),
+                Change::Inventory(_) => {}
+            }
+        }
+        steps
+    }
+
+    fn propose(&self) -> Vec<Start> {
+        let held: Vec<_> = self.demands.values().flat_map(|job| &job.held).collect();
+        let mut free = NODES.to_vec();
+        free.retain(|&name| held.iter().all(|at| at.node.as_str() != name));
+        let starts = self.demands.values().filter_map(|job| {
+            let (role, count) = *job.wanted.first()?;
+            let nodes = free
+                .len()
+                .checked_sub(count as usize)
+                .map(|at| free.split_off(at))?;
+            let placements = nodes.into_iter().map(|node| Placement {
+                role,
+                node: node.into(),
+            });
+            Some(Start {
+                job: job.id,
+                attempt: job.attempt,
+                placements: placements.collect(),
+            })
+        });
+        starts.collect()
+    }
+
+    /// Does up to `binds` of a workload's order, and what Kubernetes would then do to a Job.
+    fn obey(&mut self, mut report: Report, binds: usize) {
+        if let Some(order) = self.orders.get(&report.key) {
+            report.attempt = report.attempt.max(order.attempt);
+            for bind in order.bind.iter().take(binds) {
+                let pod = report.members.iter_mut().find(|m| m.pod == bind.pod);
+                if let Some(pod) = pod.filter(|pod| pod.phase == Phase::Waiting) {
+                    pod.phase = Phase::Bound(bind.node.clone());
+                }
+            }
+            report.members.retain(|m| !order.evict.contains(&m.pod));
+            if order.run != Run::Untouched {
+                report.run = order.run;
+            }
+        }
+        if report.run == Run::Parked || report.ending.is_some() {
+            report.members.clear();
+        } else if report.run == Run::Released {
+            report.members.retain(|m| !m.phase.has_ended());
+            while report.members.len() < report.spec.pods() as usize {
+                self.serial += 1;
+                report
+                    .members
+                    .push(member(&self.serial.to_string(), Phase::Waiting));
+            }
+        }
+        self.put(report);
+    }
+
+    fn job(&self, name: &str) -> &Job {
+        let mut jobs = self.pool.jobs.values().map(|entry| &entry.job);
+        jobs.find(|job| &*job.record.name == name).unwrap()
+    }
+
+    fn submit_pod(&mut self, name: &str, edit: impl FnOnce(&mut JobSpec)) {
+        let mut report = report(WorkloadKind::Pod, name, 1);
+        edit(Arc::make_mut(&mut report.spec));
+        self.put(report);
+        self.turn();
+    }
+}
+
+#[test]
+fn the_window_shows_the_best_of_each_lane_and_marks_its_edge() {
+    let mut rig = Rig::new();
+    for name in ["a", "b", "c"] {
+        rig.submit_pod(name, |_| {});
+    }
+    rig.submit_pod("other", |spec| spec.roles = vec![role(2000, 1)]);
+    rig.submit_pod("urgent", |spec| spec.priority = 5);
+    let shown = rig.demands.values();
+    let shown: Vec<_> = shown.map(|job| (job.id.0, job.more_behind)).collect();
+    assert_eq!(shown, [(1, true), (4, false), (5, false)]);
+    assert_eq!(rig.job("b").state(), State::Pending);
+}
+
+#[test]
+fn jobs_behind_one_that_can_never_fit_say_so_too() {
+    let mut rig = Rig::new();
+    for name in ["a", "b", "c"] {
+        rig.submit_pod(name, |_| {});
+    }
+    for code in [ReasonCode::Unsatisfiable, ReasonCode::Behind] {
+        let wait = Wait {
+            job: JobId(1),
+            reason: Reason::new(code, "figures"),
+            estimated_start: None,
+        };
+        rig.pool.accept(Vec::new(), vec![wait], rig.now);
+        rig.turn();
+        assert_eq!(rig.job("c").news().map(|reason| reason.code), Some(code));
+    }
+}
+
+#[test]
+fn a_proposal_for_a_node_that_has_changed_since_is_refused() {
+    let mut rig = Rig::new();
+    rig.submit_pod("a", |_| {});
+    let starts = rig.propose();
+    rig.put_node(starts[0].placements[0].node.as_str(), false);
+    rig.pool.accept(starts, Vec::new(), rig.now);
+    assert!(rig.pool.has_changes(), "the matcher must hear of it");
+    rig.turn();
+    assert_eq!(rig.job("a").state(), State::Dispatched);
+}
+
+#[derive(Clone, Debug)]
+enum Event {
+    Submit(WorkloadKind, u32),
+    Plan,
+    Obey(Index, usize),
+    EndPod(Index, Phase),
+    Delete(Index),
+    Cordon(usize, bool),
+    Wait(i64),
+    Restart,
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let kind = prop_oneof![Just(WorkloadKind::Job), Just(WorkloadKind::Group)];
+    let end = prop_oneof![Just(Phase::Succeeded), Just(Phase::Failed)];
+    prop_oneof![
+        2 => (kind, 1..4u32).prop_map(|(kind, pods)| Event::Submit(kind, pods)),
+        4 => Just(Event::Plan),
+        8 => (any::<Index>(), 0..4usize).prop_map(|(which, binds)| Event::Obey(which, binds)),
+        2 => (any::<Index>(), end).prop_map(|(which, phase)| Event::EndPod(which, phase)),
+        1 => any::<Index>().prop_map(Event::Delete),
+        1 => (0..NODES.len(), any::<bool>()).prop_map(|(node, on)| Event::Cordon(node, on)),
+        1 => (1..90_000i64).prop_map(Event::Wait),
+        1 => Just(Event::Restart),
+    ]
+}
+
+impl Rig {
+    fn pick(&self, which: Index) -> Option<Report> {
+        let at = which.index(self.workloads.len().max(1));
+        self.workloads.values().nth(at).cloned()
+    }
+
+    fn delete(&mut self, mut report: Report) {
+        report.ending = Some(Ending::Deleted);
+        report.members.clear();
+        Arc::make_mut(&mut report.spec).roles[0].count = 0;
+        self.workloads.remove(&report.key);
+        self.pool.observe(report);
+    }
+
+    fn undergo(&mut self, event: Event) -> Option<()> {
+        match event {
+            Event::Submit(kind, pods) => {
+                self.serial += 1;
+                self.put(report(kind, &format!("w{}", self.serial), pods));
+            }
+            Event::Plan => self.pool.accept(self.propose(), Vec::new(), self.now),
+            Event::Obey(which, binds) => self.obey(self.pick(which)?, binds),
+            Event::EndPod(which, phase) => {
+                let mut report = self.pick(which)?;
+                let mut members = report.members.iter_mut();
+                members.find(|m| matches!(m.phase, Phase::Bound(_)))?.phase = phase;
+                self.put(report);
+            }
+            Event::Delete(which) => self.delete(self.pick(which)?),
+            Event::Cordon(node, on) => self.put_node(NODES[node], on),
+            Event::Wait(millis) => self.now.0 += millis,
+            Event::Restart => {
+                while self.turn() > 0 {}
+                self.restart();
+                assert_eq!(self.turn(), 0, "a restart wrote transitions");
+            }
+        }
+        Some(())
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn no_history_overbooks_a_node_or_leaks_a_slot(events in prop::collection::vec(event(), 1..80)) {
+        let mut rig = Rig::new();
+        for event in events {
+            rig.undergo(event);
+            rig.turn();
+            let members = rig.workloads.values().flat_map(|report| &report.members);
+            for name in NODES {
+                let pods = members.clone().filter(|m| m.phase == Phase::Bound(name.into())).count();
+                let held = rig.demands.values().flat_map(|job| &job.held);
+                let slots = held.filter(|at| at.node.as_str() == name).count();
+                prop_assert!(pods <= slots && slots <= 1, "{name} has {pods} pods in {slots} slots");
+            }
+        }
+        for report in rig.workloads.clone().into_values() {
+            rig.delete(report);
+        }
+        rig.turn();
+        prop_assert!(rig.pool.jobs.is_empty() && rig.demands.is_empty());
+        prop_assert!(rig.pool.by_node.is_empty() && rig.pool.timers.is_empty());
+        prop_assert_eq!(rig.pool.unconfirmed_binds(), 0);
+    }
+}

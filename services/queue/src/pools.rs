@@ -1,0 +1,90 @@
+//! `sluice.v1.Pools`: where controllers attach.
+
+use std::{sync::Arc, time::Duration};
+
+use sluice_model::{ClusterName, PoolName};
+use sluice_proto::v1::{self, pools_server};
+use sluice_runtime::{Service, require_peer};
+use sqlx::PgPool;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::{Request, Response, Status, Streaming, transport::Channel};
+use tracing::Instrument;
+
+use crate::{
+    Config,
+    leader::Term,
+    store::{self, Lease},
+};
+
+/// How long a lease that cannot be handed back may hold up the end of a term.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(crate) struct Pools {
+    pub(crate) config: Arc<Config>,
+    pub(crate) db: PgPool,
+    pub(crate) matcher: Channel,
+    pub(crate) shutdown: CancellationToken,
+    pub(crate) terms: TaskTracker,
+}
+
+#[tonic::async_trait]
+impl pools_server::Pools for Pools {
+    type SyncStream = ReceiverStream<Result<v1::SyncResponse, Status>>;
+
+    async fn sync(
+        &self,
+        request: Request<Streaming<v1::SyncRequest>>,
+    ) -> Result<Response<Self::SyncStream>, Status> {
+        let peer = require_peer(&request, &[Service::Controller])?;
+        let mut requests = request.into_inner();
+        let hello = requests.message().await?.and_then(|first| first.hello);
+        let hello = hello.filter(|hello| !hello.pool.is_empty() && !hello.instance.is_empty());
+        let hello = hello.ok_or_else(|| {
+            Status::invalid_argument("the first message must have hello.pool and hello.instance")
+        })?;
+        let cluster = ClusterName::from(hello.cluster);
+        if !peer.speaks_for(&cluster) {
+            return Err(Status::permission_denied(format!(
+                "the certificate must have the DNS name {cluster}.{}",
+                Service::Controller.dns_name()
+            )));
+        }
+        let pool = PoolName::from(hello.pool);
+        let lease = Lease::take(self.db.clone(), &cluster, pool.clone(), &hello.instance).await?;
+
+        let span = tracing::info_span!("term", %pool);
+        let (responses, outbound) = mpsc::channel(16);
+        let term = Term {
+            pool,
+            lease: lease.clone(),
+            requests,
+            responses: responses.clone(),
+        };
+        let (config, matcher) = (self.config.clone(), self.matcher.clone());
+        let shutdown = self.shutdown.clone();
+        let lead = async move {
+            let ended = shutdown
+                .run_until_cancelled(term.run(&config, matcher))
+                .await;
+            let status = ended.unwrap_or_else(|| Status::unavailable("the queue is stopping"));
+            tracing::warn!(reason = status.message(), "no longer leading");
+            let _ = responses.try_send(Err(status));
+            drop(responses);
+            // Failing this costs a successor only the wait for expiry.
+            let _ = tokio::time::timeout(RELEASE_TIMEOUT, lease.release()).await;
+        };
+        self.terms.spawn(lead.instrument(span));
+        Ok(Response::new(ReceiverStream::new(outbound)))
+    }
+
+    async fn get_largest_node(
+        &self,
+        request: Request<v1::GetLargestNodeRequest>,
+    ) -> Result<Response<v1::GetLargestNodeResponse>, Status> {
+        require_peer(&request, &[Service::Webhook])?;
+        let allocatable = store::largest_node(&self.db).await?;
+        Ok(Response::new(v1::GetLargestNodeResponse { allocatable }))
+    }
+}

@@ -1,0 +1,133 @@
+//! Reads a pool's open jobs, at the start of a term.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::TryStreamExt;
+use prost::Message;
+use sluice_model::{
+    Attempt, JobId, JobSpec, PodRef, Reason, ReasonCode, RoleId, State, Time, WorkloadKey,
+    WorkloadKind,
+};
+use sluice_proto::v1;
+use sqlx::{Row, postgres::PgRow};
+
+use super::{Error, Lease};
+use crate::job::{Assignment, Job, Record, Status};
+
+impl Lease {
+    /// Only a pool's leader writes its open jobs, so the two reads agree.
+    pub(crate) async fn open_jobs(&self) -> Result<Vec<Job>, Error> {
+        let mut assignments: HashMap<i64, Vec<Assignment>> = HashMap::new();
+        let mut rows = sqlx::query(
+            "select job_id, serial, slot, assignments.attempt, role, node, pod, pod_uid, draining,
+                    date_part('epoch', assigned_at) as assigned_at
+             from sluice.assignments join sluice.jobs on id = job_id
+             where pool = $1 and not closed and released_at is null
+             order by job_id, slot",
+        )
+        .bind(self.pool.as_str())
+        .fetch(&self.db);
+        while let Some(row) = rows.try_next().await? {
+            let of_job = assignments.entry(row.try_get("job_id")?).or_default();
+            of_job.push(assignment(&row)?);
+        }
+
+        let mut jobs = Vec::new();
+        let mut rows = sqlx::query(
+            "select id, kind, namespace, workload, name, pods, spec, state::text, attempt,
+                    reason_code, reason_message, failed_pods,
+                    date_part('epoch', submitted_at) as submitted_at,
+                    date_part('epoch', estimated_start) as estimated_start,
+                    date_part('epoch', not_before) as not_before,
+                    date_part('epoch', assumed_at) as assumed_at,
+                    date_part('epoch', started_at) as started_at,
+                    date_part('epoch', finished_at) as finished_at,
+                    (select coalesce(max(step) + 1, 0) from sluice.transitions where job_id = id) as steps,
+                    (select coalesce(max(serial) + 1, 0) from sluice.assignments where job_id = id) as serials
+             from sluice.jobs where pool = $1 and not closed",
+        )
+        .bind(self.pool.as_str())
+        .fetch(&self.db);
+        while let Some(row) = rows.try_next().await? {
+            let record = record(&row)?;
+            let slots = assignments.remove(&record.id.0).unwrap_or_default();
+            jobs.push(Job::unreported(record, slots));
+        }
+        Ok(jobs)
+    }
+}
+
+fn text<'r>(row: &'r PgRow, column: &str) -> sqlx::Result<&'r str> {
+    row.try_get(column)
+}
+
+fn count(row: &PgRow, column: &str) -> sqlx::Result<u32> {
+    Ok(row.try_get::<i32, _>(column)?.unsigned_abs())
+}
+
+fn time(row: &PgRow, column: &str) -> sqlx::Result<Option<Time>> {
+    let seconds: Option<f64> = row.try_get(column)?;
+    Ok(seconds.map(|seconds| Time((seconds * 1000.0).round() as i64)))
+}
+
+fn assignment(row: &PgRow) -> sqlx::Result<Assignment> {
+    let uid: Option<&str> = row.try_get("pod_uid")?;
+    let name: Option<&str> = row.try_get("pod")?;
+    Ok(Assignment {
+        serial: count(row, "serial")?,
+        slot: count(row, "slot")?,
+        attempt: Attempt(count(row, "attempt")?),
+        role: RoleId(row.try_get::<i64, _>("role")?.cast_unsigned()),
+        node: text(row, "node")?.into(),
+        pod: uid.zip(name).map(|(uid, name)| PodRef {
+            uid: uid.into(),
+            name: name.into(),
+        }),
+        draining: row.try_get("draining")?,
+        assigned_at: time(row, "assigned_at")?.unwrap_or_default(),
+        released_at: None,
+    })
+}
+
+fn record(row: &PgRow) -> Result<Record, Error> {
+    let job = row.try_get("id")?;
+    let corrupt = |problem: String| Error::Corrupt { job, problem };
+    let spec = v1::JobSpec::decode(row.try_get::<&[u8], _>("spec")?);
+    let spec = spec.map_err(|error| corrupt(error.to_string()))?;
+    let spec = JobSpec::try_from(spec).map_err(|error| corrupt(error.to_string()))?;
+    let kind = WorkloadKind::parse(text(row, "kind")?);
+    let state = State::parse(text(row, "state")?);
+    let (kind, state) = (kind.zip(state)).ok_or_else(|| corrupt("unknown kind or state".into()))?;
+    // A newer release may have written a code that this one does not know.
+    let code: Option<&str> = row.try_get("reason_code")?;
+    let code = code.map(|code| ReasonCode::parse(code).unwrap_or(ReasonCode::Unsupported));
+    let message: Option<&str> = row.try_get("reason_message")?;
+    Ok(Record {
+        id: JobId(job),
+        key: WorkloadKey {
+            kind,
+            namespace: text(row, "namespace")?.into(),
+            id: text(row, "workload")?.into(),
+        },
+        name: text(row, "name")?.into(),
+        submitted_at: time(row, "submitted_at")?.unwrap_or_default(),
+        spec: Arc::new(spec),
+        status: Status {
+            state,
+            attempt: Attempt(count(row, "attempt")?),
+            reason: code
+                .zip(message)
+                .map(|(code, text)| Reason::new(code, text)),
+            estimated_start: time(row, "estimated_start")?,
+            pods: count(row, "pods")?,
+            not_before: time(row, "not_before")?,
+            assumed_at: time(row, "assumed_at")?,
+            started_at: time(row, "started_at")?,
+            finished_at: time(row, "finished_at")?,
+            failed_pods: count(row, "failed_pods")?,
+            closed: false,
+        },
+        steps: count(row, "steps")?,
+        serials: count(row, "serials")?,
+    })
+}

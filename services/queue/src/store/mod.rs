@@ -1,0 +1,89 @@
+//! All SQL that writes, and the reading of what it wrote.
+
+mod commit;
+mod lease;
+mod load;
+mod prune;
+
+use std::{num::NonZeroU32, time::Duration};
+
+use anyhow::Context as _;
+use backon::Retryable;
+use sqlx::{
+    ConnectOptions, Connection, PgConnection, PgPool,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+
+pub(crate) use lease::{Lease, largest_node};
+pub(crate) use prune::prune_for_ever;
+
+/// Any of these ends a leader's term. The controller then reconnects, and a new one begins.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("the database failed: {0}")]
+    Query(#[from] sqlx::Error),
+    #[error("another controller is active for this pool")]
+    Taken,
+    #[error("this pool belongs to the cluster {0:?}: give controller.pool another name")]
+    OtherCluster(String),
+    #[error("another leader has taken over this pool")]
+    Deposed,
+    #[error("a job was changed by something other than its pool's leader")]
+    Conflict,
+    #[error("job {job} cannot be read: {problem}")]
+    Corrupt { job: i64, problem: String },
+}
+
+/// Waits for Postgres to be reachable, and brings its schema up to date.
+pub(crate) async fn open(url: &str, connections: NonZeroU32) -> anyhow::Result<PgPool> {
+    // The parser's error could quote the URL, password and all.
+    let options: PgConnectOptions = url.parse().ok().context(
+        "queue.database_url is not a Postgres URL, such as postgres://user:password@host/sluice",
+    )?;
+    let options = options
+        .application_name("sluice-queue")
+        .disable_statement_logging();
+    let first = (|| PgConnection::connect_with(&options))
+        .retry(sluice_runtime::reconnect_backoff())
+        .when(is_passing)
+        .notify(|error, _| tracing::warn!(%error, "waiting for Postgres"))
+        .await
+        .context("cannot connect to queue.database_url")?;
+    migrate(first)
+        .await
+        .context("cannot migrate the database")?;
+
+    let pool = PgPoolOptions::new()
+        .max_connections(connections.get())
+        .acquire_timeout(Duration::from_secs(3))
+        .after_connect(|connection, _| {
+            // A frozen leader must not keep its successor waiting on the pool's row.
+            let settings = "set idle_in_transaction_session_timeout = '5s'; set jit = off";
+            Box::pin(async move { sqlx::raw_sql(settings).execute(connection).await.map(drop) })
+        })
+        .connect_lazy_with(options);
+    Ok(pool)
+}
+
+/// Whether Postgres is merely absent, starting, stopping or full.
+fn is_passing(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Io(_) => true,
+        sqlx::Error::Database(error) => {
+            (error.code()).is_some_and(|code| code.starts_with("57") || code.starts_with("53"))
+        }
+        _ => false,
+    }
+}
+
+/// The migrator holds an advisory lock throughout, so replicas may start together.
+async fn migrate(mut connection: PgConnection) -> Result<(), sqlx::Error> {
+    let mut migrator = sqlx::migrate!("../../migrations");
+    // Unqualified, this table would move with `search_path`, which by default names the user.
+    migrator.create_schema("sluice");
+    migrator.dangerous_set_table_name("sluice.migrations");
+    // During a rolling upgrade an old replica may restart on the new schema.
+    migrator.set_ignore_missing(true);
+    migrator.run_direct(None, &mut connection, false).await?;
+    connection.close().await
+}
