@@ -1,0 +1,70 @@
+# The controller's identity and rights. It reads no Secret or ConfigMap.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sluice-controller
+  namespace: sluice-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-controller
+rules:
+  # What work is placed on, and limited by.
+  - apiGroups: [""]
+    resources: [nodes, namespaces, resourcequotas, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceslices]
+    verbs: [list, watch]
+  # The owners whose keys pods inherit.
+  - apiGroups: [apps]
+    resources: [replicasets, deployments, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list, watch]
+  # Patched to be resumed, suspended or expired.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch, patch]
+  # get and patch pin a gated pod, delete evicts, and create is for dry runs of Jobs' templates.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, get, patch, delete, create]
+  - apiGroups: [""]
+    resources: [pods/binding, events]
+    verbs: [create]
+  # The defaults to apply where a dry run is refused.
+  - apiGroups: [""]
+    resources: [limitranges]
+    verbs: [list]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list]
+  # Checking the callers of the queue's API.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice-controller
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: sluice-controller
+subjects:
+  - kind: ServiceAccount
+    name: sluice-controller
+    namespace: sluice-system

@@ -1,0 +1,392 @@
+//! The little that is kept of each pod, Job and owner. An update that leaves it equal costs nothing.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock, Weak},
+    time::Duration,
+};
+
+use k8s_openapi::{
+    api::{
+        batch::v1::Job,
+        core::v1::{Pod, PodSpec, PodStatus},
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use sluice_model::{
+    Ending, Namespace, NodeName, Phase, PodRef, PodShape, Reason, ReasonCode, RoleId, Time,
+    WorkloadKey, WorkloadKind,
+};
+use sluice_workloads::{
+    self as workloads, Charge, ClaimRef, Wanted,
+    keys::{self, Keys, Suspension},
+};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::Config;
+
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+/// An owner's UID, with its namespace so that a made-up reference cannot reach into another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct OwnerId {
+    pub(crate) namespace: Namespace,
+    pub(crate) uid: Arc<str>,
+}
+
+impl OwnerId {
+    pub(crate) fn of(meta: &ObjectMeta) -> Self {
+        Self {
+            namespace: text(&meta.namespace),
+            uid: text(&meta.uid),
+        }
+    }
+
+    pub(crate) fn job_key(&self) -> WorkloadKey {
+        WorkloadKey {
+            kind: WorkloadKind::Job,
+            namespace: self.namespace.clone(),
+            id: self.uid.clone(),
+        }
+    }
+}
+
+pub(crate) fn text<'a, T: From<&'a str>>(field: &'a Option<String>) -> T {
+    field.as_deref().unwrap_or_default().into()
+}
+
+fn seconds(seconds: i64) -> Duration {
+    Duration::from_secs(u64::try_from(seconds).unwrap_or(0))
+}
+
+fn created_at(meta: &ObjectMeta) -> Time {
+    let stamp = meta.creation_timestamp.as_ref();
+    Time(stamp.map_or(0, |stamp| stamp.0.as_millisecond()))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OwnerKind {
+    Job,
+    CronJob,
+    /// A ReplicaSet, Deployment or StatefulSet.
+    Service,
+    /// A kind that is not watched, and so passes on no keys.
+    Other,
+}
+
+/// An object's controlling owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub(crate) kind: OwnerKind,
+    pub(crate) id: OwnerId,
+}
+
+impl Owner {
+    fn of(meta: &ObjectMeta) -> Option<Self> {
+        let mut owners = meta.owner_references.iter().flatten();
+        let owner = owners.find(|owner| owner.controller == Some(true))?;
+        let kind = match (owner.api_version.as_str(), owner.kind.as_str()) {
+            ("batch/v1", "Job") => OwnerKind::Job,
+            ("batch/v1", "CronJob") => OwnerKind::CronJob,
+            ("apps/v1", "ReplicaSet" | "Deployment" | "StatefulSet") => OwnerKind::Service,
+            _ => OwnerKind::Other,
+        };
+        let id = OwnerId {
+            namespace: text(&meta.namespace),
+            uid: owner.uid.as_str().into(),
+        };
+        Some(Self { kind, id })
+    }
+}
+
+/// An object's keys, or what is wrong with them.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Asks {
+    pub(crate) keys: Keys,
+    pub(crate) bad: Option<Reason>,
+}
+
+impl Asks {
+    /// Shared, since most objects ask for nothing.
+    pub(crate) fn none() -> Arc<Self> {
+        static NONE: LazyLock<Arc<Asks>> = LazyLock::new(Arc::default);
+        NONE.clone()
+    }
+
+    fn of(meta: &ObjectMeta) -> Arc<Self> {
+        match Keys::read(meta) {
+            Ok(keys) if keys == Keys::default() => Self::none(),
+            Ok(keys) => Arc::new(Self { keys, bad: None }),
+            Err(bad) => {
+                let problems: Vec<_> = bad.iter().map(ToString::to_string).collect();
+                Arc::new(Self {
+                    keys: Keys::default(),
+                    bad: Some(Reason::new(ReasonCode::InvalidKey, problems.join("; "))),
+                })
+            }
+        }
+    }
+
+    /// Fills whatever is unset from `outer`.
+    pub(crate) fn or(self: &Arc<Self>, outer: &Arc<Self>) -> Arc<Self> {
+        if **outer == Self::default() || self == outer {
+            return self.clone();
+        }
+        if **self == Self::default() {
+            return outer.clone();
+        }
+        Arc::new(Self {
+            keys: self.keys.clone().or(&outer.keys),
+            bad: self.bad.clone().or_else(|| outer.bad.clone()),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct OwnerDigest {
+    pub(crate) asks: Arc<Asks>,
+    pub(crate) owner: Option<Owner>,
+}
+
+impl OwnerDigest {
+    pub(crate) fn of(meta: &ObjectMeta) -> Self {
+        Self {
+            asks: Asks::of(meta),
+            owner: Owner::of(meta),
+        }
+    }
+}
+
+/// A shape, and the role that it names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub(crate) id: RoleId,
+    pub(crate) pod: Arc<PodShape>,
+}
+
+impl From<PodShape> for Shape {
+    fn from(shape: PodShape) -> Self {
+        Self {
+            id: shape.role_id(),
+            pod: Arc::new(shape),
+        }
+    }
+}
+
+/// What a pod asks for, whether it exists yet or not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Blueprint {
+    /// Before claims are resolved.
+    pub(crate) shape: Shape,
+    pub(crate) claims: Vec<ClaimRef>,
+    pub(crate) priority: i32,
+    pub(crate) grace: Duration,
+}
+
+impl Blueprint {
+    fn of(meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) -> Self {
+        let name = status.and(meta.name.as_deref());
+        let grace = spec.termination_grace_period_seconds;
+        Self {
+            shape: workloads::pod_shape(meta, spec, status).into(),
+            claims: ClaimRef::all(name, spec, status),
+            priority: spec.priority.unwrap_or(0),
+            grace: seconds(grace.unwrap_or(DEFAULT_GRACE_SECONDS)),
+        }
+    }
+}
+
+/// What a template's pods will ask for once admitted.
+#[derive(Clone, Debug)]
+pub(crate) struct Size {
+    pub(crate) blueprint: Blueprint,
+    pub(crate) charge: Charge,
+}
+
+impl Size {
+    pub(crate) fn of(pod: Pod) -> Self {
+        let spec = pod.spec.unwrap_or_default();
+        Self {
+            blueprint: Blueprint::of(&pod.metadata, &spec, None),
+            charge: Charge::of(&spec),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PodDigest {
+    pub(crate) id: PodRef,
+    pub(crate) namespace: Namespace,
+    pub(crate) created_at: Time,
+    pub(crate) owner: Option<Owner>,
+    pub(crate) asks: Arc<Asks>,
+    pub(crate) blueprint: Blueprint,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) ours: bool,
+    /// Whether it names Sluice as its scheduler, so that nobody else will bind it.
+    pub(crate) ours_to_bind: bool,
+    pub(crate) has_our_gate: bool,
+    pub(crate) other_gate: Option<String>,
+    pub(crate) pin: Option<NodeName>,
+    pub(crate) node: Option<NodeName>,
+    pub(crate) deleting: bool,
+    pub(crate) finished: Option<Phase>,
+    pub(crate) ending: Option<Ending>,
+}
+
+/// A Job's pod template, as the JSON of a pod that belongs to no Job in particular.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Template {
+    pub(crate) id: TemplateId,
+    pub(crate) namespace: Namespace,
+    pub(crate) json: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct TemplateId(u128);
+
+impl Template {
+    fn of(job: &Job) -> Option<Self> {
+        let json = serde_json::to_string(&workloads::anonymous_pod(job)).ok()?;
+        Some(Self {
+            id: TemplateId(xxh3_128(json.as_bytes())),
+            namespace: text(&job.metadata.namespace),
+            json: json.into(),
+        })
+    }
+
+    pub(crate) fn size_with(&self, defaults: &workloads::Defaults) -> Size {
+        let mut pod: Pod = serde_json::from_str(&self.json).unwrap_or_default();
+        defaults.apply(pod.spec.get_or_insert_default());
+        Size::of(pod)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct JobDigest {
+    pub(crate) name: Arc<str>,
+    pub(crate) created_at: Time,
+    pub(crate) generation: i64,
+    /// What it passes on to its pods.
+    pub(crate) as_owner: OwnerDigest,
+    pub(crate) template_asks: Arc<Asks>,
+    /// Whether it bears Sluice's mark or its template names Sluice.
+    pub(crate) ours: bool,
+    /// Kept only while it is ours and has not ended.
+    pub(crate) template: Option<Template>,
+    pub(crate) mark: Option<Suspension>,
+    pub(crate) suspended: bool,
+    pub(crate) wanted: Wanted,
+    pub(crate) has_run: bool,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) ending: Option<Ending>,
+}
+
+/// Makes digests, and knows which work is Sluice's.
+#[derive(Clone, Debug)]
+pub(crate) struct Digester {
+    config: Arc<Config>,
+    /// Lets identical pods share one shape.
+    shapes: HashMap<RoleId, Weak<PodShape>>,
+}
+
+impl Digester {
+    pub(crate) fn new(config: Arc<Config>) -> Self {
+        let shapes = HashMap::new();
+        Self { config, shapes }
+    }
+
+    fn names_us(&self, spec: &PodSpec) -> bool {
+        let aliases = &self.config.scheduler_aliases;
+        let name = spec.scheduler_name.as_ref();
+        name.is_some_and(|name| name == keys::SCHEDULER_NAME || aliases.contains(name))
+    }
+
+    fn is_exempt(&self, meta: &ObjectMeta) -> bool {
+        let namespace = meta.namespace.as_deref().unwrap_or_default();
+        namespace == "kube-system" || namespace == self.config.namespace
+    }
+
+    fn share(&mut self, shape: &mut Shape) {
+        match self.shapes.get(&shape.id).and_then(Weak::upgrade) {
+            Some(known) if known == shape.pod => shape.pod = known,
+            _ => {
+                if self.shapes.len() == self.shapes.capacity() {
+                    self.shapes.retain(|_, shape| shape.strong_count() > 0);
+                    self.shapes.reserve(self.shapes.len());
+                }
+                self.shapes.insert(shape.id, Arc::downgrade(&shape.pod));
+            }
+        }
+    }
+
+    /// `deleted` says that this is the last state of a pod that is gone.
+    pub(crate) fn pod(
+        &mut self,
+        meta: &ObjectMeta,
+        spec: &PodSpec,
+        status: &PodStatus,
+        deleted: bool,
+    ) -> PodDigest {
+        let mut blueprint = Blueprint::of(meta, spec, Some(status));
+        self.share(&mut blueprint.shape);
+        let gates = || spec.scheduling_gates.iter().flatten().map(|g| &g.name);
+        let has_our_gate = gates().any(|gate| gate == keys::GATE);
+        let marked = (meta.annotations.iter()).any(|marks| marks.contains_key(keys::PIN));
+        let ours_to_bind = self.names_us(spec);
+        let pin = workloads::pinned_to(meta).filter(|_| !has_our_gate);
+        let node = spec.node_name.as_deref().filter(|node| !node.is_empty());
+        let deleting = deleted || meta.deletion_timestamp.is_some();
+        PodDigest {
+            id: PodRef {
+                uid: text(&meta.uid),
+                name: text(&meta.name),
+            },
+            namespace: text(&meta.namespace),
+            created_at: created_at(meta),
+            owner: Owner::of(meta),
+            asks: Asks::of(meta),
+            blueprint,
+            deadline: spec.active_deadline_seconds.map(seconds),
+            ours: (ours_to_bind || has_our_gate || marked) && !self.is_exempt(meta),
+            ours_to_bind,
+            has_our_gate,
+            other_gate: gates().find(|gate| *gate != keys::GATE).cloned(),
+            pin: pin.map(Into::into),
+            node: node.map(Into::into),
+            deleting,
+            finished: workloads::final_phase(status),
+            ending: workloads::pod_ending(status, deleting),
+        }
+    }
+
+    pub(crate) fn job(&self, job: &Job, deleted: bool) -> JobDigest {
+        let (no_spec, no_status) = Default::default();
+        let meta = &job.metadata;
+        let spec = job.spec.as_ref().unwrap_or(&no_spec);
+        let status = job.status.as_ref().unwrap_or(&no_status);
+        let mark = Suspension::read(meta);
+        let names_us = spec.template.spec.iter().any(|spec| self.names_us(spec));
+        let ours = (mark.is_some() || names_us) && !self.is_exempt(meta);
+        let deleting = deleted || meta.deletion_timestamp.is_some();
+        let ending = workloads::job_ending(status).or(deleting.then_some(Ending::Deleted));
+        let template_meta = spec.template.metadata.as_ref();
+        JobDigest {
+            name: text(&meta.name),
+            created_at: created_at(meta),
+            generation: meta.generation.unwrap_or(0),
+            as_owner: OwnerDigest::of(meta),
+            template_asks: template_meta.map_or_else(Asks::none, Asks::of),
+            ours,
+            template: (ours && ending.is_none())
+                .then(|| Template::of(job))
+                .flatten(),
+            mark,
+            suspended: spec.suspend == Some(true),
+            wanted: Wanted::of(spec, status),
+            has_run: status.succeeded > Some(0) || status.failed > Some(0),
+            deadline: spec.active_deadline_seconds.map(seconds),
+            ending,
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! The one task that owns all state. It never waits on any single peer, and decides nothing.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use k8s_openapi::api::batch::v1::Job;
+use kube::Client;
+use tokio::{sync::mpsc, task::JoinSet};
+
+use crate::{
+    digest::{Digester, Size, TemplateId},
+    index::{Change, Index, Observation},
+    kubernetes::{
+        events,
+        sizing::Sizer,
+        watch::Sighting,
+        writes::{self, WriteError},
+    },
+    link::{News, Session},
+    notices::Notices,
+    orders::{Orders, Task, Write},
+};
+
+/// The least time between two flushes. The first change after a lull goes at once.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(4);
+const EVENT_INTERVAL: Duration = Duration::from_millis(20);
+/// Events yield to other writes, but not for ever.
+const BUSY_EVENT_INTERVAL: Duration = Duration::from_millis(500);
+const MOST_EVENTS_IN_FLIGHT: usize = 4;
+/// How long a standby remembers a deletion, in case the active controller dies before reporting it.
+const STANDBY_MEMORY: Duration = Duration::from_secs(60);
+const IDLE_TICK: Duration = Duration::from_secs(1);
+pub(crate) const SIGHTINGS_AT_ONCE: usize = 1024;
+
+type Written = (Task, Result<Option<Box<Job>>, WriteError>);
+
+pub(crate) struct Driver {
+    client: Client,
+    digester: Digester,
+    sizer: Sizer,
+    index: Index,
+    orders: Orders,
+    notices: Notices,
+    session: Option<Session>,
+    lease_until: Instant,
+    last_flush: Instant,
+    last_event: Instant,
+    most_writes: usize,
+    writes: JoinSet<Written>,
+    sizings: JoinSet<(TemplateId, Size)>,
+    events: JoinSet<()>,
+}
+
+impl Driver {
+    pub(crate) fn new(
+        client: Client,
+        digester: Digester,
+        index: Index,
+        most_writes: usize,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            sizer: Sizer::new(client.clone()),
+            client,
+            digester,
+            index,
+            orders: Orders::default(),
+            notices: Notices::default(),
+            session: None,
+            lease_until: now,
+            last_flush: now,
+            last_event: now,
+            most_writes,
+            writes: JoinSet::new(),
+            sizings: JoinSet::new(),
+            events: JoinSet::new(),
+        }
+    }
+
+    /// Returns once this many kinds have been listed.
+    pub(crate) async fn load(
+        &mut self,
+        mut kinds: usize,
+        sightings: &mut mpsc::Receiver<Sighting>,
+    ) {
+        while kinds > 0
+            && let Some(sighting) = sightings.recv().await
+        {
+            kinds -= usize::from(matches!(sighting, Sighting::Listed));
+            self.see(sighting);
+        }
+    }
+
+    /// Returns only if a task that it depends on has died.
+    pub(crate) async fn run(
+        &mut self,
+        sightings: &mut mpsc::Receiver<Sighting>,
+        news: &mut mpsc::UnboundedReceiver<News>,
+    ) -> anyhow::Result<()> {
+        let mut seen = Vec::new();
+        loop {
+            let wake = self.act(Instant::now());
+            let sent = async {
+                match &mut self.session {
+                    Some(session) => session.send().await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                () = sent => {}
+                item = news.recv() => self.hear(item.context("the link to the queue stopped")?),
+                count = sightings.recv_many(&mut seen, SIGHTINGS_AT_ONCE) => {
+                    anyhow::ensure!(count > 0, "the watches stopped");
+                    seen.drain(..).for_each(|sighting| self.see(sighting));
+                }
+                Some(written) = self.writes.join_next() => self.finish(written?),
+                Some(sized) = self.sizings.join_next() => {
+                    let (template, size) = sized?;
+                    self.index.sized(template, size, Instant::now());
+                }
+                Some(recorded) = self.events.join_next() => recorded?,
+                () = tokio::time::sleep_until(wake.into()) => {}
+            }
+            // A replaced order must be known before the next write starts.
+            while let Ok(item) = news.try_recv() {
+                self.hear(item);
+            }
+        }
+    }
+
+    /// Lets the writes in flight end, so that a successor sees their effects.
+    pub(crate) async fn drain(mut self) {
+        while self.writes.join_next().await.is_some() {}
+    }
+
+    fn see(&mut self, sighting: Sighting) {
+        let Sighting::Of(observation) = sighting else {
+            return;
+        };
+        if let Observation::Job(
+            Change::Put(id, _) | Change::Deleted(id, _) | Change::Vanished(id),
+        ) = &*observation
+        {
+            self.orders.revisit(&id.job_key());
+        }
+        self.index.observe(*observation, Instant::now());
+    }
+
+    fn hear(&mut self, news: News) {
+        let now = Instant::now();
+        match news {
+            News::Opened(session) => {
+                self.session = Some(session);
+                self.index.open_stream(now);
+            }
+            News::Heard(heard) => {
+                self.lease_until = heard.lease_until;
+                for order in heard.orders {
+                    self.orders.receive(order, &mut self.index);
+                }
+                for notice in heard.notices {
+                    self.notices.receive(notice, &self.index, now);
+                }
+                let session = self.session.as_mut();
+                if let Some(batch) = session.and_then(|s| s.commit(heard.committed)) {
+                    self.index.commit(batch);
+                }
+            }
+            News::Closed => self.hang_up(),
+            News::StandingBy => {
+                self.hang_up();
+                if let Some(long_ago) = now.checked_sub(STANDBY_MEMORY) {
+                    self.index.forget_deletions_before(long_ago);
+                }
+            }
+        }
+    }
+
+    fn hang_up(&mut self) {
+        self.session = None;
+        self.index.close_stream();
+        self.orders.withdraw_all();
+    }
+
+    fn finish(&mut self, (task, outcome): Written) {
+        let (index, Task { key, write, .. }) = (&mut self.index, &task);
+        match (&outcome, write) {
+            (Ok(Some(job)), _) => index.mark_patched(key, self.digester.job(job, false)),
+            (Ok(None), Write::Bind(to)) => index.mark_bound(&to.pod.uid, to.node.clone()),
+            (Ok(None), Write::Pin(to)) => index.mark_pinned(&to.pod.uid, to.node.clone()),
+            (Ok(None), Write::Evict(pod, how)) => index.mark_evicted(&pod.uid, *how),
+            (Ok(None), Write::Job(..)) => {}
+            (Err(error @ (WriteError::Overtaken | WriteError::NoRoom(_))), _) => {
+                tracing::debug!(namespace = %key.namespace, ?write, %error, "a write must wait");
+            }
+            (Err(error), _) => {
+                tracing::warn!(namespace = %key.namespace, ?write, %error, "a write failed");
+            }
+        }
+        self.orders
+            .finish(task, outcome.is_ok(), index, Instant::now());
+    }
+
+    /// Starts whatever can start, and returns when to come back if nothing happens meanwhile.
+    fn act(&mut self, now: Instant) -> Instant {
+        self.index.tick(now);
+        self.orders.tick(now);
+        let leads = self.session.is_some() && now < self.lease_until;
+        if leads {
+            self.start_writes(now);
+        }
+        let wakes = [
+            self.flush(now),
+            leads.then(|| self.start_event(now)).flatten(),
+            self.index.next_tick(),
+            self.orders.next_retry(),
+        ];
+        wakes
+            .into_iter()
+            .flatten()
+            .fold(now + IDLE_TICK, Instant::min)
+    }
+
+    fn start_writes(&mut self, now: Instant) {
+        while self.writes.len() < self.most_writes
+            && let Some(task) = self.orders.start_next(&mut self.index, now)
+        {
+            let client = self.client.clone();
+            self.writes.spawn(async move {
+                let outcome = writes::perform(&client, &task.key, &task.write).await;
+                (task, outcome)
+            });
+        }
+    }
+
+    fn flush(&mut self, now: Instant) -> Option<Instant> {
+        let ready = |session: &&mut Session| session.is_idle() && self.index.has_news(now);
+        let session = self.session.as_mut().filter(ready)?;
+        let due = self.last_flush + FLUSH_INTERVAL;
+        if now < due {
+            return Some(due);
+        }
+        if let Some(batch) = self.index.flush(now) {
+            session.enqueue(&batch);
+            self.last_flush = now;
+        }
+        for template in self.index.take_size_requests() {
+            let (id, size) = (template.id, self.sizer.size(template));
+            self.sizings.spawn(async move { (id, size.await) });
+        }
+        None
+    }
+
+    fn start_event(&mut self, now: Instant) -> Option<Instant> {
+        if self.events.len() >= MOST_EVENTS_IN_FLIGHT {
+            return None;
+        }
+        let interval = match self.writes.is_empty() {
+            true => EVENT_INTERVAL,
+            false => BUSY_EVENT_INTERVAL,
+        };
+        if now >= self.last_event + interval
+            && let Some(event) = self.notices.next_event(&self.index, now)
+        {
+            self.events
+                .spawn(events::record(self.client.clone(), event));
+            self.last_event = now;
+        }
+        Some(self.notices.next_due(now)?.max(self.last_event + interval))
+    }
+}

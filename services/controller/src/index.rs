@@ -1,0 +1,224 @@
+//! All that the controller knows of its cluster, and what the queue has yet to hear. No I/O, no clock.
+//!
+//! [`Index::observe`] takes in a change and marks what it may affect. [`Index::flush`] describes
+//! whatever is marked, and returns the descriptions that differ from those last sent.
+
+mod inventory;
+mod jobs;
+mod outbox;
+mod pods;
+mod report;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
+
+use sluice_model::{
+    Attempt, Labels, Namespace, Node, NodeName, PodUid, PoolName, Report, Time, WorkloadKey,
+};
+use sluice_workloads::{
+    AttachLimits, DeviceClaim, DeviceSlice, Headroom, Storage, Volume, VolumeClaim, VolumeClass,
+};
+
+pub(crate) use self::{
+    jobs::Job,
+    outbox::{Batch, BatchNumber},
+    pods::{Eviction, Pod},
+};
+use crate::digest::{Blueprint, JobDigest, OwnerDigest, OwnerId, PodDigest, TemplateId};
+
+/// What happened to the object with this identity.
+#[derive(Debug)]
+pub(crate) enum Change<I, T> {
+    Put(I, T),
+    /// With its last state.
+    Deleted(I, T),
+    /// It was missing from a new listing.
+    Vanished(I),
+}
+
+pub(crate) type Named = (Namespace, String);
+
+#[derive(Debug)]
+pub(crate) enum Observation {
+    Node(Change<NodeName, Node>),
+    Namespace(Change<Namespace, Labels>),
+    Pod(Change<PodUid, Box<PodDigest>>),
+    Job(Change<OwnerId, Box<JobDigest>>),
+    Owner(Change<OwnerId, OwnerDigest>),
+    Quota(Change<Named, Headroom>),
+    Claim(Change<Named, VolumeClaim>),
+    Volume(Change<String, Volume>),
+    Class(Change<String, VolumeClass>),
+    AttachLimits(Change<NodeName, AttachLimits>),
+    DeviceClaim(Change<Named, DeviceClaim>),
+    DeviceSlice(Change<String, DeviceSlice>),
+}
+
+#[derive(Debug, Default)]
+struct Workload {
+    name: Arc<str>,
+    created_at: Time,
+    /// Includes pods that are gone, until the queue has committed that.
+    members: BTreeSet<PodUid>,
+    /// For a Job, its newest real pod since the template last changed.
+    sample: Option<(Time, Blueprint)>,
+    attempt: Attempt,
+    /// Whether the queue may have heard of it.
+    announced: bool,
+    /// Whether it may have changed since `sent`.
+    stale: bool,
+    sent: Option<(BatchNumber, Report)>,
+    quiet_until: Option<Instant>,
+    /// Its ending is committed and none of its pods is live, so there is nothing more to say.
+    settled: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    StopAwaitingOwner(PodUid),
+    Report(WorkloadKey),
+    ForgetSize(TemplateId),
+}
+
+/// A deleted object that is kept until the queue knows how it ended.
+#[derive(Debug)]
+enum Tombstone {
+    Pod(PodUid),
+    Job(OwnerId),
+}
+
+/// Workloads whose reports depend on other objects of their namespace.
+type Dependents = HashMap<Namespace, HashSet<WorkloadKey>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Index {
+    pool: PoolName,
+    nodes: HashMap<NodeName, Node>,
+    namespaces: HashMap<Namespace, Labels>,
+    quotas: HashMap<Namespace, BTreeMap<String, Headroom>>,
+    storage: Storage,
+    storage_needs_survey: bool,
+    pods: HashMap<PodUid, Pod>,
+    jobs: HashMap<OwnerId, Job>,
+    owners: HashMap<OwnerId, OwnerDigest>,
+    owned_pods: HashMap<OwnerId, HashSet<PodUid>>,
+    owned_owners: HashMap<OwnerId, HashSet<OwnerId>>,
+    workloads: HashMap<WorkloadKey, Workload>,
+    claimants: Dependents,
+    parked: Dependents,
+    sizes: jobs::Sizes,
+    tombstones: VecDeque<(Instant, Tombstone)>,
+    timers: BTreeSet<(Instant, Timer)>,
+    /// Absent while there is no stream to the queue.
+    outbox: Option<outbox::Outbox>,
+}
+
+impl Index {
+    pub(crate) fn new(pool: PoolName, serves_devices: bool) -> Self {
+        let mut index = Self {
+            pool,
+            ..Self::default()
+        };
+        index.storage.serves_devices = serves_devices;
+        index
+    }
+
+    pub(crate) fn observe(&mut self, observation: Observation, now: Instant) {
+        match observation {
+            Observation::Node(change) => self.observe_node(change),
+            Observation::Namespace(change) => self.observe_namespace(change),
+            Observation::Pod(change) => self.observe_pod(change, now),
+            Observation::Job(change) => self.observe_job(change, now),
+            Observation::Owner(Change::Put(id, owner)) => self.put_owner(&id, owner),
+            Observation::Owner(Change::Deleted(id, _) | Change::Vanished(id)) => {
+                self.remove_owner(&id);
+            }
+            Observation::Quota(change) => self.observe_quota(change),
+            Observation::Claim(change) => self.observe_claim(change),
+            Observation::Volume(change) => self.observe_volume(change),
+            Observation::Class(change) => self.observe_class(change),
+            Observation::AttachLimits(change) => self.observe_attach_limits(change),
+            Observation::DeviceClaim(change) => self.observe_device_claim(change),
+            Observation::DeviceSlice(change) => self.observe_device_slice(change),
+        }
+    }
+
+    /// When [`Index::tick`] next has something to do.
+    pub(crate) fn next_tick(&self) -> Option<Instant> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    pub(crate) fn tick(&mut self, now: Instant) {
+        while self.next_tick().is_some_and(|at| at <= now) {
+            match self.timers.pop_first() {
+                Some((_, Timer::StopAwaitingOwner(pod))) => self.stop_awaiting_owner(&pod),
+                Some((_, Timer::Report(key))) => self.requeue(key),
+                Some((_, Timer::ForgetSize(template))) => self.sizes.forget(template),
+                None => {}
+            }
+        }
+    }
+
+    /// A pod that still exists.
+    pub(crate) fn pod(&self, uid: &PodUid) -> Option<&Pod> {
+        self.pods.get(uid).filter(|pod| pod.gone.is_none())
+    }
+
+    /// A workload's pods that still exist.
+    pub(crate) fn members(&self, key: &WorkloadKey) -> impl Iterator<Item = &Pod> {
+        self.all_members(key).filter(|pod| pod.gone.is_none())
+    }
+
+    fn all_members(&self, key: &WorkloadKey) -> impl Iterator<Item = &Pod> {
+        let members = self.workloads.get(key).into_iter().flat_map(|w| &w.members);
+        members.filter_map(|uid| self.pods.get(uid))
+    }
+
+    pub(crate) fn has_node(&self, node: &NodeName) -> bool {
+        self.nodes.contains_key(node)
+    }
+
+    pub(crate) fn has_quota(&self, namespace: &Namespace) -> bool {
+        self.quotas.contains_key(namespace)
+    }
+
+    /// Says that no write for an earlier attempt is in flight.
+    pub(crate) fn set_attempt(&mut self, key: &WorkloadKey, attempt: Attempt) {
+        let Some(workload) = self.workloads.get_mut(key) else {
+            return;
+        };
+        let before = std::mem::replace(&mut workload.attempt, attempt);
+        if before != attempt && attempt > Attempt::FIRST {
+            workload.settled = false;
+            self.touch(key);
+        }
+    }
+}
+
+fn link<K: Clone + Eq + std::hash::Hash, V: Eq + std::hash::Hash>(
+    sets: &mut HashMap<K, HashSet<V>>,
+    key: &K,
+    value: V,
+) {
+    sets.entry(key.clone()).or_default().insert(value);
+}
+
+fn unlink<K: Eq + std::hash::Hash, V: Eq + std::hash::Hash>(
+    sets: &mut HashMap<K, HashSet<V>>,
+    key: &K,
+    value: &V,
+) {
+    if let Some(set) = sets.get_mut(key)
+        && set.remove(value)
+        && set.is_empty()
+    {
+        sets.remove(key);
+    }
+}

@@ -1,0 +1,201 @@
+//! Nodes, namespaces, quotas and storage: what workloads are placed on, and limited by.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::Hash,
+    sync::Arc,
+};
+
+use sluice_model::{InventoryChange, Labels, Namespace, Node, NodeName, PodUid, Resident};
+use sluice_workloads::{
+    AttachLimits, DeviceClaim, DeviceSlice, Headroom, Volume, VolumeClaim, VolumeClass, keys,
+};
+
+use super::{Change, Index, Named};
+
+trait Table<I, T> {
+    fn set(&mut self, id: I, value: Option<T>) -> Option<T>;
+}
+
+impl<I: Eq + Hash, T> Table<I, T> for HashMap<I, T> {
+    fn set(&mut self, id: I, value: Option<T>) -> Option<T> {
+        match value {
+            Some(value) => self.insert(id, value),
+            None => self.remove(&id),
+        }
+    }
+}
+
+impl<I: Ord, T> Table<I, T> for BTreeMap<I, T> {
+    fn set(&mut self, id: I, value: Option<T>) -> Option<T> {
+        match value {
+            Some(value) => self.insert(id, value),
+            None => self.remove(&id),
+        }
+    }
+}
+
+impl<I: Clone, T: Clone + PartialEq> Change<I, T> {
+    fn outcome(self) -> (I, Option<T>) {
+        match self {
+            Self::Put(id, value) => (id, Some(value)),
+            Self::Deleted(id, _) | Self::Vanished(id) => (id, None),
+        }
+    }
+
+    /// Returns the states before and after, if they differ.
+    fn apply(self, table: &mut impl Table<I, T>) -> Option<(I, [Option<T>; 2])> {
+        let (id, after) = self.outcome();
+        let before = table.set(id.clone(), after.clone());
+        (before != after).then_some((id, [before, after]))
+    }
+}
+
+impl Index {
+    pub(super) fn observe_node(&mut self, change: Change<NodeName, Node>) {
+        if let Some((name, _)) = change.apply(&mut self.nodes) {
+            self.touch_node(name);
+        }
+    }
+
+    pub(super) fn observe_namespace(&mut self, change: Change<Namespace, Labels>) {
+        let Some((name, states)) = change.apply(&mut self.namespaces) else {
+            return;
+        };
+        let [before, after] = states.map(|labels| labels?.remove(keys::QUEUE));
+        if before != after {
+            let inside = self.workloads.keys().filter(|key| key.namespace == name);
+            self.touch_all(inside.cloned().collect());
+        }
+        if let Some(outbox) = &mut self.outbox {
+            outbox.namespaces.insert(name);
+        }
+    }
+
+    pub(super) fn observe_quota(&mut self, change: Change<Named, Headroom>) {
+        let ((namespace, name), headroom) = change.outcome();
+        let quotas = self.quotas.entry(namespace.clone()).or_default();
+        quotas.set(name, headroom);
+        if quotas.is_empty() {
+            self.quotas.remove(&namespace);
+        }
+        let parked = self.parked.remove(&namespace).into_iter().flatten();
+        self.touch_all(parked.collect());
+    }
+
+    pub(super) fn observe_claim(&mut self, change: Change<Named, VolumeClaim>) {
+        if let Some(((namespace, _), _)) = change.apply(&mut self.storage.claims) {
+            self.touch_claimants(Some(&namespace));
+        }
+    }
+
+    pub(super) fn observe_volume(&mut self, change: Change<String, Volume>) {
+        if let Some((_, states)) = change.apply(&mut self.storage.volumes) {
+            for volume in states.iter().flatten() {
+                self.touch_claimants(volume.claimed_in());
+            }
+        }
+    }
+
+    pub(super) fn observe_class(&mut self, change: Change<String, VolumeClass>) {
+        if change.apply(&mut self.storage.classes).is_some() {
+            self.touch_claimants(None);
+        }
+    }
+
+    pub(super) fn observe_attach_limits(&mut self, change: Change<NodeName, AttachLimits>) {
+        if let Some((node, _)) = change.apply(&mut self.storage.attach_limits) {
+            self.storage_needs_survey = true;
+            self.touch_node(node);
+        }
+    }
+
+    pub(super) fn observe_device_claim(&mut self, change: Change<Named, DeviceClaim>) {
+        if let Some(((namespace, _), _)) = change.apply(&mut self.storage.device_claims) {
+            self.touch_claimants(Some(&namespace));
+        }
+    }
+
+    pub(super) fn observe_device_slice(&mut self, change: Change<String, DeviceSlice>) {
+        let Some((_, states)) = change.apply(&mut self.storage.slices) else {
+            return;
+        };
+        self.storage_needs_survey = true;
+        for slice in states.into_iter().flatten() {
+            match slice.node {
+                Some(node) => self.touch_node(node),
+                None => self.touch_claimants(None),
+            }
+        }
+    }
+
+    fn touch_node(&mut self, node: NodeName) {
+        if let Some(outbox) = &mut self.outbox {
+            outbox.nodes.insert(node);
+        }
+    }
+
+    /// Those of one namespace, or of all. Each enlists again when it is next described.
+    fn touch_claimants(&mut self, namespace: Option<&Namespace>) {
+        let keys = match namespace {
+            Some(namespace) => Vec::from_iter(self.claimants.remove(namespace).unwrap_or_default()),
+            None => self.claimants.drain().flat_map(|(_, keys)| keys).collect(),
+        };
+        self.touch_all(keys);
+    }
+
+    pub(super) fn survey_storage(&mut self) {
+        if !(std::mem::take(&mut self.storage_needs_survey) && self.storage.survey()) {
+            return;
+        }
+        let mut affected = Vec::new();
+        for (uid, pod) in &mut self.pods {
+            if pod.resolved.take().is_some() {
+                affected.push((uid.clone(), pod.home.clone()));
+            }
+        }
+        for (uid, home) in affected {
+            match home {
+                Some(key) => self.touch(&key),
+                None => self.touch_resident(uid),
+            }
+        }
+        self.touch_claimants(None);
+        if let Some(outbox) = &mut self.outbox {
+            outbox.nodes.extend(self.nodes.keys().cloned());
+        }
+    }
+
+    pub(super) fn describe_node(&self, name: NodeName) -> InventoryChange {
+        let Some(mut node) = self.nodes.get(&name).cloned() else {
+            return InventoryChange::RemoveNode(name);
+        };
+        self.storage.equip(&mut node);
+        InventoryChange::PutNode(Arc::new(node))
+    }
+
+    pub(super) fn describe_namespace(&self, name: Namespace) -> InventoryChange {
+        match self.namespaces.get(&name) {
+            Some(labels) => InventoryChange::PutNamespace(name, labels.clone()),
+            None => InventoryChange::RemoveNamespace(name),
+        }
+    }
+
+    pub(super) fn describe_resident(&mut self, uid: PodUid) -> InventoryChange {
+        let resident = self.pods.get_mut(&uid).and_then(|pod| {
+            let node = pod.resides_on()?.clone();
+            pod.resolve(&self.storage);
+            Some(Resident {
+                uid: uid.clone(),
+                namespace: pod.digest.namespace.clone(),
+                node,
+                shape: pod.shape().pod.clone(),
+                terminating: pod.digest.deleting,
+            })
+        });
+        resident.map_or(
+            InventoryChange::RemoveResident(uid),
+            InventoryChange::PutResident,
+        )
+    }
+}

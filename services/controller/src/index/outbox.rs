@@ -1,0 +1,326 @@
+//! What has changed since the queue was last told, and what it has yet to make durable.
+
+use std::{
+    collections::{BTreeSet, HashSet, VecDeque},
+    mem::take,
+    time::{Duration, Instant},
+};
+
+use sluice_model::{
+    Attempt, InventoryChange, Namespace, NodeName, Phase, PodUid, Report, WorkloadKey,
+};
+
+use super::{Index, Timer, Tombstone, jobs::job_id, unlink};
+
+/// How long a snapshot waits for templates to be sized before it takes them as written.
+const SIZING_PATIENCE: Duration = Duration::from_secs(10);
+/// How many endings are kept while the queue is out of reach.
+const MOST_TOMBSTONES: usize = 100_000;
+/// A report lists every member, so a large gang pauses between reports in proportion to its size.
+const PAUSE_PER_MEMBER: Duration = Duration::from_micros(50);
+const LARGE_GANG: u32 = 100;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct BatchNumber(u64);
+
+#[derive(Debug, Default)]
+pub(crate) struct Batch {
+    pub(crate) number: BatchNumber,
+    pub(crate) inventory: Vec<InventoryChange>,
+    /// Reports of workloads that exchanged pods, which must travel in one message.
+    pub(crate) together: Vec<Report>,
+    pub(crate) reports: Vec<Report>,
+    /// Whether it completes the snapshot.
+    pub(crate) synced: bool,
+}
+
+/// A report after whose commit something can be forgotten.
+#[derive(Debug)]
+struct Receipt {
+    batch: BatchNumber,
+    key: WorkloadKey,
+    gone: Vec<PodUid>,
+}
+
+/// Belongs to one stream.
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    pub(super) nodes: BTreeSet<NodeName>,
+    pub(super) namespaces: BTreeSet<Namespace>,
+    pub(super) together: Vec<WorkloadKey>,
+    residents: HashSet<PodUid>,
+    workloads: Vec<WorkloadKey>,
+    snapshot: Option<Snapshot>,
+    receipts: VecDeque<Receipt>,
+    sent: BatchNumber,
+    committed: BatchNumber,
+}
+
+#[derive(Debug)]
+struct Snapshot {
+    /// Workloads that would be taken to have vanished if it ended now.
+    owed: HashSet<WorkloadKey>,
+    deadline: Instant,
+}
+
+impl Snapshot {
+    fn is_late(&self, now: Instant) -> bool {
+        self.deadline <= now
+    }
+}
+
+fn is_over(report: &Report) -> bool {
+    let ended = |phase: &Phase| matches!(phase, Phase::Succeeded | Phase::Failed | Phase::Rejected);
+    report.ending.is_some() && report.members.iter().all(|member| ended(&member.phase))
+}
+
+impl Index {
+    pub(super) fn touch(&mut self, key: &WorkloadKey) {
+        if let Some(outbox) = &mut self.outbox
+            && let Some(workload) = self.workloads.get_mut(key)
+            && !std::mem::replace(&mut workload.stale, true)
+        {
+            outbox.workloads.push(key.clone());
+        }
+    }
+
+    pub(super) fn touch_all(&mut self, keys: Vec<WorkloadKey>) {
+        keys.iter().for_each(|key| self.touch(key));
+    }
+
+    pub(super) fn touch_resident(&mut self, pod: PodUid) {
+        if let Some(outbox) = &mut self.outbox {
+            outbox.residents.insert(pod);
+        }
+    }
+
+    pub(super) fn requeue(&mut self, key: WorkloadKey) {
+        if let Some(outbox) = &mut self.outbox {
+            outbox.workloads.push(key);
+        }
+    }
+
+    /// Starts a snapshot for a new stream.
+    pub(crate) fn open_stream(&mut self, now: Instant) {
+        self.outbox = None;
+        let homeless = self.pods.iter().filter(|(_, pod)| pod.home.is_none());
+        let (ours, others): (Vec<_>, Vec<_>) = homeless.partition(|(_, pod)| pod.digest.ours);
+        let residents = others.iter().filter(|(_, pod)| pod.resides_on().is_some());
+        let residents = residents.map(|(uid, _)| (*uid).clone()).collect();
+        // Another controller may have reported these, so they cannot be left out.
+        let awaiting: Vec<_> = ours.into_iter().map(|(uid, _)| uid.clone()).collect();
+        awaiting
+            .iter()
+            .for_each(|pod| self.stop_awaiting_owner(pod));
+
+        let mut by_age: Vec<_> = self.workloads.iter_mut().collect();
+        by_age.sort_by(|(_, a), (_, b)| (a.created_at, &a.name).cmp(&(b.created_at, &b.name)));
+        let mut workloads = Vec::with_capacity(by_age.len());
+        for (key, workload) in by_age {
+            (workload.stale, workload.sent, workload.quiet_until) = (true, None, None);
+            workloads.push(key.clone());
+        }
+        self.outbox = Some(Outbox {
+            nodes: self.nodes.keys().cloned().collect(),
+            namespaces: self.namespaces.keys().cloned().collect(),
+            residents,
+            snapshot: Some(Snapshot {
+                owed: workloads.iter().cloned().collect(),
+                deadline: now + SIZING_PATIENCE,
+            }),
+            workloads,
+            ..Outbox::default()
+        });
+    }
+
+    pub(crate) fn close_stream(&mut self) {
+        self.outbox = None;
+    }
+
+    /// Whether [`Index::flush`] might have something to say.
+    pub(crate) fn has_news(&self, now: Instant) -> bool {
+        self.outbox.as_ref().is_some_and(|outbox| {
+            let finishes = |snapshot: &Snapshot| snapshot.owed.is_empty() || snapshot.is_late(now);
+            !(outbox.nodes.is_empty()
+                && outbox.namespaces.is_empty()
+                && outbox.residents.is_empty()
+                && outbox.workloads.is_empty()
+                && outbox.together.is_empty())
+                || outbox.snapshot.as_ref().is_some_and(finishes)
+        })
+    }
+
+    /// What the queue does not know yet, if anything.
+    pub(crate) fn flush(&mut self, now: Instant) -> Option<Batch> {
+        self.survey_storage();
+        let mut outbox = self.outbox.take()?;
+        let mut batch = Batch {
+            number: BatchNumber(outbox.sent.0 + 1),
+            inventory: self.flush_inventory(&mut outbox),
+            ..Batch::default()
+        };
+        let late = outbox.snapshot.as_ref().filter(|s| s.is_late(now));
+        for key in late.iter().flat_map(|snapshot| &snapshot.owed) {
+            if !self.ensure_size(key) {
+                self.guess_size(key);
+            }
+            self.workloads
+                .entry(key.clone())
+                .and_modify(|w| w.stale = true);
+            outbox.workloads.push(key.clone());
+        }
+        for key in take(&mut outbox.together) {
+            batch
+                .together
+                .extend(self.flush_workload(&key, &mut outbox, now));
+        }
+        for key in take(&mut outbox.workloads) {
+            let quiet_until = self.workloads.get(&key).and_then(|w| w.quiet_until);
+            match quiet_until.filter(|until| now < *until) {
+                Some(until) => drop(self.timers.insert((until, Timer::Report(key)))),
+                None => batch
+                    .reports
+                    .extend(self.flush_workload(&key, &mut outbox, now)),
+            }
+        }
+        let finished = |s: &mut Snapshot| s.owed.is_empty() || s.is_late(now);
+        batch.synced = outbox.snapshot.take_if(finished).is_some();
+        let reports = batch.together.len() + batch.reports.len();
+        let has_news = batch.synced || batch.inventory.len() + reports > 0;
+        if has_news {
+            outbox.sent = batch.number;
+        }
+        let committed = outbox.committed;
+        self.outbox = Some(outbox);
+        self.commit(committed);
+        has_news.then_some(batch)
+    }
+
+    fn flush_inventory(&mut self, outbox: &mut Outbox) -> Vec<InventoryChange> {
+        let namespaces = take(&mut outbox.namespaces).into_iter();
+        let mut changes: Vec<_> = namespaces.map(|n| self.describe_namespace(n)).collect();
+        changes.extend(
+            take(&mut outbox.nodes)
+                .into_iter()
+                .map(|n| self.describe_node(n)),
+        );
+        let residents = take(&mut outbox.residents).into_iter();
+        changes.extend(residents.map(|pod| self.describe_resident(pod)));
+        changes
+    }
+
+    fn flush_workload(
+        &mut self,
+        key: &WorkloadKey,
+        outbox: &mut Outbox,
+        now: Instant,
+    ) -> Option<Report> {
+        let stale = self.workloads.get_mut(key).map(|w| take(&mut w.stale));
+        let report = match stale {
+            Some(false) => return None,
+            Some(true) => Some(self.describe(key)?),
+            None => None,
+        };
+        if let Some(snapshot) = &mut outbox.snapshot {
+            snapshot.owed.remove(key);
+        }
+        let report = report?;
+        let gone = self.all_members(key).filter(|pod| pod.gone.is_some());
+        let gone: Vec<_> = gone.map(|pod| pod.digest.id.uid.clone()).collect();
+        let workload = self.workloads.get_mut(key)?;
+        let over = is_over(&report);
+        workload.settled &= over;
+        let known = workload.settled
+            || workload.sent.as_mut().is_some_and(|(_, sent)| {
+                // Nothing was written before the first attempt, so its echo alone is no news.
+                if report.attempt == Attempt::FIRST {
+                    sent.attempt = Attempt::FIRST;
+                }
+                *sent == report
+            });
+        let batch = BatchNumber(outbox.sent.0 + u64::from(!known));
+        if over || !gone.is_empty() {
+            let key = key.clone();
+            outbox.receipts.push_back(Receipt { batch, key, gone });
+        }
+        if known {
+            return None;
+        }
+        let members = u32::try_from(report.members.len()).unwrap_or(u32::MAX);
+        workload.quiet_until = (members >= LARGE_GANG).then(|| now + PAUSE_PER_MEMBER * members);
+        workload.announced = true;
+        workload.sent = Some((batch, report.clone()));
+        Some(report)
+    }
+
+    /// Forgets what was kept only until the queue had made this batch durable.
+    pub(crate) fn commit(&mut self, batch: BatchNumber) {
+        let Some(outbox) = &mut self.outbox else {
+            return;
+        };
+        outbox.committed = batch;
+        let covered = outbox.receipts.iter().take_while(|r| r.batch <= batch);
+        let covered: Vec<_> = outbox.receipts.drain(..covered.count()).collect();
+        for Receipt { key, gone, .. } in covered {
+            gone.iter().for_each(|pod| self.remove_pod(pod));
+            let Some(workload) = self.workloads.get_mut(&key).filter(|w| !w.stale) else {
+                continue;
+            };
+            let ended = |(sent, report): &mut (_, Report)| *sent <= batch && is_over(report);
+            workload.settled |= workload.sent.take_if(ended).is_some();
+            if workload.settled {
+                self.drop_if_empty(&key);
+            }
+        }
+        while (self.tombstones.front()).is_some_and(|(_, oldest)| self.home_of(oldest).is_none()) {
+            self.tombstones.pop_front();
+        }
+    }
+
+    pub(super) fn drop_if_empty(&mut self, key: &WorkloadKey) {
+        let empty = self
+            .workloads
+            .get(key)
+            .is_some_and(|w| w.members.is_empty());
+        if empty && self.existing_job(key).is_none() {
+            self.workloads.remove(key);
+            job_id(key).map(|id| self.jobs.remove(&id));
+            unlink(&mut self.claimants, &key.namespace, key);
+            unlink(&mut self.parked, &key.namespace, key);
+        }
+    }
+
+    fn home_of(&self, tombstone: &Tombstone) -> Option<WorkloadKey> {
+        match tombstone {
+            Tombstone::Pod(uid) => self.pods.get(uid)?.home.clone(),
+            Tombstone::Job(id) => self.jobs.contains_key(id).then(|| id.job_key()),
+        }
+    }
+
+    pub(super) fn entomb(&mut self, tombstone: Tombstone, now: Instant) {
+        self.tombstones.push_back((now, tombstone));
+        while self.tombstones.len() > MOST_TOMBSTONES {
+            self.forget_oldest();
+        }
+    }
+
+    /// For a standby: the active controller has had time to report what was deleted before this.
+    pub(crate) fn forget_deletions_before(&mut self, time: Instant) {
+        while self.tombstones.front().is_some_and(|(at, _)| *at < time) {
+            self.forget_oldest();
+        }
+    }
+
+    fn forget_oldest(&mut self) {
+        let oldest = self.tombstones.pop_front();
+        // With a stream open, a commit will see to it.
+        let Some((_, oldest)) = oldest.filter(|_| self.outbox.is_none()) else {
+            return;
+        };
+        let home = self.home_of(&oldest);
+        if let Tombstone::Pod(uid) = &oldest {
+            self.remove_pod(uid);
+        }
+        home.iter().for_each(|key| self.drop_if_empty(key));
+    }
+}

@@ -1,0 +1,345 @@
+//! Describing one workload to the queue.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use sluice_model::{
+    Ending, JobSpec, Lifetime, Member, Namespace, Phase, Reason, ReasonCode, Report, Role, RoleId,
+    Run, Topology, WorkloadKey, WorkloadKind,
+};
+use sluice_workloads::{
+    ClaimRef,
+    keys::{self, Keys, Suspension},
+};
+
+use super::{Index, Job, Pod, link};
+use crate::digest::{Asks, Blueprint, OwnerKind, Shape};
+
+/// A workload's pods, sorted out.
+struct Roster<'a> {
+    /// Those that the report lists, the placed ones first.
+    listed: Vec<(&'a Pod, Phase)>,
+    /// Why one of its pods cannot be bound, unless others already run.
+    blocker: Option<Reason>,
+    any_placed: bool,
+}
+
+impl<'a> Roster<'a> {
+    fn new(pods: &[&'a Pod]) -> Self {
+        let any_placed = pods.iter().any(|pod| pod.is_placed());
+        // The queue heeds no such blocker once a job runs, and would give the pod a slot.
+        let has_run = any_placed || pods.iter().any(|pod| pod.digest.node.is_some());
+        let shown = pods
+            .iter()
+            .filter(|pod| !has_run || pod.blocker().is_none());
+        let mut listed: Vec<_> = shown.filter_map(|&pod| Some((pod, pod.phase()?))).collect();
+        listed.sort_by_key(|(_, phase)| *phase == Phase::Waiting);
+        let blocker = || pods.iter().find_map(|pod| pod.blocker());
+        Self {
+            listed,
+            blocker: (!any_placed).then(blocker).flatten(),
+            any_placed,
+        }
+    }
+
+    fn members(&self) -> Vec<Member> {
+        let member = |(pod, phase): &(&Pod, Phase)| Member {
+            pod: pod.digest.id.clone(),
+            role: pod.shape().id,
+            phase: phase.clone(),
+            owned: pod.digest.owner.is_some(),
+        };
+        self.listed.iter().map(member).collect()
+    }
+
+    /// Counts active pods up to `wanted`, and gives what is left of that to the `expected` shape.
+    fn roles(&self, mut wanted: u32, expected: Option<&Shape>) -> Vec<Role> {
+        let mut roles = BTreeMap::<RoleId, Role>::new();
+        let mut count = |shape: &Shape, pods: u32| {
+            let role = roles.entry(shape.id).or_insert_with(|| Role {
+                id: shape.id,
+                shape: shape.pod.clone(),
+                count: 0,
+            });
+            role.count += pods;
+        };
+        for (pod, _) in self
+            .listed
+            .iter()
+            .filter(|(p, _)| p.digest.finished.is_none())
+        {
+            let counts = u32::from(pod.is_active() && wanted > 0);
+            wanted -= counts;
+            count(pod.shape(), counts);
+        }
+        if let Some(expected) = expected.filter(|_| wanted > 0) {
+            count(expected, wanted);
+        }
+        roles.into_values().collect()
+    }
+}
+
+fn because(code: ReasonCode, message: impl AsRef<str>) -> Option<Reason> {
+    Some(Reason::new(code, message))
+}
+
+/// The longest that any of the pods may run. `duration` is for those that state none.
+fn lifetime(pods: &[&Pod], duration: Option<Duration>) -> Lifetime {
+    let of = |pod: &&Pod| {
+        let serves = (pod.digest.owner.iter()).any(|owner| owner.kind == OwnerKind::Service);
+        match pod.asks.keys.duration.or(duration).or(pod.digest.deadline) {
+            Some(limit) => Lifetime::Limited(limit),
+            None if serves => Lifetime::Permanent,
+            None => Lifetime::Open,
+        }
+    };
+    let length = |lifetime: &Lifetime| match *lifetime {
+        Lifetime::Limited(limit) => (0, limit),
+        Lifetime::Open => (1, Duration::ZERO),
+        Lifetime::Permanent => (2, Duration::ZERO),
+    };
+    pods.iter().map(of).max_by_key(length).unwrap_or_default()
+}
+
+/// A group's keys are its oldest pod's, filled from the others'. Any one pod can hold it.
+fn shared_asks(oldest_first: &[&Pod]) -> Arc<Asks> {
+    let all = || oldest_first.iter().map(|pod| &pod.asks);
+    let strictest = Asks {
+        keys: Keys {
+            hold: all().filter_map(|asks| asks.keys.hold).max(),
+            group_size: all().filter_map(|asks| asks.keys.group_size).max(),
+            ..Keys::default()
+        },
+        bad: None,
+    };
+    all().fold(Arc::new(strictest), |shared, asks| shared.or(asks))
+}
+
+impl Index {
+    /// Absent if there is no such workload, or it is a Job that is not yet sized.
+    pub(super) fn describe(&mut self, key: &WorkloadKey) -> Option<Report> {
+        if !self.ensure_size(key) {
+            return None;
+        }
+        self.enlist(key);
+        let workload = self.workloads.get(key)?;
+        let pods: Vec<_> = self.all_members(key).collect();
+        let roster = Roster::new(&pods);
+        let mut report = Report {
+            key: key.clone(),
+            name: workload.name.clone(),
+            created_at: workload.created_at,
+            attempt: workload.attempt,
+            spec: Arc::default(),
+            members: roster.members(),
+            run: Run::Untouched,
+            blocker: None,
+            ending: None,
+        };
+        match self.job(key) {
+            Some(job) => self.describe_job(job, &roster, &mut report),
+            None => self.describe_pods(pods.clone(), &roster, &mut report),
+        }
+        if report.ending.is_some() {
+            report.blocker = None;
+        }
+        Some(report)
+    }
+
+    /// Resolves its pods' claims, and notes which changes to other objects would affect it.
+    fn enlist(&mut self, key: &WorkloadKey) {
+        let job = self.open_job(key);
+        let parked = job.is_some_and(|job| job.digest.suspended);
+        let expected = job.and_then(|job| self.expected(key, job));
+        let mut claims = expected.is_some_and(|blueprint| !blueprint.claims.is_empty());
+        for uid in self.workloads.get(key).into_iter().flat_map(|w| &w.members) {
+            if let Some(pod) = self.pods.get_mut(uid) {
+                pod.resolve(&self.storage);
+                claims |= pod.resolved.is_some() && pod.is_waiting();
+            }
+        }
+        if claims {
+            link(&mut self.claimants, &key.namespace, key.clone());
+        }
+        if parked {
+            link(&mut self.parked, &key.namespace, key.clone());
+        }
+    }
+
+    /// A pod, a group, or the pods of a Job that does not exist.
+    fn describe_pods(&self, mut pods: Vec<&Pod>, roster: &Roster, report: &mut Report) {
+        let kind = report.key.kind;
+        let none_left = || pods.iter().all(|p| p.gone.is_some() || p.phase().is_none());
+        let vanished = || pods.iter().any(|pod| pod.gone == Some(Ending::Vanished));
+        report.ending = match (kind, pods.first()) {
+            (WorkloadKind::Job, _) => Some(Ending::Vanished),
+            (_, None) => Some(Ending::Deleted),
+            (WorkloadKind::Pod, Some(pod)) => pod.digest.ending.clone().or(pod.gone.clone()),
+            _ if !none_left() => None,
+            _ if vanished() => Some(Ending::Vanished),
+            _ => Some(Ending::Deleted),
+        };
+        if pods.iter().any(|pod| pod.is_active()) {
+            pods.retain(|pod| pod.is_active());
+        }
+        pods.sort_by_key(|pod| pod.digest.created_at);
+        if let Some(oldest) = pods.first() {
+            report.created_at = oldest.digest.created_at;
+        }
+        let asks = shared_asks(&pods);
+        let size = match kind {
+            WorkloadKind::Group => asks.keys.group_size,
+            _ => Some(1),
+        };
+        let no_size = || {
+            let message = format!("{} needs {}, such as \"4\"", keys::GROUP, keys::GROUP_SIZE);
+            because(ReasonCode::InvalidKey, message)
+        };
+        report.blocker = (self.key_blocker(&asks))
+            .or_else(|| size.is_none().then(no_size).flatten())
+            .or_else(|| roster.blocker.clone());
+        let blueprints = || pods.iter().map(|pod| &pod.digest.blueprint);
+        let wanted = if report.ending.is_some() { 0 } else { u32::MAX };
+        report.spec = Arc::new(JobSpec {
+            priority: blueprints().map(|pod| pod.priority).max().unwrap_or(0),
+            grace: blueprints().map(|pod| pod.grace).max().unwrap_or_default(),
+            roles: roster.roles(wanted, None),
+            minimum: size.unwrap_or(1),
+            lifetime: lifetime(&pods, asks.keys.duration),
+            ..self.terms(&report.key.namespace, &asks.keys)
+        });
+    }
+
+    fn describe_job(&self, job: &Job, roster: &Roster, report: &mut Report) {
+        let (key, digest) = (&report.key, &job.digest);
+        let asks = self.job_asks(job);
+        let became_group = asks.keys.group.is_some() && digest.mark.is_none();
+        let ending = (digest.ending.clone()).or(became_group.then_some(Ending::Deleted));
+        let blueprint = self.expected(key, job);
+        let (wanted, minimum) = match ending {
+            Some(_) => (0, 0),
+            None => self.gang(key),
+        };
+        let (expected, unready) = blueprint.map(|b| self.next_pod(key, b)).unzip();
+        let run = self.run(key, job, roster);
+        let own_blocker = || match (digest.suspended, run) {
+            (true, Run::Untouched) => because(ReasonCode::Suspended, "its user suspended the Job"),
+            _ => self.key_blocker(&asks),
+        };
+        let misplaced_group = || {
+            asks.keys.group.as_ref()?;
+            let group = keys::GROUP;
+            let message = format!("{group} must be on a Job or its template from its creation");
+            because(ReasonCode::InvalidKey, message)
+        };
+        let wants_nothing = || {
+            let idle = wanted == 0 && !digest.has_run && !roster.any_placed;
+            idle.then(|| Reason::new(ReasonCode::MembersMissing, "the Job wants no pods"))
+        };
+        let over_quota = || {
+            let charge = job.charge().filter(|_| run == Run::Parked)?;
+            let mut quotas = self.quotas.get(&key.namespace)?.values();
+            quotas.find_map(|quota| quota.refuses(charge, minimum))
+        };
+        let has_pods = roster.listed.iter().any(|(pod, _)| pod.is_active());
+        report.blocker = own_blocker()
+            .or_else(misplaced_group)
+            .or_else(|| roster.blocker.clone())
+            .or_else(|| unready.flatten().filter(|_| !has_pods))
+            .or_else(wants_nothing)
+            .or_else(over_quota);
+        let limit = asks.keys.duration.or(digest.deadline);
+        report.spec = Arc::new(JobSpec {
+            priority: blueprint.map_or(0, |pod| pod.priority),
+            grace: blueprint.map(|pod| pod.grace).unwrap_or_default(),
+            roles: roster.roles(wanted, expected.as_ref()),
+            minimum,
+            lifetime: limit.map_or(Lifetime::Open, Lifetime::Limited),
+            ..self.terms(&key.namespace, &asks.keys)
+        });
+        report.run = run;
+        report.ending = ending;
+    }
+
+    /// What a Job's next pod is likely to ask for.
+    fn expected<'a>(&'a self, key: &WorkloadKey, job: &'a Job) -> Option<&'a Blueprint> {
+        let sample = self.workloads.get(key)?.sample.as_ref();
+        let template = job.size.as_ref().map(|size| &size.blueprint);
+        sample.map(|(_, blueprint)| blueprint).or(template)
+    }
+
+    /// The shape of a pod yet to be made to this blueprint, and why its claims are not ready.
+    fn next_pod(&self, key: &WorkloadKey, blueprint: &Blueprint) -> (Shape, Option<Reason>) {
+        if blueprint.claims.is_empty() {
+            return (blueprint.shape.clone(), None);
+        }
+        let claims = blueprint.claims.iter().map(ClaimRef::for_successor);
+        let claims: Vec<_> = claims.collect();
+        let mut shape = (*blueprint.shape.pod).clone();
+        let unready = self
+            .storage
+            .resolve(&key.namespace, &claims, true, &mut shape);
+        (shape.into(), unready)
+    }
+
+    fn run(&self, key: &WorkloadKey, job: &Job, roster: &Roster) -> Run {
+        // Suspension would delete the only evidence of why the Job cannot start as planned.
+        let pods_should_stand = || {
+            let planned = job.size.as_ref();
+            let planned = planned.map(|size| self.next_pod(key, &size.blueprint).0.pod);
+            let differs = |(pod, _): &(&Pod, Phase)| {
+                let real = &pod.shape().pod;
+                pod.is_waiting() && planned.iter().any(|shape| !shape.asks_the_same_as(real))
+            };
+            roster.blocker.is_some() || roster.listed.iter().any(differs)
+        };
+        match (job.digest.mark, job.digest.suspended) {
+            (Some(Suspension::Queue), true) => Run::Parked,
+            (Some(Suspension::Released), false) if roster.any_placed || !pods_should_stand() => {
+                Run::Released
+            }
+            _ => Run::Untouched,
+        }
+    }
+
+    /// The part of a spec that depends on keys alone.
+    fn terms(&self, namespace: &Namespace, keys: &Keys) -> JobSpec {
+        let labelled = || {
+            let label = self.namespaces.get(namespace)?.get(keys::QUEUE)?;
+            (!label.is_empty()).then(|| label.as_str().into())
+        };
+        let default = JobSpec::default();
+        JobSpec {
+            queue: keys
+                .queue
+                .clone()
+                .or_else(labelled)
+                .unwrap_or(default.queue),
+            may_reserve: keys.reservation.unwrap_or(default.may_reserve),
+            topology: Topology {
+                required: keys.topology_required.iter().cloned().collect(),
+                preferred: keys.topology_preferred.clone().unwrap_or_default(),
+            },
+            ..default
+        }
+    }
+
+    fn key_blocker(&self, asks: &Asks) -> Option<Reason> {
+        let elsewhere = (asks.keys.pool.as_ref()).filter(|pools| !pools.contains(&self.pool));
+        if asks.keys.hold == Some(true) {
+            because(ReasonCode::Held, format!("{} is true", keys::HOLD))
+        } else if asks.bad.is_some() {
+            asks.bad.clone()
+        } else if let Some(pools) = elsewhere {
+            let named: Vec<_> = pools.iter().map(|pool| pool.as_str()).collect();
+            let (key, named, ours) = (keys::POOL, named.join(", "), &self.pool);
+            let message = format!("{key} names {named}, but this cluster's pool is {ours}");
+            because(ReasonCode::UnknownPool, message)
+        } else if asks.keys.after.is_some() {
+            let key = keys::AFTER;
+            let message = format!("this release has no dependencies; remove {key} to let it run");
+            because(ReasonCode::Unsupported, message)
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,158 @@
+use std::time::Duration;
+
+use sluice_model::{Ending, ReasonCode, Run, WorkloadKind};
+
+use super::{blocker, counts};
+use crate::index::{
+    pods::OWNER_PATIENCE,
+    testing::{Cluster, Manifest, job, key, pod},
+};
+
+fn worker(name: &str) -> Manifest {
+    pod(name).owned_by("Job", "j")
+}
+
+#[test]
+fn real_pods_fill_the_templates_role_without_changing_the_spec() {
+    let mut cluster = Cluster::new();
+    let gang = job("j", 3).key("min-available", "2");
+    cluster.put_job(gang.clone());
+    let parked = cluster.report();
+    assert_eq!((parked.run, parked.spec.minimum), (Run::Parked, 2));
+    assert_eq!(counts(&parked), [(1, 3)]);
+    cluster.put_job(gang.marked("released"));
+    let index = serde_json::json!({"batch.kubernetes.io/job-completion-index": "0"});
+    cluster.put_pod(worker("a").with("/metadata/labels", index));
+    let released = cluster.report();
+    assert_eq!((released.run, released.spec), (Run::Released, parked.spec));
+}
+
+#[test]
+fn pods_unlike_the_template_are_left_standing_and_set_the_shape() {
+    let mut cluster = Cluster::new();
+    cluster.put_job(job("j", 3).marked("released"));
+    cluster.report();
+    let large = || worker("a").with("/spec/overhead/cpu", "1");
+    cluster.put_pod(large());
+    let report = cluster.report();
+    assert_eq!(
+        (report.run, counts(&report)),
+        (Run::Untouched, vec![(2, 3)])
+    );
+    cluster.put_pod(large().on("n"));
+    assert_eq!(cluster.report().run, Run::Released);
+    cluster.delete_pod(large().on("n"));
+    assert_eq!(counts(&cluster.report()), [(2, 3)]);
+    cluster.put_job(
+        job("j", 3)
+            .marked("queue")
+            .with("/spec/template/spec/overhead/cpu", "4"),
+    );
+    assert_eq!(counts(&cluster.report()), [(5, 3)]);
+}
+
+#[test]
+fn gated_pods_are_left_standing_for_the_gate_to_be_lifted() {
+    let mut cluster = Cluster::new();
+    cluster.put_job(job("j", 1).marked("released"));
+    cluster.put_pod(worker("a").gated("example.com/wait"));
+    let report = cluster.reports().pop().unwrap();
+    assert_eq!(
+        (report.run, blocker(&report)),
+        (Run::Untouched, Some(ReasonCode::SchedulingGate))
+    );
+}
+
+#[test]
+fn counts_add_up_to_the_slots_wanted() {
+    let mut cluster = Cluster::new();
+    let running = job("j", 4).marked("released");
+    cluster.put_job(running.clone());
+    cluster.put_pod(
+        worker("theirs")
+            .on("n")
+            .with("/spec/schedulerName", "default-scheduler"),
+    );
+    for name in ["a", "b", "c"] {
+        cluster.put_pod(worker(name).on("n"));
+    }
+    assert_eq!(counts(&cluster.report()), [(1, 3)]);
+    cluster.put_job(running.with("/spec/parallelism", 2));
+    let report = cluster.report();
+    assert_eq!((counts(&report), report.spec.minimum), (vec![(1, 1)], 1));
+    assert_eq!(report.members.len(), 3);
+}
+
+#[test]
+fn a_job_is_blocked_by_its_user_or_by_wanting_nothing() {
+    let mut cluster = Cluster::new();
+    cluster.put_job(job("j", 1).marked("user"));
+    let report = cluster.report();
+    assert_eq!(
+        (report.run, blocker(&report)),
+        (Run::Untouched, Some(ReasonCode::Suspended))
+    );
+    cluster.put_job(job("idle", 1).with("/spec/parallelism", 0));
+    assert_eq!(blocker(&cluster.report()), Some(ReasonCode::MembersMissing));
+}
+
+#[test]
+fn a_parked_job_waits_for_room_in_its_quota() {
+    let mut cluster = Cluster::new();
+    cluster.put_job(job("j", 4));
+    assert_eq!(blocker(&cluster.report()), None);
+    cluster.put_pod_quota("6", "4");
+    assert_eq!(blocker(&cluster.report()), Some(ReasonCode::ResourceQuota));
+    cluster.put_pod_quota("6", "2");
+    assert_eq!(blocker(&cluster.report()), None);
+}
+
+#[test]
+fn a_job_with_a_group_queues_only_through_its_pods() {
+    let mut cluster = Cluster::new();
+    let grouped = job("j", 2).marked("released").key("suspension", "");
+    cluster.put_job(grouped.key("group", "g").key("group-size", "2"));
+    cluster.put_pod(worker("a"));
+    assert_eq!(cluster.report().key, key(WorkloadKind::Group, "g"));
+}
+
+#[test]
+fn pods_of_an_unknown_job_have_vanished_until_it_appears() {
+    let mut cluster = Cluster::new();
+    cluster.put_pod(worker("a"));
+    cluster.wait(OWNER_PATIENCE);
+    let report = cluster.report();
+    assert_eq!(
+        (counts(&report), report.ending),
+        (vec![(1, 0)], Some(Ending::Vanished))
+    );
+    cluster.put_job(job("j", 1).marked("released"));
+    let report = cluster.report();
+    assert_eq!((counts(&report), report.ending), (vec![(1, 1)], None));
+}
+
+#[test]
+fn a_snapshot_waits_for_sizes_but_not_for_ever() {
+    let mut cluster = Cluster::new();
+    cluster.put_job(job("a", 1));
+    cluster.put_job(job("b", 2));
+    cluster.index.open_stream(cluster.now);
+    assert!(cluster.index.flush(cluster.now).is_none());
+    assert_eq!(cluster.index.take_size_requests().len(), 1);
+    assert!(!cluster.index.has_news(cluster.now));
+    cluster.wait(Duration::from_secs(10));
+    let batch = cluster.index.flush(cluster.now).unwrap();
+    assert_eq!((batch.synced, batch.reports.len()), (true, 2));
+}
+
+#[test]
+fn an_event_from_before_our_patch_does_not_undo_it() {
+    let mut cluster = Cluster::new();
+    cluster.put_job(job("j", 1));
+    let (_, patched) = cluster.job_digest(job("j", 1).marked("released"), false);
+    cluster
+        .index
+        .mark_patched(&key(WorkloadKind::Job, "j"), patched);
+    cluster.put_job(job("j", 1));
+    assert_eq!(cluster.report().run, Run::Released);
+}

@@ -1,0 +1,191 @@
+use std::time::Duration;
+
+use serde_json::{from_value, json};
+use sluice_model::{Ending, InventoryChange, Lifetime, Phase, ReasonCode, WorkloadKind};
+use sluice_workloads::{Volume, VolumeClaim};
+
+use super::{blocker, counts, phases};
+use crate::index::{
+    Change, Observation,
+    pods::OWNER_PATIENCE,
+    testing::{Cluster, Manifest, object, pod},
+};
+
+fn member(name: &str) -> Manifest {
+    pod(name).key("group", "g").key("group-size", "2")
+}
+
+#[test]
+fn a_pod_costs_one_report_to_wait_and_one_to_be_bound() {
+    let mut cluster = Cluster::new();
+    cluster.put_pod(pod("p"));
+    assert_eq!(phases(&cluster.report()), [Phase::Waiting]);
+    cluster.index.mark_bound(&"p".into(), "n".into());
+    assert_eq!(phases(&cluster.report()), [Phase::Bound("n".into())]);
+    cluster.put_pod(pod("p").with("/metadata/annotations/note", "from before the bind"));
+    cluster.put_pod(pod("p").on("n").with("/status/phase", "Running"));
+    assert!(!cluster.index.has_news(cluster.now));
+}
+
+#[test]
+fn other_schedulers_pods_reside_only_while_bound_and_unfinished() {
+    let mut cluster = Cluster::new();
+    let theirs = || pod("p").with("/spec/schedulerName", "default-scheduler");
+    cluster.put_pod(theirs());
+    assert!(!cluster.index.has_news(cluster.now));
+    cluster.put_pod(theirs().on("n"));
+    cluster.put_pod(
+        pod("exempt")
+            .on("n")
+            .with("/metadata/namespace", "kube-system"),
+    );
+    let batch = cluster.flush();
+    assert!(batch.reports.is_empty());
+    assert!(matches!(
+        batch.inventory[..],
+        [
+            InventoryChange::PutResident(_),
+            InventoryChange::PutResident(_)
+        ]
+    ));
+    cluster.put_pod(theirs().on("n").with("/status/phase", "Succeeded"));
+    assert_eq!(
+        cluster.flush().inventory,
+        [InventoryChange::RemoveResident("p".into())]
+    );
+}
+
+#[test]
+fn keys_come_from_the_pod_then_its_owners_then_its_namespace() {
+    let mut cluster = Cluster::new();
+    let labels = [("sluice.dev/queue".into(), "tenant".into())].into();
+    cluster.see(Observation::Namespace(Change::Put("ns".into(), labels)));
+    cluster.put_pod(
+        pod("p")
+            .owned_by("ReplicaSet", "set")
+            .key("reservation", "false"),
+    );
+    cluster.put_owner(object("set").owned_by("Deployment", "web"));
+    assert_eq!(cluster.reports(), []);
+    cluster.put_owner(object("web").key("reservation", "true"));
+    let spec = cluster.report().spec;
+    assert_eq!((spec.queue.as_str(), spec.may_reserve), ("tenant", false));
+    assert_eq!(spec.lifetime, Lifetime::Permanent);
+    cluster.put_owner(object("web").key("queue", "web").key("duration", "60"));
+    let spec = cluster.report().spec;
+    assert_eq!(spec.queue.as_str(), "web");
+    assert_eq!(spec.lifetime, Lifetime::Limited(Duration::from_secs(60)));
+}
+
+#[test]
+fn a_made_up_owner_only_delays_its_own_pod() {
+    let mut cluster = Cluster::new();
+    cluster.put_owner(object("loop").owned_by("ReplicaSet", "loop"));
+    cluster.put_pod(pod("orphan").owned_by("ReplicaSet", "nobody"));
+    cluster.put_pod(pod("other").owned_by("ReplicaSet", "loop"));
+    assert_eq!(&*cluster.report().name, "other");
+    cluster.wait(OWNER_PATIENCE);
+    assert_eq!(&*cluster.report().name, "orphan");
+}
+
+#[test]
+fn a_pod_that_changes_workload_is_reported_in_both_at_once() {
+    let mut cluster = Cluster::new();
+    cluster.put_pod(pod("p"));
+    cluster.report();
+    cluster.put_pod(member("p"));
+    let [left, joined] = cluster.flush().together.try_into().unwrap();
+    assert_eq!(
+        (left.ending, left.members.len()),
+        (Some(Ending::Deleted), 0)
+    );
+    assert_eq!(
+        (joined.key.kind, joined.members.len()),
+        (WorkloadKind::Group, 1)
+    );
+}
+
+#[test]
+fn a_group_takes_the_highest_priority_and_the_longest_limit() {
+    let mut cluster = Cluster::new();
+    cluster.put_pod(member("a").key("duration", "60").with("/spec/priority", 7));
+    cluster.put_pod(member("b").key("duration", "90"));
+    cluster.put_pod(
+        member("c")
+            .on("n")
+            .deleting()
+            .with("/spec/overhead/cpu", "1"),
+    );
+    let report = cluster.report();
+    assert_eq!(
+        (&*report.name, report.spec.minimum, report.spec.priority),
+        ("g", 2, 7)
+    );
+    assert_eq!(
+        report.spec.lifetime,
+        Lifetime::Limited(Duration::from_secs(90))
+    );
+    assert_eq!(counts(&report), [(1, 2), (2, 0)]);
+}
+
+#[test]
+fn what_cannot_be_honoured_blocks_with_its_reason() {
+    for (manifest, code) in [
+        (
+            pod("p").gated("example.com/wait"),
+            ReasonCode::SchedulingGate,
+        ),
+        (pod("p").key("hold", "true"), ReasonCode::Held),
+        (pod("p").key("duration", "soon"), ReasonCode::InvalidKey),
+        (pod("p").key("group", "sizeless"), ReasonCode::InvalidKey),
+        (pod("p").key("pool", "slurm"), ReasonCode::UnknownPool),
+        (pod("p").key("after", "other"), ReasonCode::Unsupported),
+    ] {
+        let mut cluster = Cluster::new();
+        cluster.put_pod(manifest);
+        assert_eq!(blocker(&cluster.report()), Some(code));
+    }
+}
+
+#[test]
+fn a_gated_latecomer_to_a_running_group_is_left_out() {
+    let mut cluster = Cluster::new();
+    cluster.put_pod(member("a").on("n"));
+    cluster.put_pod(member("b").gated("example.com/wait"));
+    let report = cluster.report();
+    assert_eq!((blocker(&report), counts(&report)), (None, vec![(1, 1)]));
+    cluster.put_pod(member("b"));
+    assert_eq!(
+        phases(&cluster.report()),
+        [Phase::Bound("n".into()), Phase::Waiting]
+    );
+}
+
+#[test]
+fn a_pod_follows_its_claim_until_it_is_placed() {
+    let mut cluster = Cluster::new();
+    let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]);
+    cluster.put_pod(pod("p").with("/spec/volumes", volumes));
+    assert_eq!(blocker(&cluster.report()), Some(ReasonCode::ClaimNotReady));
+
+    let put_volume = |cluster: &mut Cluster, zone: &str| {
+        let volume = json!({"metadata": {"labels": {"topology.kubernetes.io/zone": zone}}});
+        let volume = Volume::of(&from_value(volume).unwrap());
+        cluster.see(Observation::Volume(Change::Put("pv".into(), volume)));
+    };
+    let marks = json!({"pv.kubernetes.io/bind-completed": "yes"});
+    let claim = json!({"metadata": {"annotations": marks}, "spec": {"volumeName": "pv"}});
+    let claim = VolumeClaim::of(&from_value(claim).unwrap());
+    cluster.see(Observation::Claim(Change::Put(
+        ("ns".into(), "data".into()),
+        claim,
+    )));
+    put_volume(&mut cluster, "a");
+    let waiting = cluster.report();
+    assert_eq!(blocker(&waiting), None);
+    assert_eq!(waiting.spec.roles[0].shape.volume_affinity.len(), 1);
+
+    cluster.index.mark_bound(&"p".into(), "n".into());
+    put_volume(&mut cluster, "b");
+    assert_eq!(cluster.report().spec, waiting.spec);
+}

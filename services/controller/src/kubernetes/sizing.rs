@@ -1,0 +1,95 @@
+//! Finding out what admission makes of a Job's template.
+
+use std::{collections::HashMap, fmt::Debug, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client, Resource,
+    api::{ListParams, PostParams},
+    core::Request,
+};
+use serde::de::DeserializeOwned;
+use sluice_model::Namespace;
+use sluice_workloads::Defaults;
+use tokio::{sync::Semaphore, time::timeout};
+
+use super::explain;
+use crate::digest::{Size, Template};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MOST_AT_ONCE: usize = 16;
+/// So that one namespace's slow webhook leaves room for the rest.
+const MOST_PER_NAMESPACE: usize = 4;
+
+pub(crate) struct Sizer {
+    client: Client,
+    overall: Arc<Semaphore>,
+    by_namespace: HashMap<Namespace, Arc<Semaphore>>,
+}
+
+impl Sizer {
+    pub(crate) fn new(client: Client) -> Self {
+        Self {
+            client,
+            overall: Arc::new(Semaphore::new(MOST_AT_ONCE)),
+            by_namespace: HashMap::new(),
+        }
+    }
+
+    /// By a dry run, or if that is refused, by applying the built-in defaults.
+    pub(crate) fn size(&mut self, template: Template) -> impl Future<Output = Size> + use<> {
+        self.by_namespace
+            .retain(|_, lane| Arc::strong_count(lane) > 1);
+        let lane = self.by_namespace.entry(template.namespace.clone());
+        let lane = lane.or_insert_with(|| Arc::new(Semaphore::new(MOST_PER_NAMESPACE)));
+        let (client, lane, overall) = (self.client.clone(), lane.clone(), self.overall.clone());
+        async move {
+            let _permits = (lane.acquire().await, overall.acquire().await);
+            let problem = match timeout(TIMEOUT, dry_run(&client, &template)).await {
+                Ok(Ok(pod)) => return Size::of(pod),
+                Ok(Err(kube::Error::Api(status))) => status.reason,
+                Ok(Err(error)) => explain(&error),
+                Err(elapsed) => elapsed.to_string(),
+            };
+            let namespace = &template.namespace;
+            tracing::debug!(%namespace, problem, "sizing a template without a dry run");
+            template.size_with(&defaults(client, namespace).await)
+        }
+    }
+}
+
+async fn dry_run(client: &Client, template: &Template) -> kube::Result<Pod> {
+    let pods = Request::new(Pod::url_path(&(), Some(template.namespace.as_str())));
+    let params = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
+    let request = pods.create(&params, template.json.as_bytes().into());
+    client
+        .request(request.map_err(kube::Error::BuildRequest)?)
+        .await
+}
+
+async fn defaults(client: Client, namespace: &Namespace) -> Defaults {
+    let (limit_ranges, runtime_classes, priority_classes) = tokio::join!(
+        list(Api::namespaced(client.clone(), namespace.as_str())),
+        list(Api::all(client.clone())),
+        list(Api::all(client)),
+    );
+    Defaults {
+        limit_ranges,
+        runtime_classes,
+        priority_classes,
+    }
+}
+
+/// Empty on failure. A wrong size is safe, since real pods are checked before they are bound.
+async fn list<K: Resource + Clone + DeserializeOwned + Debug>(api: Api<K>) -> Vec<K> {
+    let problem = match timeout(TIMEOUT, api.list(&ListParams::default())).await {
+        Ok(Ok(list)) => return list.items,
+        Ok(Err(error)) => explain(&error),
+        Err(elapsed) => elapsed.to_string(),
+    };
+    tracing::warn!(url = api.resource_url(), problem, "cannot read defaults");
+    Vec::new()
+}

@@ -1,0 +1,252 @@
+//! One watch for each kind, turning objects into digests as they arrive.
+
+mod lean;
+
+use std::{collections::HashSet, fmt::Debug, hash::Hash, pin::pin};
+
+use backon::{BackoffBuilder, Retryable};
+use futures::StreamExt;
+use k8s_openapi::{
+    api::{
+        apps::v1::{Deployment, ReplicaSet, StatefulSet},
+        batch::v1::{CronJob, Job},
+        core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, ResourceQuota},
+        resource::v1::{ResourceClaim, ResourceSlice},
+        storage::v1::{CSINode, StorageClass},
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use kube::{
+    Api, Client, Resource,
+    core::PartialObjectMeta,
+    runtime::watcher::{self, Event, watcher},
+};
+use serde::de::DeserializeOwned;
+use sluice_runtime::reconnect_backoff;
+use sluice_workloads::{
+    AttachLimits, DeviceClaim, DeviceSlice, Headroom, Volume, VolumeClaim, VolumeClass,
+};
+use tokio::{sync::mpsc, task::JoinSet};
+use tracing::Instrument;
+
+use self::lean::LeanPod;
+use super::explain;
+use crate::{
+    digest::{Digester, OwnerDigest, OwnerId, text},
+    index::{Change, Named, Observation},
+};
+
+#[derive(Debug)]
+pub(crate) enum Sighting {
+    Of(Box<Observation>),
+    /// One more kind has been listed for the first time.
+    Listed,
+}
+
+/// Asks until the API server answers.
+pub(crate) async fn serves_devices(client: &Client) -> bool {
+    let ask = || async {
+        match client.list_api_group_resources("resource.k8s.io/v1").await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+            answer => answer.map(|_| true),
+        }
+    };
+    let complain = |error: &kube::Error, _| {
+        tracing::warn!(problem = explain(error), "waiting for the API server");
+    };
+    let answer = ask.retry(reconnect_backoff()).notify(complain).await;
+    answer.unwrap_or(false)
+}
+
+/// Starts a task for each kind. None ends while `sightings` is open.
+pub(crate) fn start(
+    client: Client,
+    mut digester: Digester,
+    devices: bool,
+    sightings: mpsc::Sender<Sighting>,
+) -> JoinSet<()> {
+    use Observation as O;
+    let mut all = Watches {
+        client,
+        sightings,
+        tasks: JoinSet::new(),
+    };
+    let jobs = digester.clone();
+    all.add(O::Job, OwnerId::of, move |job: &Job, deleted| {
+        jobs.job(job, deleted).into()
+    });
+    let uid = |meta: &ObjectMeta| text(&meta.uid);
+    all.add(O::Pod, uid, move |pod: &LeanPod, deleted| {
+        digester
+            .pod(&pod.metadata, &pod.spec, &pod.status, deleted)
+            .into()
+    });
+    all.add(O::Node, name, |node, _| sluice_workloads::node(node));
+    all.add(O::Namespace, name, |namespace: &Namespace, _| {
+        namespace.metadata.labels.clone().unwrap_or_default()
+    });
+    all.add_owner::<ReplicaSet>();
+    all.add_owner::<Deployment>();
+    all.add_owner::<StatefulSet>();
+    all.add_owner::<CronJob>();
+    all.add(O::Quota, named, |o: &ResourceQuota, _| Headroom::of(o));
+    all.add(O::Claim, named, |o: &PersistentVolumeClaim, _| {
+        VolumeClaim::of(o)
+    });
+    all.add(O::Volume, name, |o: &PersistentVolume, _| Volume::of(o));
+    all.add(O::Class, name, |o: &StorageClass, _| VolumeClass::of(o));
+    all.add(O::AttachLimits, name, |o: &CSINode, _| AttachLimits::of(o));
+    if devices {
+        all.add(O::DeviceClaim, named, |o: &ResourceClaim, _| {
+            DeviceClaim::of(o)
+        });
+        all.add(O::DeviceSlice, name, |o: &ResourceSlice, _| {
+            DeviceSlice::of(o)
+        });
+    }
+    all.tasks
+}
+
+fn name<I: From<String>>(meta: &ObjectMeta) -> I {
+    meta.name.clone().unwrap_or_default().into()
+}
+
+fn named(meta: &ObjectMeta) -> Named {
+    (text(&meta.namespace), name(meta))
+}
+
+trait Kind: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Kind for K {}
+
+struct Watches {
+    client: Client,
+    sightings: mpsc::Sender<Sighting>,
+    tasks: JoinSet<()>,
+}
+
+impl Watches {
+    fn add_owner<K: Kind>(&mut self) {
+        let digest = |owner: &PartialObjectMeta<K>, _| OwnerDigest::of(&owner.metadata);
+        self.add(Observation::Owner, OwnerId::of, digest);
+    }
+
+    /// `digest` is also told whether the object has been deleted.
+    fn add<K: Kind, I: Clone + Eq + Hash + Send + 'static, T: Send + 'static>(
+        &mut self,
+        wrap: fn(Change<I, T>) -> Observation,
+        identify: fn(&ObjectMeta) -> I,
+        mut digest: impl FnMut(&K, bool) -> T + Send + 'static,
+    ) {
+        let events = watcher(
+            Api::<K>::all(self.client.clone()),
+            watcher::Config::default(),
+        );
+        let sightings = self.sightings.clone();
+        let task = async move {
+            let mut events = pin!(events);
+            let mut census = Census::default();
+            let mut pauses = reconnect_backoff().build();
+            while let Some(event) = events.next().await {
+                let event = match event {
+                    Ok(event) => event,
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot watch; trying again");
+                        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
+                        continue;
+                    }
+                };
+                if !matches!(event, Event::Init) {
+                    pauses = reconnect_backoff().build();
+                }
+                let first_listing = matches!(event, Event::InitDone) && !census.listed;
+                let changes = census.take_in(event, identify, &mut digest).into_iter();
+                let seen = changes.map(|change| Sighting::Of(wrap(change).into()));
+                for sighting in seen.chain(first_listing.then_some(Sighting::Listed)) {
+                    if sightings.send(sighting).await.is_err() {
+                        return;
+                    }
+                }
+            }
+        };
+        let span = tracing::info_span!("watch", kind = %K::plural(&()));
+        self.tasks.spawn(task.instrument(span));
+    }
+}
+
+/// The objects of one kind that exist, so that a new listing shows which have vanished.
+struct Census<I> {
+    present: HashSet<I>,
+    unconfirmed: HashSet<I>,
+    listed: bool,
+}
+
+impl<I> Default for Census<I> {
+    fn default() -> Self {
+        Self {
+            present: HashSet::new(),
+            unconfirmed: HashSet::new(),
+            listed: false,
+        }
+    }
+}
+
+impl<I: Clone + Eq + Hash> Census<I> {
+    fn take_in<K: Resource, T>(
+        &mut self,
+        event: Event<K>,
+        identify: fn(&ObjectMeta) -> I,
+        digest: &mut impl FnMut(&K, bool) -> T,
+    ) -> Vec<Change<I, T>> {
+        match event {
+            Event::Init => {
+                self.unconfirmed.extend(self.present.drain());
+                Vec::new()
+            }
+            Event::InitApply(object) | Event::Apply(object) => {
+                let id = identify(object.meta());
+                self.unconfirmed.remove(&id);
+                self.present.insert(id.clone());
+                vec![Change::Put(id, digest(&object, false))]
+            }
+            Event::Delete(object) => {
+                let id = identify(object.meta());
+                self.present.remove(&id);
+                vec![Change::Deleted(id, digest(&object, true))]
+            }
+            Event::InitDone => {
+                self.listed = true;
+                let vanished = std::mem::take(&mut self.unconfirmed);
+                vanished.into_iter().map(Change::Vanished).collect()
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relist_notices_what_vanished_even_if_it_has_to_start_over() {
+        let object = |name: &str| {
+            let mut object = Namespace::default();
+            object.metadata.name = Some(name.into());
+            Event::InitApply(object)
+        };
+        let mut census = Census::<String>::default();
+        let events = [
+            [Event::Init, object("a"), object("b"), Event::InitDone],
+            [Event::Init, object("a"), Event::Init, object("a")],
+        ];
+        for event in events.into_iter().flatten() {
+            let changes = census.take_in(event, name, &mut |_, _| ());
+            assert!(
+                changes
+                    .iter()
+                    .all(|change| matches!(change, Change::Put(..)))
+            );
+        }
+        let changes = census.take_in(Event::<Namespace>::InitDone, name, &mut |_, _| ());
+        assert!(matches!(&changes[..], [Change::Vanished(name)] if name == "b"));
+    }
+}

@@ -1,0 +1,183 @@
+//! Carrying out one write. Each names its object's UID, so it cannot touch a namesake.
+
+use std::time::Duration;
+
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{Pod, ResourceQuota},
+};
+use kube::{
+    Api, Client, Resource,
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    core::Request,
+};
+use serde_json::{Value, json};
+use sluice_model::{Binding, PodRef, Reason, WorkloadKey};
+use sluice_workloads::{
+    Charge, Headroom,
+    keys::{SUSPENSION, Suspension},
+    pin_patch,
+};
+
+use super::explain;
+use crate::{
+    index::Eviction,
+    orders::{EXPIRED, JobWrite, Write},
+};
+
+/// Longer than one admission webhook may take, so that a write is seldom given up and then lands.
+const TIMEOUT: Duration = Duration::from_secs(35);
+
+/// Trying again may help with each, for as long as the order stands.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum WriteError {
+    #[error("the object has changed or gone, which the watch will show")]
+    Overtaken,
+    #[error("{0}")]
+    NoRoom(Reason),
+    #[error("the API server did not answer in time")]
+    TimedOut,
+    #[error("{}", explain(.0))]
+    Failed(kube::Error),
+}
+
+impl From<kube::Error> for WriteError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Overtaken,
+            other => Self::Failed(other),
+        }
+    }
+}
+
+impl From<kube::core::request::Error> for WriteError {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::Failed(kube::Error::BuildRequest(error))
+    }
+}
+
+/// Returns the Job as it now is, if it was a Job that was written.
+pub(crate) async fn perform(
+    client: &Client,
+    key: &WorkloadKey,
+    write: &Write,
+) -> Result<Option<Box<Job>>, WriteError> {
+    let pods = Request::new(Pod::url_path(&(), Some(key.namespace.as_str())));
+    let work = async {
+        match write {
+            Write::Bind(binding) => bind(client, &pods, binding).await?,
+            Write::Pin(binding) => pin(client, &pods, binding).await?,
+            Write::Evict(pod, how) => evict(client, &pods, pod, *how).await?,
+            Write::Job(name, write) => {
+                return Box::pin(patch_job(client, key, name, write))
+                    .await
+                    .map(Some);
+            }
+        }
+        Ok(None)
+    };
+    let outcome = tokio::time::timeout(TIMEOUT, work).await;
+    outcome.unwrap_or(Err(WriteError::TimedOut))
+}
+
+async fn bind(client: &Client, pods: &Request, binding: &Binding) -> Result<(), WriteError> {
+    let Binding { pod, node } = binding;
+    let body = json!({
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": pod.name, "uid": pod.uid.as_str()},
+        "target": {"kind": "Node", "name": node.as_str()},
+    });
+    let (params, body) = (PostParams::default(), body.to_string().into());
+    let request = pods.create_subresource("binding", &pod.name, &params, body)?;
+    client.request_text(request).await?;
+    Ok(())
+}
+
+async fn pin(client: &Client, pods: &Request, binding: &Binding) -> Result<(), WriteError> {
+    let Binding { pod, node } = binding;
+    let request = pods.get(&pod.name, &GetParams::default())?;
+    let current: Value = client.request(request).await?;
+    let same = current["metadata"]["uid"] == pod.uid.as_str();
+    let patch = pin_patch(&current, node).filter(|_| same);
+    let patch = Patch::Merge(patch.ok_or(WriteError::Overtaken)?);
+    let request = pods.patch(&pod.name, &PatchParams::default(), &patch)?;
+    client.request_text(request).await?;
+    Ok(())
+}
+
+async fn evict(
+    client: &Client,
+    pods: &Request,
+    pod: &PodRef,
+    how: Eviction,
+) -> Result<(), WriteError> {
+    let params = DeleteParams {
+        grace_period_seconds: (how == Eviction::Forced).then_some(0),
+        preconditions: Some(Preconditions {
+            uid: Some(pod.uid.to_string()),
+            resource_version: None,
+        }),
+        ..DeleteParams::default()
+    };
+    client
+        .request_text(pods.delete(&pod.name, &params)?)
+        .await?;
+    Ok(())
+}
+
+async fn patch_job(
+    client: &Client,
+    key: &WorkloadKey,
+    name: &str,
+    write: &JobWrite,
+) -> Result<Box<Job>, WriteError> {
+    if let JobWrite::Resume(Some((charge, pods))) = write {
+        check_quotas(client, key, charge, *pods).await?;
+    }
+    let patch = serde_json::from_value(job_patch(key, write).into());
+    let patch = Patch::<()>::Json(patch.map_err(kube::Error::SerdeError)?);
+    let jobs = Api::<Job>::namespaced(client.clone(), key.namespace.as_str());
+    Ok(jobs
+        .patch(name, &PatchParams::default(), &patch)
+        .await?
+        .into())
+}
+
+/// The tests make it fail if the Job's user has suspended it meanwhile.
+fn job_patch(key: &WorkloadKey, write: &JobWrite) -> Vec<Value> {
+    let op = |op, path: &str, value: Value| json!({"op": op, "path": path, "value": value});
+    let mark = format!("/metadata/annotations/{}", SUSPENSION.replace('/', "~1"));
+    let switch = |from: Suspension, to: Suspension| {
+        vec![
+            op("test", &mark, from.as_str().into()),
+            op("test", "/spec/suspend", (from == Suspension::Queue).into()),
+            op("replace", &mark, to.as_str().into()),
+            op("replace", "/spec/suspend", (to == Suspension::Queue).into()),
+        ]
+    };
+    let mut patch = vec![op("test", "/metadata/uid", (*key.id).into())];
+    patch.extend(match write {
+        JobWrite::Resume(_) => switch(Suspension::Queue, Suspension::Released),
+        JobWrite::Suspend => switch(Suspension::Released, Suspension::Queue),
+        JobWrite::Expire => vec![op(
+            "add",
+            "/spec/activeDeadlineSeconds",
+            EXPIRED.as_secs().into(),
+        )],
+    });
+    patch
+}
+
+/// Reads them afresh, since the watch may not yet show the pods of the Job that went before.
+async fn check_quotas(
+    client: &Client,
+    key: &WorkloadKey,
+    charge: &Charge,
+    pods: u32,
+) -> Result<(), WriteError> {
+    let quotas = Api::<ResourceQuota>::namespaced(client.clone(), key.namespace.as_str());
+    let quotas = quotas.list(&ListParams::default()).await?;
+    let refusal = (quotas.iter()).find_map(|quota| Headroom::of(quota).refuses(charge, pods));
+    refusal.map_or(Ok(()), |reason| Err(WriteError::NoRoom(reason)))
+}

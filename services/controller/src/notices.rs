@@ -1,0 +1,139 @@
+//! Which of the queue's notices become events, and when. No I/O, no clock.
+
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use sluice_model::{Namespace, Notice, Reason, ReasonCode, WorkloadKey};
+
+use crate::index::Index;
+
+/// Most work starts within this, and so costs no event.
+const DELAY: Duration = Duration::from_secs(1);
+/// Between two events that differ only in their figures.
+const REPEAT: Duration = Duration::from_secs(30);
+const PODS_PER_GROUP: usize = 3;
+const MOST_ALARMS: usize = 10_000;
+
+/// An event to write on one object.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Event {
+    pub(crate) namespace: Namespace,
+    pub(crate) object: Object,
+    pub(crate) reason: Reason,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Object {
+    pub(crate) api_version: &'static str,
+    pub(crate) kind: &'static str,
+    pub(crate) name: Arc<str>,
+    pub(crate) uid: Arc<str>,
+}
+
+/// Failures and rollbacks are history, worth telling whatever has happened since.
+pub(crate) fn is_alarm(code: ReasonCode) -> bool {
+    use ReasonCode::{
+        NodeLost, OutcomeUnknown, ShapeChanged, StartTimeout, TimeLimit, WorkloadFailed,
+    };
+    matches!(
+        code,
+        StartTimeout | ShapeChanged | NodeLost | WorkloadFailed | TimeLimit | OutcomeUnknown
+    )
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Notices {
+    /// The newest untold reason why each workload waits, and when to tell it.
+    untold: HashMap<WorkloadKey, (Instant, Reason)>,
+    schedule: BTreeSet<(Instant, WorkloadKey)>,
+    told: HashMap<WorkloadKey, (Instant, Reason)>,
+    ready: VecDeque<Event>,
+}
+
+impl Notices {
+    pub(crate) fn receive(&mut self, Notice { key, reason }: Notice, index: &Index, now: Instant) {
+        let told = self.told.get(&key);
+        let told = told.filter(|(_, told)| told.code == reason.code);
+        if is_alarm(reason.code) {
+            let repeats = told.is_some_and(|(at, told)| *told == reason && now < *at + REPEAT);
+            if !repeats && self.ready.len() < MOST_ALARMS {
+                self.tell(key, reason, index, now);
+            }
+            return;
+        }
+        let scheduled = self.untold.remove(&key).map(|(at, _)| at);
+        if let Some(at) = scheduled {
+            self.schedule.remove(&(at, key.clone()));
+        }
+        let soon = scheduled.map_or(now + DELAY, |at| at.min(now + DELAY));
+        let due = match told {
+            Some((_, told)) if *told == reason => return,
+            Some((at, _)) => soon.max(*at + REPEAT),
+            None => soon,
+        };
+        self.schedule.insert((due, key.clone()));
+        self.untold.insert(key, (due, reason));
+    }
+
+    pub(crate) fn next_due(&self, now: Instant) -> Option<Instant> {
+        let scheduled = self.schedule.first().map(|(at, _)| *at);
+        self.ready.front().map(|_| now).or(scheduled)
+    }
+
+    pub(crate) fn next_event(&mut self, index: &Index, now: Instant) -> Option<Event> {
+        while self.ready.is_empty() && self.next_due(now)? <= now {
+            let (_, key) = self.schedule.pop_first()?;
+            let (_, reason) = self.untold.remove(&key)?;
+            if still_waits(&key, index) {
+                self.tell(key, reason, index, now);
+            }
+        }
+        self.ready.pop_front()
+    }
+
+    fn tell(&mut self, key: WorkloadKey, reason: Reason, index: &Index, now: Instant) {
+        let events = objects(&key, index).into_iter().map(|object| Event {
+            namespace: key.namespace.clone(),
+            object,
+            reason: reason.clone(),
+        });
+        self.ready.extend(events);
+        if self.told.len() == self.told.capacity() {
+            self.told.retain(|_, (at, _)| now < *at + REPEAT);
+            self.told.reserve(self.told.len());
+        }
+        self.told.insert(key, (now, reason));
+    }
+}
+
+fn still_waits(key: &WorkloadKey, index: &Index) -> bool {
+    let pods = || index.members(key);
+    let stopped = |job: &crate::index::Job| job.digest.suspended || !pods().any(|p| p.is_placed());
+    pods().any(|pod| pod.is_waiting()) || index.open_job(key).is_some_and(stopped)
+}
+
+fn objects(key: &WorkloadKey, index: &Index) -> Vec<Object> {
+    if let Some(job) = index.existing_job(key) {
+        return vec![Object {
+            api_version: "batch/v1",
+            kind: "Job",
+            name: job.digest.name.clone(),
+            uid: key.id.clone(),
+        }];
+    }
+    let mut pods: Vec<_> = index.members(key).collect();
+    pods.sort_by_key(|pod| (!pod.is_waiting(), &pod.digest.id.name));
+    let pods = pods.iter().take(PODS_PER_GROUP).map(|pod| Object {
+        api_version: "v1",
+        kind: "Pod",
+        name: pod.digest.id.name.clone(),
+        uid: pod.digest.id.uid.as_str().into(),
+    });
+    pods.collect()
+}
+
+#[cfg(test)]
+mod tests;

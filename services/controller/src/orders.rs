@@ -1,0 +1,307 @@
+//! Which write to start next, given the queue's standing orders. No I/O, no clock.
+//!
+//! Whether a step still needs a write is read from the index just before it starts, and a write
+//! that succeeds updates the index, so nothing that is done is repeated.
+
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use sluice_model::{
+    Attempt, Binding, Namespace, NodeName, Order, PodRef, PodUid, Run, WorkloadKey,
+};
+use sluice_workloads::{Charge, keys::Suspension};
+
+use crate::index::{Eviction, Index};
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const SLOWEST_RETRY: Duration = Duration::from_secs(10);
+/// How long a Job that cannot create its pods keeps others of its namespace from trying.
+const LONGEST_TURN: Duration = Duration::from_secs(30);
+/// The `activeDeadlineSeconds` that makes a Job's own controller fail it.
+pub(crate) const EXPIRED: Duration = Duration::from_secs(1);
+
+/// One request to the API server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Write {
+    Bind(Binding),
+    Pin(Binding),
+    Evict(PodRef, Eviction),
+    Job(Arc<str>, JobWrite),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum JobWrite {
+    /// With the pods that the namespace's quotas must have room for, if it has any.
+    Resume(Option<(Charge, u32)>),
+    Suspend,
+    Expire,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+enum Step {
+    Job,
+    Bind(PodUid),
+    Evict(PodUid),
+}
+
+/// A write that has been started, to be handed back to [`Orders::finish`].
+#[derive(Debug)]
+pub(crate) struct Task {
+    pub(crate) key: WorkloadKey,
+    pub(crate) write: Write,
+    step: Step,
+}
+
+enum Need {
+    Nothing,
+    Later,
+    Now(Write),
+}
+
+#[derive(Debug)]
+struct Standing {
+    attempt: Attempt,
+    run: Run,
+    expire: bool,
+    nodes: HashMap<PodUid, NodeName>,
+    /// Each step that is not known to be done, with its failures so far. It is in flight, or else
+    /// in `ready` or `retries`.
+    steps: HashMap<Step, u32>,
+    in_flight: HashMap<Step, Attempt>,
+}
+
+impl Standing {
+    fn concerns_job(&self) -> bool {
+        self.run != Run::Untouched || self.expire
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Orders {
+    standing: HashMap<WorkloadKey, Standing>,
+    ready: VecDeque<(WorkloadKey, Step)>,
+    retries: BTreeSet<(Instant, WorkloadKey, Step)>,
+    /// In each namespace with a quota, the Job that was last let create its pods, and when.
+    turns: HashMap<Namespace, (WorkloadKey, Instant)>,
+}
+
+impl Orders {
+    pub(crate) fn receive(&mut self, order: Order, index: &mut Index) {
+        let key = order.key;
+        let (mut former, mut in_flight) = Default::default();
+        if let Some(mut old) = self.standing.remove(&key) {
+            if (old.run, old.expire) != (order.run, order.expire) {
+                old.steps.remove(&Step::Job);
+            }
+            in_flight = old.in_flight;
+            if old.attempt == order.attempt {
+                former = old.steps;
+            }
+        }
+        let binds = order
+            .bind
+            .iter()
+            .map(|b| (b.pod.uid.clone(), b.node.clone()));
+        let mut standing = Standing {
+            attempt: order.attempt,
+            run: order.run,
+            expire: order.expire,
+            nodes: binds.collect(),
+            steps: HashMap::new(),
+            in_flight,
+        };
+        let steps = (standing.concerns_job().then_some(Step::Job).into_iter())
+            .chain(order.evict.into_iter().map(|pod| Step::Evict(pod.uid)))
+            .chain(order.bind.into_iter().map(|bind| Step::Bind(bind.pod.uid)));
+        for step in steps {
+            let failures = HashMap::get(&former, &step).copied();
+            if failures.is_none() {
+                self.ready.push_back((key.clone(), step.clone()));
+            }
+            standing.steps.insert(step, failures.unwrap_or(0));
+        }
+        self.standing.insert(key.clone(), standing);
+        self.settle(&key, index);
+    }
+
+    /// Orders die with their stream. Writes in flight are still waited for.
+    pub(crate) fn withdraw_all(&mut self) {
+        self.ready.clear();
+        self.retries.clear();
+        self.standing.retain(|_, standing| {
+            (standing.run, standing.expire) = (Run::Untouched, false);
+            standing.steps.clear();
+            !standing.in_flight.is_empty()
+        });
+    }
+
+    /// The Job has changed, and may no longer be as ordered.
+    pub(crate) fn revisit(&mut self, key: &WorkloadKey) {
+        if let Some(standing) = self.standing.get_mut(key)
+            && standing.concerns_job()
+            && !standing.steps.contains_key(&Step::Job)
+        {
+            standing.steps.insert(Step::Job, 0);
+            self.ready.push_back((key.clone(), Step::Job));
+        }
+    }
+
+    pub(crate) fn next_retry(&self) -> Option<Instant> {
+        self.retries.first().map(|(at, ..)| *at)
+    }
+
+    pub(crate) fn tick(&mut self, now: Instant) {
+        while self.next_retry().is_some_and(|at| at <= now) {
+            let due = self.retries.pop_first();
+            self.ready.extend(due.map(|(_, key, step)| (key, step)));
+        }
+    }
+
+    pub(crate) fn start_next(&mut self, index: &mut Index, now: Instant) -> Option<Task> {
+        while let Some((key, step)) = self.ready.pop_front() {
+            let startable = |standing: &&Standing| {
+                standing.steps.contains_key(&step) && !standing.in_flight.contains_key(&step)
+            };
+            let Some(standing) = self.standing.get(&key).filter(startable) else {
+                continue;
+            };
+            let need = match &step {
+                Step::Job => self.job_need(&key, standing, index, now),
+                Step::Bind(pod) => bind_need(&key, pod, standing, index),
+                Step::Evict(pod) => evict_need(&key, pod, index),
+            };
+            let standing = self.standing.get_mut(&key)?;
+            match need {
+                Need::Nothing => {
+                    standing.steps.remove(&step);
+                    if step == Step::Job && index.open_job(&key).is_none() {
+                        (standing.run, standing.expire) = (Run::Untouched, false);
+                    }
+                    self.settle(&key, index);
+                }
+                Need::Later => drop(self.retries.insert((now + FIRST_RETRY, key, step))),
+                Need::Now(write) => {
+                    standing.in_flight.insert(step.clone(), standing.attempt);
+                    if let Write::Job(_, JobWrite::Resume(Some(_))) = write {
+                        self.turns.insert(key.namespace.clone(), (key.clone(), now));
+                    }
+                    return Some(Task { key, write, step });
+                }
+            }
+        }
+        None
+    }
+
+    /// Call after the index has been told of a success.
+    pub(crate) fn finish(&mut self, task: Task, succeeded: bool, index: &mut Index, now: Instant) {
+        let Task { key, step, .. } = task;
+        let Some(standing) = self.standing.get_mut(&key) else {
+            return;
+        };
+        standing.in_flight.remove(&step);
+        match standing.steps.get_mut(&step) {
+            None => {}
+            Some(_) if succeeded && step != Step::Job => self.ready.push_front((key.clone(), step)),
+            // A webhook may undo a patch that succeeds, so a Job is always checked after a pause.
+            Some(failures) => {
+                let pause = FIRST_RETRY.saturating_mul(2u32.saturating_pow(*failures));
+                *failures = failures.saturating_add(1);
+                let retry = (now + pause.min(SLOWEST_RETRY), key.clone(), step);
+                self.retries.insert(retry);
+            }
+        }
+        self.settle(&key, index);
+    }
+
+    /// Echoes the attempt once older writes are over, and drops an order with nothing left in it.
+    fn settle(&mut self, key: &WorkloadKey, index: &mut Index) {
+        let Some(standing) = self.standing.get(key) else {
+            return;
+        };
+        if standing.in_flight.values().all(|a| *a == standing.attempt) {
+            index.set_attempt(key, standing.attempt);
+        }
+        if standing.steps.is_empty() && standing.in_flight.is_empty() && !standing.concerns_job() {
+            self.standing.remove(key);
+        }
+    }
+
+    fn job_need(&self, key: &WorkloadKey, order: &Standing, index: &Index, now: Instant) -> Need {
+        let Some(job) = index.open_job(key) else {
+            return Need::Nothing;
+        };
+        let digest = &job.digest;
+        let write = match (order.run, digest.mark, digest.suspended) {
+            _ if order.expire && digest.deadline.is_none_or(|d| d > EXPIRED) => JobWrite::Expire,
+            (Run::Parked, Some(Suspension::Released), false) => JobWrite::Suspend,
+            (Run::Released, Some(Suspension::Queue), true) => {
+                if !index.has_quota(&key.namespace) {
+                    JobWrite::Resume(None)
+                } else if self.is_anothers_turn(key, index, now) {
+                    return Need::Later;
+                } else {
+                    let charge = job.charge().cloned().unwrap_or_default();
+                    JobWrite::Resume(Some((charge, index.gang(key).1)))
+                }
+            }
+            _ => return Need::Nothing,
+        };
+        Need::Now(Write::Job(digest.name.clone(), write))
+    }
+
+    /// Whether another Job under the same quota is being resumed, or is still creating its pods.
+    fn is_anothers_turn(&self, key: &WorkloadKey, index: &Index, now: Instant) -> bool {
+        let turn = self.turns.get(&key.namespace);
+        let Some((other, since)) = turn.filter(|(other, _)| other != key) else {
+            return false;
+        };
+        let standing = self.standing.get(other);
+        if standing.is_some_and(|standing| standing.in_flight.contains_key(&Step::Job)) {
+            return true;
+        }
+        let resumed = index.open_job(other).is_some_and(|j| !j.digest.suspended);
+        let pods = || index.members(other).filter(|pod| pod.is_active());
+        let (wanted, _) = index.gang(other);
+        let creating = pods().count() < wanted as usize && !pods().any(|pod| pod.is_placed());
+        resumed && creating && now < *since + LONGEST_TURN
+    }
+}
+
+fn bind_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index) -> Need {
+    let pod = index.pod(uid).filter(|pod| pod.home.as_ref() == Some(key));
+    let pod = pod.filter(|pod| pod.is_waiting() && pod.evicted.is_none());
+    let Some((pod, node)) = pod.zip(order.nodes.get(uid)) else {
+        return Need::Nothing;
+    };
+    let binding = Binding {
+        pod: pod.digest.id.clone(),
+        node: node.clone(),
+    };
+    match (pod.blocker(), pod.digest.has_our_gate) {
+        (Some(_), _) => Need::Later,
+        (None, true) => Need::Now(Write::Pin(binding)),
+        (None, false) => Need::Now(Write::Bind(binding)),
+    }
+}
+
+fn evict_need(key: &WorkloadKey, uid: &PodUid, index: &Index) -> Need {
+    let pod = index.pod(uid).filter(|pod| pod.digest.ours);
+    let Some(pod) = pod.filter(|pod| pod.digest.namespace == key.namespace) else {
+        return Need::Nothing;
+    };
+    let how = match &pod.digest.node {
+        Some(node) if !index.has_node(node) => Eviction::Forced,
+        _ if pod.digest.deleting => return Need::Nothing,
+        _ => Eviction::Graceful,
+    };
+    if pod.evicted >= Some(how) {
+        return Need::Nothing;
+    }
+    Need::Now(Write::Evict(pod.digest.id.clone(), how))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,204 @@
+use sluice_model::{Node, WorkloadKind};
+
+use super::*;
+use crate::index::{
+    Change, Observation,
+    testing::{Cluster, Manifest, job, key, pod},
+};
+
+struct Rig {
+    cluster: Cluster,
+    orders: Orders,
+}
+
+fn order(kind: WorkloadKind, id: &str) -> Order {
+    Order {
+        key: key(kind, id),
+        attempt: Attempt::FIRST,
+        run: Run::Untouched,
+        bind: Vec::new(),
+        evict: Vec::new(),
+        expire: false,
+    }
+}
+
+fn named(name: &str) -> PodRef {
+    PodRef {
+        uid: name.into(),
+        name: name.into(),
+    }
+}
+
+fn bind(pods: &[&str]) -> Order {
+    let binding = |pod: &&str| Binding {
+        pod: named(pod),
+        node: "n".into(),
+    };
+    Order {
+        bind: pods.iter().map(binding).collect(),
+        ..order(WorkloadKind::Group, "g")
+    }
+}
+
+fn resume(id: &str) -> Order {
+    Order {
+        run: Run::Released,
+        ..order(WorkloadKind::Job, id)
+    }
+}
+
+fn member(name: &str) -> Manifest {
+    pod(name).key("group", "g").key("group-size", "2")
+}
+
+impl Rig {
+    fn with(pods: impl IntoIterator<Item = Manifest>) -> Self {
+        let mut cluster = Cluster::new();
+        pods.into_iter().for_each(|pod| cluster.put_pod(pod));
+        cluster.reports();
+        let orders = Orders::default();
+        Self { cluster, orders }
+    }
+
+    fn receive(&mut self, order: Order) {
+        self.orders.receive(order, &mut self.cluster.index);
+    }
+
+    fn next(&mut self) -> Option<Task> {
+        self.orders.tick(self.cluster.now);
+        self.orders
+            .start_next(&mut self.cluster.index, self.cluster.now)
+    }
+
+    fn finish(&mut self, task: Task, succeeded: bool) {
+        let index = &mut self.cluster.index;
+        match &task.write {
+            Write::Bind(to) if succeeded => index.mark_bound(&to.pod.uid, to.node.clone()),
+            Write::Pin(to) if succeeded => index.mark_pinned(&to.pod.uid, to.node.clone()),
+            Write::Evict(pod, how) if succeeded => index.mark_evicted(&pod.uid, *how),
+            _ => {}
+        }
+        self.orders.finish(task, succeeded, index, self.cluster.now);
+    }
+}
+
+#[test]
+fn a_repeated_order_repeats_no_write_that_is_in_flight_or_done() {
+    let mut rig = Rig::with([member("a"), member("b")]);
+    rig.receive(bind(&["a", "b"]));
+    let (a, b) = (rig.next().unwrap(), rig.next().unwrap());
+    rig.finish(a, true);
+    rig.orders.withdraw_all();
+    rig.receive(bind(&["a", "b"]));
+    assert!(rig.next().is_none());
+    rig.finish(b, true);
+    assert!(rig.next().is_none());
+    assert!(rig.orders.standing.is_empty());
+}
+
+#[test]
+fn a_failure_is_retried_ever_later_and_holds_nobody_up() {
+    let mut rig = Rig::with([member("a"), member("b")]);
+    rig.receive(bind(&["a", "b"]));
+    let a = rig.next().unwrap();
+    rig.finish(a, false);
+    assert_eq!(rig.next().unwrap().step, Step::Bind("b".into()));
+    for pause in [FIRST_RETRY, FIRST_RETRY * 2] {
+        rig.cluster.wait(pause - Duration::from_millis(1));
+        assert!(rig.next().is_none());
+        rig.cluster.wait(Duration::from_millis(1));
+        let again = rig.next().unwrap();
+        rig.finish(again, false);
+    }
+}
+
+#[test]
+fn a_rollback_drops_unstarted_binds_and_is_echoed_once_the_rest_settle() {
+    let mut rig = Rig::with([member("a"), member("b")]);
+    rig.receive(bind(&["a", "b"]));
+    let a = rig.next().unwrap();
+    rig.receive(Order {
+        attempt: Attempt(2),
+        ..bind(&[])
+    });
+    assert!(rig.next().is_none());
+    assert_eq!(rig.cluster.reports(), []);
+    rig.finish(a, false);
+    assert_eq!(rig.cluster.report().attempt, Attempt(2));
+}
+
+#[test]
+fn a_gated_pod_is_pinned_and_bound_too_only_if_nobody_else_would() {
+    let gated = |name| member(name).gated("sluice.dev/queue");
+    let theirs = gated("a").with("/spec/schedulerName", "default-scheduler");
+    let mut rig = Rig::with([theirs, gated("b")]);
+    rig.receive(bind(&["a", "b"]));
+    let mut writes = Vec::new();
+    while let Some(task) = rig.next() {
+        writes.push(task.write.clone());
+        rig.finish(task, true);
+    }
+    let [a, b] = bind(&["a", "b"]).bind.try_into().unwrap();
+    assert_eq!(
+        writes,
+        [Write::Pin(a), Write::Pin(b.clone()), Write::Bind(b)]
+    );
+}
+
+#[test]
+fn an_eviction_is_forced_only_where_the_node_is_gone() {
+    let mut rig = Rig::with([member("a").on("n"), member("b").on("lost").deleting()]);
+    let node = Change::Put("n".into(), Node::default());
+    rig.cluster.see(Observation::Node(node));
+    rig.receive(Order {
+        evict: vec![named("a"), named("b")],
+        ..bind(&[])
+    });
+    for (pod, how) in [("a", Eviction::Graceful), ("b", Eviction::Forced)] {
+        let task = rig.next().unwrap();
+        assert_eq!(task.write, Write::Evict(named(pod), how));
+        rig.finish(task, true);
+    }
+    assert!(rig.next().is_none());
+}
+
+#[test]
+fn a_users_suspension_is_never_lifted() {
+    let mut rig = Rig::with([]);
+    rig.cluster.put_job(job("j", 1).marked("user"));
+    rig.receive(resume("j"));
+    assert!(rig.next().is_none());
+    rig.cluster
+        .put_job(job("j", 1).marked("user").marked("queue"));
+    rig.orders.revisit(&key(WorkloadKind::Job, "j"));
+    assert_eq!(
+        rig.next().unwrap().write,
+        Write::Job("j".into(), JobWrite::Resume(None))
+    );
+}
+
+#[test]
+fn jobs_under_a_quota_create_their_pods_in_turn() {
+    let mut rig = Rig::with([]);
+    rig.cluster.put_pod_quota("6", "0");
+    for name in ["first", "second"] {
+        rig.cluster.put_job(job(name, 2));
+        rig.cluster.reports();
+        rig.receive(resume(name));
+    }
+    let first = rig.next().unwrap();
+    assert!(matches!(
+        first.write,
+        Write::Job(_, JobWrite::Resume(Some((_, 2))))
+    ));
+    assert!(rig.next().is_none());
+    rig.cluster.put_job(job("first", 2).marked("released"));
+    rig.finish(first, true);
+    for name in ["a", "b"] {
+        rig.cluster.wait(FIRST_RETRY);
+        assert!(rig.next().is_none());
+        rig.cluster.put_pod(pod(name).owned_by("Job", "first"));
+    }
+    rig.cluster.wait(FIRST_RETRY);
+    assert_eq!(&*rig.next().unwrap().key.id, "second");
+}
