@@ -2,6 +2,8 @@
 
 mod client;
 mod get;
+mod serve;
+mod up;
 
 use std::process::ExitCode;
 
@@ -18,16 +20,22 @@ struct Cli {
 /// Each command starts its own async runtime, if it needs one.
 #[derive(Subcommand)]
 enum Command {
+    /// Run the whole suite on this machine, with a private Postgres and Kubernetes control plane
+    Up(up::Args),
     /// Show jobs, and why they wait
     Get(get::Args),
-    /// Print the version
-    Version,
+    /// Run one service
+    Serve(serve::Args),
+    #[command(hide = true)]
+    Tether(up::TetherArgs),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Get(args) => get::run(args),
-        Command::Version => version(),
+        Command::Serve(args) => serve::run(&args),
+        Command::Up(args) => up::run(args),
+        Command::Tether(args) => up::tether(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -36,9 +44,4 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-fn version() -> anyhow::Result<()> {
-    use std::io::Write;
-    Ok(writeln!(std::io::stdout(), "sluice {}", env!("CARGO_PKG_VERSION"))?)
 }

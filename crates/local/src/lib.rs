@@ -1,1 +1,32 @@
-//! Runs the whole suite on one machine.
+//! The whole suite on one machine, behind `sluice up` and the integration tests.
+//!
+//! `up` finds the `tools`, fills a `directory` with keys and settings, and hands each process
+//! (`postgres`, the `control_plane`, the `services`) to a `supervisor`. `cluster` installs Sluice
+//! into Kubernetes, and `simulated` stands in for kubelets.
+
+mod cluster;
+mod control_plane;
+mod demo;
+mod directory;
+mod pki;
+mod ports;
+mod postgres;
+mod services;
+mod simulated;
+mod supervisor;
+mod tether;
+mod tools;
+mod up;
+mod wait;
+
+pub use tether::tether;
+pub use up::{Options, up};
+
+/// Prints a line of progress. A reader that has gone away must not stop the stack.
+macro_rules! say {
+    ($($text:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stdout(), $($text)*);
+    }};
+}
+pub(crate) use say;

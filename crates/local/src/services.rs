@@ -1,0 +1,169 @@
+//! Sluice's own processes, and the settings that tie them together.
+
+use std::{net::SocketAddr, path::Path};
+
+use anyhow::{Result, ensure};
+use nix::sys::signal::Signal;
+use sqlx::{Connection, PgConnection};
+use tokio::process::Command;
+
+use crate::{
+    cluster::Cluster,
+    directory::Directory,
+    pki::Authority,
+    ports::Ports,
+    supervisor::{Process, Supervisor, Tier},
+    tether::{output, tethered, this_program},
+    wait,
+};
+
+/// The ServiceAccounts of the controller and the webhook.
+pub(crate) const ACCOUNTS: [&str; 2] = ["sluice-controller", "sluice-webhook"];
+
+/// The cluster that the controller speaks for.
+const CLUSTER: &str = "home";
+
+pub(crate) struct Services<'a> {
+    directory: &'a Directory,
+    supervisor: &'a Supervisor,
+    config: Option<&'a Path>,
+    authority: Authority,
+    queue: SocketAddr,
+    matcher: SocketAddr,
+    controller: SocketAddr,
+    webhook: SocketAddr,
+    admission: SocketAddr,
+}
+
+impl<'a> Services<'a> {
+    pub(crate) fn new(
+        directory: &'a Directory,
+        supervisor: &'a Supervisor,
+        config: Option<&'a Path>,
+        ports: &mut Ports,
+    ) -> Result<Self> {
+        Ok(Self {
+            directory,
+            supervisor,
+            config,
+            authority: Authority::open(directory, "sluice")?,
+            queue: ports.take(directory, "queue")?,
+            matcher: ports.take(directory, "matcher")?,
+            controller: ports.take(directory, "controller")?,
+            webhook: ports.take(directory, "webhook")?,
+            admission: ports.take(directory, "admission")?,
+        })
+    }
+
+    /// Starts the services that need only Postgres.
+    pub(crate) fn start_back_end(&self, database_url: &str) -> Result<()> {
+        let matcher = self.command("matcher", self.matcher)?;
+        self.supervisor
+            .start(Process::new("matcher", Tier::Server, matcher));
+
+        let mut queue = self.command("queue", self.queue)?;
+        set(&mut queue, "queue.matcher", self.matcher);
+        set(&mut queue, "queue.controller", self.controller);
+        // It holds a password, and anybody may read a command line.
+        queue.env("SLUICE_QUEUE__DATABASE_URL", database_url);
+        self.supervisor
+            .start(Process::new("queue", Tier::Server, queue));
+        Ok(())
+    }
+
+    /// Installs and starts the services that talk to Kubernetes.
+    pub(crate) async fn start_front_end(&self, cluster: &Cluster) -> Result<()> {
+        cluster
+            .install(self.admission, &self.authority.pem())
+            .await?;
+        let mut controller = self.command("controller", self.controller)?;
+        set(&mut controller, "controller.cluster", CLUSTER);
+        let mut webhook = self.command("webhook", self.webhook)?;
+        set(&mut webhook, "webhook.admission_listen", self.admission);
+        let services = [("controller", controller), ("webhook", webhook)];
+        for ((name, mut command), account) in services.into_iter().zip(ACCOUNTS) {
+            let kubeconfig = cluster.account(self.directory, account).await?;
+            set(
+                &mut command,
+                &format!("{name}.kubeconfig"),
+                kubeconfig.display(),
+            );
+            set(&mut command, &format!("{name}.queue"), self.queue);
+            if cluster.on_loopback {
+                command.env_remove("HTTPS_PROXY").env_remove("https_proxy");
+            }
+            self.supervisor
+                .start(Process::new(name, Tier::Client, command));
+        }
+        Ok(())
+    }
+
+    /// What the CLI needs to find the queue and be let in.
+    pub(crate) fn cli_variables(&self, token: String) -> [(&'static str, String); 3] {
+        [
+            ("SLUICE_ADDR", self.queue.to_string()),
+            ("SLUICE_TOKEN", token),
+            ("SLUICE_CA", self.authority.path.display().to_string()),
+        ]
+    }
+
+    /// Listing jobs takes the queue, its database, the controller and the API server.
+    pub(crate) async fn until_answering(&self, cli_variables: &[(&str, String)]) -> Result<()> {
+        wait::listening("the matcher", self.matcher).await?;
+        wait::listening("the queue", self.queue).await?;
+        wait::listening("the controller", self.controller).await?;
+        wait::until("the queue", async || {
+            let mut command = tethered(Signal::SIGKILL)?;
+            command
+                .arg(this_program()?)
+                .envs(cli_variables.iter().cloned());
+            output(command.args(["get", "jobs", "-n", "sluice-system"]))
+                .await
+                .map(drop)
+        })
+        .await
+    }
+
+    fn command(&self, name: &str, listen: SocketAddr) -> Result<Command> {
+        let mut hosts = vec![format!("{name}.sluice.internal")];
+        if name == "controller" {
+            hosts.push(format!("{CLUSTER}.controller.sluice.internal"));
+        }
+        let identity = self.authority.issue(self.directory, name, hosts)?;
+        let mut command = tethered(Signal::SIGKILL)?;
+        command.arg(this_program()?).args(["serve", name]);
+        if let Some(config) = self.config {
+            command.arg("--config").arg(config);
+        }
+        set(&mut command, &format!("{name}.listen"), listen);
+        set(&mut command, "tls.ca", identity.ca.display());
+        set(&mut command, "tls.cert", identity.cert.display());
+        set(&mut command, "tls.key", identity.key.display());
+        Ok(command)
+    }
+}
+
+fn set(command: &mut Command, key: &str, value: impl std::fmt::Display) {
+    command.arg("--set").arg(format!("{key}={value}"));
+}
+
+/// When the last of the live leases on pools ends, in seconds since the epoch.
+pub(crate) async fn lease_end(database_url: &str) -> Result<Option<f64>> {
+    let mut connection = PgConnection::connect(database_url).await?;
+    let query = sqlx::query_scalar(
+        "SELECT date_part('epoch', max(expires_at)) FROM sluice.pools WHERE expires_at > now()",
+    );
+    let end = query.fetch_one(&mut connection).await;
+    connection.close().await?;
+    Ok(end?)
+}
+
+/// Waits until the controller has its pool, which a killed run's lease may hold until `stale_end`.
+pub(crate) async fn until_leading(database_url: &str, stale_end: Option<f64>) -> Result<()> {
+    wait::until("the controller to reach the queue", async || {
+        let end = lease_end(database_url).await?;
+        ensure!(end > stale_end, "its pool has no leader");
+        Ok(())
+    })
+    .await
+}

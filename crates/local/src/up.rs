@@ -1,0 +1,220 @@
+//! Starts everything, side by side where it can, and stops it again.
+
+use std::{convert::Infallible, future::pending, path::PathBuf, time::Instant};
+
+use anyhow::{Context, Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    cluster::Cluster,
+    control_plane::ControlPlane,
+    demo,
+    directory::{Directory, quote, user_directory},
+    ports::Ports,
+    postgres, say,
+    services::{ACCOUNTS, Services, lease_end, until_leading},
+    simulated,
+    supervisor::Supervisor,
+    tether::this_program,
+    tools::{self, Kit, Programs},
+};
+
+const DEFAULT_NODES: u32 = 4;
+
+/// The flags of `sluice up`.
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where to keep all state; the same directory resumes [default: ~/.local/state/sluice]
+    #[arg(long, value_name = "D")]
+    dir: Option<PathBuf>,
+    /// How many simulated nodes to make [default: 4, or as many as last time]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100_000))]
+    nodes: Option<u32>,
+    /// Submit a few gangs that contend, and show them moving through the queue
+    #[arg(long)]
+    demo: bool,
+    /// A configuration file for all the services
+    #[arg(long, value_name = "F")]
+    pub config: Option<PathBuf>,
+    /// Use this cluster, whose API server must be able to reach 127.0.0.1, instead of a private one
+    #[arg(long, value_name = "F")]
+    kubeconfig: Option<PathBuf>,
+    /// Use this Postgres database instead of a private one
+    #[arg(long, value_name = "U")]
+    database_url: Option<String>,
+}
+
+/// Runs the suite until SIGTERM or SIGINT. Call it on the main thread of the `sluice` binary.
+pub fn up(options: Options) -> Result<()> {
+    // Children are tied to the thread that starts them, so there is only this one.
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().build()?.block_on(run(options))
+}
+
+async fn run(options: Options) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let stack = tokio::select! {
+        stack = Stack::prepare(options) => stack?,
+        () = stop() => return Ok(()),
+    };
+    let supervisor = Supervisor::new(&stack.directory);
+    let outcome = tokio::select! {
+        Err(error) = stack.serve(&supervisor) => Err(error),
+        () = stop() => Ok(()),
+    };
+    say!("Stopping");
+    let withdrawn = stack.directory.withdraw_env();
+    if let Some(cluster) = &stack.given_cluster
+        && let Err(error) = cluster.withdraw_webhook().await
+    {
+        say!("{error:#}");
+    }
+    supervisor.stop().await;
+    outcome.and(withdrawn.map_err(Into::into))
+}
+
+/// All that is settled before any server starts.
+struct Stack {
+    options: Options,
+    directory: Directory,
+    nodes: u32,
+    given_cluster: Option<Cluster>,
+    kubernetes: Programs,
+    postgres: Programs,
+}
+
+impl Stack {
+    async fn prepare(options: Options) -> Result<Self> {
+        let root = match &options.dir {
+            Some(root) => root.clone(),
+            None => user_directory("XDG_STATE_HOME", ".local/state")?,
+        };
+        let directory = Directory::open(&root)?;
+        let last_nodes = directory.read("nodes")?.and_then(|text| text.parse().ok());
+        let nodes = options.nodes.or(last_nodes).unwrap_or(DEFAULT_NODES);
+        ensure!(
+            !options.demo || demo::NODES.contains(&nodes),
+            "--demo needs {} to {} simulated nodes: try --nodes {DEFAULT_NODES}",
+            demo::NODES.start(),
+            demo::NODES.end()
+        );
+        directory.write("nodes", nodes.to_string())?;
+
+        let (kubernetes, given_cluster) = match &options.kubeconfig {
+            None => (Kit::ControlPlane, None),
+            Some(path) => {
+                let unusable = || format!("cannot use --kubeconfig {}", path.display());
+                let cluster = Cluster::open(path).await.with_context(unusable)?;
+                cluster.check().await.with_context(unusable)?;
+                (Kit::Kubectl, Some(cluster))
+            }
+        };
+        let major = postgres::major_version(&directory);
+        let postgres = match &options.database_url {
+            None => Kit::Postgres { major },
+            Some(url) => postgres::check(url).await.map(|()| Kit::Psql)?,
+        };
+        let [kubernetes, postgres] = tools::provide([kubernetes, postgres]).await?;
+        directory.link("kubectl", &kubernetes.path("kubectl")?)?;
+        directory.link("psql", &postgres.path("psql")?)?;
+        directory.link("sluice", this_program()?)?;
+        Ok(Self {
+            options,
+            directory,
+            nodes,
+            given_cluster,
+            kubernetes,
+            postgres,
+        })
+    }
+
+    async fn serve(&self, supervisor: &Supervisor) -> Result<Infallible> {
+        let began = Instant::now();
+        say!("Starting; logs are in {}", self.directory.logs().display());
+        let mut ports = Ports::default();
+        let (cluster, database_url) = tokio::select! {
+            started = self.start(supervisor, &mut ports) => started?,
+            error = supervisor.failure() => return Err(error),
+        };
+        let env = quote(&self.directory.path("env").to_string_lossy());
+        let seconds = began.elapsed().as_secs_f64();
+        say!("Ready in {seconds:.1} s. Ctrl-C stops everything. In another shell:\n\n  . {env}\n");
+
+        let demo = async {
+            if self.options.demo
+                && let Err(error) =
+                    demo::run(&cluster.client, &database_url, self.nodes, &env).await
+            {
+                say!("The demo stopped: {error:#}");
+            }
+        };
+        tokio::join!(
+            simulated::run(cluster.client.clone(), self.given_cluster.is_none()),
+            cluster.renew(&self.directory, &ACCOUNTS),
+            demo,
+        );
+        pending().await
+    }
+
+    /// Returns the cluster and the database's URL, once `env` is written.
+    async fn start(&self, supervisor: &Supervisor, ports: &mut Ports) -> Result<(Cluster, String)> {
+        let directory = &self.directory;
+        let services = Services::new(directory, supervisor, self.options.config.as_deref(), ports)?;
+        let postgres_address = ports.take(directory, "postgres")?;
+        let back_end = async {
+            let url = match &self.options.database_url {
+                Some(url) => url.clone(),
+                None => {
+                    postgres::start(directory, supervisor, &self.postgres, postgres_address).await?
+                }
+            };
+            // A new database has no tables yet.
+            let stale_lease = lease_end(&url).await.unwrap_or(None);
+            services.start_back_end(&url).map(|()| (url, stale_lease))
+        };
+        let front_end = self.start_front_end(supervisor, &services, ports);
+        let ((database_url, stale_lease), cluster) = tokio::try_join!(back_end, front_end)?;
+
+        let mut variables = services.cli_variables(cluster.user_token().await?).to_vec();
+        services.until_answering(&variables).await?;
+        until_leading(&database_url, stale_lease).await?;
+        cluster.until_admitting().await?;
+        variables.extend([
+            ("KUBECONFIG", cluster.kubeconfig.display().to_string()),
+            ("DATABASE_URL", database_url.clone()),
+        ]);
+        directory.publish_env(&variables)?;
+        Ok((cluster, database_url))
+    }
+
+    async fn start_front_end(
+        &self,
+        supervisor: &Supervisor,
+        services: &Services<'_>,
+        ports: &mut Ports,
+    ) -> Result<Cluster> {
+        let cluster = match &self.given_cluster {
+            Some(cluster) => cluster.clone(),
+            None => {
+                let plane = ControlPlane::new(&self.directory, &self.kubernetes, ports)?;
+                let cluster = Cluster::open(&plane.start_server(supervisor).await?).await?;
+                cluster.until_serving().await?;
+                plane.start_clients(supervisor)?;
+                cluster
+            }
+        };
+        services.start_front_end(&cluster).await?;
+        simulated::create_nodes(&cluster.client, self.nodes).await?;
+        if self.given_cluster.is_none() {
+            cluster.until_controllers_work().await?;
+        }
+        Ok(cluster)
+    }
+}

@@ -1,0 +1,28 @@
+# The holder of SLUICE_TOKEN, when the given kubeconfig has no token of its own.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sluice-user
+  namespace: sluice-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-user
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice-user
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: sluice-user
+subjects:
+  - kind: ServiceAccount
+    name: sluice-user
+    namespace: sluice-system
