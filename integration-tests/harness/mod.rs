@@ -1,0 +1,121 @@
+//! Runs the real `sluice up`, and gives each test a corner of it.
+//!
+//! ```ignore
+//! let t = Scope::shared().await;
+//! t.node("a").cpu("4").create().await;
+//! t.job("train", 2).cpu("2").seconds(0.5).create().await;
+//! t.until_state("train", State::Succeeded).await;
+//! ```
+//!
+//! Most tests use [`Scope::shared`]: a managed namespace, fenced to its own nodes, in a stack that
+//! all share. Tests that kill processes use [`Scope::private`], and take turns.
+
+#![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
+
+mod drafts;
+mod processes;
+mod scope;
+mod stack;
+mod views;
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+#[allow(
+    unused_imports,
+    reason = "the tests and the benchmarks each use a part"
+)]
+pub(crate) use {
+    drafts::Draft,
+    processes::{descendants, is_alive, signal, stat},
+    scope::{Scope, node_of, phase_of},
+    sluice_model::{ReasonCode, State},
+    stack::{Launch, SLUICE, Stack},
+    views::{Assignment, JobRow, Transition},
+};
+
+/// How long any wait lasts before it fails. Only a failing test pays for it.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// A path under `../shared`, or `None`, after saying that the test is skipped, if that is missing.
+pub(crate) fn shared(path: &str) -> Option<PathBuf> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
+    if root.is_dir() {
+        return Some(root.join(path));
+    }
+    let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
+    assert!(!in_ci, "CI needs ../shared beside the checkout");
+    // Straight to the stream, since the test runner hides what passing tests print.
+    let notice = format!("skipped: this needs ../shared/{path}\n");
+    std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
+    None
+}
+
+/// What a command printed.
+#[derive(Debug)]
+pub(crate) struct Output {
+    pub(crate) success: bool,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Output {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        Self {
+            success: output.status.success(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+
+    /// The standard output of a command that must have succeeded.
+    #[track_caller]
+    pub(crate) fn ok(self) -> String {
+        assert!(self.success, "the command failed: {self:#?}");
+        self.stdout
+    }
+
+    /// The standard error of a command that must have failed.
+    #[track_caller]
+    pub(crate) fn err(self) -> String {
+        assert!(!self.success, "the command succeeded: {self:#?}");
+        self.stderr
+    }
+}
+
+/// A probe's answer: `true`, or `Some` value, ends the wait.
+pub(crate) trait Answer {
+    type Value;
+    fn value(self) -> Option<Self::Value>;
+}
+
+impl Answer for bool {
+    type Value = ();
+    fn value(self) -> Option<()> {
+        self.then_some(())
+    }
+}
+
+impl<T> Answer for Option<T> {
+    type Value = T;
+    fn value(self) -> Self {
+        self
+    }
+}
+
+async fn poll<A: Answer>(mut probe: impl AsyncFnMut() -> A) -> Option<A::Value> {
+    let asking = async {
+        loop {
+            match probe().await.value() {
+                Some(value) => return value,
+                None => tokio::time::sleep(PAUSE).await,
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, asking).await.ok()
+}
