@@ -30,8 +30,8 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            listen: (Ipv4Addr::LOCALHOST, 7072).into(),
-            queue: "127.0.0.1:7070".into(),
+            listen: (Ipv4Addr::LOCALHOST, 7402).into(),
+            queue: "127.0.0.1:7400".into(),
             kubeconfig: None,
             cluster: "home".into(),
             pool: "default".into(),
