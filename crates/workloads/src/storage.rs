@@ -52,8 +52,8 @@ struct Claimant<'a> {
 /// Completes "claim X …".
 type Problem = &'static str;
 
-const NEEDS_GATE: Problem = "is bound only for pods of the default scheduler; \
-    create the claim before the pod, in a namespace labelled sluice.dev/managed=true";
+const NEEDS_GATE: Problem = "must be bound by the default scheduler; \
+    create the pod in a namespace labelled sluice.dev/managed=true, where Sluice arranges that";
 
 fn attachments(driver: &str) -> ResourceName {
     format!("attachable-volumes-csi-{driver}").into()

@@ -92,7 +92,7 @@ impl Index {
             let template = |job: &JobDigest| job.template.as_ref().map(|template| template.id);
             if template(&digest) == template(&known.digest) {
                 size = known.size.take();
-            } else if digest.ending.is_none()
+            } else if digest.template.is_some()
                 && let Some(workload) = self.workloads.get_mut(&id.job_key())
             {
                 workload.sample = None;

@@ -1,6 +1,7 @@
 mod endings;
 mod jobs;
 mod pods;
+mod properties;
 
 use sluice_model::{Phase, ReasonCode, Report};
 

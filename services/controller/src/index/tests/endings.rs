@@ -13,7 +13,7 @@ fn ended(manifest: Manifest, phase: &str) -> Manifest {
     manifest.on("n").with("/status/phase", phase)
 }
 
-fn assert_forgotten(cluster: &Cluster) {
+pub(super) fn assert_forgotten(cluster: &Cluster) {
     let index = &cluster.index;
     let kept = [
         index.pods.len(),
