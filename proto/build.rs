@@ -20,6 +20,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .btree_map(".")
         .skip_debug([".sluice.v1.ReviewRequest"])
+        .skip_debug([".sluice.v1.EnvEntry", ".sluice.v1.VolumeFile"])
+        .skip_debug([".sluice.v1.PullCredential"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

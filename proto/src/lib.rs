@@ -5,6 +5,7 @@
 
 mod convert;
 mod invalid;
+mod redacted;
 
 use std::fmt;
 

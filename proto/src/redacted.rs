@@ -1,0 +1,30 @@
+//! `Debug` for the parts of a pod that may be secret, which it leaves out.
+
+use std::fmt;
+
+use crate::v1;
+
+impl fmt::Debug for v1::EnvEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EnvEntry")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for v1::VolumeFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("VolumeFile")
+            .field("path", &self.path)
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for v1::PullCredential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PullCredential")
+            .field("registry", &self.registry)
+            .finish_non_exhaustive()
+    }
+}
