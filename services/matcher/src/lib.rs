@@ -1,1 +1,22 @@
 //! Serves the scheduler over gRPC.
+//!
+//! A matcher keeps nothing of its own. The queue opens one stream for each pool, and that stream's
+//! `Scheduler`, with all that it has proposed, lives exactly as long as the stream does.
+
+mod config;
+mod plan;
+
+pub use config::Config;
+use sluice_proto::v1::matcher_server::MatcherServer;
+use sluice_runtime::{Context, MAX_MESSAGE_BYTES};
+use tonic::service::Routes;
+
+/// Runs until shutdown.
+pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
+    let matcher = plan::Matcher {
+        settings: config.settings(),
+        shutdown: context.shutdown().clone(),
+    };
+    let service = MatcherServer::new(matcher).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    Ok(context.serve(config.listen, Routes::new(service)).await?)
+}

@@ -1,0 +1,105 @@
+//! The `Plan` stream.
+
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use sluice_model::{Change, PoolName, Time};
+use sluice_proto::v1::{PlanRequest, PlanResponse, matcher_server};
+use sluice_runtime::{Service, require_peer};
+use sluice_scheduler::{Scheduler, Settings};
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming};
+
+pub(crate) struct Matcher {
+    pub(crate) settings: Settings,
+    pub(crate) shutdown: CancellationToken,
+}
+
+#[tonic::async_trait]
+impl matcher_server::Matcher for Matcher {
+    type PlanStream = BoxStream<'static, Result<PlanResponse, Status>>;
+
+    async fn plan(
+        &self,
+        request: Request<Streaming<PlanRequest>>,
+    ) -> Result<Response<Self::PlanStream>, Status> {
+        require_peer(&request, &[Service::Queue])?;
+        let session = Session {
+            requests: request.into_inner(),
+            pool: None,
+            scheduler: Scheduler::new(self.settings.clone()),
+        };
+        let responses = stream::try_unfold(session, Session::next_response)
+            .inspect_err(|status| tracing::warn!(error = status.message(), "a plan stream failed"))
+            .take_until(self.shutdown.clone().cancelled_owned());
+        Ok(Response::new(responses.boxed()))
+    }
+}
+
+/// All that one stream knows.
+struct Session {
+    requests: Streaming<PlanRequest>,
+    /// Absent until the first request.
+    pool: Option<PoolName>,
+    scheduler: Scheduler,
+}
+
+impl Session {
+    /// Takes requests until one calls for a response, or the queue hangs up.
+    async fn next_response(mut self) -> Result<Option<(PlanResponse, Self)>, Status> {
+        while let Some(request) = self.requests.message().await? {
+            self.check_pool(&request.pool)?;
+            // A long pass must not hold up keepalives, health checks or other pools.
+            let pass = tokio::task::spawn_blocking(move || {
+                step(&mut self.scheduler, request).map(|response| (response, self))
+            });
+            let crashed = |error| Status::internal(format!("the scheduler failed: {error}"));
+            match pass.await.map_err(crashed)?? {
+                (Some(response), session) => return Ok(Some((response, session))),
+                (None, session) => self = session,
+            }
+        }
+        Ok(None)
+    }
+
+    fn check_pool(&mut self, named: &str) -> Result<(), Status> {
+        match &self.pool {
+            None if named.is_empty() => Err(Status::invalid_argument(
+                "pool: is required in a stream's first request",
+            )),
+            None => {
+                tracing::info!(pool = named, "planning a pool");
+                self.pool = Some(named.into());
+                Ok(())
+            }
+            Some(pool) if named.is_empty() || named == pool.as_str() => Ok(()),
+            Some(pool) => Err(Status::invalid_argument(format!(
+                "pool: this stream plans {pool}; open another for each pool"
+            ))),
+        }
+    }
+}
+
+/// Applies a request's changes and, unless more are to follow, plans.
+fn step(scheduler: &mut Scheduler, request: PlanRequest) -> Result<Option<PlanResponse>, Status> {
+    for (index, change) in request.changes.into_iter().enumerate() {
+        let change = Change::try_from(change);
+        scheduler.apply(change.map_err(|invalid| invalid.within(&format!("changes[{index}]")))?);
+    }
+    if request.more {
+        return Ok(None);
+    }
+    let now = Time(request.now_millis);
+    let plan = scheduler.plan(now);
+    let waits = if request.explain {
+        scheduler.explain(now)
+    } else {
+        Vec::new()
+    };
+    Ok(Some(PlanResponse {
+        starts: plan.starts.iter().map(Into::into).collect(),
+        wake_at_millis: plan.wake_at.map(|time| time.0),
+        waits: waits.iter().map(Into::into).collect(),
+    }))
+}
