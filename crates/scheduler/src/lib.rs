@@ -1,6 +1,19 @@
-//! Decides where and when jobs run.
+//! Decides where and when jobs run. No I/O, no clock, no Kubernetes client.
+//!
+//! One engine, `graph`, holds a containment tree with usage over time. Two fronts match against it:
+//!
+//! - [`Scheduler`] plans pods. `fleet` mirrors a pool's nodes and the holds on them, `place` finds
+//!   room for one gang, `queue` orders the jobs that wait, and `scheduler` runs a backfill policy
+//!   over those and explains the result.
+//! - [`flux`] answers Fluxion's operations for jobspecs.
 
+mod fleet;
 pub mod flux;
+mod graph;
+mod place;
+mod queue;
+mod scheduler;
 mod settings;
 
+pub use scheduler::Scheduler;
 pub use settings::{Backfill, Policy, Settings, UnknownChoice};

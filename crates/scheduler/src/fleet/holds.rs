@@ -1,0 +1,151 @@
+//! Putting holds on nodes and taking them off.
+
+use std::sync::Arc;
+
+use sluice_model::ResourceName;
+
+use super::{Claim, Ending, Fleet, Hold, Owner, Pod, claims::ClaimId, eligibility::devices};
+use crate::graph::{VertexId, When, Window};
+
+/// How many grades of fullness the policies tell apart.
+const GRADES: f64 = 8.0;
+
+/// Nodes that `pack` and `spread` take to be alike. The greatest is the best to pack onto.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Band {
+    /// 0 is idle. 1 is nearly so, and has only other schedulers' pods, such as daemons.
+    fullness: u8,
+    /// Tells idle nodes apart, so that the large ones are broken into last.
+    size: std::cmp::Reverse<(u32, u32)>,
+}
+
+impl Fleet {
+    /// Sets room aside, whether or not there is any.
+    pub(crate) fn hold(
+        &mut self,
+        owner: Owner,
+        window: Window,
+        ending: Ending,
+        pods: impl IntoIterator<Item = (Arc<Pod>, VertexId, u32)>,
+    ) -> Hold {
+        let claims = pods.into_iter().map(|(pod, node, count)| {
+            self.stake(Claim {
+                owner,
+                pod,
+                node,
+                count,
+                window,
+                ending,
+            })
+        });
+        let claims = claims.collect();
+        Hold { window, claims }
+    }
+
+    pub(crate) fn release(&mut self, hold: Hold) {
+        for id in hold.claims {
+            self.withdraw(id);
+        }
+    }
+
+    pub(crate) fn retime(&mut self, hold: &mut Hold, window: Window) {
+        if hold.window == window {
+            return;
+        }
+        hold.window = window;
+        for id in &mut hold.claims {
+            if let Some(claim) = self.withdraw(*id) {
+                *id = self.stake(Claim { window, ..claim });
+            }
+        }
+    }
+
+    pub(crate) fn claims_on(&self, node: VertexId) -> impl Iterator<Item = &Claim> {
+        let ids = self.hosts[node].claims.iter();
+        ids.filter_map(|&id| self.claims.get(id))
+    }
+
+    pub(crate) fn has_host_ports(&self, node: VertexId) -> bool {
+        self.hosts[node].with_ports > 0
+    }
+
+    fn stake(&mut self, claim: Claim) -> ClaimId {
+        self.account(&claim, 1);
+        let node = claim.node;
+        let id = self.claims.insert(claim);
+        self.hosts[node].claims.push(id);
+        id
+    }
+
+    fn withdraw(&mut self, id: ClaimId) -> Option<Claim> {
+        let claim = self.claims.remove(id)?;
+        self.account(&claim, -1);
+        let host = &mut self.hosts[claim.node];
+        if let Some(at) = host.claims.iter().rposition(|&other| other == id) {
+            host.claims.swap_remove(at);
+        }
+        if host.node.is_none() {
+            self.departed.push(claim.node);
+        }
+        Some(claim)
+    }
+
+    fn account(&mut self, claim: &Claim, sign: i64) {
+        let (node, window) = (claim.node, claim.window);
+        let times = sign * i64::from(claim.count);
+        self.graph.book(node, &claim.pod.request, times, window);
+        let host = &mut self.hosts[node];
+        if !claim.pod.shape.host_ports.is_empty() {
+            host.with_ports += sign;
+        }
+        if !window.has_begun() {
+            host.promises += sign;
+            self.promised.set(node, host.promises > 0);
+            return;
+        }
+        if claim.ending != Ending::Known {
+            host.guesses += sign;
+            self.uncertain.set(node, host.guesses > 0);
+        }
+        if matches!(claim.owner, Owner::Job(_)) {
+            host.jobs += sign;
+        }
+        self.regrade(node);
+    }
+
+    pub(super) fn regrade(&mut self, node: VertexId) {
+        let band = self.band(node);
+        let old = std::mem::replace(&mut self.hosts[node].band, band);
+        if old != band {
+            for (band, present) in [(old, false), (band, true)] {
+                if let Some(band) = band {
+                    self.bands.entry(band).or_default().set(node, present);
+                }
+            }
+        }
+    }
+
+    fn band(&self, vertex: VertexId) -> Option<Band> {
+        let host = &self.hosts[vertex];
+        host.node.as_ref()?;
+        let shares = self.graph.capacity(vertex).map(|(resource, capacity)| {
+            let free = (self.graph).free(vertex, resource, When::During(Window::INSTANT));
+            1.0 - free as f64 / capacity as f64
+        });
+        let grade = (shares.fold(0.0, f64::max) * GRADES) as u8;
+        let (fullness, size) = match grade {
+            0 if host.jobs == 0 => (self.graph.in_use().contains(vertex).into(), host.size),
+            _ => (2 + grade, (0, 0)),
+        };
+        let size = std::cmp::Reverse(size);
+        Some(Band { fullness, size })
+    }
+}
+
+/// The binary orders of magnitude of a node's devices and CPUs.
+pub(super) fn size(node: &sluice_model::Node) -> (u32, u32) {
+    let magnitude = |amount: u64| u64::BITS - amount.leading_zeros();
+    let most_devices = devices(&node.allocatable).map(|(_, count)| count).max();
+    let cpu = node.allocatable.get(ResourceName::CPU);
+    (magnitude(most_devices.unwrap_or(0)), magnitude(cpu))
+}

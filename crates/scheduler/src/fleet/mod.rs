@@ -1,0 +1,320 @@
+//! A pool's Kubernetes nodes as a graph, and the pods that hold room on them.
+
+mod claims;
+mod eligibility;
+mod holds;
+mod labels;
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use rustc_hash::FxHashMap;
+use sluice_model::{
+    Labels, Namespace, Node, NodeName, NodeSelectorTerm, Operator, PodAffinityTerm, PodShape,
+    Resources,
+};
+use smallvec::SmallVec;
+
+use crate::{
+    Policy, Settings,
+    graph::{Amounts, Graph, Horizon, Set, VertexId},
+};
+pub(crate) use claims::{Claim, Ending, Hold, Owner, Pod};
+use claims::{ClaimId, Claims};
+use eligibility::Eligibilities;
+pub(crate) use eligibility::{Eligibility, SpreadScope, Ticket};
+use holds::Band;
+use labels::Postings;
+pub(crate) use labels::{Key, Label};
+
+/// What is known of a vertex that stands for a node.
+#[derive(Debug, Default)]
+struct Host {
+    /// Absent once the vertex is vacant, and for the vertices of levels.
+    name: Option<NodeName>,
+    /// Absent while pods name a node that is not in the pool.
+    node: Option<Arc<Node>>,
+    labels: Vec<(Key, Label)>,
+    size: (u32, u32),
+    band: Option<Band>,
+    claims: Vec<ClaimId>,
+    /// How many of `claims` are of running jobs, have a guessed end, are reservations, and have
+    /// host ports.
+    jobs: i64,
+    guesses: i64,
+    promises: i64,
+    with_ports: i64,
+}
+
+impl Host {
+    fn domain(&self, key: Key) -> Option<Label> {
+        let found = self.labels.iter().find(|label| label.0 == key);
+        found.map(|label| label.1)
+    }
+}
+
+/// A zone, a rack or the like.
+#[derive(Debug)]
+struct Group {
+    label: Label,
+    nodes: Set,
+}
+
+#[derive(Debug)]
+pub(crate) struct Fleet {
+    pub(crate) graph: Graph,
+    pub(crate) root: VertexId,
+    pub(crate) policy: Policy,
+    pub(crate) claims: Claims,
+    /// The nodes with a reservation on them.
+    pub(crate) promised: Set,
+    /// The nodes with work whose end is only guessed.
+    pub(crate) uncertain: Set,
+    /// Where `spread` starts to look, so that nodes of one band take turns.
+    pub(crate) turn: VertexId,
+    levels: Vec<Key>,
+    groups: FxHashMap<VertexId, Group>,
+    /// By parent and label.
+    group_ids: FxHashMap<(VertexId, Label), VertexId>,
+    hosts: Vec<Host>,
+    by_name: FxHashMap<NodeName, VertexId>,
+    by_label: Postings<VertexId>,
+    nodes: Set,
+    bands: BTreeMap<Band, Set>,
+    eligibilities: Eligibilities,
+    namespaces: FxHashMap<Namespace, Labels>,
+    /// Vertices that may have neither a node nor a claim any more.
+    departed: Vec<VertexId>,
+}
+
+impl Fleet {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        let mut graph = Graph::default();
+        Self {
+            root: graph.add(None),
+            graph,
+            policy: settings.policy,
+            claims: Claims::default(),
+            promised: Set::default(),
+            uncertain: Set::default(),
+            turn: 0,
+            levels: settings.levels.iter().map(|key| Key::new(key)).collect(),
+            groups: FxHashMap::default(),
+            group_ids: FxHashMap::default(),
+            hosts: Vec::new(),
+            by_name: FxHashMap::default(),
+            by_label: Postings::default(),
+            nodes: Set::default(),
+            bands: BTreeMap::new(),
+            eligibilities: Eligibilities::default(),
+            namespaces: FxHashMap::default(),
+            departed: Vec::new(),
+        }
+    }
+
+    /// The vertex for a name, whether or not such a node is in the pool.
+    pub(crate) fn vertex(&mut self, name: &NodeName) -> VertexId {
+        if let Some(&vertex) = self.by_name.get(name) {
+            return vertex;
+        }
+        let vertex = self.graph.add(Some(self.root));
+        if vertex >= self.hosts.len() {
+            self.hosts.resize_with(vertex + 1, Host::default);
+        }
+        self.hosts[vertex].name = Some(name.clone());
+        self.by_name.insert(name.clone(), vertex);
+        vertex
+    }
+
+    /// Puts or removes a node, and says whether that changed anything. Its claims stay.
+    pub(crate) fn set_node(&mut self, name: &NodeName, node: Option<Arc<Node>>) -> bool {
+        let old = self.by_name.get(name).and_then(|&vertex| self.node(vertex));
+        if old == node.as_deref() {
+            return false;
+        }
+        let vertex = self.vertex(name);
+        self.list(vertex, false);
+        let capacity = node.as_ref().map(|node| self.amounts(&node.allocatable));
+        (self.graph).set_capacity(vertex, &capacity.unwrap_or_default());
+        let host = &mut self.hosts[vertex];
+        host.labels = node
+            .iter()
+            .flat_map(|n| labels::hashed(&n.labels))
+            .collect();
+        host.size = node.as_deref().map(holds::size).unwrap_or_default();
+        host.node = node;
+        if host.node.is_none() {
+            self.departed.push(vertex);
+        }
+        self.regroup(vertex);
+        self.list(vertex, true);
+        self.regrade(vertex);
+        true
+    }
+
+    fn list(&mut self, vertex: VertexId, present: bool) {
+        let host = &self.hosts[vertex];
+        self.nodes.set(vertex, present && host.node.is_some());
+        self.eligibilities.set(vertex, host, present);
+        for &(_, label) in &host.labels {
+            self.by_label.set(label, vertex, present);
+        }
+    }
+
+    /// Moves a node beneath the groups that its labels name. A level that it lacks is left out.
+    fn regroup(&mut self, node: VertexId) {
+        let old: SmallVec<[_; 4]> = self.graph.ancestors(node).collect();
+        for above in &old {
+            (self.groups.entry(*above)).and_modify(|group| group.nodes.set(node, false));
+        }
+        let host = &self.hosts[node];
+        let mut parent = self.root;
+        for label in self.levels.iter().filter_map(|&key| host.domain(key)) {
+            let known = self.group_ids.entry((parent, label));
+            parent = *known.or_insert_with(|| self.graph.add(Some(parent)));
+            let nodes = Set::default();
+            let group = self.groups.entry(parent).or_insert(Group { label, nodes });
+            group.nodes.set(node, true);
+        }
+        self.graph.reparent(node, parent);
+        for (&above, &parent) in old.iter().zip(old.iter().skip(1)) {
+            if let Some(group) = self.groups.get(&above).filter(|g| g.nodes.is_empty()) {
+                self.group_ids.remove(&(parent, group.label));
+                self.groups.remove(&above);
+                self.graph.remove(above);
+            }
+        }
+    }
+
+    /// Frees the vertices of nodes that have gone and that nothing names any more.
+    pub(crate) fn forget_departed(&mut self) {
+        while let Some(vertex) = self.departed.pop() {
+            let host = &mut self.hosts[vertex];
+            if host.node.is_none()
+                && host.claims.is_empty()
+                && let Some(name) = host.name.take()
+            {
+                self.by_name.remove(&name);
+                self.graph.remove(vertex);
+            }
+        }
+    }
+
+    /// Says whether that changed anything.
+    pub(crate) fn set_namespace(&mut self, name: Namespace, labels: Option<Labels>) -> bool {
+        let old = match labels.clone() {
+            Some(labels) => self.namespaces.insert(name, labels),
+            None => self.namespaces.remove(&name),
+        };
+        old != labels
+    }
+
+    pub(crate) fn node(&self, vertex: VertexId) -> Option<&Node> {
+        self.hosts.get(vertex)?.node.as_deref()
+    }
+
+    pub(crate) fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub(crate) fn domain(&self, node: VertexId, key: Key) -> Option<Label> {
+        self.hosts[node].domain(key)
+    }
+
+    /// The nodes of each group that `node` is in, nearest first.
+    pub(crate) fn neighbourhoods(&self, node: VertexId) -> impl Iterator<Item = &Set> {
+        let groups = self.graph.ancestors(node);
+        groups.filter_map(|above| Some(&self.groups.get(&above)?.nodes))
+    }
+
+    /// Emptiest first.
+    pub(crate) fn bands(&self) -> impl DoubleEndedIterator<Item = &Set> {
+        self.bands.values().filter(|nodes| !nodes.is_empty())
+    }
+
+    pub(crate) fn selects(&self, term: &PodAffinityTerm, pod: &Pod) -> bool {
+        let in_namespace = |selector: &sluice_model::LabelSelector| {
+            let labels = self.namespaces.get(&pod.namespace);
+            selector.matches(labels.unwrap_or(&Labels::new()))
+        };
+        (term.selector.as_ref()).is_some_and(|selector| selector.matches(&pod.shape.labels))
+            && (term.namespaces.contains(&pod.namespace)
+                || term.namespace_selector.as_ref().is_some_and(in_namespace))
+    }
+
+    fn amounts(&mut self, resources: &Resources) -> Amounts {
+        let named = resources.iter();
+        (named.map(|(name, amount)| (self.graph.resource(name.as_str()), amount))).collect()
+    }
+
+    pub(crate) fn pod(&mut self, shape: &Arc<PodShape>, namespace: &Namespace) -> Arc<Pod> {
+        Arc::new(Pod {
+            request: self.amounts(&shape.request),
+            shape: shape.clone(),
+            namespace: namespace.clone(),
+        })
+    }
+
+    /// Readies every index that a search for `pod` reads.
+    pub(crate) fn prepare(&mut self, pod: &Pod) -> Ticket {
+        for horizon in [Horizon::Now, Horizon::Eventually, Horizon::Empty] {
+            self.graph.watch(&pod.request, horizon);
+        }
+        let shape = &pod.shape;
+        let terms = shape.affinity.iter().chain(&shape.anti_affinity);
+        let spread = shape.spread.iter().flat_map(|rule| &rule.selector);
+        for selector in terms.flat_map(|term| &term.selector).chain(spread) {
+            self.claims.watch(selector);
+        }
+        self.eligibilities.find(shape).unwrap_or_else(|vacancy| {
+            let mut entry = Eligibility::new(shape.clone(), self.policy == Policy::Pack);
+            for vertex in self.narrow(shape).as_ref().unwrap_or(&self.nodes).iter() {
+                entry.set(vertex, &self.hosts[vertex], true);
+            }
+            self.eligibilities.insert(vacancy, entry)
+        })
+    }
+
+    /// A superset of the nodes that matter to a shape, so that pinning a pod scans no others.
+    fn narrow(&self, shape: &PodShape) -> Option<Set> {
+        if !shape.spread.is_empty() {
+            return None;
+        }
+        let by_term = |term: &NodeSelectorTerm| match term
+            .name
+            .iter()
+            .find(|test| test.operator == Operator::In)
+        {
+            Some(test) => {
+                let named = (test.values.iter()).filter_map(|v| self.by_name.get(v.as_str()));
+                Some(named.copied().collect())
+            }
+            None => self.by_label.narrow(&term.labels),
+        };
+        let selectors = shape.node_affinity.iter().chain(&shape.volume_affinity);
+        let narrowed = selectors.filter_map(|selector| {
+            let terms: Option<Vec<_>> = selector.0.iter().map(by_term).collect();
+            Some(terms?.into_iter().flatten().collect::<Set>())
+        });
+        narrowed.min_by_key(Set::len)
+    }
+
+    pub(crate) fn eligibility(&self, ticket: &Ticket) -> &Eligibility {
+        self.eligibilities.get(ticket)
+    }
+
+    /// How many nodes refuse a shape for each cause, commonest first.
+    pub(crate) fn refusals(&self, ticket: &Ticket, shape: &PodShape) -> &[(usize, String)] {
+        let eligibility = self.eligibility(ticket);
+        eligibility.refusals.get_or_init(|| {
+            let others = crate::graph::Filter::of(&self.nodes).without(Some(&eligibility.nodes));
+            let mut causes = BTreeMap::new();
+            for cause in (others.into_iter()).filter_map(|v| self.node(v)?.refuses(shape)) {
+                *causes.entry(cause).or_default() += 1;
+            }
+            let worded = causes.iter().map(|(cause, &n)| (n, cause.to_string()));
+            let mut causes: Vec<_> = worded.collect();
+            causes.sort_by_key(|&(nodes, _)| Reverse(nodes));
+            causes
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! What a waiting job wants, in the form that a search reads.
+
+use std::{sync::Arc, time::Duration};
+
+use sluice_model::{Demand, PodShape, RoleId, Time};
+use smallvec::SmallVec;
+
+use super::Share;
+use crate::{
+    fleet::{Fleet, Key, Label, Pod, Ticket},
+    graph::{VertexId, Window},
+};
+
+/// The most pods that one job is given at once. Kubernetes is built for 150,000 in all.
+pub(crate) const MOST_PODS: u32 = 1 << 20;
+
+/// How long the slots would be held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Term {
+    For(Duration),
+    /// They join slots whose limit is already running.
+    Until(Time),
+    Guessed(Duration),
+    Forever,
+}
+
+impl Term {
+    pub(crate) fn expected_end(self, start: Time) -> Time {
+        match self {
+            Self::For(length) | Self::Guessed(length) => start + length,
+            Self::Until(end) => end,
+            Self::Forever => Time::NEVER,
+        }
+    }
+
+    /// The time up to which the room must be free.
+    pub(crate) fn latest_end(self, start: Time) -> Time {
+        match self {
+            Self::Guessed(_) => Time::NEVER,
+            _ => self.expected_end(start),
+        }
+    }
+
+    pub(crate) fn window(self, start: Time) -> Window {
+        let end = self.latest_end(start);
+        Window { start, end }
+    }
+}
+
+/// The wanted pods of one role.
+#[derive(Debug)]
+pub(crate) struct Part {
+    pub(crate) role: RoleId,
+    pub(crate) pod: Arc<Pod>,
+    pub(crate) count: u32,
+    /// A position in [`Ask::kinds`].
+    pub(super) kind: usize,
+}
+
+/// The parts that ask the same of a node, so that roles that differ only in labels cost no more
+/// to place than one role.
+#[derive(Debug)]
+pub(crate) struct Kind {
+    pub(crate) pod: Arc<Pod>,
+    pub(crate) ticket: Ticket,
+    pub(crate) count: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Ask {
+    pub(crate) parts: SmallVec<[Part; 1]>,
+    pub(crate) kinds: SmallVec<[Kind; 1]>,
+    pub(crate) minimum: u32,
+    pub(crate) total: u32,
+    /// It has host ports, affinity, anti-affinity or topology spread.
+    pub(crate) has_rules: bool,
+    /// It has affinity or topology spread, so that another pod's arrival may help it.
+    pub(crate) is_sociable: bool,
+    /// The nodes of the slots that the job has already.
+    pub(crate) held: Vec<VertexId>,
+    pub(super) required: Vec<Key>,
+    pub(super) preferred: Vec<Key>,
+}
+
+fn is_sociable(shape: &PodShape) -> bool {
+    !(shape.affinity.is_empty() && shape.spread.is_empty())
+}
+
+impl Ask {
+    /// Absent if the job wants nothing.
+    pub(crate) fn new(demand: &Demand, fleet: &mut Fleet) -> Option<Self> {
+        let keys = |keys: &[String]| keys.iter().map(|key| Key::new(key)).collect();
+        let mut ask = Self {
+            parts: SmallVec::new(),
+            kinds: SmallVec::new(),
+            minimum: demand.minimum.max(1),
+            total: 0,
+            has_rules: false,
+            is_sociable: false,
+            held: Vec::new(),
+            required: keys(&demand.spec.topology.required),
+            preferred: keys(&demand.spec.topology.preferred),
+        };
+        for &(id, count) in &demand.wanted {
+            if let Some(role) = demand.spec.role(id).filter(|_| count > 0) {
+                let pod = fleet.pod(&role.shape, &demand.namespace);
+                let ticket = fleet.prepare(&pod);
+                ask.add(id, pod, ticket, count);
+            }
+        }
+        if ask.parts.is_empty() {
+            return None;
+        }
+        ask.held = demand.held.iter().map(|s| fleet.vertex(&s.node)).collect();
+        ask.held.dedup();
+        Some(ask)
+    }
+
+    fn add(&mut self, role: RoleId, pod: Arc<Pod>, ticket: Ticket, count: u32) {
+        let shape = &pod.shape;
+        self.is_sociable |= is_sociable(shape);
+        self.has_rules |=
+            self.is_sociable || !shape.host_ports.is_empty() || !shape.anti_affinity.is_empty();
+        self.total = self.total.saturating_add(count).min(MOST_PODS);
+        let alike = |kind: &Kind| kind.ticket == ticket && kind.pod.request == pod.request;
+        let kind = self.kinds.iter().position(alike).unwrap_or_else(|| {
+            let (pod, count) = (pod.clone(), 0);
+            self.kinds.push(Kind { pod, ticket, count });
+            self.kinds.len() - 1
+        });
+        self.kinds[kind].count = self.kinds[kind].count.saturating_add(count);
+        self.parts.push(Part {
+            role,
+            pod,
+            count,
+            kind,
+        });
+    }
+
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.parts.iter().map(|part| &*part.pod)
+    }
+
+    /// `shares` in the form that [`Fleet::hold`] takes.
+    pub(crate) fn claims(
+        &self,
+        shares: &[Share],
+    ) -> impl Iterator<Item = (Arc<Pod>, VertexId, u32)> {
+        (shares.iter()).map(|share| (self.parts[share.part].pod.clone(), share.node, share.count))
+    }
+
+    /// The required domain that `node` is in. Absent if it lacks one of the labels.
+    pub(super) fn domain(&self, fleet: &Fleet, node: VertexId) -> Option<Label> {
+        let mut keys = self.required.iter();
+        keys.try_fold(Label::default(), |domain, &key| {
+            Some(domain.and(fleet.domain(node, key)?))
+        })
+    }
+
+    /// The required domain that the job's held slots tie it to.
+    pub(super) fn home(&self, fleet: &Fleet) -> Option<Label> {
+        self.held.iter().find_map(|&node| self.domain(fleet, node))
+    }
+}

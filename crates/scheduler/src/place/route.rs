@@ -1,0 +1,121 @@
+//! The orders in which nodes are tried.
+
+use std::ops::ControlFlow;
+
+use crate::{
+    Policy,
+    fleet::Fleet,
+    graph::{Filter, Set, VertexId},
+};
+
+/// The order in which nodes of one tier are tried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Order {
+    Lowest,
+    Highest,
+    Fullest,
+    Emptiest,
+    /// Emptiest first, and one pod to a node before any gets a second.
+    Dealt,
+}
+
+impl From<Policy> for Order {
+    fn from(policy: Policy) -> Self {
+        match policy {
+            Policy::First | Policy::LoNode | Policy::Low => Self::Lowest,
+            Policy::HiNode | Policy::High => Self::Highest,
+            Policy::Pack => Self::Fullest,
+            Policy::Spread => Self::Dealt,
+        }
+    }
+}
+
+/// Room to use up before any other is looked at.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Stage<'r> {
+    pub(super) nodes: Option<&'r Set>,
+    /// Only room that is free already, and stays so.
+    pub(super) free_already: bool,
+}
+
+/// Where one attempt may look, and in what order. After its stages it looks everywhere.
+#[derive(Clone, Copy)]
+pub(super) struct Route<'r> {
+    pub(super) order: Order,
+    pub(super) domain: Option<&'r Set>,
+    pub(super) avoided: Option<&'r Set>,
+    pub(super) stages: &'r [Stage<'r>],
+    /// Tried first among nodes that the pod likes equally.
+    pub(super) favoured: Option<&'r Set>,
+}
+
+impl Route<'_> {
+    pub(super) fn new(order: Order) -> Self {
+        Self {
+            order,
+            domain: None,
+            avoided: None,
+            stages: &[],
+            favoured: None,
+        }
+    }
+}
+
+type Visit<'v> = dyn FnMut(VertexId) -> ControlFlow<()> + 'v;
+
+/// Visits each of `nodes` once, until told to stop. With `keep_close`, nodes of one band come
+/// rack by rack and zone by zone.
+pub(super) fn walk(
+    fleet: &Fleet,
+    nodes: &Filter<'_>,
+    order: Order,
+    keep_close: bool,
+    visit: &mut Visit<'_>,
+) -> ControlFlow<()> {
+    match order {
+        Order::Lowest => nodes.fork().into_iter().try_for_each(visit),
+        Order::Highest => {
+            let last = nodes.last_before(VertexId::MAX);
+            std::iter::successors(last, |&node| nodes.last_before(node)).try_for_each(visit)
+        }
+        Order::Fullest => fleet.bands().rev().try_for_each(|band| {
+            let nodes = nodes.fork().and([band]);
+            if keep_close {
+                walk_outwards(fleet, nodes, visit)
+            } else {
+                nodes.into_iter().try_for_each(&mut *visit)
+            }
+        }),
+        Order::Emptiest | Order::Dealt => fleet.bands().try_for_each(|band| {
+            let nodes = nodes.fork().and([band]);
+            let turn = if order == Order::Dealt { fleet.turn } else { 0 };
+            [turn..VertexId::MAX, 0..turn]
+                .into_iter()
+                .try_for_each(|range| {
+                    let next = |&node: &VertexId| nodes.first(node + 1..range.end);
+                    std::iter::successors(nodes.first(range.clone()), next)
+                        .try_for_each(&mut *visit)
+                })
+        }),
+    }
+}
+
+/// After each node comes the nearest that is left.
+fn walk_outwards(fleet: &Fleet, nodes: Filter<'_>, visit: &mut Visit<'_>) -> ControlFlow<()> {
+    let mut seen = Set::default();
+    for first in nodes.fork() {
+        if seen.contains(first) {
+            continue;
+        }
+        let mut next = Some(first);
+        while let Some(node) = next {
+            visit(node)?;
+            seen.set(node, true);
+            next = fleet.neighbourhoods(node).find_map(|near| {
+                let left = nodes.fork().and([near]).without(Some(&seen));
+                left.first(first..VertexId::MAX)
+            });
+        }
+    }
+    ControlFlow::Continue(())
+}

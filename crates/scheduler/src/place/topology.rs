@@ -1,0 +1,259 @@
+//! Choosing the topology domain that a gang goes in.
+
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Search, Share, pods,
+    route::{Order, Route, Stage},
+};
+use crate::{
+    fleet::{Key, Label},
+    graph::{Horizon, Set, VertexId},
+};
+
+/// The nodes with room that share the values of some labels.
+struct Domain {
+    label: Label,
+    nodes: Vec<VertexId>,
+    /// At most this many of the gang's pods fit.
+    fits: u32,
+    /// How many would, if the gang had no end of them.
+    room: u64,
+    /// The rank of the best tier that it has a node of.
+    tier: usize,
+}
+
+impl Domain {
+    fn set(&self) -> Set {
+        self.nodes.iter().copied().collect()
+    }
+}
+
+impl Search<'_> {
+    /// Room for at least the gang's minimum and as many more as fit, as the policy likes it.
+    pub(crate) fn start(&mut self) -> Option<Vec<Share>> {
+        let fleet = self.fleet;
+        self.limit = self.ask.total;
+        let order = Order::from(fleet.policy);
+        // Work that can borrow promised nodes should, to leave the others for work that cannot.
+        let borrows = order == Order::Fullest && !fleet.promised.is_empty();
+        let route = Route {
+            favoured: borrows.then_some(&fleet.promised),
+            ..Route::new(order)
+        };
+        let shares = self.find(route)?;
+        self.limit = pods(&shares);
+        Some(self.tighten(route).unwrap_or(shares))
+    }
+
+    pub(crate) fn fits(&mut self) -> bool {
+        self.find(Route::new(Order::Lowest)).is_some()
+    }
+
+    /// How many pods fit in the roomiest required domain, and one of its nodes.
+    pub(crate) fn most(&mut self) -> (u32, Option<VertexId>) {
+        let route = Route::new(Order::Lowest);
+        if self.ask.required.is_empty() {
+            return (pods(&self.attempt(route)), None);
+        }
+        let Some(domain) = self.domains(&[], route).into_iter().next() else {
+            return (0, None);
+        };
+        let shares = self.attempt(Route {
+            domain: Some(&domain.set()),
+            ..route
+        });
+        (pods(&shares), domain.nodes.first().copied())
+    }
+
+    /// Honours every hard rule, and no preferred topology.
+    pub(super) fn find(&mut self, route: Route<'_>) -> Option<Vec<Share>> {
+        let ask = self.ask;
+        if !self.could_fit() {
+            return None;
+        }
+        let mut best = Vec::new();
+        if ask.required.is_empty() {
+            best = self.attempt(route);
+        } else {
+            self.improve(&mut best, &[], route);
+        }
+        // A gang's first pod ties the rest to its domain, which may have been too small.
+        if ask.is_sociable && self.limit > 1 {
+            let terms = ask.pods().flat_map(|pod| &pod.shape.affinity);
+            let keys: FxHashSet<_> = terms.map(|term| Key::new(&term.topology_key)).collect();
+            for key in keys {
+                self.improve(&mut best, &[key], route);
+            }
+        }
+        (pods(&best) >= ask.minimum).then_some(best)
+    }
+
+    /// Whether the whole pool has enough for the minimum, however it is scattered.
+    fn could_fit(&self) -> bool {
+        let (fleet, ask) = (self.fleet, self.ask);
+        let horizon: Horizon = self.when.horizon();
+        let by_kind = ask.kinds.iter().map(|kind| {
+            let by_resource = kind.pod.request.iter().map(|&(resource, amount)| {
+                let room = fleet.graph.room(fleet.root, resource, horizon);
+                u64::try_from(room).map_or(u64::MAX, |room| room / amount)
+            });
+            by_resource.fold(kind.count.into(), u64::min)
+        });
+        ask.minimum <= ask.total && by_kind.sum::<u64>() >= ask.minimum.into()
+    }
+
+    /// Replaces `best` with more pods in one domain of `keys`, if any can take more.
+    fn improve(&mut self, best: &mut Vec<Share>, keys: &[Key], route: Route<'_>) {
+        if pods(best) == self.limit {
+            return;
+        }
+        for domain in self.domains(keys, route) {
+            if domain.fits <= pods(best) || domain.fits < self.ask.minimum {
+                break;
+            }
+            let shares = self.attempt(Route {
+                domain: Some(&domain.set()),
+                ..route
+            });
+            if pods(&shares) > pods(best) {
+                *best = shares;
+            }
+        }
+    }
+
+    /// As many pods as the limit, in the tightest preferred domain that has room for them, or
+    /// else in few such domains.
+    fn tighten(&mut self, route: Route<'_>) -> Option<Vec<Share>> {
+        let ask = self.ask;
+        for depth in (0..=ask.preferred.len()).rev() {
+            let (keys, is_finest) = (&ask.preferred[..depth], depth == ask.preferred.len());
+            if is_finest && depth == 0 {
+                return None;
+            }
+            let homes = self.homes(keys);
+            for domain in self.domains(keys, route) {
+                if domain.fits < self.limit || !(homes.is_empty() || homes.contains(&domain.label))
+                {
+                    continue;
+                }
+                let nodes = domain.set();
+                let route = Route {
+                    domain: Some(&nodes),
+                    ..route
+                };
+                let stages = if is_finest {
+                    Vec::new()
+                } else {
+                    self.nearest(depth, route)
+                };
+                let stages = stages.iter().map(|nodes| Stage {
+                    nodes: Some(nodes),
+                    free_already: false,
+                });
+                let shares = self.attempt(Route {
+                    stages: &stages.collect::<Vec<_>>(),
+                    ..route
+                });
+                if pods(&shares) == self.limit {
+                    return Some(shares);
+                }
+            }
+        }
+        None
+    }
+
+    /// The preferred domains finer than `depth` to fill first: the job's own, then the roomiest.
+    fn nearest(&self, depth: usize, route: Route<'_>) -> Vec<Set> {
+        let preferred = &self.ask.preferred;
+        let mut stages = Vec::new();
+        for depth in (depth + 1..=preferred.len()).rev() {
+            let homes = self.homes(&preferred[..depth]);
+            if !homes.is_empty() {
+                let domains = self.domains(&preferred[..depth], route).into_iter();
+                let own = domains.filter(|domain| homes.contains(&domain.label));
+                stages.push(own.flat_map(|domain| domain.nodes).collect());
+            }
+        }
+        let mut covered = 0;
+        for domain in self.domains(&preferred[..=depth], route) {
+            if covered >= self.limit {
+                break;
+            }
+            covered += domain.fits;
+            stages.push(domain.set());
+        }
+        stages
+    }
+
+    fn homes(&self, keys: &[Key]) -> FxHashSet<Label> {
+        let held = self.ask.held.iter();
+        held.filter_map(|&node| self.label(node, keys)).collect()
+    }
+
+    /// Absent if the node lacks a required label or the last of `keys`. The others only tell
+    /// apart domains of one name, such as racks in two zones.
+    fn label(&self, node: VertexId, keys: &[Key]) -> Option<Label> {
+        let value = |&key: &Key| self.fleet.domain(node, key);
+        if keys.last().is_some_and(|key| value(key).is_none()) {
+            return None;
+        }
+        let required = self.ask.domain(self.fleet, node)?;
+        Some(keys.iter().filter_map(value).fold(required, Label::and))
+    }
+
+    /// The domains of the required labels and `keys` together, best first.
+    fn domains(&self, keys: &[Key], route: Route<'_>) -> Vec<Domain> {
+        let (fleet, ask) = (self.fleet, self.ask);
+        let home = ask.home(fleet);
+        let mut domains: Vec<Domain> = Vec::new();
+        let mut positions = FxHashMap::default();
+        for kind in &ask.kinds {
+            let mut counted = FxHashMap::<usize, u32>::default();
+            for (tier, nodes) in fleet.eligibility(&kind.ticket).tiers.values().enumerate() {
+                let candidates = self.candidates(kind);
+                for node in candidates
+                    .fork()
+                    .and([nodes])
+                    .and(route.domain)
+                    .without(route.avoided)
+                {
+                    let room = self.room(kind, node, false);
+                    let is_open = room > 0 && (home.is_none() || home == ask.domain(fleet, node));
+                    let Some(label) = self.label(node, keys).filter(|_| is_open) else {
+                        continue;
+                    };
+                    let at = *positions.entry(label).or_insert(domains.len());
+                    if at == domains.len() {
+                        let (nodes, fits, room) = (Vec::new(), 0, 0);
+                        domains.push(Domain {
+                            label,
+                            nodes,
+                            fits,
+                            room,
+                            tier,
+                        });
+                    }
+                    let (domain, counted) = (&mut domains[at], counted.entry(at).or_default());
+                    let more = room.min(kind.count - *counted);
+                    *counted += more;
+                    domain.fits = domain.fits.saturating_add(more).min(self.limit);
+                    domain.room = domain.room.saturating_add(room.into());
+                    domain.nodes.push(node);
+                }
+            }
+        }
+        domains.sort_by_key(|domain| {
+            let by_policy = match route.order {
+                Order::Lowest => 0,
+                Order::Highest => !domain.nodes.last().map_or(0, |&node| node as u64),
+                Order::Fullest => domain.room,
+                Order::Emptiest | Order::Dealt => !domain.room,
+            };
+            (Reverse(domain.fits), domain.tier, by_policy)
+        });
+        domains
+    }
+}

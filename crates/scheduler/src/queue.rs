@@ -1,0 +1,288 @@
+//! The order in which waiting jobs are tried.
+//!
+//! Like jobs form a class, and a pass sees only the head of each, so that a thousand jobs that
+//! fail for one reason cost one try.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    time::Duration,
+};
+
+use rustc_hash::FxHashMap;
+use sluice_model::{JobId, Time};
+
+use crate::Backfill;
+
+/// Under `small-first`, the age at which a job goes ahead of smaller ones.
+const SENIORITY: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ClassId {
+    Like(u64),
+    /// A job that must be tried on its own account.
+    Alone(JobId),
+}
+
+/// Goes up whenever what is remembered under it may have become untrue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Epoch(u64);
+
+impl Epoch {
+    pub(crate) fn advance(&mut self) {
+        self.0 += 1;
+    }
+}
+
+/// Whether waiting could ever help a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Prospect {
+    Fits,
+    /// Not while the pods that never end are there.
+    Blocked,
+    Unsatisfiable,
+}
+
+/// What has been found out about a class, and as of when.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Findings {
+    pub(crate) cannot_start: Option<Epoch>,
+    /// Its turn for a reservation came, whether or not it got one.
+    pub(crate) examined: Option<Epoch>,
+    pub(crate) prospect: Option<(Epoch, Prospect)>,
+}
+
+/// What the policies order by. It is the same for all jobs of a class.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Measures {
+    pub(crate) priority: i32,
+    pub(crate) length: Duration,
+    pub(crate) area: u128,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    /// The reservation's serial number.
+    Reserved(u64),
+    ByAge,
+    BySize(u128),
+}
+
+/// A place in line. The least goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank {
+    priority: Reverse<i32>,
+    standing: Standing,
+    submitted_at: Time,
+    pub(crate) job: JobId,
+}
+
+#[derive(Debug)]
+struct Class {
+    measures: Measures,
+    members: BTreeSet<(Time, JobId)>,
+    findings: Findings,
+    reservation: Option<u64>,
+    /// The head's places in `line` and `backfill`. Absent while the class is parked.
+    listed: Option<(Rank, Rank)>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    policy: Backfill,
+    now: Time,
+    classes: FxHashMap<ClassId, Class>,
+    /// The heads, in the order in which they start or reserve.
+    line: BTreeSet<Rank>,
+    /// The heads, in the order in which they fill in.
+    backfill: BTreeSet<Rank>,
+    /// The part of `backfill` that has not been offered since it got there.
+    fresh: BTreeSet<Rank>,
+    /// The heads that will move up with age.
+    juniors: BTreeMap<(Time, JobId), ClassId>,
+    parked: rustc_hash::FxHashSet<ClassId>,
+    reservations_given: u64,
+}
+
+fn after(set: &BTreeSet<Rank>, last: Option<Rank>) -> Option<Rank> {
+    let from = last.map_or(Bound::Unbounded, Bound::Excluded);
+    set.range((from, Bound::Unbounded)).next().copied()
+}
+
+impl Queue {
+    pub(crate) fn new(policy: Backfill) -> Self {
+        Self {
+            policy,
+            ..Self::default()
+        }
+    }
+
+    /// Whether no job waits, apart from those that are parked.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.line.is_empty()
+    }
+
+    pub(crate) fn insert(
+        &mut self,
+        id: ClassId,
+        member: (Time, JobId),
+        measures: impl FnOnce() -> Measures,
+    ) {
+        let class = self.classes.entry(id).or_insert_with(|| Class {
+            measures: measures(),
+            members: BTreeSet::new(),
+            findings: Findings::default(),
+            reservation: None,
+            listed: None,
+        });
+        class.members.insert(member);
+        if class.members.first() == Some(&member) {
+            self.relist(id);
+        }
+    }
+
+    pub(crate) fn remove(&mut self, id: ClassId, member: (Time, JobId)) -> Option<Measures> {
+        let class = self.classes.get_mut(&id)?;
+        let (was_head, measures) = (class.members.first() == Some(&member), class.measures);
+        class.members.remove(&member);
+        if was_head {
+            self.relist(id);
+        }
+        Some(measures)
+    }
+
+    pub(crate) fn findings(&self, id: ClassId) -> Findings {
+        let class = self.classes.get(&id);
+        class.map(|class| class.findings).unwrap_or_default()
+    }
+
+    pub(crate) fn note(&mut self, id: ClassId, change: impl FnOnce(&mut Findings)) {
+        if let Some(class) = self.classes.get_mut(&id) {
+            change(&mut class.findings);
+        }
+    }
+
+    pub(crate) fn set_reserved(&mut self, id: ClassId, is_reserved: bool) {
+        if let Some(class) = self.classes.get_mut(&id)
+            && class.reservation.is_some() != is_reserved
+        {
+            self.reservations_given += 1;
+            class.reservation = is_reserved.then_some(self.reservations_given);
+            self.relist(id);
+        }
+    }
+
+    /// Takes a class out of every pass until [`Self::unpark`].
+    pub(crate) fn park(&mut self, id: ClassId) {
+        self.parked.insert(id);
+        self.relist(id);
+    }
+
+    pub(crate) fn is_parked(&self, id: ClassId) -> bool {
+        self.parked.contains(&id)
+    }
+
+    pub(crate) fn unpark(&mut self) {
+        for id in std::mem::take(&mut self.parked) {
+            self.relist(id);
+        }
+    }
+
+    pub(crate) fn set_time(&mut self, now: Time) {
+        self.now = now;
+        while let Some((&(submitted_at, _), &id)) = self.juniors.first_key_value()
+            && submitted_at + SENIORITY <= now
+        {
+            self.relist(id);
+        }
+    }
+
+    pub(crate) fn next_in_line(&self, last: Option<Rank>) -> Option<Rank> {
+        after(&self.line, last)
+    }
+
+    pub(crate) fn next_to_fill_in(&mut self, last: Option<Rank>, only_fresh: bool) -> Option<Rank> {
+        let next = after(
+            if only_fresh {
+                &self.fresh
+            } else {
+                &self.backfill
+            },
+            last,
+        )?;
+        self.fresh.remove(&next);
+        Some(next)
+    }
+
+    pub(crate) fn rank_of_head(&self, id: ClassId) -> Option<Rank> {
+        Some(self.classes.get(&id)?.listed?.0)
+    }
+
+    /// Every waiting job, in line.
+    pub(crate) fn everyone(&self) -> Vec<Rank> {
+        let classes = self.classes.values();
+        let mut ranks: Vec<_> = classes
+            .flat_map(|class| {
+                class
+                    .members
+                    .iter()
+                    .map(|&member| self.ranks(class, member).0)
+            })
+            .collect();
+        ranks.sort_unstable();
+        ranks
+    }
+
+    fn ranks(&self, class: &Class, (submitted_at, job): (Time, JobId)) -> (Rank, Rank) {
+        let standing = match (self.policy, class.reservation) {
+            (Backfill::SmallFirst, Some(serial)) => Standing::Reserved(serial),
+            (Backfill::SmallFirst, None) if submitted_at + SENIORITY > self.now => {
+                Standing::BySize(class.measures.area)
+            }
+            _ => Standing::ByAge,
+        };
+        let rank = Rank {
+            priority: Reverse(class.measures.priority),
+            standing,
+            submitted_at,
+            job,
+        };
+        let standing = match self.policy {
+            Backfill::EasySjbf => Standing::BySize(class.measures.length.as_millis()),
+            _ => standing,
+        };
+        (rank, Rank { standing, ..rank })
+    }
+
+    /// Brings a class's places up to date, and drops it if it is empty.
+    fn relist(&mut self, id: ClassId) {
+        let Some(class) = self.classes.get(&id) else {
+            return;
+        };
+        let (old, head) = (class.listed, class.members.first().copied());
+        let new = (head.filter(|_| !self.is_parked(id))).map(|head| self.ranks(class, head));
+        if old != new {
+            if let Some((rank, filling)) = old {
+                self.line.remove(&rank);
+                self.backfill.remove(&filling);
+                self.fresh.remove(&filling);
+                self.juniors.remove(&(rank.submitted_at, rank.job));
+            }
+            if let Some((rank, filling)) = new {
+                self.line.insert(rank);
+                self.backfill.insert(filling);
+                self.fresh.insert(filling);
+                if matches!(rank.standing, Standing::BySize(_)) {
+                    self.juniors.insert((rank.submitted_at, rank.job), id);
+                }
+            }
+        }
+        if head.is_none() {
+            self.classes.remove(&id);
+            self.parked.remove(&id);
+        } else if let Some(class) = self.classes.get_mut(&id) {
+            class.listed = new;
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Telling each waiting job why it waits, and those near the front until when.
+
+use rustc_hash::FxHashMap;
+use sluice_model::{JobId, Reason, Time, Wait};
+
+use super::{
+    Scheduler,
+    job::Job,
+    reserve,
+    why::{Cause, Need, Why},
+};
+use crate::{
+    Backfill,
+    fleet::Owner,
+    graph::{Filter, When, Window},
+    place::{Ask, Outlook, Search},
+    queue::Prospect,
+};
+
+/// How many jobs get an estimated start, beyond any with a reservation.
+const ESTIMATED: usize = 64;
+
+impl Scheduler {
+    /// The jobs whose [`Wait`] has changed since it was last told, or that were put since then.
+    /// Call it after [`plan`](Self::plan), with the same time.
+    pub fn explain(&mut self, now: Time) -> Vec<Wait> {
+        if !std::mem::take(&mut self.needs_explaining) {
+            return Vec::new();
+        }
+        let line: Vec<_> = self.queue.everyone().iter().map(|rank| rank.job).collect();
+        let mut by_class = FxHashMap::default();
+        let mut hopeful = Vec::new();
+        let mut reasons = Vec::with_capacity(line.len());
+        for &id in &line {
+            self.mind_labels(id);
+            let prospect = self.prospect(id);
+            let Some(class) = self.waiting(id).map(|(_, waiting)| waiting.class) else {
+                continue;
+            };
+            let reason = by_class.entry(class);
+            reasons.push((
+                id,
+                reason
+                    .or_insert_with(|| self.reason(id, prospect, now))
+                    .clone(),
+            ));
+            if prospect == Prospect::Fits && hopeful.len() < ESTIMATED + self.reserved.len() {
+                hopeful.push(id);
+            }
+        }
+        let estimates = self.estimates(&hopeful);
+        let news = reasons.into_iter().filter_map(|(id, reason)| {
+            let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
+            let promised = waiting.reservation.as_ref().map(|promised| promised.start);
+            let wait = Wait {
+                job: id,
+                reason: reason?,
+                estimated_start: promised.or_else(|| estimates.get(&id).copied()),
+            };
+            (waiting.told.as_ref() != Some(&wait)).then(|| waiting.told.insert(wait).clone())
+        });
+        news.collect()
+    }
+
+    /// When each job would start if all had reservations, in line.
+    fn estimates(&mut self, line: &[JobId]) -> FxHashMap<JobId, Time> {
+        let mut estimates = FxHashMap::default();
+        let mut trials = Vec::new();
+        let (now, mut from) = (self.now, self.now);
+        for &id in line {
+            let Some(job) = self.jobs.get(&id) else {
+                continue;
+            };
+            let (term, may_reserve) = (job.term(self.estimate), job.demand.spec.may_reserve);
+            let mut start = job.reservation().map(|promised| promised.start);
+            if start.is_none() {
+                let found = self.beside_itself(id, |this| {
+                    let (fleet, ask, draining) = (&this.fleet, &this.waiting(id)?.1.ask, None);
+                    Outlook {
+                        fleet,
+                        ask,
+                        term,
+                        draining,
+                    }
+                    .earliest(now, from, Time::NEVER)
+                });
+                if let (Some((at, shares)), Some(job)) = (found, self.jobs.get(&id)) {
+                    start = Some(at);
+                    estimates.insert(id, at);
+                    if may_reserve {
+                        trials.extend(reserve::hold(&mut self.fleet, job, term, at, &shares));
+                    }
+                }
+            }
+            if self.backfill == Backfill::Fcfs && may_reserve {
+                from = start.unwrap_or(from);
+            }
+        }
+        trials.into_iter().for_each(|hold| self.fleet.release(hold));
+        estimates
+    }
+
+    fn reason(&mut self, id: JobId, prospect: Prospect, now: Time) -> Option<Reason> {
+        // Its own reservation is not in its way.
+        self.lift(id);
+        let reason = self.waiting(id).map(|(job, waiting)| {
+            let why = Why {
+                need: Need::new(
+                    &self.fleet,
+                    &waiting.ask,
+                    &job.demand.spec.topology.required,
+                ),
+                cause: self.cause(job, &waiting.ask, prospect),
+                prospect,
+                reserved_for: job.reservation().map(|promised| promised.start),
+                is_growing: job.running.is_some(),
+                now,
+            };
+            Reason::new(why.code(), why.to_string())
+        });
+        self.put_back(id);
+        reason
+    }
+
+    fn cause<'a>(&'a self, job: &Job, ask: &'a Ask, prospect: Prospect) -> Cause<'a> {
+        let fleet = &self.fleet;
+        let when = match prospect {
+            Prospect::Unsatisfiable => When::Empty,
+            _ => When::During(Window::INSTANT),
+        };
+        let mut search = Search::new(fleet, ask, when);
+        if search.fits() {
+            return self.precedence(job, ask);
+        }
+        let mut by_resources = Search::without_rules(fleet, ask, when);
+        match search.obstacle {
+            Some(rule) if by_resources.fits() => Cause::Rule(rule, search.most().0),
+            _ => Cause::shortage(fleet, ask, when, by_resources.most()),
+        }
+    }
+
+    /// Why a job that has room at this instant may not take it.
+    fn precedence<'a>(&'a self, job: &Job, ask: &Ask) -> Cause<'a> {
+        let fleet = &self.fleet;
+        let term = job.term(self.estimate);
+        let window = Window::until(term.latest_end(self.now));
+        let mut in_the_way = Vec::new();
+        for kind in &ask.kinds {
+            let usable = Filter::of(&fleet.eligibility(&kind.ticket).nodes)
+                .and(
+                    fleet
+                        .graph
+                        .with_room(&kind.pod.request, When::During(window).horizon()),
+                )
+                .and([&fleet.promised]);
+            let claims = usable.into_iter().flat_map(|node| fleet.claims_on(node));
+            let mut promises =
+                claims.filter(|c| !c.window.has_begun() && c.window.overlaps(window));
+            in_the_way.extend(promises.find_map(|claim| match claim.owner {
+                Owner::Job(owner) => Some((claim.window.start, owner)),
+                Owner::Resident { .. } => None,
+            }));
+        }
+        let first_reserved = || {
+            let reserved = self.reserved.iter().filter(|&&id| id != job.demand.id);
+            let starts =
+                reserved.filter_map(|&id| Some((self.jobs.get(&id)?.reservation()?.start, id)));
+            starts.min()
+        };
+        let ahead = in_the_way.into_iter().min().or_else(first_reserved);
+        match ahead {
+            Some((start, owner)) if self.backfill != Backfill::Fcfs && window.contains(start) => {
+                Cause::Promised { owner, start, term }
+            }
+            _ => Cause::Behind(ahead.map(|(_, owner)| owner)),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! What the scheduler keeps about one job.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
+};
+
+use sluice_model::{Demand, JobId, JobSpec, Lifetime, Time, Wait};
+
+use crate::{
+    fleet::{Ending, Fleet, Hold},
+    graph::{Horizon, Set},
+    place::{Ask, Share, Term},
+    queue::{ClassId, Measures},
+};
+
+/// A job past its limit is planned to stay for as long again as it has overstayed, within these.
+const SHORTEST_OVERSTAY: Duration = Duration::from_secs(1);
+const LONGEST_OVERSTAY: Duration = Duration::from_secs(60);
+/// No window is empty.
+const SHORTEST_TERM: Duration = Duration::from_millis(1);
+
+#[derive(Debug)]
+pub(super) struct Job {
+    /// Its `held` includes what has been proposed.
+    pub(super) demand: Demand,
+    pub(super) running: Option<Running>,
+    pub(super) waiting: Option<Box<Waiting>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Running {
+    pub(super) hold: Hold,
+    pub(super) since: Time,
+    pub(super) ending: Ending,
+}
+
+#[derive(Debug)]
+pub(super) struct Waiting {
+    pub(super) ask: Ask,
+    pub(super) class: ClassId,
+    pub(super) reservation: Option<Reservation>,
+    pub(super) drain: Option<Drain>,
+    pub(super) told: Option<Wait>,
+}
+
+#[derive(Debug)]
+pub(super) struct Reservation {
+    pub(super) start: Time,
+    pub(super) shares: Vec<Share>,
+    /// Absent only within a pass, while a job ahead looks past it.
+    pub(super) hold: Option<Hold>,
+}
+
+/// The nodes being emptied for a job. Chasing each new guess would empty none, so it keeps to
+/// them; but work that never ends must not trap it, so it may choose again after ever longer waits.
+#[derive(Debug)]
+pub(super) struct Drain {
+    pub(super) nodes: Set,
+    pub(super) since: Time,
+    pub(super) patience: Duration,
+}
+
+impl Job {
+    pub(super) fn member(&self) -> (Time, JobId) {
+        (self.demand.submitted_at, self.demand.id)
+    }
+
+    pub(super) fn reservation(&self) -> Option<&Reservation> {
+        self.waiting.as_ref()?.reservation.as_ref()
+    }
+
+    pub(super) fn term(&self, estimate: Duration) -> Term {
+        match (term(&self.demand.spec, estimate), &self.running) {
+            (Term::For(_), Some(running)) => Term::Until(running.hold.window.end),
+            (term, _) => term,
+        }
+    }
+}
+
+fn term(spec: &JobSpec, estimate: Duration) -> Term {
+    match spec.lifetime {
+        Lifetime::Limited(limit) => Term::For(limit.saturating_add(spec.grace).max(SHORTEST_TERM)),
+        Lifetime::Open => Term::Guessed(estimate),
+        Lifetime::Permanent => Term::Forever,
+    }
+}
+
+/// When to plan for running work to end. It is always after `now`.
+pub(super) fn planned_end(spec: &JobSpec, since: Time, now: Time, estimate: Duration) -> Time {
+    let term = term(spec, estimate);
+    let mut end = term.expected_end(since);
+    while end <= now && end != Time::NEVER {
+        end = match term {
+            Term::Guessed(_) => end + end.since(since),
+            _ => now + now.since(end).clamp(SHORTEST_OVERSTAY, LONGEST_OVERSTAY),
+        };
+    }
+    end
+}
+
+pub(super) fn class(demand: &Demand, ask: &Ask) -> ClassId {
+    if !demand.held.is_empty() {
+        return ClassId::Alone(demand.id);
+    }
+    let spec = &demand.spec;
+    let mut hasher = DefaultHasher::new();
+    (spec.likeness(), spec.priority, ask.minimum).hash(&mut hasher);
+    for part in &ask.parts {
+        let position = spec.roles.iter().position(|role| role.id == part.role);
+        (position, part.count).hash(&mut hasher);
+        if ask.has_rules {
+            (&part.pod.namespace, &part.pod.shape.labels).hash(&mut hasher);
+        }
+    }
+    ClassId::Like(hasher.finish())
+}
+
+/// A job's area is its length times its share of the resource that it wants the most of.
+pub(super) fn measures(spec: &JobSpec, ask: &Ask, fleet: &Fleet, estimate: Duration) -> Measures {
+    let length = term(spec, estimate).expected_end(Time(0)).since(Time(0));
+    let areas = ask.kinds.iter().map(|kind| {
+        let by_resource = kind.pod.request.iter().map(|&(resource, amount)| {
+            let wanted = u128::from(amount) * u128::from(kind.count);
+            let all = fleet.graph.room(fleet.root, resource, Horizon::Empty);
+            wanted.saturating_mul(length.as_millis() << 20) / all.max(1)
+        });
+        by_resource.max().unwrap_or(0)
+    });
+    Measures {
+        priority: spec.priority,
+        length,
+        area: areas.fold(0, u128::saturating_add),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn end(lifetime: Lifetime, now: i64) -> Time {
+        let spec = JobSpec {
+            lifetime,
+            grace: Duration::from_secs(30),
+            ..JobSpec::default()
+        };
+        planned_end(
+            &spec,
+            Time(0),
+            Time::from_seconds(now),
+            Duration::from_secs(100),
+        )
+    }
+
+    #[test]
+    fn an_estimate_doubles_each_time_it_is_outrun() {
+        let ends = [99, 100, 750].map(|now| end(Lifetime::Open, now));
+        assert_eq!(ends, [100, 200, 800].map(Time::from_seconds));
+    }
+
+    #[test]
+    fn a_job_past_its_limit_and_grace_is_planned_to_end_shortly() {
+        let limited = Lifetime::Limited(Duration::from_secs(70));
+        let ends = [0, 100, 5000].map(|now| end(limited, now));
+        assert_eq!(ends, [100, 101, 5060].map(Time::from_seconds));
+    }
+}

@@ -1,0 +1,377 @@
+//! Keeps up with a pool's nodes and jobs, and plans over them.
+
+mod explain;
+mod job;
+mod pass;
+mod reserve;
+mod why;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use sluice_model::{
+    Change, Demand, InventoryChange, JobId, Lifetime, Plan, PodUid, Resident, Time,
+};
+
+use crate::{
+    Backfill, Settings,
+    fleet::{Ending, Fleet, Hold, Owner},
+    graph::Window,
+    place::Ask,
+    queue::{ClassId, Epoch, Queue},
+};
+use job::{Job, Running, Waiting};
+
+/// Each reservation is looked at again whenever room frees up, so even `conservative` stops here.
+const CONSERVATIVE_DEPTH: u32 = 256;
+
+/// Plans one pool. Tell it what changed with [`apply`](Self::apply), then [`plan`](Self::plan).
+///
+/// Its answers depend only on the calls made to it.
+#[derive(Debug)]
+pub struct Scheduler {
+    backfill: Backfill,
+    depth: usize,
+    estimate: Duration,
+    now: Time,
+    fleet: Fleet,
+    queue: Queue,
+    jobs: FxHashMap<JobId, Job>,
+    residents: FxHashMap<PodUid, (Resident, Hold)>,
+    /// Jobs that were put, and wait for a plan to tell them the time.
+    arrivals: Vec<JobId>,
+    /// When each running job is planned to end.
+    ends: BTreeSet<(Time, JobId)>,
+    reserved: FxHashSet<JobId>,
+    /// How many waiting jobs another pod's arrival might help.
+    sociable: usize,
+    /// Advances when a job that could not start might, or a reservation might have to move.
+    room: Epoch,
+    /// Advances, with `room`, when nodes or pods that never end change.
+    lasting: Epoch,
+    /// The value of `room` when every waiting job had last been offered a start.
+    offered: Option<Epoch>,
+    nodes_changed: bool,
+    needs_pass: bool,
+    needs_explaining: bool,
+}
+
+impl Scheduler {
+    pub fn new(settings: Settings) -> Self {
+        let depth = match (settings.backfill, settings.reservation_depth) {
+            // Nothing passes the first job that waits, so there is nothing more to protect.
+            (Backfill::Fcfs, _) => 1,
+            (_, Some(depth)) => depth,
+            (Backfill::Conservative, None) => CONSERVATIVE_DEPTH,
+            (_, None) => 1,
+        };
+        Self {
+            backfill: settings.backfill,
+            depth: depth as usize,
+            estimate: settings.default_estimate.max(Duration::from_secs(1)),
+            now: Time::default(),
+            fleet: Fleet::new(&settings),
+            queue: Queue::new(settings.backfill),
+            jobs: FxHashMap::default(),
+            residents: FxHashMap::default(),
+            arrivals: Vec::new(),
+            ends: BTreeSet::new(),
+            reserved: FxHashSet::default(),
+            sociable: 0,
+            room: Epoch::default(),
+            lasting: Epoch::default(),
+            offered: None,
+            nodes_changed: false,
+            needs_pass: false,
+            needs_explaining: false,
+        }
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Inventory(change) => self.apply_inventory(change),
+            Change::PutJob(demand) => self.put_job(demand),
+            Change::RemoveJob(id) => {
+                self.stop_waiting(id);
+                self.stop_running(id);
+                self.jobs.remove(&id);
+            }
+        }
+    }
+
+    /// Proposes what can start at `now`. A job that was proposed wants no more until it is put again.
+    pub fn plan(&mut self, now: Time) -> Plan {
+        self.advance_to(now);
+        let mut starts = Vec::new();
+        if std::mem::take(&mut self.needs_pass) {
+            self.needs_explaining = true;
+            // A start may be just what another job's affinity or spread was waiting for.
+            let is_cut_short = loop {
+                let before = starts.len();
+                let is_cut_short = self.pass(&mut starts).is_break();
+                if is_cut_short || self.sociable == 0 || starts.len() == before {
+                    break is_cut_short;
+                }
+            };
+            self.needs_pass = is_cut_short;
+        }
+        self.fleet.forget_departed();
+        let reserved = self.reserved.iter();
+        let due = reserved.filter_map(|id| Some(self.jobs.get(id)?.reservation()?.start));
+        let next_end = self.ends.first().filter(|_| !self.queue.is_idle());
+        let times = due.chain(next_end.map(|&(end, _)| end));
+        let wake_at = times.filter(|&time| time > self.now).min();
+        Plan { starts, wake_at }
+    }
+
+    fn advance_to(&mut self, now: Time) {
+        // Windows have the extremes of time to themselves.
+        self.now = now.clamp(Time(i64::MIN / 2), Time(i64::MAX / 2));
+        self.queue.set_time(self.now);
+        if std::mem::take(&mut self.nodes_changed) {
+            self.queue.unpark();
+        }
+        for id in std::mem::take(&mut self.arrivals) {
+            self.admit(id);
+        }
+        while let Some(&(end, id)) = self.ends.first()
+            && end <= self.now
+        {
+            self.ends.pop_first();
+            self.replan_end(id);
+        }
+        self.slide_overdue_reservations();
+    }
+
+    fn room_changed(&mut self, is_lasting: bool) {
+        self.room.advance();
+        if is_lasting {
+            self.lasting.advance();
+        }
+        self.needs_pass = true;
+    }
+
+    fn apply_inventory(&mut self, change: InventoryChange) {
+        let is_node = matches!(
+            change,
+            InventoryChange::PutNode(_) | InventoryChange::RemoveNode(_)
+        );
+        let is_namespace = matches!(
+            change,
+            InventoryChange::PutNamespace(..) | InventoryChange::RemoveNamespace(_)
+        );
+        let changed = match change {
+            InventoryChange::PutNode(node) => self.fleet.set_node(&node.name.clone(), Some(node)),
+            InventoryChange::RemoveNode(name) => self.fleet.set_node(&name, None),
+            InventoryChange::PutResident(resident) => self.put_resident(resident),
+            InventoryChange::RemoveResident(uid) => self.remove_resident(&uid),
+            InventoryChange::PutNamespace(name, labels) => {
+                self.fleet.set_namespace(name, Some(labels))
+            }
+            InventoryChange::RemoveNamespace(name) => self.fleet.set_namespace(name, None),
+        };
+        if changed {
+            // A namespace's labels decide whether a gang's anti-affinity selects the gang itself.
+            self.nodes_changed |= is_node || is_namespace;
+            self.room_changed(true);
+        }
+    }
+
+    fn put_resident(&mut self, resident: Resident) -> bool {
+        if (self.residents.get(&resident.uid)).is_some_and(|(old, _)| *old == resident) {
+            return false;
+        }
+        self.remove_resident(&resident.uid);
+        let terminating = resident.terminating;
+        let pod = self.fleet.pod(&resident.shape, &resident.namespace);
+        let pods = [(pod, self.fleet.vertex(&resident.node), 1)];
+        let (owner, window) = (Owner::Resident { terminating }, Window::until(Time::NEVER));
+        let hold = self.fleet.hold(owner, window, Ending::Known, pods);
+        self.residents
+            .insert(resident.uid.clone(), (resident, hold));
+        true
+    }
+
+    fn remove_resident(&mut self, uid: &PodUid) -> bool {
+        let removed = self.residents.remove(uid);
+        removed.map(|(_, hold)| self.fleet.release(hold)).is_some()
+    }
+
+    /// Keeps whatever the new demand leaves true, above all its reservation.
+    fn put_job(&mut self, demand: Demand) {
+        let id = demand.id;
+        let mut since = demand.started_at;
+        let mut ending = None;
+        if let Some(job) = self.jobs.get(&id) {
+            let old = &job.demand;
+            if let Some(running) = job
+                .running
+                .as_ref()
+                .filter(|_| old.attempt == demand.attempt)
+            {
+                since = since.or(Some(running.since));
+                ending = Some(running.ending);
+            }
+            let is_same_job = (&old.namespace, &old.spec) == (&demand.namespace, &demand.spec);
+            let holds_the_same = is_same_job && is_permutation(&old.held, &demand.held);
+            let wants_the_same = holds_the_same
+                && (old.submitted_at, old.minimum) == (demand.submitted_at, demand.minimum)
+                && old.wanted == demand.wanted;
+            let has_same_start = job.running.as_ref().map(|running| running.since) == since;
+            if !(holds_the_same && has_same_start) {
+                self.stop_running(id);
+            }
+            if !wants_the_same {
+                self.stop_waiting(id);
+            }
+        }
+        let (running, mut waiting) = match self.jobs.remove(&id) {
+            Some(job) => (job.running, job.waiting),
+            None => (None, None),
+        };
+        if let Some(waiting) = &mut waiting {
+            waiting.told = None;
+            self.needs_explaining = true;
+        }
+        self.jobs.insert(
+            id,
+            Job {
+                demand,
+                running,
+                waiting,
+            },
+        );
+        if let Some(since) = since {
+            self.start_running(id, since, ending);
+        }
+        self.arrivals.push(id);
+    }
+
+    fn admit(&mut self, id: JobId) {
+        self.start_running(id, self.now, None);
+        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.waiting.is_none()) else {
+            return;
+        };
+        let Some(ask) = Ask::new(&job.demand, &mut self.fleet) else {
+            return;
+        };
+        let class = job::class(&job.demand, &ask);
+        let measures = || job::measures(&job.demand.spec, &ask, &self.fleet, self.estimate);
+        self.queue.insert(class, job.member(), measures);
+        self.sociable += usize::from(ask.is_sociable);
+        self.needs_pass = true;
+        job.waiting = Some(Box::new(Waiting {
+            ask,
+            class,
+            reservation: None,
+            drain: None,
+            told: None,
+        }));
+    }
+
+    /// Puts a hold on the job's held slots, unless they have one.
+    fn start_running(&mut self, id: JobId, since: Time, ending: Option<Ending>) {
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let demand = &job.demand;
+        if job.running.is_some() || demand.held.is_empty() {
+            return;
+        }
+        let roles: FxHashMap<_, _> = (demand.spec.roles.iter())
+            .map(|role| (role.id, self.fleet.pod(&role.shape, &demand.namespace)))
+            .collect();
+        let pods: Vec<_> = (demand.held.chunk_by(|a, b| a == b))
+            .filter_map(|like| {
+                let count = u32::try_from(like.len()).unwrap_or(u32::MAX);
+                let pod = roles.get(&like[0].role)?.clone();
+                Some((pod, self.fleet.vertex(&like[0].node), count))
+            })
+            .collect();
+        let ending = match (demand.spec.lifetime, ending) {
+            (Lifetime::Open, Some(Ending::GuessedBesideReservation)) => {
+                Ending::GuessedBesideReservation
+            }
+            (Lifetime::Open, _) => Ending::Guessed,
+            _ => Ending::Known,
+        };
+        let since = since.clamp(Time(i64::MIN / 2), Time(i64::MAX / 2));
+        let end = job::planned_end(&demand.spec, since, since, self.estimate);
+        let hold = (self.fleet).hold(Owner::Job(id), Window::until(end), ending, pods);
+        job.running = Some(Running {
+            hold,
+            since,
+            ending,
+        });
+        self.track_end(id, end);
+        self.room_changed(end == Time::NEVER);
+    }
+
+    fn track_end(&mut self, id: JobId, end: Time) {
+        if end != Time::NEVER {
+            self.ends.insert((end, id));
+        }
+    }
+
+    fn replan_end(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id)
+            && let Some(running) = &mut job.running
+        {
+            let end = job::planned_end(&job.demand.spec, running.since, self.now, self.estimate);
+            self.fleet.retime(&mut running.hold, Window::until(end));
+            self.track_end(id, end);
+            self.room_changed(end == Time::NEVER);
+        }
+    }
+
+    fn stop_running(&mut self, id: JobId) {
+        if let Some(running) = self.jobs.get_mut(&id).and_then(|job| job.running.take()) {
+            let end = running.hold.window.end;
+            self.ends.remove(&(end, id));
+            self.fleet.release(running.hold);
+            self.room_changed(end == Time::NEVER);
+        }
+    }
+
+    fn stop_waiting(&mut self, id: JobId) {
+        self.cancel_reservation(id);
+        if let Some(job) = self.jobs.get_mut(&id)
+            && let Some(waiting) = job.waiting.take()
+        {
+            self.queue.remove(waiting.class, job.member());
+            self.sociable -= usize::from(waiting.ask.is_sociable);
+            self.needs_pass = true;
+        }
+    }
+
+    fn waiting(&self, id: JobId) -> Option<(&Job, &Waiting)> {
+        let job = self.jobs.get(&id)?;
+        Some((job, job.waiting.as_deref()?))
+    }
+
+    /// Moves a job to a class of its own.
+    fn single_out(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let (member, alone) = (job.member(), ClassId::Alone(id));
+        if let Some(waiting) = job
+            .waiting
+            .as_mut()
+            .filter(|waiting| waiting.class != alone)
+            && let Some(measures) = self.queue.remove(waiting.class, member)
+        {
+            waiting.class = alone;
+            self.queue.insert(alone, member, || measures);
+        }
+    }
+}
+
+fn is_permutation(ours: &[sluice_model::Placement], theirs: &[sluice_model::Placement]) -> bool {
+    fn sorted(slots: &[sluice_model::Placement]) -> Vec<impl Ord> {
+        let mut slots: Vec<_> = slots.iter().map(|slot| (slot.role, &slot.node)).collect();
+        slots.sort_unstable();
+        slots
+    }
+    ours == theirs || ours.len() == theirs.len() && sorted(ours) == sorted(theirs)
+}

@@ -1,0 +1,250 @@
+//! One pass over the queue: start or reserve in line, then fill in around the reservations.
+
+use std::ops::ControlFlow;
+
+use sluice_model::{JobId, Lifetime, Placement, Start, Time};
+
+use super::{
+    Scheduler,
+    job::{self, Running},
+};
+use crate::{
+    Backfill,
+    fleet::{Ending, Owner},
+    graph::{When, Window},
+    place::{Search, Share},
+    queue::Prospect,
+};
+
+enum Turn {
+    Started(Start),
+    Reserved,
+    Passed,
+}
+
+impl Scheduler {
+    /// Breaks if it started a job that has like jobs waiting unseen behind it.
+    pub(super) fn pass(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
+        let mut behind: Vec<_> = self.reserved.iter().copied().collect();
+        behind.sort_by_cached_key(|&id| self.queue.rank_of_head(self.waiting(id)?.1.class));
+        let (mut last, mut reserved) = (None, 0);
+        while reserved < self.depth
+            && let Some(rank) = self.queue.next_in_line(last)
+        {
+            last = Some(rank);
+            behind.retain(|&id| id != rank.job);
+            match self.take_turn(rank.job, &behind) {
+                Turn::Reserved => reserved += 1,
+                Turn::Passed => {}
+                Turn::Started(start) => {
+                    if self.propose(start, starts).is_break() {
+                        self.restore_all(&behind);
+                        return ControlFlow::Break(());
+                    }
+                }
+            }
+        }
+        behind
+            .into_iter()
+            .for_each(|id| self.cancel_reservation(id));
+        if self.backfill == Backfill::Fcfs {
+            return ControlFlow::Continue(());
+        }
+        self.fill_in(starts)
+    }
+
+    fn fill_in(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
+        let (epoch, mut last) = (self.room, None);
+        let only_fresh = self.offered == Some(epoch);
+        while let Some(rank) = self.queue.next_to_fill_in(last, only_fresh) {
+            last = Some(rank);
+            if self.reserved.contains(&rank.job) || self.is_known_not_to_start(rank.job) {
+                continue;
+            }
+            self.mind_labels(rank.job);
+            match self.try_start(rank.job) {
+                Some(start) => self.propose(start, starts)?,
+                None => drop(self.prospect(rank.job)),
+            }
+        }
+        self.offered = Some(epoch);
+        ControlFlow::Continue(())
+    }
+
+    fn propose(&self, start: Start, starts: &mut Vec<Start>) -> ControlFlow<()> {
+        let more_behind = (self.jobs.get(&start.job)).is_some_and(|job| job.demand.more_behind);
+        starts.push(start);
+        if more_behind {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+
+    /// `behind` are the reserved jobs that this one outranks, in line.
+    fn take_turn(&mut self, id: JobId, behind: &[JobId]) -> Turn {
+        let Some((job, waiting)) = self.waiting(id) else {
+            return Turn::Passed;
+        };
+        let spec = &job.demand.spec;
+        let (priority, may_reserve) = (spec.priority, spec.may_reserve);
+        let is_open = spec.lifetime == Lifetime::Open;
+        let promised = job.reservation().map(|reservation| reservation.start);
+        if self.queue.findings(waiting.class).examined == Some(self.room) {
+            match promised {
+                None => return Turn::Passed,
+                Some(_) if self.restore(id) => return Turn::Reserved,
+                Some(_) => {}
+            }
+        }
+        self.mind_labels(id);
+        self.lift(id);
+
+        // Moving up must cost nobody their reservation. But those that count on this job's
+        // guessed end would keep it from starting at all.
+        if promised.is_some() && !is_open && !behind.is_empty() {
+            self.restore_all(behind);
+            if let Some(start) = self.try_start(id) {
+                return Turn::Started(start);
+            }
+            if self.reserve(id, true) {
+                return self.examined(id, Turn::Reserved);
+            }
+        }
+
+        let is_hopeful = |this: &mut Self| may_reserve && this.prospect(id) == Prospect::Fits;
+        let displaces = behind.is_empty() || is_hopeful(self);
+        for &other in behind {
+            let outranks =
+                (self.jobs.get(&other)).is_some_and(|j| j.demand.spec.priority < priority);
+            if displaces || outranks {
+                self.lift(other);
+            } else {
+                self.restore(other);
+            }
+        }
+        if let Some(start) = self.try_start(id) {
+            return Turn::Started(start);
+        }
+        if is_hopeful(self) && self.reserve(id, false) {
+            return self.examined(id, Turn::Reserved);
+        }
+        self.cancel_reservation(id);
+        self.examined(id, Turn::Passed)
+    }
+
+    fn examined(&mut self, id: JobId, turn: Turn) -> Turn {
+        if let Some((_, waiting)) = self.waiting(id) {
+            let (class, epoch) = (waiting.class, self.room);
+            self.queue.note(class, |found| found.examined = Some(epoch));
+        }
+        turn
+    }
+
+    fn is_known_not_to_start(&self, id: JobId) -> bool {
+        self.waiting(id).is_none_or(|(_, waiting)| {
+            self.queue.findings(waiting.class).cannot_start == Some(self.room)
+        })
+    }
+
+    /// A class ignores labels, so a job that others' anti-affinity selects cannot speak for it.
+    pub(super) fn mind_labels(&mut self, id: JobId) {
+        let fleet = &self.fleet;
+        let is_repelled = self.waiting(id).is_some_and(|(_, waiting)| {
+            let ask = &waiting.ask;
+            !ask.has_rules
+                && (fleet.claims.repelling(ask.pods()).iter())
+                    .flat_map(|claim| &claim.pod.shape.anti_affinity)
+                    .any(|term| ask.pods().any(|pod| fleet.selects(term, pod)))
+        });
+        if is_repelled {
+            self.single_out(id);
+        }
+    }
+
+    /// The job's own reservation must have been lifted.
+    fn try_start(&mut self, id: JobId) -> Option<Start> {
+        let (job, waiting) = self.waiting(id)?;
+        let window = Window::until(job.term(self.estimate).latest_end(self.now));
+        let search = || Search::new(&self.fleet, &waiting.ask, When::During(window));
+        let shares = search().start().or_else(|| {
+            let promised = &job.reservation()?.shares;
+            search().allows(promised).then(|| promised.clone())
+        });
+        if let Some(shares) = shares {
+            if !self.upsets_reservation(id, &shares, window) {
+                return self.start(id, &shares);
+            }
+            self.single_out(id);
+        }
+        let (class, epoch) = (self.waiting(id)?.1.class, self.room);
+        (self.queue).note(class, |found| found.cannot_start = Some(epoch));
+        None
+    }
+
+    fn start(&mut self, id: JobId, shares: &[Share]) -> Option<Start> {
+        let (fleet, now) = (&mut self.fleet, self.now);
+        let job = self.jobs.get_mut(&id)?;
+        let ask = &job.waiting.as_ref()?.ask;
+        let mut placements = Vec::new();
+        for share in shares {
+            let (role, node) = (
+                ask.parts[share.part].role,
+                fleet.node(share.node)?.name.clone(),
+            );
+            placements.extend(std::iter::repeat_n(
+                Placement { role, node },
+                share.count as usize,
+            ));
+        }
+        let ending = match job.demand.spec.lifetime {
+            Lifetime::Open
+                if shares
+                    .iter()
+                    .any(|share| fleet.promised.contains(share.node)) =>
+            {
+                Ending::GuessedBesideReservation
+            }
+            Lifetime::Open => Ending::Guessed,
+            _ => Ending::Known,
+        };
+        let end = match &job.running {
+            Some(running) => running.hold.window.end,
+            None => job::planned_end(&job.demand.spec, now, now, self.estimate),
+        };
+        let hold = fleet.hold(
+            Owner::Job(id),
+            Window::until(end),
+            ending,
+            ask.claims(shares),
+        );
+        match &mut job.running {
+            Some(running) => running.hold.absorb(hold),
+            None => {
+                job.running = Some(Running {
+                    hold,
+                    since: now,
+                    ending,
+                })
+            }
+        }
+        fleet.turn = shares.last().map_or(0, |share| share.node + 1);
+        job.demand.held.extend_from_slice(&placements);
+        job.demand.wanted.clear();
+        let attempt = job.demand.attempt;
+
+        self.track_end(id, end);
+        self.stop_waiting(id);
+        if end == Time::NEVER {
+            self.lasting.advance();
+        }
+        if self.sociable > 0 {
+            self.room.advance();
+        }
+        Some(Start {
+            job: id,
+            attempt,
+            placements,
+        })
+    }
+}

@@ -1,0 +1,275 @@
+//! Giving, moving and taking back reservations.
+
+use sluice_model::{JobId, Time};
+
+use super::{
+    Scheduler,
+    job::{Drain, Job, Reservation},
+};
+use crate::{
+    fleet::{Ending, Fleet, Hold, Owner},
+    graph::{Set, When, Window},
+    place::{Outlook, Search, Share, Term},
+    queue::Prospect,
+};
+
+/// Holds `shares` for a waiting job, from `start` until it is expected to end.
+pub(super) fn hold(
+    fleet: &mut Fleet,
+    job: &Job,
+    term: Term,
+    start: Time,
+    shares: &[Share],
+) -> Option<Hold> {
+    let end = term.expected_end(start);
+    let pods = job.waiting.as_ref()?.ask.claims(shares);
+    Some(fleet.hold(
+        Owner::Job(job.demand.id),
+        Window { start, end },
+        Ending::Known,
+        pods,
+    ))
+}
+
+impl Scheduler {
+    /// Whether waiting could help the job. Parks its class if nothing could.
+    pub(super) fn prospect(&mut self, id: JobId) -> Prospect {
+        let Some((job, waiting)) = self.waiting(id) else {
+            return Prospect::Blocked;
+        };
+        let class = waiting.class;
+        if self.queue.is_parked(class) {
+            return Prospect::Unsatisfiable;
+        }
+        let is_volatile = waiting.ask.is_sociable || job.running.is_some();
+        let epoch = if is_volatile { self.room } else { self.lasting };
+        if let Some((_, known)) = self.queue.findings(class).prospect.filter(|p| p.0 == epoch) {
+            return known;
+        }
+        let fits = |this: &Self, when| {
+            let waiting = this.waiting(id);
+            waiting.is_some_and(|(_, w)| Search::new(&this.fleet, &w.ask, when).fits())
+        };
+        let prospect = if self.beside_itself(id, |this| fits(this, When::Eventually)) {
+            Prospect::Fits
+        } else if fits(self, When::Empty) {
+            Prospect::Blocked
+        } else {
+            self.cancel_reservation(id);
+            self.queue.park(class);
+            return Prospect::Unsatisfiable;
+        };
+        (self.queue).note(class, |found| found.prospect = Some((epoch, prospect)));
+        prospect
+    }
+
+    /// Looks ahead as if the job's own slots never ended: it cannot grow into their room.
+    pub(super) fn beside_itself<T>(&mut self, id: JobId, look: impl FnOnce(&Self) -> T) -> T {
+        let retime = |this: &mut Self, window| {
+            let running = this.jobs.get_mut(&id)?.running.as_mut()?;
+            let old = running.hold.window;
+            this.fleet.retime(&mut running.hold, window);
+            Some(old)
+        };
+        let old = retime(self, Window::until(Time::NEVER));
+        let seen = look(self);
+        old.and_then(|old| retime(self, old));
+        seen
+    }
+
+    /// Reserves the earliest room, if there is any; with `only_sooner`, none later than promised.
+    /// The job's own reservation must have been lifted.
+    pub(super) fn reserve(&mut self, id: JobId, only_sooner: bool) -> bool {
+        let Some(term) = self.jobs.get(&id).map(|job| job.term(self.estimate)) else {
+            return false;
+        };
+        let found = self.beside_itself(id, |this| this.look_ahead(id, term, only_sooner));
+        let Some((start, shares)) = found else {
+            return false;
+        };
+        self.single_out(id);
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return false;
+        };
+        let hold = hold(&mut self.fleet, job, term, start, &shares);
+        let Some(waiting) = &mut job.waiting else {
+            return false;
+        };
+        if (waiting.reservation.as_ref()).is_some_and(|r| (r.start, &r.shares) != (start, &shares))
+        {
+            self.room.advance();
+        }
+        let nodes: Set = shares.iter().map(|share| share.node).collect();
+        let (since, patience) = match waiting.drain.take() {
+            Some(drain) if drain.since + drain.patience > self.now => (drain.since, drain.patience),
+            Some(drain) => (self.now, drain.patience.saturating_mul(2)),
+            None => (self.now, self.estimate.saturating_mul(2)),
+        };
+        waiting.drain = Some(Drain {
+            nodes,
+            since,
+            patience,
+        });
+        waiting.reservation = Some(Reservation {
+            start,
+            shares,
+            hold,
+        });
+        self.queue.set_reserved(waiting.class, true);
+        self.reserved.insert(id);
+        true
+    }
+
+    fn look_ahead(&self, id: JobId, term: Term, only_sooner: bool) -> Option<(Time, Vec<Share>)> {
+        let (job, waiting) = self.waiting(id)?;
+        let (fleet, ask, now) = (&self.fleet, &waiting.ask, self.now);
+        let drain = (waiting.drain.as_ref())
+            .filter(|drain| drain.since + drain.patience > now && !fleet.uncertain.is_empty());
+        let draining = drain.map(|drain| &drain.nodes);
+        let outlook = Outlook {
+            fleet,
+            ask,
+            term,
+            draining,
+        };
+        let promised = job.reservation().filter(|promised| promised.start > now);
+
+        let no_later = promised.and_then(|promised| {
+            outlook.earliest(now, now, promised.start).or_else(|| {
+                let stands = self.stands(id, promised.start, &promised.shares, term);
+                stands.then(|| (promised.start, promised.shares.clone()))
+            })
+        });
+        if no_later.is_some() || only_sooner {
+            return no_later;
+        }
+        outlook.earliest(now, now, Time::NEVER).or_else(|| {
+            draining?;
+            Outlook {
+                draining: None,
+                ..outlook
+            }
+            .earliest(now, now, Time::NEVER)
+        })
+    }
+
+    fn stands(&self, id: JobId, start: Time, shares: &[Share], term: Term) -> bool {
+        let window = term.window(start);
+        self.waiting(id).is_some_and(|(_, waiting)| {
+            window.start < window.end
+                && Search::new(&self.fleet, &waiting.ask, When::During(window)).allows(shares)
+        })
+    }
+
+    /// Takes a reservation off the timeline, and remembers it.
+    pub(super) fn lift(&mut self, id: JobId) {
+        let waiting = self.jobs.get_mut(&id).and_then(|job| job.waiting.as_mut());
+        if let Some(hold) = waiting.and_then(|waiting| waiting.reservation.as_mut()?.hold.take()) {
+            self.fleet.release(hold);
+        }
+    }
+
+    /// Puts a lifted reservation back if it still stands, and cancels it if not.
+    pub(super) fn restore(&mut self, id: JobId) -> bool {
+        match self.jobs.get(&id).and_then(Job::reservation) {
+            None => return false,
+            Some(Reservation { hold: Some(_), .. }) => return true,
+            Some(_) => {}
+        }
+        let stands = self.still_stands(id);
+        if stands {
+            self.put_back(id);
+        } else {
+            self.cancel_reservation(id);
+        }
+        stands
+    }
+
+    pub(super) fn restore_all(&mut self, ids: &[JobId]) {
+        for &id in ids {
+            self.restore(id);
+        }
+    }
+
+    /// Whether a lifted reservation could be put back as it was.
+    fn still_stands(&self, id: JobId) -> bool {
+        self.jobs.get(&id).is_some_and(|job| {
+            job.reservation().is_some_and(|reservation| {
+                let term = Term::Until(job.term(self.estimate).expected_end(reservation.start));
+                self.stands(id, reservation.start, &reservation.shares, term)
+            })
+        })
+    }
+
+    pub(super) fn put_back(&mut self, id: JobId) -> Option<()> {
+        let job = self.jobs.get_mut(&id)?;
+        let (term, old) = (job.term(self.estimate), job.reservation()?);
+        let hold = hold(&mut self.fleet, job, term, old.start, &old.shares);
+        job.waiting.as_mut()?.reservation.as_mut()?.hold = hold;
+        Some(())
+    }
+
+    pub(super) fn cancel_reservation(&mut self, id: JobId) {
+        if !self.reserved.remove(&id) {
+            return;
+        }
+        self.lift(id);
+        if let Some(waiting) = self.jobs.get_mut(&id).and_then(|job| job.waiting.as_mut()) {
+            waiting.reservation = None;
+            self.queue.set_reserved(waiting.class, false);
+        }
+        self.room_changed(false);
+    }
+
+    /// Keeps the room of reservations that are due until the pass gives each its turn.
+    pub(super) fn slide_overdue_reservations(&mut self) {
+        let is_due = |id: &JobId| {
+            let reservation = self.jobs.get(id).and_then(Job::reservation);
+            reservation.is_some_and(|reservation| reservation.start <= self.now)
+        };
+        let due: Vec<_> = self.reserved.iter().copied().filter(is_due).collect();
+        for id in due {
+            self.lift(id);
+            let waiting = self.jobs.get_mut(&id).and_then(|job| job.waiting.as_mut());
+            if let Some(reservation) = waiting.and_then(|waiting| waiting.reservation.as_mut()) {
+                reservation.start = self.now;
+            }
+            self.put_back(id);
+            self.room_changed(false);
+        }
+    }
+
+    /// Whether starting on `shares` would break the affinity or spread of a reserved job. The
+    /// search has seen to resources, ports and anti-affinity.
+    pub(super) fn upsets_reservation(
+        &mut self,
+        id: JobId,
+        shares: &[Share],
+        window: Window,
+    ) -> bool {
+        if self.sociable == 0 {
+            return false;
+        }
+        let is_exposed = |other: &JobId| {
+            self.waiting(*other).is_some_and(|(job, waiting)| {
+                let hold = job.reservation().and_then(|r| r.hold.as_ref());
+                waiting.ask.is_sociable && hold.is_some_and(|hold| hold.window.overlaps(window))
+            })
+        };
+        let exposed: Vec<_> = self.reserved.iter().copied().filter(is_exposed).collect();
+        let waiting = self.jobs.get(&id).and_then(|job| job.waiting.as_ref());
+        let Some(waiting) = waiting.filter(|_| !exposed.is_empty()) else {
+            return false;
+        };
+        let pods = waiting.ask.claims(shares);
+        let trial = self.fleet.hold(Owner::Job(id), window, Ending::Known, pods);
+        let upsets = exposed.into_iter().any(|other| {
+            self.lift(other);
+            let stands = self.still_stands(other);
+            self.put_back(other);
+            !stands
+        });
+        self.fleet.release(trial);
+        upsets
+    }
+}

@@ -1,0 +1,392 @@
+//! Reasons for waiting, as figures, and the sentences that they make.
+
+use std::fmt::{self, Display, Formatter};
+
+use sluice_model::{
+    JobId, LabelSelector, Operator, PodShape, Protocol, ReasonCode, Refusal, Requirement,
+    ResourceName, Time,
+};
+
+use crate::{
+    fleet::Fleet,
+    graph::{Filter, Horizon, ResourceId, VertexId, When},
+    place::{Ask, Kind, MOST_PODS, Rule, Term},
+    queue::Prospect,
+};
+
+/// How many roles, or causes of refusal, a sentence lists.
+const LISTED: usize = 3;
+
+pub(super) struct Why<'a> {
+    pub(super) need: Need<'a>,
+    pub(super) cause: Cause<'a>,
+    pub(super) prospect: Prospect,
+    pub(super) reserved_for: Option<Time>,
+    pub(super) is_growing: bool,
+    pub(super) now: Time,
+}
+
+pub(super) struct Need<'a> {
+    fleet: &'a Fleet,
+    ask: &'a Ask,
+    required: &'a [String],
+    /// No node could take two of its pods, so it can be told in nodes.
+    is_whole_nodes: bool,
+}
+
+pub(super) enum Cause<'a> {
+    NoNodes,
+    TooManyPods,
+    /// Every node refuses pods of this kind.
+    Refused(&'a Kind),
+    /// No node that accepts this kind has that much of one resource.
+    Lacks(&'a Kind, &'a ResourceName, u64),
+    /// Only so many pods fit; with a required topology, in the domain of this node.
+    Room(u32, Option<VertexId>),
+    /// Resources suffice, but with this rule only so many pods fit.
+    Rule(Rule<'a>, u32),
+    Promised {
+        owner: JobId,
+        start: Time,
+        term: Term,
+    },
+    Behind(Option<JobId>),
+}
+
+/// Whether some node that accepts `kind` has `amounts` free.
+fn any_node_has(fleet: &Fleet, kind: &Kind, amounts: &[(ResourceId, u64)], when: When) -> bool {
+    let nodes = Filter::of(&fleet.eligibility(&kind.ticket).nodes);
+    let mut nodes = (nodes.and(fleet.graph.with_room(amounts, when.horizon()))).into_iter();
+    nodes.any(|node| {
+        (amounts.iter()).all(|&(id, amount)| fleet.graph.free(node, id, when) >= amount)
+    })
+}
+
+impl<'a> Need<'a> {
+    pub(super) fn new(fleet: &'a Fleet, ask: &'a Ask, required: &'a [String]) -> Self {
+        let is_whole_nodes = match &ask.kinds[..] {
+            [kind] if ask.minimum > 1 => {
+                let two = kind
+                    .pod
+                    .request
+                    .iter()
+                    .map(|&(id, n)| (id, n.saturating_mul(2)));
+                !any_node_has(fleet, kind, &two.collect::<Vec<_>>(), When::Empty)
+            }
+            _ => false,
+        };
+        Self {
+            fleet,
+            ask,
+            required,
+            is_whole_nodes,
+        }
+    }
+}
+
+impl<'a> Cause<'a> {
+    pub(super) fn shortage(
+        fleet: &'a Fleet,
+        ask: &'a Ask,
+        when: When,
+        (fit, place): (u32, Option<VertexId>),
+    ) -> Self {
+        if ask.minimum > MOST_PODS {
+            return Self::TooManyPods;
+        }
+        if fleet.node_count() == 0 {
+            return Self::NoNodes;
+        }
+        let is_needed = |kind: &&Kind| {
+            ask.kinds.len() == 1 || ask.total.saturating_sub(kind.count) < ask.minimum
+        };
+        let particular = ask.kinds.iter().filter(is_needed).find_map(|kind| {
+            if fleet.eligibility(&kind.ticket).nodes.is_empty() {
+                return Some(Self::Refused(kind));
+            }
+            let mut named = kind.pod.shape.request.iter().zip(&kind.pod.request);
+            let ((name, amount), _) =
+                named.find(|(_, one)| !any_node_has(fleet, kind, &[**one], when))?;
+            Some(Self::Lacks(kind, name, amount))
+        });
+        particular.unwrap_or(Self::Room(fit, place))
+    }
+}
+
+impl Why<'_> {
+    pub(super) fn code(&self) -> ReasonCode {
+        match (self.prospect, &self.cause) {
+            (Prospect::Unsatisfiable, _) => ReasonCode::Unsatisfiable,
+            (_, Cause::Rule(..)) => ReasonCode::PodConstraints,
+            (_, Cause::Promised { .. }) => ReasonCode::Reserved,
+            (_, Cause::Behind(_)) => ReasonCode::Behind,
+            _ => ReasonCode::Resources,
+        }
+    }
+
+    fn write_need(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Need { ask, required, .. } = self.need;
+        let more = if self.is_growing { " more" } else { "" };
+        let pods = Counted(ask.minimum as usize, "pod");
+        match &ask.kinds[..] {
+            [kind] => {
+                let request = &kind.pod.shape.request;
+                match ask.minimum {
+                    1 if !self.is_growing => write!(f, "needs {request}")?,
+                    n if self.need.is_whole_nodes => {
+                        write!(f, "needs {n}{more} nodes with {request}")?
+                    }
+                    _ => write!(f, "needs room for {pods}{more} of {request}")?,
+                }
+            }
+            kinds => {
+                let listed = kinds.iter().take(LISTED);
+                let listed =
+                    listed.map(|kind| format!("{} of {}", kind.count, kind.pod.shape.request));
+                let rest = if kinds.len() > LISTED {
+                    " and others"
+                } else {
+                    ""
+                };
+                write!(
+                    f,
+                    "needs room for {pods}{more} ({}{rest})",
+                    join(listed, " and ")
+                )?;
+            }
+        }
+        match (required, self.is_growing) {
+            ([], _) => Ok(()),
+            (_, true) => write!(f, " in its own {}", required.join(" and ")),
+            (_, false) => write!(f, " in one {}", required.join(" and ")),
+        }
+    }
+
+    fn write_cause(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let fleet = self.need.fleet;
+        let is_idle = self.prospect == Prospect::Unsatisfiable;
+        match self.cause {
+            Cause::NoNodes => f.write_str("the pool has no nodes"),
+            Cause::TooManyPods => write!(f, "at most {MOST_PODS} pods can start together"),
+            Cause::Refused(_) => f.write_str("no node accepts it"),
+            Cause::Lacks(kind, name, amount) => {
+                let nodes = &fleet.eligibility(&kind.ticket).nodes;
+                let which = if nodes.len() < fleet.node_count() {
+                    " that accepts it"
+                } else {
+                    ""
+                };
+                write!(f, "no node{which} has {} {name}", name.show(amount))?;
+                let id = fleet.graph.find_resource(name.as_str());
+                let size = |node| Some(fleet.graph.room(node, id?, Horizon::Empty));
+                match is_idle.then(|| nodes.iter().filter_map(size).max().unwrap_or(0)) {
+                    None => f.write_str(" free"),
+                    Some(0) => Ok(()),
+                    Some(most) => write!(f, " (the most is {})", name.show(most as u64)),
+                }
+            }
+            Cause::Room(fit, place) => {
+                self.write_room(f, fit, place)?;
+                f.write_str(if is_idle {
+                    ", even with every node empty"
+                } else {
+                    ""
+                })
+            }
+            Cause::Rule(rule, 0) => write!(f, "{rule} rules out the nodes with room"),
+            Cause::Rule(rule, fit) => write!(f, "{rule} leaves room for {fit}"),
+            Cause::Promised { owner, start, term } => {
+                let start = Clock(start, self.now);
+                write!(f, "the room is reserved for job {owner} from {start}")?;
+                f.write_str(match term {
+                    Term::Guessed(_) => ", and only a job with a time limit may borrow it",
+                    Term::Forever => "",
+                    Term::For(_) | Term::Until(_) => ", before this job's limit would end",
+                })
+            }
+            Cause::Behind(Some(job)) => write!(f, "job {job} goes first"),
+            Cause::Behind(None) => f.write_str("jobs ahead of it go first"),
+        }
+    }
+
+    fn write_room(&self, f: &mut Formatter<'_>, fit: u32, place: Option<VertexId>) -> fmt::Result {
+        let Need {
+            fleet,
+            ask,
+            required,
+            ..
+        } = self.need;
+        match place.and_then(|node| fleet.node(node)) {
+            Some(node) => {
+                let names = required.iter().filter_map(|key| {
+                    Some(format!(
+                        "{} {}",
+                        key.rsplit('/').next()?,
+                        node.labels.get(key)?
+                    ))
+                });
+                f.write_str(&join(names, ", "))?;
+            }
+            None if !required.is_empty() && self.is_growing => {
+                return f.write_str("it has no room");
+            }
+            None if !required.is_empty() => {
+                let labels = required.join(" and ");
+                return write!(f, "no node labelled {labels} has room");
+            }
+            None if ask.minimum == 1 => return f.write_str("no one node has all of that free"),
+            None => f.write_str("the pool")?,
+        }
+        if self.need.is_whole_nodes {
+            write!(f, " has {fit} free")
+        } else {
+            write!(f, " has room for {fit}")
+        }
+    }
+
+    fn write_refusals(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let kind = match (&self.cause, &self.need.ask.kinds[..]) {
+            (Cause::Refused(kind) | Cause::Lacks(kind, ..), _) => *kind,
+            (Cause::Room(..), [kind]) => kind,
+            _ => return Ok(()),
+        };
+        let shape = &kind.pod.shape;
+        for (nodes, cause) in self
+            .need
+            .fleet
+            .refusals(&kind.ticket, shape)
+            .iter()
+            .take(LISTED)
+        {
+            let verb = if *nodes == 1 { "is" } else { "are" };
+            write!(f, "; {} {verb} {cause}", Counted(*nodes, "node"))?;
+            if *cause == Refusal::NodeAffinity.to_string() {
+                write!(f, " ({})", node_affinity(shape))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Display for Why<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.write_need(f)?;
+        f.write_str("; ")?;
+        self.write_cause(f)?;
+        self.write_refusals(f)?;
+        match (self.reserved_for, self.prospect, self.code()) {
+            (Some(start), ..) => write!(f, "; reserved for {}", Clock(start, self.now)),
+            (None, Prospect::Blocked, ReasonCode::Resources) => {
+                let own = if self.is_growing {
+                    "its own pods, "
+                } else {
+                    ""
+                };
+                write!(
+                    f,
+                    "; nothing is reserved, because the room is held by {own}services or other \
+                     schedulers' pods, which have no end"
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Display for Rule<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (name, selector, key) = match self {
+            Self::HostPort(port) => {
+                let protocol = match port.protocol {
+                    Protocol::Tcp => "TCP",
+                    Protocol::Udp => "UDP",
+                    Protocol::Sctp => "SCTP",
+                };
+                return write!(f, "host port {}/{protocol}", port.port);
+            }
+            Self::Affinity(t) => ("its pod affinity to", &t.selector, &t.topology_key),
+            Self::AntiAffinity(t) => ("its pod anti-affinity to", &t.selector, &t.topology_key),
+            Self::Repelled(t) => (
+                "another pod's anti-affinity to",
+                &t.selector,
+                &t.topology_key,
+            ),
+            Self::Spread(s) => ("its topology spread of", &s.selector, &s.topology_key),
+        };
+        let pods = match selector {
+            None => "no pod".into(),
+            Some(LabelSelector(tests)) if tests.is_empty() => "every pod".into(),
+            Some(LabelSelector(tests)) => join(tests.iter().map(requirement), ","),
+        };
+        write!(f, "{name} {pods} by {key}")?;
+        match self {
+            Self::Spread(rule) => write!(f, " (maxSkew {})", rule.max_skew),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// In the syntax of `kubectl --selector`.
+fn requirement(
+    Requirement {
+        key,
+        operator,
+        values,
+    }: &Requirement,
+) -> String {
+    let listed = values.join(",");
+    match operator {
+        Operator::In if values.len() == 1 => format!("{key}={listed}"),
+        Operator::In => format!("{key} in ({listed})"),
+        Operator::NotIn => format!("{key} notin ({listed})"),
+        Operator::Exists => key.clone(),
+        Operator::DoesNotExist => format!("!{key}"),
+        Operator::GreaterThan => format!("{key}>{listed}"),
+        Operator::LessThan => format!("{key}<{listed}"),
+    }
+}
+
+fn node_affinity(shape: &PodShape) -> String {
+    let selectors = shape.node_affinity.iter().map(|selector| {
+        let terms = selector.0.iter();
+        let terms = terms.map(|t| join(t.labels.0.iter().chain(&t.name).map(requirement), ","));
+        join(terms, " or ")
+    });
+    join(selectors, ", and ")
+}
+
+fn join(parts: impl Iterator<Item = String>, between: &str) -> String {
+    parts.collect::<Vec<_>>().join(between)
+}
+
+struct Counted(usize, &'static str);
+
+impl Display for Counted {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {}{}",
+            self.0,
+            self.1,
+            if self.0 == 1 { "" } else { "s" }
+        )
+    }
+}
+
+/// A time, and the present. The date is given if it is not today's.
+struct Clock(Time, Time);
+
+impl Display for Clock {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let day = |time: Time| time.0.div_euclid(24 * 3600 * 1000);
+        let format = if day(self.0) == day(self.1) {
+            "%H:%M UTC"
+        } else {
+            "%F %H:%M UTC"
+        };
+        match jiff::Timestamp::from_millisecond(self.0.0) {
+            Ok(time) => time.strftime(format).fmt(f),
+            Err(_) => f.write_str("the far future"),
+        }
+    }
+}
