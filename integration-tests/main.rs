@@ -2,5 +2,16 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod admission;
+mod api;
+mod backfill;
+mod crashes;
+mod gangs;
 mod harness;
+mod lifecycle;
+mod nodes;
+mod placement;
+mod schema;
+mod services;
 mod up;
+mod volumes;
