@@ -1,0 +1,160 @@
+//! Hard constraints, through the running stack.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+
+use crate::harness::{Launch, ReasonCode, Scope, State, node_of, shared};
+
+/// The namespace opts in only after its `present` pods exist, as they must stay where they are.
+async fn try_case(t: &Scope, case: &Value) {
+    let list = |key: &str| case[key].as_array().unwrap().iter();
+    t.kubectl(&["label", "namespace", &t.namespace, "sluice.dev/managed-"])
+        .ok();
+    for node in list("nodes") {
+        t.draft::<Node>(node.clone()).create().await;
+    }
+    for object in list("objects") {
+        t.apply(&object.to_string()).ok();
+    }
+    for pod in list("present") {
+        let name = t
+            .draft::<Pod>(pod.clone())
+            .create()
+            .await
+            .metadata
+            .name
+            .unwrap();
+        let status = Patch::Merge(json!({ "status": pod["status"] }));
+        t.pods()
+            .patch_status(&name, &PatchParams::default(), &status)
+            .await
+            .unwrap();
+    }
+    t.kubectl(&[
+        "label",
+        "namespace",
+        &t.namespace,
+        "sluice.dev/managed=true",
+    ])
+    .ok();
+
+    let name = t
+        .draft::<Pod>(case["pod"].clone())
+        .create()
+        .await
+        .metadata
+        .name
+        .unwrap();
+    if let Some(node) = case["lands_on"].as_str() {
+        assert_eq!(t.until_bound(&name).await, node);
+        t.until_state(&name, State::Running).await;
+    } else {
+        let has_reason = async || t.row(&name).await.is_some_and(|row| row.reason.is_some());
+        t.eventually(&format!("a reason in {}", t.namespace), has_reason)
+            .await;
+        assert_eq!(node_of(&t.pods().get(&name).await.unwrap()), None);
+    }
+}
+
+#[tokio::test]
+async fn every_recorded_case_agrees_with_kube_scheduler() {
+    let Some(file) = shared("cases/placement.jsonl") else {
+        return;
+    };
+    let stack = Launch::private().await.start();
+    let cases = std::fs::read_to_string(file).unwrap();
+    assert!(cases.lines().count() > 0);
+    for line in cases.lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let t = Scope::named(stack.clone(), case["name"].as_str().unwrap()).await;
+        try_case(&t, &case).await;
+    }
+}
+
+async fn racks(t: &Scope, sizes: &[u32]) {
+    for (rack, &size) in sizes.iter().enumerate() {
+        for i in 0..size {
+            let node = t.node(&format!("r{rack}-{i}")).cpu("1");
+            node.label("example.com/rack", &format!("r{rack}"))
+                .create()
+                .await;
+        }
+    }
+}
+
+async fn racks_of(t: &Scope, job: &str, pods: usize) -> BTreeSet<String> {
+    let pods = t.until_pods(job, pods, "Running").await;
+    let nodes = pods.iter().filter_map(node_of);
+    nodes
+        .map(|node| node.split('-').nth(1).unwrap().to_owned())
+        .collect()
+}
+
+#[tokio::test]
+async fn a_required_topology_keeps_a_gang_in_one_rack_or_waiting() {
+    let t = Scope::shared().await;
+    racks(&t, &[2, 3, 2]).await;
+    for name in ["first", "second"] {
+        t.job(name, 3)
+            .key("topology-required", "example.com/rack")
+            .create()
+            .await;
+        t.eventually("it to be stored", async || t.row(name).await)
+            .await;
+    }
+    assert_eq!(
+        racks_of(&t, "first", 3).await,
+        BTreeSet::from(["r1".into()])
+    );
+    let row = t.until_reason("second", ReasonCode::Resources).await;
+    assert!(row.reason.unwrap().contains("rack"));
+}
+
+#[tokio::test]
+async fn a_preferred_topology_is_tight_when_it_can_be_and_wide_when_it_must() {
+    let t = Scope::shared().await;
+    racks(&t, &[2, 3, 2]).await;
+    for (name, expected) in [("tight", 1), ("wide", 2)] {
+        t.job(name, 3)
+            .key("topology-preferred", "example.com/rack")
+            .create()
+            .await;
+        assert_eq!(racks_of(&t, name, 3).await.len(), expected);
+    }
+}
+
+#[tokio::test]
+async fn anti_affinity_holds_within_a_gang() {
+    let t = Scope::shared().await;
+    t.node("a").create().await;
+    let term = json!({
+        "labelSelector": { "matchLabels": { "job-name": "apart" } },
+        "topologyKey": "kubernetes.io/hostname",
+    });
+    let rule = json!({ "requiredDuringSchedulingIgnoredDuringExecution": [term] });
+    let apart = json!({ "affinity": { "podAntiAffinity": rule } });
+    t.job("apart", 2).pod_spec(apart).create().await;
+    t.eventually("a reason", async || t.row("apart").await?.reason)
+        .await;
+    assert!(t.pods_named("apart").await.is_empty());
+    t.node("b").create().await;
+    let pods = t.until_pods("apart", 2, "Running").await;
+    assert_ne!(node_of(&pods[0]), node_of(&pods[1]));
+}
+
+#[tokio::test]
+async fn plain_pods_are_packed_and_kept_off_gpu_nodes() {
+    let t = Scope::shared().await;
+    let gpus = t.node("a").resource("nvidia.com/gpu", "2").create().await;
+    t.node("b").create().await;
+    t.node("c").create().await;
+    let mut used = BTreeSet::new();
+    for name in ["p0", "p1", "p2"] {
+        t.pod(name).create().await;
+        used.insert(t.until_bound(name).await);
+    }
+    assert!(used.len() == 1 && !used.contains(&gpus), "{used:?}");
+}
