@@ -3,7 +3,7 @@
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -38,6 +38,9 @@ const WEBHOOK_RULES: &str = include_str!("../../../deploy/webhook-rules.yaml");
 /// Asked for, though a cluster may grant less.
 const TOKEN_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
 const TOKEN_RENEWAL: Duration = Duration::from_secs(1800);
+
+/// Ample time for the API server to notice a new webhook.
+const RULES_IN_FORCE: Duration = Duration::from_secs(3);
 
 /// A cluster, as its administrator sees it.
 #[derive(Clone)]
@@ -220,19 +223,25 @@ impl Cluster {
             dry_run: true,
             field_manager: None,
         };
-        wait::until(
-            "the API server to reach the webhook on 127.0.0.1",
-            async || {
-                let admitted = api.create(&dry_run, &pod).await?;
-                let scheduler = admitted.spec.and_then(|spec| spec.scheduler_name);
-                ensure!(
-                    scheduler.as_deref() == Some("sluice"),
-                    "a pod was not claimed"
-                );
-                Ok(())
-            },
-        )
-        .await
+        let began = Instant::now();
+        let admitted = async || {
+            let scheduler = match api.create(&dry_run, &pod).await {
+                Ok(pod) => pod.spec.and_then(|spec| spec.scheduler_name),
+                Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_invalid() => {
+                    None
+                }
+                Err(error) => return Err(error.into()),
+            };
+            // A quota, a policy or an exemption can hide the claim. Once the rules are in force,
+            // it is enough that the call to the webhook did not fail.
+            let claimed = scheduler.as_deref() == Some("sluice");
+            ensure!(
+                claimed || began.elapsed() > RULES_IN_FORCE,
+                "a pod was not claimed"
+            );
+            Ok(())
+        };
+        wait::until("the API server to reach the webhook on 127.0.0.1", admitted).await
     }
 }
 

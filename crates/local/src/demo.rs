@@ -20,7 +20,7 @@ use crate::{
 /// Backfill needs a node to spare, and the timings allow for only so many pods.
 pub(crate) const NODES: RangeInclusive<u32> = 2..=100;
 
-const DEMO_LABEL: &str = "sluice.dev/demo";
+const DEMO_LABEL: &str = "sluice-demo";
 const PATIENCE: Duration = Duration::from_secs(180);
 
 struct Gang {

@@ -1,8 +1,8 @@
 //! The whole suite on one machine, behind `sluice up` and the integration tests.
 //!
 //! `up` finds the `tools`, fills a `directory` with keys and settings, and hands each process
-//! (`postgres`, the `control_plane`, the `services`) to a `supervisor`. `cluster` installs Sluice
-//! into Kubernetes, and `simulated` stands in for kubelets.
+//! (`postgres`, the `control_plane`, `slurm`, the `services`) to a `supervisor`. `cluster` installs
+//! Sluice into Kubernetes, and `simulated` stands in for kubelets.
 
 mod cluster;
 mod control_plane;
@@ -13,6 +13,7 @@ mod ports;
 mod postgres;
 mod services;
 mod simulated;
+mod slurm;
 mod supervisor;
 mod tether;
 mod tools;

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::Path};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use sqlx::{Connection, PgConnection};
 use tokio::process::Command;
@@ -12,6 +12,7 @@ use crate::{
     directory::Directory,
     pki::Authority,
     ports::Ports,
+    slurm::Slurm,
     supervisor::{Process, Supervisor, Tier},
     tether::{output, tethered, this_program},
     wait,
@@ -33,6 +34,7 @@ pub(crate) struct Services<'a> {
     controller: SocketAddr,
     webhook: SocketAddr,
     admission: SocketAddr,
+    bridge: Option<SocketAddr>,
 }
 
 impl<'a> Services<'a> {
@@ -52,7 +54,33 @@ impl<'a> Services<'a> {
             controller: ports.take(directory, "controller")?,
             webhook: ports.take(directory, "webhook")?,
             admission: ports.take(directory, "admission")?,
+            bridge: None,
         })
+    }
+
+    /// Chooses the bridge's port, before any service that needs it starts.
+    pub(crate) fn expect_bridge(&mut self, ports: &mut Ports) -> Result<()> {
+        self.bridge = Some(ports.take(self.directory, "slurm-bridge")?);
+        Ok(())
+    }
+
+    pub(crate) async fn start_bridge(&self, slurm: &Slurm) -> Result<()> {
+        let address = self.bridge.context("the bridge has no port")?;
+        let mut bridge = self.command("slurm-bridge", address)?;
+        for (key, value) in [
+            ("cluster", CLUSTER.to_owned()),
+            ("directory", slurm.storage().display().to_string()),
+            ("slurm_conf", slurm.conf().display().to_string()),
+            ("apptainer", slurm.apptainer.display().to_string()),
+            ("image_paths", "/".to_owned()),
+            // Without slurmdbd, Slurm takes any account.
+            ("accounts.default", "default".to_owned()),
+        ] {
+            set(&mut bridge, &format!("slurm_bridge.{key}"), value);
+        }
+        self.supervisor
+            .start(Process::new("slurm-bridge", Tier::Client, bridge));
+        wait::listening("the Slurm bridge", address).await
     }
 
     /// Starts the services that need only Postgres.
@@ -110,6 +138,7 @@ impl<'a> Services<'a> {
     /// Listing jobs takes the queue, its database, the controller and the API server.
     pub(crate) async fn until_answering(&self, cli_variables: &[(&str, String)]) -> Result<()> {
         wait::listening("the matcher", self.matcher).await?;
+        wait::listening("the webhook", self.admission).await?;
         wait::listening("the queue", self.queue).await?;
         wait::listening("the controller", self.controller).await?;
         wait::until("the queue", async || {
@@ -135,7 +164,7 @@ impl<'a> Services<'a> {
         if let Some(config) = self.config {
             command.arg("--config").arg(config);
         }
-        set(&mut command, &format!("{name}.listen"), listen);
+        command.arg("--listen").arg(listen.to_string());
         set(&mut command, "tls.ca", identity.ca.display());
         set(&mut command, "tls.cert", identity.cert.display());
         set(&mut command, "tls.key", identity.key.display());

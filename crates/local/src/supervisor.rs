@@ -112,16 +112,20 @@ impl Supervisor {
         anyhow!("{name} does not start. {} ends:\n{tail}", log.display())
     }
 
-    pub(crate) async fn stop(self) {
-        let mut running = self.running.into_inner();
+    pub(crate) async fn stop(mut self) {
         for tier in [Tier::Client, Tier::Server, Tier::Store] {
-            let members = running.extract_if(.., |(its_tier, ..)| *its_tier == tier);
-            join_all(members.map(|(_, stop, task)| {
-                stop.cancel();
-                task
-            }))
-            .await;
+            self.stop_tier(tier).await;
         }
+    }
+
+    pub(crate) async fn stop_tier(&mut self, tier: Tier) {
+        let running = self.running.get_mut();
+        let members = running.extract_if(.., |(its_tier, ..)| *its_tier == tier);
+        join_all(members.map(|(_, stop, task)| {
+            stop.cancel();
+            task
+        }))
+        .await;
     }
 }
 

@@ -19,6 +19,7 @@ use crate::{
 const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.4.16";
 const POSTGRES_VERSION: &str = "18.6";
+const APPTAINER_VERSION: &str = "1.4.5";
 const OLDEST_KUBERNETES: (u32, u32) = (1, 32);
 const OLDEST_POSTGRES: u32 = 15;
 
@@ -32,6 +33,7 @@ pub(crate) enum Kit {
         major: Option<u32>,
     },
     Psql,
+    Apptainer,
 }
 
 /// Where a kit's programs are.
@@ -71,6 +73,7 @@ impl Kit {
             Self::Kubectl => &["kubectl"],
             Self::Postgres { .. } => &["postgres", "initdb", "psql"],
             Self::Psql => &["psql"],
+            Self::Apptainer => &["apptainer"],
         }
     }
 
@@ -94,6 +97,10 @@ impl Kit {
                 postgres(&major.to_string())
             }
             Self::Postgres { .. } | Self::Psql => postgres(POSTGRES_VERSION),
+            Self::Apptainer => {
+                let package = format!("apptainer={APPTAINER_VERSION}");
+                (format!("apptainer-{APPTAINER_VERSION}"), vec![package])
+            }
         }
     }
 
@@ -105,7 +112,7 @@ impl Kit {
                 format!(" (Postgres {major}, which wrote this directory's data)")
             }
             Self::Postgres { major: None } => format!(" (Postgres {OLDEST_POSTGRES} or later)"),
-            Self::Kubectl | Self::Psql => String::new(),
+            Self::Kubectl | Self::Psql | Self::Apptainer => String::new(),
         };
         self.programs().join(", ") + &version
     }
@@ -126,7 +133,7 @@ impl Kit {
                         })
                 }
                 Self::Psql => programs.version("psql").await.is_some(),
-                Self::Kubectl => true,
+                Self::Kubectl | Self::Apptainer => true,
             }
     }
 
@@ -153,7 +160,7 @@ impl Kit {
                 .chain(debian_postgres())
                 .map(|home| Programs(vec![home]))
                 .collect(),
-            Self::Kubectl | Self::Psql => vec![Programs(path)],
+            Self::Kubectl | Self::Psql | Self::Apptainer => vec![Programs(path)],
         }
     }
 
@@ -187,10 +194,7 @@ const COMPLETE: &str = "sluice-complete";
 /// Finds both kits, installing what is missing.
 pub(crate) async fn provide(kits: [Kit; 2]) -> Result<[Programs; 2]> {
     let found = tokio::try_join!(kits[0].find(), kits[1].find())?;
-    let installer = ["micromamba", "mamba", "conda"]
-        .into_iter()
-        .find_map(|name| which::which(name).ok());
-    match (found, installer) {
+    match (found, installer()) {
         ((Some(first), Some(second)), _) => Ok([first, second]),
         ((first, second), Some(installer)) => Ok([
             or_install(first, kits[0], &installer).await?,
@@ -202,6 +206,19 @@ pub(crate) async fn provide(kits: [Kit; 2]) -> Result<[Programs; 2]> {
             bail!(advice(&missing.map(|(kit, _)| kit).collect::<Vec<_>>()))
         }
     }
+}
+
+/// Finds one kit, installing it if it is missing.
+pub(crate) async fn provide_one(kit: Kit) -> Result<Programs> {
+    match (kit.find().await?, installer()) {
+        (found, Some(installer)) => or_install(found, kit, &installer).await,
+        (found, None) => found.with_context(|| advice(&[kit])),
+    }
+}
+
+fn installer() -> Option<PathBuf> {
+    let mut names = ["micromamba", "mamba", "conda"].into_iter();
+    names.find_map(|name| which::which(name).ok())
 }
 
 fn advice(missing: &[Kit]) -> String {

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future::pending, path::PathBuf, time::Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -14,7 +14,8 @@ use crate::{
     postgres, say,
     services::{ACCOUNTS, Services, lease_end, until_leading},
     simulated,
-    supervisor::Supervisor,
+    slurm::Slurm,
+    supervisor::{Supervisor, Tier},
     tether::this_program,
     tools::{self, Kit, Programs},
 };
@@ -33,6 +34,9 @@ pub struct Options {
     /// Submit a few gangs that contend, and show them moving through the queue
     #[arg(long)]
     demo: bool,
+    /// Also run a private Slurm of four nodes, as the pool `slurm`
+    #[arg(long)]
+    slurm: bool,
     /// A configuration file for all the services
     #[arg(long, value_name = "F")]
     pub config: Option<PathBuf>,
@@ -48,7 +52,22 @@ pub struct Options {
 pub fn up(options: Options) -> Result<()> {
     // Children are tied to the thread that starts them, so there is only this one.
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_all().build()?.block_on(run(options))
+    let outcome = runtime.enable_all().build()?.block_on(run(options));
+    outcome.map_err(|error| anyhow!(plainly(&error)))
+}
+
+/// An error and its causes, without the repeats and structure dumps that kube's errors bring.
+fn plainly(error: &Error) -> String {
+    let mut text = String::new();
+    for cause in error.chain() {
+        let part = cause.to_string();
+        let is_dump = matches!(cause.downcast_ref(), Some(kube::Error::Api(_)));
+        if !is_dump && !text.contains(&part) {
+            text += if text.is_empty() { "" } else { ": " };
+            text += &part;
+        }
+    }
+    text
 }
 
 async fn run(options: Options) -> Result<()> {
@@ -64,7 +83,7 @@ async fn run(options: Options) -> Result<()> {
         stack = Stack::prepare(options) => stack?,
         () = stop() => return Ok(()),
     };
-    let supervisor = Supervisor::new(&stack.directory);
+    let mut supervisor = Supervisor::new(&stack.directory);
     let outcome = tokio::select! {
         Err(error) = stack.serve(&supervisor) => Err(error),
         () = stop() => Ok(()),
@@ -74,7 +93,15 @@ async fn run(options: Options) -> Result<()> {
     if let Some(cluster) = &stack.given_cluster
         && let Err(error) = cluster.withdraw_webhook().await
     {
-        say!("{error:#}");
+        say!("{}", plainly(&error));
+    }
+    // The bridge goes first, or it could submit more.
+    supervisor.stop_tier(Tier::Client).await;
+    if let Some(slurm) = &stack.slurm
+        && stack.directory.path("pids/slurmctld.pid").exists()
+        && let Err(error) = slurm.cancel_jobs().await
+    {
+        say!("{}", plainly(&error));
     }
     supervisor.stop().await;
     outcome.and(withdrawn.map_err(Into::into))
@@ -88,6 +115,7 @@ struct Stack {
     given_cluster: Option<Cluster>,
     kubernetes: Programs,
     postgres: Programs,
+    slurm: Option<Slurm>,
 }
 
 impl Stack {
@@ -107,6 +135,10 @@ impl Stack {
         );
         directory.write("nodes", nodes.to_string())?;
 
+        let slurm = match options.slurm {
+            true => Some(Slurm::prepare(&directory).await?),
+            false => None,
+        };
         let (kubernetes, given_cluster) = match &options.kubeconfig {
             None => (Kit::ControlPlane, None),
             Some(path) => {
@@ -132,6 +164,7 @@ impl Stack {
             given_cluster,
             kubernetes,
             postgres,
+            slurm,
         })
     }
 
@@ -152,7 +185,7 @@ impl Stack {
                 && let Err(error) =
                     demo::run(&cluster.client, &database_url, self.nodes, &env).await
             {
-                say!("The demo stopped: {error:#}");
+                say!("The demo stopped: {}", plainly(&error));
             }
         };
         tokio::join!(
@@ -166,7 +199,20 @@ impl Stack {
     /// Returns the cluster and the database's URL, once `env` is written.
     async fn start(&self, supervisor: &Supervisor, ports: &mut Ports) -> Result<(Cluster, String)> {
         let directory = &self.directory;
-        let services = Services::new(directory, supervisor, self.options.config.as_deref(), ports)?;
+        let mut services =
+            Services::new(directory, supervisor, self.options.config.as_deref(), ports)?;
+        if let Some(slurm) = &self.slurm {
+            slurm.configure(directory, ports)?;
+            services.expect_bridge(ports)?;
+        }
+        let slurm = async {
+            let Some(slurm) = &self.slurm else {
+                return Ok(None);
+            };
+            slurm.start(directory, supervisor).await?;
+            services.start_bridge(slurm).await?;
+            Ok(Some(("SLURM_CONF", slurm.conf().display().to_string())))
+        };
         let postgres_address = ports.take(directory, "postgres")?;
         let back_end = async {
             let url = match &self.options.database_url {
@@ -180,7 +226,8 @@ impl Stack {
             services.start_back_end(&url).map(|()| (url, stale_lease))
         };
         let front_end = self.start_front_end(supervisor, &services, ports);
-        let ((database_url, stale_lease), cluster) = tokio::try_join!(back_end, front_end)?;
+        let ((database_url, stale_lease), cluster, slurm_conf) =
+            tokio::try_join!(back_end, front_end, slurm)?;
 
         let mut variables = services.cli_variables(cluster.user_token().await?).to_vec();
         services.until_answering(&variables).await?;
@@ -190,6 +237,7 @@ impl Stack {
             ("KUBECONFIG", cluster.kubeconfig.display().to_string()),
             ("DATABASE_URL", database_url.clone()),
         ]);
+        variables.extend(slurm_conf);
         directory.publish_env(&variables)?;
         Ok((cluster, database_url))
     }
