@@ -85,10 +85,10 @@ webhooks:
             (oldObject == null || object.spec.?suspend != oldObject.spec.?suspend)) ||
           (oldObject == null ? [[object, dyn({})]] : [[object, oldObject], [oldObject, object]]).exists(pair,
             [
-              pair.map(it, it.?metadata),
-              pair.map(it, it.?spec.?template.?metadata),
-              pair.map(it, it.?spec.?jobTemplate.?metadata),
-              pair.map(it, it.?spec.?jobTemplate.?spec.?template.?metadata)
+              pair.map(it, it.?metadata.orValue({})),
+              pair.map(it, it.?spec.?template.?metadata.orValue({})),
+              pair.map(it, it.?spec.?jobTemplate.?metadata.orValue({})),
+              pair.map(it, it.?spec.?jobTemplate.?spec.?template.?metadata.orValue({}))
             ].exists(meta,
               ['labels', 'annotations'].exists(place,
                 meta[0][?place].orValue({}).exists(key,

@@ -1,0 +1,92 @@
+//! `sluice serve`: one service, in the foreground.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process,
+};
+
+use anyhow::Context as _;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::Deserialize;
+use sluice_runtime::{Layers, LogConfig, Service, TlsConfig};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The service to run
+    #[arg(value_name = "NAME", value_parser = service_parser())]
+    service: Service,
+    /// A TOML or YAML file; SLUICE_<SECTION>__<KEY> variables override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Set one key, such as log.level=debug, over the file and the environment
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// The address of the service's gRPC port; short for --set NAME.listen=ADDR
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+}
+
+fn service_parser() -> impl TypedValueParser<Value = Service> {
+    let services = || Service::ALL.iter().copied();
+    PossibleValuesParser::new(services().map(Service::as_str)).try_map(move |name| {
+        let service = services().find(|service| service.as_str() == name);
+        service.ok_or("no such service")
+    })
+}
+
+/// Holds every section, so that a slip in any is caught whichever service starts first.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    log: LogConfig,
+    tls: TlsConfig,
+    webhook: sluice_webhook::Config,
+    controller: sluice_controller::Config,
+    queue: sluice_queue::Config,
+    matcher: sluice_matcher::Config,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
+    let settings = load(args)?;
+    settings.log.install();
+    let outcome = sluice_runtime::run(args.service, &settings.tls, async |context| {
+        match args.service {
+            Service::Webhook => sluice_webhook::serve(settings.webhook, context).await,
+            Service::Queue => sluice_queue::serve(settings.queue, context).await,
+            Service::Controller => sluice_controller::serve(settings.controller, context).await,
+            Service::Matcher => sluice_matcher::serve(settings.matcher, context).await,
+        }
+    });
+    if let Err(error) = outcome {
+        // Returning it would print it again, outside the log's format and redaction.
+        tracing::error!(service = %args.service, error = format!("{error:#}"), "failed");
+        process::exit(1);
+    }
+    Ok(())
+}
+
+/// Fails if a service would refuse this file.
+pub(crate) fn validate(file: &Path) -> anyhow::Result<()> {
+    let mut layers = Layers::default();
+    layers.file(file)?;
+    layers.build::<Settings>()?;
+    Ok(())
+}
+
+fn load(args: &Args) -> anyhow::Result<Settings> {
+    let mut layers = Layers::default();
+    if let Some(file) = &args.config {
+        layers.file(file)?;
+    }
+    layers.environment(env::vars_os())?;
+    for setting in &args.set {
+        let pair = setting.split_once('=').filter(|(key, _)| !key.is_empty());
+        let (key, value) = pair.context("--set takes KEY=VALUE, such as log.level=debug")?;
+        layers.set("--set", key, value)?;
+    }
+    if let Some(address) = &args.listen {
+        layers.set("--listen", &format!("{}.listen", args.service), address)?;
+    }
+    Ok(layers.build()?)
+}
