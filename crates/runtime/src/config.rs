@@ -1,16 +1,16 @@
 //! Configuration in layers: a file, then the environment, then flags.
 
+mod file;
 mod setting;
 
-use std::{ffi::OsString, fmt, fs::File, io::Read, path::Path};
+use std::{ffi::OsString, fmt, path::Path};
 
-use config::{FileFormat, Format, Map, Value, ValueKind};
+use config::{Map, Value, ValueKind};
 use serde::de::DeserializeOwned;
 
 use self::setting::Setting;
 use crate::log::redacted;
 
-const LARGEST_FILE: usize = 1 << 20;
 const DEEPEST_KEY: usize = 8;
 
 /// Settings gathered so far. Each one added replaces an earlier one of the same key.
@@ -22,9 +22,9 @@ impl Layers {
     pub fn file(&mut self, path: &Path) -> Result<(), ConfigError> {
         let origin = path.display().to_string();
         let failed = |problem| ConfigError::new(problem).located(Some(&origin), "");
-        let text = read(path).map_err(|error| failed(format!("cannot be read: {error}")))?;
-        let table = parse(path, &origin, &text).map_err(failed)?;
-        merge(&mut self.0, table);
+        for table in file::tables(path, &origin).map_err(failed)? {
+            merge(&mut self.0, table);
+        }
         Ok(())
     }
 
@@ -79,45 +79,6 @@ fn is_foreign(name: &str) -> bool {
     let is_link = name.contains("_SERVICE_") || name.ends_with("_PORT") || name.contains("_PORT_");
     (is_link && !name.contains("__"))
         || ["SLUICE_ADDR", "SLUICE_TOKEN", "SLUICE_CA"].contains(&name)
-}
-
-fn read(path: &Path) -> Result<String, crate::Cause> {
-    let mut bytes = Vec::new();
-    let most = LARGEST_FILE as u64 + 1;
-    File::open(path)?.take(most).read_to_end(&mut bytes)?;
-    if bytes.len() > LARGEST_FILE {
-        return Err("it is larger than 1 MiB".into());
-    }
-    let text = String::from_utf8(bytes).map_err(|_| "it is not UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
-fn parse(path: &Path, origin: &String, text: &str) -> Result<Map<String, Value>, String> {
-    let mut lines = text.lines().map(str::trim);
-    let Some(first) =
-        lines.find(|&line| !(line.is_empty() || line.starts_with('#') || line == "---"))
-    else {
-        return Ok(Map::new());
-    };
-    let opens_like_toml =
-        first.starts_with('[') || first.split(':').take(1).any(|k| k.contains('='));
-    let format = match path.extension().and_then(|extension| extension.to_str()) {
-        Some("toml") => FileFormat::Toml,
-        Some("yaml" | "yml") => FileFormat::Yaml,
-        _ if opens_like_toml => FileFormat::Toml,
-        _ => FileFormat::Yaml,
-    };
-    format.parse(Some(origin), text).map_err(|error| {
-        // TOML errors quote the line, which may hold a password.
-        let error = error.to_string();
-        let is_quote = |line: &str| {
-            line.trim_start_matches(char::is_numeric)
-                .trim()
-                .starts_with('|')
-        };
-        let kept: Vec<_> = error.lines().filter(|line| !is_quote(line)).collect();
-        kept.join(": ")
-    })
 }
 
 fn merge(base: &mut Map<String, Value>, layer: Map<String, Value>) {

@@ -129,3 +129,23 @@ fn a_syntax_error_gives_its_line_but_not_its_text() {
         "{error}"
     );
 }
+
+#[test]
+fn later_yaml_documents_override_earlier_ones() {
+    let text = "queue: {name: a, window: 1}\n---\nqueue: {name: no}\n---\n";
+    let queue = load(("s.yaml", text), &[], &[]).unwrap();
+    assert_eq!((queue.name.as_str(), queue.window), ("no", 1));
+}
+
+#[test]
+fn deep_nesting_and_exploding_aliases_are_refused() {
+    let doubling = |n| format!("a{}: &a{0} [*a{n}, *a{n}]\n", n + 1);
+    let aliases = format!("a0: &a0 x\n{}", (0..40).map(doubling).collect::<String>());
+    for text in [aliases, "- ".repeat(200_000)] {
+        let error = load(("s.yaml", &text), &[], &[]).unwrap_err();
+        assert!(
+            error.starts_with("s.yaml: ") && error.contains("line"),
+            "{error}"
+        );
+    }
+}
