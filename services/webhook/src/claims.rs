@@ -15,7 +15,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// Bounds the requests that one pod can cause. A pod with more is gated unseen.
 const MOST_LOOKUPS: usize = 64;
 
-pub(crate) struct Claims(Client);
+pub(crate) struct Claims(pub(crate) Client);
 
 impl Claims {
     /// Uses the given file or the pod's own account, and never the user's current cluster.

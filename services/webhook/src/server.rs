@@ -111,3 +111,55 @@ fn request(review: &AdmissionRequest<DynamicObject>) -> Option<Request<'_>> {
         },
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::{
+        body::{Body, to_bytes},
+        http,
+    };
+    use serde_json::{Value, json};
+    use tower::{ServiceExt, service_fn};
+
+    use super::*;
+
+    /// Asks a webhook whose API server cannot be reached.
+    async fn send(body: String) -> http::Response<Body> {
+        let unreachable = service_fn(async |_| Err::<http::Response<Body>, _>("no route"));
+        let webhook = router(Admission {
+            config: Config::default(),
+            claims: Claims(kube::Client::new(unreachable, "default")),
+            largest_node: watch::channel(None).1,
+        });
+        let request = http::Request::post("/admit").header("content-type", "application/json");
+        webhook.oneshot(request.body(body).unwrap()).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_pod_whose_claim_cannot_be_looked_up_is_gated() {
+        let volumes = json!([{"persistentVolumeClaim": {"claimName": "data"}}]);
+        let mut pod = json!({"metadata": {}, "spec": {"volumes": volumes}});
+        let review = json!({
+            "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
+            "request": {
+                "uid": "7", "operation": "CREATE", "namespace": "a", "userInfo": {}, "object": pod,
+                "kind": {"group": "", "version": "v1", "kind": "Pod"},
+                "resource": {"group": "", "version": "v1", "resource": "pods"},
+            },
+        });
+        let body = to_bytes(send(review.to_string()).await.into_body(), usize::MAX).await;
+        let answer: Review = serde_json::from_slice(&body.unwrap()).unwrap();
+        let patch = answer.response.unwrap().patch.unwrap();
+        let patch: json_patch::Patch = serde_json::from_slice(&patch).unwrap();
+        json_patch::patch(&mut pod, &patch).unwrap();
+        let gates: &Value = &pod["spec"]["schedulingGates"];
+        assert_eq!(*gates, json!([{"name": "sluice.dev/queue"}]));
+    }
+
+    #[tokio::test]
+    async fn malformed_and_oversized_bodies_are_refused() {
+        assert_eq!(send("{".into()).await.status(), StatusCode::BAD_REQUEST);
+        let oversized = send(" ".repeat(LARGEST_BODY + 1)).await;
+        assert_eq!(oversized.status(), StatusCode::PAYLOAD_TOO_LARGE);
+    }
+}

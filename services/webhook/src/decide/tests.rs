@@ -381,3 +381,12 @@ fn a_request_larger_than_any_node_is_admitted_with_a_warning() {
     assert_eq!(warnings("64"), [told]);
     assert_eq!(warnings("8"), [""; 0]);
 }
+
+#[test]
+fn a_cron_jobs_group_belongs_in_its_template() {
+    let grouped = json!({"labels": {GROUP: "g", GROUP_SIZE: "2"}});
+    let above = Case::new(Kind::CronJob, json!({"metadata": grouped}));
+    assert!(above.refused().contains("move it to spec.jobTemplate"));
+    let within = json!({"metadata": {}, "spec": {"jobTemplate": {"metadata": grouped}}});
+    assert!(Case::new(Kind::CronJob, within).decide().is_ok());
+}

@@ -43,6 +43,7 @@ pub(super) fn contradictions(request: &Request) -> Vec<String> {
     let mut problems = Vec::new();
     if !old.is_some_and(is_unchanged) {
         problems.extend(half_a_group(request, &keys));
+        problems.extend(group_above_its_jobs(request));
     }
     // Later on, parallelism may be lowered at will: it caps the minimum.
     if request.old.is_none() {
@@ -71,6 +72,15 @@ fn half_a_group(request: &Request, keys: &Keys) -> Option<String> {
         )),
         _ => None,
     }
+}
+
+/// A Job's own review decides whether it is suspended, and cannot see its CronJob.
+fn group_above_its_jobs(request: &Request) -> Option<String> {
+    let place = place_of(request, GROUP);
+    let is_misplaced = request.kind == Kind::CronJob && place.starts_with("metadata.");
+    (is_misplaced && request.kind.group(request.object).is_some()).then(|| {
+        format!("{place}: {GROUP} must be on each Job; move it to spec.jobTemplate.metadata")
+    })
 }
 
 fn minimum_out_of_reach(request: &Request, keys: &Keys) -> Option<String> {
