@@ -1,0 +1,307 @@
+//! Checks a jobspec and puts it in the form that a search reads.
+
+use smallvec::SmallVec;
+
+use super::{
+    Constraint, Count, CountOperator, Error, Jobspec, MAX_COUNT, MAX_DEPTH, MAX_DURATION,
+    MAX_RESOURCES, Resource,
+    layout::{Layout, ROOT},
+};
+use crate::graph::{Amounts, Graph, ResourceId, Set, VertexId};
+
+/// Positions in [`Request::entries`].
+pub(super) type Entries = SmallVec<[usize; 4]>;
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    /// Absent for a slot.
+    pub(super) kind: Option<ResourceId>,
+    pub(super) count: Count,
+    /// Marked so, or inside something that is.
+    pub(super) is_exclusive: bool,
+    pub(super) parent: Option<usize>,
+    pub(super) with: Entries,
+    /// The fewest vertices or slots that could make up its minimum.
+    pub(super) instances: u64,
+    /// What must be free at or beneath a vertex for it to give one of those.
+    pub(super) need: Amounts,
+}
+
+#[derive(Debug)]
+pub(super) struct Request {
+    /// Parents come before their children.
+    pub(super) entries: Vec<Entry>,
+    pub(super) top: Entries,
+    pub(super) duration: i64,
+    /// The vertices that the constraint leaves.
+    pub(super) allowed: Option<Set>,
+}
+
+fn invalid(path: &str, problem: impl Into<String>) -> Error {
+    Error::Jobspec {
+        path: path.into(),
+        problem: problem.into(),
+    }
+}
+
+/// Paths are put together on the way out, so that a good jobspec costs no strings.
+fn within(error: Error, list: &str, index: usize) -> Error {
+    match error {
+        Error::Jobspec { path, problem } => invalid(&format!("{list}[{index}]{path}"), problem),
+        other => other,
+    }
+}
+
+impl Count {
+    fn check(self) -> Result<(), String> {
+        let (least_min, least_operand) = match self.operator {
+            CountOperator::Add => (1, 1),
+            CountOperator::Multiply => (1, 2),
+            CountOperator::Power => (2, 2),
+        };
+        if !(1..=MAX_COUNT).contains(&self.min) {
+            Err(format!("must be from 1 to {MAX_COUNT}, not {}", self.min))
+        } else if self.max < self.min {
+            Err(format!("max {} is less than min {}", self.max, self.min))
+        } else if self.max > self.min && self.operand < least_operand {
+            Err(format!(
+                "with this operator, operand must be at least {least_operand}"
+            ))
+        } else if self.max > self.min && self.min < least_min {
+            Err(format!(
+                "with this operator, min must be at least {least_min}"
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The largest permitted count up to `available`, or else the minimum.
+    pub(super) fn largest(self, available: u64) -> u64 {
+        let most = available.min(self.max);
+        if most <= self.min {
+            return self.min;
+        }
+        let step: fn(u64, u64) -> Option<u64> = match self.operator {
+            CountOperator::Add => return most - (most - self.min) % self.operand,
+            CountOperator::Multiply => u64::checked_mul,
+            CountOperator::Power => |count, power| count.checked_pow(power.try_into().ok()?),
+        };
+        let counts = std::iter::successors(Some(self.min), |&count| step(count, self.operand));
+        counts
+            .take_while(|&count| count <= most)
+            .last()
+            .unwrap_or(self.min)
+    }
+}
+
+fn check_resources(
+    list: &[Resource],
+    name: &str,
+    depth: usize,
+    seen: &mut usize,
+) -> Result<(), Error> {
+    list.iter().enumerate().try_for_each(|(index, resource)| {
+        *seen += 1;
+        let checked = if depth > MAX_DEPTH {
+            Err(invalid(
+                "",
+                format!("resources may nest at most {MAX_DEPTH} deep"),
+            ))
+        } else if *seen > MAX_RESOURCES {
+            Err(invalid(
+                "",
+                format!("a jobspec may have at most {MAX_RESOURCES} resources"),
+            ))
+        } else if let Err(problem) = resource.count.check() {
+            Err(invalid(".count", problem))
+        } else if resource.kind == "slot" && resource.with.is_empty() {
+            Err(invalid(".with", "a slot must contain a resource"))
+        } else {
+            check_resources(&resource.with, ".with", depth + 1, seen)
+        };
+        checked.map_err(|error| within(error, name, index))
+    })
+}
+
+fn add(amounts: &mut Amounts, resource: ResourceId, amount: u64) {
+    match amounts.iter_mut().find(|(ours, _)| *ours == resource) {
+        Some((_, ours)) => *ours = ours.saturating_add(amount),
+        None => amounts.push((resource, amount)),
+    }
+}
+
+impl Request {
+    /// Absent if it names a type that the graph lacks.
+    pub(super) fn new(
+        jobspec: &Jobspec,
+        layout: &Layout,
+        graph: &Graph,
+    ) -> Result<Option<Self>, Error> {
+        if jobspec.resources.is_empty() {
+            return Err(invalid("resources", "must list at least one resource"));
+        }
+        let mut entries = 0;
+        check_resources(&jobspec.resources, "resources", 1, &mut entries)?;
+        let duration = match jobspec.duration {
+            0 => MAX_DURATION,
+            seconds @ ..=MAX_DURATION => seconds,
+            _ => {
+                let problem = format!("must be at most {MAX_DURATION} seconds");
+                return Err(invalid("attributes.system.duration", problem));
+            }
+        };
+        let allowed = jobspec
+            .constraint
+            .as_ref()
+            .map(|rule| allowed(rule, layout));
+        let mut request = Self {
+            entries: Vec::with_capacity(entries),
+            top: Entries::new(),
+            duration: duration as i64,
+            allowed: allowed.transpose()?,
+        };
+        let top = (jobspec.resources.iter())
+            .map(|resource| request.push(resource, None, &mut Amounts::new(), layout, graph));
+        let top: Option<_> = top.collect();
+        Ok(top.map(|top| Self { top, ..request }))
+    }
+
+    /// Adds what the entry's minimum holds to `held`.
+    fn push(
+        &mut self,
+        resource: &Resource,
+        parent: Option<usize>,
+        held: &mut Amounts,
+        layout: &Layout,
+        graph: &Graph,
+    ) -> Option<usize> {
+        let (at, count) = (self.entries.len(), resource.count);
+        let (kind, instances) = match resource.kind.as_str() {
+            "slot" => (None, count.min),
+            name => {
+                let kind = graph.find_resource(name)?;
+                (
+                    Some(kind),
+                    count.min.div_ceil(layout.kinds.get(&kind)?.largest),
+                )
+            }
+        };
+        let is_exclusive = resource.exclusive
+            || kind.is_none()
+            || parent.is_some_and(|parent| self.entries[parent].is_exclusive);
+        self.entries.push(Entry {
+            kind,
+            count,
+            is_exclusive,
+            parent,
+            with: Entries::new(),
+            instances,
+            need: Amounts::new(),
+        });
+        let mut need = Amounts::new();
+        for inner in &resource.with {
+            let inner = self.push(inner, Some(at), &mut need, layout, graph)?;
+            self.entries[at].with.push(inner);
+        }
+        for &(resource, amount) in &need {
+            add(held, resource, amount.saturating_mul(instances));
+        }
+        if let Some(kind) = kind {
+            add(&mut need, kind, 1);
+            if is_exclusive {
+                add(held, kind, count.min);
+            }
+        }
+        self.entries[at].need = need;
+        Some(at)
+    }
+
+    /// The types that a slot's parent must have children of.
+    pub(super) fn contents(&self, slot: usize, visit: &mut impl FnMut(ResourceId)) {
+        for &inner in &self.entries[slot].with {
+            match self.entries[inner].kind {
+                Some(kind) => visit(kind),
+                None => self.contents(inner, visit),
+            }
+        }
+    }
+}
+
+/// Every vertex but those at or beneath a node that fails the constraint.
+fn allowed(constraint: &Constraint, layout: &Layout) -> Result<Set, Error> {
+    let none = Set::default();
+    let all = layout
+        .kinds
+        .get(&layout.node_kind)
+        .map_or(&none, |nodes| &nodes.sources);
+    let nodes = matching(constraint, all, layout, 1)?;
+    let is_left = |&vertex: &VertexId| {
+        layout.sites[vertex]
+            .node
+            .is_none_or(|node| nodes.contains(node))
+    };
+    Ok(layout.subtree(ROOT).filter(is_left).collect())
+}
+
+fn matching(
+    constraint: &Constraint,
+    all: &Set,
+    layout: &Layout,
+    depth: usize,
+) -> Result<Set, Error> {
+    if depth > MAX_DEPTH {
+        let problem = format!("may nest at most {MAX_DEPTH} deep");
+        return Err(invalid("attributes.system.constraints", problem));
+    }
+    let fold = |parts: &[Constraint], start: Set, operation| {
+        parts.iter().try_fold(start, |nodes, part| {
+            Ok(nodes.combine(&matching(part, all, layout, depth + 1)?, operation))
+        })
+    };
+    let (both, but_not): (fn(u64, u64) -> u64, _) = (|a, b| a & b, |a: u64, b: u64| a & !b);
+    let having =
+        |name: &str| Set::from_iter(layout.properties.get(name).into_iter().flatten().copied());
+    match constraint {
+        Constraint::Properties(names) => {
+            Ok(names
+                .iter()
+                .fold(all.clone(), |nodes, name| match name.strip_prefix('^') {
+                    Some(name) => nodes.combine(&having(name), but_not),
+                    None => nodes.combine(&having(name), both),
+                }))
+        }
+        Constraint::Hostlist(names) => {
+            let named = names
+                .iter()
+                .filter_map(|name| layout.nodes.get(name.as_str()));
+            Ok(named.copied().collect())
+        }
+        Constraint::Or(parts) if !parts.is_empty() => fold(parts, Set::default(), |a, b| a | b),
+        Constraint::And(parts) | Constraint::Or(parts) => fold(parts, all.clone(), both),
+        Constraint::Not(parts) => Ok(all.combine(&fold(parts, all.clone(), both)?, but_not)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_gives_its_largest_permitted_count_without_overflow() {
+        let largest = |min, operator, operand, available| {
+            let max = u64::MAX;
+            Count {
+                min,
+                max,
+                operator,
+                operand,
+            }
+            .largest(available)
+        };
+        assert_eq!(largest(3, CountOperator::Add, 2, 8), 7);
+        assert_eq!(largest(3, CountOperator::Multiply, 2, 23), 12);
+        assert_eq!(largest(2, CountOperator::Power, 2, u64::MAX), 1 << 32);
+        assert_eq!(largest(2, CountOperator::Power, u64::MAX, u64::MAX), 2);
+    }
+}
