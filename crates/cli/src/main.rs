@@ -2,7 +2,10 @@
 
 mod client;
 mod get;
+mod matching;
+mod run_pod;
 mod serve;
+mod simulate;
 mod up;
 
 use std::process::ExitCode;
@@ -24,15 +27,24 @@ enum Command {
     Up(up::Args),
     /// Show jobs, and why they wait
     Get(get::Args),
+    /// Compare backfill policies on a trace of jobs
+    Simulate(simulate::Args),
+    /// Match Flux jobspecs against a graph of resources
+    Match(matching::Args),
     /// Run one service
     Serve(serve::Args),
     #[command(hide = true)]
     Tether(up::TetherArgs),
+    #[command(hide = true)]
+    RunPod(run_pod::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Get(args) => get::run(args),
+        Command::Match(args) => matching::run(args),
+        Command::Simulate(args) => simulate::run(args),
+        Command::RunPod(args) => run_pod::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Up(args) => up::run(args),
         Command::Tether(args) => up::tether(args),

@@ -12,6 +12,7 @@ use sluice_proto::v1::{
 use crate::{
     Settings,
     reference::{Reference, is_word},
+    script::READ_ONLY,
 };
 
 /// Why a pod cannot run: every problem, each with its field. Retrying does not help.
@@ -142,15 +143,18 @@ impl Checker<'_> {
             &at("command and args"),
             NO_NUL,
         );
+        let plain = !container.working_dir.contains(char::is_control);
         self.require(
-            !container.working_dir.contains('\0'),
+            plain,
             &at("workingDir"),
-            NO_NUL,
+            "must not contain control characters",
         );
         for entry in &container.env {
             let field = at(&format!("env {:?}", entry.name));
             let rule = "must be named in printable ASCII, without \"=\"";
             self.require(is_variable(&entry.name), &field, rule);
+            let settable = !READ_ONLY.contains(&entry.name.as_str());
+            self.require(settable, &field, "cannot be set under Apptainer: rename it");
             let has_nul = match &entry.value {
                 Some(Value::Literal(bytes)) => bytes.contains(&0),
                 Some(Value::Expandable(text)) => text.contains('\0'),

@@ -10,12 +10,30 @@
 //! in the order of their components. A task fails if its pod does not succeed: give `srun`
 //! `--kill-on-bad-exit=0 --wait=0`. A pod runs at most once, however often its task is started.
 
+mod blueprint;
+mod cgroup;
 mod check;
+mod confine;
+mod container;
+mod enter;
+mod expand;
 mod files;
+mod hosts;
+mod identity;
+mod images;
+mod node;
 mod reference;
+mod script;
 mod settings;
+mod sif;
+mod status;
+mod stop;
 mod store;
+mod supervisor;
+mod volumes;
 
 pub use check::{Refusal, check};
+pub use enter::enter_container;
 pub use settings::Settings;
 pub use store::Store;
+pub use supervisor::run_pod;

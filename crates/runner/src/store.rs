@@ -142,6 +142,10 @@ impl Store {
         Ok(PodDir(self.root.join("pods").join(word(uid)?)))
     }
 
+    pub(crate) fn images(&self) -> PathBuf {
+        self.root.join("images")
+    }
+
     pub(crate) fn addresses(&self, pod: &PodDir) -> io::Result<PathBuf> {
         let workload = fs::read_to_string(pod.workload())?;
         Ok(self.root.join("addresses").join(word(&workload)?))

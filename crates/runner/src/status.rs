@@ -1,0 +1,193 @@
+//! A pod's state, as its supervisor records it.
+
+use std::{
+    cell::RefCell,
+    io,
+    net::IpAddr,
+    path::PathBuf,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use nix::sys::signal::Signal;
+use prost::Message;
+use sluice_proto::v1::{
+    ContainerReport, ContainerTerminated, ContainerWaiting, PodContainer, PodState, PodStatePhase,
+    PodStateReason, ResolvedPod, TerminatedReason, WaitingReason, container_report::State,
+};
+
+use crate::{files::replace, node};
+
+/// Why a pod ends, when not simply because its containers did.
+#[derive(Clone)]
+pub(crate) struct Cause {
+    pub(crate) reason: PodStateReason,
+    pub(crate) message: String,
+}
+
+impl Cause {
+    pub(crate) fn new(reason: PodStateReason, message: impl Into<String>) -> Self {
+        Self {
+            reason,
+            message: message.into(),
+        }
+    }
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        Self::new(
+            PodStateReason::SupervisorFailed,
+            format!("the pod's supervisor failed: {error}"),
+        )
+    }
+}
+
+pub(crate) struct Status {
+    path: PathBuf,
+    state: RefCell<PodState>,
+}
+
+impl Status {
+    pub(crate) fn new(pod: &ResolvedPod, address: IpAddr, path: PathBuf) -> Self {
+        let reason = match pod.init_containers.is_empty() {
+            true => WaitingReason::ContainerCreating,
+            false => WaitingReason::PodInitializing,
+        };
+        let report = |container: &PodContainer| ContainerReport {
+            name: container.name.clone(),
+            state: Some(waiting(reason, String::new())),
+            ..Default::default()
+        };
+        let state = PodState {
+            phase: PodStatePhase::Pending.into(),
+            ip: address.to_string(),
+            host: node::name(),
+            started_at_millis: Some(now()),
+            init_containers: pod.init_containers.iter().map(report).collect(),
+            containers: pod.containers.iter().map(report).collect(),
+            ..Default::default()
+        };
+        Self {
+            path,
+            state: RefCell::new(state),
+        }
+    }
+
+    pub(crate) fn save(&self) -> io::Result<()> {
+        replace(&self.path, &self.state.borrow().encode_to_vec())
+    }
+
+    /// A failed write stops no container: the next one carries the change too.
+    pub(crate) fn update(&self, name: &str, change: impl FnOnce(&mut ContainerReport)) {
+        {
+            let state = &mut *self.state.borrow_mut();
+            let mut reports = state
+                .init_containers
+                .iter_mut()
+                .chain(&mut state.containers);
+            if let Some(report) = reports.find(|report| report.name == name) {
+                change(report);
+            }
+            let has_run = |report: &ContainerReport| {
+                !matches!(report.state, Some(State::Waiting(_)))
+                    || report.last_termination.is_some()
+            };
+            if state.containers.iter().all(has_run) {
+                state.set_phase(PodStatePhase::Running);
+            }
+        }
+        if let Err(error) = self.save() {
+            eprintln!("the pod's state cannot be written: {error}");
+        }
+    }
+
+    pub(crate) fn warn(&self, warning: String) {
+        let warnings = &mut self.state.borrow_mut().warnings;
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    /// Records the end, and returns whether the pod succeeded.
+    pub(crate) fn finish(&self, pod: &ResolvedPod, cause: Option<Cause>) -> io::Result<bool> {
+        let mut state = self.state.borrow_mut();
+        let ended = |report: &ContainerReport, reason| matches!(&report.state, Some(State::Terminated(end)) if end.reason() == reason);
+        let completed = state
+            .containers
+            .iter()
+            .all(|report| ended(report, TerminatedReason::Completed));
+        let told = |cause: &Cause| {
+            matches!(
+                cause.reason,
+                PodStateReason::StopRequested | PodStateReason::Signalled
+            )
+        };
+        let succeeded =
+            completed && !state.containers.is_empty() && cause.as_ref().is_none_or(told);
+        let inits = state.init_containers.iter().zip(&pod.init_containers);
+        let inits = inits
+            .filter(|(_, spec)| !spec.sidecar)
+            .map(|(report, _)| report);
+        let starved = inits
+            .chain(&state.containers)
+            .find(|report| ended(report, TerminatedReason::OomKilled));
+        let starved = starved.map(|report| {
+            Cause::new(
+                PodStateReason::OutOfMemory,
+                format!("container {:?} exceeded its memory limit", report.name),
+            )
+        });
+        if let Some(cause) = cause.or(starved) {
+            state.set_reason(cause.reason);
+            state.message = cause.message;
+        }
+        state.set_phase(if succeeded {
+            PodStatePhase::Succeeded
+        } else {
+            PodStatePhase::Failed
+        });
+        state.ended_at_millis = Some(now());
+        drop(state);
+        self.save().map(|()| succeeded)
+    }
+}
+
+pub(crate) fn now() -> i64 {
+    let elapsed = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+    i64::try_from(elapsed.as_millis()).unwrap_or(i64::MAX)
+}
+
+pub(crate) fn waiting(reason: WaitingReason, message: String) -> State {
+    State::Waiting(ContainerWaiting {
+        reason: reason.into(),
+        message,
+    })
+}
+
+pub(crate) fn terminated(
+    exit_code: i32,
+    reason: TerminatedReason,
+    started_at_millis: i64,
+) -> ContainerTerminated {
+    let signal = Signal::try_from(exit_code.saturating_sub(128));
+    let message = match (reason, exit_code, signal) {
+        (TerminatedReason::OomKilled, ..) => "killed for exceeding its memory limit".into(),
+        (_, 0, _) => "finished successfully".into(),
+        (_, 126, _) => "exit code 126: a command could not be executed".into(),
+        (_, 127, _) => "exit code 127: a command was not found".into(),
+        (_, _, Ok(signal)) => format!("exit code {exit_code}: ended by {signal}"),
+        (TerminatedReason::StartError, ..) => {
+            "Apptainer could not start it; its log says why".into()
+        }
+        _ => format!("exit code {exit_code}: the program reported an error"),
+    };
+    ContainerTerminated {
+        exit_code,
+        reason: reason.into(),
+        message,
+        started_at_millis,
+        finished_at_millis: now(),
+    }
+}
