@@ -13,7 +13,7 @@ use crate::{
     kubernetes::{
         events,
         sizing::Sizer,
-        watch::Sighting,
+        watch::{Listings, Sighting},
         writes::{self, WriteError},
     },
     link::{News, Session},
@@ -41,6 +41,9 @@ pub(crate) struct Driver {
     index: Index,
     orders: Orders,
     notices: Notices,
+    listings: Listings,
+    /// If so, the queue may know of objects that our watches have yet to show.
+    another_may_have_led: bool,
     session: Option<Session>,
     lease_until: Instant,
     last_flush: Instant,
@@ -56,6 +59,7 @@ impl Driver {
         client: Client,
         digester: Digester,
         index: Index,
+        listings: Listings,
         most_writes: usize,
     ) -> Self {
         let now = Instant::now();
@@ -66,6 +70,8 @@ impl Driver {
             index,
             orders: Orders::default(),
             notices: Notices::default(),
+            listings,
+            another_may_have_led: false,
             session: None,
             lease_until: now,
             last_flush: now,
@@ -77,16 +83,11 @@ impl Driver {
         }
     }
 
-    /// Returns once this many kinds have been listed.
-    pub(crate) async fn load(
-        &mut self,
-        mut kinds: usize,
-        sightings: &mut mpsc::Receiver<Sighting>,
-    ) {
-        while kinds > 0
+    /// Returns once every kind has been listed.
+    pub(crate) async fn load(&mut self, sightings: &mut mpsc::Receiver<Sighting>) {
+        while !self.listings.are_complete()
             && let Some(sighting) = sightings.recv().await
         {
-            kinds -= usize::from(matches!(sighting, Sighting::Listed));
             self.see(sighting);
         }
     }
@@ -134,8 +135,14 @@ impl Driver {
     }
 
     fn see(&mut self, sighting: Sighting) {
-        let Sighting::Of(observation) = sighting else {
-            return;
+        let observation = match sighting {
+            Sighting::Of(observation) => observation,
+            Sighting::Listed(round) => {
+                if self.listings.count(round) && self.session.is_some() {
+                    self.index.open_stream(Instant::now());
+                }
+                return;
+            }
         };
         if let Observation::Job(
             Change::Put(id, _) | Change::Deleted(id, _) | Change::Vanished(id),
@@ -151,7 +158,12 @@ impl Driver {
         match news {
             News::Opened(session) => {
                 self.session = Some(session);
-                self.index.open_stream(now);
+                // What a snapshot lacks is taken to have vanished, so it must not be out of date.
+                if std::mem::take(&mut self.another_may_have_led) {
+                    self.listings.start_over();
+                } else if self.listings.are_complete() {
+                    self.index.open_stream(now);
+                }
             }
             News::Heard(heard) => {
                 self.lease_until = heard.lease_until;
@@ -166,8 +178,12 @@ impl Driver {
                     self.index.commit(batch);
                 }
             }
-            News::Closed => self.hang_up(),
+            News::Closed => {
+                self.another_may_have_led |= self.session.is_some() && now >= self.lease_until;
+                self.hang_up();
+            }
             News::StandingBy => {
+                self.another_may_have_led = true;
                 self.hang_up();
                 if let Some(long_ago) = now.checked_sub(STANDBY_MEMORY) {
                     self.index.forget_deletions_before(long_ago);

@@ -57,13 +57,13 @@ async fn control(
     };
     let digester = Digester::new(config.clone());
     let (sighted, mut sightings) = mpsc::channel(SIGHTINGS_AT_ONCE);
-    let mut watches = watch::start(client.clone(), digester.clone(), devices, sighted);
-    let kinds = watches.len();
+    let (mut watches, listings) = watch::start(client.clone(), digester.clone(), devices, sighted);
     let index = Index::new(config.pool.as_str().into(), devices);
     let mut driver = Driver::new(
         client,
         digester,
         index,
+        listings,
         config.concurrent_writes.get().into(),
     );
     let hello = Hello {
@@ -74,7 +74,7 @@ async fn control(
     let mut link = tokio::task::JoinSet::new();
     let (told, mut news) = mpsc::unbounded_channel();
     let work = async {
-        driver.load(kinds, &mut sightings).await;
+        driver.load(&mut sightings).await;
         tracing::info!("listed the cluster");
         link.spawn(link::maintain(queue, hello, told).instrument(tracing::info_span!("link")));
         driver.run(&mut sightings, &mut news).await

@@ -2,7 +2,7 @@
 
 mod lean;
 
-use std::{collections::HashSet, fmt::Debug, hash::Hash, pin::pin};
+use std::{collections::HashSet, fmt::Debug, hash::Hash};
 
 use backon::{BackoffBuilder, Retryable};
 use futures::StreamExt;
@@ -26,7 +26,10 @@ use sluice_runtime::reconnect_backoff;
 use sluice_workloads::{
     AttachLimits, DeviceClaim, DeviceSlice, Headroom, Volume, VolumeClaim, VolumeClass,
 };
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
 use tracing::Instrument;
 
 use self::lean::LeanPod;
@@ -39,8 +42,36 @@ use crate::{
 #[derive(Debug)]
 pub(crate) enum Sighting {
     Of(Box<Observation>),
-    /// One more kind has been listed for the first time.
-    Listed,
+    /// One more kind has been listed in this round.
+    Listed(Round),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Round(u64);
+
+/// Knows whether every kind has been listed, and can have them all listed again.
+pub(crate) struct Listings {
+    round: watch::Sender<Round>,
+    kinds: usize,
+    listed: usize,
+}
+
+impl Listings {
+    pub(crate) fn are_complete(&self) -> bool {
+        self.listed == self.kinds
+    }
+
+    pub(crate) fn start_over(&mut self) {
+        self.round.send_modify(|round| round.0 += 1);
+        self.listed = 0;
+    }
+
+    /// Returns whether that was the last one.
+    pub(crate) fn count(&mut self, round: Round) -> bool {
+        let current = round == *self.round.borrow();
+        self.listed += usize::from(current);
+        current && self.are_complete()
+    }
 }
 
 /// Asks until the API server answers.
@@ -64,11 +95,12 @@ pub(crate) fn start(
     mut digester: Digester,
     devices: bool,
     sightings: mpsc::Sender<Sighting>,
-) -> JoinSet<()> {
+) -> (JoinSet<()>, Listings) {
     use Observation as O;
     let mut all = Watches {
         client,
         sightings,
+        round: watch::Sender::default(),
         tasks: JoinSet::new(),
     };
     let jobs = digester.clone();
@@ -104,7 +136,12 @@ pub(crate) fn start(
             DeviceSlice::of(o)
         });
     }
-    all.tasks
+    let listings = Listings {
+        round: all.round,
+        kinds: all.tasks.len(),
+        listed: 0,
+    };
+    (all.tasks, listings)
 }
 
 fn name<I: From<String>>(meta: &ObjectMeta) -> I {
@@ -121,6 +158,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + '
 struct Watches {
     client: Client,
     sightings: mpsc::Sender<Sighting>,
+    round: watch::Sender<Round>,
     tasks: JoinSet<()>,
 }
 
@@ -137,16 +175,22 @@ impl Watches {
         identify: fn(&ObjectMeta) -> I,
         mut digest: impl FnMut(&K, bool) -> T + Send + 'static,
     ) {
-        let events = watcher(
-            Api::<K>::all(self.client.clone()),
-            watcher::Config::default(),
-        );
-        let sightings = self.sightings.clone();
+        let api = Api::<K>::all(self.client.clone());
+        let open = move || watcher(api.clone(), watcher::Config::default()).boxed();
+        let (sightings, mut rounds) = (self.sightings.clone(), self.round.subscribe());
         let task = async move {
-            let mut events = pin!(events);
+            let (mut events, mut owed) = (open(), Some(Round::default()));
             let mut census = Census::default();
             let mut pauses = reconnect_backoff().build();
-            while let Some(event) = events.next().await {
+            loop {
+                let event = tokio::select! {
+                    Some(event) = events.next() => event,
+                    Ok(()) = rounds.changed() => {
+                        (events, owed) = (open(), Some(*rounds.borrow_and_update()));
+                        continue;
+                    }
+                    else => return,
+                };
                 let event = match event {
                     Ok(event) => event,
                     Err(error) => {
@@ -158,10 +202,10 @@ impl Watches {
                 if !matches!(event, Event::Init) {
                     pauses = reconnect_backoff().build();
                 }
-                let first_listing = matches!(event, Event::InitDone) && !census.listed;
+                let listed = owed.take_if(|_| matches!(event, Event::InitDone));
                 let changes = census.take_in(event, identify, &mut digest).into_iter();
                 let seen = changes.map(|change| Sighting::Of(wrap(change).into()));
-                for sighting in seen.chain(first_listing.then_some(Sighting::Listed)) {
+                for sighting in seen.chain(listed.map(Sighting::Listed)) {
                     if sightings.send(sighting).await.is_err() {
                         return;
                     }
@@ -177,7 +221,6 @@ impl Watches {
 struct Census<I> {
     present: HashSet<I>,
     unconfirmed: HashSet<I>,
-    listed: bool,
 }
 
 impl<I> Default for Census<I> {
@@ -185,7 +228,6 @@ impl<I> Default for Census<I> {
         Self {
             present: HashSet::new(),
             unconfirmed: HashSet::new(),
-            listed: false,
         }
     }
 }
@@ -214,7 +256,6 @@ impl<I: Clone + Eq + Hash> Census<I> {
                 vec![Change::Deleted(id, digest(&object, true))]
             }
             Event::InitDone => {
-                self.listed = true;
                 let vanished = std::mem::take(&mut self.unconfirmed);
                 vanished.into_iter().map(Change::Vanished).collect()
             }
