@@ -251,7 +251,8 @@ async fn however_it_is_stopped_nothing_is_left_and_the_directory_resumes() {
     t.pod("lasting").create().await;
     let before = t.until_state("lasting", State::Running).await;
     // A namespace that refuses every new pod must not keep the stack from resuming.
-    t.kubectl(&["create", "quota", "full", "--hard=pods=1"]).ok();
+    t.kubectl(&["create", "quota", "full", "--hard=pods=1"])
+        .ok();
 
     for how in [Signal::SIGTERM, Signal::SIGKILL] {
         let processes = descendants(stack.own_pid());
