@@ -1,9 +1,6 @@
 //! The `Graphs` service: Fluxion's operations, on graphs that callers load.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use sluice_flux::{GraphLimits, Jobspec, Matcher};
 use sluice_proto::v1::{self, MatchPolicy, MatchStatus, graphs_server};
@@ -37,7 +34,10 @@ struct Graph {
 
 #[tonic::async_trait]
 impl graphs_server::Graphs for Graphs {
-    async fn load_graph(&self, request: Request<v1::LoadGraphRequest>) -> Reply<v1::LoadGraphResponse> {
+    async fn load_graph(
+        &self,
+        request: Request<v1::LoadGraphRequest>,
+    ) -> Reply<v1::LoadGraphResponse> {
         let v1::LoadGraphRequest { graph, jgf, policy } = admit(request)?;
         check_name(&graph)?;
         let policy = read_policy(policy)?;
@@ -53,12 +53,18 @@ impl graphs_server::Graphs for Graphs {
             nodes: matcher.node_count() as u64,
         };
         tracing::info!(?graph, response.vertices, "loaded a graph");
-        let loaded = Arc::new(Mutex::new(Graph { matcher, bookings: 0 }));
+        let loaded = Arc::new(Mutex::new(Graph {
+            matcher,
+            bookings: 0,
+        }));
         self.loaded.lock().await.insert(graph, loaded);
         Ok(Response::new(response))
     }
 
-    async fn delete_graph(&self, request: Request<v1::DeleteGraphRequest>) -> Reply<v1::DeleteGraphResponse> {
+    async fn delete_graph(
+        &self,
+        request: Request<v1::DeleteGraphRequest>,
+    ) -> Reply<v1::DeleteGraphResponse> {
         let name = admit(request)?.graph;
         check_name(&name)?;
         let removed = self.loaded.lock().await.remove(&name);
@@ -67,7 +73,11 @@ impl graphs_server::Graphs for Graphs {
     }
 
     async fn allocate(&self, request: Request<v1::AllocateRequest>) -> Reply<v1::AllocateResponse> {
-        let v1::AllocateRequest { graph, job_id, jobspec } = admit(request)?;
+        let v1::AllocateRequest {
+            graph,
+            job_id,
+            jobspec,
+        } = admit(request)?;
         self.on(&graph, move |graph| {
             let result = Some(graph.book(Matcher::allocate, job_id, &jobspec)?);
             Ok(v1::AllocateResponse { result })
@@ -75,8 +85,15 @@ impl graphs_server::Graphs for Graphs {
         .await
     }
 
-    async fn allocate_or_reserve(&self, request: Request<v1::AllocateOrReserveRequest>) -> Reply<v1::AllocateOrReserveResponse> {
-        let v1::AllocateOrReserveRequest { graph, job_id, jobspec } = admit(request)?;
+    async fn allocate_or_reserve(
+        &self,
+        request: Request<v1::AllocateOrReserveRequest>,
+    ) -> Reply<v1::AllocateOrReserveResponse> {
+        let v1::AllocateOrReserveRequest {
+            graph,
+            job_id,
+            jobspec,
+        } = admit(request)?;
         self.on(&graph, move |graph| {
             let result = Some(graph.book(Matcher::reserve, job_id, &jobspec)?);
             Ok(v1::AllocateOrReserveResponse { result })
@@ -84,7 +101,10 @@ impl graphs_server::Graphs for Graphs {
         .await
     }
 
-    async fn check_satisfiability(&self, request: Request<v1::CheckSatisfiabilityRequest>) -> Reply<v1::CheckSatisfiabilityResponse> {
+    async fn check_satisfiability(
+        &self,
+        request: Request<v1::CheckSatisfiabilityRequest>,
+    ) -> Reply<v1::CheckSatisfiabilityResponse> {
         let v1::CheckSatisfiabilityRequest { graph, jobspec } = admit(request)?;
         self.on(&graph, move |graph| {
             let answer = Jobspec::parse(&jobspec).and_then(|job| graph.matcher.satisfiable(job));
@@ -94,7 +114,10 @@ impl graphs_server::Graphs for Graphs {
         .await
     }
 
-    async fn cancel_booking(&self, request: Request<v1::CancelBookingRequest>) -> Reply<v1::CancelBookingResponse> {
+    async fn cancel_booking(
+        &self,
+        request: Request<v1::CancelBookingRequest>,
+    ) -> Reply<v1::CancelBookingResponse> {
         let v1::CancelBookingRequest { graph, job_id } = admit(request)?;
         self.on(&graph, move |graph| {
             graph.matcher.cancel(job_id).map_err(refusal)?;
@@ -104,7 +127,10 @@ impl graphs_server::Graphs for Graphs {
         .await
     }
 
-    async fn mark_node_down(&self, request: Request<v1::MarkNodeDownRequest>) -> Reply<v1::MarkNodeDownResponse> {
+    async fn mark_node_down(
+        &self,
+        request: Request<v1::MarkNodeDownRequest>,
+    ) -> Reply<v1::MarkNodeDownResponse> {
         let v1::MarkNodeDownRequest { graph, node } = admit(request)?;
         self.on(&graph, move |graph| {
             graph.matcher.down(&node).map_err(refusal)?;
@@ -113,7 +139,10 @@ impl graphs_server::Graphs for Graphs {
         .await
     }
 
-    async fn mark_node_up(&self, request: Request<v1::MarkNodeUpRequest>) -> Reply<v1::MarkNodeUpResponse> {
+    async fn mark_node_up(
+        &self,
+        request: Request<v1::MarkNodeUpRequest>,
+    ) -> Reply<v1::MarkNodeUpResponse> {
         let v1::MarkNodeUpRequest { graph, node } = admit(request)?;
         self.on(&graph, move |graph| {
             graph.matcher.up(&node).map_err(refusal)?;
@@ -127,7 +156,8 @@ impl Graphs {
     async fn check_room(&self, name: &str) -> Result<(), Status> {
         let loaded = self.loaded.lock().await;
         if loaded.contains_key(name) {
-            let problem = format!("a graph is already named {name:?}; delete it or use another name");
+            let problem =
+                format!("a graph is already named {name:?}; delete it or use another name");
             Err(Status::already_exists(problem))
         } else if loaded.len() >= MOST_GRAPHS {
             let names = Vec::from_iter(loaded.keys());
@@ -146,7 +176,9 @@ impl Graphs {
         check_name(name)?;
         let graph = self.loaded.lock().await.get(name).cloned();
         let mut graph = graph.ok_or_else(|| no_graph(name))?.lock_owned().await;
-        blocking(move || operation(&mut graph)).await.map(Response::new)
+        blocking(move || operation(&mut graph))
+            .await
+            .map(Response::new)
     }
 }
 
@@ -169,7 +201,9 @@ impl Graph {
             Outcome::Unsatisfiable => (MatchStatus::Unsatisfiable, None),
         };
         self.bookings += u32::from(allocation.is_some());
-        let (at_seconds, nodes) = allocation.map(|held| (held.at, held.nodes)).unwrap_or_default();
+        let (at_seconds, nodes) = allocation
+            .map(|held| (held.at, held.nodes))
+            .unwrap_or_default();
         Ok(v1::MatchResult {
             status: status.into(),
             at_seconds,
@@ -194,22 +228,29 @@ async fn blocking<T: Send + 'static>(
 fn check_name(name: &str) -> Result<(), Status> {
     match name.len() {
         1..=LONGEST_NAME => Ok(()),
-        _ => Err(invalid("graph", &format_args!("must be a name of 1 to {LONGEST_NAME} bytes"))),
+        _ => Err(invalid(
+            "graph",
+            &format_args!("must be a name of 1 to {LONGEST_NAME} bytes"),
+        )),
     }
 }
 
 fn read_policy(number: i32) -> Result<Policy, Status> {
-    Ok(match MatchPolicy::try_from(number).map_err(|error| invalid("policy", &error))? {
-        MatchPolicy::Unspecified | MatchPolicy::First => Policy::First,
-        MatchPolicy::Lonode => Policy::LoNode,
-        MatchPolicy::Hinode => Policy::HiNode,
-        MatchPolicy::Low => Policy::Low,
-        MatchPolicy::High => Policy::High,
-    })
+    Ok(
+        match MatchPolicy::try_from(number).map_err(|error| invalid("policy", &error))? {
+            MatchPolicy::Unspecified | MatchPolicy::First => Policy::First,
+            MatchPolicy::Lonode => Policy::LoNode,
+            MatchPolicy::Hinode => Policy::HiNode,
+            MatchPolicy::Low => Policy::Low,
+            MatchPolicy::High => Policy::High,
+        },
+    )
 }
 
 fn no_graph(name: &str) -> Status {
-    Status::not_found(format!("no graph is named {name:?}; load it, again if the matcher has restarted"))
+    Status::not_found(format!(
+        "no graph is named {name:?}; load it, again if the matcher has restarted"
+    ))
 }
 
 fn invalid(field: &str, problem: &dyn std::fmt::Display) -> Status {

@@ -1,13 +1,15 @@
 //! Serves the scheduler over gRPC.
 //!
-//! A matcher keeps nothing of its own. The queue opens one stream for each pool, and that stream's
+//! A matcher keeps nothing of a pool. The queue opens one stream for each pool, and that stream's
 //! `Scheduler`, with all that it has proposed, lives exactly as long as the stream does.
+//! Apart from pools, `graphs` serves Fluxion's operations on graphs that callers load.
 
 mod config;
+mod graphs;
 mod plan;
 
 pub use config::Config;
-use sluice_proto::v1::matcher_server::MatcherServer;
+use sluice_proto::v1::{graphs_server::GraphsServer, matcher_server::MatcherServer};
 use sluice_runtime::{Context, MAX_MESSAGE_BYTES};
 use tonic::service::Routes;
 
@@ -18,5 +20,8 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
         shutdown: context.shutdown().clone(),
     };
     let service = MatcherServer::new(matcher).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    Ok(context.serve(config.listen, Routes::new(service)).await?)
+    let graphs = GraphsServer::new(graphs::Graphs::default());
+    let graphs = graphs.max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let routes = Routes::new(service).add_service(graphs);
+    Ok(context.serve(config.listen, routes).await?)
 }

@@ -1,0 +1,227 @@
+//! `sluice simulate`.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use clap::{
+    ValueEnum,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use comfy_table::{CellAlignment, Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use sluice_scheduler::{Backfill, Settings};
+use sluice_simulator::{Census, Run, Summary, Trace, Workload, chart, show_seconds};
+
+const EXAMPLES: &str = "\
+Examples:
+  sluice simulate --swf log.swf.gz --svg policies.svg
+  sluice simulate --swf log.swf --processors 128 --policy easy -o json
+  sacct -a -X -P -S now-30days -o JobID,Submit,Start,End,Elapsed,Timelimit,AllocCPUS |
+    sluice simulate --sacct - --policy easy,small-first";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    source: Source,
+    /// The machine's size [default: the trace's MaxProcs, or else its peak use]
+    #[arg(long, value_name = "N")]
+    processors: Option<NonZeroU32>,
+    /// The policies to compare, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = policies())]
+    policy: Vec<Backfill>,
+    /// How many waiting jobs may hold a reservation [default: the policy's own]
+    #[arg(long, value_name = "N")]
+    reservation_depth: Option<u32>,
+    /// The time limit of jobs that have none in the trace, such as 24h
+    #[arg(long, value_name = "DURATION", value_parser = limit)]
+    default_duration: Option<Duration>,
+    /// Print this instead of the usual table
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    /// Also draw utilization and waits in this file
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Source {
+    /// A trace in the Standard Workload Format, plain or gzipped; - for standard input
+    #[arg(long, value_name = "FILE")]
+    swf: Option<PathBuf>,
+    /// The output of Slurm's `sacct -P`, plain or gzipped; - for standard input
+    #[arg(long, value_name = "FILE")]
+    sacct: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Json,
+}
+
+fn policies() -> impl TypedValueParser<Value = Backfill> {
+    let words = Backfill::ALL.iter().map(|policy| policy.as_str());
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<Backfill>())
+}
+
+fn limit(text: &str) -> Result<Duration, &'static str> {
+    let limit = humantime::parse_duration(text).ok();
+    let limit = limit.filter(|limit| limit.as_secs() > 0);
+    limit.ok_or("expected 1s or more, with a unit, as in 90m or 24h")
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let path = args.source.swf.as_ref().or(args.source.sacct.as_ref());
+    let path = path.context("give a trace with --swf or --sacct")?;
+    let workload = load(path, &args).with_context(|| format!("cannot use the trace {path:?}"))?;
+    note_adjustments(workload.census());
+    let runs = replay(&workload, &args)?;
+
+    let summaries: Vec<_> = runs.iter().map(Run::summary).collect();
+    let report = match args.output {
+        None => table(workload.census(), &summaries),
+        Some(Format::Json) => json(workload.census(), &summaries)?,
+    };
+    match writeln!(io::stdout(), "{report}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
+        _ => {}
+    }
+    if let Some(svg) = &args.svg {
+        let name = path.file_name().filter(|name| *name != "-");
+        let name = name.map_or("standard input".into(), |name| name.to_string_lossy());
+        fs::write(svg, chart(&name, &runs)).with_context(|| format!("cannot write {svg:?}"))?;
+    }
+    Ok(())
+}
+
+fn load(path: &Path, args: &Args) -> anyhow::Result<Workload> {
+    let source: Box<dyn Read> = match path.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(path)?),
+    };
+    let trace = match args.source.swf {
+        Some(_) => Trace::from_swf(source)?,
+        None => Trace::from_sacct(source)?,
+    };
+    Ok(Workload::new(
+        trace,
+        args.processors,
+        args.default_duration,
+    )?)
+}
+
+fn note_adjustments(census: &Census) {
+    if let Some(why) = census.why_dropped() {
+        eprintln!("note: jobs dropped: {why}");
+    }
+    if census.cut_at_limit > 0 {
+        eprintln!(
+            "note: jobs cut short at their time limit: {}",
+            census.cut_at_limit
+        );
+    }
+    if census.without_limit > 0 {
+        eprintln!(
+            "note: jobs with no time limit, which cannot borrow reserved processors: {}; \
+             --default-duration gives them one",
+            census.without_limit
+        );
+    }
+}
+
+/// Each policy gets a thread. The bar shows only on a terminal.
+fn replay<'a>(workload: &'a Workload, args: &Args) -> anyhow::Result<Vec<Run<'a>>> {
+    let mut policies = Vec::new();
+    for policy in if args.policy.is_empty() {
+        Backfill::ALL
+    } else {
+        &args.policy
+    } {
+        if !policies.contains(policy) {
+            policies.push(*policy);
+        }
+    }
+    let style = ProgressStyle::with_template("replaying {wide_bar} {percent}% {elapsed}")?;
+    let bar = ProgressBar::new((workload.census().jobs * policies.len()) as u64).with_style(style);
+    let replay = |backfill| {
+        let settings = Settings {
+            backfill,
+            reservation_depth: args.reservation_depth,
+            ..Settings::default()
+        };
+        let run = workload.replay(settings, || bar.inc(1));
+        run.with_context(|| format!("cannot replay under {backfill}"))
+    };
+    let runs = thread::scope(|scope| {
+        let spawn = |policy| scope.spawn(move || replay(policy));
+        let threads: Vec<_> = policies.into_iter().map(spawn).collect();
+        let joined = threads.into_iter().map(|thread| thread.join());
+        joined
+            .map(|run| run.map_err(|_| anyhow!("the scheduler failed"))?)
+            .collect()
+    });
+    bar.finish_and_clear();
+    runs
+}
+
+/// One object for one policy, and a list of them for several.
+fn json(census: &Census, summaries: &[Summary]) -> serde_json::Result<String> {
+    #[derive(Serialize)]
+    struct Report<'a> {
+        #[serde(flatten)]
+        summary: &'a Summary,
+        #[serde(flatten)]
+        census: &'a Census,
+    }
+    let reports = summaries.iter().map(|summary| Report { summary, census });
+    match reports.collect::<Vec<_>>().as_slice() {
+        [only] => serde_json::to_string_pretty(only),
+        several => serde_json::to_string_pretty(several),
+    }
+}
+
+fn table(census: &Census, summaries: &[Summary]) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header([
+        "POLICY",
+        "MEAN WAIT",
+        "MEDIAN",
+        "95%",
+        "LONGEST",
+        "SLOWDOWN",
+        "UTILIZATION",
+    ]);
+    for summary in summaries {
+        table.add_row([
+            summary.policy.to_owned(),
+            show_seconds(summary.mean_wait_seconds),
+            show_seconds(summary.median_wait_seconds),
+            show_seconds(summary.p95_wait_seconds),
+            show_seconds(summary.max_wait_seconds),
+            format!("{:.1}", summary.mean_bounded_slowdown),
+            format!("{:.1}%", summary.utilization * 100.0),
+        ]);
+    }
+    for (position, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 3));
+        if position > 0 {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    let Census {
+        jobs, processors, ..
+    } = census;
+    format!(
+        "{jobs} jobs on {processors} processors\n\n{}",
+        table.trim_fmt()
+    )
+}

@@ -1,0 +1,224 @@
+//! Resource graphs in the JSON Graph Format, read as a stream: only a few words of each vertex are kept.
+
+mod entries;
+mod stream;
+
+use std::{collections::HashMap, io::Read};
+
+use sluice_scheduler::{
+    Policy,
+    flux::{self, Cluster, Vertex},
+};
+
+use self::entries::{Edge, Entry, Key};
+use crate::Error;
+
+/// How large a graph may be.
+#[derive(Clone, Copy, Debug)]
+pub struct GraphLimits {
+    /// Of JSON, once decompressed.
+    pub bytes: u64,
+    pub vertices: u32,
+}
+
+impl Default for GraphLimits {
+    /// Room for 300,000 nodes of 50 parts each.
+    fn default() -> Self {
+        Self {
+            bytes: 16 << 30,
+            vertices: 1 << 24,
+        }
+    }
+}
+
+/// The vertices and edges of a file, not yet known to make a tree.
+#[derive(Default)]
+pub(crate) struct Graph {
+    most_vertices: u32,
+    /// In the order of the file.
+    vertices: Vec<Kept>,
+    nodes: Vec<Node>,
+    kinds: Vec<String>,
+    kind_numbers: HashMap<String, u16>,
+    /// Edges may come before their vertices, so an id gets a link when it is first mentioned.
+    links: Vec<Link>,
+    numbered_links: HashMap<u64, u32>,
+    named_links: HashMap<String, u32>,
+}
+
+struct Kept {
+    id: i64,
+    size: u64,
+    link: u32,
+    kind: u16,
+}
+
+/// What is kept only of vertices of type `node`.
+pub(crate) struct Node {
+    vertex: u32,
+    pub(crate) name: String,
+    pub(crate) rank: Option<u64>,
+    properties: Vec<String>,
+    down: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Link {
+    vertex: Option<u32>,
+    parent: Option<u32>,
+    /// The position of an edge that mentions it, for errors.
+    edge: u32,
+}
+
+impl Graph {
+    pub(crate) fn read(source: impl Read, limits: GraphLimits) -> Result<Self, Error> {
+        let mut graph = Self {
+            most_vertices: limits.vertices,
+            ..Self::default()
+        };
+        stream::read(source, limits.bytes, &mut graph)?;
+        graph.check_edges()?;
+        graph.numbered_links = HashMap::new();
+        graph.named_links = HashMap::new();
+        Ok(graph)
+    }
+
+    pub(crate) fn vertex_count(&self) -> usize {
+        self.vertices.len()
+    }
+
+    pub(crate) fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// The cluster checks the shape of the tree: one root, no cycle, its depth, unique node names.
+    pub(crate) fn build(&self, policy: Policy) -> Result<Cluster, Error> {
+        let mut nodes = self.nodes.iter().peekable();
+        let vertices = self.vertices.iter().zip(0..).map(|(kept, position)| {
+            let node = nodes.next_if(|node| node.vertex == position);
+            let parent = self.links[kept.link as usize].parent;
+            let parent = parent.and_then(|link| self.links[link as usize].vertex);
+            Vertex {
+                parent: parent.map(|position| position as usize),
+                kind: self.kinds[usize::from(kept.kind)].clone(),
+                name: node.map(|node| node.name.clone()).unwrap_or_default(),
+                id: kept.id,
+                size: kept.size,
+                properties: node.map(|node| node.properties.clone()).unwrap_or_default(),
+            }
+        });
+        let mut cluster = Cluster::new(vertices, policy).map_err(|error| match error {
+            flux::Error::Vertex { index, problem, .. } => Error::at(self.describe(index), problem),
+            other => other.into(),
+        })?;
+        for node in self.nodes.iter().filter(|node| node.down) {
+            cluster.down(&node.name)?;
+        }
+        Ok(cluster)
+    }
+
+    fn describe(&self, position: usize) -> String {
+        let mut nodes = self.nodes.iter();
+        let node = nodes.find(|node| node.vertex as usize == position);
+        let what = match (node, self.vertices.get(position)) {
+            (Some(node), _) => format!(" (node {:?})", node.name),
+            (_, Some(kept)) => format!(" ({} {})", self.kinds[usize::from(kept.kind)], kept.id),
+            _ => String::new(),
+        };
+        format!("graph.nodes[{position}]{what}")
+    }
+
+    fn add_vertex(&mut self, entry: Entry) -> Result<(), String> {
+        let position = self.vertices.len() as u32;
+        let link = self.link(&entry.key)?;
+        if let Some(first) = self.links[link as usize].vertex.replace(position) {
+            let id = &entry.key;
+            return Err(format!("graph.nodes[{first}] already has the id {id}"));
+        }
+        if entry.kind == "node" {
+            self.nodes.push(Node {
+                vertex: position,
+                name: entry.name,
+                rank: entry.rank,
+                properties: entry.properties,
+                down: entry.down,
+            });
+        }
+        let kind = self.kind(entry.kind)?;
+        self.vertices.push(Kept {
+            id: entry.id,
+            size: entry.size,
+            link,
+            kind,
+        });
+        Ok(())
+    }
+
+    fn add_edge(&mut self, position: usize, edge: &Edge) -> Result<(), String> {
+        let Edge { source, target } = edge;
+        if source == target {
+            return Err(format!("vertex {source} contains itself, which is a cycle"));
+        }
+        let (parent, child) = (self.link(source)?, self.link(target)?);
+        for link in [parent, child] {
+            self.links[link as usize].edge = u32::try_from(position).unwrap_or(u32::MAX);
+        }
+        match self.links[child as usize].parent.replace(parent) {
+            None => Ok(()),
+            Some(first) if first == parent => {
+                Err(format!("a duplicate of the edge from {source} to {target}"))
+            }
+            Some(first) => Err(format!(
+                "vertex {target} has two parents, {} and {source}; the graph must be a tree, \
+                 with no cycle",
+                self.key_of(first)
+            )),
+        }
+    }
+
+    fn check_edges(&self) -> Result<(), Error> {
+        let mut links = self.links.iter().zip(0..);
+        match links.find(|(link, _)| link.vertex.is_none()) {
+            None => Ok(()),
+            Some((link, number)) => Err(Error::at(
+                format_args!("graph.edges[{}]", link.edge),
+                format_args!("no vertex has the id {}", self.key_of(number)),
+            )),
+        }
+    }
+
+    fn link(&mut self, key: &Key) -> Result<u32, String> {
+        let next = self.links.len() as u32;
+        let link = match key {
+            Key::Number(number) => *self.numbered_links.entry(*number).or_insert(next),
+            Key::Name(name) => *self.named_links.entry(name.clone()).or_insert(next),
+        };
+        if link == next {
+            if next >= self.most_vertices {
+                return Err(format!("more than {} vertices", self.most_vertices));
+            }
+            self.links.push(Link::default());
+        }
+        Ok(link)
+    }
+
+    /// Slow, and used only for errors.
+    fn key_of(&self, link: u32) -> Key {
+        let numbered = self.numbered_links.iter().find(|&(_, &l)| l == link);
+        let named = self.named_links.iter().find(|&(_, &l)| l == link);
+        match numbered {
+            Some((&number, _)) => Key::Number(number),
+            None => Key::Name(named.map(|(name, _)| name.clone()).unwrap_or_default()),
+        }
+    }
+
+    fn kind(&mut self, kind: String) -> Result<u16, String> {
+        if let Some(&number) = self.kind_numbers.get(&kind) {
+            return Ok(number);
+        }
+        let number = u16::try_from(self.kinds.len()).map_err(|_| "too many types of vertex")?;
+        self.kinds.push(kind.clone());
+        self.kind_numbers.insert(kind, number);
+        Ok(number)
+    }
+}

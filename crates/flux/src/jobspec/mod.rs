@@ -1,0 +1,151 @@
+//! Version 1 jobspecs (Flux's RFC 14), as YAML or JSON.
+
+mod constraint;
+mod count;
+mod lists;
+
+use serde::{Deserialize, Deserializer, de, de::IgnoredAny};
+use sluice_scheduler::flux;
+
+pub(crate) use self::constraint::Ranks;
+use self::{constraint::Constraint, count::Count};
+use crate::Error;
+
+/// A jobspec that is well formed. Its counts and depth are checked when it is matched.
+#[derive(Debug, Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a jobspec, with a version and resources"
+)]
+pub struct Jobspec {
+    #[serde(rename = "version", deserialize_with = "version")]
+    _version: (),
+    #[serde(deserialize_with = "resources")]
+    resources: Vec<flux::Resource>,
+    #[serde(default, rename = "tasks")]
+    _tasks: IgnoredAny,
+    attributes: Option<Attributes>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "attributes, with system or user")]
+struct Attributes {
+    system: Option<System>,
+    #[serde(default, rename = "user")]
+    _user: IgnoredAny,
+}
+
+/// RFC 14 has unknown system attributes ignored.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, expecting = "system attributes, such as duration")]
+struct System {
+    #[serde(deserialize_with = "seconds")]
+    duration: u64,
+    constraints: Option<Constraint>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a resource, with a type and a count")]
+struct Resource {
+    r#type: String,
+    count: Count,
+    exclusive: Option<bool>,
+    #[serde(default, deserialize_with = "resources")]
+    with: Vec<flux::Resource>,
+    #[serde(default, rename = "label")]
+    _label: IgnoredAny,
+    #[serde(default, rename = "unit")]
+    _unit: IgnoredAny,
+}
+
+impl Jobspec {
+    /// The most text that [`parse`](Self::parse) and [`parse_all`](Self::parse_all) take.
+    pub const MAX_BYTES: usize = 4 << 20;
+
+    /// Reads the one jobspec in `text`.
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let [jobspec] = Self::parse_all(text)?.try_into().map_err(|all: Vec<_>| {
+            Error::invalid(format_args!("expected one jobspec, not {}", all.len()))
+        })?;
+        Ok(jobspec)
+    }
+
+    /// Reads a jobspec from each YAML document in `text`, of which there must be at least one.
+    pub fn parse_all(text: &str) -> Result<Vec<Self>, Error> {
+        if text.len() > Self::MAX_BYTES {
+            let most = Self::MAX_BYTES >> 20;
+            return Err(Error::invalid(format_args!(
+                "the jobspec is over {most} MiB"
+            )));
+        }
+        // JSON is also YAML, but its own parser is many times faster.
+        if let Ok(jobspec) = serde_json::from_str(text) {
+            return Ok(vec![jobspec]);
+        }
+        let options = || serde_saphyr::options! { with_snippet: false };
+        match serde_saphyr::from_multiple_with_options(text, options()) {
+            Ok(all) if all.is_empty() => Err(Error::invalid("the jobspec is empty")),
+            Ok(all) => Ok(all),
+            Err(error) => {
+                let mut track = serde_path_to_error::Track::new();
+                let first = serde_saphyr::with_deserializer_from_str_with_options(
+                    text,
+                    options(),
+                    |yaml| {
+                        Self::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+                    },
+                );
+                // Only the first document's path can be tracked; the others have just their lines.
+                let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+                Err(match first {
+                    Err(_) => serde_path_to_error::Error::new(track.path(), problem).into(),
+                    Ok(_) => Error::invalid(problem),
+                })
+            }
+        }
+    }
+
+    /// What the scheduler needs of it, with hosts and ranks spelled out as names.
+    pub(crate) fn resolve(self, ranks: &Ranks) -> Result<flux::Jobspec, Error> {
+        let system = self.attributes.and_then(|attributes| attributes.system);
+        let system = system.unwrap_or_default();
+        let constraint = system.constraints.map(|given| given.resolve(ranks));
+        Ok(flux::Jobspec {
+            resources: self.resources,
+            duration: system.duration,
+            constraint: constraint.transpose()?,
+        })
+    }
+}
+
+fn version<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
+    match count::Whole::deserialize(input)?.0 {
+        1 => Ok(()),
+        other => Err(de::Error::custom(format_args!(
+            "only version 1 is supported, not {other}"
+        ))),
+    }
+}
+
+fn resources<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<flux::Resource>, D::Error> {
+    let resources = Vec::<Resource>::deserialize(input)?.into_iter();
+    let resources = resources.map(|resource| flux::Resource {
+        kind: resource.r#type,
+        count: resource.count.0,
+        exclusive: resource.exclusive.unwrap_or(false),
+        with: resource.with,
+    });
+    Ok(resources.collect())
+}
+
+/// Rounded up, so that a short job does not become 0, which means no limit.
+fn seconds<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    let seconds = f64::deserialize(input)?;
+    if (0.0..=flux::MAX_DURATION as f64).contains(&seconds) {
+        return Ok(seconds.ceil() as u64);
+    }
+    Err(de::Error::custom(format_args!(
+        "expected 0 to {} seconds, not {seconds:?}",
+        flux::MAX_DURATION
+    )))
+}

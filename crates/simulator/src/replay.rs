@@ -1,0 +1,155 @@
+//! Drives the scheduler as the queue does, with a clock that jumps from one event to the next.
+
+use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc, time::Duration};
+
+use sluice_model::{
+    Attempt, Change, Demand, InventoryChange, JobId, JobSpec, Lifetime, Node, PodShape,
+    ResourceName, Resources, Role, RoleId, Start, Time,
+};
+use sluice_scheduler::{Scheduler, Settings};
+
+use crate::{Run, Workload, trace::Job};
+
+/// A fault in the scheduler: every job of a workload fits the machine.
+#[derive(Debug, thiserror::Error)]
+#[error("the scheduler left {0} jobs waiting on an idle machine")]
+pub struct Stalled(usize);
+
+impl Workload {
+    /// Runs every job to its end, calling `on_start` as each starts.
+    pub fn replay(&self, settings: Settings, on_start: impl Fn()) -> Result<Run<'_>, Stalled> {
+        let policy = settings.backfill;
+        let mut replay = Replay::new(self, settings);
+        while replay.started < self.jobs.len() {
+            let waiting = replay.submitted - replay.started;
+            let now = replay.next_event().ok_or(Stalled(waiting))?;
+            replay.end_jobs(now);
+            replay.submit_jobs(now);
+            replay.start_jobs(now, &on_start);
+        }
+        Ok(Run::new(self, policy, replay.starts))
+    }
+}
+
+/// A job's id is its position in the workload.
+struct Replay<'a> {
+    jobs: &'a [Job],
+    scheduler: Scheduler,
+    submitted: usize,
+    started: usize,
+    starts: Vec<Time>,
+    ends: BinaryHeap<Reverse<(Time, JobId)>>,
+    wake_at: Option<Time>,
+}
+
+impl<'a> Replay<'a> {
+    /// A trace counts processors and knows no layout, so the machine is one large node.
+    fn new(workload: &'a Workload, settings: Settings) -> Self {
+        let machine = Node {
+            name: "machine".into(),
+            allocatable: cpus(workload.census().processors),
+            ready: true,
+            ..Node::default()
+        };
+        let mut scheduler = Scheduler::new(settings);
+        scheduler.apply(Change::Inventory(InventoryChange::PutNode(machine.into())));
+        Self {
+            jobs: &workload.jobs,
+            scheduler,
+            submitted: 0,
+            started: 0,
+            starts: vec![Time::NEVER; workload.jobs.len()],
+            ends: BinaryHeap::new(),
+            wake_at: None,
+        }
+    }
+
+    fn next_event(&self) -> Option<Time> {
+        let submission = self.jobs.get(self.submitted);
+        let submission = submission.map(|job| Time::from_seconds(job.submitted));
+        let end = self.ends.peek().map(|&Reverse((at, _))| at);
+        let next = submission.into_iter().chain(end).min()?;
+        let wake_at = self.wake_at.filter(|_| self.started < self.submitted);
+        Some(wake_at.map_or(next, |wake_at| wake_at.min(next)))
+    }
+
+    fn end_jobs(&mut self, now: Time) {
+        while let Some(&Reverse((at, id))) = self.ends.peek()
+            && at <= now
+        {
+            self.ends.pop();
+            self.scheduler.apply(Change::RemoveJob(id));
+        }
+    }
+
+    fn submit_jobs(&mut self, now: Time) {
+        while let Some(job) = self.jobs.get(self.submitted)
+            && Time::from_seconds(job.submitted) <= now
+        {
+            let id = JobId(self.submitted as i64);
+            self.scheduler.apply(Change::PutJob(demand(id, job)));
+            self.submitted += 1;
+        }
+    }
+
+    fn start_jobs(&mut self, now: Time, on_start: impl Fn()) {
+        let plan = self.scheduler.plan(now);
+        self.wake_at = plan.wake_at.filter(|&at| at > now);
+        for Start {
+            job: id,
+            placements,
+            ..
+        } in plan.starts
+        {
+            let job = &self.jobs[id.0 as usize];
+            self.scheduler.apply(Change::PutJob(Demand {
+                held: placements,
+                started_at: Some(now),
+                wanted: Vec::new(),
+                minimum: 0,
+                ..demand(id, job)
+            }));
+            self.starts[id.0 as usize] = now;
+            self.ends.push(Reverse((now + seconds(job.run), id)));
+            self.started += 1;
+            on_start();
+        }
+    }
+}
+
+fn demand(id: JobId, job: &Job) -> Demand {
+    let shape = PodShape {
+        request: cpus(job.processors),
+        ..PodShape::default()
+    };
+    let role = Role {
+        id: RoleId(job.processors.into()),
+        shape: Arc::new(shape),
+        count: 1,
+    };
+    let limited = |limit| Lifetime::Limited(seconds(limit));
+    Demand {
+        id,
+        attempt: Attempt::FIRST,
+        namespace: "default".into(),
+        submitted_at: Time::from_seconds(job.submitted),
+        held: Vec::new(),
+        started_at: None,
+        wanted: vec![(role.id, 1)],
+        minimum: 1,
+        more_behind: false,
+        spec: Arc::new(JobSpec {
+            roles: vec![role],
+            lifetime: job.limit.map_or(Lifetime::Open, limited),
+            ..JobSpec::default()
+        }),
+    }
+}
+
+fn cpus(processors: u32) -> Resources {
+    Resources::from_iter([(ResourceName::CPU, u64::from(processors) * 1000)])
+}
+
+fn seconds(seconds: i64) -> Duration {
+    Duration::from_secs(seconds.unsigned_abs())
+}

@@ -1,0 +1,111 @@
+//! The outcome of a replay, and the figures taken from it.
+
+use serde::Serialize;
+use sluice_model::Time;
+use sluice_scheduler::Backfill;
+
+use crate::Workload;
+
+/// Shorter jobs count as this long, in seconds, or they would swamp the mean slowdown.
+const SLOWDOWN_BOUND: f64 = 10.0;
+
+/// When each job of a workload started under one policy.
+pub struct Run<'a> {
+    pub(crate) workload: &'a Workload,
+    policy: Backfill,
+    starts: Vec<Time>,
+}
+
+/// One job's part in a run. Times are seconds since the first submission.
+pub(crate) struct Served {
+    pub(crate) submitted: f64,
+    pub(crate) wait: f64,
+    pub(crate) run: f64,
+    pub(crate) processors: f64,
+}
+
+impl Served {
+    pub(crate) fn started(&self) -> f64 {
+        self.submitted + self.wait
+    }
+
+    pub(crate) fn ended(&self) -> f64 {
+        self.started() + self.run
+    }
+
+    fn bounded_slowdown(&self) -> f64 {
+        ((self.wait + self.run) / self.run.max(SLOWDOWN_BOUND)).max(1.0)
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub policy: &'static str,
+    pub mean_wait_seconds: f64,
+    pub median_wait_seconds: f64,
+    pub p95_wait_seconds: f64,
+    pub max_wait_seconds: f64,
+    pub mean_bounded_slowdown: f64,
+    /// The share of processor time that was used, from 0 to 1, over the makespan.
+    pub utilization: f64,
+    /// From the first submission to the last end.
+    pub makespan_seconds: f64,
+}
+
+impl<'a> Run<'a> {
+    pub(crate) fn new(workload: &'a Workload, policy: Backfill, starts: Vec<Time>) -> Self {
+        Self {
+            workload,
+            policy,
+            starts,
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let waits = self.sorted_waits();
+        let jobs = waits.len() as f64;
+        let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1];
+        let makespan = self.served().map(|job| job.ended()).fold(0.0, f64::max);
+        let work: f64 = self.served().map(|job| job.run * job.processors).sum();
+        let slowdowns: f64 = self.served().map(|job| job.bounded_slowdown()).sum();
+        Summary {
+            policy: self.policy.as_str(),
+            mean_wait_seconds: waits.iter().sum::<f64>() / jobs,
+            median_wait_seconds: percentile(50),
+            p95_wait_seconds: percentile(95),
+            max_wait_seconds: percentile(100),
+            mean_bounded_slowdown: slowdowns / jobs,
+            utilization: work / (makespan * f64::from(self.workload.census().processors)),
+            makespan_seconds: makespan,
+        }
+    }
+
+    pub(crate) fn served(&self) -> impl Iterator<Item = Served> {
+        let jobs = &self.workload.jobs;
+        let origin = jobs.first().map_or(0, |job| job.submitted);
+        jobs.iter()
+            .zip(&self.starts)
+            .map(move |(job, start)| Served {
+                submitted: (job.submitted - origin) as f64,
+                wait: start.since(Time::from_seconds(job.submitted)).as_secs_f64(),
+                run: job.run as f64,
+                processors: job.processors.into(),
+            })
+    }
+
+    pub(crate) fn sorted_waits(&self) -> Vec<f64> {
+        let mut waits: Vec<_> = self.served().map(|job| job.wait).collect();
+        waits.sort_unstable_by(f64::total_cmp);
+        waits
+    }
+}
+
+/// A span in the unit that suits it: `45 s`, `113.9 min`, `72.8 h`, `12.5 d`.
+pub fn show_seconds(seconds: f64) -> String {
+    match seconds {
+        ..120.0 => format!("{seconds:.0} s"),
+        ..10_800.0 => format!("{:.1} min", seconds / 60.0),
+        ..432_000.0 => format!("{:.1} h", seconds / 3600.0),
+        _ => format!("{:.1} d", seconds / 86_400.0),
+    }
+}

@@ -1,0 +1,175 @@
+//! Accounting logs, read into one form.
+
+mod sacct;
+mod slurm;
+mod swf;
+
+use std::{collections::BTreeMap, fmt, io::Read};
+
+use serde::Serialize;
+use sluice_input::{Lines, printable};
+
+/// Ten years, in seconds.
+const LONGEST_RUN: i64 = 10 * 366 * 86_400;
+/// In seconds: far past any real date, and far from overflow.
+const LATEST_TIME: i64 = 100_000_000_000;
+
+/// The jobs of a log that can be replayed, and a count of those that cannot.
+#[derive(Debug, Default)]
+pub struct Trace {
+    pub(crate) jobs: Vec<Job>,
+    pub(crate) dropped: BTreeMap<Dropped, u64>,
+    /// The machine's size, if the log states it.
+    stated_processors: Option<u32>,
+}
+
+/// Times are in seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Job {
+    pub(crate) submitted: i64,
+    /// When it really started. Used only to size the machine.
+    started: Option<i64>,
+    pub(crate) run: i64,
+    pub(crate) limit: Option<i64>,
+    pub(crate) processors: u32,
+}
+
+/// Why a job of the log is left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dropped {
+    NeverStarted,
+    Unfinished,
+    NoRuntime,
+    NoProcessors,
+    NoSubmitTime,
+    Repeated,
+    TooLarge,
+}
+
+/// Completes "12 jobs …".
+impl fmt::Display for Dropped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NeverStarted => "that never started",
+            Self::Unfinished => "that had not finished",
+            Self::NoRuntime => "without a positive runtime",
+            Self::NoProcessors => "without a processor count",
+            Self::NoSubmitTime => "without a submit time",
+            Self::Repeated => "listed more than once",
+            Self::TooLarge => "larger than the machine",
+        })
+    }
+}
+
+/// The log is malformed, or could not be read. The message is safe to print.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {problem}")]
+pub struct TraceError {
+    line: u64,
+    problem: String,
+}
+
+impl TraceError {
+    fn new(line: u64, problem: impl fmt::Display) -> Self {
+        let problem = printable(&problem.to_string(), 400);
+        Self { line, problem }
+    }
+}
+
+impl Trace {
+    /// Reads the Standard Workload Format, plain or gzipped.
+    pub fn from_swf(source: impl Read) -> Result<Self, TraceError> {
+        let mut trace = Self::default();
+        each_line(source, |line| swf::read_line(line, &mut trace))?;
+        Ok(trace)
+    }
+
+    /// Reads the output of Slurm's `sacct -P`, plain or gzipped.
+    pub fn from_sacct(source: impl Read) -> Result<Self, TraceError> {
+        let mut trace = Self::default();
+        let mut reader = sacct::Reader::default();
+        each_line(source, |line| reader.read_line(line, &mut trace))?;
+        reader
+            .finish()
+            .map_err(|problem| TraceError::new(1, problem))?;
+        Ok(trace)
+    }
+
+    /// The machine's size: as stated, or else the most that the log shows in use at once.
+    pub(crate) fn processors(&self) -> u32 {
+        self.stated_processors.unwrap_or_else(|| self.peak_use())
+    }
+
+    fn peak_use(&self) -> u32 {
+        let mut changes = Vec::new();
+        for job in &self.jobs {
+            if let Some(started) = job.started {
+                let processors = i64::from(job.processors);
+                changes.extend([(started, processors), (started + job.run, -processors)]);
+            }
+        }
+        changes.sort_unstable();
+        let in_use = changes.iter().scan(0, |in_use, (_, change)| {
+            *in_use += change;
+            Some(u32::try_from(*in_use).unwrap_or(u32::MAX))
+        });
+        let sizes = self.jobs.iter().map(|job| job.processors);
+        in_use.chain(sizes).max().unwrap_or(1)
+    }
+
+    fn drop_job(&mut self, why: Dropped) {
+        *self.dropped.entry(why).or_default() += 1;
+    }
+
+    fn add(&mut self, record: Record) -> Result<(), String> {
+        let within = |what, value: Option<i64>, most: i64| match value {
+            Some(value) if value > most => Err(format!("{what} is {value}; the most is {most}")),
+            _ => Ok(value),
+        };
+        let submitted = within("the submit time", record.submitted, LATEST_TIME)?;
+        let started = within("the start time", record.started, LATEST_TIME)?;
+        let run = within("the runtime in seconds", record.run, LONGEST_RUN)?;
+        let processors = within("the processor count", record.processors, u32::MAX.into())?;
+        let processors = processors.and_then(|count| u32::try_from(count).ok());
+        match (submitted, run, processors) {
+            (None | Some(..0), ..) => self.drop_job(Dropped::NoSubmitTime),
+            (_, None | Some(..1), _) => self.drop_job(Dropped::NoRuntime),
+            (.., None | Some(0)) => self.drop_job(Dropped::NoProcessors),
+            (Some(submitted), Some(run), Some(processors)) => self.jobs.push(Job {
+                submitted,
+                started: started.filter(|&started| started >= 0),
+                run,
+                limit: record
+                    .limit
+                    .filter(|&limit| limit > 0)
+                    .map(|limit| limit.min(LONGEST_RUN)),
+                processors,
+            }),
+        }
+        Ok(())
+    }
+}
+
+/// What a line says of a job, in seconds. Any of it may be unknown.
+struct Record {
+    submitted: Option<i64>,
+    started: Option<i64>,
+    run: Option<i64>,
+    limit: Option<i64>,
+    processors: Option<i64>,
+}
+
+fn each_line(
+    source: impl Read,
+    mut read: impl FnMut(&str) -> Result<(), String>,
+) -> Result<(), TraceError> {
+    let mut lines = Lines::new(source).map_err(|error| TraceError::new(1, error))?;
+    loop {
+        match lines.advance() {
+            Ok(true) => read(&lines.line()).map_err(|why| TraceError::new(lines.number(), why))?,
+            Ok(false) => return Ok(()),
+            Err(error) => return Err(TraceError::new(lines.number(), error)),
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Traces, from their text to their figures.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod kth;
+mod replays;
+mod traces;
+
+use sluice_scheduler::{Backfill, Settings};
+use sluice_simulator::{Run, Workload};
+
+fn replay(workload: &Workload, backfill: Backfill) -> Run<'_> {
+    let settings = Settings {
+        backfill,
+        ..Settings::default()
+    };
+    workload.replay(settings, || {}).unwrap()
+}
