@@ -13,6 +13,7 @@
 #![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 
 mod drafts;
+pub(crate) mod images;
 mod processes;
 mod scope;
 mod stack;
@@ -118,4 +119,10 @@ async fn poll<A: Answer>(mut probe: impl AsyncFnMut() -> A) -> Option<A::Value> 
         }
     };
     tokio::time::timeout(PATIENCE, asking).await.ok()
+}
+
+/// Waits for something outside any stack.
+pub(crate) async fn until<A: Answer>(what: &str, probe: impl AsyncFnMut() -> A) -> A::Value {
+    let answer = poll(probe).await;
+    answer.unwrap_or_else(|| panic!("gave up waiting until {what}"))
 }

@@ -23,6 +23,12 @@ mod wait;
 pub use tether::tether;
 pub use up::{Options, up};
 
+/// The `apptainer` that `sluice up --slurm` uses, which is installed if it is missing.
+pub async fn apptainer() -> anyhow::Result<std::path::PathBuf> {
+    let programs = tools::provide_one(tools::Kit::Apptainer).await?;
+    programs.path("apptainer")
+}
+
 /// Prints a line of progress. A reader that has gone away must not stop the stack.
 macro_rules! say {
     ($($text:tt)*) => {{

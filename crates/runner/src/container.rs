@@ -108,17 +108,15 @@ impl Container {
         for controller in &limits.missing {
             status.warn(format!("container {name:?}: its {controller} limit is not enforced, as this node delegates no such control group"));
         }
-        let (mut child, fifo) = self.spawn(&limits)?;
+        let group = Group::new()?;
+        let (mut child, fifo) = self.spawn(&limits, &group)?;
         let started_at_millis = now();
-        let pid = child
-            .id()
-            .and_then(|id| i32::try_from(id).ok())
-            .map(Pid::from_raw);
+        let pid = pid(&child)?;
         let (mut started, mut termed, mut killed) = (false, false, false);
         let exit = loop {
             let deadline = *halt.borrow_and_update();
             // Until its command runs, nothing in the container could catch the signal.
-            if let (Some(pid), Some(_), true, false) = (pid, deadline, started, termed) {
+            if deadline.is_some() && started && !termed {
                 termed = true;
                 let _ = kill(pid, Signal::SIGTERM);
             }
@@ -136,13 +134,11 @@ impl Container {
                 Ok(()) = halt.changed() => {}
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() && !killed => {
                     killed = true;
-                    kill_group(pid);
+                    group.kill();
                 }
             }
         };
-        if exit.signal().is_some() {
-            kill_group(pid);
-        }
+        group.kill();
         self.require_setup()?;
         let started = started || nix::unistd::read(&fifo, &mut [0]).is_ok();
         let code = exit_code(exit);
@@ -156,7 +152,7 @@ impl Container {
     }
 
     /// Each run gets a fresh directory, and with it a fresh `/tmp`.
-    fn spawn(&self, limits: &Limits) -> io::Result<(Child, pipe::Receiver)> {
+    fn spawn(&self, limits: &Limits, group: &Group) -> io::Result<(Child, pipe::Receiver)> {
         let [script, fifo, tmp] =
             ["script", "started", "tmp"].map(|name| self.directory.join(name));
         remove_tree(&self.directory)?;
@@ -186,7 +182,10 @@ impl Container {
             .stdout(log.try_clone()?)
             .stderr(log);
         Ok((
-            command.process_group(0).kill_on_drop(true).spawn()?,
+            command
+                .process_group(group.id.as_raw())
+                .kill_on_drop(true)
+                .spawn()?,
             receiver,
         ))
     }
@@ -206,11 +205,35 @@ impl Container {
     }
 }
 
-/// The group holds the first process of the container's PID namespace, with which all others die.
-fn kill_group(leader: Option<Pid>) {
-    if let Some(leader) = leader {
-        let _ = killpg(leader, Signal::SIGKILL);
+/// One run's process group. It holds the first process of the container's PID namespace, with
+/// which all others die.
+struct Group {
+    id: Pid,
+    /// Kills the group when its input closes, as happens even if the supervisor is killed.
+    _leader: Child,
+}
+
+impl Group {
+    fn new() -> io::Result<Self> {
+        let mut command = Command::new("/bin/sh");
+        command
+            .args(["-c", "trap '' TERM INT HUP; read line; kill -KILL 0"])
+            .env_clear();
+        let leader = command.stdin(Stdio::piped()).process_group(0).spawn()?;
+        Ok(Self {
+            id: pid(&leader)?,
+            _leader: leader,
+        })
     }
+
+    fn kill(&self) {
+        let _ = killpg(self.id, Signal::SIGKILL);
+    }
+}
+
+fn pid(child: &Child) -> io::Result<Pid> {
+    let id = child.id().ok_or(io::ErrorKind::NotFound)?;
+    Ok(Pid::from_raw(id.cast_signed()))
 }
 
 fn exit_code(exit: ExitStatus) -> i32 {

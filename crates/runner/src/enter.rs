@@ -15,7 +15,6 @@ use anyhow::Context;
 use nix::{
     mount::{MsFlags, mount},
     sched::{CloneFlags, unshare},
-    sys::{prctl, signal::Signal},
     unistd::{getegid, geteuid},
 };
 use serde::{Deserialize, Serialize};
@@ -145,7 +144,7 @@ impl Plan {
             fs::write(directory.join(file), text)?;
             bind(&directory.join(file), &Path::new("/etc").join(file))?;
         }
-        Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
+        Ok(())
     }
 
     /// Returns Apptainer's `--mount` options, outermost first.
