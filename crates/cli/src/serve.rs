@@ -45,6 +45,7 @@ struct Settings {
     controller: sluice_controller::Config,
     queue: sluice_queue::Config,
     matcher: sluice_matcher::Config,
+    slurm_bridge: sluice_slurm_bridge::Config,
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
@@ -56,6 +57,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             Service::Queue => sluice_queue::serve(settings.queue, context).await,
             Service::Controller => sluice_controller::serve(settings.controller, context).await,
             Service::Matcher => sluice_matcher::serve(settings.matcher, context).await,
+            Service::SlurmBridge => {
+                sluice_slurm_bridge::serve(settings.slurm_bridge, context).await
+            }
         }
     });
     if let Err(error) = outcome {
@@ -86,7 +90,8 @@ fn load(args: &Args) -> anyhow::Result<Settings> {
         layers.set("--set", key, value)?;
     }
     if let Some(address) = &args.listen {
-        layers.set("--listen", &format!("{}.listen", args.service), address)?;
+        let section = args.service.as_str().replace('-', "_");
+        layers.set("--listen", &format!("{section}.listen"), address)?;
     }
     Ok(layers.build()?)
 }

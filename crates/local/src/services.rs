@@ -72,6 +72,8 @@ impl<'a> Services<'a> {
             ("directory", slurm.storage().display().to_string()),
             ("slurm_conf", slurm.conf().display().to_string()),
             ("apptainer", slurm.apptainer.display().to_string()),
+            ("pod_address", "127.0.0.1".to_owned()),
+            ("storage_delay", "2s".to_owned()),
             ("image_paths", "/".to_owned()),
             // Without slurmdbd, Slurm takes any account.
             ("accounts.default", "default".to_owned()),

@@ -138,6 +138,7 @@ fn health_names(service: Service) -> &'static [&'static str] {
         Service::Webhook => &[""],
         Service::Controller => &["", "sluice.v1.Access"],
         Service::Queue => &["", "sluice.v1.Queue", "sluice.v1.Pools"],
+        Service::SlurmBridge => &["", "sluice.v1.SlurmBridge"],
         Service::Matcher => &["", "sluice.v1.Matcher"],
     }
 }

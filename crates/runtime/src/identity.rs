@@ -12,10 +12,17 @@ pub enum Service {
     Controller,
     Queue,
     Matcher,
+    SlurmBridge,
 }
 
 impl Service {
-    pub const ALL: &[Self] = &[Self::Webhook, Self::Controller, Self::Queue, Self::Matcher];
+    pub const ALL: &[Self] = &[
+        Self::Webhook,
+        Self::Controller,
+        Self::Queue,
+        Self::Matcher,
+        Self::SlurmBridge,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -23,6 +30,7 @@ impl Service {
             Self::Controller => "controller",
             Self::Queue => "queue",
             Self::Matcher => "matcher",
+            Self::SlurmBridge => "slurm-bridge",
         }
     }
 

@@ -1,0 +1,273 @@
+//! Every launch and kept pod, in memory and on shared storage. All methods may block.
+//!
+//! Beside the runner's files it keeps `launches/NAME/record.json`, and `kept/UID` for each pod that
+//! has a directory. A record is saved before memory changes, so nobody is told what could be lost.
+
+mod requests;
+mod review;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::{self, File, TryLockError},
+    io::{self, ErrorKind},
+    mem,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use anyhow::{Context, bail};
+use sluice_proto::v1::{KeptPod, Launch, PodState, SlurmCluster, WatchResponse};
+use sluice_runner::Store;
+use tokio::sync::{broadcast, watch};
+
+pub(crate) use self::review::{Poll, States, Submission};
+use crate::{
+    judge::Step,
+    options::Site,
+    record::{RECORD_FILE, Record, tidy},
+    slurm::Partition,
+    view::view,
+};
+
+/// How many messages a watcher may fall behind before it must start again.
+const BACKLOG: usize = 4096;
+const PODS_IN_A_MESSAGE: usize = 500;
+
+pub(crate) struct Ledger {
+    pub(crate) store: Store,
+    root: PathBuf,
+    site: Site,
+    launches: BTreeMap<String, Entry>,
+    /// The launch of each pod, by UID.
+    owners: HashMap<String, String>,
+    kept: BTreeMap<String, KeptPod>,
+    partitions: Option<Vec<Partition>>,
+    cluster: SlurmCluster,
+    /// What watchers have not been told.
+    news: WatchResponse,
+    watchers: broadcast::Sender<WatchResponse>,
+    _lock: File,
+}
+
+struct Entry {
+    record: Record,
+    states: Vec<Option<PodState>>,
+    /// Slurm's pending reason, or why the submission has not got through.
+    waiting: String,
+    /// When sbatch last ended; `None` while it runs. An earlier poll says nothing of its job.
+    quiet_since: Option<Instant>,
+    /// A step that is being delayed, and since when.
+    delayed: Option<(mem::Discriminant<Step>, Instant)>,
+    shown: watch::Sender<Launch>,
+}
+
+pub(crate) fn now() -> i64 {
+    sluice_runtime::now().0
+}
+
+impl Ledger {
+    pub(crate) fn open(root: &Path, site: Site) -> anyhow::Result<Self> {
+        let store = Store::open(root)?;
+        let root = root.canonicalize()?;
+        // Slurm expands `%` in an output's path, and squeue's lines are matched as text.
+        let is_odd = |c: char| c.is_control() || "%\\".contains(c);
+        if root.to_str().is_none_or(|text| text.contains(is_odd)) {
+            bail!("its path must be UTF-8, without % or \\");
+        }
+        let lock = File::create(root.join("bridge.lock"))?;
+        // Some shared file systems have no locks at all.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!("another bridge is using it");
+        }
+        let mut ledger = Self {
+            store,
+            root,
+            site,
+            launches: BTreeMap::new(),
+            owners: HashMap::new(),
+            kept: BTreeMap::new(),
+            partitions: None,
+            cluster: SlurmCluster::default(),
+            news: WatchResponse::default(),
+            watchers: broadcast::Sender::new(BACKLOG),
+            _lock: lock,
+        };
+        for uid in names_in(&ledger.root.join("kept"))? {
+            let text = fs::read_to_string(ledger.kept_file(&uid))?;
+            let (namespace, name) = text.split_once('/').unwrap_or_default();
+            let pod = KeptPod {
+                uid: uid.clone(),
+                namespace: namespace.into(),
+                name: name.into(),
+            };
+            ledger.kept.insert(uid, pod);
+        }
+        for name in names_in(&ledger.launches_dir())? {
+            let loaded = ledger.load(&name);
+            loaded.with_context(|| format!("cannot load launches/{name}"))?;
+        }
+        Ok(ledger)
+    }
+
+    fn load(&mut self, name: &str) -> io::Result<()> {
+        let bytes = match fs::read(self.launches_dir().join(name).join(RECORD_FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return self.store.remove_launch(name);
+            }
+            other => other?,
+        };
+        let record: Record = serde_json::from_slice(&bytes)?;
+        let states = record.members.iter().map(|m| self.store.state(&m.uid));
+        let states = states.map(Result::unwrap_or_default).collect();
+        self.insert(record, states, Some(Instant::now()));
+        Ok(())
+    }
+
+    fn insert(&mut self, record: Record, states: Vec<Option<PodState>>, quiet: Option<Instant>) {
+        let name = record.name.clone();
+        let owned = record.members.iter().map(|m| (m.uid.clone(), name.clone()));
+        self.owners.extend(owned);
+        let entry = Entry {
+            record,
+            states,
+            waiting: String::new(),
+            quiet_since: quiet,
+            delayed: None,
+            shown: watch::Sender::default(),
+        };
+        self.launches.insert(name.clone(), entry);
+        self.show(&name);
+    }
+
+    pub(crate) fn launches_dir(&self) -> PathBuf {
+        self.root.join("launches")
+    }
+
+    fn kept_file(&self, uid: &str) -> PathBuf {
+        self.root.join("kept").join(uid)
+    }
+
+    /// Changes a launch's record, if there is one.
+    fn amend(&mut self, name: &str, change: impl FnOnce(&mut Record)) -> io::Result<()> {
+        let Some(entry) = self.launches.get_mut(name) else {
+            return Ok(());
+        };
+        let mut record = entry.record.clone();
+        change(&mut record);
+        if record != entry.record {
+            record.save(&self.store.launch_dir(name)?)?;
+            entry.record = record;
+        }
+        self.show(name);
+        Ok(())
+    }
+
+    fn show(&mut self, name: &str) {
+        let Some(entry) = self.launches.get(name) else {
+            return;
+        };
+        entry.shown.send_if_modified(|shown| {
+            let launch = view(&entry.record, &entry.states, &entry.waiting, shown, now());
+            let is_new = launch != *shown;
+            if is_new {
+                self.news.launches.pop_if(|told| told.name == name);
+                self.news.launches.push(launch.clone());
+                *shown = launch;
+            }
+            is_new
+        });
+    }
+
+    pub(crate) fn set_partitions(&mut self, partitions: Vec<Partition>) {
+        self.set_cluster(SlurmCluster {
+            partitions_known: true,
+            partitions: partitions.iter().map(Into::into).collect(),
+            ..self.cluster.clone()
+        });
+        self.partitions = Some(partitions);
+    }
+
+    fn set_problem(&mut self, problem: Option<&str>) {
+        match (problem, self.cluster.answering) {
+            (Some(problem), true) => tracing::warn!(problem, "Slurm is not answering"),
+            (None, false) => tracing::info!("Slurm is answering"),
+            _ => {}
+        }
+        self.set_cluster(SlurmCluster {
+            answering: problem.is_none(),
+            problem: tidy(problem.unwrap_or_default()),
+            ..self.cluster.clone()
+        });
+    }
+
+    fn set_cluster(&mut self, cluster: SlurmCluster) {
+        if cluster != self.cluster {
+            self.news.cluster = Some(cluster.clone());
+            self.cluster = cluster;
+        }
+    }
+
+    pub(crate) fn has_news(&self) -> bool {
+        !self.news.launches.is_empty() || !self.news.forgotten_launches.is_empty()
+    }
+
+    /// Tells watchers what has changed.
+    pub(crate) fn publish(&mut self) {
+        let news = mem::take(&mut self.news);
+        if news != WatchResponse::default() {
+            for message in in_parts(news) {
+                // It fails only when nobody is watching.
+                let _ = self.watchers.send(message);
+            }
+        }
+    }
+
+    /// A snapshot, and all that follows it.
+    pub(crate) fn watch(&mut self) -> (Vec<WatchResponse>, broadcast::Receiver<WatchResponse>) {
+        self.publish();
+        let launches = self.launches.values();
+        let snapshot = in_parts(WatchResponse {
+            synced: true,
+            cluster: Some(self.cluster.clone()),
+            launches: launches.map(|entry| entry.shown.borrow().clone()).collect(),
+            kept_pods: self.kept.values().cloned().collect(),
+            ..WatchResponse::default()
+        });
+        (snapshot, self.watchers.subscribe())
+    }
+}
+
+/// Splits off launches and pods into messages of bounded size. All else is in the last.
+fn in_parts(mut whole: WatchResponse) -> Vec<WatchResponse> {
+    let (mut parts, mut part, mut pods) = (Vec::new(), WatchResponse::default(), 0);
+    let mut count = |part: &mut WatchResponse, more: usize| {
+        pods += more;
+        if pods >= PODS_IN_A_MESSAGE {
+            parts.push(mem::take(part));
+            pods = 0;
+        }
+    };
+    for launch in mem::take(&mut whole.launches) {
+        let more = launch.pods.len();
+        part.launches.push(launch);
+        count(&mut part, more);
+    }
+    for pod in mem::take(&mut whole.kept_pods) {
+        part.kept_pods.push(pod);
+        count(&mut part, 1);
+    }
+    (whole.launches, whole.kept_pods) = (part.launches, part.kept_pods);
+    parts.push(whole);
+    parts
+}
+
+/// Makes the directory if need be. Hidden files, such as NFS leaves, are skipped.
+fn names_in(directory: &Path) -> io::Result<Vec<String>> {
+    fs::create_dir_all(directory)?;
+    let mut names = Vec::new();
+    for entry in fs::read_dir(directory)? {
+        let name = entry?.file_name().into_string().ok();
+        names.extend(name.filter(|name| !name.starts_with('.')));
+    }
+    Ok(names)
+}

@@ -1,0 +1,307 @@
+//! What Slurm and the pods have done, and what follows from it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::File,
+    io::{self, Read},
+    mem,
+    time::{Duration, Instant},
+};
+
+use sluice_proto::v1::PodState;
+
+use super::{Ledger, now};
+use crate::{
+    judge::{Case, Delay, Step, is_cut_short, is_final},
+    options::OUTPUT_FILE,
+    record::{Cause, Ending, Record},
+    slurm::{Failure, Job, JobId, Jobs, Phase},
+};
+
+const BRIEFLY: Duration = Duration::from_secs(3);
+const PAUSE_BETWEEN_SUBMISSIONS: Duration = Duration::from_secs(2);
+/// slurmctld saves its jobs within about five seconds.
+const SETTLING_MILLIS: i64 = 30_000;
+
+/// By UID. A pod that has not started has no entry.
+pub(crate) type States = HashMap<String, io::Result<PodState>>;
+
+pub(crate) struct Poll {
+    pub(crate) began: Instant,
+    pub(crate) jobs: Result<Jobs, Failure>,
+    pub(crate) states: States,
+    pub(crate) storage_delay: Duration,
+}
+
+/// Its outcome must be given to [`Ledger::submitted`].
+pub(crate) struct Submission {
+    pub(crate) name: String,
+    pub(crate) arguments: Vec<String>,
+}
+
+impl Submission {
+    pub(super) fn of(record: &Record) -> Self {
+        Self {
+            name: record.name.clone(),
+            arguments: record.arguments.clone(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Commands {
+    pub(crate) submit: Vec<Submission>,
+    pub(crate) release: Vec<JobId>,
+    pub(crate) cancel: Vec<JobId>,
+}
+
+impl Ledger {
+    /// The pods whose files may have changed.
+    pub(crate) fn pods_to_read(&self, jobs: Option<&Jobs>) -> Vec<String> {
+        let is_queued = |record: &Record| {
+            let job = || jobs?.get(&record.name)?.get(&record.job?);
+            job().is_some_and(|job| job.phase == Phase::Pending)
+        };
+        let entries = self.launches.values();
+        let active = entries.filter(|e| !e.record.has_ended() && !is_queued(&e.record));
+        let pods = active.flat_map(|entry| entry.record.members.iter().zip(&entry.states));
+        let unfinished = pods.filter(|(_, state)| !is_final(state.as_ref()));
+        unfinished.map(|(member, _)| member.uid.clone()).collect()
+    }
+
+    /// If the outcome cannot be saved, a later poll finds the job by its name.
+    pub(crate) fn submitted(&mut self, name: &str, outcome: Result<JobId, Failure>) {
+        let Some(entry) = self.launches.get_mut(name) else {
+            return;
+        };
+        entry.quiet_since = Some(Instant::now());
+        let saved = match outcome {
+            Ok(id) => self.adopt(name, id),
+            Err(Failure::Refused(why)) => {
+                let message = format!("Slurm refused it: {why}");
+                self.end(name, Cause::new(Ending::Refused, message))
+            }
+            Err(Failure::Unanswered(why)) => {
+                tracing::warn!(launch = name, why, "the submission will be tried again");
+                entry.waiting = format!("Slurm has not taken it yet: {why}");
+                self.show(name);
+                Ok(())
+            }
+        };
+        if let Err(error) = saved {
+            tracing::error!(launch = name, %error, "cannot record a submission");
+        }
+    }
+
+    pub(crate) fn review(&mut self, mut poll: Poll) -> Commands {
+        let problem = poll.jobs.as_ref().err().map(Failure::to_string);
+        self.set_problem(problem.as_deref());
+        let mut commands = Commands::default();
+        for name in self.launches.keys().cloned().collect::<Vec<_>>() {
+            let jobs = poll.jobs.as_mut().ok();
+            let jobs = jobs.map(|jobs| jobs.remove(&name).unwrap_or_default());
+            let read = self.read_states(&name, &mut poll.states);
+            let reviewed = read.and_then(|()| match jobs {
+                Some(jobs) => self.review_launch(&name, &jobs, &poll, &mut commands),
+                None => Ok(()),
+            });
+            if let Err(error) = reviewed.and_then(|()| self.sweep(&name)) {
+                tracing::error!(launch = name, %error, "cannot use the launch's files");
+            }
+        }
+        // A submission can reach Slurm after its launch has been forgotten.
+        let strays = poll
+            .jobs
+            .iter()
+            .flatten()
+            .flat_map(|(_, jobs)| jobs.values());
+        let strays = strays.filter(|job| job.phase == Phase::Pending);
+        commands.cancel.extend(strays.map(|job| job.id));
+        commands
+    }
+
+    fn read_states(&mut self, name: &str, read: &mut States) -> io::Result<()> {
+        let Some(entry) = self
+            .launches
+            .get_mut(name)
+            .filter(|e| !e.record.has_ended())
+        else {
+            return Ok(());
+        };
+        for (member, state) in entry.record.members.iter().zip(&mut entry.states) {
+            match read.remove(&member.uid) {
+                Some(Ok(new)) => *state = Some(new),
+                // It will never be readable, so the pod is judged as one that left no result.
+                Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {}
+                Some(Err(error)) => return Err(error),
+                None => {}
+            }
+        }
+        self.show(name);
+        Ok(())
+    }
+
+    fn review_launch(
+        &mut self,
+        name: &str,
+        jobs: &BTreeMap<JobId, Job>,
+        poll: &Poll,
+        commands: &mut Commands,
+    ) -> io::Result<()> {
+        let is_current = |since: Instant| since < poll.began;
+        let entry = self.launches.get(name);
+        let Some(entry) = entry.filter(|entry| entry.quiet_since.is_some_and(is_current)) else {
+            return Ok(());
+        };
+        let mut live = jobs.values().filter(|job| job.phase != Phase::Over);
+        let recorded = entry.record.job.and_then(|id| jobs.get(&id));
+        let has_ended = entry.record.has_ended();
+        let job = match entry.record.job {
+            _ if has_ended => None,
+            Some(_) => recorded,
+            None => live.next(),
+        };
+        let is_surplus = |other: &&Job| Some(other.id) != job.map(|job| job.id);
+        let surplus = live.filter(|job| job.phase != Phase::Completing);
+        commands
+            .cancel
+            .extend(surplus.filter(is_surplus).map(|j| j.id));
+        if has_ended {
+            return Ok(());
+        }
+        if let Some(job) = job {
+            if recorded.is_none() {
+                self.adopt(name, job.id)?;
+            }
+            self.observe(name, job)?;
+        }
+        let step = self.next_step(name, job, poll.storage_delay);
+        self.take(name, step, job.map(|job| job.id), commands)
+    }
+
+    fn adopt(&mut self, name: &str, id: JobId) -> io::Result<()> {
+        tracing::info!(launch = name, slurm_id = id.0, "submitted");
+        if let Some(entry) = self.launches.get_mut(name) {
+            entry.waiting.clear();
+        }
+        self.amend(name, |record| {
+            (record.job, record.submitted_at, record.settled) = (Some(id), now(), false);
+        })
+    }
+
+    fn observe(&mut self, name: &str, job: &Job) -> io::Result<()> {
+        let Some(entry) = self.launches.get_mut(name) else {
+            return Ok(());
+        };
+        entry.waiting.clone_from(&job.reason);
+        // Slurm gives a start time to a job that was cancelled while pending, too.
+        let has_run = job.phase == Phase::Running || entry.states.iter().any(Option::is_some);
+        self.amend(name, |record| {
+            let started = job.started_at_millis.filter(|_| has_run);
+            record.started_at = record.started_at.or(started);
+            record.settled |= now().saturating_sub(record.submitted_at) > SETTLING_MILLIS;
+        })
+    }
+
+    fn next_step(&mut self, name: &str, job: Option<&Job>, storage_delay: Duration) -> Step {
+        let Some(entry) = self.launches.get_mut(name) else {
+            return Step::Wait;
+        };
+        let case = Case {
+            record: &entry.record,
+            job,
+            states: &entry.states,
+            now: now(),
+        };
+        let (step, delay) = case.judge();
+        let delay = match delay {
+            _ if step == Step::Submit => PAUSE_BETWEEN_SUBMISSIONS,
+            Delay::None => Duration::ZERO,
+            Delay::Brief => BRIEFLY,
+            Delay::Storage => storage_delay,
+        };
+        let kind = mem::discriminant(&step);
+        let earlier = entry.delayed.take().filter(|(earlier, _)| *earlier == kind);
+        let since = earlier.map_or_else(Instant::now, |(_, since)| since);
+        if since.elapsed() >= delay {
+            return step;
+        }
+        entry.delayed = Some((kind, since));
+        Step::Wait
+    }
+
+    fn take(
+        &mut self,
+        name: &str,
+        step: Step,
+        id: Option<JobId>,
+        commands: &mut Commands,
+    ) -> io::Result<()> {
+        match step {
+            Step::Wait => {}
+            Step::Release => commands.release.extend(id),
+            Step::Submit => {
+                self.amend(name, |record| {
+                    record.losses += u32::from(record.job.take().is_some());
+                })?;
+                if let Some(entry) = self.launches.get_mut(name) {
+                    entry.quiet_since = None;
+                    commands.submit.push(Submission::of(&entry.record));
+                }
+            }
+            Step::Expire(cause) => {
+                self.amend(name, |record| record.cause = Some(cause))?;
+                self.stop_unfinished(name)?;
+            }
+            Step::Cancel(cause) => {
+                self.amend(name, |record| record.cause = record.cause.take().or(cause))?;
+                commands.cancel.extend(id);
+            }
+            Step::End(cause) => self.end(name, cause)?,
+        }
+        Ok(())
+    }
+
+    fn stop_unfinished(&self, name: &str) -> io::Result<()> {
+        let entry = self.launches.get(name).into_iter();
+        for (member, state) in entry.flat_map(|e| e.record.members.iter().zip(&e.states)) {
+            if !is_final(state.as_ref()) {
+                let grace = Duration::from_secs(member.grace_seconds.into());
+                self.store.request_stop(&member.uid, grace)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, name: &str, mut cause: Cause) -> io::Result<()> {
+        let Some(entry) = self.launches.get(name) else {
+            return Ok(());
+        };
+        let pods = entry.record.members.iter().zip(&entry.states);
+        let cut = pods.map(|(pod, state)| is_cut_short(pod, state.as_ref(), Some(cause.ending)));
+        let cut: Vec<_> = cut.collect();
+        if cause.ending == Ending::LaunchFailure
+            && let Ok(output) = self.output_of(name)
+            && !output.is_empty()
+        {
+            cause = Cause::new(cause.ending, format!("{}: {output}", cause.message));
+        }
+        tracing::info!(launch = name, ending = ?cause.ending, "ended");
+        self.amend(name, |record| {
+            for (member, cut) in record.members.iter_mut().zip(cut) {
+                member.cut_short = cut;
+            }
+            (record.cause, record.ended_at) = (Some(cause), Some(now()));
+        })?;
+        // A supervisor can outlive its job on a node that Slurm has lost touch with.
+        self.stop_unfinished(name)
+    }
+
+    /// The beginning of what Slurm and the supervisors printed.
+    fn output_of(&self, name: &str) -> io::Result<String> {
+        let file = File::open(self.store.launch_dir(name)?.join(OUTPUT_FILE))?;
+        let mut bytes = Vec::new();
+        file.take(800).read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
+    }
+}
