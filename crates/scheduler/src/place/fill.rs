@@ -205,7 +205,7 @@ impl<'a> Search<'a> {
         batches
     }
 
-    fn reset(&mut self) -> Vec<Share> {
+    pub(super) fn reset(&mut self) -> Vec<Share> {
         if let Some(rules) = &mut self.rules {
             for share in &self.shares {
                 rules.record(share.part, share.node, -i64::from(share.count));

@@ -1,6 +1,7 @@
 //! Finding room for a gang of pods, now or later. Nothing here changes the fleet.
 
 mod ask;
+mod backtrack;
 mod earliest;
 mod fill;
 mod route;

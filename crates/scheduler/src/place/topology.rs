@@ -88,7 +88,8 @@ impl Search<'_> {
                 self.improve(&mut best, &[key], route);
             }
         }
-        (pods(&best) >= ask.minimum).then_some(best)
+        let greedy = (pods(&best) >= ask.minimum).then_some(best);
+        greedy.or_else(|| self.backtrack(route))
     }
 
     /// Whether the whole pool has enough for the minimum, however it is scattered.
