@@ -1,0 +1,193 @@
+//! `Scheduler` breaks no rule, wastes no idle cluster and keeps its promises.
+//!
+//! In every test, `World` checks each plan and that each waiting job has a reason.
+
+mod accumulation;
+mod random;
+mod rules;
+mod world;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use proptest::{collection::vec, option, prelude::*, sample::select};
+use sluice_model::{JobId, Lifetime, ReasonCode, Time};
+use sluice_scheduler::{Backfill, Settings};
+
+use self::{
+    random::{
+        Machine, Request, Rule, any_rule, machine, repelling_rule, request, settings, template,
+    },
+    world::{Event, World, deadline},
+};
+
+const BACKFILLING: &[Backfill] = &[
+    Backfill::Easy,
+    Backfill::EasySjbf,
+    Backfill::Conservative,
+    Backfill::SmallFirst,
+];
+const IN_ORDER: &[Backfill] = &[
+    Backfill::Fcfs,
+    Backfill::Easy,
+    Backfill::EasySjbf,
+    Backfill::Conservative,
+];
+
+fn machines() -> impl Strategy<Value = Vec<Machine>> {
+    vec(machine(), 1..=5)
+}
+
+/// Jobs come and go on a cluster that stays as it is.
+fn calm_event(requests: impl Strategy<Value = Request>) -> impl Strategy<Value = Event> {
+    prop_oneof![
+        8 => requests.prop_map(Event::Submit),
+        2 => (0..8_usize).prop_map(Event::End),
+        3 => select(vec![1, 7, 10, 45]).prop_map(|seconds| Event::Pass { seconds }),
+    ]
+}
+
+fn inventory_event(rule: BoxedStrategy<Rule>) -> impl Strategy<Value = Event> {
+    let resident = (
+        0..3_u8,
+        0..6_usize,
+        template(rule),
+        proptest::bool::weighted(0.2),
+    );
+    prop_oneof![
+        3 => (0..6_usize, machine()).prop_map(|(number, machine)| Event::PutNode(number, machine)),
+        1 => (0..6_usize).prop_map(Event::RemoveNode),
+        3 => resident.prop_map(|(uid, node, pod, terminating)| Event::PutResident { uid, node, pod, terminating }),
+        1 => (0..3_u8).prop_map(Event::RemoveResident),
+    ]
+}
+
+fn events(
+    rule: BoxedStrategy<Rule>,
+    requests: impl Strategy<Value = Request>,
+) -> impl Strategy<Value = Vec<Event>> {
+    let event = prop_oneof![
+        12 => calm_event(requests),
+        5 => inventory_event(rule),
+        1 => (0..8_usize).prop_map(Event::Displace),
+    ];
+    vec(event, 1..40)
+}
+
+/// All or nothing, of one priority, with a limit, and allowed to reserve.
+fn punctual(rule: BoxedStrategy<Rule>, most_roles: usize) -> impl Strategy<Value = Request> {
+    request(rule, most_roles).prop_map(|request| Request {
+        optional: 0,
+        priority: 0,
+        may_reserve: true,
+        lifetime: match request.lifetime {
+            limited @ Lifetime::Limited(_) => limited,
+            _ => Lifetime::Limited(Duration::from_secs(45)),
+        },
+        ..request
+    })
+}
+
+fn run(
+    settings: Settings,
+    machines: &[Machine],
+    events: &[Event],
+    mut check: impl FnMut(&World),
+) -> World {
+    let mut world = World::new(settings, machines);
+    for event in events {
+        world.step(event, &mut check);
+    }
+    world.step(&Event::Pass { seconds: 200 }, &mut check);
+    world.drain(&mut check);
+    world
+}
+
+proptest! {
+    #![proptest_config(crate::config())]
+
+    #[test]
+    fn no_plan_breaks_a_rule(
+        settings in settings(Backfill::ALL),
+        reservation_depth in option::of(0..4_u32),
+        machines in machines(),
+        events in events(any_rule(), request(any_rule(), 3)),
+    ) {
+        run(Settings { reservation_depth, ..settings }, &machines, &events, |_| {});
+    }
+
+    #[test]
+    fn nothing_that_fits_waits_on_an_idle_cluster(
+        settings in settings(Backfill::ALL),
+        machines in machines(),
+        events in events(any_rule(), request(any_rule(), 2)),
+    ) {
+        let world = run(settings, &machines, &events, |_| {});
+        for job in world.waiting() {
+            prop_assert!(!world.has_room(job, |_| true), "{:?}", world.waits[&job.id]);
+        }
+    }
+
+    #[test]
+    fn without_reservations_whatever_fits_starts(
+        settings in settings(BACKFILLING),
+        machines in machines(),
+        events in events(any_rule(), request(any_rule(), 2).prop_map(|r| Request { may_reserve: false, ..r })),
+    ) {
+        run(settings, &machines, &events, |world| {
+            for job in world.waiting().into_iter().filter(|job| job.held.is_empty()) {
+                assert!(!world.has_room(job, |_| true), "{:?}", world.waits[&job.id]);
+            }
+        });
+    }
+
+    #[test]
+    fn only_what_cannot_fit_is_called_unsatisfiable(
+        settings in settings(Backfill::ALL),
+        machines in machines(),
+        events in events(repelling_rule(), request(repelling_rule(), 2)),
+    ) {
+        run(settings, &machines, &events, |world| {
+            for job in world.waiting().into_iter().filter(|job| job.held.is_empty()) {
+                let wait = &world.waits[&job.id];
+                let is_called_so = wait.reason.code == ReasonCode::Unsatisfiable;
+                assert!(!(is_called_so && world.has_room(job, |_| false)), "{wait:?}");
+            }
+        });
+    }
+
+    #[test]
+    fn a_lone_reservation_is_for_the_earliest_time_that_its_job_fits(
+        settings in settings(&[Backfill::Fcfs, Backfill::Easy, Backfill::EasySjbf]),
+        machines in machines(),
+        events in vec(calm_event(punctual(repelling_rule(), 1)), 1..40),
+    ) {
+        run(settings, &machines, &events, |world| {
+            let mut waiting = world.waiting().into_iter();
+            let Some(first) = waiting.find(|job| world.has_room(job, |_| false)) else { return };
+            let times = world.jobs.values().filter_map(deadline).chain([world.now]);
+            let fits = |&at: &Time| world.has_room(first, |other| deadline(other) > Some(at));
+            let wait = &world.waits[&first.id];
+            assert_eq!(wait.estimated_start, times.filter(fits).min(), "{wait:?}");
+        });
+    }
+
+    #[test]
+    fn a_reserved_job_starts_no_later_than_promised(
+        settings in settings(IN_ORDER),
+        depth in 1..4_u32,
+        machines in machines(),
+        events in vec(calm_event(punctual(repelling_rule(), 2)), 1..40),
+    ) {
+        let mut promises = BTreeMap::<JobId, Time>::new();
+        let reserved = if settings.backfill == Backfill::Fcfs { 1 } else { depth as usize };
+        run(Settings { reservation_depth: Some(depth), ..settings }, &machines, &events, |world| {
+            let waiting = world.waiting().into_iter();
+            for job in waiting.filter(|job| world.has_room(job, |_| false)).take(reserved) {
+                let wait = &world.waits[&job.id];
+                let estimate = wait.estimated_start.unwrap_or_else(|| panic!("no estimate in {wait:?}"));
+                let promised = *promises.entry(job.id).or_insert(estimate);
+                assert!(estimate <= promised && promised > world.now, "{wait:?} was promised {promised:?}");
+            }
+        });
+    }
+}
