@@ -1,7 +1,6 @@
 //! One container: its runs, restarts and end.
 
 use std::{
-    env,
     fs::{self, File},
     io,
     os::unix::process::ExitStatusExt,
@@ -172,7 +171,8 @@ impl Container {
         fs::write(self.directory.join(PLAN_FILE), serde_json::to_vec(&plan)?)?;
 
         let log = File::options().create(true).append(true).open(&self.log)?;
-        let mut command = Command::new(env::current_exe()?);
+        // Unlike the program's path, this survives an upgrade while the pod runs.
+        let mut command = Command::new("/proc/self/exe");
         command
             .args(["run-pod", "--container"])
             .arg(&self.directory)
