@@ -336,9 +336,10 @@ mod tests {
         let cpu = graph.resource("cpu");
         let (left, right) = (graph.add(None), graph.add(None));
         let node = graph.add(Some(left));
-        graph.watch(&[(cpu, 4)], Horizon::Now);
+        let four = [(cpu, 4)];
+        graph.watch(&four, Horizon::Now);
         let with_four = |graph: &Graph| -> Vec<_> {
-            let sets = graph.with_room(&[(cpu, 4)], Horizon::Now);
+            let sets = graph.with_room(&four, Horizon::Now);
             sets.flat_map(Set::iter).collect()
         };
 

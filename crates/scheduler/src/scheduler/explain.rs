@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Backfill,
     fleet::Owner,
-    graph::{Filter, When, Window},
+    graph::{Filter, Horizon, When, Window},
     place::{Ask, Outlook, Search},
     queue::Prospect,
 };
@@ -140,39 +140,37 @@ impl Scheduler {
     }
 
     /// Why a job that has room at this instant may not take it.
-    fn precedence<'a>(&'a self, job: &Job, ask: &Ask) -> Cause<'a> {
-        let fleet = &self.fleet;
-        let term = job.term(self.estimate);
+    fn precedence(&self, job: &Job, ask: &Ask) -> Cause<'_> {
+        let (fleet, term) = (&self.fleet, job.term(self.estimate));
         let window = Window::until(term.latest_end(self.now));
-        let mut in_the_way = Vec::new();
-        for kind in &ask.kinds {
+        let others = self.reserved.iter().filter(|&&id| id != job.demand.id);
+        let first = others
+            .filter_map(|&id| Some((self.jobs.get(&id)?.reservation()?.start, id)))
+            .min();
+        if self.backfill == Backfill::Fcfs {
+            return Cause::Behind(first.map(|(_, owner)| owner));
+        }
+        if self.needs_pass && Search::new(fleet, ask, When::During(window)).fits() {
+            return Cause::Behind(None);
+        }
+        let on_its_nodes = ask.kinds.iter().find_map(|kind| {
             let usable = Filter::of(&fleet.eligibility(&kind.ticket).nodes)
-                .and(
-                    fleet
-                        .graph
-                        .with_room(&kind.pod.request, When::During(window).horizon()),
-                )
+                .and(fleet.graph.with_room(&kind.pod.request, Horizon::Now))
                 .and([&fleet.promised]);
             let claims = usable.into_iter().flat_map(|node| fleet.claims_on(node));
             let mut promises =
                 claims.filter(|c| !c.window.has_begun() && c.window.overlaps(window));
-            in_the_way.extend(promises.find_map(|claim| match claim.owner {
+            promises.find_map(|claim| match claim.owner {
                 Owner::Job(owner) => Some((claim.window.start, owner)),
                 Owner::Resident { .. } => None,
-            }));
-        }
-        let first_reserved = || {
-            let reserved = self.reserved.iter().filter(|&&id| id != job.demand.id);
-            let starts =
-                reserved.filter_map(|&id| Some((self.jobs.get(&id)?.reservation()?.start, id)));
-            starts.min()
-        };
-        let ahead = in_the_way.into_iter().min().or_else(first_reserved);
-        match ahead {
-            Some((start, owner)) if self.backfill != Backfill::Fcfs && window.contains(start) => {
-                Cause::Promised { owner, start, term }
-            }
-            _ => Cause::Behind(ahead.map(|(_, owner)| owner)),
+            })
+        });
+        match on_its_nodes
+            .or(first)
+            .filter(|&(start, _)| window.contains(start))
+        {
+            Some((start, owner)) => Cause::Promised { owner, start, term },
+            None => Cause::Behind(None),
         }
     }
 }

@@ -4,6 +4,8 @@ mod explain;
 mod job;
 mod pass;
 mod reserve;
+#[cfg(test)]
+mod tests;
 mod why;
 
 use std::{collections::BTreeSet, time::Duration};

@@ -7,6 +7,7 @@ use super::{
     job::{Drain, Job, Reservation},
 };
 use crate::{
+    Backfill,
     fleet::{Ending, Fleet, Hold, Owner},
     graph::{Set, When, Window},
     place::{Outlook, Search, Share, Term},
@@ -135,10 +136,18 @@ impl Scheduler {
         let promised = job.reservation().filter(|promised| promised.start > now);
 
         let no_later = promised.and_then(|promised| {
-            outlook.earliest(now, now, promised.start).or_else(|| {
+            let sooner = || outlook.earliest(now, now, promised.start);
+            let kept = || {
                 let stands = self.stands(id, promised.start, &promised.shares, term);
                 stands.then(|| (promised.start, promised.shares.clone()))
-            })
+            };
+            // `small-first` leaves the time that early ends free up to small jobs. Guessed ends
+            // are another matter: then a job must gather whatever comes free.
+            if self.backfill == Backfill::SmallFirst && fleet.uncertain.is_empty() {
+                kept().or_else(sooner)
+            } else {
+                sooner().or_else(kept)
+            }
         });
         if no_later.is_some() || only_sooner {
             return no_later;

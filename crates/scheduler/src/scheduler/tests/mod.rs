@@ -1,0 +1,258 @@
+//! Scenarios, told through the public calls. Times are seconds, and CPUs are whole.
+
+mod backfill;
+mod placement;
+mod reasons;
+mod rules;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use sluice_model::*;
+
+use crate::{Backfill, Policy, Scheduler, Settings};
+
+const GPU: &str = "nvidia.com/gpu";
+
+fn labels(pairs: &[(&str, &str)]) -> Labels {
+    pairs.iter().map(|&(k, v)| (k.into(), v.into())).collect()
+}
+
+fn selector(key: &str, value: &str) -> LabelSelector {
+    LabelSelector(vec![Requirement::equals(key, value)])
+}
+
+fn on(key: &str, value: &str) -> NodeSelectorTerm {
+    NodeSelectorTerm {
+        labels: selector(key, value),
+        name: Vec::new(),
+    }
+}
+
+fn node(name: &str, cpus: u64, more: &[(&str, &str)]) -> Node {
+    Node {
+        name: name.into(),
+        labels: labels(&[&[("host", name)], more].concat()),
+        allocatable: Resources::from_iter([("cpu", cpus * 1000), ("pods", 110)]),
+        ready: true,
+        ..Node::default()
+    }
+}
+
+fn pod(cpus: u64) -> PodShape {
+    PodShape {
+        request: Resources::from_iter([("cpu", cpus * 1000), ("pods", 1)]),
+        ..PodShape::default()
+    }
+}
+
+fn app(name: &str, cpus: u64) -> PodShape {
+    PodShape {
+        labels: labels(&[("app", name)]),
+        ..pod(cpus)
+    }
+}
+
+fn gang(roles: impl IntoIterator<Item = (PodShape, u32)>) -> JobSpec {
+    let roles = roles.into_iter().map(|(shape, count)| Role {
+        id: shape.role_id(),
+        shape: Arc::new(shape),
+        count,
+    });
+    let spec = JobSpec {
+        roles: roles.collect(),
+        ..JobSpec::default()
+    };
+    JobSpec {
+        minimum: spec.pods(),
+        ..spec
+    }
+}
+
+fn open(shape: PodShape, count: u32) -> JobSpec {
+    gang([(shape, count)])
+}
+
+fn limited(shape: PodShape, count: u32, seconds: u64) -> JobSpec {
+    JobSpec {
+        lifetime: Lifetime::Limited(Duration::from_secs(seconds)),
+        ..open(shape, count)
+    }
+}
+
+struct Pool {
+    scheduler: Scheduler,
+    now: Time,
+    wake_at: Option<Time>,
+    waits: BTreeMap<i64, Wait>,
+    /// The nodes that each job was last given, sorted and joined by spaces.
+    placed: BTreeMap<i64, String>,
+}
+
+impl Pool {
+    fn new(nodes: impl IntoIterator<Item = Node>) -> Self {
+        Self::with(Settings::default(), nodes)
+    }
+
+    fn under(backfill: Backfill, nodes: impl IntoIterator<Item = Node>) -> Self {
+        Self::with(
+            Settings {
+                backfill,
+                ..Settings::default()
+            },
+            nodes,
+        )
+    }
+
+    fn with(settings: Settings, nodes: impl IntoIterator<Item = Node>) -> Self {
+        let mut pool = Self {
+            scheduler: Scheduler::new(settings),
+            now: Time(0),
+            wake_at: None,
+            waits: BTreeMap::new(),
+            placed: BTreeMap::new(),
+        };
+        nodes.into_iter().for_each(|node| pool.put_node(node));
+        pool
+    }
+
+    fn tell(&mut self, change: InventoryChange) {
+        self.scheduler.apply(Change::Inventory(change));
+    }
+
+    fn put_node(&mut self, node: Node) {
+        self.tell(InventoryChange::PutNode(Arc::new(node)));
+    }
+
+    fn put_resident(&mut self, uid: &str, node: &str, shape: PodShape) {
+        self.tell(InventoryChange::PutResident(resident(uid, node, shape)));
+    }
+
+    fn demand(&self, id: i64, spec: JobSpec) -> Demand {
+        Demand {
+            id: JobId(id),
+            attempt: Attempt::FIRST,
+            namespace: "default".into(),
+            submitted_at: self.now,
+            held: Vec::new(),
+            started_at: None,
+            wanted: spec
+                .roles
+                .iter()
+                .map(|role| (role.id, role.count))
+                .collect(),
+            minimum: spec.minimum,
+            more_behind: false,
+            spec: Arc::new(spec),
+        }
+    }
+
+    fn put(&mut self, id: i64, spec: JobSpec) {
+        self.scheduler.apply(Change::PutJob(self.demand(id, spec)));
+    }
+
+    /// Puts a job that holds a slot on each of `nodes`, and wants its role's count more.
+    fn grow(&mut self, id: i64, spec: JobSpec, nodes: &[&str]) {
+        let role = spec.roles[0].id;
+        let held = nodes.iter().map(|&node| Placement {
+            role,
+            node: node.into(),
+        });
+        self.scheduler.apply(Change::PutJob(Demand {
+            held: held.collect(),
+            started_at: Some(self.now),
+            ..self.demand(id, spec)
+        }));
+    }
+
+    /// Submits a job, plans, and says where it went.
+    fn run(&mut self, id: i64, spec: JobSpec) -> &str {
+        self.put(id, spec);
+        self.plan();
+        self.nodes(id)
+    }
+
+    fn nodes(&self, id: i64) -> &str {
+        self.placed.get(&id).map_or("", String::as_str)
+    }
+
+    fn end(&mut self, id: i64) -> &mut Self {
+        self.scheduler.apply(Change::RemoveJob(JobId(id)));
+        self
+    }
+
+    fn at(&mut self, seconds: i64) -> &mut Self {
+        self.now = Time::from_seconds(seconds);
+        self
+    }
+
+    /// The jobs that start, in order.
+    fn plan(&mut self) -> Vec<i64> {
+        let plan = self.scheduler.plan(self.now);
+        self.wake_at = plan.wake_at;
+        let waits = self.scheduler.explain(self.now).into_iter();
+        self.waits.extend(waits.map(|wait| (wait.job.0, wait)));
+        for start in &plan.starts {
+            let mut nodes: Vec<_> = start.placements.iter().map(|p| p.node.as_str()).collect();
+            nodes.sort_unstable();
+            self.placed.insert(start.job.0, nodes.join(" "));
+        }
+        plan.starts.iter().map(|start| start.job.0).collect()
+    }
+
+    fn why(&self, id: i64) -> String {
+        self.waits[&id].reason.to_string()
+    }
+
+    fn code(&self, id: i64) -> ReasonCode {
+        self.waits[&id].reason.code
+    }
+
+    fn estimate(&self, id: i64) -> Option<i64> {
+        Some(self.waits[&id].estimated_start?.0 / 1000)
+    }
+}
+
+fn resident(uid: &str, node: &str, shape: PodShape) -> Resident {
+    Resident {
+        uid: uid.into(),
+        namespace: "default".into(),
+        node: node.into(),
+        shape: Arc::new(shape),
+        terminating: false,
+    }
+}
+
+fn nodes(names: &[&str], cpus: u64) -> Vec<Node> {
+    names.iter().map(|name| node(name, cpus, &[])).collect()
+}
+
+/// Nodes named like `a1`, whose `zone` and `rack` are both their first letter.
+fn racks(names: &[&str], cpus: u64) -> Vec<Node> {
+    let racked = |name: &&str| node(name, cpus, &[("zone", &name[..1]), ("rack", &name[..1])]);
+    names.iter().map(racked).collect()
+}
+
+fn with_gpus(mut node: Node, gpus: u64) -> Node {
+    node.allocatable.set(GPU.into(), gpus);
+    node
+}
+
+fn gpu_pod(gpus: u64) -> PodShape {
+    let mut shape = pod(1);
+    shape.request.set(GPU.into(), gpus);
+    shape
+}
+
+fn in_one(key: &str, mut spec: JobSpec) -> JobSpec {
+    spec.topology.required = vec![key.into()];
+    spec
+}
+
+fn term(app: &str, key: &str) -> Vec<PodAffinityTerm> {
+    vec![PodAffinityTerm {
+        selector: Some(selector("app", app)),
+        namespaces: vec!["default".into()],
+        namespace_selector: None,
+        topology_key: key.into(),
+    }]
+}
