@@ -150,7 +150,7 @@ async fn a_pool_is_synced_only_by_its_own_clusters_controller() {
     let sync = async |holder, cluster: &str| {
         let hello = Hello {
             cluster: cluster.into(),
-            pool: "default".into(),
+            pools: vec!["default".into()],
             instance: "test".into(),
         };
         let first = SyncRequest {

@@ -178,22 +178,22 @@ fn set(command: &mut Command, key: &str, value: impl std::fmt::Display) {
     command.arg("--set").arg(format!("{key}={value}"));
 }
 
-/// When the last of the live leases on pools ends, in seconds since the epoch.
+/// When the last of the live leases on clusters ends, in seconds since the epoch.
 pub(crate) async fn lease_end(database_url: &str) -> Result<Option<f64>> {
     let mut connection = PgConnection::connect(database_url).await?;
     let query = sqlx::query_scalar(
-        "SELECT date_part('epoch', max(expires_at)) FROM sluice.pools WHERE expires_at > now()",
+        "SELECT date_part('epoch', max(expires_at)) FROM sluice.clusters WHERE expires_at > now()",
     );
     let end = query.fetch_one(&mut connection).await;
     connection.close().await?;
     Ok(end?)
 }
 
-/// Waits until the controller has its pool, which a killed run's lease may hold until `stale_end`.
+/// Waits until the controller leads its cluster, which a killed run's lease may hold until `stale_end`.
 pub(crate) async fn until_leading(database_url: &str, stale_end: Option<f64>) -> Result<()> {
     wait::until("the controller to reach the queue", async || {
         let end = lease_end(database_url).await?;
-        ensure!(end > stale_end, "its pool has no leader");
+        ensure!(end > stale_end, "its cluster has no leader");
         Ok(())
     })
     .await

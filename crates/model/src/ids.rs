@@ -80,6 +80,10 @@ impl Attempt {
     }
 }
 
+/// Slurm's number for one of its jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SlurmId(pub u32);
+
 /// Names a role by its shape, so that it survives other roles coming and going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RoleId(pub u64);

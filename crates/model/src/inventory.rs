@@ -2,11 +2,26 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::{Labels, Namespace, NodeName, PodShape, PodUid, Resources, Taint, TaintEffect};
+use crate::{
+    Labels, Namespace, NodeName, PodShape, PodUid, PoolName, Resources, Taint, TaintEffect,
+};
+
+crate::state::words! {
+    /// What runs a node's pods.
+    #[derive(Default)]
+    Backend {
+        #[default]
+        Kubernetes = "kubernetes",
+        /// The node stands for a whole partition, in which Slurm picks the real nodes.
+        Slurm = "slurm",
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: NodeName,
+    pub pool: PoolName,
+    pub backend: Backend,
     pub labels: Labels,
     pub allocatable: Resources,
     pub taints: Vec<Taint>,

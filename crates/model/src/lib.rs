@@ -21,9 +21,9 @@ pub use constraints::{
     PreferredNodes, Protocol, Requirement, Spread, Taint, TaintEffect, Toleration,
 };
 pub use ids::{
-    Attempt, ClusterName, JobId, Namespace, NodeName, PodUid, PoolName, QueueName, RoleId,
+    Attempt, ClusterName, JobId, Namespace, NodeName, PodUid, PoolName, QueueName, RoleId, SlurmId,
 };
-pub use inventory::{InventoryChange, Node, Refusal, Resident};
+pub use inventory::{Backend, InventoryChange, Node, Refusal, Resident};
 pub use planning::{Change, Demand, Placement, Plan, Start, Wait};
 pub use reason::{Reason, ReasonCode};
 pub use resources::{ResourceName, Resources};
@@ -31,5 +31,6 @@ pub use spec::{JobSpec, Lifetime, PodShape, Role, Topology};
 pub use state::{State, SubmitStatus};
 pub use time::Time;
 pub use workload::{
-    Binding, Ending, Member, Notice, Order, Phase, PodRef, Report, Run, WorkloadKey, WorkloadKind,
+    Binding, Ending, Launch, Member, Notice, Order, Phase, PodRef, Report, Run, SlurmProgress,
+    WorkloadKey, WorkloadKind,
 };

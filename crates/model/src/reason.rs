@@ -16,7 +16,7 @@ crate::state::words! {
         InvalidKey,
         /// It asks for something that Sluice cannot honour.
         Unsupported,
-        /// It names only pools other than this cluster's.
+        /// It names no pool that its cluster has.
         UnknownPool,
         /// Its namespace's ResourceQuota has no room for its pods.
         ResourceQuota,
@@ -32,6 +32,18 @@ crate::state::words! {
         PodConstraints,
         /// It would not fit even if every node were empty.
         Unsatisfiable,
+        /// A ConfigMap, Secret or claim that a pod on Slurm needs does not exist yet.
+        ObjectMissing,
+        /// It is in Slurm's own queue, or Slurm cannot be reached.
+        SlurmPending,
+        /// The bridge or Slurm refused it, or could never run it.
+        SlurmRefused,
+        /// Slurm ended it: cancelled from outside, preempted, or not launched.
+        SlurmEnded,
+        OutOfMemory,
+        ImagePullFailed,
+        /// Another of its pools can take it, and this one cannot.
+        Moved,
         /// Its minimum was not bound in time.
         StartTimeout,
         /// Its real pods differ from what was planned for.

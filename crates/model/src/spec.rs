@@ -5,8 +5,8 @@ use std::{hash::Hash, hash::Hasher, sync::Arc, time::Duration};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{
-    HostPort, Labels, NodeSelector, PodAffinityTerm, PreferredNodes, QueueName, Resources, RoleId,
-    Spread, Taint, Toleration,
+    HostPort, Labels, NodeSelector, PodAffinityTerm, PoolName, PreferredNodes, QueueName,
+    Resources, RoleId, Spread, Taint, Toleration,
 };
 
 /// Everything about a pod that bears on where it can run. It holds no `env` and no Secret.
@@ -100,6 +100,8 @@ pub struct JobSpec {
     pub grace: Duration,
     pub may_reserve: bool,
     pub topology: Topology,
+    /// Where it may run, first choice first. Empty for any Kubernetes pool of its cluster.
+    pub pools: Vec<PoolName>,
 }
 
 impl Default for JobSpec {
@@ -113,6 +115,7 @@ impl Default for JobSpec {
             grace: Duration::ZERO,
             may_reserve: true,
             topology: Topology::default(),
+            pools: Vec::new(),
         }
     }
 }
@@ -132,7 +135,7 @@ impl JobSpec {
     pub fn likeness(&self) -> u64 {
         let mut hasher = Xxh3Default::new();
         let terms = (self.minimum, self.lifetime, self.grace, self.may_reserve);
-        (&self.queue, terms, &self.topology).hash(&mut hasher);
+        (&self.queue, terms, &self.topology, &self.pools).hash(&mut hasher);
         for role in &self.roles {
             (role.count, role.shape.needs()).hash(&mut hasher);
         }

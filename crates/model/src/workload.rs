@@ -3,9 +3,9 @@
 //! Both directions carry whole states rather than events, so any message may be repeated, and a
 //! newer one for the same workload replaces an older.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use crate::{Attempt, JobSpec, Namespace, NodeName, PodUid, Reason, RoleId, Time};
+use crate::{Attempt, JobSpec, Namespace, NodeName, PodUid, Reason, RoleId, SlurmId, Time};
 
 crate::state::words! {
     WorkloadKind {
@@ -61,6 +61,29 @@ pub struct Member {
     pub phase: Phase,
     /// Whether a controller owns it, and so may replace it.
     pub owned: bool,
+    /// Absent unless it is on a Slurm pool, and something is known of it there.
+    pub slurm: Option<Box<SlurmProgress>>,
+}
+
+/// How far a pod has got in Slurm.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SlurmProgress {
+    pub id: Option<SlurmId>,
+    /// The real node, once Slurm has started it.
+    pub node: Option<NodeName>,
+    /// Why it has not started, or why it failed.
+    pub reason: Option<Reason>,
+}
+
+/// Pods that start together as one Slurm job, once all are bound to its partition's node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Launch {
+    pub name: Arc<str>,
+    /// Its unfinished pods, by slot number.
+    pub pods: BTreeMap<u32, PodRef>,
+    pub limit: Option<Duration>,
+    /// The id that has been committed. Only that Slurm job may be released from its hold.
+    pub slurm_id: Option<SlurmId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -118,8 +141,9 @@ pub struct Order {
     pub bind: Vec<Binding>,
     /// Delete these pods, each with its own grace period.
     pub evict: Vec<PodRef>,
-    /// End the Job as failed, because it is out of time.
+    /// It is out of time: fail the Job, or else stop and fail its pods on Slurm.
     pub expire: bool,
+    pub launches: Vec<Launch>,
 }
 
 /// Something to tell the workload's user, as an event.

@@ -8,7 +8,7 @@ use crate::{
     selectors::taint_effect,
 };
 
-/// What a node offers, and to which pods.
+/// What a node offers, and to which pods. Its pool is the caller's to choose.
 pub fn node(node: &core::Node) -> Node {
     let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
     let allocatable = status.and_then(|s| s.allocatable.as_ref().or(s.capacity.as_ref()));
@@ -24,6 +24,7 @@ pub fn node(node: &core::Node) -> Node {
         cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
         // As for kube-scheduler, a node that has never stated its readiness is judged by its taints.
         ready: !conditions.any(|c| c.type_ == "Ready" && c.status != "True"),
+        ..Node::default()
     }
 }
 

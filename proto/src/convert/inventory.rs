@@ -7,10 +7,14 @@ use sluice_model as model;
 use super::{messages, optional, read, repeated, required};
 use crate::{Invalid, v1};
 
+enumeration!(model::Backend, v1::Backend, [Kubernetes, Slurm]);
+
 impl From<&model::Node> for v1::Node {
     fn from(node: &model::Node) -> Self {
         Self {
             name: node.name.as_str().to_owned(),
+            pool: node.pool.to_string(),
+            backend: v1::Backend::from(node.backend).into(),
             labels: node.labels.clone(),
             allocatable: Some((&node.allocatable).into()),
             taints: messages(&node.taints),
@@ -26,6 +30,8 @@ impl TryFrom<v1::Node> for model::Node {
     fn try_from(node: v1::Node) -> Result<Self, Invalid> {
         Ok(Self {
             name: node.name.into(),
+            pool: node.pool.into(),
+            backend: v1::Backend::read("backend", node.backend)?,
             labels: node.labels,
             allocatable: optional("allocatable", node.allocatable)?.unwrap_or_default(),
             taints: repeated("taints", node.taints)?,

@@ -125,6 +125,7 @@ impl From<&model::JobSpec> for v1::JobSpec {
             grace_millis: millis(spec.grace),
             may_reserve: spec.may_reserve,
             topology: Some((&spec.topology).into()),
+            pools: spec.pools.iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -142,6 +143,7 @@ impl TryFrom<v1::JobSpec> for model::JobSpec {
             grace: Duration::from_millis(spec.grace_millis),
             may_reserve: spec.may_reserve,
             topology: optional("topology", spec.topology)?.unwrap_or_default(),
+            pools: spec.pools.into_iter().map(Into::into).collect(),
         })
     }
 }

@@ -80,6 +80,7 @@ fn shape() -> Arc<PodShape> {
 
 fn spec(lifetime: Lifetime) -> Arc<JobSpec> {
     Arc::new(JobSpec {
+        pools: vec!["slurm".into()],
         queue: "research".into(),
         priority: -5,
         roles: vec![Role {
@@ -124,6 +125,11 @@ fn report(ending: Option<Ending>) -> Report {
         Phase::Rejected,
     ];
     let member = |phase| Member {
+        slurm: Some(Box::new(SlurmProgress {
+            id: Some(SlurmId(7)),
+            node: Some("n1".into()),
+            reason: None,
+        })),
         pod: pod(),
         role: RoleId(9),
         phase,
@@ -159,6 +165,19 @@ fn reports_orders_and_notices_survive_the_wire() {
     survives::<v1::Report, _>(&report(None));
     for run in [Run::Parked, Run::Released, Run::Untouched] {
         survives::<v1::Order, _>(&Order {
+            launches: vec![Launch {
+                name: "sluice-1-1-a".into(),
+                pods: [(
+                    3,
+                    PodRef {
+                        uid: "u".into(),
+                        name: "p".into(),
+                    },
+                )]
+                .into(),
+                limit: Some(Duration::from_secs(60)),
+                slurm_id: Some(SlurmId(7)),
+            }],
             key: key(WorkloadKind::Group),
             attempt: Attempt(3),
             run,
@@ -186,6 +205,8 @@ fn inventory_survives_the_wire() {
         effect,
     };
     let node = Node {
+        pool: "slurm".into(),
+        backend: Backend::Slurm,
         name: "n1".into(),
         labels: labels(),
         allocatable: Resources::from_iter([("cpu", 8000)]),

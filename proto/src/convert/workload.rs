@@ -1,10 +1,10 @@
 //! What a controller reports, and what it is told to do.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use sluice_model as model;
 
-use super::{messages, optional, repeated, required, unknown};
+use super::{messages, millis, optional, read, repeated, required, unknown};
 use crate::{Invalid, v1};
 
 enumeration!(model::WorkloadKind, v1::WorkloadKind, [Pod, Job, Group]);
@@ -98,6 +98,7 @@ impl From<&model::Member> for v1::Member {
             role: member.role.0,
             phase: Some((&member.phase).into()),
             owned: member.owned,
+            slurm: member.slurm.as_deref().map(Into::into),
         }
     }
 }
@@ -111,6 +112,7 @@ impl TryFrom<v1::Member> for model::Member {
             role: model::RoleId(member.role),
             phase: required("phase", member.phase)?,
             owned: member.owned,
+            slurm: optional("slurm", member.slurm)?.map(Box::new),
         })
     }
 }
@@ -213,6 +215,7 @@ impl From<&model::Order> for v1::Order {
             bind: messages(&order.bind),
             evict: messages(&order.evict),
             expire: order.expire,
+            launches: messages(&order.launches),
         }
     }
 }
@@ -228,6 +231,7 @@ impl TryFrom<v1::Order> for model::Order {
             bind: repeated("bind", order.bind)?,
             evict: repeated("evict", order.evict)?,
             expire: order.expire,
+            launches: repeated("launches", order.launches)?,
         })
     }
 }
@@ -248,6 +252,60 @@ impl TryFrom<v1::Notice> for model::Notice {
         Ok(Self {
             key: required("key", notice.key)?,
             reason: required("reason", notice.reason)?,
+        })
+    }
+}
+
+impl From<&model::SlurmProgress> for v1::SlurmProgress {
+    fn from(progress: &model::SlurmProgress) -> Self {
+        Self {
+            id: progress.id.map(|id| id.0),
+            node: progress.node.as_ref().map(ToString::to_string),
+            reason: progress.reason.as_ref().map(Into::into),
+        }
+    }
+}
+
+impl TryFrom<v1::SlurmProgress> for model::SlurmProgress {
+    type Error = Invalid;
+
+    fn try_from(progress: v1::SlurmProgress) -> Result<Self, Invalid> {
+        Ok(Self {
+            id: progress.id.map(model::SlurmId),
+            node: progress.node.map(Into::into),
+            reason: optional("reason", progress.reason)?,
+        })
+    }
+}
+
+impl From<&model::Launch> for v1::LaunchOrder {
+    fn from(launch: &model::Launch) -> Self {
+        Self {
+            name: launch.name.to_string(),
+            pods: launch
+                .pods
+                .iter()
+                .map(|(&slot, pod)| (slot, pod.into()))
+                .collect(),
+            limit_millis: launch.limit.map(millis),
+            slurm_id: launch.slurm_id.map(|id| id.0),
+        }
+    }
+}
+
+impl TryFrom<v1::LaunchOrder> for model::Launch {
+    type Error = Invalid;
+
+    fn try_from(launch: v1::LaunchOrder) -> Result<Self, Invalid> {
+        let pods = launch
+            .pods
+            .into_iter()
+            .map(|(slot, pod)| Ok((slot, read("pods", pod)?)));
+        Ok(Self {
+            name: launch.name.into(),
+            pods: pods.collect::<Result<_, Invalid>>()?,
+            limit: launch.limit_millis.map(Duration::from_millis),
+            slurm_id: launch.slurm_id.map(model::SlurmId),
         })
     }
 }

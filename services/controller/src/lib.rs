@@ -68,7 +68,7 @@ async fn control(
     );
     let hello = Hello {
         cluster: config.cluster.clone(),
-        pool: config.pool.clone(),
+        pools: vec![config.pool.clone()],
         instance: format!("{:016x}", rand::random::<u64>()),
     };
     let mut link = tokio::task::JoinSet::new();

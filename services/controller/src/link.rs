@@ -26,7 +26,7 @@ pub(crate) enum News {
     Opened(Session),
     Heard(Heard),
     Closed,
-    /// Another controller holds the pool.
+    /// Another controller holds the cluster.
     StandingBy,
 }
 
@@ -102,7 +102,7 @@ async fn converse(
         }
         lease_until = now + Duration::from_millis(response.lease_millis.into());
         if let Some(session) = session.take() {
-            tracing::info!("leading the pool");
+            tracing::info!("leading the cluster");
             tell(News::Opened(session))?;
         }
         let orders = response.orders.into_iter().map(Order::try_from);

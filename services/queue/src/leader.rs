@@ -1,7 +1,7 @@
-//! One term as a pool's leader, which lasts as long as its controller's stream.
+//! One term as the leader of a cluster's pools, which lasts as long as its controller's stream.
 //!
 //! Every turn is: hear, settle, commit, tell. Whatever arrives during a commit joins the next
-//! turn, so batches grow with the load and an idle pool adds no delay.
+//! turn, so batches grow with the load and an idle cluster adds no delay.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -15,8 +15,8 @@ use tonic::{Status, Streaming, transport::Channel};
 use crate::{
     Config,
     batches::batches,
-    matcher::Matcher,
-    pool::{Outbox, Pool},
+    cluster::{Cluster, Outbox, Survey},
+    matcher::Matchers,
     store::{self, Lease},
 };
 
@@ -38,7 +38,7 @@ impl From<store::Error> for Status {
     fn from(error: store::Error) -> Self {
         match error {
             store::Error::Taken => Self::failed_precondition(error.to_string()),
-            store::Error::OtherCluster(_) => Self::permission_denied(error.to_string()),
+            store::Error::PoolTaken(_) => Self::permission_denied(error.to_string()),
             _ => Self::unavailable(error.to_string()),
         }
     }
@@ -49,7 +49,7 @@ fn hung_up() -> Status {
 }
 
 pub(crate) struct Term {
-    pub(crate) pool: PoolName,
+    pub(crate) pools: Vec<PoolName>,
     pub(crate) lease: Lease,
     pub(crate) requests: Streaming<v1::SyncRequest>,
     pub(crate) responses: Responses,
@@ -71,12 +71,16 @@ impl Term {
         let open_jobs = self.lease.open_jobs().await?;
         tracing::info!(open_jobs = open_jobs.len(), "leading");
         let mut leader = Leader {
-            pool: Pool::new(config.timing(), config.window.get(), open_jobs),
-            matcher: Matcher::dial(matcher, self.pool.clone()),
+            cluster: Cluster::new(config.timing(), config.window.get(), open_jobs),
+            matchers: Matchers::new(matcher),
             term: self,
+            surveyed: Vec::new(),
             received: 0,
             acknowledged: 0,
         };
+        for pool in &leader.term.pools {
+            leader.cluster.add_pool(pool.clone());
+        }
         // Rule 1: nothing is settled, let alone placed, until all existing usage is known.
         loop {
             let request = leader.term.requests.next().await;
@@ -106,8 +110,9 @@ async fn respond(responses: &Responses, mut response: v1::SyncResponse) -> Resul
 
 struct Leader {
     term: Term,
-    pool: Pool,
-    matcher: Matcher,
+    cluster: Cluster,
+    matchers: Matchers,
+    surveyed: Vec<Survey>,
     received: u64,
     acknowledged: u64,
 }
@@ -117,12 +122,12 @@ impl Leader {
     fn absorb(&mut self, request: Option<Result<v1::SyncRequest, Status>>) -> Result<bool, Status> {
         let request = request.ok_or_else(hung_up)??;
         for change in request.inventory {
-            self.pool.change_inventory(change.try_into()?);
+            self.cluster.change_inventory(change.try_into()?);
         }
         for report in request.reports {
             // One workload that cannot be read must not stall the rest.
             match Report::try_from(report) {
-                Ok(report) => self.pool.observe(report),
+                Ok(report) => self.cluster.observe(report),
                 Err(error) => tracing::error!(%error, "skipping a report"),
             }
         }
@@ -132,17 +137,17 @@ impl Leader {
 
     /// Waits until there is something to do, and takes in all that has arrived by then.
     async fn listen(&mut self) -> Result<(), Status> {
-        if self.pool.unconfirmed_binds() >= BUSY_BINDS {
+        if self.cluster.unconfirmed_binds() >= BUSY_BINDS {
             tokio::time::sleep(BUSY_PAUSE).await;
         }
-        let wakes = [self.pool.wake_at(), self.matcher.wake_at(&self.pool)];
+        let wakes = [self.cluster.wake_at(), self.matchers.wake_at(&self.cluster)];
         let wake_at = wakes.into_iter().flatten().min().unwrap_or(Time::NEVER);
         // Capped, because the wall clock may be stepped while we sleep.
         let pause = wake_at.since(now()).min(Duration::from_secs(5));
         let mut heard = None;
         tokio::select! {
             request = self.term.requests.next() => drop(self.absorb(request)?),
-            next = self.matcher.next() => heard = next,
+            next = self.matchers.next() => heard = next,
             () = tokio::time::sleep(pause) => {}
         }
         for _ in 0..MOST_MESSAGES_PER_TURN {
@@ -152,34 +157,42 @@ impl Leader {
             self.absorb(request)?;
         }
         self.admit_arrivals().await?;
-        if let Some(heard) = heard.or_else(|| self.matcher.next().now_or_never().flatten()) {
-            self.matcher.hear(heard, &mut self.pool, now());
+        while let Some(heard) = heard
+            .take()
+            .or_else(|| self.matchers.next().now_or_never().flatten())
+        {
+            self.matchers.hear(heard, &mut self.cluster, now());
         }
         Ok(())
     }
 
     async fn admit_arrivals(&mut self) -> Result<(), Status> {
-        let arrivals = self.pool.take_arrivals();
+        let arrivals = self.cluster.take_arrivals();
         if !arrivals.is_empty() {
             let ids = self.term.lease.new_ids(arrivals.len()).await?;
             let now = now();
             for (id, report) in ids.into_iter().zip(arrivals) {
-                self.pool.admit(id, report, now);
+                self.cluster.admit(id, report, now);
             }
         }
         Ok(())
     }
 
     async fn turn(&mut self) -> Result<(), Status> {
-        self.admit_arrivals().await?;
-        self.pool.settle(now());
-        self.term.lease.commit(&self.pool.uncommitted()).await?;
-        let outbox = self.pool.committed();
-        self.matcher.ask(&mut self.pool, now());
-        self.tell_controller(outbox).await?;
-        if let Some(largest) = self.pool.take_largest_node(now()) {
-            self.term.lease.set_largest_node(&largest).await?;
+        if let Some(pools) = self
+            .cluster
+            .take_survey(now())
+            .filter(|pools| *pools != self.surveyed)
+        {
+            self.term.lease.put_pools(&pools).await?;
+            self.surveyed = pools;
         }
+        self.admit_arrivals().await?;
+        self.cluster.settle(now());
+        self.term.lease.commit(&self.cluster.uncommitted()).await?;
+        let outbox = self.cluster.committed(now());
+        self.matchers.ask(&mut self.cluster, now());
+        self.tell_controller(outbox).await?;
         Ok(())
     }
 

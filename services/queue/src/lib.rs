@@ -1,17 +1,17 @@
 //! The queue: keeps jobs in Postgres, and commits what matchers propose for them.
 //!
-//! A controller attaches through `pools`, which makes this replica its pool's `leader` for a term.
-//! The leader keeps a working copy of the `pool`, in which each `job` follows its workload's
+//! A controller attaches through `pools`, which makes this replica its cluster's `leader` for a term.
+//! The leader keeps a working copy of the `cluster`, in which each `job` follows its workload's
 //! reports and the `matcher`'s proposals. Every change goes through the `store` before anybody
 //! hears of it. The public `api` can be served by any replica.
 
 mod api;
 mod batches;
+mod cluster;
 mod config;
 mod job;
 mod leader;
 mod matcher;
-mod pool;
 mod pools;
 mod store;
 

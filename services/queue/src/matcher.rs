@@ -1,6 +1,6 @@
-//! A leader's stream to a matcher: kept open, and driven in lockstep.
+//! A leader's streams to matchers: kept open, and driven in lockstep.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use backon::BackoffBuilder;
 use sluice_model::{PoolName, Start, Time, Wait};
@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, transport::Channel};
 use tracing::Instrument;
 
-use crate::{batches::batches, pool::Pool};
+use crate::{batches::batches, cluster::Cluster};
 
 /// Reasons are rewritten at most this often, and less often when many change.
 const EXPLAIN_PAUSE: Duration = Duration::from_millis(250);
@@ -41,33 +41,79 @@ struct Stream {
     explain_at: Time,
 }
 
-pub(crate) struct Matcher {
+/// One stream for each of a cluster's pools.
+pub(crate) struct Matchers {
+    channel: Channel,
+    links: BTreeMap<PoolName, Link>,
+    tell: mpsc::Sender<(PoolName, Heard)>,
+    heard: mpsc::Receiver<(PoolName, Heard)>,
+}
+
+impl Matchers {
+    pub(crate) fn new(channel: Channel) -> Self {
+        let (tell, heard) = mpsc::channel(16);
+        Self {
+            channel,
+            links: BTreeMap::new(),
+            tell,
+            heard,
+        }
+    }
+
+    pub(crate) async fn next(&mut self) -> Option<(PoolName, Heard)> {
+        self.heard.recv().await
+    }
+
+    pub(crate) fn hear(
+        &mut self,
+        (pool, heard): (PoolName, Heard),
+        cluster: &mut Cluster,
+        now: Time,
+    ) {
+        if let Some(link) = self.links.get_mut(&pool) {
+            link.hear(heard, cluster, now);
+        }
+    }
+
+    pub(crate) fn wake_at(&self, cluster: &Cluster) -> Option<Time> {
+        let links = self.links.values();
+        links.filter_map(|link| link.wake_at(cluster)).min()
+    }
+
+    pub(crate) fn ask(&mut self, cluster: &mut Cluster, now: Time) {
+        for pool in cluster.pools() {
+            self.links.entry(pool.clone()).or_insert_with(|| {
+                let relay = Relay {
+                    pool: pool.clone(),
+                    tell: self.tell.clone(),
+                };
+                let span = tracing::info_span!("matcher", %pool);
+                let dialler =
+                    tokio::spawn(stay_connected(self.channel.clone(), relay).instrument(span));
+                Link {
+                    pool: pool.clone(),
+                    stream: None,
+                    _dialler: AbortOnDropHandle::new(dialler),
+                }
+            });
+        }
+        for link in self.links.values_mut() {
+            link.ask(cluster, now);
+        }
+    }
+}
+
+struct Link {
     pool: PoolName,
-    heard: mpsc::Receiver<Heard>,
     stream: Option<Stream>,
     _dialler: AbortOnDropHandle<()>,
 }
 
-impl Matcher {
-    pub(crate) fn dial(channel: Channel, pool: PoolName) -> Self {
-        let (tell, heard) = mpsc::channel(1);
-        let dialler = tokio::spawn(stay_connected(channel, tell).in_current_span());
-        Self {
-            pool,
-            heard,
-            stream: None,
-            _dialler: AbortOnDropHandle::new(dialler),
-        }
-    }
-
-    pub(crate) async fn next(&mut self) -> Option<Heard> {
-        self.heard.recv().await
-    }
-
-    pub(crate) fn hear(&mut self, heard: Heard, pool: &mut Pool, now: Time) {
+impl Link {
+    fn hear(&mut self, heard: Heard, cluster: &mut Cluster, now: Time) {
         match heard {
             Heard::Opened(requests) => {
-                pool.retell_everything();
+                cluster.retell_everything(&self.pool);
                 self.stream = Some(Stream {
                     requests,
                     awaiting_plan: false,
@@ -87,33 +133,33 @@ impl Matcher {
                     let count = u32::try_from(waits.len()).unwrap_or(u32::MAX);
                     stream.explain_at = stream.explain_at + EXPLAIN_PAUSE_PER_WAIT * count;
                 }
-                pool.accept(starts, waits, now);
+                cluster.accept(&self.pool, starts, waits, now);
             }
             Heard::Closed => self.stream = None,
         }
     }
 
     /// When it will next be worth asking for a plan, if nothing else changes.
-    pub(crate) fn wake_at(&self, pool: &Pool) -> Option<Time> {
+    fn wake_at(&self, cluster: &Cluster) -> Option<Time> {
         let stream = self
             .stream
             .as_ref()
             .filter(|stream| !stream.awaiting_plan)?;
-        if pool.unconfirmed_binds() >= MOST_UNCONFIRMED_BINDS {
+        if cluster.unconfirmed_binds() >= MOST_UNCONFIRMED_BINDS {
             return None;
         }
-        let for_changes = pool.has_changes().then_some(Time(0));
+        let for_changes = cluster.has_changes(&self.pool).then_some(Time(0));
         let for_reasons = stream.unexplained.then_some(stream.explain_at);
         let times = [for_changes, for_reasons, stream.wake_at];
         times.into_iter().flatten().min()
     }
 
     /// Sends what has been committed and asks for a plan, if one is due.
-    pub(crate) fn ask(&mut self, pool: &mut Pool, now: Time) {
-        let is_due = self.wake_at(pool).is_some_and(|at| at <= now);
+    fn ask(&mut self, cluster: &mut Cluster, now: Time) {
+        let is_due = self.wake_at(cluster).is_some_and(|at| at <= now);
         let Some(stream) = &mut self.stream else {
             // The next stream opens with a snapshot, so these need not pile up.
-            pool.take_changes();
+            cluster.take_changes(&self.pool);
             return;
         };
         if !is_due {
@@ -125,7 +171,13 @@ impl Matcher {
         }
         stream.unexplained = !explain;
         stream.awaiting_plan = true;
-        let mut batches = batches(pool.take_changes().iter().map(v1::Change::from)).into_iter();
+        let mut batches = batches(
+            cluster
+                .take_changes(&self.pool)
+                .iter()
+                .map(v1::Change::from),
+        )
+        .into_iter();
         while let Some(changes) = batches.next() {
             // If the stream has ended, `Closed` is on its way.
             let _ = stream.requests.send(v1::PlanRequest {
@@ -139,7 +191,19 @@ impl Matcher {
     }
 }
 
-async fn stay_connected(channel: Channel, tell: mpsc::Sender<Heard>) {
+struct Relay {
+    pool: PoolName,
+    tell: mpsc::Sender<(PoolName, Heard)>,
+}
+
+impl Relay {
+    async fn send(&self, heard: Heard) {
+        // Nobody listens only once the term has ended.
+        let _ = self.tell.send((self.pool.clone(), heard)).await;
+    }
+}
+
+async fn stay_connected(channel: Channel, tell: Relay) {
     let mut client =
         MatcherClient::new(channel).max_decoding_message_size(sluice_runtime::MAX_MESSAGE_BYTES);
     let mut pauses = sluice_runtime::reconnect_backoff().build();
@@ -151,20 +215,20 @@ async fn stay_connected(channel: Channel, tell: mpsc::Sender<Heard>) {
         if has_planned {
             pauses = sluice_runtime::reconnect_backoff().build();
         }
-        let _ = tell.send(Heard::Closed).await;
+        tell.send(Heard::Closed).await;
         tokio::time::sleep(pauses.next().unwrap_or_default()).await;
     }
 }
 
 async fn relay(
     client: &mut MatcherClient<Channel>,
-    tell: &mpsc::Sender<Heard>,
+    tell: &Relay,
     has_planned: &mut bool,
 ) -> Result<(), Status> {
     let (requests, outbound) = mpsc::unbounded_channel();
     let plans = client.plan(UnboundedReceiverStream::new(outbound)).await?;
     let mut plans = plans.into_inner();
-    let _ = tell.send(Heard::Opened(requests)).await;
+    tell.send(Heard::Opened(requests)).await;
     while let Some(plan) = plans.message().await? {
         *has_planned = true;
         let (starts, waits) = (plan.starts.into_iter(), plan.waits.into_iter());
@@ -173,7 +237,7 @@ async fn relay(
             waits: waits.map(Wait::try_from).collect::<Result<_, _>>()?,
             wake_at: plan.wake_at_millis.map(Time),
         };
-        let _ = tell.send(heard).await;
+        tell.send(heard).await;
     }
     Ok(())
 }

@@ -40,9 +40,9 @@ impl pools_server::Pools for Pools {
         let peer = require_peer(&request, &[Service::Controller])?;
         let mut requests = request.into_inner();
         let hello = requests.message().await?.and_then(|first| first.hello);
-        let hello = hello.filter(|hello| !hello.pool.is_empty() && !hello.instance.is_empty());
+        let hello = hello.filter(|hello| !hello.instance.is_empty());
         let hello = hello.ok_or_else(|| {
-            Status::invalid_argument("the first message must have hello.pool and hello.instance")
+            Status::invalid_argument("the first message must have hello.instance")
         })?;
         let cluster = ClusterName::from(hello.cluster);
         if !peer.speaks_for(&cluster) {
@@ -51,13 +51,12 @@ impl pools_server::Pools for Pools {
                 Service::Controller.dns_name()
             )));
         }
-        let pool = PoolName::from(hello.pool);
-        let lease = Lease::take(self.db.clone(), &cluster, pool.clone(), &hello.instance).await?;
+        let span = tracing::info_span!("term", %cluster);
+        let lease = Lease::take(self.db.clone(), cluster, &hello.instance).await?;
 
-        let span = tracing::info_span!("term", %pool);
         let (responses, outbound) = mpsc::channel(16);
         let term = Term {
-            pool,
+            pools: hello.pools.into_iter().map(PoolName::from).collect(),
             lease: lease.clone(),
             requests,
             responses: responses.clone(),

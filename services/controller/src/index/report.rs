@@ -47,6 +47,7 @@ impl<'a> Roster<'a> {
             role: pod.shape().id,
             phase: phase.clone(),
             owned: pod.digest.owner.is_some(),
+            slurm: None,
         };
         self.listed.iter().map(member).collect()
     }
@@ -319,21 +320,16 @@ impl Index {
                 required: keys.topology_required.iter().cloned().collect(),
                 preferred: keys.topology_preferred.clone().unwrap_or_default(),
             },
+            pools: keys.pool.clone().unwrap_or_default(),
             ..default
         }
     }
 
     fn key_blocker(&self, asks: &Asks) -> Option<Reason> {
-        let elsewhere = (asks.keys.pool.as_ref()).filter(|pools| !pools.contains(&self.pool));
         if asks.keys.hold == Some(true) {
             because(ReasonCode::Held, format!("{} is true", keys::HOLD))
         } else if asks.bad.is_some() {
             asks.bad.clone()
-        } else if let Some(pools) = elsewhere {
-            let named: Vec<_> = pools.iter().map(|pool| pool.as_str()).collect();
-            let (key, named, ours) = (keys::POOL, named.join(", "), &self.pool);
-            let message = format!("{key} names {named}, but this cluster's pool is {ours}");
-            because(ReasonCode::UnknownPool, message)
         } else if asks.keys.after.is_some() {
             let key = keys::AFTER;
             let message = format!("this release has no dependencies; remove {key} to let it run");

@@ -19,6 +19,7 @@ fn order(kind: WorkloadKind, id: &str) -> Order {
         bind: Vec::new(),
         evict: Vec::new(),
         expire: false,
+        launches: Vec::new(),
     }
 }
 

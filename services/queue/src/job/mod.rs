@@ -5,8 +5,10 @@
 //! so a leader that starts from the database and a fresh report carries on exactly where its
 //! predecessor stopped.
 
+mod launches;
 mod outputs;
 mod pods;
+mod pools;
 mod slot;
 mod steps;
 #[cfg(test)]
@@ -15,16 +17,21 @@ pub(crate) mod testing;
 mod tests;
 mod vacancies;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
-
-use sluice_model::{
-    Attempt, Ending, JobId, JobSpec, Member, Node, NodeName, PodRef, Reason, Report, Role, Run,
-    State, Time, WorkloadKey,
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
 };
 
-pub(crate) use slot::{Assignment, Slot};
+use sluice_model::{
+    Attempt, Backend, Ending, JobId, JobSpec, Member, Node, NodeName, PodRef, PoolName, Reason,
+    Report, Role, Run, State, Time, WorkloadKey,
+};
+
+pub(crate) use slot::{Assignment, OnSlurm, Slot};
 
 pub(crate) type Nodes = HashMap<NodeName, Arc<Node>>;
+pub(crate) type Pools = BTreeMap<PoolName, Backend>;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timing {
@@ -52,6 +59,7 @@ impl Default for Timing {
 pub(crate) struct World<'a> {
     pub(crate) now: Time,
     pub(crate) nodes: &'a Nodes,
+    pub(crate) pools: &'a Pools,
     pub(crate) timing: &'a Timing,
 }
 
@@ -60,6 +68,9 @@ pub(crate) struct World<'a> {
 pub(crate) struct Status {
     pub(crate) state: State,
     pub(crate) attempt: Attempt,
+    /// Where it runs, or waits with the right to a reservation.
+    pub(crate) pool: Option<PoolName>,
+    pub(crate) pools_tried: Vec<PoolName>,
     pub(crate) reason: Option<Reason>,
     pub(crate) estimated_start: Option<Time>,
     /// The gang's size. Unlike the spec's count, it does not fall as pods finish.
@@ -124,6 +135,8 @@ pub(crate) struct Job {
     seen: Seen,
     /// Pods written off with their node, which must not be adopted again.
     lost: Vec<PodRef>,
+    /// Its other candidates that have said that they could take it, given time.
+    fits_in: Vec<PoolName>,
 }
 
 impl Job {
@@ -140,6 +153,8 @@ impl Job {
             state: State::New,
             // A group's name is reused, and the controller remembers its earlier attempts.
             attempt: report.attempt.max(Attempt::FIRST),
+            pool: None,
+            pools_tried: Vec::new(),
             reason: None,
             estimated_start: None,
             pods: report.spec.pods(),
@@ -184,6 +199,7 @@ impl Job {
                 ending: Some(Ending::Vanished),
             },
             lost: Vec::new(),
+            fits_in: Vec::new(),
             record,
         }
     }

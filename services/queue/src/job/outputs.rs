@@ -24,8 +24,8 @@ impl Job {
         (!wanted.is_empty()).then_some((wanted, minimum.max(1)))
     }
 
-    /// Absent when it neither holds nor wants anything.
-    pub(crate) fn demand(&self, more_behind: bool) -> Option<Demand> {
+    /// All that it holds and wants, in whichever pools. Absent if that is nothing.
+    pub(super) fn demand(&self, more_behind: bool) -> Option<Demand> {
         let wanted = self.wanted();
         if wanted.is_none() && self.slots.is_empty() {
             return None;
@@ -77,7 +77,9 @@ impl Job {
         // A Job's pods are its own controller's to delete, which spends none of its retries.
         let doomed: fn(&Slot) -> bool = match state {
             State::Running => |slot| !slot.is_active() && slot.stage == Stage::Pinned,
-            State::Failed if self.record.key.kind != WorkloadKind::Job => Slot::is_filled,
+            State::Failed if self.record.key.kind != WorkloadKind::Job && !self.must_expire() => {
+                Slot::is_filled
+            }
             _ => |_| false,
         };
         let doomed = slots_where(doomed).map(|(pod, _)| pod);
@@ -88,6 +90,7 @@ impl Job {
             bind: bind.collect(),
             evict: doomed.chain(self.lost.iter().cloned()).collect(),
             expire: self.must_expire(),
+            launches: self.launches(),
         }
     }
 
@@ -106,7 +109,12 @@ impl Job {
 
     pub(super) fn must_expire(&self) -> bool {
         let reason = self.record.status.reason.as_ref();
-        self.record.key.kind == WorkloadKind::Job
+        // Unlike a deleted pod, one that is failed on Slurm keeps its logs.
+        let has_pods_on_slurm = || {
+            (self.slots.iter())
+                .any(|slot| slot.stage == Stage::Bound && slot.assignment.slurm.is_some())
+        };
+        (self.record.key.kind == WorkloadKind::Job || has_pods_on_slurm())
             && self.seen.ending.is_none()
             && reason.is_some_and(|reason| reason.code == ReasonCode::TimeLimit)
     }

@@ -122,6 +122,7 @@ impl Job {
             slot.enter(stage_of(slot, member, &self.record.spec));
             if let Some(member) = member {
                 slot.owned = member.owned;
+                slot.follow_slurm(member);
                 if slot.is_filled() || slot.is_tied() {
                     slot.set_role(member.role);
                 }
@@ -182,6 +183,7 @@ impl Job {
             return;
         }
         let stopping = self.is_stopping();
+        let mut serials = Vec::new();
         for (slot, stray) in self
             .open_slots(placements, world.now)
             .iter_mut()
@@ -189,8 +191,19 @@ impl Job {
         {
             slot.assignment.draining = stopping || matches!(stray.phase, Phase::Terminating(_));
             slot.assignment.pod = Some(stray.pod);
+            serials.push(slot.assignment.serial);
         }
+        self.launch(&serials, world);
         self.follow_pods();
+        if self.record.status.pool.is_none() || self.state().is_waiting() {
+            let mut nodes = self
+                .slots
+                .iter()
+                .filter_map(|s| world.nodes.get(&s.assignment.node));
+            if let Some(node) = nodes.next() {
+                self.enter_pool(node.pool.clone());
+            }
+        }
         if self.state().is_waiting() && self.slots.iter().any(Slot::is_active) {
             self.run_as_found(world);
         }

@@ -1,8 +1,11 @@
 //! A slot: one pod's place, which outlives the pod.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
-use sluice_model::{Attempt, NodeName, Placement, PodRef, RoleId, Time};
+use sluice_model::{Attempt, NodeName, Placement, PodRef, RoleId, SlurmId, Time};
 
 use super::Job;
 
@@ -16,9 +19,19 @@ pub(crate) struct Assignment {
     pub(crate) node: NodeName,
     /// The latest pod to be given the slot, even if it has ended.
     pub(crate) pod: Option<PodRef>,
+    pub(crate) slurm: Option<OnSlurm>,
     pub(crate) draining: bool,
     pub(crate) assigned_at: Time,
     pub(crate) released_at: Option<Time>,
+}
+
+/// Where a slot's latest pod is in Slurm.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct OnSlurm {
+    pub(crate) launch: Arc<str>,
+    pub(crate) id: Option<SlurmId>,
+    /// Known once Slurm has started it.
+    pub(crate) node: Option<NodeName>,
 }
 
 /// How far a slot's pod has come. It is read from reports, and never stored.
@@ -122,11 +135,17 @@ impl Slot {
         )
     }
 
+    /// Whether it is in a launch that Slurm has not started.
+    pub(super) fn awaits_slurm(&self) -> bool {
+        (self.assignment.slurm.as_ref()).is_some_and(|slurm| slurm.node.is_none())
+    }
+
     pub(super) fn has_started(&self) -> bool {
-        matches!(
-            self.stage,
-            Stage::Bound | Stage::Ended(Outcome::Succeeded | Outcome::Failed)
-        )
+        !self.awaits_slurm()
+            && matches!(
+                self.stage,
+                Stage::Bound | Stage::Ended(Outcome::Succeeded | Outcome::Failed)
+            )
     }
 }
 
@@ -144,6 +163,7 @@ impl Job {
                 role,
                 node,
                 pod: None,
+                slurm: None,
                 draining: false,
                 assigned_at: now,
                 released_at: None,

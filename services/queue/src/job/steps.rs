@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use sluice_model::{
-    Ending, Lifetime, Phase, Reason, ReasonCode, Run, Start, State, Time, Wait, WorkloadKind,
+    Ending, Lifetime, Phase, PoolName, Reason, ReasonCode, Run, Start, State, Time, WorkloadKind,
 };
 
 use super::{
@@ -19,7 +19,8 @@ fn backoff(failed: sluice_model::Attempt) -> Duration {
 impl Job {
     /// Takes every step that is due. Settling again at the same time changes nothing.
     pub(crate) fn settle(&mut self, world: World) {
-        let fault = self.drop_faulty_slots(world);
+        let fault = self.broken_launch();
+        let fault = self.drop_faulty_slots(world).or(fault);
         self.adopt_strays(world);
         let started = self.count_slots(|slot| slot.is_active() && slot.has_started());
         if self.state() == State::Assumed && started >= self.record.spec.minimum.max(1) {
@@ -37,7 +38,7 @@ impl Job {
             self.conclude_rollback(world);
         }
         if self.state().is_waiting() {
-            self.review_eligibility(world.now);
+            self.review_eligibility(world);
         }
         self.release_drained(world);
 
@@ -93,11 +94,13 @@ impl Job {
         }
     }
 
-    /// Pinned pods have a deadline of their own.
+    /// Pinned pods have a deadline of their own, and Slurm's queue takes as long as it takes.
     pub(super) fn start_deadline(&self, world: World) -> Option<Time> {
         let deadline = self.record.status.assumed_at? + world.timing.assume_timeout;
         let any_pinned = self.slots.iter().any(|slot| slot.stage == Stage::Pinned);
-        (!any_pinned).then_some(deadline)
+        let in_slurm = self.slots.iter().any(Slot::awaits_slurm)
+            && !self.slots.iter().any(|slot| slot.stage == Stage::Offered);
+        (!any_pinned && !in_slurm).then_some(deadline)
     }
 
     /// How the job ends, if it does now.
@@ -141,6 +144,7 @@ impl Job {
         }
         let ended = |outcome| self.count_slots(|slot| slot.stage == Stage::Ended(outcome));
         let failed = self.record.status.failed_pods + ended(Outcome::Failed);
+        let fault = fault.or_else(|| self.slurm_failure().filter(|_| failed > 0));
         Some(if let Some(fault) = fault {
             Ending::Failed(fault.clone())
         } else if failed > 0 {
@@ -203,7 +207,10 @@ impl Job {
         });
         match setback {
             Some(reason) => self.go_back(State::Pending, reason, world.now),
-            None => self.offer_vacancies(),
+            None => {
+                self.offer_vacancies(world);
+                self.record.status.reason = self.slurm_wait();
+            }
         }
     }
 
@@ -218,9 +225,9 @@ impl Job {
             self.record.status.attempt = self.record.status.attempt.next();
         }
         self.trim_vacancies(world);
-        self.offer_vacancies();
+        self.offer_vacancies(world);
         if self.shortfall(|_| true).is_empty() {
-            self.record.status.reason = None;
+            self.record.status.reason = self.slurm_wait();
             self.record.status.estimated_start = None;
         } else if fault.is_some() {
             self.record.status.reason = fault;
@@ -246,8 +253,10 @@ impl Job {
         }
     }
 
-    fn review_eligibility(&mut self, now: Time) {
-        match (self.state(), self.blocker()) {
+    fn review_eligibility(&mut self, world: World) {
+        let now = world.now;
+        let no_pool = self.choose_pool(world).err();
+        match (self.state(), self.blocker().or(no_pool)) {
             (State::New, None) => self.step(State::Pending, None, now),
             (State::New, blocker) => self.record.status.reason = blocker,
             (_, Some(blocker)) => self.step(State::New, Some(blocker), now),
@@ -282,7 +291,10 @@ impl Job {
     }
 
     /// Takes a matcher's proposal if it still answers what the job wants.
-    pub(crate) fn accept(&mut self, start: Start, world: World) -> bool {
+    pub(crate) fn accept(&mut self, pool: &PoolName, start: Start, world: World) -> bool {
+        if !self.asks_of(pool, world) {
+            return false;
+        }
         let Some((wanted, minimum)) = self.wanted() else {
             return false;
         };
@@ -292,23 +304,19 @@ impl Job {
             let role = self.record.spec.role(placement.role);
             let site = world.nodes.get(&placement.node).zip(role);
             left.map(|left| *left -= 1).is_some()
-                && site.is_some_and(|(node, role)| node.refuses(&role.shape).is_none())
+                && site.is_some_and(|(node, role)| {
+                    node.pool == *pool && node.refuses(&role.shape).is_none()
+                })
         });
         let is_whole = start.placements.len() >= minimum as usize;
         if start.attempt != self.record.status.attempt || !fits || !is_whole {
             return false;
         }
+        self.enter_pool(pool.clone());
         self.open_slots(start.placements, world.now);
         if self.state() == State::Dispatched {
             self.step(State::Assumed, None, world.now);
         }
         true
-    }
-
-    pub(crate) fn hear(&mut self, wait: Wait) {
-        if self.wanted().is_some() {
-            self.record.status.reason = Some(wait.reason);
-            self.record.status.estimated_start = wait.estimated_start;
-        }
     }
 }

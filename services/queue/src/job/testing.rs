@@ -10,6 +10,7 @@ use sluice_model::{
 pub(crate) fn node(name: &str) -> Node {
     Node {
         name: name.into(),
+        pool: "default".into(),
         ready: true,
         ..Node::default()
     }
@@ -37,6 +38,7 @@ pub(crate) fn member(name: &str, phase: Phase) -> Member {
         role: role(1000, 0).id,
         phase,
         owned: false,
+        slurm: None,
     }
 }
 

@@ -1,8 +1,8 @@
 use std::{sync::Arc, time::Duration};
 
 use sluice_model::{
-    Attempt, Ending, JobId, JobSpec, Lifetime, Node, Phase, Placement, Reason, ReasonCode, Report,
-    Run, Start, State, Time,
+    Attempt, Backend, Ending, JobId, JobSpec, Lifetime, Node, Phase, Placement, Reason, ReasonCode,
+    Report, Run, SlurmId, SlurmProgress, Start, State, Time,
     WorkloadKind::{self, Group, Pod},
 };
 
@@ -16,6 +16,7 @@ struct Case {
     job: Job,
     report: Report,
     nodes: Nodes,
+    backend: Backend,
     now: Time,
 }
 
@@ -29,6 +30,7 @@ impl Case {
             nodes: nodes
                 .map(|node| (node.name.clone(), Arc::new(node)))
                 .collect(),
+            backend: Backend::Kubernetes,
             now: Time(0),
         };
         case.settle();
@@ -58,6 +60,7 @@ impl Case {
         let world = World {
             now: self.now,
             nodes: &self.nodes,
+            pools: &[("default".into(), self.backend)].into(),
             timing: &Timing::default(),
         };
         act(&mut self.job, world)
@@ -73,7 +76,7 @@ impl Case {
             attempt: self.job.record.status.attempt,
             placements: placements.collect(),
         };
-        let accepted = self.with_world(|job, world| job.accept(start, world));
+        let accepted = self.with_world(|job, world| job.accept(&"default".into(), start, world));
         self.settle();
         accepted
     }
@@ -367,4 +370,67 @@ fn a_pod_found_bound_is_adopted_where_it_is() {
     assert_eq!(case.job.state(), State::Running);
     assert_eq!(case.job.slots[0].assignment.node.as_str(), "n2");
     assert!(case.evictions().is_empty());
+}
+
+impl Case {
+    /// A Job whose two pods are bound to Slurm, which has not heard of them yet.
+    fn launched() -> Self {
+        let mut case = Self::assumed(WorkloadKind::Job, 2);
+        case.backend = Backend::Slurm;
+        case.spec().pools = vec!["default".into()];
+        for node in ["n0", "n1"] {
+            case.change_node(node, |node| node.backend = Backend::Slurm);
+        }
+        case.report.run = Run::Released;
+        (0..2).for_each(|i| case.set(&format!("w-{i}"), Phase::Waiting));
+        (0..2).for_each(|i| case.set(&format!("w-{i}"), on(i)));
+        case
+    }
+
+    fn slurm_says(&mut self, node: Option<&str>, code: Option<ReasonCode>) {
+        for member in &mut self.report.members {
+            member.slurm = Some(Box::new(SlurmProgress {
+                id: Some(SlurmId(7)),
+                node: node.map(Into::into),
+                reason: code.map(|code| Reason::new(code, "so Slurm says")),
+            }));
+        }
+        self.settle();
+    }
+
+    fn launches(&self) -> Vec<(usize, Option<SlurmId>)> {
+        let launches = self.job.order().launches.into_iter();
+        launches
+            .map(|launch| (launch.pods.len(), launch.slurm_id))
+            .collect()
+    }
+}
+
+#[test]
+fn a_gang_on_slurm_is_one_launch_and_runs_only_when_slurm_starts_it() {
+    let mut case = Case::launched();
+    assert_eq!(case.launches(), [(2, None)]);
+    case.slurm_says(None, Some(ReasonCode::SlurmPending));
+    assert_eq!(case.launches(), [(2, Some(SlurmId(7)))]);
+    assert_eq!(
+        case.status(),
+        (State::Assumed, Some(ReasonCode::SlurmPending))
+    );
+    assert_eq!(case.with_world(|job, world| job.wake_at(world)), None);
+    case.slurm_says(Some("real"), None);
+    assert_eq!(case.status(), (State::Running, None));
+
+    (0..2).for_each(|i| case.set(&format!("w-{i}"), Phase::Failed));
+    case.set("x-0", Phase::Waiting);
+    assert!(case.launches().is_empty());
+    case.set("x-1", Phase::Waiting);
+    assert_eq!(case.launches(), [(2, None)]);
+}
+
+#[test]
+fn a_gang_that_loses_a_pod_while_in_slurms_queue_goes_back() {
+    let mut case = Case::launched();
+    case.delete("w-0");
+    assert_eq!(case.job.state(), State::Pending);
+    assert!(case.launches().is_empty());
 }

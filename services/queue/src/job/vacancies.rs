@@ -73,10 +73,10 @@ impl Job {
 
     /// Gives waiting pods the vacant slots of their roles. This is the gate of rule 5: a gang that
     /// is starting gets no offer until its whole minimum can have one.
-    pub(super) fn offer_vacancies(&mut self) {
+    pub(super) fn offer_vacancies(&mut self, world: World) {
         let state = self.state();
-        let any_vacant = self.slots.iter().any(|slot| Self::is_reusable(state, slot));
-        if !any_vacant || self.seen.run == Run::Parked {
+        let vacant = self.count_slots(|slot| Self::is_reusable(state, slot));
+        if vacant == 0 || self.seen.run == Run::Parked {
             return;
         }
         let mut pods: Vec<_> = self.unslotted().collect();
@@ -90,19 +90,29 @@ impl Job {
         }
 
         let ready = self.count_slots(|s| s.is_active() && (s.is_filled() || s.has_started()));
+        let missing = if self.is_on_slurm(world) && self.record.key.kind == WorkloadKind::Job {
+            // A Slurm job cannot grow, so each wave of pods waits for its last.
+            vacant
+        } else if state == State::Assumed {
+            self.record.spec.minimum.saturating_sub(ready)
+        } else {
+            0
+        };
         let offers: Vec<_> = (self.slots.iter_mut())
             .filter(|slot| Self::is_reusable(state, slot))
             .filter_map(|slot| Some((waiting.get_mut(&slot.assignment.role)?.pop_front()?, slot)))
             .collect();
-        let missing = self.record.spec.minimum.saturating_sub(ready) as usize;
-        if state == State::Assumed && offers.len() < missing {
+        if offers.len() < missing as usize {
             return;
         }
+        let mut serials = Vec::new();
         for (pod, slot) in offers {
             slot.assignment.pod = Some(pod);
             slot.changed = true;
             slot.enter(Stage::Offered);
+            serials.push(slot.assignment.serial);
         }
+        self.launch(&serials, world);
     }
 
     /// Frees draining slots whose pods are gone, or can no longer be bound to them.

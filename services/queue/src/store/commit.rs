@@ -3,7 +3,7 @@
 //! Each table takes one statement for the whole batch, whose rows travel as an array per column.
 
 use prost::Message;
-use sluice_model::{JobId, Time};
+use sluice_model::{JobId, PoolName, Time};
 use sluice_proto::v1;
 use sqlx::{
     Encode, PgConnection, Postgres, Type,
@@ -14,7 +14,7 @@ use sqlx::{
 use super::{Error, Lease};
 use crate::job::Job;
 
-/// Bounds how long the pool's row is held, and so how long renewing the lease can be kept waiting.
+/// Bounds how long the cluster's row is held, and so how long renewing the lease can be kept waiting.
 const MOST_JOBS: usize = 2000;
 
 impl Lease {
@@ -52,15 +52,16 @@ impl Lease {
             "insert into sluice.jobs (
                  id, queue, priority, pods, spec, state, attempt, reason_code, reason_message,
                  estimated_start, not_before, assumed_at, started_at, finished_at, failed_pods,
-                 closed, kind, namespace, workload, name, submitted_at, pool)
+                 closed, pool, pools_tried, kind, namespace, workload, name, submitted_at, cluster)
              select id, queue, priority, pods, spec, state::sluice.state, attempt, code, message,
                     to_timestamp(estimated), to_timestamp(not_before), to_timestamp(assumed),
-                    to_timestamp(started), to_timestamp(finished), failed_pods, closed,
-                    kind, namespace, workload, name, to_timestamp(submitted), $22
+                    to_timestamp(started), to_timestamp(finished), failed_pods, closed, pool,
+                    string_to_array(tried, ','), kind, namespace, workload, name,
+                    to_timestamp(submitted), $24
              from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                         $17, $18, $19, $20, $21)
+                         $17, $18, $19, $20, $21, $22, $23)
                as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
-                      not_before, assumed, started, finished, failed_pods, closed,
+                      not_before, assumed, started, finished, failed_pods, closed, pool, tried,
                       kind, namespace, workload, name, submitted)",
         )
         .changing_columns()
@@ -69,7 +70,7 @@ impl Lease {
         .column(|job| &*job.record.key.id)
         .column(|job| &*job.record.name)
         .column(|job| seconds(Some(job.record.submitted_at)));
-        batch.query = batch.query.bind(self.pool.as_str());
+        batch.query = batch.query.bind(self.cluster.as_str());
         batch.write(db).await
     }
 }
@@ -86,11 +87,11 @@ async fn update_jobs(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> 
              estimated_start = to_timestamp(estimated), not_before = to_timestamp(new.not_before),
              assumed_at = to_timestamp(assumed), started_at = to_timestamp(started),
              finished_at = to_timestamp(finished), failed_pods = new.failed_pods,
-             closed = new.closed
+             closed = new.closed, pool = new.pool, pools_tried = string_to_array(tried, ',')
          from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                     $17, $18)
+                     $17, $18, $19, $20)
            as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
-                  not_before, assumed, started, finished, failed_pods, closed,
+                  not_before, assumed, started, finished, failed_pods, closed, pool, tried,
                   old_state, old_attempt)
          where jobs.id = new.id and jobs.state::text = old_state and jobs.attempt = old_attempt",
     )
@@ -135,15 +136,17 @@ async fn put_assignments(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Err
         assignments,
         "insert into sluice.assignments (
              job_id, serial, slot, attempt, role, node, pod, pod_uid, draining, assigned_at,
-             released_at)
+             released_at, launch, slurm_id, slurm_node)
          select job_id, serial, slot, attempt, role, node, pod, pod_uid, draining,
-                to_timestamp(assigned), to_timestamp(released)
-         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+                to_timestamp(assigned), to_timestamp(released), launch, slurm_id, slurm_node
+         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
            as new(job_id, serial, slot, attempt, role, node, pod, pod_uid, draining, assigned,
-                  released)
+                  released, launch, slurm_id, slurm_node)
          on conflict (job_id, serial) do update
          set role = excluded.role, pod = excluded.pod, pod_uid = excluded.pod_uid,
-             draining = excluded.draining, released_at = excluded.released_at",
+             draining = excluded.draining, released_at = excluded.released_at,
+             launch = excluded.launch, slurm_id = excluded.slurm_id,
+             slurm_node = excluded.slurm_node",
     )
     .column(|(job, _)| job.0)
     .column(|(_, it)| int(it.serial))
@@ -156,6 +159,9 @@ async fn put_assignments(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Err
     .column(|(_, it)| it.draining)
     .column(|(_, it)| seconds(Some(it.assigned_at)))
     .column(|(_, it)| seconds(it.released_at))
+    .column(|(_, it)| Some(&*it.slurm.as_ref()?.launch))
+    .column(|(_, it)| Some(i64::from(it.slurm.as_ref()?.id?.0)))
+    .column(|(_, it)| Some(it.slurm.as_ref()?.node.as_ref()?.as_str()))
     .write(db)
     .await
 }
@@ -204,7 +210,7 @@ impl<Row: Copy> Batch<Row> {
 }
 
 impl Batch<&Job> {
-    /// `$1` to `$16`. The spec is sent only when it is new.
+    /// `$1` to `$18`. The spec is sent only when it is new.
     fn changing_columns(self) -> Self {
         self.column(|job| job.record.id.0)
             .column(|job| job.record.spec.queue.as_str())
@@ -225,5 +231,7 @@ impl Batch<&Job> {
             .column(|job| seconds(job.record.status.finished_at))
             .column(|job| int(job.record.status.failed_pods))
             .column(|job| job.record.status.closed)
+            .column(|job| job.record.status.pool.as_ref().map(PoolName::as_str))
+            .column(|job| job.record.status.pools_tried.join(","))
     }
 }

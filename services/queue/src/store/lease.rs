@@ -1,8 +1,8 @@
-//! Leadership of a pool: an expiring row, renewed only within its term.
+//! Leadership of a cluster and its clusters: an expiring row, renewed only within its term.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use sluice_model::{ClusterName, PoolName, Resources};
+use sluice_model::ClusterName;
 use sqlx::{PgConnection, PgPool};
 
 use super::Error;
@@ -10,47 +10,35 @@ use super::Error;
 #[derive(Clone)]
 pub(crate) struct Lease {
     pub(super) db: PgPool,
-    pub(super) pool: PoolName,
+    pub(super) cluster: ClusterName,
     term: i64,
 }
 
 impl Lease {
-    /// How long a silent leader keeps its pool.
+    /// How long a silent leader keeps its cluster.
     pub(crate) const LIFE: Duration = Duration::from_secs(8);
 
     /// A controller that reconnects has given up its old stream, so it need not wait for expiry.
     pub(crate) async fn take(
         db: PgPool,
-        cluster: &ClusterName,
-        pool: PoolName,
+        cluster: ClusterName,
         holder: &str,
     ) -> Result<Self, Error> {
         let term = sqlx::query_scalar(
-            "insert into sluice.pools as pools (name, cluster, term, holder, expires_at)
-             values ($1, $2, 1, $3, now() + make_interval(secs => $4))
+            "insert into sluice.clusters as old (name, term, holder, expires_at)
+             values ($1, 1, $2, now() + make_interval(secs => $3))
              on conflict (name) do update
-             set term = pools.term + 1, holder = excluded.holder, expires_at = excluded.expires_at
-             where pools.cluster = excluded.cluster
-               and (pools.expires_at <= now() or pools.holder = excluded.holder)
+             set term = old.term + 1, holder = excluded.holder, expires_at = excluded.expires_at
+             where old.expires_at <= now() or old.holder = excluded.holder
              returning term",
         )
-        .bind(pool.as_str())
         .bind(cluster.as_str())
         .bind(holder)
         .bind(Self::LIFE.as_secs_f64())
         .fetch_optional(&db)
         .await?;
-        if let Some(term) = term {
-            return Ok(Self { db, pool, term });
-        }
-        let owner: String = sqlx::query_scalar("select cluster from sluice.pools where name = $1")
-            .bind(pool.as_str())
-            .fetch_one(&db)
-            .await?;
-        Err(match owner == cluster.as_str() {
-            true => Error::Taken,
-            false => Error::OtherCluster(owner),
-        })
+        let term = term.ok_or(Error::Taken)?;
+        Ok(Self { db, cluster, term })
     }
 
     pub(crate) async fn renew(&self) -> Result<(), Error> {
@@ -63,10 +51,10 @@ impl Lease {
 
     async fn expire_in(&self, life: Duration) -> Result<(), Error> {
         let renewed = sqlx::query(
-            "update sluice.pools set expires_at = now() + make_interval(secs => $3)
+            "update sluice.clusters set expires_at = now() + make_interval(secs => $3)
              where name = $1 and term = $2",
         )
-        .bind(self.pool.as_str())
+        .bind(self.cluster.as_str())
         .bind(self.term)
         .bind(life.as_secs_f64())
         .execute(&self.db)
@@ -78,41 +66,12 @@ impl Lease {
 
     /// The fence: until `transaction` ends, nobody else can begin a term.
     pub(super) async fn hold(&self, transaction: &mut PgConnection) -> Result<(), Error> {
-        let held = sqlx::query("select from sluice.pools where name = $1 and term = $2 for share")
-            .bind(self.pool.as_str())
-            .bind(self.term)
-            .fetch_optional(transaction)
-            .await?;
+        let held =
+            sqlx::query("select from sluice.clusters where name = $1 and term = $2 for share")
+                .bind(self.cluster.as_str())
+                .bind(self.term)
+                .fetch_optional(transaction)
+                .await?;
         held.map(drop).ok_or(Error::Deposed)
     }
-
-    pub(crate) async fn set_largest_node(&self, largest: &Resources) -> Result<(), Error> {
-        let amounts = largest
-            .iter()
-            .map(|(name, amount)| [name.to_string(), amount.to_string()]);
-        sqlx::query(
-            "update sluice.pools set largest_node = jsonb_object($3)
-             where name = $1 and term = $2 and largest_node <> jsonb_object($3)",
-        )
-        .bind(self.pool.as_str())
-        .bind(self.term)
-        .bind(amounts.flatten().collect::<Vec<_>>())
-        .execute(&self.db)
-        .await?;
-        Ok(())
-    }
-}
-
-/// The most of each resource on any one node of any pool.
-pub(crate) async fn largest_node(db: &PgPool) -> Result<BTreeMap<String, u64>, Error> {
-    let amounts: Vec<(String, String)> = sqlx::query_as(
-        "select key, max(value::numeric)::text
-         from sluice.pools, jsonb_each_text(largest_node) group by key",
-    )
-    .fetch_all(db)
-    .await?;
-    let amounts = amounts.into_iter();
-    Ok(amounts
-        .filter_map(|(name, amount)| Some((name, amount.parse().ok()?)))
-        .collect())
 }

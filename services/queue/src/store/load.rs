@@ -1,31 +1,32 @@
-//! Reads a pool's open jobs, at the start of a term.
+//! Reads a cluster's open jobs, at the start of a term.
 
 use std::{collections::HashMap, sync::Arc};
 
 use futures::TryStreamExt;
 use prost::Message;
 use sluice_model::{
-    Attempt, JobId, JobSpec, PodRef, Reason, ReasonCode, RoleId, State, Time, WorkloadKey,
+    Attempt, JobId, JobSpec, PodRef, Reason, ReasonCode, RoleId, SlurmId, State, Time, WorkloadKey,
     WorkloadKind,
 };
 use sluice_proto::v1;
 use sqlx::{Row, postgres::PgRow};
 
 use super::{Error, Lease};
-use crate::job::{Assignment, Job, Record, Status};
+use crate::job::{Assignment, Job, OnSlurm, Record, Status};
 
 impl Lease {
-    /// Only a pool's leader writes its open jobs, so the two reads agree.
+    /// Only a cluster's leader writes its open jobs, so the two reads agree.
     pub(crate) async fn open_jobs(&self) -> Result<Vec<Job>, Error> {
         let mut assignments: HashMap<i64, Vec<Assignment>> = HashMap::new();
         let mut rows = sqlx::query(
             "select job_id, serial, slot, assignments.attempt, role, node, pod, pod_uid, draining,
+                    launch, slurm_id, slurm_node,
                     date_part('epoch', assigned_at) as assigned_at
              from sluice.assignments join sluice.jobs on id = job_id
-             where pool = $1 and not closed and released_at is null
+             where cluster = $1 and not closed and released_at is null
              order by job_id, slot",
         )
-        .bind(self.pool.as_str())
+        .bind(self.cluster.as_str())
         .fetch(&self.db);
         while let Some(row) = rows.try_next().await? {
             let of_job = assignments.entry(row.try_get("job_id")?).or_default();
@@ -35,7 +36,7 @@ impl Lease {
         let mut jobs = Vec::new();
         let mut rows = sqlx::query(
             "select id, kind, namespace, workload, name, pods, spec, state::text, attempt,
-                    reason_code, reason_message, failed_pods,
+                    reason_code, reason_message, failed_pods, pool, pools_tried,
                     date_part('epoch', submitted_at) as submitted_at,
                     date_part('epoch', estimated_start) as estimated_start,
                     date_part('epoch', not_before) as not_before,
@@ -44,9 +45,9 @@ impl Lease {
                     date_part('epoch', finished_at) as finished_at,
                     (select coalesce(max(step) + 1, 0) from sluice.transitions where job_id = id) as steps,
                     (select coalesce(max(serial) + 1, 0) from sluice.assignments where job_id = id) as serials
-             from sluice.jobs where pool = $1 and not closed",
+             from sluice.jobs where cluster = $1 and not closed",
         )
-        .bind(self.pool.as_str())
+        .bind(self.cluster.as_str())
         .fetch(&self.db);
         while let Some(row) = rows.try_next().await? {
             let record = record(&row)?;
@@ -73,6 +74,9 @@ fn time(row: &PgRow, column: &str) -> sqlx::Result<Option<Time>> {
 fn assignment(row: &PgRow) -> sqlx::Result<Assignment> {
     let uid: Option<&str> = row.try_get("pod_uid")?;
     let name: Option<&str> = row.try_get("pod")?;
+    let launch: Option<&str> = row.try_get("launch")?;
+    let slurm_id: Option<i64> = row.try_get("slurm_id")?;
+    let slurm_node: Option<&str> = row.try_get("slurm_node")?;
     Ok(Assignment {
         serial: count(row, "serial")?,
         slot: count(row, "slot")?,
@@ -82,6 +86,11 @@ fn assignment(row: &PgRow) -> sqlx::Result<Assignment> {
         pod: uid.zip(name).map(|(uid, name)| PodRef {
             uid: uid.into(),
             name: name.into(),
+        }),
+        slurm: launch.map(|launch| OnSlurm {
+            launch: launch.into(),
+            id: slurm_id.and_then(|id| id.try_into().ok()).map(SlurmId),
+            node: slurm_node.map(Into::into),
         }),
         draining: row.try_get("draining")?,
         assigned_at: time(row, "assigned_at")?.unwrap_or_default(),
@@ -102,6 +111,7 @@ fn record(row: &PgRow) -> Result<Record, Error> {
     let code: Option<&str> = row.try_get("reason_code")?;
     let code = code.map(|code| ReasonCode::parse(code).unwrap_or(ReasonCode::Unsupported));
     let message: Option<&str> = row.try_get("reason_message")?;
+    let tried: Vec<String> = row.try_get("pools_tried")?;
     Ok(Record {
         id: JobId(job),
         key: WorkloadKey {
@@ -115,6 +125,8 @@ fn record(row: &PgRow) -> Result<Record, Error> {
         status: Status {
             state,
             attempt: Attempt(count(row, "attempt")?),
+            pool: row.try_get::<Option<&str>, _>("pool")?.map(Into::into),
+            pools_tried: tried.into_iter().map(Into::into).collect(),
             reason: code
                 .zip(message)
                 .map(|(code, text)| Reason::new(code, text)),

@@ -3,6 +3,7 @@
 mod commit;
 mod lease;
 mod load;
+mod pools;
 mod prune;
 
 use std::{num::NonZeroU32, time::Duration};
@@ -14,7 +15,8 @@ use sqlx::{
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 
-pub(crate) use lease::{Lease, largest_node};
+pub(crate) use lease::Lease;
+pub(crate) use pools::largest_node;
 pub(crate) use prune::prune_for_ever;
 
 /// Any of these ends a leader's term. The controller then reconnects, and a new one begins.
@@ -22,13 +24,13 @@ pub(crate) use prune::prune_for_ever;
 pub(crate) enum Error {
     #[error("the database failed: {0}")]
     Query(#[from] sqlx::Error),
-    #[error("another controller is active for this pool")]
+    #[error("another controller is active for this cluster")]
     Taken,
-    #[error("this pool belongs to the cluster {0:?}: give controller.pool another name")]
-    OtherCluster(String),
-    #[error("another leader has taken over this pool")]
+    #[error("another cluster has a pool named {0}: give this one another name")]
+    PoolTaken(sluice_model::PoolName),
+    #[error("another leader has taken over this cluster")]
     Deposed,
-    #[error("a job was changed by something other than its pool's leader")]
+    #[error("a job was changed by something other than its leader")]
     Conflict,
     #[error("job {job} cannot be read: {problem}")]
     Corrupt { job: i64, problem: String },
@@ -57,7 +59,7 @@ pub(crate) async fn open(url: &str, connections: NonZeroU32) -> anyhow::Result<P
         .max_connections(connections.get())
         .acquire_timeout(Duration::from_secs(3))
         .after_connect(|connection, _| {
-            // A frozen leader must not keep its successor waiting on the pool's row.
+            // A frozen leader must not keep its successor waiting on the cluster's row.
             let settings = "set idle_in_transaction_session_timeout = '5s'; set jit = off";
             Box::pin(async move { sqlx::raw_sql(settings).execute(connection).await.map(drop) })
         })

@@ -138,7 +138,6 @@ fn what_cannot_be_honoured_blocks_with_its_reason() {
         (pod("p").key("hold", "true"), ReasonCode::Held),
         (pod("p").key("duration", "soon"), ReasonCode::InvalidKey),
         (pod("p").key("group", "sizeless"), ReasonCode::InvalidKey),
-        (pod("p").key("pool", "slurm"), ReasonCode::UnknownPool),
         (pod("p").key("after", "other"), ReasonCode::Unsupported),
     ] {
         let mut cluster = Cluster::new();

@@ -6,7 +6,7 @@ use sluice_model::{
     ReasonCode, Report, Run, Start, State, Time, Wait, WorkloadKey, WorkloadKind,
 };
 
-use super::Pool;
+use super::Cluster;
 use crate::job::{
     Job, Timing,
     testing::{member, node, report, role},
@@ -16,9 +16,13 @@ const WINDOW: usize = 2;
 /// Each node holds one pod.
 const NODES: [&str; 4] = ["n0", "n1", "n2", "n3"];
 
-/// A pool, with stand-ins for all that surrounds it.
+fn pool() -> sluice_model::PoolName {
+    "default".into()
+}
+
+/// A cluster of one pool, with stand-ins for all that surrounds it.
 struct Rig {
-    pool: Pool,
+    cluster: Cluster,
     now: Time,
     workloads: BTreeMap<WorkloadKey, Report>,
     orders: BTreeMap<WorkloadKey, Order>,
@@ -29,7 +33,7 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         let mut rig = Self {
-            pool: Pool::new(Timing::default(), WINDOW, Vec::new()),
+            cluster: Cluster::new(Timing::default(), WINDOW, Vec::new()),
             now: Time(0),
             workloads: BTreeMap::new(),
             orders: BTreeMap::new(),
@@ -42,17 +46,17 @@ impl Rig {
 
     /// Begins a new term from nothing but what was committed and what the cluster shows.
     fn restart(&mut self) {
-        let stored = self.pool.jobs.values().map(|entry| {
+        let stored = self.cluster.jobs.values().map(|entry| {
             let slots = entry.job.slots.iter().map(|slot| slot.assignment.clone());
             Job::unreported(entry.job.record.clone(), slots.collect())
         });
-        self.pool = Pool::new(Timing::default(), WINDOW, stored.collect());
+        self.cluster = Cluster::new(Timing::default(), WINDOW, stored.collect());
         (self.orders, self.demands) = Default::default();
         for name in NODES {
             self.put_node(name, false);
         }
         for report in self.workloads.values() {
-            self.pool.observe(report.clone());
+            self.cluster.observe(report.clone());
         }
     }
 
@@ -61,7 +65,7 @@ impl Rig {
             cordoned,
             ..node(name)
         };
-        self.pool
+        self.cluster
             .change_inventory(InventoryChange::PutNode(Arc::new(node)));
     }
 
@@ -71,22 +75,22 @@ impl Rig {
             Arc::make_mut(&mut report.spec).roles[0].count = live.count() as u32;
         }
         self.workloads.insert(report.key.clone(), report.clone());
-        self.pool.observe(report);
+        self.cluster.observe(report);
     }
 
     /// Returns how many transitions it wrote.
     fn turn(&mut self) -> usize {
-        for report in self.pool.take_arrivals() {
+        for report in self.cluster.take_arrivals() {
             self.serial += 1;
-            self.pool.admit(JobId(self.serial), report, self.now);
+            self.cluster.admit(JobId(self.serial), report, self.now);
         }
-        self.pool.settle(self.now);
-        let jobs = self.pool.uncommitted().into_iter();
+        self.cluster.settle(self.now);
+        let jobs = self.cluster.uncommitted().into_iter();
         let steps = jobs.map(|job| job.journal.transitions.len()).sum();
-        for order in self.pool.committed().orders {
+        for order in self.cluster.committed(self.now).orders {
             self.orders.insert(order.key.clone(), order);
         }
-        for change in self.pool.take_changes() {
+        for change in self.cluster.take_changes(&pool()) {
             match change {
                 Change::PutJob(demand) => drop(self.demands.insert(demand.id, demand)),
                 Change::RemoveJob(id) => drop(self.demands.remove(&id)),
@@ -149,7 +153,7 @@ impl Rig {
     }
 
     fn job(&self, name: &str) -> &Job {
-        let mut jobs = self.pool.jobs.values().map(|entry| &entry.job);
+        let mut jobs = self.cluster.jobs.values().map(|entry| &entry.job);
         jobs.find(|job| &*job.record.name == name).unwrap()
     }
 
@@ -187,7 +191,7 @@ fn jobs_behind_one_that_can_never_fit_say_so_too() {
             reason: Reason::new(code, "figures"),
             estimated_start: None,
         };
-        rig.pool.accept(Vec::new(), vec![wait], rig.now);
+        rig.cluster.accept(&pool(), Vec::new(), vec![wait], rig.now);
         rig.turn();
         assert_eq!(rig.job("c").news().map(|reason| reason.code), Some(code));
     }
@@ -199,10 +203,38 @@ fn a_proposal_for_a_node_that_has_changed_since_is_refused() {
     rig.submit_pod("a", |_| {});
     let starts = rig.propose();
     rig.put_node(starts[0].placements[0].node.as_str(), false);
-    rig.pool.accept(starts, Vec::new(), rig.now);
-    assert!(rig.pool.has_changes(), "the matcher must hear of it");
+    rig.cluster.accept(&pool(), starts, Vec::new(), rig.now);
+    assert!(
+        rig.cluster.has_changes(&pool()),
+        "the matcher must hear of it"
+    );
     rig.turn();
     assert_eq!(rig.job("a").state(), State::Dispatched);
+}
+
+#[test]
+fn a_job_told_to_wait_is_offered_to_its_other_pools_and_moves_if_it_can_never_fit() {
+    let mut rig = Rig::new();
+    let other = sluice_model::PoolName::from("other");
+    rig.cluster.add_pool(other.clone());
+    rig.submit_pod("a", |_| {});
+    assert!(rig.cluster.take_changes(&other).is_empty());
+    let say = |rig: &mut Rig, pool, code| {
+        let wait = Wait {
+            job: JobId(1),
+            reason: Reason::new(code, "figures"),
+            estimated_start: None,
+        };
+        rig.cluster.accept(&pool, Vec::new(), vec![wait], rig.now);
+        rig.turn();
+        match rig.cluster.take_changes(&other).pop() {
+            Some(Change::PutJob(demand)) => demand.spec.may_reserve,
+            other => panic!("{other:?}"),
+        }
+    };
+    assert!(!say(&mut rig, pool(), ReasonCode::Unsatisfiable));
+    assert!(say(&mut rig, other.clone(), ReasonCode::Resources));
+    assert_eq!(rig.job("a").record.status.pools_tried, [pool(), other]);
 }
 
 #[derive(Clone, Debug)]
@@ -243,7 +275,7 @@ impl Rig {
         report.members.clear();
         Arc::make_mut(&mut report.spec).roles[0].count = 0;
         self.workloads.remove(&report.key);
-        self.pool.observe(report);
+        self.cluster.observe(report);
     }
 
     fn undergo(&mut self, event: Event) -> Option<()> {
@@ -252,7 +284,9 @@ impl Rig {
                 self.serial += 1;
                 self.put(report(kind, &format!("w{}", self.serial), pods));
             }
-            Event::Plan => self.pool.accept(self.propose(), Vec::new(), self.now),
+            Event::Plan => self
+                .cluster
+                .accept(&pool(), self.propose(), Vec::new(), self.now),
             Event::Obey(which, binds) => self.obey(self.pick(which)?, binds),
             Event::EndPod(which, phase) => {
                 let mut report = self.pick(which)?;
@@ -294,8 +328,8 @@ proptest! {
             rig.delete(report);
         }
         rig.turn();
-        prop_assert!(rig.pool.jobs.is_empty() && rig.demands.is_empty());
-        prop_assert!(rig.pool.by_node.is_empty() && rig.pool.timers.is_empty());
-        prop_assert_eq!(rig.pool.unconfirmed_binds(), 0);
+        prop_assert!(rig.cluster.jobs.is_empty() && rig.demands.is_empty());
+        prop_assert!(rig.cluster.by_node.is_empty() && rig.cluster.timers.is_empty());
+        prop_assert_eq!(rig.cluster.unconfirmed_binds(), 0);
     }
 }

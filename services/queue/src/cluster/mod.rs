@@ -1,45 +1,53 @@
-//! A leader's working copy of one pool: its open jobs, their line and its inventory. No I/O.
+//! A leader's working copy of one cluster: its open jobs, their line and its inventory. No I/O.
 //!
-//! Each turn takes in reports and proposals, [settles](Pool::settle) the jobs that they touched,
-//! and offers those [to commit](Pool::uncommitted). Only [after that](Pool::committed) is anything
-//! said to the controller or the matcher. If a commit fails, the whole copy is thrown away.
+//! Each turn takes in reports and proposals, [settles](Cluster::settle) the jobs that they touched,
+//! and offers those [to commit](Cluster::uncommitted). Only [after that](Cluster::committed) is anything
+//! said to the controller or a matcher. If a commit fails, the whole copy is thrown away.
 
+mod feed;
 mod inventory;
 mod lanes;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     mem,
     time::Duration,
 };
 
 use sluice_model::{
-    Attempt, Change, Demand, InventoryChange, JobId, NodeName, Notice, Order, Reason, Report,
-    Resources, Run, Start, Time, Wait, WorkloadKey,
+    Attempt, Backend, Demand, InventoryChange, JobId, NodeName, Notice, Order, PoolName, Reason,
+    Report, Run, Time, WorkloadKey,
 };
 
+pub(crate) use self::inventory::Survey;
 use self::{
+    feed::Feed,
     inventory::Inventory,
     lanes::{Lanes, Place, Standing},
 };
-use crate::job::{Job, Timing, World};
+use crate::job::{Job, Timing};
 
 /// A job, and what has been derived from it, kept to notice when that changes.
 struct Entry {
     job: Job,
     place: Option<Place>,
     wake_at: Option<Time>,
-    demand: Option<Demand>,
+    demands: Vec<(PoolName, Demand)>,
     order: Option<Order>,
     news: Option<Reason>,
 }
 
 impl Entry {
     fn nodes(&self) -> impl Iterator<Item = &NodeName> {
-        let held = self.demand.iter().flat_map(|demand| &demand.held);
+        let held = self.demands.iter().flat_map(|(_, demand)| &demand.held);
         held.map(|placement| &placement.node)
+    }
+
+    fn demand_in(&self, pool: &PoolName) -> Option<&Demand> {
+        let found = self.demands.iter().find(|(shown_in, _)| shown_in == pool);
+        found.map(|(_, demand)| demand)
     }
 
     fn binds(&self) -> usize {
@@ -54,7 +62,7 @@ pub(crate) struct Outbox {
     pub(crate) notices: Vec<Notice>,
 }
 
-pub(crate) struct Pool {
+pub(crate) struct Cluster {
     timing: Timing,
     inventory: Inventory,
     jobs: HashMap<JobId, Entry>,
@@ -66,19 +74,15 @@ pub(crate) struct Pool {
     arrivals: HashMap<WorkloadKey, (usize, Report)>,
     unsettled: BTreeSet<JobId>,
     uncommitted: BTreeSet<JobId>,
-    /// What the matcher has not been told.
-    untold_inventory: Vec<InventoryChange>,
-    untold_jobs: BTreeSet<JobId>,
-    /// Nodes that may take less than the matcher believes.
-    disturbed: HashSet<NodeName>,
+    feeds: HashMap<PoolName, Feed>,
     nodes_changed: bool,
     surveyed_at: Time,
     unconfirmed_binds: usize,
 }
 
-impl Pool {
+impl Cluster {
     pub(crate) fn new(timing: Timing, window: usize, open_jobs: Vec<Job>) -> Self {
-        let mut pool = Self {
+        let mut cluster = Self {
             timing,
             inventory: Inventory::default(),
             jobs: HashMap::new(),
@@ -89,17 +93,15 @@ impl Pool {
             arrivals: HashMap::new(),
             unsettled: BTreeSet::new(),
             uncommitted: BTreeSet::new(),
-            untold_inventory: Vec::new(),
-            untold_jobs: BTreeSet::new(),
-            disturbed: HashSet::new(),
+            feeds: HashMap::new(),
             nodes_changed: true,
             surveyed_at: Time(0),
             unconfirmed_binds: 0,
         };
         for job in open_jobs {
-            pool.insert(job);
+            cluster.insert(job);
         }
-        pool
+        cluster
     }
 
     fn insert(&mut self, job: Job) {
@@ -110,29 +112,37 @@ impl Pool {
             job,
             place: None,
             wake_at: None,
-            demand: None,
+            demands: Vec::new(),
             order: None,
             news: None,
         };
         self.jobs.insert(id, entry);
     }
 
+    /// For a Kubernetes pool, which exists even while it has no nodes.
+    pub(crate) fn add_pool(&mut self, pool: PoolName) {
+        self.inventory.pools.insert(pool, Backend::Kubernetes);
+    }
+
     pub(crate) fn change_inventory(&mut self, change: InventoryChange) {
-        let is_node = matches!(
-            change,
-            InventoryChange::PutNode(_) | InventoryChange::RemoveNode(_)
-        );
-        self.untold_inventory.push(change.clone());
-        let Some(node) = self.inventory.apply(change) else {
-            return;
+        let node = match &change {
+            InventoryChange::PutNode(node) => Some(&node.name),
+            InventoryChange::RemoveNode(name) => Some(name),
+            _ => None,
         };
-        if is_node {
+        if let Some(node) = node {
             self.nodes_changed = true;
             let all = (node.clone(), JobId(i64::MIN))..=(node.clone(), JobId(i64::MAX));
             self.unsettled
                 .extend(self.by_node.range(all).map(|on| on.1));
         }
-        self.disturbed.insert(node);
+        let pools = self.inventory.pools.len();
+        for (pool, change) in self.inventory.apply(change) {
+            self.feeds.entry(pool).or_default().push(change);
+        }
+        if self.inventory.pools.len() > pools {
+            self.unsettled.extend(self.jobs.keys());
+        }
     }
 
     pub(crate) fn observe(&mut self, report: Report) {
@@ -157,36 +167,6 @@ impl Pool {
 
     pub(crate) fn admit(&mut self, id: JobId, report: Report, now: Time) {
         self.insert(Job::new(id, report, now));
-    }
-
-    /// Takes the proposals that still hold. The matcher is told the truth about the rest.
-    pub(crate) fn accept(&mut self, starts: Vec<Start>, waits: Vec<Wait>, now: Time) {
-        self.settle(now);
-        let world = World {
-            now,
-            nodes: &self.inventory.nodes,
-            timing: &self.timing,
-        };
-        for start in starts {
-            let id = start.job;
-            // The proposal was made for a spec or a node that has changed since.
-            let is_stale = !self.untold_jobs.insert(id)
-                || (start.placements.iter()).any(|at| self.disturbed.contains(&at.node));
-            let entry = self.jobs.get_mut(&id).filter(|_| !is_stale);
-            if entry.is_some_and(|entry| entry.job.accept(start, world)) {
-                self.unsettled.insert(id);
-            }
-        }
-        for wait in waits {
-            let Some(entry) = self.jobs.get_mut(&wait.job) else {
-                continue;
-            };
-            if let Some(place) = entry.place {
-                self.unsettled.extend(self.lanes.learn(place, &wait.reason));
-            }
-            self.uncommitted.insert(wait.job);
-            entry.job.hear(wait);
-        }
     }
 
     /// Moves on every job that was touched or whose time has come, and then the line.
@@ -214,16 +194,15 @@ impl Pool {
         let Some(entry) = self.jobs.get_mut(&id) else {
             return;
         };
-        let world = World {
-            now,
-            nodes: &self.inventory.nodes,
-            timing: &self.timing,
-        };
+        let world = self.inventory.world(&self.timing, now);
         let serials = entry.job.record.serials;
         entry.job.settle(world);
         let assignments = entry.job.slots.iter().map(|slot| &slot.assignment);
         let adopted = assignments.filter(|assignment| assignment.serial >= serials);
-        self.disturbed.extend(adopted.map(|at| at.node.clone()));
+        for node in adopted.filter_map(|at| world.nodes.get(&at.node)) {
+            let feed = self.feeds.entry(node.pool.clone()).or_default();
+            feed.disturbed.insert(node.name.clone());
+        }
 
         let wake_at = entry.job.wake_at(world);
         if let Some(old) = mem::replace(&mut entry.wake_at, wake_at) {
@@ -249,14 +228,14 @@ impl Pool {
     }
 
     /// Call once all that was uncommitted is durable.
-    pub(crate) fn committed(&mut self) -> Outbox {
+    pub(crate) fn committed(&mut self, now: Time) -> Outbox {
         let mut outbox = Outbox::default();
         for id in mem::take(&mut self.uncommitted) {
             let Some(mut entry) = self.jobs.remove(&id) else {
                 continue;
             };
             entry.job.mark_committed();
-            self.update_demand(&mut entry);
+            self.update_demands(&mut entry, now);
             self.update_order(&mut entry, &mut outbox);
             if entry.job.record.status.closed {
                 self.by_workload.remove(&entry.job.record.key);
@@ -272,28 +251,15 @@ impl Pool {
         outbox
     }
 
-    fn update_demand(&mut self, entry: &mut Entry) {
-        let id = entry.job.record.id;
-        let standing = entry.place.and_then(|place| self.lanes.standing(place));
-        let more_behind = matches!(standing, Some(Standing::Window { more_behind: true }));
-        let demand = entry.job.demand(more_behind);
-        if demand != entry.demand {
-            for node in entry.nodes() {
-                self.by_node.remove(&(node.clone(), id));
-            }
-            entry.demand = demand;
-            self.by_node
-                .extend(entry.nodes().map(|node| (node.clone(), id)));
-            self.untold_jobs.insert(id);
-        }
-    }
-
     fn update_order(&mut self, entry: &mut Entry, outbox: &mut Outbox) {
         let order = entry.job.order();
         let is_news = match &entry.order {
             Some(last) => *last != order,
             None => {
-                let is_idle = order.bind.is_empty() && order.evict.is_empty() && !order.expire;
+                let is_idle = order.bind.is_empty()
+                    && order.evict.is_empty()
+                    && order.launches.is_empty()
+                    && !order.expire;
                 !is_idle || order.run != Run::Untouched || order.attempt > Attempt::FIRST
             }
         };
@@ -313,34 +279,12 @@ impl Pool {
         }
     }
 
-    pub(crate) fn has_changes(&self) -> bool {
-        !(self.untold_inventory.is_empty() && self.untold_jobs.is_empty())
-    }
-
-    /// What has been committed since the matcher was last told.
-    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
-        self.disturbed.clear();
-        let inventory = mem::take(&mut self.untold_inventory).into_iter();
-        let jobs = mem::take(&mut self.untold_jobs).into_iter().map(|id| {
-            let demand = self.jobs.get(&id).and_then(|entry| entry.demand.clone());
-            demand.map_or(Change::RemoveJob(id), Change::PutJob)
-        });
-        inventory.map(Change::Inventory).chain(jobs).collect()
-    }
-
-    /// Makes the next changes a snapshot, for a matcher that knows nothing.
-    pub(crate) fn retell_everything(&mut self) {
-        self.untold_inventory = self.inventory.snapshot().collect();
-        let shown = self.jobs.iter().filter(|(_, entry)| entry.demand.is_some());
-        self.untold_jobs = shown.map(|(&id, _)| id).collect();
-    }
-
     /// Absent unless the nodes have changed. It looks at every node, so at most once a second.
-    pub(crate) fn take_largest_node(&mut self, now: Time) -> Option<Resources> {
+    pub(crate) fn take_survey(&mut self, now: Time) -> Option<Vec<Survey>> {
         let is_due = self.surveyed_at + Duration::from_secs(1) <= now;
         (is_due && mem::take(&mut self.nodes_changed)).then(|| {
             self.surveyed_at = now;
-            self.inventory.largest_node()
+            self.inventory.survey()
         })
     }
 

@@ -1,0 +1,100 @@
+//! On a Slurm pool, the pods that are offered slots together become one Slurm job: a launch.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use sluice_model::{Backend, Launch, Lifetime, Member, Phase, Reason, ReasonCode, State};
+
+use super::{Job, OnSlurm, Slot, World, slot::Stage};
+
+impl Slot {
+    /// What has been learnt is kept, since a restarted controller may not know it yet.
+    pub(super) fn follow_slurm(&mut self, member: &Member) {
+        let Some((known, seen)) = self.assignment.slurm.as_mut().zip(member.slurm.as_ref()) else {
+            return;
+        };
+        let before = known.clone();
+        known.id = seen.id.or(known.id);
+        known.node = seen.node.clone().or(known.node.take());
+        self.changed |= *known != before;
+    }
+}
+
+impl Job {
+    pub(super) fn is_on_slurm(&self, world: World) -> bool {
+        let pool = self.record.status.pool.as_ref();
+        pool.and_then(|pool| world.pools.get(pool)) == Some(&Backend::Slurm)
+    }
+
+    /// Makes one launch of those of these slots, in rising order, that are on Slurm.
+    pub(super) fn launch(&mut self, serials: &[u32], world: World) {
+        let (job, attempt) = (self.record.id, self.record.status.attempt.0);
+        let mut name: Option<Arc<str>> = None;
+        for slot in &mut self.slots {
+            let assignment = &mut slot.assignment;
+            let node = world.nodes.get(&assignment.node);
+            if let Some(pod) = &assignment.pod
+                && node.is_some_and(|node| node.backend == Backend::Slurm)
+                && serials.binary_search(&assignment.serial).is_ok()
+            {
+                // A pod is in only one launch of an attempt, so its UID tells the launches apart.
+                let launch = name.get_or_insert_with(|| {
+                    let tag: String = pod.uid.as_str().chars().take(8).collect();
+                    format!("sluice-{job}-{attempt}-{tag}").into()
+                });
+                assignment.slurm = Some(OnSlurm {
+                    launch: launch.clone(),
+                    id: None,
+                    node: None,
+                });
+            }
+        }
+    }
+
+    pub(super) fn launches(&self) -> Vec<Launch> {
+        let limit = match self.record.spec.lifetime {
+            Lifetime::Limited(limit) => Some(limit),
+            Lifetime::Open | Lifetime::Permanent => None,
+        };
+        let mut launches = BTreeMap::new();
+        for slot in self.slots.iter().filter(|s| s.is_active() && s.is_filled()) {
+            let assignment = &slot.assignment;
+            if let Some((slurm, pod)) = assignment.slurm.as_ref().zip(assignment.pod.clone()) {
+                let launch = launches.entry(&slurm.launch).or_insert_with(|| Launch {
+                    name: slurm.launch.clone(),
+                    pods: BTreeMap::new(),
+                    limit,
+                    slurm_id: slurm.id,
+                });
+                launch.pods.insert(assignment.slot, pod);
+            }
+        }
+        launches.into_values().collect()
+    }
+
+    /// A gang cannot start whole once a pod has left its launch.
+    pub(super) fn broken_launch(&self) -> Option<Reason> {
+        let has_left = |slot: &Slot| slot.is_vacant() || slot.stage == Stage::Terminating;
+        let mut slots = self.slots.iter();
+        let is_broken = self.state() == State::Assumed
+            && slots.any(|slot| slot.is_active() && slot.awaits_slurm() && has_left(slot));
+        is_broken.then(|| {
+            self.slurm_failure().cloned().unwrap_or_else(|| {
+                let message = "one of its pods was deleted before Slurm started it";
+                Reason::new(ReasonCode::MembersMissing, message)
+            })
+        })
+    }
+
+    fn slurm_reason(&self, of: impl Fn(&Phase) -> bool) -> Option<&Reason> {
+        let mut members = self.seen.members.iter().filter(|member| of(&member.phase));
+        members.find_map(|member| member.slurm.as_ref()?.reason.as_ref())
+    }
+
+    pub(super) fn slurm_failure(&self) -> Option<&Reason> {
+        self.slurm_reason(|phase| *phase == Phase::Failed)
+    }
+
+    pub(super) fn slurm_wait(&self) -> Option<Reason> {
+        (self.slurm_reason(|phase| matches!(phase, Phase::Bound(_)))).cloned()
+    }
+}

@@ -1,0 +1,119 @@
+//! Which pool a job is with.
+//!
+//! It waits in one pool, where it may hold a reservation. Once it is told to wait there, its other
+//! candidates see it too, but only to start it at once. The first proposal to be committed wins.
+
+use std::sync::Arc;
+
+use sluice_model::{Backend, Demand, PoolName, Reason, ReasonCode, State, Time, Wait};
+
+use super::{Job, World};
+
+impl Job {
+    /// First choice first.
+    fn candidates<'a>(&'a self, world: World<'a>) -> impl Iterator<Item = &'a PoolName> {
+        let named = &self.record.spec.pools;
+        let by_default = (world.pools.iter())
+            .filter(|&(_, &backend)| named.is_empty() && backend == Backend::Kubernetes);
+        let named = named.iter().filter(|pool| world.pools.contains_key(*pool));
+        named.chain(by_default.map(|(pool, _)| pool))
+    }
+
+    pub(super) fn enter_pool(&mut self, pool: PoolName) {
+        self.note_tried(&pool);
+        self.record.status.pool = Some(pool);
+    }
+
+    fn note_tried(&mut self, pool: &PoolName) {
+        let tried = &mut self.record.status.pools_tried;
+        if !tried.contains(pool) {
+            tried.push(pool.clone());
+        }
+    }
+
+    pub(super) fn choose_pool(&mut self, world: World) -> Result<(), Reason> {
+        let current = self.record.status.pool.as_ref();
+        if self.candidates(world).any(|pool| Some(pool) == current) {
+            return Ok(());
+        }
+        let first = self.candidates(world).next().cloned();
+        let Some(first) = first else {
+            self.record.status.pool = None;
+            let named: Vec<_> = self
+                .record
+                .spec
+                .pools
+                .iter()
+                .map(PoolName::as_str)
+                .collect();
+            let known: Vec<_> = world.pools.keys().map(PoolName::as_str).collect();
+            let (named, known) = (named.join(", "), known.join(", "));
+            let message = format!("sluice.dev/pool names {named}, but the pools here are {known}");
+            return Err(Reason::new(ReasonCode::UnknownPool, message));
+        };
+        self.enter_pool(first);
+        Ok(())
+    }
+
+    /// Whether this pool may propose slots for it.
+    pub(super) fn asks_of(&self, pool: &PoolName, world: World) -> bool {
+        let status = &self.record.status;
+        let looks_around = status.state == State::Dispatched && status.reason.is_some();
+        status.pool.as_ref() == Some(pool)
+            || (looks_around && self.candidates(world).any(|candidate| candidate == pool))
+    }
+
+    /// What each pool that it concerns is to know of it. A slot counts in its node's pool, even if
+    /// that has changed.
+    pub(crate) fn demands(&self, more_behind: bool, world: World) -> Vec<(PoolName, Demand)> {
+        let Some(whole) = self.demand(more_behind) else {
+            return Vec::new();
+        };
+        let home = self.record.status.pool.as_ref();
+        let share = |pool: &PoolName| {
+            let mut demand = whole.clone();
+            (demand.held)
+                .retain(|at| world.nodes.get(&at.node).map(|n| &n.pool).or(home) == Some(pool));
+            if !self.asks_of(pool, world) {
+                demand.wanted.clear();
+            }
+            if demand.held.is_empty() && demand.wanted.is_empty() {
+                return None;
+            }
+            if Some(pool) != home {
+                Arc::make_mut(&mut demand.spec).may_reserve = false;
+            }
+            Some((pool.clone(), demand))
+        };
+        world.pools.keys().filter_map(share).collect()
+    }
+
+    pub(crate) fn hear(&mut self, pool: &PoolName, wait: Wait, now: Time) {
+        if self.wanted().is_none() {
+            return;
+        }
+        self.note_tried(pool);
+        let status = &mut self.record.status;
+        self.fits_in.retain(|other| other != pool);
+        if status.pool.as_ref() == Some(pool) {
+            status.reason = Some(wait.reason);
+            status.estimated_start = wait.estimated_start;
+        } else if wait.reason.code != ReasonCode::Unsatisfiable {
+            self.fits_in.push(pool.clone());
+        }
+        let never_fits = |reason: &&Reason| reason.code == ReasonCode::Unsatisfiable;
+        if status.state == State::Dispatched
+            && let Some(why) = status.reason.as_ref().filter(never_fits)
+            && let Some(next) = self.fits_in.pop()
+        {
+            let message = format!("to the pool {next}: {}", why.message());
+            self.step(
+                State::Pending,
+                Some(Reason::new(ReasonCode::Moved, message)),
+                now,
+            );
+            self.enter_pool(next);
+            self.dispatch(now);
+        }
+    }
+}
