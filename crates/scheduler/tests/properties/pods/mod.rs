@@ -10,7 +10,7 @@ mod world;
 use std::{collections::BTreeMap, time::Duration};
 
 use proptest::{collection::vec, option, prelude::*, sample::select};
-use sluice_model::{JobId, Lifetime, ReasonCode, Time};
+use sluice_model::{JobId, Lifetime, ReasonCode, Time, Wait};
 use sluice_scheduler::{Backfill, Settings};
 
 use self::{
@@ -102,6 +102,24 @@ fn run(
     world
 }
 
+/// The soonest start that each reserved job has been told of.
+#[derive(Default)]
+struct Promises(BTreeMap<JobId, Time>);
+
+impl Promises {
+    /// The job is still waiting, so its time must be yet to come.
+    fn check(&mut self, wait: &Wait, now: Time) {
+        let estimate = wait
+            .estimated_start
+            .expect("a reserved job has an estimate");
+        let promised = self.0.insert(wait.job, estimate).unwrap_or(estimate);
+        assert!(
+            now < estimate && estimate <= promised,
+            "at {now:?}, {wait:?} was promised {promised:?}"
+        );
+    }
+}
+
 proptest! {
     #![proptest_config(crate::config())]
 
@@ -171,6 +189,25 @@ proptest! {
         });
     }
 
+    /// Which job is reserved depends on sizes, so this goes by what each is told.
+    #[test]
+    fn small_first_keeps_a_reservation_once_given(
+        settings in settings(&[Backfill::SmallFirst]),
+        reservation_depth in option::of(1..4_u32),
+        machines in machines(),
+        events in vec(calm_event(punctual(repelling_rule(), 2)), 1..40),
+    ) {
+        let mut promises = Promises::default();
+        run(Settings { reservation_depth, ..settings }, &machines, &events, |world| {
+            for wait in world.waits.values() {
+                let is_reserved = wait.reason.message().contains("; reserved for");
+                if is_reserved || promises.0.contains_key(&wait.job) {
+                    promises.check(wait, world.now);
+                }
+            }
+        });
+    }
+
     #[test]
     fn a_reserved_job_starts_no_later_than_promised(
         settings in settings(IN_ORDER),
@@ -178,15 +215,12 @@ proptest! {
         machines in machines(),
         events in vec(calm_event(punctual(repelling_rule(), 2)), 1..40),
     ) {
-        let mut promises = BTreeMap::<JobId, Time>::new();
+        let mut promises = Promises::default();
         let reserved = if settings.backfill == Backfill::Fcfs { 1 } else { depth as usize };
         run(Settings { reservation_depth: Some(depth), ..settings }, &machines, &events, |world| {
             let waiting = world.waiting().into_iter();
             for job in waiting.filter(|job| world.has_room(job, |_| false)).take(reserved) {
-                let wait = &world.waits[&job.id];
-                let estimate = wait.estimated_start.unwrap_or_else(|| panic!("no estimate in {wait:?}"));
-                let promised = *promises.entry(job.id).or_insert(estimate);
-                assert!(estimate <= promised && promised > world.now, "{wait:?} was promised {promised:?}");
+                promises.check(&world.waits[&job.id], world.now);
             }
         });
     }
