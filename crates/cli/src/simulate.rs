@@ -18,7 +18,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use sluice_scheduler::{Backfill, Settings};
-use sluice_simulator::{Census, Run, Summary, Trace, Workload, chart, show_seconds};
+use sluice_simulator::{Census, Run, Summary, Trace, Workload, chart, show_spans};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -200,13 +200,14 @@ fn table(census: &Census, summaries: &[Summary]) -> String {
         "SLOWDOWN",
         "UTILIZATION",
     ]);
-    for summary in summaries {
+    for (row, summary) in summaries.iter().enumerate() {
+        let span = |seconds| show_spans(summaries, seconds).swap_remove(row);
         table.add_row([
             summary.policy.to_owned(),
-            show_seconds(summary.mean_wait_seconds),
-            show_seconds(summary.median_wait_seconds),
-            show_seconds(summary.p95_wait_seconds),
-            show_seconds(summary.max_wait_seconds),
+            span(|of| of.mean_wait_seconds),
+            span(|of| of.median_wait_seconds),
+            span(|of| of.p95_wait_seconds),
+            span(|of| of.max_wait_seconds),
             format!("{:.1}", summary.mean_bounded_slowdown),
             format!("{:.1}%", summary.utilization * 100.0),
         ]);

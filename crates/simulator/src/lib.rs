@@ -12,7 +12,7 @@ mod workload;
 pub use self::{
     chart::chart,
     replay::Stalled,
-    run::{Run, Summary, show_seconds},
+    run::{Run, Summary, show_spans},
     trace::{Dropped, Trace, TraceError},
     workload::{Census, NoJobs, Workload},
 };

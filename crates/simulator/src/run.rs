@@ -100,12 +100,16 @@ impl<'a> Run<'a> {
     }
 }
 
-/// A span in the unit that suits it: `45 s`, `113.9 min`, `72.8 h`, `12.5 d`.
-pub fn show_seconds(seconds: f64) -> String {
-    match seconds {
-        ..120.0 => format!("{seconds:.0} s"),
-        ..10_800.0 => format!("{:.1} min", seconds / 60.0),
-        ..432_000.0 => format!("{:.1} h", seconds / 3600.0),
-        _ => format!("{:.1} d", seconds / 86_400.0),
-    }
+/// Shows one figure of each summary, all in the unit that suits the least, so that they compare.
+pub fn show_spans(summaries: &[Summary], seconds: fn(&Summary) -> f64) -> Vec<String> {
+    let spans = || summaries.iter().map(seconds);
+    let least = spans().filter(|&span| span > 0.0).reduce(f64::min);
+    let (unit, name, decimals) = match least.unwrap_or(0.0) {
+        ..120.0 => (1.0, "s", 0),
+        ..10_800.0 => (60.0, "min", 1),
+        _ => (3600.0, "h", 1),
+    };
+    spans()
+        .map(|span| format!("{:.decimals$} {name}", span / unit))
+        .collect()
 }

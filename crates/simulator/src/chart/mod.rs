@@ -9,7 +9,7 @@ use self::{
     axis::Axis,
     svg::{Point, Svg},
 };
-use crate::{Run, Summary, show_seconds};
+use crate::{Run, Summary, show_spans};
 
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
 const COLOURS: [&str; 5] = ["#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00"];
@@ -58,9 +58,9 @@ fn draw_rows(svg: &mut Svg, runs: &[Run<'_>], summaries: &[Summary], span: f64, 
     for (left, heading) in COLUMNS.into_iter().zip(headings) {
         svg.text((left, FIRST_ROW - 16.0), "heading", heading);
     }
-    for (row, (run, summary)) in runs.iter().zip(summaries).enumerate() {
+    for (row, run) in runs.iter().enumerate() {
         let (top, colour) = (FIRST_ROW + ROW_HEIGHT * row as f64, colour(row));
-        draw_figures(svg, top, summary, colour);
+        draw_figures(svg, top, summaries, row);
         let panels = [0, 1].map(|column| Panel {
             corner: (COLUMNS[column], top),
             size: PANEL,
@@ -80,11 +80,13 @@ fn draw_rows(svg: &mut Svg, runs: &[Run<'_>], summaries: &[Summary], span: f64, 
     }
 }
 
-fn draw_figures(svg: &mut Svg, top: f64, summary: &Summary, colour: &'static str) {
-    draw_key(svg, top + 10.0, "heading", summary.policy, colour);
+fn draw_figures(svg: &mut Svg, top: f64, summaries: &[Summary], row: usize) {
+    let summary = &summaries[row];
+    let span = |seconds| show_spans(summaries, seconds).swap_remove(row);
+    draw_key(svg, top + 10.0, "heading", summary.policy, colour(row));
     let figures = [
-        ("mean wait", show_seconds(summary.mean_wait_seconds)),
-        ("longest wait", show_seconds(summary.max_wait_seconds)),
+        ("mean wait", span(|of| of.mean_wait_seconds)),
+        ("longest wait", span(|of| of.max_wait_seconds)),
         (
             "mean slowdown",
             format!("{:.1}", summary.mean_bounded_slowdown),
