@@ -63,6 +63,7 @@ fn job(id: i64) -> Change {
             ..JobSpec::default()
         }),
         held: Vec::new(),
+        leaving: Vec::new(),
         started_at: None,
         wanted: vec![(RoleId(1), 1)],
         minimum: 1,

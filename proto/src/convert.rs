@@ -34,6 +34,7 @@ mod planning;
 mod reason;
 mod resources;
 mod spec;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod workload;

@@ -3,7 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    Labels, Namespace, NodeName, PodShape, PodUid, PoolName, Resources, Taint, TaintEffect,
+    Budget, Labels, Namespace, NodeName, PodShape, PodUid, PoolName, QueueName, QueueSpec,
+    Resources, Taint, TaintEffect,
 };
 
 crate::state::words! {
@@ -97,4 +98,10 @@ pub enum InventoryChange {
     RemoveResident(PodUid),
     PutNamespace(Namespace, Labels),
     RemoveNamespace(Namespace),
+    PutBudget(Budget),
+    RemoveBudget(Namespace, String),
+    /// Only the home cluster's controller defines queues. A matcher hears of those that reach the
+    /// top of the tree, in any order, and plans a job of any other as if its queue had no quota.
+    PutQueue(Arc<QueueSpec>),
+    RemoveQueue(QueueName),
 }

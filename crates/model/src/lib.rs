@@ -13,6 +13,7 @@ mod reason;
 mod resources;
 mod spec;
 mod state;
+mod tenants;
 mod time;
 mod workload;
 
@@ -24,13 +25,17 @@ pub use ids::{
     Attempt, ClusterName, JobId, Namespace, NodeName, PodUid, PoolName, QueueName, RoleId, SlurmId,
 };
 pub use inventory::{Backend, InventoryChange, Node, Refusal, Resident};
-pub use planning::{Change, Demand, Placement, Plan, Start, Wait};
+pub use planning::{Change, Demand, Placement, Plan, Start, Takeover, Victim, Wait};
 pub use reason::{Reason, ReasonCode};
 pub use resources::{ResourceName, Resources};
 pub use spec::{JobSpec, Lifetime, PodShape, Role, Topology};
 pub use state::{State, SubmitStatus};
+pub use tenants::{
+    Amounts, Budget, NodeReservation, Preemption, QueueSpec, QueueStatus, QueueUsage, Quota, Scope,
+    Usage, VictimFilter,
+};
 pub use time::Time;
 pub use workload::{
-    Binding, Ending, Launch, Member, Notice, Order, Phase, PodRef, Report, Run, SlurmProgress,
-    WorkloadKey, WorkloadKind,
+    Binding, Disruption, Ending, Launch, Member, Notice, Order, Phase, PodRef, Report, Run,
+    SlurmProgress, WorkloadKey, WorkloadKind,
 };

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{Attempt, InventoryChange, JobId, JobSpec, Namespace, NodeName, Reason, RoleId, Time};
+use crate::{
+    Attempt, InventoryChange, JobId, JobSpec, Namespace, NodeName, NodeReservation, QueueUsage,
+    Reason, RoleId, Time,
+};
 
 /// One slot's place.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,10 +22,13 @@ pub struct Demand {
     pub namespace: Namespace,
     /// Jobs rank by priority, then by this, then by id.
     pub submitted_at: Time,
-    /// Lists every role that `held` and `wanted` name. Its own counts and minimum are not used.
+    /// Lists every role that `held` and `wanted` name. Its own counts are not used, and its minimum
+    /// only as the size below which preemption may not cut a divisible job.
     pub spec: Arc<JobSpec>,
     /// Committed slots. They count even if their node is unknown, or too small for them.
     pub held: Vec<Placement>,
+    /// Those of `held` whose pods have been told to stop. They still count until they are gone.
+    pub leaving: Vec<Placement>,
     /// When the limit or estimate of the held slots began to run. Added slots end with them.
     pub started_at: Option<Time>,
     /// Further slots wanted, by role.
@@ -40,6 +46,9 @@ pub enum Change {
     /// Replaces all that was known or proposed for the job.
     PutJob(Demand),
     RemoveJob(JobId),
+    PutUsage(QueueUsage),
+    PutReservation(NodeReservation),
+    RemoveReservation(String),
 }
 
 /// A proposal to give a job slots now. Its proposer counts them as held until told otherwise.
@@ -48,6 +57,24 @@ pub struct Start {
     pub job: JobId,
     pub attempt: Attempt,
     pub placements: Vec<Placement>,
+}
+
+/// Slots to take from a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Victim {
+    pub job: JobId,
+    pub attempt: Attempt,
+    /// Empty for the whole job.
+    pub slots: Vec<Placement>,
+}
+
+/// A proposal to stop all of these victims, or none, so that a job can start once they have left.
+/// Its proposer counts them as leaving until told otherwise, and keeps their room for the job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Takeover {
+    pub job: JobId,
+    pub attempt: Attempt,
+    pub victims: Vec<Victim>,
 }
 
 /// Why a job does not have all that it wants.
@@ -61,6 +88,7 @@ pub struct Wait {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub starts: Vec<Start>,
+    pub takeovers: Vec<Takeover>,
     /// When to plan again even if nothing changes.
     pub wake_at: Option<Time>,
 }

@@ -8,7 +8,7 @@ crate::state::words! {
         MembersMissing,
         /// Another controller's scheduling gate is on one of its pods.
         SchedulingGate,
-        /// `sluice.dev/hold` is set.
+        /// `sluice.dev/hold` is set, or an operator holds it.
         Held,
         /// Its user suspended it.
         Suspended,
@@ -22,11 +22,29 @@ crate::state::words! {
         ResourceQuota,
         /// A volume or device claim is missing or not ready.
         ClaimNotReady,
+        /// Its queue does not exist, or does not reach the top of the tree.
+        UnknownQueue,
+        /// Its namespace may not use its queue.
+        QueueForbidden,
+        QueuePaused,
+        /// It asks for more than its queue ever allows: resources, or time.
+        OverLimit,
+        /// A job that it comes after has not succeeded yet.
+        Dependency,
+        DependencyCycle,
+        DependencyFailed,
+        /// Its queue, or one above it, is using its limit.
+        Quota,
+        /// It starts when the jobs that it preempts have stopped.
+        Preempting,
+        Preempted,
+        /// An operator sent it back to the queue.
+        Requeued,
         /// Jobs ahead of it go first.
         Behind,
         /// The nodes that could take it are in use.
         Resources,
-        /// There is room now, but it is promised to a job ahead.
+        /// There is room now, but it is promised to a job ahead, or reserved by an operator.
         Reserved,
         /// Affinity, anti-affinity, topology spread or a host port rules out the nodes with room.
         PodConstraints,

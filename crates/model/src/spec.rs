@@ -5,8 +5,8 @@ use std::{hash::Hash, hash::Hasher, sync::Arc, time::Duration};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{
-    HostPort, Labels, NodeSelector, PodAffinityTerm, PoolName, PreferredNodes, QueueName,
-    Resources, RoleId, Spread, Taint, Toleration,
+    HostPort, Labels, NodeSelector, PodAffinityTerm, PoolName, Preemption, PreferredNodes,
+    QueueName, Resources, RoleId, Spread, Taint, Toleration,
 };
 
 /// Everything about a pod that bears on where it can run. It holds no `env` and no Secret.
@@ -102,6 +102,13 @@ pub struct JobSpec {
     pub topology: Topology,
     /// Where it may run, first choice first. Empty for any Kubernetes pool of its cluster.
     pub pools: Vec<PoolName>,
+    pub preemption: Preemption,
+    /// `sluice.dev/hold`, which an operator's release overrides.
+    pub hold: bool,
+    /// The names of jobs in its namespace that must succeed first.
+    pub after: Vec<String>,
+    /// The user who created the workload, for accounting. Empty if unknown.
+    pub submitter: String,
 }
 
 impl Default for JobSpec {
@@ -116,6 +123,10 @@ impl Default for JobSpec {
             may_reserve: true,
             topology: Topology::default(),
             pools: Vec::new(),
+            preemption: Preemption::default(),
+            hold: false,
+            after: Vec::new(),
+            submitter: String::new(),
         }
     }
 }
@@ -135,7 +146,14 @@ impl JobSpec {
     pub fn likeness(&self) -> u64 {
         let mut hasher = Xxh3Default::new();
         let terms = (self.minimum, self.lifetime, self.grace, self.may_reserve);
-        (&self.queue, terms, &self.topology, &self.pools).hash(&mut hasher);
+        (
+            &self.queue,
+            terms,
+            &self.topology,
+            &self.pools,
+            &self.preemption,
+        )
+            .hash(&mut hasher);
         for role in &self.roles {
             (role.count, role.shape.needs()).hash(&mut hasher);
         }

@@ -144,6 +144,17 @@ pub struct Order {
     /// It is out of time: fail the Job, or else stop and fail its pods on Slurm.
     pub expire: bool,
     pub launches: Vec<Launch>,
+    /// Done before anything else in the order stops these pods.
+    pub disruption: Option<Disruption>,
+}
+
+/// Pods that are being preempted, and are to be marked with the `DisruptionTarget` condition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disruption {
+    pub pods: Vec<PodRef>,
+    pub reason: Reason,
+    /// How long they have to checkpoint. Absent for each pod's own grace period.
+    pub grace: Option<Duration>,
 }
 
 /// Something to tell the workload's user, as an event.

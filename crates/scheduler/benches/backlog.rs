@@ -65,6 +65,7 @@ fn job(id: usize, pods: u32, has_selector: bool) -> Change {
         namespace: "default".into(),
         submitted_at: Time(0),
         held: Vec::new(),
+        leaving: Vec::new(),
         started_at: None,
         wanted: vec![(role.id, pods)],
         minimum: pods,

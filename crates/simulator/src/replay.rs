@@ -134,6 +134,7 @@ fn demand(id: JobId, job: &Job) -> Demand {
         namespace: "default".into(),
         submitted_at: Time::from_seconds(job.submitted),
         held: Vec::new(),
+        leaving: Vec::new(),
         started_at: None,
         wanted: vec![(role.id, 1)],
         minimum: 1,

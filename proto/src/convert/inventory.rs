@@ -81,6 +81,14 @@ impl From<&model::InventoryChange> for v1::InventoryChange {
                 labels: labels.clone(),
             }),
             Change::RemoveNamespace(name) => Kind::RemoveNamespace(name.to_string()),
+            Change::PutBudget(budget) => Kind::PutBudget(budget.into()),
+            Change::RemoveBudget(namespace, name) => Kind::RemoveBudget(v1::Budget {
+                namespace: namespace.to_string(),
+                name: name.clone(),
+                ..Default::default()
+            }),
+            Change::PutQueue(queue) => Kind::PutQueue(queue.as_ref().into()),
+            Change::RemoveQueue(name) => Kind::RemoveQueue(name.to_string()),
         };
         Self { kind: Some(kind) }
     }
@@ -98,6 +106,10 @@ impl TryFrom<v1::InventoryChange> for model::InventoryChange {
             Kind::RemoveResident(uid) => Self::RemoveResident(uid.into()),
             Kind::PutNamespace(put) => Self::PutNamespace(put.namespace.into(), put.labels),
             Kind::RemoveNamespace(name) => Self::RemoveNamespace(name.into()),
+            Kind::PutBudget(budget) => Self::PutBudget(read("put_budget", budget)?),
+            Kind::RemoveBudget(gone) => Self::RemoveBudget(gone.namespace.into(), gone.name),
+            Kind::PutQueue(queue) => Self::PutQueue(Arc::new(read("put_queue", queue)?)),
+            Kind::RemoveQueue(name) => Self::RemoveQueue(name.into()),
         })
     }
 }

@@ -37,6 +37,7 @@ impl From<&model::Demand> for v1::Demand {
             submitted_at_millis: demand.submitted_at.0,
             spec: Some(demand.spec.as_ref().into()),
             held: messages(&demand.held),
+            leaving: messages(&demand.leaving),
             started_at_millis: demand.started_at.map(|time| time.0),
             wanted: demand.wanted.iter().map(count).collect(),
             minimum: demand.minimum,
@@ -57,6 +58,7 @@ impl TryFrom<v1::Demand> for model::Demand {
             submitted_at: model::Time(demand.submitted_at_millis),
             spec: Arc::new(required("spec", demand.spec)?),
             held: repeated("held", demand.held)?,
+            leaving: repeated("leaving", demand.leaving)?,
             started_at: demand.started_at_millis.map(model::Time),
             wanted: demand.wanted.into_iter().map(count).collect(),
             minimum: demand.minimum,
@@ -72,6 +74,9 @@ impl From<&model::Change> for v1::Change {
             model::Change::Inventory(change) => Kind::Inventory(change.into()),
             model::Change::PutJob(demand) => Kind::PutJob(demand.into()),
             model::Change::RemoveJob(id) => Kind::RemoveJob(id.0),
+            model::Change::PutUsage(usage) => Kind::PutUsage(usage.into()),
+            model::Change::PutReservation(hold) => Kind::PutReservation(hold.into()),
+            model::Change::RemoveReservation(name) => Kind::RemoveReservation(name.clone()),
         };
         Self { kind: Some(kind) }
     }
@@ -86,6 +91,9 @@ impl TryFrom<v1::Change> for model::Change {
             Kind::Inventory(change) => read("inventory", change).map(Self::Inventory),
             Kind::PutJob(demand) => read("put_job", demand).map(Self::PutJob),
             Kind::RemoveJob(id) => Ok(Self::RemoveJob(model::JobId(id))),
+            Kind::PutUsage(usage) => read("put_usage", usage).map(Self::PutUsage),
+            Kind::PutReservation(hold) => read("put_reservation", hold).map(Self::PutReservation),
+            Kind::RemoveReservation(name) => Ok(Self::RemoveReservation(name)),
         }
     }
 }
@@ -131,6 +139,40 @@ impl TryFrom<v1::Wait> for model::Wait {
             job: model::JobId(wait.job),
             reason: reason.read_or(model::ReasonCode::Resources),
             estimated_start: wait.estimated_start_millis.map(model::Time),
+        })
+    }
+}
+
+impl From<&model::Takeover> for v1::Takeover {
+    fn from(takeover: &model::Takeover) -> Self {
+        let victim = |victim: &model::Victim| v1::Victim {
+            job: victim.job.0,
+            attempt: victim.attempt.0,
+            slots: messages(&victim.slots),
+        };
+        Self {
+            job: takeover.job.0,
+            attempt: takeover.attempt.0,
+            victims: takeover.victims.iter().map(victim).collect(),
+        }
+    }
+}
+
+impl TryFrom<v1::Takeover> for model::Takeover {
+    type Error = Invalid;
+
+    fn try_from(takeover: v1::Takeover) -> Result<Self, Invalid> {
+        let victims = takeover.victims.into_iter().map(|victim| {
+            Ok(model::Victim {
+                job: model::JobId(victim.job),
+                attempt: model::Attempt(victim.attempt),
+                slots: repeated("victims.slots", victim.slots)?,
+            })
+        });
+        Ok(Self {
+            job: model::JobId(takeover.job),
+            attempt: model::Attempt(takeover.attempt),
+            victims: victims.collect::<Result<_, Invalid>>()?,
         })
     }
 }

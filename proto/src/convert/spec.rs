@@ -126,6 +126,10 @@ impl From<&model::JobSpec> for v1::JobSpec {
             may_reserve: spec.may_reserve,
             topology: Some((&spec.topology).into()),
             pools: spec.pools.iter().map(ToString::to_string).collect(),
+            preemption: Some((&spec.preemption).into()),
+            hold: spec.hold,
+            after: spec.after.clone(),
+            submitter: spec.submitter.clone(),
         }
     }
 }
@@ -144,6 +148,10 @@ impl TryFrom<v1::JobSpec> for model::JobSpec {
             may_reserve: spec.may_reserve,
             topology: optional("topology", spec.topology)?.unwrap_or_default(),
             pools: spec.pools.into_iter().map(Into::into).collect(),
+            preemption: optional("preemption", spec.preemption)?.unwrap_or_default(),
+            hold: spec.hold,
+            after: spec.after,
+            submitter: spec.submitter,
         })
     }
 }

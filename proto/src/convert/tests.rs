@@ -80,6 +80,14 @@ fn shape() -> Arc<PodShape> {
 
 fn spec(lifetime: Lifetime) -> Arc<JobSpec> {
     Arc::new(JobSpec {
+        preemption: Preemption {
+            protected_for: Duration::from_secs(5),
+            victims: Some(Vec::new()),
+            ..Preemption::default()
+        },
+        hold: true,
+        after: vec!["prepare".into()],
+        submitter: "a-user".into(),
         pools: vec!["slurm".into()],
         queue: "research".into(),
         priority: -5,
@@ -165,6 +173,11 @@ fn reports_orders_and_notices_survive_the_wire() {
     survives::<v1::Report, _>(&report(None));
     for run in [Run::Parked, Run::Released, Run::Untouched] {
         survives::<v1::Order, _>(&Order {
+            disruption: Some(Disruption {
+                pods: Vec::new(),
+                reason: Reason::new(ReasonCode::Preempted, "by job 2"),
+                grace: Some(Duration::ZERO),
+            }),
             launches: vec![Launch {
                 name: "sluice-1-1-a".into(),
                 pods: [(
@@ -243,6 +256,7 @@ fn planning_survives_the_wire() {
     }];
     for time in [None, Some(Time(0)), Some(Time::NEVER)] {
         survives::<v1::Change, _>(&Change::PutJob(Demand {
+            leaving: Vec::new(),
             id: JobId(1),
             attempt: Attempt(2),
             namespace: "team".into(),

@@ -216,6 +216,7 @@ impl From<&model::Order> for v1::Order {
             evict: messages(&order.evict),
             expire: order.expire,
             launches: messages(&order.launches),
+            disruption: order.disruption.as_ref().map(Into::into),
         }
     }
 }
@@ -232,6 +233,7 @@ impl TryFrom<v1::Order> for model::Order {
             evict: repeated("evict", order.evict)?,
             expire: order.expire,
             launches: repeated("launches", order.launches)?,
+            disruption: optional("disruption", order.disruption)?,
         })
     }
 }
@@ -306,6 +308,28 @@ impl TryFrom<v1::LaunchOrder> for model::Launch {
             pods: pods.collect::<Result<_, Invalid>>()?,
             limit: launch.limit_millis.map(Duration::from_millis),
             slurm_id: launch.slurm_id.map(model::SlurmId),
+        })
+    }
+}
+
+impl From<&model::Disruption> for v1::Disruption {
+    fn from(disruption: &model::Disruption) -> Self {
+        Self {
+            pods: messages(&disruption.pods),
+            reason: Some((&disruption.reason).into()),
+            grace_millis: disruption.grace.map(millis),
+        }
+    }
+}
+
+impl TryFrom<v1::Disruption> for model::Disruption {
+    type Error = Invalid;
+
+    fn try_from(disruption: v1::Disruption) -> Result<Self, Invalid> {
+        Ok(Self {
+            pods: repeated("pods", disruption.pods)?,
+            reason: required("reason", disruption.reason)?,
+            grace: disruption.grace_millis.map(Duration::from_millis),
         })
     }
 }

@@ -99,6 +99,7 @@ fn step(scheduler: &mut Scheduler, request: PlanRequest) -> Result<Option<PlanRe
     };
     Ok(Some(PlanResponse {
         starts: plan.starts.iter().map(Into::into).collect(),
+        takeovers: plan.takeovers.iter().map(Into::into).collect(),
         wake_at_millis: plan.wake_at.map(|time| time.0),
         waits: waits.iter().map(Into::into).collect(),
     }))

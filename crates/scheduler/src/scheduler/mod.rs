@@ -93,6 +93,7 @@ impl Scheduler {
         match change {
             Change::Inventory(change) => self.apply_inventory(change),
             Change::PutJob(demand) => self.put_job(demand),
+            Change::PutUsage(_) | Change::PutReservation(_) | Change::RemoveReservation(_) => {}
             Change::RemoveJob(id) => {
                 self.stop_waiting(id);
                 self.stop_running(id);
@@ -123,7 +124,11 @@ impl Scheduler {
         let next_end = self.ends.first().filter(|_| !self.queue.is_idle());
         let times = due.chain(next_end.map(|&(end, _)| end));
         let wake_at = times.filter(|&time| time > self.now).min();
-        Plan { starts, wake_at }
+        Plan {
+            starts,
+            takeovers: Vec::new(),
+            wake_at,
+        }
     }
 
     fn advance_to(&mut self, now: Time) {
@@ -171,6 +176,10 @@ impl Scheduler {
                 self.fleet.set_namespace(name, Some(labels))
             }
             InventoryChange::RemoveNamespace(name) => self.fleet.set_namespace(name, None),
+            InventoryChange::PutBudget(_)
+            | InventoryChange::RemoveBudget(..)
+            | InventoryChange::PutQueue(_)
+            | InventoryChange::RemoveQueue(_) => false,
         };
         if changed {
             // A namespace's labels decide whether a gang's anti-affinity selects the gang itself.

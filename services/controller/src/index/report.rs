@@ -195,7 +195,7 @@ impl Index {
             let message = format!("{} needs {}, such as \"4\"", keys::GROUP, keys::GROUP_SIZE);
             because(ReasonCode::InvalidKey, message)
         };
-        report.blocker = (self.key_blocker(&asks))
+        report.blocker = (asks.bad.clone())
             .or_else(|| size.is_none().then(no_size).flatten())
             .or_else(|| roster.blocker.clone());
         let blueprints = || pods.iter().map(|pod| &pod.digest.blueprint);
@@ -224,7 +224,7 @@ impl Index {
         let run = self.run(key, job, roster);
         let own_blocker = || match (digest.suspended, run) {
             (true, Run::Untouched) => because(ReasonCode::Suspended, "its user suspended the Job"),
-            _ => self.key_blocker(&asks),
+            _ => asks.bad.clone(),
         };
         let misplaced_group = || {
             asks.keys.group.as_ref()?;
@@ -321,21 +321,9 @@ impl Index {
                 preferred: keys.topology_preferred.clone().unwrap_or_default(),
             },
             pools: keys.pool.clone().unwrap_or_default(),
+            hold: keys.hold == Some(true),
+            after: keys.after.clone().unwrap_or_default(),
             ..default
-        }
-    }
-
-    fn key_blocker(&self, asks: &Asks) -> Option<Reason> {
-        if asks.keys.hold == Some(true) {
-            because(ReasonCode::Held, format!("{} is true", keys::HOLD))
-        } else if asks.bad.is_some() {
-            asks.bad.clone()
-        } else if asks.keys.after.is_some() {
-            let key = keys::AFTER;
-            let message = format!("this release has no dependencies; remove {key} to let it run");
-            because(ReasonCode::Unsupported, message)
-        } else {
-            None
         }
     }
 }

@@ -20,6 +20,7 @@ fn order(kind: WorkloadKind, id: &str) -> Order {
         evict: Vec::new(),
         expire: false,
         launches: Vec::new(),
+        disruption: None,
     }
 }
 

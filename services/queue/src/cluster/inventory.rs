@@ -54,6 +54,7 @@ impl Inventory {
                 self.namespaces.insert(name.clone(), labels.clone());
             }
             InventoryChange::RemoveNamespace(name) => drop(self.namespaces.remove(name)),
+            _ => {}
         }
         let pools = self.pools.keys();
         pools.map(|pool| (pool.clone(), change.clone())).collect()

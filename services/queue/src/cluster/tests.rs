@@ -94,7 +94,7 @@ impl Rig {
             match change {
                 Change::PutJob(demand) => drop(self.demands.insert(demand.id, demand)),
                 Change::RemoveJob(id) => drop(self.demands.remove(&id)),
-                Change::Inventory(_) => {}
+                _ => {}
             }
         }
         steps

@@ -56,6 +56,7 @@ impl Job {
             submitted_at: self.record.submitted_at,
             spec,
             held: held.collect(),
+            leaving: Vec::new(),
             started_at,
             wanted,
             minimum,
@@ -91,6 +92,7 @@ impl Job {
             evict: doomed.chain(self.lost.iter().cloned()).collect(),
             expire: self.must_expire(),
             launches: self.launches(),
+            disruption: None,
         }
     }
 

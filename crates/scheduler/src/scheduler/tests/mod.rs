@@ -134,6 +134,7 @@ impl Pool {
             namespace: "default".into(),
             submitted_at: self.now,
             held: Vec::new(),
+            leaving: Vec::new(),
             started_at: None,
             wanted: spec
                 .roles

@@ -257,6 +257,7 @@ impl World {
             namespace: request.namespace.into(),
             submitted_at: self.now,
             held: Vec::new(),
+            leaving: Vec::new(),
             started_at: None,
             wanted: spec
                 .roles

@@ -135,10 +135,8 @@ fn what_cannot_be_honoured_blocks_with_its_reason() {
             pod("p").gated("example.com/wait"),
             ReasonCode::SchedulingGate,
         ),
-        (pod("p").key("hold", "true"), ReasonCode::Held),
         (pod("p").key("duration", "soon"), ReasonCode::InvalidKey),
         (pod("p").key("group", "sizeless"), ReasonCode::InvalidKey),
-        (pod("p").key("after", "other"), ReasonCode::Unsupported),
     ] {
         let mut cluster = Cluster::new();
         cluster.put_pod(manifest);
