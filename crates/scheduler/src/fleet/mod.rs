@@ -10,13 +10,13 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use rustc_hash::FxHashMap;
 use sluice_model::{
     Labels, Namespace, Node, NodeName, NodeSelectorTerm, Operator, PodAffinityTerm, PodShape,
-    Resources,
+    Refusal, Resources,
 };
 use smallvec::SmallVec;
 
 use crate::{
     Policy, Settings,
-    graph::{Amounts, Graph, Horizon, Set, VertexId},
+    graph::{Amounts, Filter, Graph, Horizon, Set, VertexId},
 };
 pub(crate) use claims::{Claim, Ending, Hold, Owner, Pod};
 use claims::{ClaimId, Claims};
@@ -254,11 +254,9 @@ impl Fleet {
         })
     }
 
-    /// Readies every index that a search for `pod` reads.
+    /// Readies the indexes that a search for room now reads.
     pub(crate) fn prepare(&mut self, pod: &Pod) -> Ticket {
-        for horizon in [Horizon::Now, Horizon::Eventually, Horizon::Empty] {
-            self.graph.watch(&pod.request, horizon);
-        }
+        self.graph.watch(&pod.request, Horizon::Now);
         let shape = &pod.shape;
         let terms = shape.affinity.iter().chain(&shape.anti_affinity);
         let spread = shape.spread.iter().flat_map(|rule| &rule.selector);
@@ -267,15 +265,17 @@ impl Fleet {
         }
         self.eligibilities.find(shape).unwrap_or_else(|vacancy| {
             let mut entry = Eligibility::new(shape.clone(), self.policy == Policy::Pack);
-            for vertex in self.narrow(shape).as_ref().unwrap_or(&self.nodes).iter() {
+            let narrowed = self.narrow(shape).map(|(nodes, _)| nodes);
+            for vertex in narrowed.as_ref().unwrap_or(&self.nodes).iter() {
                 entry.set(vertex, &self.hosts[vertex], true);
             }
             self.eligibilities.insert(vacancy, entry)
         })
     }
 
-    /// A superset of the nodes that matter to a shape, so that pinning a pod scans no others.
-    fn narrow(&self, shape: &PodShape) -> Option<Set> {
+    /// A superset of the nodes that matter to a shape, and why the rest refuse it, so that a
+    /// pinned pod costs no look at any other node.
+    fn narrow(&self, shape: &PodShape) -> Option<(Set, Refusal<'static>)> {
         if !shape.spread.is_empty() {
             return None;
         }
@@ -290,12 +290,23 @@ impl Fleet {
             }
             None => self.by_label.narrow(&term.labels),
         };
-        let selectors = shape.node_affinity.iter().chain(&shape.volume_affinity);
-        let narrowed = selectors.filter_map(|selector| {
+        let own = shape
+            .node_affinity
+            .iter()
+            .map(|rule| (rule, Refusal::NodeAffinity));
+        let volumes = shape
+            .volume_affinity
+            .iter()
+            .map(|rule| (rule, Refusal::VolumeAffinity));
+        let narrowed = own.chain(volumes).filter_map(|(selector, refusal)| {
             let terms: Option<Vec<_>> = selector.0.iter().map(by_term).collect();
-            Some(terms?.into_iter().flatten().collect::<Set>())
+            let nodes = terms?
+                .into_iter()
+                .flatten()
+                .filter(|&node| self.nodes.contains(node));
+            Some((nodes.collect::<Set>(), refusal))
         });
-        narrowed.min_by_key(Set::len)
+        narrowed.min_by_key(|(nodes, _)| nodes.len())
     }
 
     pub(crate) fn eligibility(&self, ticket: &Ticket) -> &Eligibility {
@@ -306,8 +317,15 @@ impl Fleet {
     pub(crate) fn refusals(&self, ticket: &Ticket, shape: &PodShape) -> &[(usize, String)] {
         let eligibility = self.eligibility(ticket);
         eligibility.refusals.get_or_init(|| {
-            let others = crate::graph::Filter::of(&self.nodes).without(Some(&eligibility.nodes));
-            let mut causes = BTreeMap::new();
+            let narrowed = self.narrow(shape);
+            let looked_at = narrowed.as_ref().map_or(&self.nodes, |(nodes, _)| nodes);
+            let rest = self.nodes.len() - looked_at.len();
+            let rest = narrowed
+                .iter()
+                .filter(|_| rest > 0)
+                .map(|&(_, cause)| (cause, rest));
+            let mut causes = BTreeMap::from_iter(rest);
+            let others = Filter::of(looked_at).without(Some(&eligibility.nodes));
             for cause in (others.into_iter()).filter_map(|v| self.node(v)?.refuses(shape)) {
                 *causes.entry(cause).or_default() += 1;
             }

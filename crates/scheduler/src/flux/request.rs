@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use super::{
     Constraint, Count, CountOperator, Error, Jobspec, MAX_COUNT, MAX_DEPTH, MAX_DURATION,
     MAX_RESOURCES, Resource,
-    layout::{Layout, ROOT},
+    layout::{Layout, Site},
 };
-use crate::graph::{Amounts, Graph, ResourceId, Set, VertexId};
+use crate::graph::{Amounts, Graph, ResourceId, Set};
 
 /// Positions in [`Request::entries`].
 pub(super) type Entries = SmallVec<[usize; 4]>;
@@ -33,8 +33,8 @@ pub(super) struct Request {
     pub(super) entries: Vec<Entry>,
     pub(super) top: Entries,
     pub(super) duration: i64,
-    /// The vertices that the constraint leaves.
-    pub(super) allowed: Option<Set>,
+    /// The nodes that fail the constraint.
+    pub(super) barred: Option<Set>,
 }
 
 fn invalid(path: &str, problem: impl Into<String>) -> Error {
@@ -151,15 +151,12 @@ impl Request {
                 return Err(invalid("attributes.system.duration", problem));
             }
         };
-        let allowed = jobspec
-            .constraint
-            .as_ref()
-            .map(|rule| allowed(rule, layout));
+        let barred = jobspec.constraint.as_ref().map(|rule| barred(rule, layout));
         let mut request = Self {
             entries: Vec::with_capacity(entries),
             top: Entries::new(),
             duration: duration as i64,
-            allowed: allowed.transpose()?,
+            barred: barred.transpose()?,
         };
         let top = (jobspec.resources.iter())
             .map(|resource| request.push(resource, None, &mut Amounts::new(), layout, graph));
@@ -217,6 +214,10 @@ impl Request {
         Some(at)
     }
 
+    pub(super) fn bars(&self, site: &Site) -> bool {
+        (self.barred.as_ref().zip(site.node)).is_some_and(|(barred, node)| barred.contains(node))
+    }
+
     /// The types that a slot's parent must have children of.
     pub(super) fn contents(&self, slot: usize, visit: &mut impl FnMut(ResourceId)) {
         for &inner in &self.entries[slot].with {
@@ -228,20 +229,17 @@ impl Request {
     }
 }
 
-/// Every vertex but those at or beneath a node that fails the constraint.
-fn allowed(constraint: &Constraint, layout: &Layout) -> Result<Set, Error> {
+fn barred(constraint: &Constraint, layout: &Layout) -> Result<Set, Error> {
     let none = Set::default();
     let all = layout
         .kinds
         .get(&layout.node_kind)
         .map_or(&none, |nodes| &nodes.sources);
-    let nodes = matching(constraint, all, layout, 1)?;
-    let is_left = |&vertex: &VertexId| {
-        layout.sites[vertex]
-            .node
-            .is_none_or(|node| nodes.contains(node))
-    };
-    Ok(layout.subtree(ROOT).filter(is_left).collect())
+    Ok(
+        all.combine(&matching(constraint, all, layout, 1)?, |all, good| {
+            all & !good
+        }),
+    )
 }
 
 fn matching(

@@ -107,7 +107,7 @@ impl<'a> Context<'a> {
         Filter::of(sets[0])
             .and(sets[1..].iter().copied())
             .and(self.graph.with_room(&entry.need, horizon))
-            .and(&self.request.allowed)
+            .without(self.request.barred.as_ref())
             .without(self.down)
             .without((is_whole && horizon == Horizon::Now).then(|| self.graph.in_use()))
     }
@@ -276,6 +276,9 @@ impl<'a> Search<'a> {
 
     fn is_in_scope(&self, progress: &Progress, vertex: VertexId) -> bool {
         let Context { graph, layout, .. } = self.context;
+        if self.context.request.bars(&layout.sites[vertex]) {
+            return false;
+        }
         let kind = self.entry(progress.entry).kind;
         // Otherwise it is a pool's or a slot's parent.
         let is_itself = kind == Some(layout.sites[vertex].kind);
@@ -314,11 +317,8 @@ impl<'a> Search<'a> {
             return self.free(vertex, layout.sites[vertex].kind) > 0
                 && self.take_contents(entry, Scope::Beneath(vertex));
         }
-        let is_idle = |part| {
-            request
-                .allowed
-                .as_ref()
-                .is_none_or(|allowed| allowed.contains(part))
+        let is_idle = |part: VertexId| {
+            !request.bars(&layout.sites[part])
                 && down.is_none_or(|down| !down.contains(part))
                 && (graph.capacity(part)).all(|(resource, all)| self.free(part, resource) == all)
         };

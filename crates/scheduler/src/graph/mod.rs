@@ -264,11 +264,10 @@ impl Graph {
     /// Has the index cover `amounts` from now on.
     pub(crate) fn watch(&mut self, amounts: &[(ResourceId, u64)], horizon: Horizon) {
         for &(resource, amount) in amounts {
-            self.index[resource.0][horizon as usize].watch(amount, |amount| {
-                let has =
-                    |&id: &VertexId| self.vertices[id].room(resource, horizon) >= amount.into();
-                (0..self.vertices.len()).filter(has).collect()
-            });
+            let has = |id: VertexId, amount: u64| {
+                self.vertices[id].room(resource, horizon) >= amount.into()
+            };
+            self.index[resource.0][horizon as usize].watch(amount, self.vertices.len(), has);
         }
     }
 

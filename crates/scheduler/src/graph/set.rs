@@ -96,7 +96,7 @@ impl FromIterator<VertexId> for Set {
 #[derive(Clone, Debug)]
 pub(crate) struct Filter<'a> {
     all: SmallVec<[&'a Set; 12]>,
-    none: SmallVec<[&'a Set; 2]>,
+    none: SmallVec<[&'a Set; 4]>,
 }
 
 impl<'a> Filter<'a> {

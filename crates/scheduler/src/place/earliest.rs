@@ -15,8 +15,8 @@ use crate::{
     graph::{Filter, Set, VertexId, When, Window},
 };
 
-/// After this many times that the counts allowed and a rule did not, ever more are skipped.
-const PATIENT_TRIES: u32 = 32;
+/// After this many times that the counts allowed and a rule did not, the search gallops.
+const PATIENT_TRIES: u32 = 12;
 
 /// A question about a gang's future.
 #[derive(Clone, Copy)]
@@ -41,7 +41,7 @@ impl<'a> Outlook<'a> {
             .iter()
             .flat_map(|k| present.candidates(k))
             .collect();
-        let (mut tries, mut skips) = (0u32, 0u32);
+        let (mut tries, mut skipped) = (0u32, Vec::new());
         while at <= until && at < self.term.latest_end(at) {
             while let Some((_, node)) = ends.next_if(|&(end, _)| end <= at) {
                 changed.push(node);
@@ -49,19 +49,38 @@ impl<'a> Outlook<'a> {
             tally.recount(changed.drain(..), at);
             let next = ends.peek().map(|&(end, _)| end);
             if at > now && tally.is_promising() {
-                if skips > 0 && next.is_some() {
-                    skips -= 1;
+                let stride = 2usize.saturating_pow(tries.saturating_sub(PATIENT_TRIES));
+                let is_last =
+                    next.is_none_or(|next| next > until || next >= self.term.latest_end(next));
+                if skipped.len() + 1 < stride && !is_last {
+                    skipped.push(at);
                 } else if tally.confirm(at) {
                     if let Some(shares) = self.place(at, &tally.nodes) {
-                        return Some((at, shares));
+                        return Some(self.bisect((at, shares), &skipped, &tally.nodes));
                     }
                     tries += 1;
-                    skips = 2u32.saturating_pow(tries.saturating_sub(PATIENT_TRIES) / 2) - 1;
+                    skipped.clear();
                 }
             }
             at = next?;
         }
         None
+    }
+
+    /// The earliest of `times` that fits, if room only grows among them, or else `found`.
+    fn bisect(
+        self,
+        mut found: (Time, Vec<Share>),
+        mut times: &[Time],
+        nodes: &Set,
+    ) -> (Time, Vec<Share>) {
+        while let (before, [middle, after @ ..]) = times.split_at(times.len() / 2) {
+            match self.place(*middle, nodes) {
+                Some(shares) => (found, times) = ((*middle, shares), before),
+                None => times = after,
+            }
+        }
+        found
     }
 
     fn when(self, at: Time) -> When {

@@ -18,10 +18,11 @@ use crate::{
 /// How many orders of unlike roles are tried, packed and then dealt out, before giving up.
 const ORDERS: usize = 6;
 
-/// Pods that are placed together: a part if any rule applies, and otherwise a whole kind.
+/// The pods of parts that are alike to every node and every rule. They are placed together.
 #[derive(Clone, Copy)]
 struct Batch {
     kind: usize,
+    family: usize,
     /// The part that the next pod belongs to, and how many more of it there are.
     part: usize,
     left_in_part: u32,
@@ -174,22 +175,28 @@ impl<'a> Search<'a> {
         best
     }
 
+    /// Equal for the parts of one batch. It rises with each batch's first part.
+    fn family(&self, part: usize) -> usize {
+        let rules = self.rules.as_ref();
+        rules.map_or(self.ask.parts[part].kind, |rules| rules.twin(part))
+    }
+
     /// Hardest first: those with the fewest nodes to choose from, then the largest.
     fn batches(&self) -> SmallVec<[Batch; 2]> {
         let (fleet, ask) = (self.fleet, self.ask);
         let mut batches = SmallVec::<[Batch; 2]>::new();
         for (at, part) in ask.parts.iter().enumerate() {
-            let left = match self.rules {
-                Some(_) => part.count,
-                None if part.kind == batches.len() => ask.kinds[part.kind].count,
-                None => continue,
-            };
-            batches.push(Batch {
-                kind: part.kind,
-                part: at,
-                left_in_part: part.count,
-                left,
-            });
+            let family = self.family(at);
+            match batches.binary_search_by_key(&family, |batch| batch.family) {
+                Ok(found) => batches[found].left = batches[found].left.saturating_add(part.count),
+                Err(_) => batches.push(Batch {
+                    kind: part.kind,
+                    family,
+                    part: at,
+                    left_in_part: part.count,
+                    left: part.count,
+                }),
+            }
         }
         if ask.kinds.len() > 1 {
             batches.sort_by_cached_key(|batch| {
@@ -281,7 +288,7 @@ impl<'a> Search<'a> {
             while batch.left_in_part == 0 {
                 batch.part += 1;
                 let part = &self.ask.parts[batch.part];
-                batch.left_in_part = if part.kind == batch.kind {
+                batch.left_in_part = if self.family(batch.part) == batch.family {
                     part.count
                 } else {
                     0

@@ -122,6 +122,8 @@ impl Counter<'_> {
 struct Links {
     tests: Vec<usize>,
     feeds: Vec<usize>,
+    /// The first part that no rule and no node can tell from this one.
+    twin: usize,
 }
 
 pub(super) struct Rules<'a> {
@@ -167,8 +169,30 @@ impl<'a> Rules<'a> {
                 }
             }
         }
+        rules.find_twins();
         let matter = ask.has_rules || rules.links.iter().any(|links| !links.tests.is_empty());
         matter.then_some(rules)
+    }
+
+    fn find_twins(&mut self) {
+        let mut firsts = FxHashMap::default();
+        let parts = self.ask.parts.iter().zip(&self.links).enumerate();
+        let twins = parts.map(|(at, (part, links))| {
+            let traits = (
+                part.kind,
+                &links.tests,
+                &links.feeds,
+                &part.pod.shape.host_ports,
+            );
+            *firsts.entry(traits).or_insert(at)
+        });
+        for (twin, links) in Vec::from_iter(twins).into_iter().zip(&mut self.links) {
+            links.twin = twin;
+        }
+    }
+
+    pub(super) fn twin(&self, part: usize) -> usize {
+        self.links[part].twin
     }
 
     fn add_own(&mut self, at: usize) {

@@ -38,7 +38,9 @@ impl Search<'_> {
         self.limit = self.ask.total;
         let order = Order::from(fleet.policy);
         // Work that can borrow promised nodes should, to leave the others for work that cannot.
-        let borrows = order == Order::Fullest && !fleet.promised.is_empty();
+        // But where ends are guessed, the reservation may come due at any moment.
+        let borrows =
+            order == Order::Fullest && !fleet.promised.is_empty() && fleet.uncertain.is_empty();
         let route = Route {
             favoured: borrows.then_some(&fleet.promised),
             ..Route::new(order)

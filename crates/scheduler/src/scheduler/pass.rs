@@ -64,11 +64,20 @@ impl Scheduler {
             self.mind_labels(rank.job);
             match self.try_start(rank.job) {
                 Some(start) => self.propose(start, starts)?,
-                None => drop(self.prospect(rank.job)),
+                None => self.park_if_unsatisfiable(rank.job),
             }
         }
         self.offered = Some(epoch);
         ControlFlow::Continue(())
+    }
+
+    fn park_if_unsatisfiable(&mut self, id: JobId) {
+        let findings = self
+            .waiting(id)
+            .map(|(_, waiting)| self.queue.findings(waiting.class));
+        if findings.is_some_and(|found| found.prospect.is_none()) {
+            self.prospect(id);
+        }
     }
 
     fn propose(&self, start: Start, starts: &mut Vec<Start>) -> ControlFlow<()> {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Backfill,
     fleet::{Ending, Fleet, Hold, Owner},
-    graph::{Set, When, Window},
+    graph::{Horizon, Set, When, Window},
     place::{Outlook, Search, Share, Term},
     queue::Prospect,
 };
@@ -47,6 +47,17 @@ impl Scheduler {
         if let Some((_, known)) = self.queue.findings(class).prospect.filter(|p| p.0 == epoch) {
             return known;
         }
+        let kinds = self
+            .jobs
+            .get(&id)
+            .and_then(|job| job.waiting.as_ref())
+            .map(|w| &w.ask.kinds);
+        for kind in kinds.into_iter().flatten() {
+            self.fleet
+                .graph
+                .watch(&kind.pod.request, Horizon::Eventually);
+            self.fleet.graph.watch(&kind.pod.request, Horizon::Empty);
+        }
         let fits = |this: &Self, when| {
             let waiting = this.waiting(id);
             waiting.is_some_and(|(_, w)| Search::new(&this.fleet, &w.ask, when).fits())
@@ -57,6 +68,7 @@ impl Scheduler {
             Prospect::Blocked
         } else {
             self.cancel_reservation(id);
+            self.queue.note(class, |found| found.prospect = None);
             self.queue.park(class);
             return Prospect::Unsatisfiable;
         };
