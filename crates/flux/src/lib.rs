@@ -22,6 +22,8 @@ use self::{jgf::Graph, jobspec::Ranks};
 pub struct Matcher {
     cluster: Cluster,
     ranks: Ranks,
+    /// The types of vertex that it has.
+    kinds: Vec<String>,
     vertices: usize,
     nodes: usize,
 }
@@ -33,6 +35,7 @@ impl Matcher {
         Ok(Self {
             cluster: graph.build(policy)?,
             ranks: Ranks::new(graph.nodes()),
+            kinds: graph.kinds().to_vec(),
             vertices: graph.vertex_count(),
             nodes: graph.nodes().len(),
         })

@@ -8,13 +8,13 @@ use serde::{
 };
 use sluice_scheduler::flux::{Allocation, Outcome};
 
-use crate::{Error, Jobspec, Matcher};
+use crate::{Error, Jobspec, Matcher, jobspec::Whole};
 
 #[derive(Deserialize)]
 #[serde(expecting = r#"a step such as {"op": "cancel", "id": 1}"#)]
 struct Step {
     op: Operation,
-    id: Option<u64>,
+    id: Option<Whole>,
     jobspec: Option<ObjectOrText>,
     node: Option<String>,
 }
@@ -37,6 +37,9 @@ struct ObjectOrText(Jobspec);
 pub struct Answer {
     #[serde(flatten)]
     status: Status,
+    /// Points out what may be a misspelt type.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
     /// From the step's text to its decision, booking included.
     pub micros: f64,
 }
@@ -55,17 +58,40 @@ enum Status {
 impl Matcher {
     /// Runs one step, given as a line of JSON.
     pub fn step(&mut self, line: &str) -> Result<Answer, Error> {
-        timed(|| self.run(parse(line)?))
+        let started = Instant::now();
+        self.answer(parse(line)?, started)
     }
 
     /// Answers as a `reserve` step would.
     pub fn reserve_step(&mut self, id: u64, jobspec: Jobspec) -> Result<Answer, Error> {
-        timed(|| Ok(self.reserve(id, jobspec)?.into()))
+        let step = Step {
+            op: Operation::Reserve,
+            id: Some(Whole(id)),
+            jobspec: Some(ObjectOrText(jobspec)),
+            node: None,
+        };
+        self.answer(step, Instant::now())
+    }
+
+    fn answer(&mut self, step: Step, started: Instant) -> Result<Answer, Error> {
+        let jobspec = step.jobspec.as_ref();
+        let unknown = jobspec.and_then(|jobspec| jobspec.0.unknown_kind(&self.kinds));
+        let note = unknown.map(|kind| {
+            let note = format!("the graph has no {kind:?}, only {:?}", self.kinds);
+            sluice_input::printable(&note, 300)
+        });
+        let status = self.run(step)?;
+        let micros = started.elapsed().as_nanos() as f64 / 1000.0;
+        Ok(Answer {
+            status,
+            note,
+            micros,
+        })
     }
 
     fn run(&mut self, step: Step) -> Result<Status, Error> {
         let missing = |field| Error::at(field, "missing, and this op needs it");
-        let id = || step.id.ok_or_else(|| missing("id"));
+        let id = || step.id.map(|id| id.0).ok_or_else(|| missing("id"));
         let node = || step.node.ok_or_else(|| missing("node"));
         let jobspec = || Ok::<_, Error>(step.jobspec.ok_or_else(|| missing("jobspec"))?.0);
         match step.op {
@@ -80,13 +106,6 @@ impl Matcher {
             Operation::Up => self.up(&node()?).map(|()| Status::Ok),
         }
     }
-}
-
-fn timed(decide: impl FnOnce() -> Result<Status, Error>) -> Result<Answer, Error> {
-    let started = Instant::now();
-    let status = decide()?;
-    let micros = started.elapsed().as_nanos() as f64 / 1000.0;
-    Ok(Answer { status, micros })
 }
 
 /// Tracking the path is slow, so only a line that has failed is read again with it.

@@ -44,6 +44,7 @@ pub struct Lines<'a> {
     buffer: Vec<u8>,
     number: u64,
     within_long_line: bool,
+    after_cr: bool,
 }
 
 impl<'a> Lines<'a> {
@@ -55,33 +56,55 @@ impl<'a> Lines<'a> {
             buffer: Vec::new(),
             number: 0,
             within_long_line: false,
+            after_cr: false,
         })
     }
 
     /// Moves to the next line, and says whether there was one.
     pub fn advance(&mut self) -> Result<bool, LineError> {
-        if std::mem::take(&mut self.within_long_line) {
-            self.text.skip_until(b'\n')?;
-        }
         loop {
             self.buffer.clear();
-            self.number += 1;
-            let mut bounded = self.text.by_ref().take(Self::LONGEST as u64 + 1);
-            let length = bounded.read_until(b'\n', &mut self.buffer)?;
-            if length > Self::LONGEST && !self.buffer.ends_with(b"\n") {
-                self.within_long_line = true;
-                return Err(LineError::TooLong);
+            self.number += u64::from(!self.within_long_line);
+            let has_ending = self.read_line()?;
+            self.within_long_line = false;
+            let is_blank = self.buffer.trim_ascii().is_empty();
+            if !is_blank || !has_ending {
+                return Ok(!is_blank);
             }
-            if length == 0 || !self.buffer.trim_ascii().is_empty() {
-                return Ok(length > 0);
+        }
+    }
+
+    /// Reads up to LF, CRLF or CR, and says whether one came before the end of the text.
+    fn read_line(&mut self) -> Result<bool, LineError> {
+        loop {
+            let chunk = self.text.fill_buf()?;
+            let Some(&first) = chunk.first() else {
+                return Ok(false);
+            };
+            if std::mem::take(&mut self.after_cr) && first == b'\n' {
+                self.text.consume(1);
+                continue;
+            }
+            let ending = chunk.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let length = ending.unwrap_or(chunk.len());
+            if !self.within_long_line {
+                if self.buffer.len() + length > Self::LONGEST {
+                    self.within_long_line = true;
+                    return Err(LineError::TooLong);
+                }
+                self.buffer.extend_from_slice(&chunk[..length]);
+            }
+            self.after_cr = chunk.get(length) == Some(&b'\r');
+            self.text.consume(length + usize::from(ending.is_some()));
+            if ending.is_some() {
+                return Ok(true);
             }
         }
     }
 
     /// The current line without its ending. Bytes that are not UTF-8 become U+FFFD.
     pub fn line(&self) -> Cow<'_, str> {
-        let line = self.buffer.strip_suffix(b"\n").unwrap_or(&self.buffer);
-        String::from_utf8_lossy(line.strip_suffix(b"\r").unwrap_or(line))
+        String::from_utf8_lossy(&self.buffer)
     }
 
     /// The current line's number, from 1.
@@ -132,7 +155,11 @@ mod tests {
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
         gzip.write_all(windows.as_bytes()).unwrap();
         let gzip = gzip.finish().unwrap();
-        for bytes in ["é\n\nb\n".as_bytes(), windows.as_bytes(), &utf16, &gzip] {
+        for bytes in ["é\n\nb\n", "é\r\rb\r", windows]
+            .map(str::as_bytes)
+            .into_iter()
+            .chain([&utf16[..], &gzip])
+        {
             assert_eq!(lines(bytes), [(1, "é".into()), (3, "b".into())]);
         }
     }

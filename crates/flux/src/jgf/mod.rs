@@ -87,6 +87,10 @@ impl Graph {
         self.vertices.len()
     }
 
+    pub(crate) fn kinds(&self) -> &[String] {
+        &self.kinds
+    }
+
     pub(crate) fn nodes(&self) -> &[Node] {
         &self.nodes
     }

@@ -11,7 +11,7 @@ use sluice_scheduler::flux::{self, CountOperator};
 pub(super) struct Count(pub(super) flux::Count);
 
 /// A number that is not negative, written as `4` or `4.0`.
-pub(super) struct Whole(pub(super) u64);
+pub(crate) struct Whole(pub(crate) u64);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -111,7 +111,7 @@ impl Visitor<'_> for WholeVisitor {
     type Value = Whole;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a whole number from 1 to {}", flux::MAX_COUNT)
+        f.write_str("a whole number, neither negative nor huge")
     }
 
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<Whole, E> {

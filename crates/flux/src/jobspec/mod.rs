@@ -7,8 +7,8 @@ mod lists;
 use serde::{Deserialize, Deserializer, de, de::IgnoredAny};
 use sluice_scheduler::flux;
 
-pub(crate) use self::constraint::Ranks;
 use self::{constraint::Constraint, count::Count};
+pub(crate) use self::{constraint::Ranks, count::Whole};
 use crate::Error;
 
 /// A jobspec that is well formed. Its counts and depth are checked when it is matched.
@@ -105,6 +105,22 @@ impl Jobspec {
         }
     }
 
+    /// A type that it asks for and that is not among `kinds`.
+    pub(crate) fn unknown_kind(&self, kinds: &[String]) -> Option<&str> {
+        fn search<'a>(resources: &'a [flux::Resource], kinds: &[String]) -> Option<&'a str> {
+            resources
+                .iter()
+                .find_map(|flux::Resource { kind, with, .. }| {
+                    if kind == "slot" || kinds.contains(kind) {
+                        search(with, kinds)
+                    } else {
+                        Some(kind.as_str())
+                    }
+                })
+        }
+        search(&self.resources, kinds)
+    }
+
     /// What the scheduler needs of it, with hosts and ranks spelled out as names.
     pub(crate) fn resolve(self, ranks: &Ranks) -> Result<flux::Jobspec, Error> {
         let system = self.attributes.and_then(|attributes| attributes.system);
@@ -119,7 +135,7 @@ impl Jobspec {
 }
 
 fn version<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
-    match count::Whole::deserialize(input)?.0 {
+    match Whole::deserialize(input)?.0 {
         1 => Ok(()),
         other => Err(de::Error::custom(format_args!(
             "only version 1 is supported, not {other}"

@@ -117,6 +117,16 @@ fn constraints_choose_nodes() {
 }
 
 #[test]
+fn a_type_that_the_graph_lacks_is_pointed_out() {
+    let answer = try_one(&json!(YAML.replace("core", "Core"))).unwrap();
+    let note = r#"the graph has no "Core", only ["cluster", "node", "core"]"#;
+    assert_eq!(
+        (&answer["status"], &answer["note"]),
+        (&json!("unsatisfiable"), &json!(note))
+    );
+}
+
+#[test]
 fn a_constraint_is_never_ignored() {
     let refuse =
         |constraints, parts: &[&str]| assert_refused(try_one(&nodes(json!(1), constraints)), parts);
