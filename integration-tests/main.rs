@@ -5,6 +5,7 @@
 mod admission;
 mod api;
 mod backfill;
+mod bridge;
 mod crashes;
 mod gangs;
 mod graphs;
