@@ -1,6 +1,6 @@
 //! The `sluice.dev/` keys that users write, and the marks that Sluice leaves on their objects.
 
-mod values;
+pub(crate) mod values;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
@@ -36,6 +36,8 @@ pub const GATE: &str = "sluice.dev/queue";
 pub const PIN: &str = "sluice.dev/pin";
 /// The annotation of a Job that holds its [`Suspension`].
 pub const SUSPENSION: &str = "sluice.dev/suspension";
+/// The annotation that names the user who created a workload. Only the webhook writes it.
+pub const SUBMITTER: &str = "sluice.dev/submitter";
 
 const REQUESTS: [&str; 11] = [
     QUEUE,
@@ -51,7 +53,7 @@ const REQUESTS: [&str; 11] = [
     HOLD,
 ];
 const READ_ELSEWHERE: [&str; 4] = [MANAGED, SIMULATED, SIMULATE_SECONDS, SIMULATE_EXIT_CODE];
-const MARKS: [&str; 2] = [PIN, SUSPENSION];
+const MARKS: [&str; 3] = [PIN, SUSPENSION, SUBMITTER];
 
 /// Who last set a Job's `spec.suspend`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,7 +188,7 @@ fn shortened(text: &str) -> &str {
     &text[..text.floor_char_boundary(80)]
 }
 
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     let kept = shortened(text);
     let more = if kept.len() < text.len() { "…" } else { "" };
     format!("{kept:?}{more}")
@@ -209,11 +211,25 @@ impl fmt::Display for Place {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Problem {
+pub(crate) enum Problem {
     /// Holds the nearest real key.
     Unknown(&'static str),
     /// Holds what a good value looks like.
     Expected(&'static str),
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown(nearest) => write!(f, "is not a Sluice key; did you mean {nearest}?"),
+            Self::Expected(good) => write!(f, "must be {good}"),
+        }
+    }
+}
+
+/// Reads a duration in any form that `sluice.dev/duration` takes. The error begins "must be".
+pub fn duration(text: &str) -> Result<Duration, String> {
+    values::duration(text.trim()).map_err(|problem| problem.to_string())
 }
 
 /// A key that Sluice does not know, or whose value it cannot use. Safe to show on a terminal.
@@ -228,12 +244,10 @@ pub struct BadKey {
 impl fmt::Display for BadKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (key, value) = (shortened(&self.key).escape_debug(), &self.value);
-        match self.problem {
-            Problem::Unknown(nearest) => write!(
-                f,
-                "{key} (set to {value}) is not a Sluice key; did you mean {nearest}?"
-            ),
-            Problem::Expected(good) => write!(f, "{key} is {value}, but must be {good}"),
+        let problem = &self.problem;
+        match problem {
+            Problem::Unknown(_) => write!(f, "{key} (set to {value}) {problem}"),
+            Problem::Expected(_) => write!(f, "{key} is {value}, but {problem}"),
         }
     }
 }

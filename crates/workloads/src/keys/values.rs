@@ -8,7 +8,7 @@ use super::Problem::{self, Expected};
 
 const DAY: u64 = 86_400;
 
-pub(super) fn queue(text: &str) -> Result<QueueName, Problem> {
+pub(crate) fn queue(text: &str) -> Result<QueueName, Problem> {
     is_subdomain(text).then(|| text.into()).ok_or(Expected(
         r#"a name of up to 253 lower-case letters, digits, '-' and '.', such as "physics""#,
     ))
@@ -32,7 +32,7 @@ pub(super) fn jobs(text: &str) -> Result<Vec<String>, Problem> {
     ))
 }
 
-pub(super) fn node_label(text: &str) -> Result<String, Problem> {
+pub(crate) fn node_label(text: &str) -> Result<String, Problem> {
     is_label_key(text).then(|| text.into()).ok_or(Expected(
         r#"the key of one node label, such as "topology.kubernetes.io/zone""#,
     ))
@@ -55,7 +55,7 @@ pub(super) fn pod_count(text: &str) -> Result<u32, Problem> {
     count.ok_or(Expected(r#"a whole number from 1 to 1000000, such as "4""#))
 }
 
-pub(super) fn duration(text: &str) -> Result<Duration, Problem> {
+pub(crate) fn duration(text: &str) -> Result<Duration, Problem> {
     let allowed = Duration::from_secs(1)..=Duration::from_secs(3650 * DAY);
     let seconds = number(text).map(u64::from).or_else(|| clock(text));
     let parsed = seconds.map(Duration::from_secs).or_else(|| units(text));
