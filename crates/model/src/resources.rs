@@ -59,6 +59,15 @@ impl Resources {
         self.merge(other, u64::saturating_add);
     }
 
+    pub fn subtract(&mut self, other: &Self) {
+        self.merge(other, u64::saturating_sub);
+        self.0.retain(|_, amount| *amount > 0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Raises each amount to at least `other`'s.
     pub fn raise_to(&mut self, other: &Self) {
         self.merge(other, u64::max);

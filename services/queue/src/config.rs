@@ -30,6 +30,11 @@ pub struct Config {
     replacement_wait: Duration,
     #[serde(with = "humantime_serde")]
     pub(crate) retention: Duration,
+    #[serde(with = "humantime_serde")]
+    preemption_grace: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    pub(crate) half_life: Duration,
+    pub(crate) home_cluster: String,
 }
 
 impl Default for Config {
@@ -47,6 +52,9 @@ impl Default for Config {
             lost_node_grace: timing.lost_node_grace,
             replacement_wait: timing.replacement_wait,
             retention: Duration::from_hours(7 * 24),
+            preemption_grace: timing.preemption_grace,
+            half_life: Duration::from_hours(24),
+            home_cluster: "home".into(),
         }
     }
 }
@@ -58,6 +66,7 @@ impl Config {
             pin_timeout: self.pin_timeout,
             lost_node_grace: self.lost_node_grace,
             replacement_wait: self.replacement_wait,
+            preemption_grace: self.preemption_grace,
         }
     }
 }

@@ -3,21 +3,22 @@
 //! Every turn is: hear, settle, commit, tell. Whatever arrives during a commit joins the next
 //! turn, so batches grow with the load and an idle cluster adds no delay.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, mem, time::Duration};
 
 use futures::{FutureExt, StreamExt};
 use sluice_model::{PoolName, Report, Time};
 use sluice_proto::v1;
 use sluice_runtime::now;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tonic::{Status, Streaming, transport::Channel};
 
 use crate::{
     Config,
     batches::batches,
     cluster::{Cluster, Outbox, Survey},
-    matcher::Matchers,
-    store::{self, Lease},
+    matcher::{Heard, Matchers},
+    refresh::Refresher,
+    store::{self, Changes, Lease},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -50,6 +51,8 @@ fn hung_up() -> Status {
 
 pub(crate) struct Term {
     pub(crate) pools: Vec<PoolName>,
+    pub(crate) is_home: bool,
+    pub(crate) notified: watch::Receiver<()>,
     pub(crate) lease: Lease,
     pub(crate) requests: Streaming<v1::SyncRequest>,
     pub(crate) responses: Responses,
@@ -73,6 +76,8 @@ impl Term {
         let mut leader = Leader {
             cluster: Cluster::new(config.timing(), config.window.get(), open_jobs),
             matchers: Matchers::new(matcher),
+            refresher: Refresher::new(self.is_home, config.half_life),
+            heard: Vec::new(),
             term: self,
             surveyed: Vec::new(),
             received: 0,
@@ -112,6 +117,8 @@ struct Leader {
     term: Term,
     cluster: Cluster,
     matchers: Matchers,
+    refresher: Refresher,
+    heard: Vec<(PoolName, Heard)>,
     surveyed: Vec<Survey>,
     received: u64,
     acknowledged: u64,
@@ -122,7 +129,9 @@ impl Leader {
     fn absorb(&mut self, request: Option<Result<v1::SyncRequest, Status>>) -> Result<bool, Status> {
         let request = request.ok_or_else(hung_up)??;
         for change in request.inventory {
-            self.cluster.change_inventory(change.try_into()?);
+            if let Some(change) = self.refresher.intercept(change.try_into()?) {
+                self.cluster.change_inventory(change);
+            }
         }
         for report in request.reports {
             // One workload that cannot be read must not stall the rest.
@@ -141,13 +150,16 @@ impl Leader {
             tokio::time::sleep(BUSY_PAUSE).await;
         }
         let wakes = [self.cluster.wake_at(), self.matchers.wake_at(&self.cluster)];
-        let wake_at = wakes.into_iter().flatten().min().unwrap_or(Time::NEVER);
+        let wake_at = wakes
+            .into_iter()
+            .flatten()
+            .fold(self.refresher.due_at(), Time::min);
         // Capped, because the wall clock may be stepped while we sleep.
         let pause = wake_at.since(now()).min(Duration::from_secs(5));
-        let mut heard = None;
         tokio::select! {
             request = self.term.requests.next() => drop(self.absorb(request)?),
-            next = self.matchers.next() => heard = next,
+            next = self.matchers.next() => self.heard.extend(next),
+            Ok(()) = self.term.notified.changed() => self.refresher.hurry(),
             () = tokio::time::sleep(pause) => {}
         }
         for _ in 0..MOST_MESSAGES_PER_TURN {
@@ -156,61 +168,84 @@ impl Leader {
             };
             self.absorb(request)?;
         }
-        self.admit_arrivals().await?;
-        while let Some(heard) = heard
-            .take()
-            .or_else(|| self.matchers.next().now_or_never().flatten())
-        {
-            self.matchers.hear(heard, &mut self.cluster, now());
-        }
-        Ok(())
-    }
-
-    async fn admit_arrivals(&mut self) -> Result<(), Status> {
-        let arrivals = self.cluster.take_arrivals();
-        if !arrivals.is_empty() {
-            let ids = self.term.lease.new_ids(arrivals.len()).await?;
-            let now = now();
-            for (id, report) in ids.into_iter().zip(arrivals) {
-                self.cluster.admit(id, report, now);
-            }
+        while let Some(Some(heard)) = self.matchers.next().now_or_never() {
+            self.heard.push(heard);
         }
         Ok(())
     }
 
     async fn turn(&mut self) -> Result<(), Status> {
-        if let Some(pools) = self
-            .cluster
-            .take_survey(now())
-            .filter(|pools| *pools != self.surveyed)
-        {
-            self.term.lease.put_pools(&pools).await?;
+        let (cluster, lease) = (&mut self.cluster, &self.term.lease);
+        if let Some(pools) = cluster.take_survey(now()).filter(|it| *it != self.surveyed) {
+            lease.put_pools(&pools).await?;
             self.surveyed = pools;
         }
-        self.admit_arrivals().await?;
-        self.cluster.settle(now());
-        self.term.lease.commit(&self.cluster.uncommitted()).await?;
+        self.refresher.run(cluster, lease, now()).await?;
+        let arrivals = cluster.take_arrivals();
+        if !arrivals.is_empty() {
+            let (ids, now) = (lease.new_ids(arrivals.len()).await?, now());
+            for (id, report) in ids.into_iter().zip(arrivals) {
+                cluster.admit(id, report, now);
+            }
+        }
+        self.decide_and_commit().await?;
         let outbox = self.cluster.committed(now());
         self.matchers.ask(&mut self.cluster, now());
-        self.tell_controller(outbox).await?;
+        self.tell_controller(outbox).await
+    }
+
+    async fn decide_and_commit(&mut self) -> Result<(), store::Error> {
+        let (cluster, lease) = (&mut self.cluster, &self.term.lease);
+        cluster.settle(now());
+        let limited = cluster.limits_on(self.heard.iter().flat_map(|it| it.1.starts()));
+        let mut commit = None;
+        if !limited.is_empty() {
+            let commit = commit.insert(lease.begin().await?);
+            cluster.set_remote(commit.lock_quotas(&limited).await?);
+        }
+        for heard in self.heard.drain(..) {
+            self.matchers.hear(heard, cluster, now());
+        }
+        cluster.settle(now());
+        let changes = Changes {
+            holdings: cluster.take_holdings(),
+            jobs: cluster.uncommitted(),
+            applied: mem::take(&mut self.refresher.applied),
+        };
+        let mut commit = match commit {
+            Some(commit) => commit,
+            None if changes.is_empty() => return Ok(()),
+            None => lease.begin().await?,
+        };
+        commit.write(&changes).await?;
+        commit.finish().await?;
+        self.refresher.note_commit(cluster, now());
         Ok(())
     }
 
     async fn tell_controller(&mut self, outbox: Outbox) -> Result<(), Status> {
         let mut orders = batches(outbox.orders.iter().map(v1::Order::from)).into_iter();
         let mut notices = batches(outbox.notices.iter().map(v1::Notice::from)).into_iter();
+        let committed = match self.cluster.has_arrivals() {
+            true => self.acknowledged,
+            false => self.received,
+        };
         loop {
+            let statuses = self.refresher.changed_statuses.drain(..);
             let response = v1::SyncResponse {
                 orders: orders.next().unwrap_or_default(),
                 notices: notices.next().unwrap_or_default(),
-                committed: self.received,
+                queues: statuses.map(|status| (&status).into()).collect(),
+                committed,
                 ..Default::default()
             };
-            let is_empty = response.orders.is_empty() && response.notices.is_empty();
-            if is_empty && self.acknowledged == self.received {
+            let is_empty = response.orders.is_empty()
+                && response.notices.is_empty()
+                && response.queues.is_empty();
+            if is_empty && self.acknowledged == committed {
                 return Ok(());
             }
-            self.acknowledged = self.received;
+            self.acknowledged = committed;
             respond(&self.term.responses, response).await?;
         }
     }

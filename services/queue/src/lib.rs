@@ -2,7 +2,8 @@
 //!
 //! A controller attaches through `pools`, which makes this replica its cluster's `leader` for a term.
 //! The leader keeps a working copy of the `cluster`, in which each `job` follows its workload's
-//! reports and the `matcher`'s proposals. Every change goes through the `store` before anybody
+//! reports and the `matcher`'s proposals. Its `tenants` are shared with other
+//! clusters' leaders by `refresh`. Every change goes through the `store` before anybody
 //! hears of it. The public `api` can be served by any replica.
 
 mod api;
@@ -13,7 +14,9 @@ mod job;
 mod leader;
 mod matcher;
 mod pools;
+mod refresh;
 mod store;
+mod tenants;
 
 use std::sync::Arc;
 
@@ -39,17 +42,20 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
 
     let config = Arc::new(config);
     let terms = TaskTracker::new();
+    let (notify, notified) = tokio::sync::watch::channel(());
     let pools = PoolsServer::new(pools::Pools {
         config: config.clone(),
         db: db.clone(),
         matcher,
         shutdown: context.shutdown().clone(),
         terms: terms.clone(),
+        notified,
     });
     let routes = Routes::new(pools.max_decoding_message_size(MAX_MESSAGE_BYTES));
     let routes = api::add_routes(routes, db.clone(), controller)?;
     tokio::select! {
         served = context.serve(config.listen, routes) => served?,
+        never = store::listen_for_ever(&db, notify) => match never {},
         never = store::prune_for_ever(&db, config.retention) => match never {},
     }
     terms.close();

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use backon::BackoffBuilder;
-use sluice_model::{PoolName, Start, Time, Wait};
+use sluice_model::{PoolName, Start, Takeover, Time, Wait};
 use sluice_proto::v1::{self, matcher_client::MatcherClient};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -11,7 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, transport::Channel};
 use tracing::Instrument;
 
-use crate::{batches::batches, cluster::Cluster};
+use crate::{
+    batches::batches,
+    cluster::{Cluster, Proposals},
+};
 
 /// Reasons are rewritten at most this often, and less often when many change.
 const EXPLAIN_PAUSE: Duration = Duration::from_millis(250);
@@ -24,11 +27,19 @@ pub(crate) enum Heard {
     /// Lockstep bounds what this channel holds.
     Opened(mpsc::UnboundedSender<v1::PlanRequest>),
     Plan {
-        starts: Vec<Start>,
-        waits: Vec<Wait>,
+        proposals: Proposals,
         wake_at: Option<Time>,
     },
     Closed,
+}
+
+impl Heard {
+    pub(crate) fn starts(&self) -> &[Start] {
+        match self {
+            Self::Plan { proposals, .. } => &proposals.starts,
+            Self::Opened(_) | Self::Closed => &[],
+        }
+    }
 }
 
 /// An open stream, and whose turn it is.
@@ -122,18 +133,14 @@ impl Link {
                     explain_at: now,
                 });
             }
-            Heard::Plan {
-                starts,
-                waits,
-                wake_at,
-            } => {
+            Heard::Plan { proposals, wake_at } => {
                 if let Some(stream) = &mut self.stream {
                     stream.awaiting_plan = false;
                     stream.wake_at = wake_at;
-                    let count = u32::try_from(waits.len()).unwrap_or(u32::MAX);
+                    let count = u32::try_from(proposals.waits.len()).unwrap_or(u32::MAX);
                     stream.explain_at = stream.explain_at + EXPLAIN_PAUSE_PER_WAIT * count;
                 }
-                cluster.accept(&self.pool, starts, waits, now);
+                cluster.accept(&self.pool, proposals, now);
             }
             Heard::Closed => self.stream = None,
         }
@@ -145,7 +152,8 @@ impl Link {
             .stream
             .as_ref()
             .filter(|stream| !stream.awaiting_plan)?;
-        if cluster.unconfirmed_binds() >= MOST_UNCONFIRMED_BINDS {
+        // An arrival may have pods on nodes, which must be counted before anything is placed.
+        if cluster.unconfirmed_binds() >= MOST_UNCONFIRMED_BINDS || cluster.has_arrivals() {
             return None;
         }
         let for_changes = cluster.has_changes(&self.pool).then_some(Time(0));
@@ -233,8 +241,15 @@ async fn relay(
         *has_planned = true;
         let (starts, waits) = (plan.starts.into_iter(), plan.waits.into_iter());
         let heard = Heard::Plan {
-            starts: starts.map(Start::try_from).collect::<Result<_, _>>()?,
-            waits: waits.map(Wait::try_from).collect::<Result<_, _>>()?,
+            proposals: Proposals {
+                starts: starts.map(Start::try_from).collect::<Result<_, _>>()?,
+                takeovers: plan
+                    .takeovers
+                    .into_iter()
+                    .map(Takeover::try_from)
+                    .collect::<Result<_, _>>()?,
+                waits: waits.map(Wait::try_from).collect::<Result<_, _>>()?,
+            },
             wake_at: plan.wake_at_millis.map(Time),
         };
         tell.send(heard).await;

@@ -6,7 +6,7 @@ use sluice_model::{ClusterName, PoolName};
 use sluice_proto::v1::{self, pools_server};
 use sluice_runtime::{Service, require_peer};
 use sqlx::PgPool;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::{Request, Response, Status, Streaming, transport::Channel};
@@ -27,6 +27,7 @@ pub(crate) struct Pools {
     pub(crate) matcher: Channel,
     pub(crate) shutdown: CancellationToken,
     pub(crate) terms: TaskTracker,
+    pub(crate) notified: watch::Receiver<()>,
 }
 
 #[tonic::async_trait]
@@ -52,11 +53,14 @@ impl pools_server::Pools for Pools {
             )));
         }
         let span = tracing::info_span!("term", %cluster);
+        let is_home = cluster.as_str() == self.config.home_cluster;
         let lease = Lease::take(self.db.clone(), cluster, &hello.instance).await?;
 
         let (responses, outbound) = mpsc::channel(16);
         let term = Term {
             pools: hello.pools.into_iter().map(PoolName::from).collect(),
+            is_home,
+            notified: self.notified.clone(),
             lease: lease.clone(),
             requests,
             responses: responses.clone(),

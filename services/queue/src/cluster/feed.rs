@@ -5,26 +5,52 @@ use std::{
     mem,
 };
 
-use sluice_model::{Change, InventoryChange, JobId, NodeName, PoolName, Start, Time, Wait};
+use sluice_model::{
+    Change, InventoryChange, JobId, NodeName, Placement, PoolName, QueueName, Start, Takeover,
+    Time, Wait,
+};
 
-use super::{Cluster, Entry, lanes::Standing};
+use super::{Cluster, Entry, lanes::Standing, tenancy::tenancy_changes};
+
+/// A matcher's answer.
+#[derive(Default)]
+pub(crate) struct Proposals {
+    pub(crate) starts: Vec<Start>,
+    pub(crate) takeovers: Vec<Takeover>,
+    pub(crate) waits: Vec<Wait>,
+}
 
 #[derive(Default)]
 pub(super) struct Feed {
-    inventory: Vec<InventoryChange>,
+    changes: Vec<Change>,
+    pub(super) usage: BTreeSet<QueueName>,
     jobs: BTreeSet<JobId>,
     /// Nodes that may take less than the matcher believes.
     pub(super) disturbed: HashSet<NodeName>,
+    /// Whether a rule that any proposal may depend on has changed.
+    rules_changed: bool,
 }
 
 impl Feed {
-    pub(super) fn push(&mut self, change: InventoryChange) {
-        self.disturbed.extend(match &change {
-            InventoryChange::PutNode(node) => Some(node.name.clone()),
-            InventoryChange::PutResident(resident) => Some(resident.node.clone()),
-            _ => None,
-        });
-        self.inventory.push(change);
+    pub(super) fn push(&mut self, change: Change) {
+        match &change {
+            Change::Inventory(InventoryChange::PutNode(it)) => {
+                self.disturbed.insert(it.name.clone());
+            }
+            Change::Inventory(InventoryChange::PutResident(it)) => {
+                self.disturbed.insert(it.node.clone());
+            }
+            Change::PutReservation(_) => self.rules_changed = true,
+            _ => {}
+        }
+        self.changes.push(change);
+    }
+
+    /// Whether a proposal was made for a job, a node or a rule that has changed since.
+    fn is_stale(&self, job: JobId, slots: &[Placement]) -> bool {
+        self.rules_changed
+            || self.jobs.contains(&job)
+            || slots.iter().any(|at| self.disturbed.contains(&at.node))
     }
 }
 
@@ -35,7 +61,9 @@ impl Cluster {
 
     pub(crate) fn has_changes(&self, pool: &PoolName) -> bool {
         let feed = self.feeds.get(pool);
-        feed.is_some_and(|feed| !(feed.inventory.is_empty() && feed.jobs.is_empty()))
+        feed.is_some_and(|feed| {
+            !(feed.changes.is_empty() && feed.usage.is_empty() && feed.jobs.is_empty())
+        })
     }
 
     /// What has been committed since the pool's matcher was last told.
@@ -47,14 +75,24 @@ impl Cluster {
                 .cloned()
                 .map_or(Change::RemoveJob(id), Change::PutJob)
         });
-        let inventory = feed.inventory.into_iter().map(Change::Inventory);
-        inventory.chain(jobs).collect()
+        let usage = feed
+            .usage
+            .iter()
+            .map(|queue| Change::PutUsage(self.ledger.unseen_in(pool, queue)));
+        feed.changes.into_iter().chain(usage).chain(jobs).collect()
     }
 
     /// Makes the pool's next changes a snapshot, for a matcher that knows nothing.
     pub(crate) fn retell_everything(&mut self, pool: &PoolName) {
         let feed = self.feeds.entry(pool.clone()).or_default();
-        feed.inventory = self.inventory.snapshot(pool);
+        feed.changes = tenancy_changes(None, &self.inventory.tenancy);
+        feed.changes.extend(
+            self.inventory
+                .snapshot(pool)
+                .into_iter()
+                .map(Change::Inventory),
+        );
+        feed.usage = self.inventory.tenancy.queues.keys().cloned().collect();
         let shown = (self.jobs.iter()).filter(|(_, entry)| entry.demand_in(pool).is_some());
         feed.jobs = shown.map(|(&id, _)| id).collect();
     }
@@ -79,27 +117,30 @@ impl Cluster {
     }
 
     /// Takes the proposals that still hold. The matcher is told the truth about the rest.
-    pub(crate) fn accept(
-        &mut self,
-        pool: &PoolName,
-        starts: Vec<Start>,
-        waits: Vec<Wait>,
-        now: Time,
-    ) {
+    pub(crate) fn accept(&mut self, pool: &PoolName, proposals: Proposals, now: Time) {
         self.settle(now);
-        let world = self.inventory.world(&self.timing, now);
-        let feed = self.feeds.entry(pool.clone()).or_default();
-        for start in starts {
-            let id = start.job;
-            // The proposal was made for a spec or a node that has changed since.
-            let is_stale = !feed.jobs.insert(id)
-                || (start.placements.iter()).any(|at| feed.disturbed.contains(&at.node));
-            let entry = self.jobs.get_mut(&id).filter(|_| !is_stale);
-            if entry.is_some_and(|entry| entry.job.accept(pool, start, world)) {
-                self.unsettled.insert(id);
+        let mut feed = self.feeds.remove(pool).unwrap_or_default();
+        let mut named = Vec::new();
+        for takeover in proposals.takeovers {
+            let jobs = takeover
+                .victims
+                .iter()
+                .map(|it| it.job)
+                .chain([takeover.job]);
+            named.extend(jobs.clone());
+            if !jobs.clone().any(|job| feed.is_stale(job, &[])) {
+                self.take_over(&takeover, now);
             }
         }
-        for wait in waits {
+        for start in proposals.starts {
+            named.push(start.job);
+            if !feed.is_stale(start.job, &start.placements) {
+                self.start(pool, start, now);
+            }
+        }
+        feed.jobs.extend(named);
+        self.feeds.insert(pool.clone(), feed);
+        for wait in proposals.waits {
             let Some(entry) = self.jobs.get_mut(&wait.job) else {
                 continue;
             };
@@ -107,6 +148,44 @@ impl Cluster {
             entry.job.hear(pool, wait, now);
             if let Some((place, reason)) = entry.place.zip(entry.job.news()) {
                 self.unsettled.extend(self.lanes.learn(place, reason));
+            }
+        }
+    }
+
+    fn start(&mut self, pool: &PoolName, start: Start, now: Time) {
+        let (id, world) = (start.job, self.inventory.world(&self.timing, now));
+        let Some(Entry { job, .. }) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let is_free = world
+            .tenancy
+            .limited(&job.record.spec.queue)
+            .next()
+            .is_none();
+        let is_within_quota = is_free
+            || (self.ledger).allows(&job.charges_for(&start.placements, world), world.tenancy);
+        if is_within_quota && job.accept(pool, start, world) {
+            self.unsettled.insert(id);
+            self.recharge(id, now);
+        }
+    }
+
+    fn take_over(&mut self, takeover: &Takeover, now: Time) {
+        let job = |id| self.jobs.get(id).map(|entry| &entry.job);
+        let preemptor = job(&takeover.job).and_then(|job| job.as_preemptor(takeover.attempt));
+        let all_can =
+            (takeover.victims.iter()).all(|it| job(&it.job).is_some_and(|job| job.can_yield(it)));
+        let Some(preemptor) = preemptor.filter(|_| all_can) else {
+            return;
+        };
+        for victim in &takeover.victims {
+            if let Some(entry) = self
+                .jobs
+                .get_mut(&victim.job)
+                .filter(|it| it.job.can_yield(victim))
+            {
+                entry.job.yield_to(&preemptor, victim, now);
+                self.unsettled.insert(victim.job);
             }
         }
     }

@@ -7,11 +7,14 @@ use std::{
 };
 
 use sluice_model::{
-    Backend, InventoryChange, Labels, Namespace, Node, NodeName, PodUid, PoolName, Resident,
-    Resources, Time,
+    Backend, Budget, InventoryChange, Labels, Namespace, Node, NodeName, PodUid, PoolName,
+    Resident, Resources, Time,
 };
 
-use crate::job::{Nodes, Pools, Timing, World};
+use crate::{
+    job::{Nodes, Pools, Timing, World},
+    tenants::Tenancy,
+};
 
 /// What the database records of a pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +32,8 @@ pub(super) struct Inventory {
     pub(super) nodes: Nodes,
     /// A pool stays for the rest of the term, even with no nodes.
     pub(super) pools: Pools,
+    pub(super) tenancy: Tenancy,
+    budgets: HashMap<(Namespace, String), Budget>,
     residents: HashMap<PodUid, Resident>,
     residents_by_node: BTreeSet<(NodeName, PodUid)>,
     namespaces: HashMap<Namespace, Labels>,
@@ -40,6 +45,7 @@ impl Inventory {
             now,
             nodes: &self.nodes,
             pools: &self.pools,
+            tenancy: &self.tenancy,
             timing,
         }
     }
@@ -54,7 +60,15 @@ impl Inventory {
                 self.namespaces.insert(name.clone(), labels.clone());
             }
             InventoryChange::RemoveNamespace(name) => drop(self.namespaces.remove(name)),
-            _ => {}
+            InventoryChange::PutBudget(it) => {
+                self.budgets
+                    .insert((it.namespace.clone(), it.name.clone()), it.clone());
+            }
+            InventoryChange::RemoveBudget(namespace, name) => {
+                self.budgets.remove(&(namespace.clone(), name.clone()));
+            }
+            // Queues come by way of the database, which all clusters share.
+            InventoryChange::PutQueue(_) | InventoryChange::RemoveQueue(_) => return Vec::new(),
         }
         let pools = self.pools.keys();
         pools.map(|pool| (pool.clone(), change.clone())).collect()
@@ -127,6 +141,12 @@ impl Inventory {
                     .map(|&node| InventoryChange::PutNode(node.clone())),
             )
             .chain(residents.cloned().map(InventoryChange::PutResident))
+            .chain(
+                self.budgets
+                    .values()
+                    .cloned()
+                    .map(InventoryChange::PutBudget),
+            )
             .collect()
     }
 

@@ -44,7 +44,7 @@ struct Lane {
     behind: BTreeSet<Rank>,
     /// The last of the window, while any job is behind it.
     edge: Option<Rank>,
-    /// Set while no node could ever take this lane's jobs.
+    /// Set while no node or quota could ever take this lane's jobs.
     parked: Option<Reason>,
 }
 
@@ -127,7 +127,11 @@ impl Lanes {
     /// Shares what the matcher said of one job with those that it cannot see, if it holds for
     /// them too. Returns the jobs whose reason changes.
     pub(super) fn learn(&mut self, place: Place, reason: &Reason) -> Vec<JobId> {
-        let parked = (reason.code == ReasonCode::Unsatisfiable).then(|| reason.clone());
+        let parked = matches!(
+            reason.code,
+            ReasonCode::Unsatisfiable | ReasonCode::OverLimit
+        )
+        .then(|| reason.clone());
         let lane = self.lanes.get_mut(&place.lane);
         // A change of figures alone is not worth rewriting a whole lane for.
         let Some(lane) = lane.filter(|lane| lane.parked.is_some() != parked.is_some()) else {

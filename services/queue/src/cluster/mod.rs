@@ -7,6 +7,7 @@
 mod feed;
 mod inventory;
 mod lanes;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 
@@ -17,17 +18,23 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Backend, Demand, InventoryChange, JobId, NodeName, Notice, Order, PoolName, Reason,
-    Report, Run, Time, WorkloadKey,
+    Attempt, Backend, Change, Demand, InventoryChange, JobId, NodeName, Notice, Order, PoolName,
+    QueueName, Reason, Report, Run, Time, WorkloadKey,
 };
 
-pub(crate) use self::inventory::Survey;
 use self::{
     feed::Feed,
     inventory::Inventory,
     lanes::{Lanes, Place, Standing},
 };
-use crate::job::{Job, Timing};
+pub(crate) use self::{feed::Proposals, inventory::Survey};
+use crate::{
+    job::{Job, Timing},
+    tenants::{Charge, Ledger},
+};
+
+/// Bounds a commit, and so how long it can keep the lease from being renewed.
+const MOST_ARRIVALS_PER_TURN: usize = 4096;
 
 /// A job, and what has been derived from it, kept to notice when that changes.
 struct Entry {
@@ -35,6 +42,9 @@ struct Entry {
     place: Option<Place>,
     wake_at: Option<Time>,
     demands: Vec<(PoolName, Demand)>,
+    charges: Vec<Charge>,
+    /// The queue whose backlog counts it, and whether as running.
+    tally: Option<(QueueName, bool)>,
     order: Option<Order>,
     news: Option<Reason>,
 }
@@ -69,6 +79,8 @@ pub(crate) struct Cluster {
     by_workload: HashMap<WorkloadKey, JobId>,
     by_node: BTreeSet<(NodeName, JobId)>,
     lanes: Lanes,
+    ledger: Ledger,
+    dependents: BTreeSet<JobId>,
     timers: BTreeSet<(Time, JobId)>,
     /// Reports of workloads that have no job, each with its order of arrival.
     arrivals: HashMap<WorkloadKey, (usize, Report)>,
@@ -89,6 +101,8 @@ impl Cluster {
             by_workload: HashMap::new(),
             by_node: BTreeSet::new(),
             lanes: Lanes::new(window),
+            ledger: Ledger::default(),
+            dependents: BTreeSet::new(),
             timers: BTreeSet::new(),
             arrivals: HashMap::new(),
             unsettled: BTreeSet::new(),
@@ -108,11 +122,15 @@ impl Cluster {
         let id = job.record.id;
         self.by_workload.insert(job.record.key.clone(), id);
         self.unsettled.insert(id);
+        self.dependents
+            .extend(job.open_dependencies().next().map(|_| id));
         let entry = Entry {
             job,
             place: None,
             wake_at: None,
             demands: Vec::new(),
+            charges: Vec::new(),
+            tally: None,
             order: None,
             news: None,
         };
@@ -138,7 +156,10 @@ impl Cluster {
         }
         let pools = self.inventory.pools.len();
         for (pool, change) in self.inventory.apply(change) {
-            self.feeds.entry(pool).or_default().push(change);
+            self.feeds
+                .entry(pool)
+                .or_default()
+                .push(Change::Inventory(change));
         }
         if self.inventory.pools.len() > pools {
             self.unsettled.extend(self.jobs.keys());
@@ -162,7 +183,14 @@ impl Cluster {
         let mut arrivals: Vec<_> = mem::take(&mut self.arrivals).into_values().collect();
         arrivals.retain(|(_, report)| Job::is_needed_for(report, &self.inventory.nodes));
         arrivals.sort_unstable_by_key(|(turn, report)| (report.created_at, *turn));
-        arrivals.into_iter().map(|(_, report)| report).collect()
+        let mut arrivals = arrivals.into_iter().map(|(_, report)| report);
+        let taken = arrivals.by_ref().take(MOST_ARRIVALS_PER_TURN).collect();
+        arrivals.for_each(|report| self.observe(report));
+        taken
+    }
+
+    pub(crate) fn has_arrivals(&self) -> bool {
+        !self.arrivals.is_empty()
     }
 
     pub(crate) fn admit(&mut self, id: JobId, report: Report, now: Time) {
@@ -176,6 +204,7 @@ impl Cluster {
         let touched = mem::take(&mut self.unsettled);
         for &id in &touched {
             self.settle_job(id, now);
+            self.recharge(id, now);
         }
         for id in self.lanes.balance().into_iter().chain(touched) {
             let Some(entry) = self.jobs.get_mut(&id) else {
@@ -203,6 +232,11 @@ impl Cluster {
             let feed = self.feeds.entry(node.pool.clone()).or_default();
             feed.disturbed.insert(node.name.clone());
         }
+
+        match entry.job.open_dependencies().next() {
+            Some(_) => self.dependents.insert(id),
+            None => self.dependents.remove(&id),
+        };
 
         let wake_at = entry.job.wake_at(world);
         if let Some(old) = mem::replace(&mut entry.wake_at, wake_at) {
@@ -252,7 +286,7 @@ impl Cluster {
     }
 
     fn update_order(&mut self, entry: &mut Entry, outbox: &mut Outbox) {
-        let order = entry.job.order();
+        let order = entry.job.order(&self.timing);
         let is_news = match &entry.order {
             Some(last) => *last != order,
             None => {
@@ -295,7 +329,7 @@ impl Cluster {
 
     /// When there will next be something to settle.
     pub(crate) fn wake_at(&self) -> Option<Time> {
-        let is_due = !self.arrivals.is_empty();
+        let is_due = self.has_arrivals() || !self.unsettled.is_empty();
         (is_due.then_some(Time(0))).or_else(|| self.timers.first().map(|timer| timer.0))
     }
 }

@@ -6,7 +6,7 @@ use sluice_model::{
     ReasonCode, Report, Run, Start, State, Time, Wait, WorkloadKey, WorkloadKind,
 };
 
-use super::Cluster;
+use super::{Cluster, Proposals};
 use crate::job::{
     Job, Timing,
     testing::{member, node, report, role},
@@ -191,7 +191,14 @@ fn jobs_behind_one_that_can_never_fit_say_so_too() {
             reason: Reason::new(code, "figures"),
             estimated_start: None,
         };
-        rig.cluster.accept(&pool(), Vec::new(), vec![wait], rig.now);
+        rig.cluster.accept(
+            &pool(),
+            Proposals {
+                waits: vec![wait],
+                ..Proposals::default()
+            },
+            rig.now,
+        );
         rig.turn();
         assert_eq!(rig.job("c").news().map(|reason| reason.code), Some(code));
     }
@@ -203,7 +210,14 @@ fn a_proposal_for_a_node_that_has_changed_since_is_refused() {
     rig.submit_pod("a", |_| {});
     let starts = rig.propose();
     rig.put_node(starts[0].placements[0].node.as_str(), false);
-    rig.cluster.accept(&pool(), starts, Vec::new(), rig.now);
+    rig.cluster.accept(
+        &pool(),
+        Proposals {
+            starts,
+            ..Proposals::default()
+        },
+        rig.now,
+    );
     assert!(
         rig.cluster.has_changes(&pool()),
         "the matcher must hear of it"
@@ -225,7 +239,14 @@ fn a_job_told_to_wait_is_offered_to_its_other_pools_and_moves_if_it_can_never_fi
             reason: Reason::new(code, "figures"),
             estimated_start: None,
         };
-        rig.cluster.accept(&pool, Vec::new(), vec![wait], rig.now);
+        rig.cluster.accept(
+            &pool,
+            Proposals {
+                waits: vec![wait],
+                ..Proposals::default()
+            },
+            rig.now,
+        );
         rig.turn();
         match rig.cluster.take_changes(&other).pop() {
             Some(Change::PutJob(demand)) => demand.spec.may_reserve,
@@ -284,9 +305,14 @@ impl Rig {
                 self.serial += 1;
                 self.put(report(kind, &format!("w{}", self.serial), pods));
             }
-            Event::Plan => self
-                .cluster
-                .accept(&pool(), self.propose(), Vec::new(), self.now),
+            Event::Plan => self.cluster.accept(
+                &pool(),
+                Proposals {
+                    starts: self.propose(),
+                    ..Proposals::default()
+                },
+                self.now,
+            ),
             Event::Obey(which, binds) => self.obey(self.pick(which)?, binds),
             Event::EndPod(which, phase) => {
                 let mut report = self.pick(which)?;

@@ -9,8 +9,10 @@ mod launches;
 mod outputs;
 mod pods;
 mod pools;
+mod preemption;
 mod slot;
 mod steps;
+mod terms;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -28,7 +30,10 @@ use sluice_model::{
     Report, Role, Run, State, Time, WorkloadKey,
 };
 
+use crate::tenants::Tenancy;
 pub(crate) use slot::{Assignment, OnSlurm, Slot};
+use terms::Terms;
+pub(crate) use terms::{Dependencies, Dependency, Overrides};
 
 pub(crate) type Nodes = HashMap<NodeName, Arc<Node>>;
 pub(crate) type Pools = BTreeMap<PoolName, Backend>;
@@ -41,6 +46,8 @@ pub(crate) struct Timing {
     pub(crate) lost_node_grace: Duration,
     /// How long a group keeps a failed or deleted member's slot for its owner to fill.
     pub(crate) replacement_wait: Duration,
+    /// Replaces a victim's own grace period.
+    pub(crate) preemption_grace: Option<Duration>,
 }
 
 impl Default for Timing {
@@ -50,6 +57,7 @@ impl Default for Timing {
             pin_timeout: Duration::from_mins(5),
             lost_node_grace: Duration::from_secs(30),
             replacement_wait: Duration::from_secs(15),
+            preemption_grace: None,
         }
     }
 }
@@ -60,6 +68,7 @@ pub(crate) struct World<'a> {
     pub(crate) now: Time,
     pub(crate) nodes: &'a Nodes,
     pub(crate) pools: &'a Pools,
+    pub(crate) tenancy: &'a Tenancy,
     pub(crate) timing: &'a Timing,
 }
 
@@ -113,6 +122,7 @@ pub(crate) struct Journal {
     /// The status last committed, which guards the next write. Absent for a job not yet stored.
     pub(crate) stored: Option<Status>,
     pub(crate) spec_changed: bool,
+    pub(crate) after_changed: bool,
     pub(crate) transitions: Vec<Transition>,
     pub(crate) released: Vec<Assignment>,
 }
@@ -121,6 +131,7 @@ pub(crate) struct Journal {
 #[derive(Debug)]
 struct Seen {
     attempt: Attempt,
+    terms: Terms,
     members: Vec<Member>,
     run: Run,
     blocker: Option<Reason>,
@@ -132,6 +143,8 @@ pub(crate) struct Job {
     pub(crate) record: Record,
     pub(crate) slots: Vec<Slot>,
     pub(crate) journal: Journal,
+    pub(crate) overrides: Overrides,
+    pub(crate) dependencies: Dependencies,
     seen: Seen,
     /// Pods written off with their node, which must not be adopted again.
     lost: Vec<PodRef>,
@@ -177,6 +190,7 @@ impl Job {
         };
         let mut job = Self::unreported(record, Vec::new());
         job.journal.stored = None;
+        job.journal.after_changed = !job.record.spec.after.is_empty();
         job.observe(report);
         job.record.status.reason = job.blocker();
         job.note_step(None, now);
@@ -193,6 +207,7 @@ impl Job {
             },
             seen: Seen {
                 attempt: Attempt::default(),
+                terms: Terms::of(&record.spec),
                 members: Vec::new(),
                 run: Run::Untouched,
                 blocker: None,
@@ -200,18 +215,24 @@ impl Job {
             },
             lost: Vec::new(),
             fits_in: Vec::new(),
+            overrides: Overrides::default(),
+            dependencies: Dependencies::default(),
             record,
         }
     }
 
     pub(crate) fn observe(&mut self, report: Report) {
-        let spec = self.keeping_held_roles(report.spec);
+        let terms = Terms::of(&report.spec);
+        let mut spec = self.keeping_held_roles(report.spec);
+        Terms::of(&self.record.spec).impose_on(&mut spec);
         if spec != self.record.spec {
+            self.journal.after_changed |= spec.after != self.record.spec.after;
             self.record.spec = spec;
             self.journal.spec_changed = true;
         }
         self.seen = Seen {
             attempt: report.attempt,
+            terms,
             members: report.members,
             run: report.run,
             blocker: report.blocker,
@@ -236,7 +257,8 @@ impl Job {
     }
 
     /// The latest report of a closed job, in case its workload has more to run.
-    pub(crate) fn into_report(self) -> Report {
+    pub(crate) fn into_report(mut self) -> Report {
+        self.seen.terms.impose_on(&mut self.record.spec);
         Report {
             key: self.record.key,
             name: self.record.name,

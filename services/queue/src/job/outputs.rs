@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use sluice_model::{
-    Binding, Demand, Lifetime, Order, Placement, Reason, ReasonCode, RoleId, Run, State, Time,
+    Binding, Demand, Lifetime, Member, Order, Phase, Reason, ReasonCode, RoleId, Run, State, Time,
     WorkloadKind,
 };
 
-use super::{Job, Slot, World, slot::Stage};
+use super::{Job, Slot, Timing, World, slot::Stage};
 
 impl Job {
     /// The slots that it is queueing for, and the fewest of them worth having.
@@ -45,18 +45,21 @@ impl Job {
         } else {
             assigned_at
         };
-        let held = self.slots.iter().map(|slot| Placement {
-            role: slot.assignment.role,
-            node: slot.assignment.node.clone(),
-        });
+        let is_leaving =
+            |slot: &&Slot| !slot.is_active() || (slot.stage == Stage::Terminating && !slot.owned);
         Some(Demand {
             id: self.record.id,
             attempt: status.attempt,
             namespace: self.record.key.namespace.clone(),
             submitted_at: self.record.submitted_at,
             spec,
-            held: held.collect(),
-            leaving: Vec::new(),
+            held: self.slots.iter().map(Slot::placement).collect(),
+            leaving: self
+                .slots
+                .iter()
+                .filter(is_leaving)
+                .map(Slot::placement)
+                .collect(),
             started_at,
             wanted,
             minimum,
@@ -64,7 +67,7 @@ impl Job {
         })
     }
 
-    pub(crate) fn order(&self) -> Order {
+    pub(crate) fn order(&self, timing: &Timing) -> Order {
         let state = self.state();
         let slots_where = |test: fn(&Slot) -> bool| {
             let slots = self.slots.iter().filter(move |slot| test(slot));
@@ -77,13 +80,20 @@ impl Job {
         });
         // A Job's pods are its own controller's to delete, which spends none of its retries.
         let doomed: fn(&Slot) -> bool = match state {
-            State::Running => |slot| !slot.is_active() && slot.stage == Stage::Pinned,
+            State::Running => {
+                |slot| !slot.is_active() && matches!(slot.stage, Stage::Pinned | Stage::Bound)
+            }
             State::Failed if self.record.key.kind != WorkloadKind::Job && !self.must_expire() => {
                 Slot::is_filled
             }
             _ => |_| false,
         };
-        let doomed = slots_where(doomed).map(|(pod, _)| pod);
+        // An owner would only replace a refused pod with another, so that one is left to wait.
+        let refused = self
+            .refused_pods()
+            .filter(|member| !member.owned)
+            .map(|member| member.pod.clone());
+        let doomed = slots_where(doomed).map(|(pod, _)| pod).chain(refused);
         Order {
             key: self.record.key.clone(),
             attempt: self.record.status.attempt,
@@ -92,7 +102,7 @@ impl Job {
             evict: doomed.chain(self.lost.iter().cloned()).collect(),
             expire: self.must_expire(),
             launches: self.launches(),
-            disruption: None,
+            disruption: self.disruption(timing),
         }
     }
 
@@ -118,7 +128,21 @@ impl Job {
         };
         (self.record.key.kind == WorkloadKind::Job || has_pods_on_slurm())
             && self.seen.ending.is_none()
-            && reason.is_some_and(|reason| reason.code == ReasonCode::TimeLimit)
+            && reason.is_some_and(|it| {
+                matches!(
+                    it.code,
+                    ReasonCode::TimeLimit | ReasonCode::DependencyFailed
+                )
+            })
+    }
+
+    /// Pods that will never run, because a dependency failed.
+    pub(super) fn refused_pods(&self) -> impl Iterator<Item = &Member> {
+        let reason = self.record.status.reason.as_ref();
+        let is_refused = self.record.key.kind != WorkloadKind::Job
+            && reason.is_some_and(|it| it.code == ReasonCode::DependencyFailed);
+        (self.seen.members.iter())
+            .filter(move |member| is_refused && member.phase == Phase::Waiting)
     }
 
     /// The reason, unless it only repeats what the workload's own status says.

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use sluice_model::{Backend, Demand, PoolName, Reason, ReasonCode, State, Time, Wait};
+use sluice_model::{Backend, Demand, Placement, PoolName, Reason, ReasonCode, State, Time, Wait};
 
 use super::{Job, World};
 
@@ -72,8 +72,10 @@ impl Job {
         let home = self.record.status.pool.as_ref();
         let share = |pool: &PoolName| {
             let mut demand = whole.clone();
-            (demand.held)
-                .retain(|at| world.nodes.get(&at.node).map(|n| &n.pool).or(home) == Some(pool));
+            let is_here =
+                |at: &Placement| world.nodes.get(&at.node).map(|n| &n.pool).or(home) == Some(pool);
+            demand.held.retain(is_here);
+            demand.leaving.retain(is_here);
             if !self.asks_of(pool, world) {
                 demand.wanted.clear();
             }
@@ -81,7 +83,8 @@ impl Job {
                 return None;
             }
             if Some(pool) != home {
-                Arc::make_mut(&mut demand.spec).may_reserve = false;
+                let spec = Arc::make_mut(&mut demand.spec);
+                (spec.may_reserve, spec.preemption.never_preempts) = (false, true);
             }
             Some((pool.clone(), demand))
         };

@@ -21,6 +21,7 @@ pub(crate) struct Assignment {
     pub(crate) pod: Option<PodRef>,
     pub(crate) slurm: Option<OnSlurm>,
     pub(crate) draining: bool,
+    pub(crate) preempted_by: Option<Arc<str>>,
     pub(crate) assigned_at: Time,
     pub(crate) released_at: Option<Time>,
 }
@@ -89,6 +90,13 @@ impl Slot {
             stage,
             owned: false,
             patience: None,
+        }
+    }
+
+    pub(super) fn placement(&self) -> Placement {
+        Placement {
+            role: self.assignment.role,
+            node: self.assignment.node.clone(),
         }
     }
 
@@ -165,6 +173,7 @@ impl Job {
                 pod: None,
                 slurm: None,
                 draining: false,
+                preempted_by: None,
                 assigned_at: now,
                 released_at: None,
             };

@@ -19,6 +19,7 @@ fn backoff(failed: sluice_model::Attempt) -> Duration {
 impl Job {
     /// Takes every step that is due. Settling again at the same time changes nothing.
     pub(crate) fn settle(&mut self, world: World) {
+        self.review_terms(world);
         let fault = self.broken_launch();
         let fault = self.drop_faulty_slots(world).or(fault);
         self.adopt_strays(world);
@@ -28,6 +29,11 @@ impl Job {
         }
         if let Some((state, reason)) = self.result(fault.as_ref(), world.now) {
             self.finish(state, reason, world.now);
+        }
+        let can_go_back = self.state() == State::Assumed
+            || (self.state() == State::Running && self.kind() == WorkloadKind::Job);
+        if let Some(reason) = self.requeue().filter(|_| can_go_back) {
+            self.go_back(State::Pending, reason, world.now);
         }
         match self.state() {
             State::Assumed => self.keep_starting(fault, world),
@@ -42,7 +48,10 @@ impl Job {
         }
         self.release_drained(world);
 
-        let is_idle = self.slots.is_empty() && self.lost.is_empty() && !self.must_expire();
+        let is_idle = self.slots.is_empty()
+            && self.lost.is_empty()
+            && !self.must_expire()
+            && self.refused_pods().next().is_none();
         let (state, wanted) = (self.state(), self.record.spec.pods());
         let status = &mut self.record.status;
         status.closed = state.is_finished() && is_idle;
@@ -63,19 +72,28 @@ impl Job {
         let spec = &self.record.spec;
         let present = spec.pods().saturating_add(ended);
         let incomplete = self.kind() == WorkloadKind::Group && present < spec.minimum.max(1);
-        self.seen.blocker.clone().or_else(|| {
-            incomplete.then(|| {
-                let message = format!("{present} of its {} pods exist", spec.minimum);
-                Reason::new(ReasonCode::MembersMissing, message)
+        self.seen
+            .blocker
+            .clone()
+            .or_else(|| self.hold())
+            .or_else(|| {
+                incomplete.then(|| {
+                    let message = format!("{present} of its {} pods exist", spec.minimum);
+                    Reason::new(ReasonCode::MembersMissing, message)
+                })
             })
-        })
     }
 
     /// Only a Job can be stopped and started again.
-    fn recall(&self) -> Option<&Reason> {
-        let stops = |r: &&Reason| matches!(r.code, ReasonCode::Suspended | ReasonCode::Held);
-        let blocker = self.seen.blocker.as_ref().filter(stops);
-        blocker.filter(|_| self.kind() == WorkloadKind::Job)
+    fn recall(&self) -> Option<Reason> {
+        let suspension = self
+            .seen
+            .blocker
+            .clone()
+            .filter(|it| it.code == ReasonCode::Suspended);
+        suspension
+            .or_else(|| self.hold())
+            .filter(|_| self.kind() == WorkloadKind::Job)
     }
 
     /// Whether any pod of this job that is on a node is on its way out.
@@ -116,7 +134,9 @@ impl Job {
             }
             _ => self.seen.ending.clone(),
         };
-        let (state, code, message) = match ending {
+        let (state, code, message) = match ending
+            .or_else(|| self.failed_dependency().map(Ending::Failed))
+        {
             Some(Ending::Failed(reason)) => return Some((State::Failed, reason)),
             Some(Ending::Succeeded) => (State::Succeeded, ReasonCode::Completed, "it succeeded"),
             // What never left the queue has no outcome that could have been missed.
@@ -159,7 +179,7 @@ impl Job {
         })
     }
 
-    fn finish(&mut self, state: State, reason: Reason, now: Time) {
+    pub(super) fn finish(&mut self, state: State, reason: Reason, now: Time) {
         self.step(state, Some(reason), now);
         self.set_draining(true);
     }
@@ -171,9 +191,12 @@ impl Job {
     }
 
     /// Returns the job to the queue, with its place kept.
-    fn go_back(&mut self, to: State, reason: Reason, now: Time) {
+    pub(super) fn go_back(&mut self, to: State, reason: Reason, now: Time) {
         let status = &mut self.record.status;
-        status.not_before = (to == State::Pending).then(|| now + backoff(status.attempt));
+        let is_its_own_trouble =
+            !matches!(reason.code, ReasonCode::Preempted | ReasonCode::Requeued);
+        status.not_before =
+            (to == State::Pending && is_its_own_trouble).then(|| now + backoff(status.attempt));
         status.attempt = status.attempt.next();
         status.failed_pods = 0;
         self.step(to, Some(reason), now);
@@ -215,13 +238,13 @@ impl Job {
     }
 
     fn keep_running(&mut self, fault: Option<Reason>, world: World) {
-        if let Some(reason) = self.recall().cloned() {
+        if let Some(reason) = self.recall() {
             return self.go_back(State::New, reason, world.now);
         }
         // An offer is withdrawn by starting a new attempt, which the controller acknowledges.
         let withdraws =
             |slot: &Slot| slot.changed && !slot.is_active() && slot.stage == Stage::Offered;
-        if fault.is_some() && self.slots.iter().any(withdraws) {
+        if self.slots.iter().any(withdraws) {
             self.record.status.attempt = self.record.status.attempt.next();
         }
         self.trim_vacancies(world);
@@ -241,7 +264,11 @@ impl Job {
         if self.kind() == WorkloadKind::Job || !self.slots.iter().any(is_landed) {
             return;
         }
-        if self.count_slots(Slot::has_started) >= self.record.spec.minimum {
+        let is_preempted = self
+            .slots
+            .iter()
+            .any(|slot| slot.assignment.preempted_by.is_some());
+        if self.count_slots(Slot::has_started) >= self.record.spec.minimum && !is_preempted {
             self.set_draining(false);
             self.run_as_found(world);
             self.keep_running(None, world);
@@ -256,7 +283,10 @@ impl Job {
     fn review_eligibility(&mut self, world: World) {
         let now = world.now;
         let no_pool = self.choose_pool(world).err();
-        match (self.state(), self.blocker().or(no_pool)) {
+        match (
+            self.state(),
+            self.blocker().or(no_pool).or_else(|| self.objection(world)),
+        ) {
             (State::New, None) => self.step(State::Pending, None, now),
             (State::New, blocker) => self.record.status.reason = blocker,
             (_, Some(blocker)) => self.step(State::New, Some(blocker), now),

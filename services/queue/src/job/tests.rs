@@ -61,6 +61,7 @@ impl Case {
             now: self.now,
             nodes: &self.nodes,
             pools: &[("default".into(), self.backend)].into(),
+            tenancy: &Default::default(),
             timing: &Timing::default(),
         };
         act(&mut self.job, world)
@@ -139,14 +140,14 @@ impl Case {
     }
 
     fn binds(&self) -> Vec<String> {
-        let binds = self.job.order().bind.into_iter();
+        let binds = self.job.order(&Timing::default()).bind.into_iter();
         binds
             .map(|bind| format!("{} {}", bind.pod.name, bind.node))
             .collect()
     }
 
     fn evictions(&self) -> Vec<String> {
-        let pods = self.job.order().evict.into_iter();
+        let pods = self.job.order(&Timing::default()).evict.into_iter();
         pods.map(|pod| pod.name.to_string()).collect()
     }
 
@@ -163,7 +164,7 @@ fn on(node: u32) -> Phase {
 #[test]
 fn no_pod_of_a_job_is_bound_until_its_minimum_exists() {
     let mut case = Case::assumed(WorkloadKind::Job, 2);
-    assert_eq!(case.job.order().run, Run::Released);
+    assert_eq!(case.job.order(&Timing::default()).run, Run::Released);
     case.report.run = Run::Released;
     case.set("w-1", Phase::Waiting);
     assert!(case.binds().is_empty());
@@ -231,7 +232,7 @@ fn a_job_that_cannot_start_goes_back_with_growing_backoff() {
             case.status(),
             (State::Pending, Some(ReasonCode::StartTimeout))
         );
-        assert_eq!(case.job.order().run, Run::Parked);
+        assert_eq!(case.job.order(&Timing::default()).run, Run::Parked);
         assert!(case.job.slots.is_empty() && !case.job.is_in_line());
         assert_eq!(case.wait(), Duration::from_secs(backoff));
         assert!(case.job.is_in_line());
@@ -293,7 +294,7 @@ fn a_suspended_job_holds_its_slots_until_its_pods_have_gone() {
     case.delete("w-0");
     assert_eq!(case.status(), (State::New, Some(ReasonCode::Suspended)));
     assert_eq!(
-        (case.job.slots.len(), case.job.order().run),
+        (case.job.slots.len(), case.job.order(&Timing::default()).run),
         (1, Run::Untouched)
     );
     (case.report.run, case.report.blocker) = (Run::Parked, None);
@@ -334,11 +335,11 @@ fn a_pod_whose_node_is_removed_fails_and_is_deleted() {
 fn a_limit_fails_the_job_but_frees_no_slot_before_its_pod_ends() {
     for kind in [Pod, WorkloadKind::Job] {
         let mut case = Case::running(kind, 1);
-        case.spec().lifetime = Lifetime::Limited(Duration::from_secs(90));
+        case.job.overrides.time_limit = Some(Duration::from_secs(90));
         case.settle();
         assert_eq!(case.wait(), Duration::from_secs(90));
         assert_eq!(case.status(), (State::Failed, Some(ReasonCode::TimeLimit)));
-        assert_eq!(case.job.order().expire, kind != Pod);
+        assert_eq!(case.job.order(&Timing::default()).expire, kind != Pod);
         assert_eq!(case.evictions().len(), usize::from(kind == Pod));
         assert_eq!(case.job.slots.len(), 1);
         case.report.ending = Some(Ending::Deleted);
@@ -399,7 +400,7 @@ impl Case {
     }
 
     fn launches(&self) -> Vec<(usize, Option<SlurmId>)> {
-        let launches = self.job.order().launches.into_iter();
+        let launches = self.job.order(&Timing::default()).launches.into_iter();
         launches
             .map(|launch| (launch.pods.len(), launch.slurm_id))
             .collect()
@@ -433,4 +434,65 @@ fn a_gang_that_loses_a_pod_while_in_slurms_queue_goes_back() {
     case.delete("w-0");
     assert_eq!(case.job.state(), State::Pending);
     assert!(case.launches().is_empty());
+}
+
+impl Case {
+    fn preempt(&mut self, nodes: &[u32]) {
+        let slots = nodes.iter().map(|i| Placement {
+            role: role(1000, 0).id,
+            node: format!("n{i}").into(),
+        });
+        let victim = sluice_model::Victim {
+            job: JobId(1),
+            attempt: Attempt::FIRST,
+            slots: slots.collect(),
+        };
+        assert!(self.job.can_yield(&victim));
+        self.job.yield_to(&"team/urgent".into(), &victim, self.now);
+        self.settle();
+    }
+
+    fn disrupted(&self) -> usize {
+        let disruption = self.job.order(&Timing::default()).disruption;
+        disruption.map_or(0, |it| it.pods.len())
+    }
+}
+
+#[test]
+fn a_preempted_job_is_suspended_and_is_back_in_line_when_its_pods_have_gone() {
+    let mut case = Case::running(WorkloadKind::Job, 2);
+    case.preempt(&[]);
+    assert_eq!(case.status(), (State::Pending, Some(ReasonCode::Preempted)));
+    assert_eq!((case.disrupted(), case.evictions().len()), (2, 0));
+    assert_eq!(case.job.order(&Timing::default()).run, Run::Parked);
+    (0..2).for_each(|i| case.delete(&format!("w-{i}")));
+    assert!(case.job.is_in_line() && case.with_world(|job, world| job.charges(world)).is_empty());
+}
+
+#[test]
+fn a_group_may_lose_some_pods_and_run_on_or_all_and_fail() {
+    let mut case = Case::running(Group, 3);
+    case.spec().preemption.divisible = true;
+    case.settle();
+    case.preempt(&[1]);
+    assert_eq!(
+        (case.job.state(), case.evictions()),
+        (State::Running, vec!["w-1".into()])
+    );
+    case.preempt(&[]);
+    assert_eq!(case.status(), (State::Failed, Some(ReasonCode::Preempted)));
+    assert_eq!((case.disrupted(), case.evictions().len()), (3, 3));
+}
+
+#[test]
+fn editing_a_running_workload_changes_neither_its_queue_nor_its_limit() {
+    let mut case = Case::running(Pod, 1);
+    case.spec().queue = "other".into();
+    case.spec().lifetime = Lifetime::Permanent;
+    case.settle();
+    let spec = &case.job.record.spec;
+    assert_eq!(
+        (spec.queue.as_str(), spec.lifetime),
+        ("default", Lifetime::Open)
+    );
 }

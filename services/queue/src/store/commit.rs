@@ -1,21 +1,49 @@
 //! The commit path: a batch of jobs' journals, in one fenced transaction.
-//!
-//! Each table takes one statement for the whole batch, whose rows travel as an array per column.
 
 use prost::Message;
-use sluice_model::{JobId, PoolName, Time};
+use sluice_model::{JobId, Lifetime, PoolName, Time};
 use sluice_proto::v1;
-use sqlx::{
-    Encode, PgConnection, Postgres, Type,
-    postgres::{PgArguments, PgHasArrayType},
-    query::Query,
-};
+use sqlx::{PgConnection, PgTransaction};
 
-use super::{Error, Lease};
-use crate::job::Job;
+use super::{Error, Lease, Version, batch::Batch};
+use crate::{job::Job, tenants::Holdings};
 
-/// Bounds how long the cluster's row is held, and so how long renewing the lease can be kept waiting.
-const MOST_JOBS: usize = 2000;
+/// All that one turn has changed.
+pub(crate) struct Changes<'a> {
+    pub(crate) jobs: Vec<&'a Job>,
+    pub(crate) holdings: Holdings,
+    pub(crate) applied: Vec<Version>,
+}
+
+impl Changes<'_> {
+    pub(crate) fn is_empty(&self) -> bool {
+        let no_holdings = self.holdings.rows.is_empty() && !self.holdings.complete;
+        self.jobs.is_empty() && self.applied.is_empty() && no_holdings
+    }
+}
+
+/// A transaction that no other leader's can overlap or follow.
+pub(crate) struct Commit<'a> {
+    pub(super) lease: &'a Lease,
+    pub(super) db: PgTransaction<'static>,
+}
+
+impl Commit<'_> {
+    pub(crate) async fn write(&mut self, changes: &Changes<'_>) -> Result<(), Error> {
+        let jobs = &changes.jobs;
+        update_jobs(&mut self.db, jobs).await?;
+        self.lease.insert_jobs(&mut self.db, jobs).await?;
+        insert_transitions(&mut self.db, jobs).await?;
+        put_assignments(&mut self.db, jobs).await?;
+        self.put_holdings(&changes.holdings).await?;
+        self.put_dependencies(jobs).await?;
+        self.mark_applied(&changes.applied).await
+    }
+
+    pub(crate) async fn finish(self) -> Result<(), Error> {
+        Ok(self.db.commit().await?)
+    }
+}
 
 impl Lease {
     pub(crate) async fn new_ids(&self, count: usize) -> Result<Vec<JobId>, Error> {
@@ -28,18 +56,10 @@ impl Lease {
         Ok(ids.into_iter().map(JobId).collect())
     }
 
-    /// Each job's changes are atomic. The batch need not be, as nobody has yet heard of any.
-    pub(crate) async fn commit(&self, jobs: &[&Job]) -> Result<(), Error> {
-        for jobs in jobs.chunks(MOST_JOBS) {
-            let mut transaction = self.db.begin().await?;
-            self.hold(&mut transaction).await?;
-            update_jobs(&mut transaction, jobs).await?;
-            self.insert_jobs(&mut transaction, jobs).await?;
-            insert_transitions(&mut transaction, jobs).await?;
-            put_assignments(&mut transaction, jobs).await?;
-            transaction.commit().await?;
-        }
-        Ok(())
+    pub(crate) async fn begin(&self) -> Result<Commit<'_>, Error> {
+        let mut db = self.db.begin().await?;
+        self.hold(&mut db).await?;
+        Ok(Commit { lease: self, db })
     }
 
     async fn insert_jobs(&self, db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> {
@@ -47,31 +67,33 @@ impl Lease {
             .iter()
             .copied()
             .filter(|job| job.journal.stored.is_none());
-        let mut batch = Batch::new(
+        Batch::new(
             new,
             "insert into sluice.jobs (
                  id, queue, priority, pods, spec, state, attempt, reason_code, reason_message,
                  estimated_start, not_before, assumed_at, started_at, finished_at, failed_pods,
-                 closed, pool, pools_tried, kind, namespace, workload, name, submitted_at, cluster)
+                 closed, pool, pools_tried, submitter, time_limit, kind, namespace, workload, name,
+                 submitted_at, cluster)
              select id, queue, priority, pods, spec, state::sluice.state, attempt, code, message,
                     to_timestamp(estimated), to_timestamp(not_before), to_timestamp(assumed),
                     to_timestamp(started), to_timestamp(finished), failed_pods, closed, pool,
-                    string_to_array(tried, ','), kind, namespace, workload, name,
-                    to_timestamp(submitted), $24
+                    string_to_array(tried, ','), submitter, make_interval(secs => time_limit),
+                    kind, namespace, workload, name, to_timestamp(submitted), cluster
              from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                         $17, $18, $19, $20, $21, $22, $23)
+                         $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)
                as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                       not_before, assumed, started, finished, failed_pods, closed, pool, tried,
-                      kind, namespace, workload, name, submitted)",
+                      submitter, time_limit, kind, namespace, workload, name, submitted, cluster)",
         )
         .changing_columns()
         .column(|job| job.record.key.kind.as_str())
         .column(|job| job.record.key.namespace.as_str())
         .column(|job| &*job.record.key.id)
         .column(|job| &*job.record.name)
-        .column(|job| seconds(Some(job.record.submitted_at)));
-        batch.query = batch.query.bind(self.cluster.as_str());
-        batch.write(db).await
+        .column(|job| seconds(Some(job.record.submitted_at)))
+        .column(|_| self.cluster.as_str())
+        .write(db)
+        .await
     }
 }
 
@@ -87,12 +109,13 @@ async fn update_jobs(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> 
              estimated_start = to_timestamp(estimated), not_before = to_timestamp(new.not_before),
              assumed_at = to_timestamp(assumed), started_at = to_timestamp(started),
              finished_at = to_timestamp(finished), failed_pods = new.failed_pods,
-             closed = new.closed, pool = new.pool, pools_tried = string_to_array(tried, ',')
+             closed = new.closed, pool = new.pool, pools_tried = string_to_array(tried, ','),
+             submitter = new.submitter, time_limit = make_interval(secs => new.time_limit)
          from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                     $17, $18, $19, $20)
+                     $17, $18, $19, $20, $21, $22)
            as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                   not_before, assumed, started, finished, failed_pods, closed, pool, tried,
-                  old_state, old_attempt)
+                  submitter, time_limit, old_state, old_attempt)
          where jobs.id = new.id and jobs.state::text = old_state and jobs.attempt = old_attempt",
     )
     .changing_columns()
@@ -136,17 +159,17 @@ async fn put_assignments(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Err
         assignments,
         "insert into sluice.assignments (
              job_id, serial, slot, attempt, role, node, pod, pod_uid, draining, assigned_at,
-             released_at, launch, slurm_id, slurm_node)
+             released_at, launch, slurm_id, slurm_node, preempted_by)
          select job_id, serial, slot, attempt, role, node, pod, pod_uid, draining,
-                to_timestamp(assigned), to_timestamp(released), launch, slurm_id, slurm_node
-         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
+                to_timestamp(assigned), to_timestamp(released), launch, slurm_id, slurm_node, preempted_by
+         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
            as new(job_id, serial, slot, attempt, role, node, pod, pod_uid, draining, assigned,
-                  released, launch, slurm_id, slurm_node)
+                  released, launch, slurm_id, slurm_node, preempted_by)
          on conflict (job_id, serial) do update
          set role = excluded.role, pod = excluded.pod, pod_uid = excluded.pod_uid,
              draining = excluded.draining, released_at = excluded.released_at,
              launch = excluded.launch, slurm_id = excluded.slurm_id,
-             slurm_node = excluded.slurm_node",
+             slurm_node = excluded.slurm_node, preempted_by = excluded.preempted_by",
     )
     .column(|(job, _)| job.0)
     .column(|(_, it)| int(it.serial))
@@ -162,6 +185,7 @@ async fn put_assignments(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Err
     .column(|(_, it)| Some(&*it.slurm.as_ref()?.launch))
     .column(|(_, it)| Some(i64::from(it.slurm.as_ref()?.id?.0)))
     .column(|(_, it)| Some(it.slurm.as_ref()?.node.as_ref()?.as_str()))
+.column(|(_, it)| it.preempted_by.as_deref())
     .write(db)
     .await
 }
@@ -175,42 +199,8 @@ fn seconds(time: Option<Time>) -> Option<f64> {
     time.map(|time| time.0.clamp(0, 253_402_300_799_000) as f64 / 1000.0)
 }
 
-/// A statement that must write exactly one row for each of its own.
-struct Batch<Row> {
-    rows: Vec<Row>,
-    query: Query<'static, Postgres, PgArguments>,
-}
-
-impl<Row: Copy> Batch<Row> {
-    fn new(rows: impl Iterator<Item = Row>, sql: &'static str) -> Self {
-        Self {
-            rows: rows.collect(),
-            query: sqlx::query(sql),
-        }
-    }
-
-    fn column<'a, T>(mut self, value: impl Fn(Row) -> T) -> Self
-    where
-        T: Encode<'a, Postgres> + Type<Postgres> + PgHasArrayType,
-    {
-        let values: Vec<T> = self.rows.iter().copied().map(value).collect();
-        self.query = self.query.bind(values);
-        self
-    }
-
-    async fn write(self, db: &mut PgConnection) -> Result<(), Error> {
-        if self.rows.is_empty() {
-            return Ok(());
-        }
-        let written = self.query.execute(db).await?.rows_affected();
-        (written == self.rows.len() as u64)
-            .then_some(())
-            .ok_or(Error::Conflict)
-    }
-}
-
 impl Batch<&Job> {
-    /// `$1` to `$18`. The spec is sent only when it is new.
+    /// `$1` to `$20`. The spec is sent only when it is new.
     fn changing_columns(self) -> Self {
         self.column(|job| job.record.id.0)
             .column(|job| job.record.spec.queue.as_str())
@@ -233,5 +223,10 @@ impl Batch<&Job> {
             .column(|job| job.record.status.closed)
             .column(|job| job.record.status.pool.as_ref().map(PoolName::as_str))
             .column(|job| job.record.status.pools_tried.join(","))
+            .column(|job| job.record.spec.submitter.as_str())
+            .column(|job| match job.record.spec.lifetime {
+                Lifetime::Limited(limit) => seconds(Some(Time(0) + limit)),
+                Lifetime::Open | Lifetime::Permanent => None,
+            })
     }
 }

@@ -3,7 +3,6 @@
 use std::{collections::HashMap, sync::Arc};
 
 use futures::TryStreamExt;
-use prost::Message;
 use sluice_model::{
     Attempt, JobId, JobSpec, PodRef, Reason, ReasonCode, RoleId, SlurmId, State, Time, WorkloadKey,
     WorkloadKind,
@@ -11,7 +10,7 @@ use sluice_model::{
 use sluice_proto::v1;
 use sqlx::{Row, postgres::PgRow};
 
-use super::{Error, Lease};
+use super::{Error, Lease, decode};
 use crate::job::{Assignment, Job, OnSlurm, Record, Status};
 
 impl Lease {
@@ -20,7 +19,7 @@ impl Lease {
         let mut assignments: HashMap<i64, Vec<Assignment>> = HashMap::new();
         let mut rows = sqlx::query(
             "select job_id, serial, slot, assignments.attempt, role, node, pod, pod_uid, draining,
-                    launch, slurm_id, slurm_node,
+                    launch, slurm_id, slurm_node, preempted_by,
                     date_part('epoch', assigned_at) as assigned_at
              from sluice.assignments join sluice.jobs on id = job_id
              where cluster = $1 and not closed and released_at is null
@@ -92,6 +91,9 @@ fn assignment(row: &PgRow) -> sqlx::Result<Assignment> {
             id: slurm_id.and_then(|id| id.try_into().ok()).map(SlurmId),
             node: slurm_node.map(Into::into),
         }),
+        preempted_by: row
+            .try_get::<Option<&str>, _>("preempted_by")?
+            .map(Into::into),
         draining: row.try_get("draining")?,
         assigned_at: time(row, "assigned_at")?.unwrap_or_default(),
         released_at: None,
@@ -99,11 +101,12 @@ fn assignment(row: &PgRow) -> sqlx::Result<Assignment> {
 }
 
 fn record(row: &PgRow) -> Result<Record, Error> {
-    let job = row.try_get("id")?;
-    let corrupt = |problem: String| Error::Corrupt { job, problem };
-    let spec = v1::JobSpec::decode(row.try_get::<&[u8], _>("spec")?);
-    let spec = spec.map_err(|error| corrupt(error.to_string()))?;
-    let spec = JobSpec::try_from(spec).map_err(|error| corrupt(error.to_string()))?;
+    let job: i64 = row.try_get("id")?;
+    let corrupt = |problem: String| Error::Corrupt {
+        what: format!("job {job}"),
+        problem,
+    };
+    let spec: JobSpec = decode::<v1::JobSpec, _>(|| format!("job {job}"), row.try_get("spec")?)?;
     let kind = WorkloadKind::parse(text(row, "kind")?);
     let state = State::parse(text(row, "state")?);
     let (kind, state) = (kind.zip(state)).ok_or_else(|| corrupt("unknown kind or state".into()))?;

@@ -1,10 +1,14 @@
 //! All SQL that writes, and the reading of what it wrote.
 
+mod batch;
 mod commit;
+mod controls;
 mod lease;
 mod load;
 mod pools;
 mod prune;
+mod queues;
+mod usage;
 
 use std::{num::NonZeroU32, time::Duration};
 
@@ -15,6 +19,8 @@ use sqlx::{
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 
+pub(crate) use commit::{Changes, Commit};
+pub(crate) use controls::{Version, listen_for_ever};
 pub(crate) use lease::Lease;
 pub(crate) use pools::largest_node;
 pub(crate) use prune::prune_for_ever;
@@ -32,8 +38,8 @@ pub(crate) enum Error {
     Deposed,
     #[error("a job was changed by something other than its leader")]
     Conflict,
-    #[error("job {job} cannot be read: {problem}")]
-    Corrupt { job: i64, problem: String },
+    #[error("{what} cannot be read: {problem}")]
+    Corrupt { what: String, problem: String },
 }
 
 /// Waits for Postgres to be reachable, and brings its schema up to date.
@@ -88,4 +94,18 @@ async fn migrate(mut connection: PgConnection) -> Result<(), sqlx::Error> {
     migrator.set_ignore_missing(true);
     migrator.run_direct(None, &mut connection, false).await?;
     connection.close().await
+}
+
+/// Reads a stored message into the model.
+fn decode<W, M>(what: impl Fn() -> String, bytes: &[u8]) -> Result<M, Error>
+where
+    W: prost::Message + Default,
+    M: TryFrom<W, Error: ToString>,
+{
+    let corrupt = |problem| Error::Corrupt {
+        what: what(),
+        problem,
+    };
+    let message = W::decode(bytes).map_err(|error| corrupt(error.to_string()))?;
+    M::try_from(message).map_err(|error| corrupt(error.to_string()))
 }

@@ -10,11 +10,10 @@ use crate::cluster::Survey;
 impl Lease {
     /// Replaces this cluster's pools. A pool's name belongs to the first cluster that has it.
     pub(crate) async fn put_pools(&self, pools: &[Survey]) -> Result<(), Error> {
-        let mut transaction = self.db.begin().await?;
-        self.hold(&mut transaction).await?;
+        let mut commit = self.begin().await?;
         sqlx::query("delete from sluice.pools where cluster = $1")
             .bind(self.cluster.as_str())
-            .execute(&mut *transaction)
+            .execute(&mut *commit.db)
             .await?;
         for pool in pools {
             let amounts = pool.largest_node.iter();
@@ -27,13 +26,13 @@ impl Lease {
             .bind(self.cluster.as_str())
             .bind(pool.backend.as_str())
             .bind(amounts.collect::<Vec<_>>())
-            .execute(&mut *transaction)
+            .execute(&mut *commit.db)
             .await?;
             if put.rows_affected() == 0 {
                 return Err(Error::PoolTaken(pool.name.clone()));
             }
         }
-        Ok(transaction.commit().await?)
+        commit.finish().await
     }
 }
 

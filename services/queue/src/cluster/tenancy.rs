@@ -1,0 +1,244 @@
+//! What the database says of queues, controls and dependencies, taken into the working copy.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    mem,
+};
+
+use sluice_model::{
+    Change, InventoryChange, JobId, QueueName, QueueStatus, Resources, Start, State, Time,
+};
+
+use super::Cluster;
+use crate::{
+    job::{Dependencies, Dependency, Overrides},
+    tenants::{Backlog, Holdings, Remote, Specs, Tenancy},
+};
+
+/// What a matcher that knows `old` must hear to know `new`.
+pub(super) fn tenancy_changes(old: Option<&Tenancy>, new: &Tenancy) -> Vec<Change> {
+    let rooted = |tenancy: Option<&Tenancy>| -> Specs {
+        let queues = tenancy.into_iter().flat_map(|it| &it.queues);
+        let queues = queues.filter(|(_, tenant)| tenant.reaches_the_top());
+        queues
+            .map(|(name, tenant)| (name.clone(), tenant.spec.clone()))
+            .collect()
+    };
+    let reservations = old.map(|it| it.reservations.clone()).unwrap_or_default();
+    let queues = diff(
+        rooted(old),
+        rooted(Some(new)),
+        InventoryChange::RemoveQueue,
+        InventoryChange::PutQueue,
+    );
+    let mut changes: Vec<_> = queues.into_iter().map(Change::Inventory).collect();
+    let (remove, put) = (Change::RemoveReservation, Change::PutReservation);
+    changes.extend(diff(reservations, new.reservations.clone(), remove, put));
+    changes
+}
+
+fn diff<K: Ord, V: PartialEq, C>(
+    mut old: BTreeMap<K, V>,
+    mut new: BTreeMap<K, V>,
+    remove: fn(K) -> C,
+    put: fn(V) -> C,
+) -> Vec<C> {
+    new.retain(|key, value| old.remove(key).as_ref() != Some(value));
+    old.into_keys()
+        .map(remove)
+        .chain(new.into_values().map(put))
+        .collect()
+}
+
+impl Cluster {
+    pub(crate) fn set_tenancy(&mut self, tenancy: Tenancy) {
+        let old = mem::replace(&mut self.inventory.tenancy, tenancy);
+        let new = &self.inventory.tenancy;
+        for change in tenancy_changes(Some(&old), new) {
+            self.feeds
+                .values_mut()
+                .for_each(|feed| feed.push(change.clone()));
+        }
+        self.ledger.regroup(new);
+        let terms = |it: &Tenancy, queue| {
+            (
+                it.lineage(queue).cloned().collect::<Vec<_>>(),
+                it.queues.get(queue).cloned(),
+            )
+        };
+        let names = old.queues.keys().chain(new.queues.keys());
+        let changed: HashSet<_> = names
+            .filter(|&name| terms(&old, name) != terms(new, name))
+            .collect();
+        let affected = self.jobs.iter().filter(|(_, entry)| {
+            changed.contains(&entry.job.record.spec.queue) || old.scopes != new.scopes
+        });
+        self.unsettled.extend(affected.map(|(id, _)| id));
+    }
+
+    pub(crate) fn set_remote(&mut self, remote: Remote) {
+        let changed = self.ledger.set_remote(remote, &self.inventory.tenancy);
+        self.tell_usage(&changed);
+    }
+
+    pub(crate) fn set_past(&mut self, past: BTreeMap<QueueName, Resources>) {
+        let changed = self.ledger.set_past(past);
+        self.tell_usage(&changed);
+    }
+
+    fn tell_usage(&mut self, queues: &BTreeSet<QueueName>) {
+        for feed in self.feeds.values_mut() {
+            feed.usage.extend(queues.iter().cloned());
+        }
+    }
+
+    /// Brings the ledger in line with a job's slots and state.
+    pub(super) fn recharge(&mut self, id: JobId, now: Time) {
+        let Some(entry) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let world = self.inventory.world(&self.timing, now);
+        let charges = entry.job.charges(world);
+        if charges != entry.charges {
+            self.ledger.replace(&entry.charges, &charges, world.tenancy);
+            for charge in mem::replace(&mut entry.charges, charges)
+                .iter()
+                .chain(&entry.charges)
+            {
+                let others = self.feeds.iter_mut().filter(|it| *it.0 != charge.pool);
+                for (_, feed) in others {
+                    feed.usage.insert(charge.account.queue.clone());
+                }
+            }
+        }
+        let state = entry.job.state();
+        let tally = (entry.job.record.spec.queue.clone(), state >= State::Assumed);
+        let tally = (!state.is_finished()).then_some(tally);
+        if tally != entry.tally {
+            self.ledger.recount(entry.tally.as_ref(), tally.as_ref());
+            entry.tally = tally;
+        }
+    }
+
+    /// The queues whose limits these proposals would be charged against.
+    pub(crate) fn limits_on<'a>(
+        &self,
+        starts: impl Iterator<Item = &'a Start>,
+    ) -> BTreeSet<QueueName> {
+        let jobs = starts.filter_map(|start| self.jobs.get(&start.job));
+        let queues = jobs.flat_map(|it| self.inventory.tenancy.limited(&it.job.record.spec.queue));
+        queues.map(|queue| queue.name.clone()).collect()
+    }
+
+    pub(crate) fn take_holdings(&mut self) -> Holdings {
+        self.ledger.take_holdings()
+    }
+
+    pub(crate) fn backlog(&self) -> &BTreeMap<QueueName, Backlog> {
+        self.ledger.backlog()
+    }
+
+    pub(crate) fn statuses(
+        &self,
+        backlog: &[(QueueName, Backlog)],
+    ) -> BTreeMap<QueueName, QueueStatus> {
+        self.ledger.statuses(backlog, &self.inventory.tenancy)
+    }
+
+    pub(crate) fn set_overrides(&mut self, id: JobId, overrides: Overrides) {
+        if let Some(entry) = self.jobs.get_mut(&id) {
+            entry.job.overrides = overrides;
+            self.unsettled.insert(id);
+        }
+    }
+
+    /// The jobs that wait for others.
+    pub(crate) fn dependents(&self) -> &BTreeSet<JobId> {
+        &self.dependents
+    }
+
+    pub(crate) fn set_dependencies(
+        &mut self,
+        mut all: HashMap<JobId, BTreeMap<String, Dependency>>,
+    ) {
+        let mut cycles = cycles(&all);
+        for id in &self.dependents {
+            let dependencies = Dependencies {
+                resolved: all.remove(id).unwrap_or_default(),
+                cycle: cycles.remove(id),
+            };
+            if let Some(entry) = self.jobs.get_mut(id)
+                && entry.job.dependencies != dependencies
+            {
+                entry.job.dependencies = dependencies;
+                self.unsettled.insert(*id);
+            }
+        }
+    }
+}
+
+/// Describes a cycle for each job that is on one that a depth-first walk finds.
+fn cycles(all: &HashMap<JobId, BTreeMap<String, Dependency>>) -> HashMap<JobId, String> {
+    let edges = |id: &JobId| {
+        all.get(id)
+            .into_iter()
+            .flatten()
+            .filter(|it| it.1.outcome.is_none())
+    };
+    let mut starts: Vec<_> = all.keys().copied().collect();
+    starts.sort_unstable();
+    let (mut cycles, mut visited) = (HashMap::new(), HashSet::new());
+    for start in starts {
+        // Each job on the path, the name by which it was reached, and its edges still to follow.
+        let mut path = Vec::from_iter(visited.insert(start).then(|| (start, "", edges(&start))));
+        let mut depths = HashMap::from([(start, 0)]);
+        while let Some((id, _, ahead)) = path.last_mut() {
+            let Some((name, next)) = ahead.next() else {
+                depths.remove(id);
+                path.pop();
+                continue;
+            };
+            if let Some(around) = depths.get(&next.on).and_then(|&depth| path.get(depth..)) {
+                let between = around.iter().skip(1).take(16).map(|step| step.1);
+                let names: Vec<_> = [&**name]
+                    .into_iter()
+                    .chain(between)
+                    .chain([&**name])
+                    .collect();
+                let words = names.join(" comes after ");
+                for step in around {
+                    cycles.entry(step.0).or_insert_with(|| words.clone());
+                }
+            } else if visited.insert(next.on) {
+                depths.insert(next.on, path.len());
+                path.push((next.on, name, edges(&next.on)));
+            }
+        }
+    }
+    cycles
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cycle_is_named_to_its_members_and_a_diamond_is_none() {
+        let after = |jobs: &[i64]| {
+            let on = |&id: &i64| {
+                (
+                    format!("j{id}"),
+                    Dependency {
+                        on: JobId(id),
+                        outcome: None,
+                    },
+                )
+            };
+            jobs.iter().map(on).collect()
+        };
+        let edges: [&[i64]; 7] = [&[1], &[2], &[1], &[4, 5], &[6], &[6], &[]];
+        let found = cycles(&(0..).map(JobId).zip(edges.map(after)).collect());
+        let words = "j1 comes after j2 comes after j1".to_owned();
+        assert_eq!(found, [(JobId(1), words.clone()), (JobId(2), words)].into());
+    }
+}

@@ -1,0 +1,65 @@
+//! A job as a victim.
+
+use std::sync::Arc;
+
+use sluice_model::{Attempt, Disruption, Reason, ReasonCode, State, Time, Victim, WorkloadKind};
+
+use super::{Job, Timing, slot::Stage};
+
+fn preempted(by: &str) -> Reason {
+    Reason::new(ReasonCode::Preempted, format!("by {by}"))
+}
+
+impl Job {
+    /// How its victims' histories name it, if this attempt still wants room.
+    pub(crate) fn as_preemptor(&self, attempt: Attempt) -> Option<Arc<str>> {
+        let record = &self.record;
+        let (namespace, name, id) = (&record.key.namespace, &record.name, record.id);
+        (self.wanted().is_some() && record.status.attempt == attempt)
+            .then(|| format!("{namespace}/{name} (job {id}, queue {})", record.spec.queue).into())
+    }
+
+    pub(crate) fn can_yield(&self, victim: &Victim) -> bool {
+        let terms = &self.record.spec.preemption;
+        let is_cut_allowed = terms.divisible && self.state() == State::Running;
+        matches!(self.state(), State::Assumed | State::Running)
+            && self.record.status.attempt == victim.attempt
+            && !terms.protected
+            && (victim.slots.is_empty() || is_cut_allowed)
+    }
+
+    pub(crate) fn yield_to(&mut self, preemptor: &Arc<str>, victim: &Victim, now: Time) {
+        let mut named = victim.slots.clone();
+        // The last slots go first, as a gang's first pods often lead it.
+        for slot in self.slots.iter_mut().rev().filter(|slot| slot.is_active()) {
+            let at = named.iter().position(|named| *named == slot.placement());
+            if at.map(|at| named.swap_remove(at)).is_some() || victim.slots.is_empty() {
+                slot.assignment.preempted_by = Some(preemptor.clone());
+                slot.set_draining(true);
+            }
+        }
+        if !victim.slots.is_empty() {
+            return;
+        }
+        if self.record.key.kind == WorkloadKind::Job || self.state() == State::Assumed {
+            self.go_back(State::Pending, preempted(preemptor), now);
+        } else {
+            self.finish(State::Failed, preempted(preemptor), now);
+        }
+    }
+
+    pub(super) fn disruption(&self, timing: &Timing) -> Option<Disruption> {
+        let bound = self.slots.iter().filter(|slot| slot.stage == Stage::Bound);
+        let (pods, preemptors): (Vec<_>, Vec<_>) = bound
+            .filter_map(|slot| {
+                let by = slot.assignment.preempted_by.as_ref()?;
+                Some((slot.assignment.pod.clone()?, by))
+            })
+            .unzip();
+        Some(Disruption {
+            reason: preempted(preemptors.first()?),
+            pods,
+            grace: timing.preemption_grace,
+        })
+    }
+}

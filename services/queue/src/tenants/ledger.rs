@@ -1,0 +1,250 @@
+//! Who holds what: kept in step with the slots, and written in the same commit.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    mem,
+};
+
+use sluice_model::{
+    Namespace, PoolName, QueueName, QueueStatus, QueueUsage, ResourceName, Resources, Scope, Usage,
+};
+
+use super::Tenancy;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Account {
+    pub(crate) queue: QueueName,
+    pub(crate) namespace: Namespace,
+    pub(crate) submitter: String,
+    pub(crate) scope: Scope,
+}
+
+/// What some of one job's slots hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Charge {
+    pub(crate) pool: PoolName,
+    pub(crate) account: Account,
+    pub(crate) amount: Resources,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Backlog {
+    pub(crate) waiting: u64,
+    pub(crate) running: u64,
+}
+
+/// What all other clusters hold, by queue.
+pub(crate) type Remote = BTreeMap<QueueName, Usage>;
+
+/// The rows of `sluice.holdings` to write.
+#[derive(Debug, Default)]
+pub(crate) struct Holdings {
+    /// Whether they replace all that earlier terms wrote.
+    pub(crate) complete: bool,
+    pub(crate) rows: Vec<(Account, ResourceName, u64)>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    accounts: BTreeMap<Account, Resources>,
+    /// Each changed account, as it was last written.
+    unwritten: BTreeMap<Account, Resources>,
+    has_written: bool,
+    by_pool: HashMap<QueueName, BTreeMap<PoolName, Usage>>,
+    remote: Remote,
+    /// Each queue with its descendants, in all clusters.
+    subtrees: HashMap<QueueName, Usage>,
+    past: BTreeMap<QueueName, Resources>,
+    backlog: BTreeMap<QueueName, Backlog>,
+}
+
+type Adjust = fn(&mut Resources, &Resources);
+
+fn adjust(usage: &mut Usage, scope: &Scope, amount: &Resources, how: Adjust) {
+    let total = usage.entry(scope.clone()).or_default();
+    how(total, amount);
+    if total.is_empty() {
+        usage.remove(scope);
+    }
+}
+
+/// The keys whose values differ between two maps.
+fn differences<'a, V: PartialEq>(
+    a: &'a BTreeMap<QueueName, V>,
+    b: &'a BTreeMap<QueueName, V>,
+) -> BTreeSet<QueueName> {
+    let keys = a.keys().chain(b.keys());
+    keys.filter(|&key| a.get(key) != b.get(key))
+        .cloned()
+        .collect()
+}
+
+impl Ledger {
+    pub(crate) fn replace(&mut self, old: &[Charge], new: &[Charge], tenancy: &Tenancy) {
+        let old = old.iter().map(|it| (it, Resources::subtract as Adjust));
+        for (charge, how) in old.chain(new.iter().map(|it| (it, Resources::add as Adjust))) {
+            let Charge {
+                pool,
+                account,
+                amount,
+            } = charge;
+            let total = self.accounts.entry(account.clone()).or_default();
+            (self.unwritten.entry(account.clone())).or_insert_with(|| total.clone());
+            how(total, amount);
+            let pools = self.by_pool.entry(account.queue.clone()).or_default();
+            adjust(
+                pools.entry(pool.clone()).or_default(),
+                &account.scope,
+                amount,
+                how,
+            );
+            for above in tenancy.lineage(&account.queue) {
+                let usage = self.subtrees.entry(above.name.clone()).or_default();
+                adjust(usage, &account.scope, amount, how);
+            }
+        }
+    }
+
+    /// Adds up the subtrees afresh, after the tree or other clusters' usage has changed.
+    pub(crate) fn regroup(&mut self, tenancy: &Tenancy) {
+        self.subtrees.clear();
+        let local = (self.by_pool.iter())
+            .flat_map(|(queue, pools)| pools.values().map(move |it| (queue, it)));
+        for (queue, usage) in local.chain(&self.remote) {
+            for above in tenancy.lineage(queue) {
+                let total = self.subtrees.entry(above.name.clone()).or_default();
+                for (scope, amount) in usage {
+                    adjust(total, scope, amount, Resources::add);
+                }
+            }
+        }
+    }
+
+    /// Returns the queues for which it is news.
+    pub(crate) fn set_remote(&mut self, remote: Remote, tenancy: &Tenancy) -> BTreeSet<QueueName> {
+        let changed = differences(&self.remote, &remote);
+        if !changed.is_empty() {
+            self.remote = remote;
+            self.regroup(tenancy);
+        }
+        changed
+    }
+
+    /// Returns the queues for which it is news.
+    pub(crate) fn set_past(&mut self, past: BTreeMap<QueueName, Resources>) -> BTreeSet<QueueName> {
+        differences(&mem::replace(&mut self.past, past), &self.past)
+    }
+
+    /// Whether these further charges would keep every queue within its limits.
+    pub(crate) fn allows(&self, charges: &[Charge], tenancy: &Tenancy) -> bool {
+        charges.iter().all(
+            |Charge {
+                 account, amount, ..
+             }| {
+                tenancy.limited(&account.queue).all(|queue| {
+                    let used = self.subtrees.get(&queue.name);
+                    let used = used.and_then(|usage| usage.get(&account.scope));
+                    let limits = queue.quotas.get(&account.scope).into_iter();
+                    limits.flat_map(|quota| &quota.limit).all(|(name, &limit)| {
+                        let (used, more) = (
+                            used.map_or(0, |it| it.get(name.as_str())),
+                            amount.get(name.as_str()),
+                        );
+                        more == 0 || used.saturating_add(more) <= limit
+                    })
+                })
+            },
+        )
+    }
+
+    pub(crate) fn take_holdings(&mut self) -> Holdings {
+        let mut rows = Vec::new();
+        for (account, before) in mem::take(&mut self.unwritten) {
+            let now = self.accounts.remove(&account).unwrap_or_default();
+            let names: BTreeSet<_> = before.iter().chain(now.iter()).map(|it| it.0).collect();
+            let changed = names
+                .into_iter()
+                .filter(|name| before.get(name.as_str()) != now.get(name.as_str()));
+            rows.extend(
+                changed.map(|name| (account.clone(), name.clone(), now.get(name.as_str()))),
+            );
+            if !now.is_empty() {
+                self.accounts.insert(account, now);
+            }
+        }
+        let complete = !mem::replace(&mut self.has_written, true);
+        Holdings { complete, rows }
+    }
+
+    /// What the matcher of `pool` cannot see of a queue.
+    pub(crate) fn unseen_in(&self, pool: &PoolName, queue: &QueueName) -> QueueUsage {
+        let mut elsewhere = self.remote.get(queue).cloned().unwrap_or_default();
+        let pools = self.by_pool.get(queue).into_iter().flatten();
+        for (scope, amount) in pools.filter(|it| it.0 != pool).flat_map(|it| it.1) {
+            adjust(&mut elsewhere, scope, amount, Resources::add);
+        }
+        QueueUsage {
+            queue: queue.clone(),
+            elsewhere,
+            past: self.past.get(queue).cloned().unwrap_or_default(),
+        }
+    }
+
+    /// Moves a job between counts. Each is its queue, and whether it has slots.
+    pub(crate) fn recount(
+        &mut self,
+        old: Option<&(QueueName, bool)>,
+        new: Option<&(QueueName, bool)>,
+    ) {
+        for (tally, step) in [(old, -1), (new, 1)] {
+            let Some((queue, runs)) = tally else { continue };
+            let counts = self.backlog.entry(queue.clone()).or_default();
+            let count = if *runs {
+                &mut counts.running
+            } else {
+                &mut counts.waiting
+            };
+            *count = count.saturating_add_signed(step);
+            if *counts == Backlog::default() {
+                self.backlog.remove(queue);
+            }
+        }
+    }
+
+    /// This cluster's.
+    pub(crate) fn backlog(&self) -> &BTreeMap<QueueName, Backlog> {
+        &self.backlog
+    }
+
+    /// Each queue's status, given the backlog of all clusters.
+    pub(crate) fn statuses(
+        &self,
+        backlog: &[(QueueName, Backlog)],
+        tenancy: &Tenancy,
+    ) -> BTreeMap<QueueName, QueueStatus> {
+        let blank = tenancy.queues.iter().map(|(name, tenant)| {
+            let mut usage = self.subtrees.get(name).cloned().unwrap_or_default();
+            usage.retain(|scope, _| {
+                *scope == Scope::Everywhere || tenant.spec.quotas.contains_key(scope)
+            });
+            let status = QueueStatus {
+                queue: name.clone(),
+                usage,
+                waiting: 0,
+                running: 0,
+                problem: tenant.problem.clone(),
+            };
+            (name.clone(), status)
+        });
+        let mut statuses: BTreeMap<_, _> = blank.collect();
+        for (queue, counts) in backlog {
+            for above in tenancy.lineage(queue) {
+                if let Some(status) = statuses.get_mut(&above.name) {
+                    status.waiting += counts.waiting;
+                    status.running += counts.running;
+                }
+            }
+        }
+        statuses
+    }
+}
