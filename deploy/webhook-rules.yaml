@@ -79,11 +79,11 @@ webhooks:
     matchConditions:
       - *not-an-update-by-the-controller
       # Looks each way between the old and the new, at every metadata that can hold keys.
-      - name: job-started-or-stopped-or-keys-changed
+      - name: created-or-job-started-or-stopped-or-keys-changed
         expression: >-
-          (request.kind.kind == 'Job' &&
-            (oldObject == null || object.spec.?suspend != oldObject.spec.?suspend)) ||
-          (oldObject == null ? [[object, dyn({})]] : [[object, oldObject], [oldObject, object]]).exists(pair,
+          oldObject == null ||
+          (request.kind.kind == 'Job' && object.spec.?suspend != oldObject.spec.?suspend) ||
+          [[object, oldObject], [oldObject, object]].exists(pair,
             [
               pair.map(it, it.?metadata.orValue({})),
               pair.map(it, it.?spec.?template.?metadata.orValue({})),

@@ -27,8 +27,10 @@ use tokio::time::{sleep, timeout};
 use crate::{directory::Directory, say, wait};
 
 const NAMESPACE: &str = "sluice-system";
-const ACCOUNTS: [&str; 3] = [
+const MANIFESTS: &[&str] = &[
     include_str!("namespaces.yaml"),
+    include_str!("../../../deploy/crds/queues.yaml"),
+    include_str!("../../../deploy/roles.yaml"),
     include_str!("../../../deploy/controller.yaml"),
     include_str!("../../../deploy/webhook.yaml"),
 ];
@@ -111,7 +113,7 @@ impl Cluster {
 
     /// Applies the manifests of `deploy/`, with the webhook at `admission`.
     pub(crate) async fn install(&self, admission: SocketAddr, authority: &str) -> Result<()> {
-        for manifests in ACCOUNTS {
+        for manifests in MANIFESTS {
             self.apply(manifests).await?;
         }
         let mut rules = webhook_rules()?;

@@ -6,22 +6,13 @@ metadata:
   namespace: sluice-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: sluice-user
-rules:
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: sluice-user
+  name: sluice-user-operates
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: sluice-user
+  name: sluice-operator
 subjects:
   - kind: ServiceAccount
     name: sluice-user

@@ -10,6 +10,7 @@ use k8s_openapi::{
     api::{
         batch::v1::Job,
         core::v1::{Pod, PodSpec, PodStatus},
+        scheduling::v1::PriorityClass,
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -18,7 +19,7 @@ use sluice_model::{
     WorkloadKey, WorkloadKind,
 };
 use sluice_workloads::{
-    self as workloads, Charge, ClaimRef, Wanted,
+    self as workloads, Charge, ClaimRef, PreemptionTerms, Wanted,
     keys::{self, Keys, Suspension},
 };
 use xxhash_rust::xxh3::xxh3_128;
@@ -103,6 +104,8 @@ impl Owner {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Asks {
     pub(crate) keys: Keys,
+    pub(crate) preemption: PreemptionTerms,
+    pub(crate) submitter: Option<String>,
     pub(crate) bad: Option<Reason>,
 }
 
@@ -114,17 +117,44 @@ impl Asks {
     }
 
     fn of(meta: &ObjectMeta) -> Arc<Self> {
-        match Keys::read(meta) {
-            Ok(keys) if keys == Keys::default() => Self::none(),
-            Ok(keys) => Arc::new(Self { keys, bad: None }),
-            Err(bad) => {
-                let problems: Vec<_> = bad.iter().map(ToString::to_string).collect();
-                Arc::new(Self {
-                    keys: Keys::default(),
-                    bad: Some(Reason::new(ReasonCode::InvalidKey, problems.join("; "))),
-                })
-            }
+        let mut marks = meta.annotations.iter();
+        Self::read(meta, marks.find_map(|marks| marks.get(keys::SUBMITTER)))
+    }
+
+    /// The webhook does not stamp templates, so a submitter there is not believed.
+    fn of_template(meta: &ObjectMeta) -> Arc<Self> {
+        Self::read(meta, None)
+    }
+
+    fn read(meta: &ObjectMeta, submitter: Option<&String>) -> Arc<Self> {
+        let (preemption, mut problems) = PreemptionTerms::read(meta);
+        let keys = Keys::read(meta).unwrap_or_else(|bad| {
+            problems.extend(bad.iter().map(ToString::to_string));
+            Keys::default()
+        });
+        let bad = || Reason::new(ReasonCode::InvalidKey, problems.join("; "));
+        let asks = Self {
+            keys,
+            preemption,
+            submitter: submitter.cloned(),
+            bad: (!problems.is_empty()).then(bad),
+        };
+        match asks == Self::default() {
+            true => Self::none(),
+            false => Arc::new(asks),
         }
+    }
+
+    /// A class speaks only of preemption.
+    pub(crate) fn of_class(class: &PriorityClass) -> Arc<Self> {
+        let (terms, problems) = PreemptionTerms::read(&class.metadata);
+        let name: &str = text(&class.metadata.name);
+        let bad = || format!("on the PriorityClass {name}, {}", problems.join("; "));
+        Arc::new(Self {
+            preemption: terms.with_policy(class.preemption_policy.as_deref() == Some("Never")),
+            bad: (!problems.is_empty()).then(|| Reason::new(ReasonCode::InvalidKey, bad())),
+            ..Self::default()
+        })
     }
 
     /// Fills whatever is unset from `outer`.
@@ -137,6 +167,8 @@ impl Asks {
         }
         Arc::new(Self {
             keys: self.keys.clone().or(&outer.keys),
+            preemption: self.preemption.clone().or(&outer.preemption),
+            submitter: self.submitter.clone().or_else(|| outer.submitter.clone()),
             bad: self.bad.clone().or_else(|| outer.bad.clone()),
         })
     }
@@ -180,6 +212,8 @@ pub(crate) struct Blueprint {
     pub(crate) shape: Shape,
     pub(crate) claims: Vec<ClaimRef>,
     pub(crate) priority: i32,
+    pub(crate) priority_class: Option<Arc<str>>,
+    pub(crate) never_preempts: bool,
     pub(crate) grace: Duration,
 }
 
@@ -191,6 +225,8 @@ impl Blueprint {
             shape: workloads::pod_shape(meta, spec, status).into(),
             claims: ClaimRef::all(name, spec, status),
             priority: spec.priority.unwrap_or(0),
+            priority_class: spec.priority_class_name.as_deref().map(Into::into),
+            never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
             grace: seconds(grace.unwrap_or(DEFAULT_GRACE_SECONDS)),
         }
     }
@@ -275,6 +311,7 @@ pub(crate) struct JobDigest {
     /// Kept only while it is ours and has not ended.
     pub(crate) template: Option<Template>,
     pub(crate) mark: Option<Suspension>,
+    pub(crate) has_annotations: bool,
     pub(crate) suspended: bool,
     pub(crate) wanted: Wanted,
     pub(crate) has_run: bool,
@@ -376,12 +413,13 @@ impl Digester {
             created_at: created_at(meta),
             generation: meta.generation.unwrap_or(0),
             as_owner: OwnerDigest::of(meta),
-            template_asks: template_meta.map_or_else(Asks::none, Asks::of),
+            template_asks: template_meta.map_or_else(Asks::none, Asks::of_template),
             ours,
             template: (ours && ending.is_none())
                 .then(|| Template::of(job))
                 .flatten(),
             mark,
+            has_annotations: meta.annotations.is_some(),
             suspended: spec.suspend == Some(true),
             wanted: Wanted::of(spec, status),
             has_run: status.succeeded > Some(0) || status.failed > Some(0),

@@ -11,7 +11,7 @@ use crate::{
     digest::{Digester, Size, TemplateId},
     index::{Change, Index, Observation},
     kubernetes::{
-        events,
+        events, queues,
         sizing::Sizer,
         watch::{Listings, Sighting},
         writes::{self, WriteError},
@@ -24,7 +24,7 @@ use crate::{
 /// The least time between two flushes. The first change after a lull goes at once.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(4);
 const EVENT_INTERVAL: Duration = Duration::from_millis(20);
-/// Events yield to other writes, but not for ever.
+/// Events and Queues' statuses yield to other writes, but not for ever.
 const BUSY_EVENT_INTERVAL: Duration = Duration::from_millis(500);
 const MOST_EVENTS_IN_FLIGHT: usize = 4;
 /// How long a standby remembers a deletion, in case the active controller dies before reporting it.
@@ -173,6 +173,9 @@ impl Driver {
                 for notice in heard.notices {
                     self.notices.receive(notice, &self.index, now);
                 }
+                for status in heard.queues {
+                    self.index.hear_status(status);
+                }
                 let session = self.session.as_mut();
                 if let Some(batch) = session.and_then(|s| s.commit(heard.committed)) {
                     self.index.commit(batch);
@@ -205,6 +208,7 @@ impl Driver {
             (Ok(None), Write::Bind(to)) => index.mark_bound(&to.pod.uid, to.node.clone()),
             (Ok(None), Write::Pin(to)) => index.mark_pinned(&to.pod.uid, to.node.clone()),
             (Ok(None), Write::Evict(pod, how)) => index.mark_evicted(&pod.uid, *how),
+            (Ok(None), Write::Disrupt(it)) => index.mark_disrupted(&it.pod.uid, it.grace.is_some()),
             (Ok(None), Write::Job(..)) => {}
             (Err(error @ (WriteError::Overtaken | WriteError::NoRoom(_))), _) => {
                 tracing::debug!(namespace = %key.namespace, ?write, %error, "a write must wait");
@@ -275,13 +279,21 @@ impl Driver {
             true => EVENT_INTERVAL,
             false => BUSY_EVENT_INTERVAL,
         };
-        if now >= self.last_event + interval
-            && let Some(event) = self.notices.next_event(&self.index, now)
-        {
-            self.events
-                .spawn(events::record(self.client.clone(), event));
-            self.last_event = now;
+        if now >= self.last_event + interval {
+            if let Some(event) = self.notices.next_event(&self.index, now) {
+                self.events
+                    .spawn(events::record(self.client.clone(), event));
+                self.last_event = now;
+            }
+            if let Some((name, status)) = self.index.next_status(now) {
+                let client = self.client.clone();
+                self.events
+                    .spawn(queues::write_status(client, name, status));
+                self.last_event = now;
+            }
         }
-        Some(self.notices.next_due(now)?.max(self.last_event + interval))
+        let due = [self.notices.next_due(now), self.index.next_status_due(now)];
+        let due = due.into_iter().flatten().min()?;
+        Some(due.max(self.last_event + interval))
     }
 }

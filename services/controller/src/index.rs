@@ -8,6 +8,7 @@ mod jobs;
 mod outbox;
 mod pods;
 mod report;
+mod tenants;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -20,7 +21,8 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Labels, Namespace, Node, NodeName, PodUid, PoolName, Report, Time, WorkloadKey,
+    Attempt, Budget, Labels, Namespace, Node, NodeName, PodUid, PoolName, QueueName, Report, Time,
+    WorkloadKey,
 };
 use sluice_workloads::{
     AttachLimits, DeviceClaim, DeviceSlice, Headroom, Storage, Volume, VolumeClaim, VolumeClass,
@@ -30,8 +32,9 @@ pub(crate) use self::{
     jobs::Job,
     outbox::{Batch, BatchNumber},
     pods::{Eviction, Pod},
+    tenants::QueueDigest,
 };
-use crate::digest::{Blueprint, JobDigest, OwnerDigest, OwnerId, PodDigest, TemplateId};
+use crate::digest::{Asks, Blueprint, JobDigest, OwnerDigest, OwnerId, PodDigest, TemplateId};
 
 /// What happened to the object with this identity.
 #[derive(Debug)]
@@ -59,6 +62,9 @@ pub(crate) enum Observation {
     AttachLimits(Change<NodeName, AttachLimits>),
     DeviceClaim(Change<Named, DeviceClaim>),
     DeviceSlice(Change<String, DeviceSlice>),
+    Queue(Change<QueueName, Box<QueueDigest>>),
+    Budget(Change<Named, Option<Budget>>),
+    PriorityClass(Change<String, Arc<Asks>>),
 }
 
 #[derive(Debug, Default)]
@@ -114,6 +120,7 @@ pub(crate) struct Index {
     claimants: Dependents,
     parked: Dependents,
     sizes: jobs::Sizes,
+    tenants: tenants::Tenants,
     tombstones: VecDeque<(Instant, Tombstone)>,
     timers: BTreeSet<(Instant, Timer)>,
     /// Absent while there is no stream to the queue.
@@ -147,6 +154,9 @@ impl Index {
             Observation::AttachLimits(change) => self.observe_attach_limits(change),
             Observation::DeviceClaim(change) => self.observe_device_claim(change),
             Observation::DeviceSlice(change) => self.observe_device_slice(change),
+            Observation::Queue(change) => self.observe_queue(change),
+            Observation::Budget(change) => self.observe_budget(change),
+            Observation::PriorityClass(change) => self.observe_priority_class(change),
         }
     }
 

@@ -1,7 +1,9 @@
 //! Everything that speaks to the API server.
 
 pub(crate) mod access;
+mod disruption;
 pub(crate) mod events;
+pub(crate) mod queues;
 pub(crate) mod sizing;
 pub(crate) mod watch;
 pub(crate) mod writes;

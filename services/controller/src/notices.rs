@@ -36,11 +36,20 @@ pub(crate) struct Object {
 /// Failures and rollbacks are history, worth telling whatever has happened since.
 pub(crate) fn is_alarm(code: ReasonCode) -> bool {
     use ReasonCode::{
-        NodeLost, OutcomeUnknown, ShapeChanged, StartTimeout, TimeLimit, WorkloadFailed,
+        DependencyFailed, NodeLost, OutcomeUnknown, Preempted, Requeued, ShapeChanged,
+        StartTimeout, TimeLimit, WorkloadFailed,
     };
     matches!(
         code,
-        StartTimeout | ShapeChanged | NodeLost | WorkloadFailed | TimeLimit | OutcomeUnknown
+        Preempted
+            | Requeued
+            | DependencyFailed
+            | StartTimeout
+            | ShapeChanged
+            | NodeLost
+            | WorkloadFailed
+            | TimeLimit
+            | OutcomeUnknown
     )
 }
 

@@ -10,16 +10,21 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Binding, Namespace, NodeName, Order, PodRef, PodUid, Run, WorkloadKey,
+    Attempt, Binding, Namespace, NodeName, Order, PodRef, PodUid, Reason, Run, WorkloadKey,
 };
 use sluice_workloads::{Charge, keys::Suspension};
 
-use crate::index::{Eviction, Index};
+use crate::{
+    digest::OwnerKind,
+    index::{Eviction, Index},
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
 /// How long a Job that cannot create its pods keeps others of its namespace from trying.
 const LONGEST_TURN: Duration = Duration::from_secs(30);
+/// After this many failures to mark a preempted pod, it is stopped unmarked.
+const MOST_DISRUPTION_FAILURES: u32 = 6;
 /// The `activeDeadlineSeconds` that makes a Job's own controller fail it.
 pub(crate) const EXPIRED: Duration = Duration::from_secs(1);
 
@@ -30,6 +35,18 @@ pub(crate) enum Write {
     Pin(Binding),
     Evict(PodRef, Eviction),
     Job(Arc<str>, JobWrite),
+    Disrupt(Disrupt),
+}
+
+/// Gives a pod the `DisruptionTarget` condition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Disrupt {
+    pub(crate) pod: PodRef,
+    pub(crate) reason: Reason,
+    /// It is a Job's pod that we will delete, which that Job must not count as a failure.
+    pub(crate) spare_retries: bool,
+    /// Then deletes it with this grace period, since a later deletion could only shorten its own.
+    pub(crate) grace: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +54,13 @@ pub(crate) enum JobWrite {
     /// With the pods that the namespace's quotas must have room for, if it has any.
     Resume(Option<(Charge, u32)>),
     Suspend,
+    /// Suspends and marks a Job that Sluice did not resume, as where no webhook runs.
+    Seize {
+        has_annotations: bool,
+    },
     Expire,
+    /// A suspended Job has no deadline, so this resumes it with no time left. It creates no pod.
+    Fail,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -45,6 +68,7 @@ enum Step {
     Job,
     Bind(PodUid),
     Evict(PodUid),
+    Disrupt(PodUid),
 }
 
 /// A write that has been started, to be handed back to [`Orders::finish`].
@@ -67,6 +91,8 @@ struct Standing {
     run: Run,
     expire: bool,
     nodes: HashMap<PodUid, NodeName>,
+    /// Why its pods are preempted, and their grace period.
+    disruption: Option<(Reason, Option<Duration>)>,
     /// Each step that is not known to be done, with its failures so far. It is in flight, or else
     /// in `ready` or `retries`.
     steps: HashMap<Step, u32>,
@@ -76,6 +102,12 @@ struct Standing {
 impl Standing {
     fn concerns_job(&self) -> bool {
         self.run != Run::Untouched || self.expire
+    }
+
+    /// Whether this step must be done before the pod that it names is stopped.
+    fn awaits(&self, step: &Step) -> bool {
+        let hopeful = |failures: &u32| *failures < MOST_DISRUPTION_FAILURES;
+        matches!(step, Step::Disrupt(_)) && self.steps.get(step).is_some_and(hopeful)
     }
 }
 
@@ -105,15 +137,20 @@ impl Orders {
             .bind
             .iter()
             .map(|b| (b.pod.uid.clone(), b.node.clone()));
+        let disruption = order.disruption.map(|it| (it.pods, (it.reason, it.grace)));
+        let (victims, disruption) = disruption.unzip();
         let mut standing = Standing {
             attempt: order.attempt,
             run: order.run,
             expire: order.expire,
             nodes: binds.collect(),
+            disruption,
             steps: HashMap::new(),
             in_flight,
         };
-        let steps = (standing.concerns_job().then_some(Step::Job).into_iter())
+        let victims = victims.into_iter().flatten();
+        let steps = (victims.map(|pod| Step::Disrupt(pod.uid)))
+            .chain(standing.concerns_job().then_some(Step::Job))
             .chain(order.evict.into_iter().map(|pod| Step::Evict(pod.uid)))
             .chain(order.bind.into_iter().map(|bind| Step::Bind(bind.pod.uid)));
         for step in steps {
@@ -169,6 +206,9 @@ impl Orders {
                 continue;
             };
             let need = match &step {
+                Step::Job if standing.steps.keys().any(|s| standing.awaits(s)) => Need::Later,
+                Step::Evict(pod) if standing.awaits(&Step::Disrupt(pod.clone())) => Need::Later,
+                Step::Disrupt(pod) => disrupt_need(&key, pod, standing, index),
                 Step::Job => self.job_need(&key, standing, index, now),
                 Step::Bind(pod) => bind_need(&key, pod, standing, index),
                 Step::Evict(pod) => evict_need(&key, pod, index),
@@ -235,8 +275,16 @@ impl Orders {
         };
         let digest = &job.digest;
         let write = match (order.run, digest.mark, digest.suspended) {
+            (_, Some(Suspension::Queue), true) if order.expire => JobWrite::Fail,
+            // A deadline would do nothing until its user resumed it, and then it is ours to fail.
+            (_, _, true) if order.expire => return Need::Nothing,
             _ if order.expire && digest.deadline.is_none_or(|d| d > EXPIRED) => JobWrite::Expire,
+            // Suspension would stop the clock.
+            _ if order.expire => return Need::Nothing,
             (Run::Parked, Some(Suspension::Released), false) => JobWrite::Suspend,
+            (Run::Parked, _, false) => JobWrite::Seize {
+                has_annotations: digest.has_annotations,
+            },
             (Run::Released, Some(Suspension::Queue), true) => {
                 if !index.has_quota(&key.namespace) {
                     JobWrite::Resume(None)
@@ -285,6 +333,28 @@ fn bind_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index) -
         (None, true) => Need::Now(Write::Pin(binding)),
         (None, false) => Need::Now(Write::Bind(binding)),
     }
+}
+
+fn disrupt_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index) -> Need {
+    let pod = index.pod(uid).filter(|pod| pod.digest.ours);
+    let pod = pod.filter(|pod| pod.digest.namespace == key.namespace && pod.is_active());
+    let Some((pod, (reason, grace))) = pod.zip(order.disruption.as_ref()) else {
+        return Need::Nothing;
+    };
+    match (pod.disrupted, pod.evicted) {
+        (false, _) => {}
+        // Until its Job's controller sees the deletion, it would delete the pod with its own grace.
+        (true, Some(_)) => return Need::Later,
+        (true, None) => return Need::Nothing,
+    }
+    let is_a_jobs = (pod.digest.owner.iter()).any(|owner| owner.kind == OwnerKind::Job);
+    let we_delete = grace.is_some() || order.steps.contains_key(&Step::Evict(uid.clone()));
+    Need::Now(Write::Disrupt(Disrupt {
+        pod: pod.digest.id.clone(),
+        reason: reason.clone(),
+        spare_retries: is_a_jobs && we_delete,
+        grace: *grace,
+    }))
 }
 
 fn evict_need(key: &WorkloadKey, uid: &PodUid, index: &Index) -> Need {

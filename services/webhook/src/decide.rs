@@ -7,6 +7,7 @@ mod edits;
 mod job;
 mod kind;
 mod pod;
+mod submitter;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -104,6 +105,7 @@ pub(crate) fn decide(
         (Kind::Job, old) => job::suspend(request.object, old, &mut edits),
         _ => {}
     }
+    submitter::stamp(request, config, &mut edits);
     Ok(Admitted {
         patch: edits.into(),
         warnings: warn::warnings(request, facts),

@@ -13,7 +13,7 @@ use sluice_workloads::{
 
 use super::{Change, Index, Named};
 
-trait Table<I, T> {
+pub(super) trait Table<I, T> {
     fn set(&mut self, id: I, value: Option<T>) -> Option<T>;
 }
 
@@ -36,7 +36,7 @@ impl<I: Ord, T> Table<I, T> for BTreeMap<I, T> {
 }
 
 impl<I: Clone, T: Clone + PartialEq> Change<I, T> {
-    fn outcome(self) -> (I, Option<T>) {
+    pub(super) fn outcome(self) -> (I, Option<T>) {
         match self {
             Self::Put(id, value) => (id, Some(value)),
             Self::Deleted(id, _) | Self::Vanished(id) => (id, None),
@@ -44,7 +44,7 @@ impl<I: Clone, T: Clone + PartialEq> Change<I, T> {
     }
 
     /// Returns the states before and after, if they differ.
-    fn apply(self, table: &mut impl Table<I, T>) -> Option<(I, [Option<T>; 2])> {
+    pub(super) fn apply(self, table: &mut impl Table<I, T>) -> Option<(I, [Option<T>; 2])> {
         let (id, after) = self.outcome();
         let before = table.set(id.clone(), after.clone());
         (before != after).then_some((id, [before, after]))
@@ -62,7 +62,10 @@ impl Index {
         let Some((name, states)) = change.apply(&mut self.namespaces) else {
             return;
         };
-        let [before, after] = states.map(|labels| labels?.remove(keys::QUEUE));
+        let [before, after] = states.map(|labels| {
+            let mut labels = labels.unwrap_or_default();
+            [keys::QUEUE, keys::MANAGED].map(|key| labels.remove(key))
+        });
         if before != after {
             let inside = self.workloads.keys().filter(|key| key.namespace == name);
             self.touch_all(inside.cloned().collect());

@@ -10,7 +10,7 @@ use sluice_model::{
     Attempt, InventoryChange, Namespace, NodeName, Phase, PodUid, Report, WorkloadKey,
 };
 
-use super::{Index, Timer, Tombstone, jobs::job_id, unlink};
+use super::{Index, Timer, Tombstone, jobs::job_id, tenants::Untold, unlink};
 
 /// How long a snapshot waits for templates to be sized before it takes them as written.
 const SIZING_PATIENCE: Duration = Duration::from_secs(10);
@@ -47,6 +47,7 @@ struct Receipt {
 pub(super) struct Outbox {
     pub(super) nodes: BTreeSet<NodeName>,
     pub(super) namespaces: BTreeSet<Namespace>,
+    pub(super) tenants: Untold,
     pub(super) together: Vec<WorkloadKey>,
     residents: HashSet<PodUid>,
     workloads: Vec<WorkloadKey>,
@@ -123,6 +124,7 @@ impl Index {
         self.outbox = Some(Outbox {
             nodes: self.nodes.keys().cloned().collect(),
             namespaces: self.namespaces.keys().cloned().collect(),
+            tenants: self.tenants.start_over(),
             residents,
             snapshot: Some(Snapshot {
                 owed: workloads.iter().cloned().collect(),
@@ -143,6 +145,7 @@ impl Index {
             let finishes = |snapshot: &Snapshot| snapshot.owed.is_empty() || snapshot.is_late(now);
             !(outbox.nodes.is_empty()
                 && outbox.namespaces.is_empty()
+                && outbox.tenants.is_empty()
                 && outbox.residents.is_empty()
                 && outbox.workloads.is_empty()
                 && outbox.together.is_empty())
@@ -204,6 +207,7 @@ impl Index {
                 .into_iter()
                 .map(|n| self.describe_node(n)),
         );
+        changes.extend(self.tenants.describe(&mut outbox.tenants));
         let residents = take(&mut outbox.residents).into_iter();
         changes.extend(residents.map(|pod| self.describe_resident(pod)));
         changes

@@ -31,6 +31,8 @@ pub(crate) struct Pod {
     /// Its workload. Absent if it is not ours, or while it awaits its owner.
     pub(crate) home: Option<WorkloadKey>,
     pub(crate) evicted: Option<Eviction>,
+    /// Whether it has been told that it is preempted.
+    pub(crate) disrupted: bool,
     /// Its own keys over its owners'.
     pub(super) asks: Arc<Asks>,
     inherited: Arc<Asks>,
@@ -165,6 +167,7 @@ impl Index {
                 digest,
                 home: None,
                 evicted: None,
+                disrupted: false,
                 asks: Asks::none(),
                 inherited: Asks::none(),
                 resolved: None,
@@ -341,6 +344,13 @@ impl Index {
 
     pub(crate) fn mark_evicted(&mut self, uid: &PodUid, how: Eviction) {
         self.amend(uid, |pod| pod.evicted = Some(how));
+    }
+
+    pub(crate) fn mark_disrupted(&mut self, uid: &PodUid, deleted: bool) {
+        self.amend(uid, |pod| {
+            pod.disrupted = true;
+            pod.evicted = pod.evicted.max(deleted.then_some(Eviction::Graceful));
+        });
     }
 
     fn amend(&mut self, uid: &PodUid, change: impl FnOnce(&mut Pod)) {

@@ -110,7 +110,7 @@ fn shared_asks(oldest_first: &[&Pod]) -> Arc<Asks> {
             group_size: all().filter_map(|asks| asks.keys.group_size).max(),
             ..Keys::default()
         },
-        bad: None,
+        ..Asks::default()
     };
     all().fold(Arc::new(strictest), |shared, asks| shared.or(asks))
 }
@@ -200,13 +200,19 @@ impl Index {
             .or_else(|| roster.blocker.clone());
         let blueprints = || pods.iter().map(|pod| &pod.digest.blueprint);
         let wanted = if report.ending.is_some() { 0 } else { u32::MAX };
+        let mut terms = self.terms(&report.key.namespace, &asks);
+        terms.preemption.divisible = kind == WorkloadKind::Group;
+        for pod in &pods {
+            let bad = self.add_member(&mut terms, &pod.asks, &pod.digest.blueprint);
+            report.blocker = report.blocker.take().or(bad);
+        }
         report.spec = Arc::new(JobSpec {
             priority: blueprints().map(|pod| pod.priority).max().unwrap_or(0),
             grace: blueprints().map(|pod| pod.grace).max().unwrap_or_default(),
             roles: roster.roles(wanted, None),
             minimum: size.unwrap_or(1),
             lifetime: lifetime(&pods, asks.keys.duration),
-            ..self.terms(&report.key.namespace, &asks.keys)
+            ..terms
         });
     }
 
@@ -248,6 +254,13 @@ impl Index {
             .or_else(|| unready.flatten().filter(|_| !has_pods))
             .or_else(wants_nothing)
             .or_else(over_quota);
+        let mut terms = self.terms(&key.namespace, &asks);
+        let pods = roster.listed.iter().filter(|(pod, _)| pod.is_active());
+        let pods = pods.map(|(pod, _)| (&pod.asks, &pod.digest.blueprint));
+        for (asks, blueprint) in blueprint.map(|b| (&asks, b)).into_iter().chain(pods) {
+            let bad = self.add_member(&mut terms, asks, blueprint);
+            report.blocker = report.blocker.take().or(bad);
+        }
         let limit = asks.keys.duration.or(digest.deadline);
         report.spec = Arc::new(JobSpec {
             priority: blueprint.map_or(0, |pod| pod.priority),
@@ -255,7 +268,7 @@ impl Index {
             roles: roster.roles(wanted, expected.as_ref()),
             minimum,
             lifetime: limit.map_or(Lifetime::Open, Lifetime::Limited),
-            ..self.terms(&key.namespace, &asks.keys)
+            ..terms
         });
         report.run = run;
         report.ending = ending;
@@ -303,7 +316,8 @@ impl Index {
     }
 
     /// The part of a spec that depends on keys alone.
-    fn terms(&self, namespace: &Namespace, keys: &Keys) -> JobSpec {
+    fn terms(&self, namespace: &Namespace, asks: &Asks) -> JobSpec {
+        let keys = &asks.keys;
         let labelled = || {
             let label = self.namespaces.get(namespace)?.get(keys::QUEUE)?;
             (!label.is_empty()).then(|| label.as_str().into())
@@ -323,6 +337,7 @@ impl Index {
             pools: keys.pool.clone().unwrap_or_default(),
             hold: keys.hold == Some(true),
             after: keys.after.clone().unwrap_or_default(),
+            submitter: self.submitter(namespace, asks),
             ..default
         }
     }

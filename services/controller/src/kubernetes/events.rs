@@ -29,11 +29,22 @@ pub(crate) async fn record(client: Client, event: Event) {
 }
 
 fn render(event: &Event) -> core::Event {
-    use ReasonCode::{ClaimNotReady, InvalidKey, UnknownPool, Unsatisfiable, Unsupported};
+    use ReasonCode::{
+        ClaimNotReady, DependencyCycle, InvalidKey, OverLimit, QueueForbidden, UnknownPool,
+        UnknownQueue, Unsatisfiable, Unsupported,
+    };
     let (object, code) = (&event.object, event.reason.code);
     let needs_a_person = matches!(
         code,
-        ClaimNotReady | InvalidKey | UnknownPool | Unsatisfiable | Unsupported
+        DependencyCycle
+            | OverLimit
+            | QueueForbidden
+            | UnknownQueue
+            | ClaimNotReady
+            | InvalidKey
+            | UnknownPool
+            | Unsatisfiable
+            | Unsupported
     );
     let level = match needs_a_person || is_alarm(code) {
         true => "Warning",

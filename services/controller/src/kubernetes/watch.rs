@@ -2,16 +2,18 @@
 
 mod lean;
 
-use std::{collections::HashSet, fmt::Debug, hash::Hash};
+use std::{collections::HashSet, fmt::Debug, hash::Hash, time::Duration};
 
 use backon::{BackoffBuilder, Retryable};
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::{
     api::{
         apps::v1::{Deployment, ReplicaSet, StatefulSet},
         batch::v1::{CronJob, Job},
         core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, ResourceQuota},
+        policy::v1::PodDisruptionBudget,
         resource::v1::{ResourceClaim, ResourceSlice},
+        scheduling::v1::PriorityClass,
         storage::v1::{CSINode, StorageClass},
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -33,11 +35,14 @@ use tokio::{
 use tracing::Instrument;
 
 use self::lean::LeanPod;
-use super::explain;
+use super::{explain, queues::Queue};
 use crate::{
-    digest::{Digester, OwnerDigest, OwnerId, text},
+    digest::{Asks, Digester, OwnerDigest, OwnerId, text},
     index::{Change, Named, Observation},
 };
+
+/// How often to look for a custom resource that is not installed.
+const INSTALL_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(crate) enum Sighting {
@@ -128,6 +133,13 @@ pub(crate) fn start(
     all.add(O::Volume, name, |o: &PersistentVolume, _| Volume::of(o));
     all.add(O::Class, name, |o: &StorageClass, _| VolumeClass::of(o));
     all.add(O::AttachLimits, name, |o: &CSINode, _| AttachLimits::of(o));
+    all.add(O::Queue, name, |queue: &Queue, _| queue.digest());
+    all.add(O::Budget, named, |o: &PodDisruptionBudget, _| {
+        sluice_workloads::budget(o)
+    });
+    all.add(O::PriorityClass, name, |o: &PriorityClass, _| {
+        Asks::of_class(o)
+    });
     if devices {
         all.add(O::DeviceClaim, named, |o: &ResourceClaim, _| {
             DeviceClaim::of(o)
@@ -142,6 +154,17 @@ pub(crate) fn start(
         listed: 0,
     };
     (all.tasks, listings)
+}
+
+fn is_not_served(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status))
+        | WatchError(status) => status.code == 404,
+        _ => false,
+    }
 }
 
 fn name<I: From<String>>(meta: &ObjectMeta) -> I {
@@ -193,6 +216,14 @@ impl Watches {
                 };
                 let event = match event {
                     Ok(event) => event,
+                    // It has no objects until it is installed.
+                    Err(error) if is_not_served(&error) => {
+                        let empty = stream::iter([Ok(Event::Init), Ok(Event::InitDone)]);
+                        let later = open();
+                        let later = tokio::time::sleep(INSTALL_PAUSE).map(|()| later);
+                        events = empty.chain(later.flatten_stream()).boxed();
+                        continue;
+                    }
                     Err(error) => {
                         tracing::warn!(%error, "cannot watch; trying again");
                         tokio::time::sleep(pauses.next().unwrap_or_default()).await;

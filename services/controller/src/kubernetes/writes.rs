@@ -19,7 +19,7 @@ use sluice_workloads::{
     pin_patch,
 };
 
-use super::explain;
+use super::{disruption::disrupt, explain};
 use crate::{
     index::Eviction,
     orders::{EXPIRED, JobWrite, Write},
@@ -68,6 +68,7 @@ pub(crate) async fn perform(
             Write::Bind(binding) => bind(client, &pods, binding).await?,
             Write::Pin(binding) => pin(client, &pods, binding).await?,
             Write::Evict(pod, how) => evict(client, &pods, pod, *how).await?,
+            Write::Disrupt(write) => disrupt(client, &pods, write).await?,
             Write::Job(name, write) => {
                 return Box::pin(patch_job(client, key, name, write))
                     .await
@@ -160,6 +161,22 @@ fn job_patch(key: &WorkloadKey, write: &JobWrite) -> Vec<Value> {
     patch.extend(match write {
         JobWrite::Resume(_) => switch(Suspension::Queue, Suspension::Released),
         JobWrite::Suspend => switch(Suspension::Released, Suspension::Queue),
+        JobWrite::Seize { has_annotations } => {
+            let annotations = "/metadata/annotations";
+            let mut ops = vec![op("test", "/spec/suspend", false.into())];
+            if !has_annotations {
+                ops.push(op("test", annotations, Value::Null));
+                ops.push(op("add", annotations, json!({})));
+            }
+            ops.push(op("add", &mark, Suspension::Queue.as_str().into()));
+            ops.push(op("replace", "/spec/suspend", true.into()));
+            ops
+        }
+        JobWrite::Fail => {
+            let mut ops = switch(Suspension::Queue, Suspension::Released);
+            ops.push(op("add", "/spec/activeDeadlineSeconds", 0.into()));
+            ops
+        }
         JobWrite::Expire => vec![op(
             "add",
             "/spec/activeDeadlineSeconds",

@@ -40,10 +40,11 @@ impl Edits {
         if annotations.and_then(|all| all.get(key)).map(String::as_str) == value {
             return;
         }
-        match (annotations, value) {
+        let is_made = |edit: &PatchOperation| edit.path() == "/metadata/annotations";
+        match (annotations.is_some() || self.0.iter().any(is_made), value) {
             (_, None) => self.remove(&["metadata", "annotations", key]),
-            (Some(_), Some(value)) => self.add(&["metadata", "annotations", key], json!(value)),
-            (None, Some(value)) => self.add(&["metadata", "annotations"], json!({key: value})),
+            (true, Some(value)) => self.add(&["metadata", "annotations", key], json!(value)),
+            (false, Some(value)) => self.add(&["metadata", "annotations"], json!({key: value})),
         }
     }
 

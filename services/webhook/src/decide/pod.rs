@@ -12,7 +12,7 @@ use crate::Config;
 
 const DAEMON_SET_CONTROLLER: &str = "system:serviceaccount:kube-system:daemon-set-controller";
 /// Acts for all its controllers unless it runs with `--use-service-account-credentials`.
-const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
+pub(super) const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
 const KUBELETS: &str = "system:nodes";
 const MIRROR: &str = "kubernetes.io/config.mirror";
 

@@ -1,5 +1,7 @@
 use serde_json::{Value, from_value, json};
-use sluice_workloads::keys::{DURATION, GATE, GROUP, GROUP_SIZE, MIN_AVAILABLE, PIN, SUSPENSION};
+use sluice_workloads::keys::{
+    DURATION, GATE, GROUP, GROUP_SIZE, MIN_AVAILABLE, PIN, SUBMITTER, SUSPENSION,
+};
 
 use super::*;
 
@@ -96,10 +98,13 @@ fn switch(job: &Value) -> (bool, Option<&str>) {
 }
 
 #[test]
-fn a_pod_is_claimed_by_one_edit_that_spares_unknown_fields() {
+fn a_pod_is_claimed_by_edits_that_spare_unknown_fields() {
     let spec = json!({"schedulerName": "other", "novel": {"a": 1}});
     let patch = pod(json!({}), spec).decide().unwrap().patch;
-    let only = json!([{"op": "add", "path": "/spec/schedulerName", "value": "sluice"}]);
+    let only = json!([
+        {"op": "add", "path": "/spec/schedulerName", "value": "sluice"},
+        {"op": "add", "path": "/metadata/annotations", "value": {SUBMITTER: "user"}},
+    ]);
     assert_eq!(json!(patch), only);
 }
 
@@ -389,4 +394,22 @@ fn a_cron_jobs_group_belongs_in_its_template() {
     assert!(above.refused().contains("move it to spec.jobTemplate"));
     let within = json!({"metadata": {}, "spec": {"jobTemplate": {"metadata": grouped}}});
     assert!(Case::new(Kind::CronJob, within).decide().is_ok());
+}
+
+#[test]
+fn the_submitter_is_whoever_asked_whatever_the_object_says() {
+    let marks = |name: Value| json!({"metadata": {"annotations": {SUBMITTER: name}}});
+    let submitter = |case: Case| case.admitted()["metadata"]["annotations"][SUBMITTER].clone();
+    let written = || job(json!({SUBMITTER: "first"}), json!({}));
+    assert_eq!(submitter(written()), "user");
+    for change in [json!("second"), Value::Null] {
+        assert_eq!(submitter(written().updated(marks(change))), "first");
+    }
+    let owned = json!({
+        "annotations": {SUBMITTER: "from-the-template"},
+        "ownerReferences": owned_by("batch/v1", "Job"),
+    });
+    let jobs = "system:serviceaccount:kube-system:job-controller";
+    assert!(submitter(pod(owned.clone(), json!({})).by(jobs, "")).is_null());
+    assert_eq!(submitter(pod(owned, json!({}))), "user");
 }

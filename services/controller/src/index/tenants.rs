@@ -1,0 +1,192 @@
+//! Queues and their statuses, disruption budgets, and each workload's part in preemption.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    mem::take,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+use sluice_model::{
+    Budget, InventoryChange, JobSpec, Namespace, QueueName, QueueSpec, QueueStatus, Reason,
+};
+use sluice_workloads::{
+    keys,
+    queue::{self, BadQueue},
+};
+
+use super::{Change, Index, Named};
+use crate::digest::{Asks, Blueprint};
+
+/// The least time between two writes of one Queue's status.
+const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct QueueDigest {
+    pub(crate) spec: Result<QueueSpec, BadQueue>,
+    pub(crate) generation: i64,
+    pub(crate) status: Value,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tenants {
+    queues: HashMap<QueueName, QueueDigest>,
+    budgets: HashMap<Named, Budget>,
+    priority_classes: HashMap<String, Arc<Asks>>,
+    /// What the queue service has said on this stream.
+    statuses: HashMap<QueueName, QueueStatus>,
+    /// Queues whose status may be out of date. Each is in `unchecked` or `written`.
+    suspects: HashSet<QueueName>,
+    unchecked: VecDeque<QueueName>,
+    /// With when to check again, soonest first.
+    written: VecDeque<(Instant, QueueName)>,
+}
+
+/// What the queue service has yet to hear of.
+#[derive(Debug, Default)]
+pub(super) struct Untold {
+    queues: HashSet<QueueName>,
+    budgets: HashSet<Named>,
+}
+
+impl Untold {
+    pub(super) fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.budgets.is_empty()
+    }
+}
+
+impl Tenants {
+    /// Starts a new stream, which has heard and said nothing.
+    pub(super) fn start_over(&mut self) -> Untold {
+        self.statuses.clear();
+        Untold {
+            queues: self.queues.keys().cloned().collect(),
+            budgets: self.budgets.keys().cloned().collect(),
+        }
+    }
+
+    pub(super) fn describe(&self, untold: &mut Untold) -> impl Iterator<Item = InventoryChange> {
+        let Untold { queues, budgets } = take(untold);
+        let queues = queues.into_iter().map(|name| {
+            match self.queues.get(&name).map(|queue| &queue.spec) {
+                None => InventoryChange::RemoveQueue(name),
+                Some(Ok(spec)) => InventoryChange::PutQueue(spec.clone().into()),
+                // Its limits are unknown, so it starts nothing.
+                Some(Err(_)) => InventoryChange::PutQueue(Arc::new(QueueSpec {
+                    paused: true,
+                    ..QueueSpec::named(name)
+                })),
+            }
+        });
+        let budgets = budgets.into_iter().map(|id| match self.budgets.get(&id) {
+            Some(budget) => InventoryChange::PutBudget(budget.clone()),
+            None => InventoryChange::RemoveBudget(id.0, id.1),
+        });
+        queues.chain(budgets)
+    }
+
+    fn suspect(&mut self, name: &QueueName) {
+        if self.suspects.insert(name.clone()) {
+            self.unchecked.push_back(name.clone());
+        }
+    }
+
+    fn new_status(&self, name: &QueueName) -> Option<Value> {
+        let (queue, told) = (self.queues.get(name)?, self.statuses.get(name)?);
+        let status = queue::status(&queue.spec, told, queue.generation);
+        (status != queue.status).then_some(status)
+    }
+}
+
+impl Index {
+    pub(super) fn observe_queue(&mut self, change: Change<QueueName, Box<QueueDigest>>) {
+        let (name, after) = change.outcome();
+        let queues = &mut self.tenants.queues;
+        let before = match after {
+            Some(queue) => queues.insert(name.clone(), *queue),
+            None => queues.remove(&name),
+        };
+        let changed = before.as_ref().map(|q| &q.spec) != queues.get(&name).map(|q| &q.spec);
+        self.tenants.suspect(&name);
+        if let Some(outbox) = self.outbox.as_mut().filter(|_| changed) {
+            outbox.tenants.queues.insert(name);
+        }
+    }
+
+    pub(super) fn observe_budget(&mut self, change: Change<Named, Option<Budget>>) {
+        let (id, budget) = change.outcome();
+        let change = match budget.flatten() {
+            Some(budget) => Change::Put(id, budget),
+            None => Change::Vanished(id),
+        };
+        if let Some((id, _)) = change.apply(&mut self.tenants.budgets)
+            && let Some(outbox) = &mut self.outbox
+        {
+            outbox.tenants.budgets.insert(id);
+        }
+    }
+
+    pub(super) fn observe_priority_class(&mut self, change: Change<String, Arc<Asks>>) {
+        let changed = change.apply(&mut self.tenants.priority_classes);
+        let mut states = changed.into_iter().flat_map(|(_, states)| states).flatten();
+        if states.any(|class| *class != Asks::default()) {
+            self.touch_all(self.workloads.keys().cloned().collect());
+        }
+    }
+
+    pub(crate) fn hear_status(&mut self, status: QueueStatus) {
+        self.tenants.suspect(&status.queue);
+        self.tenants.statuses.insert(status.queue.clone(), status);
+    }
+
+    /// When [`Index::next_status`] may next have something.
+    pub(crate) fn next_status_due(&self, now: Instant) -> Option<Instant> {
+        let recheck = self.tenants.written.front().map(|(at, _)| *at);
+        self.tenants.unchecked.front().map(|_| now).or(recheck)
+    }
+
+    /// A status to write. It comes up again until the watch shows it.
+    pub(crate) fn next_status(&mut self, now: Instant) -> Option<(QueueName, Value)> {
+        let tenants = &mut self.tenants;
+        let due = tenants.written.partition_point(|(at, _)| *at <= now);
+        let due = tenants.written.drain(..due).map(|(_, name)| name);
+        tenants.unchecked.extend(due);
+        while let Some(name) = tenants.unchecked.pop_front() {
+            if let Some(status) = tenants.new_status(&name) {
+                let recheck = (now + STATUS_INTERVAL, name.clone());
+                tenants.written.push_back(recheck);
+                return Some((name, status));
+            }
+            tenants.suspects.remove(&name);
+        }
+        None
+    }
+
+    /// Adds one member's terms to a spec, and returns what is wrong with its PriorityClass.
+    pub(super) fn add_member(
+        &self,
+        spec: &mut JobSpec,
+        asks: &Asks,
+        blueprint: &Blueprint,
+    ) -> Option<Reason> {
+        let class = blueprint.priority_class.as_deref();
+        let class = class.and_then(|name| self.tenants.priority_classes.get(name));
+        let mut terms = asks.preemption.clone();
+        if let Some(class) = class {
+            terms = terms.or(&class.preemption);
+        }
+        let terms = terms.with_policy(blueprint.never_preempts);
+        terms.join(&mut spec.preemption);
+        class?.bad.clone()
+    }
+
+    /// Where no webhook runs, anybody could have written the mark.
+    pub(super) fn submitter(&self, namespace: &Namespace, asks: &Asks) -> String {
+        let labels = self.namespaces.get(namespace);
+        let managed = labels.and_then(|labels| labels.get(keys::MANAGED));
+        let believed = managed.is_some_and(|value| value == "true");
+        let submitter = asks.submitter.as_deref().filter(|_| believed);
+        submitter.unwrap_or_default().into()
+    }
+}

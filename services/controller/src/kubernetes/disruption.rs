@@ -1,0 +1,56 @@
+//! Telling a pod that it is being preempted.
+
+use k8s_openapi::jiff::Timestamp;
+use kube::{
+    Client,
+    api::{DeleteParams, Patch, PatchParams, Preconditions},
+    core::Request,
+};
+use serde_json::json;
+
+use super::writes::WriteError;
+use crate::orders::Disrupt;
+
+/// What kube-scheduler writes, and so what `podFailurePolicy` rules and other tools look for.
+const REASON: &str = "PreemptionByScheduler";
+/// A Job's controller counts a deleted pod as a failure only while it has this.
+const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
+
+pub(super) async fn disrupt(
+    client: &Client,
+    pods: &Request,
+    write: &Disrupt,
+) -> Result<(), WriteError> {
+    let (name, uid) = (&*write.pod.name, write.pod.uid.as_str());
+    let params = PatchParams::default();
+    let condition = json!({
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": REASON,
+        "message": write.reason.message(),
+        "lastTransitionTime": Timestamp::now().strftime("%FT%TZ").to_string(),
+    });
+    let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
+    let request = pods.patch_subresource("status", name, &params, &Patch::Strategic(patch))?;
+    client.request_text(request).await?;
+    if write.spare_retries {
+        let metadata = json!({"uid": uid, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]});
+        let patch = Patch::Strategic(json!({"metadata": metadata}));
+        let request = pods.patch(name, &params, &patch)?;
+        client.request_text(request).await?;
+    }
+    if let Some(grace) = write.grace {
+        // Zero would drop the pod from the API while its containers still ran.
+        let seconds = u32::try_from(grace.as_secs()).unwrap_or(u32::MAX).max(1);
+        let params = DeleteParams {
+            grace_period_seconds: Some(seconds),
+            preconditions: Some(Preconditions {
+                uid: Some(uid.into()),
+                resource_version: None,
+            }),
+            ..DeleteParams::default()
+        };
+        client.request_text(pods.delete(name, &params)?).await?;
+    }
+    Ok(())
+}
