@@ -53,6 +53,16 @@ fn one_policy_prints_one_object_and_several_a_list() {
 }
 
 #[test]
+fn with_no_reservations_a_long_job_may_pass_a_blocked_one() {
+    let trace = SWF.replace(" 50 ", " 500 ");
+    let longest_wait = |depth| {
+        let args = format!("--swf trace --policy easy --reservation-depth {depth} -o json");
+        report(&trace, &args)["max_wait_seconds"].clone()
+    };
+    assert_eq!([0, 1].map(longest_wait), [90.0, 180.0]);
+}
+
+#[test]
 fn by_default_every_policy_is_compared_with_no_progress_bar_in_a_pipe() {
     let (output, folder) = simulate(SWF, "--swf trace --svg chart.svg");
     assert_eq!(

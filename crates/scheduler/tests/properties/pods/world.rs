@@ -195,15 +195,13 @@ impl World {
             "{start:?} breaks a rule; each alone: {refusals:?}"
         );
 
-        // Nodes may have been relabelled under its other slots, so one of those will do.
-        let mut anchors = job
-            .held
-            .iter()
-            .filter(|slot| self.nodes.contains_key(&slot.node))
-            .peekable();
+        // Nodes may have gone or been relabelled under its other slots, so any in a domain will do.
+        let required = &job.spec.topology.required;
+        let has_domain = |slot: &&Placement| snapshot.are_together(&[&slot.node], required);
+        let mut anchors = job.held.iter().filter(has_domain).peekable();
         let is_with = |anchor: &Placement| {
             let nodes = new.iter().map(|pod| pod.node).chain([&anchor.node]);
-            snapshot.are_together(&Vec::from_iter(nodes), &job.spec.topology.required)
+            snapshot.are_together(&Vec::from_iter(nodes), required)
         };
         let is_together = match anchors.peek() {
             Some(_) => anchors.any(is_with),
