@@ -38,6 +38,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
+  # For `sluice logs`, whose callers must have this right themselves.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   # The defaults to apply where a dry run is refused.
   - apiGroups: [""]
     resources: [limitranges]

@@ -10,6 +10,8 @@ lint:
     # Google's API guidelines have a Get method return the resource itself.
     RPC_RESPONSE_STANDARD_NAME:
       - sluice/v1/queue.proto
+    RPC_REQUEST_RESPONSE_UNIQUE:
+      - sluice/v1/queue.proto
 breaking:
   use:
     - FILE

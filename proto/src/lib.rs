@@ -26,6 +26,8 @@ impl fmt::Debug for v1::ReviewRequest {
         f.debug_struct("ReviewRequest")
             .field("namespace", &self.namespace)
             .field("verb", &self.verb)
+            .field("resource", &self.resource)
+            .field("subresource", &self.subresource)
             .finish_non_exhaustive()
     }
 }

@@ -108,6 +108,24 @@ impl Client {
         }
     }
 
+    pub(crate) async fn read_logs(
+        &self,
+        request: v1::ReadLogsRequest,
+    ) -> Result<tonic::Streaming<v1::ReadLogsResponse>, Failure> {
+        let request = self.request(request);
+        self.finish(self.queue.clone().read_logs(request)).await
+    }
+
+    /// Makes any one call.
+    pub(crate) async fn call<T, R>(
+        &self,
+        message: T,
+        method: impl AsyncFnOnce(QueueClient<Channel>, Request<T>) -> Result<tonic::Response<R>, Status>,
+    ) -> Result<R, Failure> {
+        self.finish(method(self.queue.clone(), self.request(message)))
+            .await
+    }
+
     fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
         request
@@ -133,7 +151,7 @@ impl Client {
             .map_err(|status| self.explain(&status))
     }
 
-    fn explain(&self, status: &Status) -> Failure {
+    pub(crate) fn explain(&self, status: &Status) -> Failure {
         let (code, said) = (status.code(), status.message());
         // Only a status that was made on this side, by a failed connection, has a source.
         let causes =
@@ -153,10 +171,10 @@ impl Client {
             Code::Unauthenticated => {
                 format!("{said}. Put a current one in SLUICE_TOKEN: {SOURCE_ENV}")
             }
-            Code::PermissionDenied => {
+            Code::PermissionDenied if said.contains("namespace") => {
                 format!("{said}. Choose a namespace with -n, or ask for that right")
             }
-            Code::NotFound => {
+            Code::NotFound if said.starts_with("no job") => {
                 format!("{said}. `sluice get jobs -A` lists the jobs of all namespaces")
             }
             Code::Unimplemented => format!(

@@ -1,7 +1,9 @@
 //! The `sluice` binary: one module for each command.
 
 mod client;
+mod controls;
 mod get;
+mod logs;
 mod matching;
 mod run_pod;
 mod serve;
@@ -25,8 +27,12 @@ struct Cli {
 enum Command {
     /// Run the whole suite on this machine, with a private Postgres and Kubernetes control plane
     Up(up::Args),
-    /// Show jobs, and why they wait
+    /// Show jobs and why they wait, queues and reservations
     Get(get::Args),
+    #[command(flatten)]
+    Control(controls::Command),
+    /// Print the output of a job's pods
+    Logs(logs::Args),
     /// Compare backfill policies on a trace of jobs
     Simulate(simulate::Args),
     /// Match Flux jobspecs against a graph of resources
@@ -42,6 +48,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Get(args) => get::run(args),
+        Command::Logs(args) => logs::run(&args),
+        Command::Control(command) => controls::run(&command),
         Command::Match(args) => matching::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::RunPod(args) => run_pod::run(&args),

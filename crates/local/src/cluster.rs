@@ -147,7 +147,7 @@ impl Cluster {
         Api::all(self.client.clone())
     }
 
-    async fn apply(&self, manifests: &str) -> Result<()> {
+    pub(crate) async fn apply(&self, manifests: &str) -> Result<()> {
         for object in serde_saphyr::from_multiple::<Value>(manifests)? {
             let object: DynamicObject = serde_json::from_value(object)?;
             let kind = GroupVersionKind::try_from(object.types.as_ref().context("no kind")?)?;

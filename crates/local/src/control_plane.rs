@@ -111,6 +111,8 @@ impl<'a> ControlPlane<'a> {
     fn api_server(&self, etcd: &Identity) -> Result<Process> {
         let directory = self.directory;
         let serving = self.authority.issue(directory, "kube-apiserver", vec![])?;
+        let kubelets = Authority::open(directory, "kubelet")?;
+        let to_kubelets = kubelets.issue(directory, "kubelet-client", vec![])?;
         let public_key = kept_key(directory, SIGNING_KEY)?.public_key_pem();
         let public_key = directory.write("service-accounts.pub", public_key)?;
         let flags = vec![
@@ -123,6 +125,13 @@ impl<'a> ControlPlane<'a> {
             file("etcd-cafile", &etcd.ca),
             file("etcd-certfile", &etcd.cert),
             file("etcd-keyfile", &etcd.key),
+            // The only kubelet is Sluice's controller, for the logs of pods on Slurm.
+            file(
+                "kubelet-certificate-authority",
+                &Authority::open(directory, "sluice")?.path,
+            ),
+            file("kubelet-client-certificate", &to_kubelets.cert),
+            file("kubelet-client-key", &to_kubelets.key),
             file("token-auth-file", &self.write_users()?),
             file("service-account-key-file", &public_key),
             file(

@@ -21,6 +21,8 @@ use crate::{
 /// The ServiceAccounts of the controller and the webhook.
 pub(crate) const ACCOUNTS: [&str; 2] = ["sluice-controller", "sluice-webhook"];
 
+const SLURM_RIGHTS: &str = include_str!("../../../deploy/controller-slurm.yaml");
+
 /// The cluster that the controller speaks for.
 const CLUSTER: &str = "home";
 
@@ -35,6 +37,7 @@ pub(crate) struct Services<'a> {
     webhook: SocketAddr,
     admission: SocketAddr,
     bridge: Option<SocketAddr>,
+    kubelet: Option<SocketAddr>,
 }
 
 impl<'a> Services<'a> {
@@ -55,12 +58,14 @@ impl<'a> Services<'a> {
             webhook: ports.take(directory, "webhook")?,
             admission: ports.take(directory, "admission")?,
             bridge: None,
+            kubelet: None,
         })
     }
 
     /// Chooses the bridge's port, before any service that needs it starts.
     pub(crate) fn expect_bridge(&mut self, ports: &mut Ports) -> Result<()> {
         self.bridge = Some(ports.take(self.directory, "slurm-bridge")?);
+        self.kubelet = Some(ports.take(self.directory, "kubelet")?);
         Ok(())
     }
 
@@ -102,12 +107,26 @@ impl<'a> Services<'a> {
     }
 
     /// Installs and starts the services that talk to Kubernetes.
-    pub(crate) async fn start_front_end(&self, cluster: &Cluster) -> Result<()> {
+    pub(crate) async fn start_front_end(&self, cluster: &Cluster, is_private: bool) -> Result<()> {
         cluster
             .install(self.admission, &self.authority.pem())
             .await?;
         let mut controller = self.command("controller", self.controller)?;
         set(&mut controller, "controller.cluster", CLUSTER);
+        if let Some((bridge, kubelet)) = self.bridge.zip(self.kubelet) {
+            cluster.apply(SLURM_RIGHTS).await?;
+            set(&mut controller, "controller.slurm_bridge", bridge);
+            set(&mut controller, "controller.kubelet_listen", kubelet);
+            if is_private {
+                let clients = Authority::open(self.directory, "kubelet")?.path;
+                set(
+                    &mut controller,
+                    "controller.kubelet_client_ca",
+                    clients.display(),
+                );
+                cluster.apply(include_str!("kubelet-client.yaml")).await?;
+            }
+        }
         let mut webhook = self.command("webhook", self.webhook)?;
         set(&mut webhook, "webhook.admission_listen", self.admission);
         let services = [("controller", controller), ("webhook", webhook)];
@@ -195,6 +214,20 @@ pub(crate) async fn until_leading(database_url: &str, stale_end: Option<f64>) ->
         let end = lease_end(database_url).await?;
         ensure!(end > stale_end, "its cluster has no leader");
         Ok(())
+    })
+    .await
+}
+
+/// Waits until the queue knows Slurm's partition as a pool.
+pub(crate) async fn until_slurm_is_a_pool(database_url: &str) -> Result<()> {
+    wait::until("Slurm's pool", async || {
+        let mut connection = PgConnection::connect(database_url).await?;
+        let query = sqlx::query("SELECT FROM sluice.pools WHERE backend = 'slurm'");
+        let pool = query.fetch_optional(&mut connection).await;
+        connection.close().await?;
+        pool?
+            .map(drop)
+            .context("the controller has not reported it")
     })
     .await
 }

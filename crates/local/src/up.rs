@@ -12,7 +12,7 @@ use crate::{
     directory::{Directory, quote, user_directory},
     ports::Ports,
     postgres, say,
-    services::{ACCOUNTS, Services, lease_end, until_leading},
+    services::{ACCOUNTS, Services, lease_end, until_leading, until_slurm_is_a_pool},
     simulated,
     slurm::Slurm,
     supervisor::{Supervisor, Tier},
@@ -232,6 +232,9 @@ impl Stack {
         let mut variables = services.cli_variables(cluster.user_token().await?).to_vec();
         services.until_answering(&variables).await?;
         until_leading(&database_url, stale_lease).await?;
+        if self.slurm.is_some() {
+            until_slurm_is_a_pool(&database_url).await?;
+        }
         cluster.until_admitting().await?;
         variables.extend([
             ("KUBECONFIG", cluster.kubeconfig.display().to_string()),
@@ -258,7 +261,9 @@ impl Stack {
                 cluster
             }
         };
-        services.start_front_end(&cluster).await?;
+        services
+            .start_front_end(&cluster, self.given_cluster.is_none())
+            .await?;
         simulated::create_nodes(&cluster.client, self.nodes).await?;
         if self.given_cluster.is_none() {
             cluster.until_controllers_work().await?;

@@ -17,3 +17,25 @@ subjects:
   - kind: ServiceAccount
     name: sluice-user
     namespace: sluice-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-user-reads-logs
+rules:
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice-user-reads-logs
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: sluice-user-reads-logs
+subjects:
+  - kind: ServiceAccount
+    name: sluice-user
+    namespace: sluice-system

@@ -93,6 +93,23 @@ impl Context {
         self.drained(server.into_future()).await
     }
 
+    /// Serves `router` until shutdown, to the holders of certificates from another authority, whose
+    /// PEM file the setting `key` names. Each request has a [`crate::Holder`] as its `ConnectInfo`.
+    pub async fn serve_https_to(
+        &self,
+        (key, authority): (&'static str, &std::path::Path),
+        listen: SocketAddr,
+        router: axum::Router,
+    ) -> Result<(), Error> {
+        let tls = self.tls.https_to(key, authority)?;
+        let listener = Listener::bind(listen, tls, MOST_PUBLIC_CONNECTIONS).await?;
+        tracing::info!(address = %listener.address(), "serving HTTPS");
+        let stopping = self.shutdown.clone().cancelled_owned();
+        let routes = router.into_make_service_with_connect_info::<crate::Holder>();
+        let server = axum::serve(listener, routes).with_graceful_shutdown(stopping);
+        self.drained(server.into_future()).await
+    }
+
     async fn drained<E: Into<Cause>>(
         &self,
         server: impl Future<Output = Result<(), E>>,

@@ -6,6 +6,7 @@
 
 mod config;
 mod context;
+mod holder;
 mod identity;
 mod limits;
 mod listener;
@@ -25,6 +26,7 @@ use sluice_model::Time;
 pub use crate::{
     config::{ConfigError, Layers},
     context::Context,
+    holder::Holder,
     identity::{Peer, Service, require_peer},
     log::LogConfig,
     process::run,

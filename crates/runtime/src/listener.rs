@@ -144,6 +144,12 @@ pub(crate) struct Connection {
     _seat: Option<OwnedSemaphorePermit>,
 }
 
+impl Connection {
+    pub(crate) fn certificate(&self) -> Option<&rustls::pki_types::CertificateDer<'_>> {
+        self.stream.get_ref().1.peer_certificates()?.first()
+    }
+}
+
 impl Connected for Connection {
     type ConnectInfo = Caller;
 

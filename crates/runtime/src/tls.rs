@@ -68,6 +68,23 @@ impl Tls {
                 .timeout(HANDSHAKE_TIMEOUT),
         })
     }
+
+    /// As `https`, but only for clients with a certificate from the authority in `path`.
+    pub(crate) fn https_to(
+        &self,
+        key: &'static str,
+        path: &Path,
+    ) -> Result<Arc<ServerConfig>, Error> {
+        let (_, roots) = read(key, Some(path), certificates)?;
+        let clients = verifier(Service::Controller, roots).map_err(Error::SetUpTls)?;
+        let mut config = ServerConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| Error::SetUpTls(error.into()))?
+            .with_client_cert_verifier(clients)
+            .with_cert_resolver(Arc::clone(&self.https.cert_resolver));
+        config.alpn_protocols.clone_from(&self.https.alpn_protocols);
+        Ok(Arc::new(config))
+    }
 }
 
 // Deprecated for its lack of post-quantum key exchange, but it is what tonic, kube and sqlx are

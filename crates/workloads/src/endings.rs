@@ -63,6 +63,11 @@ pub fn pod_ending(status: &PodStatus, deleted: bool) -> Option<Ending> {
 }
 
 fn pod_failure(status: &PodStatus) -> Ending {
+    match crate::slurm_progress(status).and_then(|progress| progress.reason) {
+        Some(reason) if reason.code == ReasonCode::Deleted => return Ending::Deleted,
+        Some(reason) => return Ending::Failed(reason),
+        None => {}
+    }
     let containers = status.init_container_statuses.iter().flatten();
     let mut containers = (status.container_statuses.iter().flatten()).chain(containers);
     let exit = containers.find_map(|container| {

@@ -38,6 +38,13 @@ pub const PIN: &str = "sluice.dev/pin";
 pub const SUSPENSION: &str = "sluice.dev/suspension";
 /// The annotation that names the user who created a workload. Only the webhook writes it.
 pub const SUBMITTER: &str = "sluice.dev/submitter";
+/// Annotations that repeat where a pod is in Slurm. Sluice writes them, and never reads them.
+pub const SLURM_JOB_ID: &str = "sluice.dev/slurm-job-id";
+pub const SLURM_NODE: &str = "sluice.dev/slurm-node";
+/// The label of a node that stands for a Slurm partition, with its pool's name.
+pub const SLURM_POOL: &str = "sluice.dev/slurm-pool";
+/// The taint that keeps other schedulers off such a node.
+pub const SLURM_TAINT: &str = "sluice.dev/slurm";
 
 const REQUESTS: [&str; 11] = [
     QUEUE,
@@ -53,7 +60,7 @@ const REQUESTS: [&str; 11] = [
     HOLD,
 ];
 const READ_ELSEWHERE: [&str; 4] = [MANAGED, SIMULATED, SIMULATE_SECONDS, SIMULATE_EXIT_CODE];
-const MARKS: [&str; 3] = [PIN, SUSPENSION, SUBMITTER];
+const MARKS: [&str; 5] = [SLURM_JOB_ID, SLURM_NODE, PIN, SUSPENSION, SUBMITTER];
 
 /// Who last set a Job's `spec.suspend`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

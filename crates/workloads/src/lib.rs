@@ -17,6 +17,7 @@ mod quota;
 mod request;
 mod selectors;
 mod shape;
+mod slurm;
 mod storage;
 
 pub use defaults::Defaults;
@@ -25,9 +26,11 @@ pub use job::{Wanted, anonymous_pod, personalize};
 pub use node::node;
 pub use pin::{pin_patch, pinned_to};
 pub use preemption::{PreemptionTerms, budget};
+pub use quantity::thousandths;
 pub use quota::{Charge, Headroom};
 pub use request::pod_request;
 pub use shape::pod_shape;
+pub use slurm::{as_partition, lasting_tolerations, slurm_conditions, slurm_progress};
 pub use storage::{
     AttachLimits, ClaimRef, DeviceClaim, DeviceSlice, Storage, Volume, VolumeClaim, VolumeClass,
 };

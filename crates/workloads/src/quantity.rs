@@ -12,7 +12,7 @@ const EXACT_DIGITS: usize = 20;
 
 /// Thousandths of a unit, rounded up as the API server rounds, and saturating.
 /// Absent if the text is not a quantity, or is negative.
-pub(crate) fn thousandths(quantity: &Quantity) -> Option<u128> {
+pub fn thousandths(quantity: &Quantity) -> Option<u128> {
     let text = quantity.0.trim();
     let text = text.strip_prefix('+').unwrap_or(text);
     let end = text.find(|c: char| !c.is_ascii_digit() && c != '.');

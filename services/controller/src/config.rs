@@ -1,9 +1,10 @@
 //! The `controller` section of the configuration.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
-    num::NonZeroU16,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    num::{NonZeroU16, NonZeroU32},
     path::PathBuf,
+    time::Duration,
 };
 
 use serde::Deserialize;
@@ -25,6 +26,19 @@ pub struct Config {
     pub(crate) scheduler_aliases: Vec<String>,
     /// How many binds and other writes may be in flight at once.
     pub(crate) concurrent_writes: NonZeroU16,
+    /// The Slurm bridge's `host:port`. Absent for no Slurm.
+    pub(crate) slurm_bridge: Option<String>,
+    /// How many pods each partition may have in Slurm at once.
+    pub(crate) slurm_pods: NonZeroU32,
+    /// How long a pod's token lasts beyond its job's time limit. It is never renewed.
+    #[serde(with = "humantime_serde")]
+    pub(crate) slurm_token_lifetime: Duration,
+    /// Where the API server asks for the logs of pods on Slurm.
+    pub(crate) kubelet_listen: SocketAddr,
+    /// The address that it is to dial, if not the one listened on.
+    pub(crate) kubelet_address: Option<IpAddr>,
+    /// The authority of its client certificate for kubelets. Absent for no such endpoint.
+    pub(crate) kubelet_client_ca: Option<PathBuf>,
 }
 
 impl Default for Config {
@@ -38,6 +52,12 @@ impl Default for Config {
             namespace: "sluice-system".into(),
             scheduler_aliases: Vec::new(),
             concurrent_writes: const { NonZeroU16::new(32).expect("not zero") },
+            slurm_bridge: None,
+            slurm_pods: const { NonZeroU32::new(1000).expect("not zero") },
+            slurm_token_lifetime: Duration::from_hours(7 * 24),
+            kubelet_listen: (Ipv4Addr::LOCALHOST, 7405).into(),
+            kubelet_address: None,
+            kubelet_client_ca: None,
         }
     }
 }

@@ -9,14 +9,14 @@ use std::{
 use k8s_openapi::{
     api::{
         batch::v1::Job,
-        core::v1::{Pod, PodSpec, PodStatus},
+        core::v1::{Node, Pod, PodSpec, PodStatus},
         scheduling::v1::PriorityClass,
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use sluice_model::{
-    Ending, Namespace, NodeName, Phase, PodRef, PodShape, Reason, ReasonCode, RoleId, Time,
-    WorkloadKey, WorkloadKind,
+    Ending, Namespace, NodeName, Phase, PodRef, PodShape, Reason, ReasonCode, RoleId,
+    SlurmProgress, Time, WorkloadKey, WorkloadKind,
 };
 use sluice_workloads::{
     self as workloads, Charge, ClaimRef, PreemptionTerms, Wanted,
@@ -266,6 +266,7 @@ pub(crate) struct PodDigest {
     pub(crate) pin: Option<NodeName>,
     pub(crate) node: Option<NodeName>,
     pub(crate) deleting: bool,
+    pub(crate) slurm: Option<Box<SlurmProgress>>,
     pub(crate) finished: Option<Phase>,
     pub(crate) ending: Option<Ending>,
 }
@@ -344,6 +345,20 @@ impl Digester {
         namespace == "kube-system" || namespace == self.config.namespace
     }
 
+    /// Whether a pod is Sluice's to place.
+    pub(crate) fn claims(&self, meta: &ObjectMeta, spec: &PodSpec) -> bool {
+        let mut gates = spec.scheduling_gates.iter().flatten();
+        let marked = (meta.annotations.iter()).any(|marks| marks.contains_key(keys::PIN));
+        (self.names_us(spec) || gates.any(|gate| gate.name == keys::GATE) || marked)
+            && !self.is_exempt(meta)
+    }
+
+    pub(crate) fn node(&self, node: &Node) -> sluice_model::Node {
+        let mut node = workloads::node(node);
+        workloads::as_partition(&mut node, self.config.slurm_bridge.is_some());
+        node
+    }
+
     fn share(&mut self, shape: &mut Shape) {
         match self.shapes.get(&shape.id).and_then(Weak::upgrade) {
             Some(known) if known == shape.pod => shape.pod = known,
@@ -369,7 +384,6 @@ impl Digester {
         self.share(&mut blueprint.shape);
         let gates = || spec.scheduling_gates.iter().flatten().map(|g| &g.name);
         let has_our_gate = gates().any(|gate| gate == keys::GATE);
-        let marked = (meta.annotations.iter()).any(|marks| marks.contains_key(keys::PIN));
         let ours_to_bind = self.names_us(spec);
         let pin = workloads::pinned_to(meta).filter(|_| !has_our_gate);
         let node = spec.node_name.as_deref().filter(|node| !node.is_empty());
@@ -385,13 +399,14 @@ impl Digester {
             asks: Asks::of(meta),
             blueprint,
             deadline: spec.active_deadline_seconds.map(seconds),
-            ours: (ours_to_bind || has_our_gate || marked) && !self.is_exempt(meta),
+            ours: self.claims(meta, spec),
             ours_to_bind,
             has_our_gate,
             other_gate: gates().find(|gate| *gate != keys::GATE).cloned(),
             pin: pin.map(Into::into),
             node: node.map(Into::into),
             deleting,
+            slurm: workloads::slurm_progress(status).map(Box::new),
             finished: workloads::final_phase(status),
             ending: workloads::pod_ending(status, deleting),
         }

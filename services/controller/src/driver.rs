@@ -10,6 +10,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 use crate::{
     digest::{Digester, Size, TemplateId},
     index::{Change, Index, Observation},
+    kubelet::{Kubelet, Term},
     kubernetes::{
         events, queues,
         sizing::Sizer,
@@ -45,6 +46,9 @@ pub(crate) struct Driver {
     /// If so, the queue may know of objects that our watches have yet to show.
     another_may_have_led: bool,
     session: Option<Session>,
+    kubelet: Option<Kubelet>,
+    /// The kubelet works only while there is a session.
+    term: Option<Term>,
     lease_until: Instant,
     last_flush: Instant,
     last_event: Instant,
@@ -57,6 +61,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub(crate) fn new(
         client: Client,
+        kubelet: Option<Kubelet>,
         digester: Digester,
         index: Index,
         listings: Listings,
@@ -73,6 +78,8 @@ impl Driver {
             listings,
             another_may_have_led: false,
             session: None,
+            kubelet,
+            term: None,
             lease_until: now,
             last_flush: now,
             last_event: now,
@@ -158,6 +165,7 @@ impl Driver {
         match news {
             News::Opened(session) => {
                 self.session = Some(session);
+                self.term = self.kubelet.as_ref().map(Kubelet::begin_term);
                 // What a snapshot lacks is taken to have vanished, so it must not be out of date.
                 if std::mem::take(&mut self.another_may_have_led) {
                     self.listings.start_over();
@@ -168,6 +176,9 @@ impl Driver {
             News::Heard(heard) => {
                 self.lease_until = heard.lease_until;
                 for order in heard.orders {
+                    if let Some(term) = &self.term {
+                        term.send(self.index.slurm_order(&order)).ok();
+                    }
                     self.orders.receive(order, &mut self.index);
                 }
                 for notice in heard.notices {
@@ -196,7 +207,7 @@ impl Driver {
     }
 
     fn hang_up(&mut self) {
-        self.session = None;
+        (self.session, self.term) = (None, None);
         self.index.close_stream();
         self.orders.withdraw_all();
     }
@@ -205,7 +216,9 @@ impl Driver {
         let (index, Task { key, write, .. }) = (&mut self.index, &task);
         match (&outcome, write) {
             (Ok(Some(job)), _) => index.mark_patched(key, self.digester.job(job, false)),
-            (Ok(None), Write::Bind(to)) => index.mark_bound(&to.pod.uid, to.node.clone()),
+            (Ok(None), Write::Bind(to) | Write::BindToSlurm(to)) => {
+                index.mark_bound(&to.pod.uid, to.node.clone())
+            }
             (Ok(None), Write::Pin(to)) => index.mark_pinned(&to.pod.uid, to.node.clone()),
             (Ok(None), Write::Evict(pod, how)) => index.mark_evicted(&pod.uid, *how),
             (Ok(None), Write::Disrupt(it)) => index.mark_disrupted(&it.pod.uid, it.grace.is_some()),

@@ -8,6 +8,7 @@ mod jobs;
 mod outbox;
 mod pods;
 mod report;
+mod slurm;
 mod tenants;
 #[cfg(test)]
 pub(crate) mod testing;

@@ -3,11 +3,13 @@
 //! Watches (`kubernetes::watch`) reduce objects to digests, which one task (`driver`) puts in the
 //! `index`. What changed there goes over the `link` to the queue, whose answers become `orders`
 //! and `notices`, and those become writes and events. `index`, `orders` and `notices` are pure.
+//! With Slurm, it is also the `kubelet` of the partitions' virtual nodes.
 
 mod config;
 mod digest;
 mod driver;
 mod index;
+mod kubelet;
 mod kubernetes;
 mod link;
 mod notices;
@@ -16,8 +18,8 @@ mod orders;
 use std::{sync::Arc, time::Duration};
 
 use kube::Client;
-use sluice_proto::v1::{Hello, access_server::AccessServer};
-use sluice_runtime::{Context, Service};
+use sluice_proto::v1::{Hello, access_server::AccessServer, pod_logs_server::PodLogsServer};
+use sluice_runtime::{Context, MAX_MESSAGE_BYTES, Service};
 use tokio::sync::mpsc;
 use tonic::{service::Routes, transport::Channel};
 use tracing::Instrument;
@@ -27,6 +29,7 @@ use crate::{
     digest::Digester,
     driver::{Driver, SIGHTINGS_AT_ONCE},
     index::Index,
+    kubelet::{Bridge, Kubelet, endpoint, logs::Logs},
     kubernetes::{access::Reviewer, watch},
 };
 
@@ -38,16 +41,45 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let client = kubernetes::connect(config.kubeconfig.as_deref()).await?;
     let queue = context.dial(&config.queue, Service::Queue)?;
     let routes = Routes::new(AccessServer::new(Reviewer(client.clone())));
+    let bridge = config.slurm_bridge.as_ref();
+    let bridge = bridge.map(|address| context.dial(address, Service::SlurmBridge));
+    let bridge = (bridge.transpose()?)
+        .map(|to| Bridge::new(to).max_decoding_message_size(MAX_MESSAGE_BYTES));
+    let logs = Logs {
+        client: client.clone(),
+        bridge: bridge.clone(),
+        context: context.clone(),
+    };
+    let routes = routes.add_service(PodLogsServer::new(logs.clone()));
+    let config = Arc::new(config);
+    let endpoint = serve_kubelet_api(&config, logs);
     let listen = config.listen;
     let server = async { Ok(context.serve(listen, routes).await?) };
-    tokio::try_join!(server, control(Arc::new(config), client, queue, &context))?;
+    let control = control(config.clone(), client, queue, bridge, &context);
+    tokio::try_join!(server, endpoint, control)?;
     Ok(())
+}
+
+async fn serve_kubelet_api(config: &Config, logs: Logs) -> anyhow::Result<()> {
+    let (Some(authority), Some(_)) = (&config.kubelet_client_ca, &logs.bridge) else {
+        return Ok(());
+    };
+    anyhow::ensure!(
+        config.kubelet_address.is_some() || !config.kubelet_listen.ip().is_unspecified(),
+        "set controller.kubelet_address to the address at which the API server reaches this process"
+    );
+    let clients = ("controller.kubelet_client_ca", authority.as_path());
+    let (context, router) = (logs.context.clone(), endpoint::router(logs));
+    Ok(context
+        .serve_https_to(clients, config.kubelet_listen, router)
+        .await?)
 }
 
 async fn control(
     config: Arc<Config>,
     client: Client,
     queue: Channel,
+    bridge: Option<Bridge>,
     context: &Context,
 ) -> anyhow::Result<()> {
     let shutdown = context.shutdown();
@@ -59,8 +91,12 @@ async fn control(
     let (sighted, mut sightings) = mpsc::channel(SIGHTINGS_AT_ONCE);
     let (mut watches, listings) = watch::start(client.clone(), digester.clone(), devices, sighted);
     let index = Index::new(config.pool.as_str().into(), devices);
+    let kubelet = bridge.map(|bridge| Kubelet::new(config.clone(), client.clone(), bridge));
+    let (kubelet, kubelets_work) = kubelet.unzip();
+    let kubelets_work = futures::future::OptionFuture::from(kubelets_work);
     let mut driver = Driver::new(
         client,
+        kubelet,
         digester,
         index,
         listings,
@@ -81,6 +117,7 @@ async fn control(
     };
     tokio::select! {
         result = work => result?,
+        Some(result) = kubelets_work => result?,
         ended = watches.join_next() => anyhow::bail!("a watch stopped: {ended:?}"),
         () = shutdown.cancelled() => {}
     }

@@ -33,6 +33,8 @@ pub(crate) const EXPIRED: Duration = Duration::from_secs(1);
 pub(crate) enum Write {
     Bind(Binding),
     Pin(Binding),
+    /// Also makes it outlast any outage of the controller, and lifts our gate.
+    BindToSlurm(Binding),
     Evict(PodRef, Eviction),
     Job(Arc<str>, JobWrite),
     Disrupt(Disrupt),
@@ -330,6 +332,7 @@ fn bind_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index) -
     };
     match (pod.blocker(), pod.digest.has_our_gate) {
         (Some(_), _) => Need::Later,
+        (None, _) if index.is_slurm_node(node) => Need::Now(Write::BindToSlurm(binding)),
         (None, true) => Need::Now(Write::Pin(binding)),
         (None, false) => Need::Now(Write::Bind(binding)),
     }

@@ -1,11 +1,22 @@
-//! The public API, `sluice.v1.Queue`. It reads only the `dashboard` views.
+//! The public API, `sluice.v1.Queue`.
 
 mod access;
+mod audit;
+mod controls;
 mod filter;
 mod jobs;
+mod names;
+mod queues;
+mod reservations;
+mod selector;
+
+use std::time::Duration;
+mod logs;
 
 use sluice_proto::v1::{
-    GetJobRequest, Job, JobView, ListJobsRequest, ListJobsResponse, get_job_request,
+    self, GetJobRequest, Job, JobView, ListJobsRequest, ListJobsResponse, ReadLogsRequest,
+    get_job_request,
+    pod_logs_client::PodLogsClient,
     queue_server::{self, QueueServer},
 };
 use sqlx::PgPool;
@@ -13,6 +24,7 @@ use tonic::{Request, Response, Status, service::Routes, transport::Channel};
 
 use self::{
     access::{Access, Token, Verb},
+    controls::{Control, LONGEST, Which},
     filter::{Filter, Page},
 };
 
@@ -21,6 +33,7 @@ pub(crate) fn add_routes(
     routes: Routes,
     db: PgPool,
     controller: Channel,
+    home_cluster: String,
 ) -> anyhow::Result<Routes> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -29,9 +42,10 @@ pub(crate) fn add_routes(
             .with_service_name(queue_server::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
+    let logs = PodLogsClient::new(controller.clone());
     let access = Access::new(controller);
     Ok(routes
-        .add_service(QueueServer::new(Api { db, access }))
+        .add_service(QueueServer::new(Api { db, logs, access }))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))
 }
@@ -39,27 +53,31 @@ pub(crate) fn add_routes(
 struct Api {
     db: PgPool,
     access: Access,
+    home_cluster: String,
+    logs: PodLogsClient<Channel>,
 }
 
 #[tonic::async_trait]
 impl queue_server::Queue for Api {
+    type ReadLogsStream = logs::Output;
+
+    async fn read_logs(
+        &self,
+        request: Request<ReadLogsRequest>,
+    ) -> Result<Response<logs::Output>, Status> {
+        let token = Token::of(&request)?;
+        self.logs(&token, request.into_inner())
+            .await
+            .map(Response::new)
+    }
+
     async fn get_job(&self, request: Request<GetJobRequest>) -> Result<Response<Job>, Status> {
         let token = Token::of(&request)?;
         let request = request.into_inner();
         let namespace = filter::namespace(&request.namespace)?;
         let view = view(request.view, JobView::Full)?;
-        let job = match (request.job, namespace) {
-            (Some(get_job_request::Job::Id(id)), _) => {
-                self.job_by_id(&token, namespace, id).await?
-            }
-            (Some(get_job_request::Job::Name(name)), Some(namespace)) => {
-                self.job_by_name(&token, namespace, &name).await?
-            }
-            (Some(get_job_request::Job::Name(_)), None) => {
-                return Err(Status::invalid_argument("namespace: is required with name"));
-            }
-            (None, _) => return Err(Status::invalid_argument("job: give an id or a name")),
-        };
+        let job = request.job.map(Which::from);
+        let job = self.find(&token, namespace, job).await?;
         let mut jobs = [job];
         if view == JobView::Full {
             jobs::add_assignments(&self.db, &mut jobs).await?;
@@ -99,9 +117,166 @@ impl queue_server::Queue for Api {
             read_time: Some(read_time.into()),
         }))
     }
+
+    async fn hold_job(&self, request: Request<v1::HoldJobRequest>) -> Reply<Job> {
+        let (token, request) = open(request)?;
+        let job = request.job.map(Which::from);
+        reply(self.control(&token, &request.namespace, job, Control::Hold)).await
+    }
+
+    async fn release_job(&self, request: Request<v1::ReleaseJobRequest>) -> Reply<Job> {
+        let (token, request) = open(request)?;
+        let job = request.job.map(Which::from);
+        reply(self.control(&token, &request.namespace, job, Control::Release)).await
+    }
+
+    async fn requeue_job(&self, request: Request<v1::RequeueJobRequest>) -> Reply<Job> {
+        let (token, request) = open(request)?;
+        let attempt = Some(request.attempt).filter(|&attempt| attempt != 0);
+        let control = Control::Requeue { attempt };
+        let job = request.job.map(Which::from);
+        reply(self.control(&token, &request.namespace, job, control)).await
+    }
+
+    async fn set_job_priority(&self, request: Request<v1::SetJobPriorityRequest>) -> Reply<Job> {
+        let (token, request) = open(request)?;
+        let control = Control::SetPriority(request.priority.ok_or_else(|| missing("priority"))?);
+        let job = request.job.map(Which::from);
+        reply(self.control(&token, &request.namespace, job, control)).await
+    }
+
+    async fn extend_job(&self, request: Request<v1::ExtendJobRequest>) -> Reply<Job> {
+        let (token, request) = open(request)?;
+        let control = match request.extension.ok_or_else(|| missing("extension"))? {
+            Extension::TimeLimit(limit) => Control::ExtendTo(span("time_limit", limit)?),
+            Extension::ExtraTime(more) => Control::ExtendBy(span("extra_time", more)?),
+        };
+        let job = request.job.map(Which::from);
+        reply(self.control(&token, &request.namespace, job, control)).await
+    }
+
+    async fn get_queue(&self, request: Request<v1::GetQueueRequest>) -> Reply<v1::QueueInfo> {
+        let (token, request) = open(request)?;
+        reply(self.queue(&token, &request.name)).await
+    }
+
+    async fn list_queues(
+        &self,
+        request: Request<v1::ListQueuesRequest>,
+    ) -> Reply<v1::ListQueuesResponse> {
+        let (token, request) = open(request)?;
+        reply(self.queues(&token, &request)).await
+    }
+
+    async fn pause_queue(&self, request: Request<v1::PauseQueueRequest>) -> Reply<v1::QueueInfo> {
+        let (token, request) = open(request)?;
+        reply(self.set_paused(&token, &request.name, true)).await
+    }
+
+    async fn resume_queue(&self, request: Request<v1::ResumeQueueRequest>) -> Reply<v1::QueueInfo> {
+        let (token, request) = open(request)?;
+        reply(self.set_paused(&token, &request.name, false)).await
+    }
+
+    async fn create_node_reservation(
+        &self,
+        request: Request<v1::CreateNodeReservationRequest>,
+    ) -> Reply<v1::NodeReservation> {
+        let (token, request) = open(request)?;
+        let asked = request.node_reservation;
+        let asked = asked.ok_or_else(|| missing("node_reservation"))?;
+        reply(self.reserve(&token, &asked)).await
+    }
+
+    async fn get_node_reservation(
+        &self,
+        request: Request<v1::GetNodeReservationRequest>,
+    ) -> Reply<v1::NodeReservation> {
+        let (token, request) = open(request)?;
+        reply(self.reservation(&token, &request.name)).await
+    }
+
+    async fn list_node_reservations(
+        &self,
+        request: Request<v1::ListNodeReservationsRequest>,
+    ) -> Reply<v1::ListNodeReservationsResponse> {
+        let (token, request) = open(request)?;
+        reply(self.reservations(&token, &request)).await
+    }
+
+    async fn delete_node_reservation(
+        &self,
+        request: Request<v1::DeleteNodeReservationRequest>,
+    ) -> Reply<()> {
+        let (token, request) = open(request)?;
+        reply(self.unreserve(&token, &request.name)).await
+    }
 }
 
+type Reply<T> = Result<Response<T>, Status>;
+
+fn open<T>(request: Request<T>) -> Result<(Token, T), Status> {
+    Ok((Token::of(&request)?, request.into_inner()))
+}
+
+async fn reply<T>(outcome: impl Future<Output = Result<T, Status>>) -> Reply<T> {
+    outcome.await.map(Response::new)
+}
+
+fn missing(field: &str) -> Status {
+    Status::invalid_argument(format!("{field}: is required"))
+}
+
+fn span(field: &str, given: prost_types::Duration) -> Result<Duration, Status> {
+    let allowed = Duration::from_secs(1)..=LONGEST;
+    let span = Duration::try_from(given).ok();
+    span.filter(|span| allowed.contains(span)).ok_or_else(|| {
+        Status::invalid_argument(format!("{field}: must be from 1 second to 3650 days"))
+    })
+}
+
+/// Each request has its own type for the same choice.
+macro_rules! names_a_job {
+    ($($request:ident),*) => {$(
+        impl From<v1::$request::Job> for Which {
+            fn from(job: v1::$request::Job) -> Self {
+                match job {
+                    v1::$request::Job::Id(id) => Self::Id(id),
+                    v1::$request::Job::Name(name) => Self::Name(name),
+                }
+            }
+        }
+    )*};
+}
+
+names_a_job!(
+    get_job_request,
+    hold_job_request,
+    release_job_request,
+    requeue_job_request,
+    set_job_priority_request,
+    extend_job_request
+);
+
 impl Api {
+    async fn find(
+        &self,
+        token: &Token,
+        namespace: Option<&str>,
+        job: Option<Which>,
+    ) -> Result<Job, Status> {
+        match (job, namespace) {
+            (Some(Which::Id(id)), _) => self.job_by_id(token, namespace, id).await,
+            (Some(Which::Name(name)), Some(namespace)) => {
+                self.job_by_name(token, namespace, &name).await
+            }
+            (Some(Which::Name(_)), None) => {
+                Err(Status::invalid_argument("namespace: is required with name"))
+            }
+            (None, _) => Err(Status::invalid_argument("job: give an id or a name")),
+        }
+    }
+
     async fn job_by_id(
         &self,
         token: &Token,

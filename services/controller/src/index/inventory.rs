@@ -173,7 +173,9 @@ impl Index {
         let Some(mut node) = self.nodes.get(&name).cloned() else {
             return InventoryChange::RemoveNode(name);
         };
-        node.pool = self.pool.clone();
+        if node.backend == sluice_model::Backend::Kubernetes {
+            node.pool = self.pool.clone();
+        }
         self.storage.equip(&mut node);
         InventoryChange::PutNode(Arc::new(node))
     }

@@ -47,7 +47,7 @@ impl<'a> Roster<'a> {
             role: pod.shape().id,
             phase: phase.clone(),
             owned: pod.digest.owner.is_some(),
-            slurm: None,
+            slurm: pod.digest.slurm.clone(),
         };
         self.listed.iter().map(member).collect()
     }
@@ -271,7 +271,8 @@ impl Index {
             ..terms
         });
         report.run = run;
-        report.ending = ending;
+        report.ending =
+            ending.map(|it| super::slurm::with_cause(it, self.all_members(&report.key)));
     }
 
     /// What a Job's next pod is likely to ask for.

@@ -1,4 +1,4 @@
-//! Tells the queue who a caller is, and what they may do with pods.
+//! Tells the queue who a caller is, and what they may do.
 
 use k8s_openapi::api::{
     authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
@@ -31,7 +31,7 @@ impl Reviewer {
         Ok(status.and_then(|status| status.user))
     }
 
-    async fn may(&self, user: UserInfo, verb: String, namespace: String) -> kube::Result<bool> {
+    async fn may(&self, user: UserInfo, asked: ReviewRequest) -> kube::Result<bool> {
         let review = SubjectAccessReview {
             spec: SubjectAccessReviewSpec {
                 user: user.username,
@@ -39,9 +39,11 @@ impl Reviewer {
                 groups: user.groups,
                 extra: user.extra,
                 resource_attributes: Some(ResourceAttributes {
-                    resource: Some("pods".into()),
-                    verb: Some(verb),
-                    namespace: Some(namespace),
+                    resource: Some(resource.into()),
+                    group: Some(group.into()),
+                    subresource: Some(asked.subresource),
+                    verb: Some(asked.verb),
+                    namespace: Some(asked.namespace),
                     ..ResourceAttributes::default()
                 }),
                 non_resource_attributes: None,
@@ -64,11 +66,11 @@ impl Access for Reviewer {
         let asked = request.into_inner();
         let failed =
             |error| Status::unavailable(format!("cannot ask the API server: {}", explain(&error)));
-        let Some(user) = self.holder(asked.token).await.map_err(failed)? else {
+        let Some(user) = self.holder(asked.token.clone()).await.map_err(failed)? else {
             return Ok(Response::new(ReviewResponse::default()));
         };
         let name = user.username.clone().unwrap_or_default();
-        let allowed = self.may(user, asked.verb, asked.namespace).await;
+        let allowed = self.may(user, asked).await;
         Ok(Response::new(ReviewResponse {
             authenticated: true,
             allowed: allowed.map_err(failed)?,

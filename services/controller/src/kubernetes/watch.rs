@@ -108,7 +108,7 @@ pub(crate) fn start(
         round: watch::Sender::default(),
         tasks: JoinSet::new(),
     };
-    let jobs = digester.clone();
+    let (jobs, nodes) = (digester.clone(), digester.clone());
     all.add(O::Job, OwnerId::of, move |job: &Job, deleted| {
         jobs.job(job, deleted).into()
     });
@@ -118,7 +118,7 @@ pub(crate) fn start(
             .pod(&pod.metadata, &pod.spec, &pod.status, deleted)
             .into()
     });
-    all.add(O::Node, name, |node, _| sluice_workloads::node(node));
+    all.add(O::Node, name, move |node, _| nodes.node(node));
     all.add(O::Namespace, name, |namespace: &Namespace, _| {
         namespace.metadata.labels.clone().unwrap_or_default()
     });

@@ -16,7 +16,7 @@ use sluice_model::{Binding, PodRef, Reason, WorkloadKey};
 use sluice_workloads::{
     Charge, Headroom,
     keys::{SUSPENSION, Suspension},
-    pin_patch,
+    lasting_tolerations, pin_patch,
 };
 
 use super::{disruption::disrupt, explain};
@@ -66,6 +66,10 @@ pub(crate) async fn perform(
     let work = async {
         match write {
             Write::Bind(binding) => bind(client, &pods, binding).await?,
+            Write::BindToSlurm(binding) => {
+                ready_for_slurm(client, &pods, binding).await?;
+                bind(client, &pods, binding).await?;
+            }
             Write::Pin(binding) => pin(client, &pods, binding).await?,
             Write::Evict(pod, how) => evict(client, &pods, pod, *how).await?,
             Write::Disrupt(write) => disrupt(client, &pods, write).await?,
@@ -104,6 +108,30 @@ async fn pin(client: &Client, pods: &Request, binding: &Binding) -> Result<(), W
     let patch = Patch::Merge(patch.ok_or(WriteError::Overtaken)?);
     let request = pods.patch(&pod.name, &PatchParams::default(), &patch)?;
     client.request_text(request).await?;
+    Ok(())
+}
+
+/// A gated pod is pinned too, so that the default scheduler cannot take it before it is bound.
+async fn ready_for_slurm(
+    client: &Client,
+    pods: &Request,
+    binding: &Binding,
+) -> Result<(), WriteError> {
+    let Binding { pod, node } = binding;
+    let request = pods.get(&pod.name, &GetParams::default())?;
+    let current: Value = client.request(request).await?;
+    if current["metadata"]["uid"] != pod.uid.as_str() {
+        return Err(WriteError::Overtaken);
+    }
+    let mut patch = pin_patch(&current, node).unwrap_or_default();
+    if let Some(tolerations) = lasting_tolerations(&current["spec"]["tolerations"]) {
+        patch["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"].clone();
+        patch["spec"]["tolerations"] = tolerations;
+    }
+    if !patch.is_null() {
+        let request = pods.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch))?;
+        client.request_text(request).await?;
+    }
     Ok(())
 }
 

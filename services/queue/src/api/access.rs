@@ -32,19 +32,42 @@ impl Token {
     }
 }
 
-/// What a caller must be allowed to do to pods.
+/// What a caller must be allowed to do to pods or, for the last two, to Queues.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Verb {
     Get,
     List,
+    ReadLogs,
 }
 
 impl Verb {
     fn as_str(self) -> &'static str {
         match self {
-            Self::Get => "get",
-            Self::List => "list",
+            Self::Get | Self::ReadLogs => "get",
+            Self::List | Self::ListQueues => "list",
+            Self::Delete => "delete",
+            Self::Operate => "operate",
         }
+    }
+
+    fn resource(self) -> &'static str {
+        match self {
+            Self::Get | Self::List | Self::Delete => "",
+            Self::ListQueues | Self::Operate => "queues.sluice.dev",
+        }
+    }
+
+    /// For a right to Queues, without which the user may not do `deed`.
+    pub(super) fn refusal(self, user: &str, deed: &str) -> Status {
+        let role = match self {
+            Self::Operate => "sluice-operator",
+            _ => "sluice-viewer",
+        };
+        let (verb, resource) = (self.as_str(), self.resource());
+        Status::permission_denied(format!(
+            "{user:?} may not {deed}: that takes the right to {verb} {resource}, \
+             which the ClusterRole {role} gives"
+        ))
     }
 }
 
@@ -96,10 +119,40 @@ impl Access {
         let place = namespace.map_or("all namespaces".into(), |name| {
             format!("the namespace {name}")
         });
+        if verb == Verb::ReadLogs {
+            return Err(Status::permission_denied(format!(
+                "{:?} may not read logs in {place}: that takes the right to get pods/log there",
+                review.user
+            )));
+        }
+        let deed = match verb {
+            Verb::Delete => "control",
+            other => other.as_str(),
+        };
         let (user, verb) = (review.user, verb.as_str());
         Err(Status::permission_denied(format!(
-            "{user:?} may not {verb} jobs in {place}: that takes the right to {verb} pods there"
+            "{user:?} may not {deed} jobs in {place}: that takes the right to {verb} pods there"
         )))
+    }
+
+    /// Requires a right to Queues in order to do `deed`, and returns the caller's name.
+    pub(super) async fn cluster_wide(
+        &self,
+        token: &Token,
+        verb: Verb,
+        deed: &str,
+    ) -> Result<String, Status> {
+        let review = self.authenticate(token, verb, None).await?;
+        match review.allowed {
+            true => Ok(review.user),
+            false => Err(verb.refusal(&review.user, deed)),
+        }
+    }
+
+    /// The caller's name, and whether they are an operator.
+    pub(super) async fn identify(&self, token: &Token) -> Result<(String, bool), Status> {
+        let review = self.authenticate(token, Verb::Operate, None).await?;
+        Ok((review.user, review.allowed))
     }
 
     async fn authenticate(
@@ -136,6 +189,11 @@ impl Access {
             token: token.0.clone(),
             namespace: question.namespace.clone().unwrap_or_default(),
             verb: question.verb.as_str().to_owned(),
+            resource: question.verb.resource().to_owned(),
+            subresource: match question.verb {
+                Verb::ReadLogs => "log".into(),
+                _ => String::new(),
+            },
         };
         let asked = Instant::now();
         let mut controller = self.controller.clone();

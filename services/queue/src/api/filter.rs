@@ -69,6 +69,14 @@ impl<'a> Filter<'a> {
     }
 }
 
+pub(super) fn page_size(asked: i32) -> Result<u16, Status> {
+    match asked {
+        ..0 => Err(Status::invalid_argument("page_size: must not be negative")),
+        0 => Ok(DEFAULT_PAGE),
+        size => Ok(u16::try_from(size).unwrap_or(u16::MAX).min(LARGEST_PAGE)),
+    }
+}
+
 pub(super) struct Page {
     /// The id that the page before ended with.
     pub(super) after: i64,
@@ -77,11 +85,7 @@ pub(super) struct Page {
 
 impl Page {
     pub(super) fn of(request: &ListJobsRequest, filter: &Filter<'_>) -> Result<Self, Status> {
-        let size = match request.page_size {
-            ..0 => return Err(Status::invalid_argument("page_size: must not be negative")),
-            0 => DEFAULT_PAGE,
-            size => u16::try_from(size).unwrap_or(u16::MAX).min(LARGEST_PAGE),
-        };
+        let size = page_size(request.page_size)?;
         let after = match request.page_token.as_str() {
             "" => 0,
             token => filter.position(token).ok_or_else(|| {

@@ -1,6 +1,6 @@
 //! Reads jobs from the `dashboard` views.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, time::Duration};
 
 use prost_types::Timestamp;
 use sluice_model::State;
@@ -17,7 +17,7 @@ const MOST_ASSIGNMENTS: u16 = 5000;
 
 const SELECT_JOBS: &str = "
     SELECT id, namespace, name, kind, queue, pool, priority, state, reason_code, reason_message,
-           pods, attempt,
+           pods, attempt, submitter, extract(epoch FROM time_limit)::float8 AS time_limit,
            extract(epoch FROM submitted_at)::float8 AS submitted,
            extract(epoch FROM estimated_start)::float8 AS estimated,
            extract(epoch FROM started_at)::float8 AS started,
@@ -119,8 +119,8 @@ async fn fetch(db: &PgPool, mut query: QueryBuilder<Postgres>) -> Result<Vec<Job
 }
 
 /// The details are for the log, not for callers.
-fn status(error: sqlx::Error) -> Status {
-    tracing::warn!(%error, "could not read jobs");
+pub(super) fn status(error: sqlx::Error) -> Status {
+    tracing::warn!(%error, "a query failed");
     // The SQLSTATE classes of lost connections, conflicts, exhaustion and shutdown.
     let passing = |code: &str| {
         ["08", "40", "53", "57"]
@@ -135,7 +135,7 @@ fn status(error: sqlx::Error) -> Status {
     if may_pass {
         Status::unavailable("the database cannot be reached now; try again")
     } else {
-        Status::internal("jobs could not be read; the queue's log says why")
+        Status::internal("a query failed; the queue's log says why")
     }
 }
 
@@ -154,6 +154,8 @@ struct JobRow {
     reason_message: Option<String>,
     pods: i32,
     attempt: i32,
+    submitter: String,
+    time_limit: Option<f64>,
     submitted: f64,
     estimated: Option<f64>,
     started: Option<f64>,
@@ -184,6 +186,9 @@ impl From<JobRow> for Job {
             estimated_start_time: row.estimated.and_then(timestamp),
             start_time: row.started.and_then(timestamp),
             finish_time: row.finished.and_then(timestamp),
+            submitter: row.submitter,
+            time_limit: (row.time_limit)
+                .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()?.try_into().ok()),
             assignments: Vec::new(),
             assignments_truncated: false,
         }
@@ -213,7 +218,7 @@ impl From<AssignmentRow> for Assignment {
 }
 
 /// To the microsecond, as Postgres keeps it. A time that protobuf cannot hold is absent.
-fn timestamp(seconds: f64) -> Option<Timestamp> {
+pub(super) fn timestamp(seconds: f64) -> Option<Timestamp> {
     let micros = (seconds * 1e6).round() as i64;
     let time = Timestamp {
         seconds: micros.div_euclid(1_000_000),

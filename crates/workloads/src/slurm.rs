@@ -1,0 +1,105 @@
+//! Pods on Slurm. Their progress is kept in conditions, which their users cannot write.
+
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+use serde_json::{Value, json};
+use sluice_model::{Backend, Node, Reason, ReasonCode, SlurmId, SlurmProgress};
+
+use crate::keys::{SLURM_POOL, SLURM_TAINT};
+
+/// Its message is the Slurm job's id.
+const SUBMITTED: &str = "sluice.dev/SlurmSubmitted";
+/// Its message is the Slurm node's name.
+const STARTED: &str = "sluice.dev/SlurmStarted";
+/// Its reason is a [`ReasonCode`].
+const HINDERED: &str = "sluice.dev/SlurmHindered";
+
+/// What a node is tainted with while its heartbeats are missing.
+const OUTAGES: [&str; 2] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+];
+
+/// Absent unless [`slurm_conditions`] are in the status.
+pub fn slurm_progress(status: &PodStatus) -> Option<SlurmProgress> {
+    let find = |kind: &str| status.conditions.iter().flatten().find(|c| c.type_ == kind);
+    let holding = |kind| find(kind).filter(|condition| condition.status == "True");
+    let message = |kind| holding(kind)?.message.as_deref();
+    find(SUBMITTED)?;
+    let code = holding(HINDERED).and_then(|c| ReasonCode::parse(c.reason.as_deref()?));
+    Some(SlurmProgress {
+        id: message(SUBMITTED)
+            .and_then(|id| id.parse().ok())
+            .map(SlurmId),
+        node: message(STARTED).map(Into::into),
+        reason: code.map(|code| Reason::new(code, message(HINDERED).unwrap_or_default())),
+    })
+}
+
+pub fn slurm_conditions(progress: &SlurmProgress) -> Vec<PodCondition> {
+    let condition = |kind: &str, message: Option<String>| PodCondition {
+        type_: kind.into(),
+        status: if message.is_some() { "True" } else { "False" }.into(),
+        message: message.filter(|message| !message.is_empty()),
+        ..PodCondition::default()
+    };
+    let reason = progress.reason.as_ref();
+    vec![
+        condition(SUBMITTED, progress.id.map(|id| id.0.to_string())),
+        condition(STARTED, progress.node.as_ref().map(ToString::to_string)),
+        PodCondition {
+            reason: reason.map(|reason| reason.code.to_string()),
+            ..condition(HINDERED, reason.map(|reason| reason.message().into()))
+        },
+    ]
+}
+
+/// If a node stands for a partition, makes it that pool's only node, and open to any pod.
+/// Its readiness says only whether a controller has been heard from, which the queue knows.
+pub fn as_partition(node: &mut Node, has_bridge: bool) {
+    if let Some(pool) = node.labels.get(SLURM_POOL) {
+        (node.pool, node.backend) = (pool.as_str().into(), Backend::Slurm);
+        node.ready = has_bridge;
+        (node.taints).retain(|taint| taint.key != SLURM_TAINT && !OUTAGES.contains(&&*taint.key));
+    }
+}
+
+fn covers(toleration: &Value, outage: &str) -> bool {
+    let field = |name: &str| toleration[name].as_str().unwrap_or_default();
+    ["", outage].contains(&field("key"))
+        && ["", "NoExecute"].contains(&field("effect"))
+        && field("value").is_empty()
+}
+
+/// A pod's tolerations, changed so that no outage of the controller evicts it. Absent if none can.
+pub fn lasting_tolerations(tolerations: &Value) -> Option<Value> {
+    let before = tolerations.as_array().cloned().unwrap_or_default();
+    let mut all = before.clone();
+    for outage in OUTAGES {
+        if !all.iter().any(|toleration| covers(toleration, outage)) {
+            all.push(json!({"key": outage, "operator": "Exists", "effect": "NoExecute"}));
+        }
+        let covering = all.iter_mut().filter(|t| covers(t, outage));
+        for toleration in covering.filter_map(Value::as_object_mut) {
+            toleration.remove("tolerationSeconds");
+        }
+    }
+    (all != before).then(|| all.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tolerations_lose_their_time_limit_and_only_those_for_outages() {
+        let brief = |key| json!({"key": key, "operator": "Exists", "tolerationSeconds": 300});
+        let lasting = lasting_tolerations(&json!([brief("other"), brief(OUTAGES[0])])).unwrap();
+        let expected = json!([
+            brief("other"),
+            {"key": OUTAGES[0], "operator": "Exists"},
+            {"key": OUTAGES[1], "operator": "Exists", "effect": "NoExecute"},
+        ]);
+        assert_eq!(lasting, expected);
+        assert_eq!(lasting_tolerations(&lasting), None);
+    }
+}

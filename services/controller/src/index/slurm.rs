@@ -1,0 +1,44 @@
+//! What the index knows that bears on Slurm.
+
+use sluice_model::{Backend, Ending, NodeName, Order, ReasonCode, WorkloadKind};
+
+use super::{Index, Pod};
+use crate::kubelet::SlurmOrder;
+
+impl Index {
+    pub(crate) fn is_slurm_node(&self, node: &NodeName) -> bool {
+        let node = self.nodes.get(node);
+        node.is_some_and(|node| node.backend == Backend::Slurm)
+    }
+
+    pub(crate) fn slurm_order(&self, order: &Order) -> SlurmOrder {
+        let members = || self.members(&order.key);
+        // A Job's own controller deletes the pods of one that has expired.
+        let expires = order.expire && order.key.kind != WorkloadKind::Job;
+        let expired = expires.then(|| members().map(|pod| pod.digest.id.uid.clone()).collect());
+        SlurmOrder {
+            key: order.key.clone(),
+            launches: order.launches.clone(),
+            expired: expired.unwrap_or_default(),
+            requires_topology: !order.launches.is_empty()
+                && members().any(|pod| pod.asks.keys.topology_required.is_some()),
+        }
+    }
+}
+
+/// A Job says only that too many of its pods failed. If Slurm failed the newest, that is the cause.
+pub(super) fn with_cause<'a>(ending: Ending, pods: impl Iterator<Item = &'a Pod>) -> Ending {
+    if !matches!(&ending, Ending::Failed(reason) if reason.code == ReasonCode::WorkloadFailed) {
+        return ending;
+    }
+    let failures = pods.filter_map(|pod| match &pod.digest.ending {
+        Some(Ending::Failed(_)) => {
+            let reason = pod.digest.slurm.as_ref().and_then(|s| s.reason.as_ref());
+            Some((pod.digest.created_at, reason))
+        }
+        _ => None,
+    });
+    let newest = failures.max_by_key(|(created_at, reason)| (*created_at, reason.is_some()));
+    let cause = newest.and_then(|(_, reason)| reason.cloned());
+    cause.map_or(ending, Ending::Failed)
+}

@@ -1,0 +1,117 @@
+//! The kubelet of Slurm's virtual nodes.
+//!
+//! Each term of leadership starts from nothing: `feeds` list the virtual nodes, their pods and the
+//! bridge's launches afresh. The `ledger` says which of the `steps` is due, and never does I/O.
+//! What Slurm does is written into each pod's `status`, and reaches the queue from there, like
+//! anything else that the controller observes. `logs` and `endpoint` serve on standbys too.
+
+pub(crate) mod endpoint;
+mod feeds;
+mod ledger;
+pub(crate) mod logs;
+mod nodes;
+mod resolve;
+mod status;
+mod steps;
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use kube::Client;
+use sluice_model::{Launch, PodUid, WorkloadKey};
+use sluice_proto::v1::slurm_bridge_client::SlurmBridgeClient;
+use tokio::{sync::mpsc, task::JoinSet};
+use tonic::transport::Channel;
+
+use self::{feeds::Feed, ledger::Ledger, steps::Hands};
+use crate::Config;
+
+const FEEDS_AT_ONCE: usize = 1024;
+const IDLE_TICK: Duration = Duration::from_secs(1);
+
+pub(crate) type Bridge = SlurmBridgeClient<Channel>;
+
+/// The part of an order that concerns Slurm. It replaces the workload's last.
+#[derive(Debug)]
+pub(crate) struct SlurmOrder {
+    pub(crate) key: WorkloadKey,
+    pub(crate) launches: Vec<Launch>,
+    /// Pods that are out of time.
+    pub(crate) expired: Vec<PodUid>,
+    pub(crate) requires_topology: bool,
+}
+
+/// One term of leadership, which ends when this is dropped.
+pub(crate) type Term = mpsc::UnboundedSender<SlurmOrder>;
+
+/// Begins terms.
+pub(crate) struct Kubelet(mpsc::UnboundedSender<mpsc::UnboundedReceiver<SlurmOrder>>);
+
+impl Kubelet {
+    /// The future does the work. It returns only if a task has died.
+    pub(crate) fn new(
+        config: Arc<Config>,
+        client: Client,
+        bridge: Bridge,
+    ) -> (Self, impl Future<Output = anyhow::Result<()>>) {
+        let (begun, mut terms) = mpsc::unbounded_channel();
+        let hands = Arc::new(Hands::new(config, client, bridge));
+        let work = async move {
+            while let Some(orders) = terms.recv().await {
+                serve_term(&hands, orders).await?;
+            }
+            Ok(())
+        };
+        (Self(begun), work)
+    }
+
+    pub(crate) fn begin_term(&self) -> Term {
+        let (term, orders) = mpsc::unbounded_channel();
+        // It fails only while the controller is stopping.
+        self.0.send(orders).ok();
+        term
+    }
+}
+
+async fn serve_term(
+    hands: &Arc<Hands>,
+    mut orders: mpsc::UnboundedReceiver<SlurmOrder>,
+) -> anyhow::Result<()> {
+    let mut ledger = Ledger::new(hands.config.clone());
+    let (fed, mut feed) = mpsc::channel(FEEDS_AT_ONCE);
+    let (mut feeds, mut steps) = (JoinSet::new(), JoinSet::new());
+    feeds.spawn(feeds::nodes(hands.client.clone(), fed.clone()));
+    feeds.spawn(feeds::bridge(hands.bridge.clone(), fed.clone()));
+    let (mut watched, mut news) = (HashSet::new(), Vec::<Feed>::new());
+    while !orders.is_closed() {
+        let now = Instant::now();
+        while let Some((subject, step)) = ledger.start_next(now) {
+            let hands = hands.clone();
+            steps.spawn(async move { (subject, hands.take(step).await) });
+        }
+        let wake = ledger.next_timer().unwrap_or(now + IDLE_TICK);
+        tokio::select! {
+            order = orders.recv() => order.into_iter().for_each(|order| ledger.receive(order)),
+            _ = feed.recv_many(&mut news, FEEDS_AT_ONCE) => {
+                news.drain(..).for_each(|item| ledger.take_in(item));
+                for node in ledger.node_names().filter(|&node| watched.insert(node.clone())) {
+                    feeds.spawn(feeds::pods(hands.client.clone(), node.clone(), fed.clone()));
+                }
+            }
+            Some(ended) = steps.join_next() => {
+                let (subject, outcome) = ended.context("a step of the kubelet died")?;
+                ledger.finish(subject, outcome, Instant::now());
+            }
+            ended = feeds.join_next() => anyhow::bail!("a watch of the kubelet stopped: {ended:?}"),
+            () = tokio::time::sleep_until(wake.into()) => {}
+        }
+        while let Ok(order) = orders.try_recv() {
+            ledger.receive(order);
+        }
+    }
+    Ok(())
+}

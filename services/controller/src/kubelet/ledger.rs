@@ -1,0 +1,405 @@
+//! All that the kubelet knows in one term, and what that has yet to be checked against. No I/O.
+
+mod decide;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use sluice_model::{Launch, NodeName, PodUid, Reason, WorkloadKey};
+use sluice_proto::v1::{self, KeptPod, SlurmCluster, WatchResponse};
+
+use super::{
+    SlurmOrder,
+    feeds::{Feed, Seen},
+    nodes::name_of,
+    resolve::Problem,
+    steps::{Outcome, Step},
+};
+use crate::{Config, digest::text};
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const SLOWEST_RETRY: Duration = Duration::from_secs(5);
+/// How long the watch has to show a launch that was accepted, before it is submitted again.
+const SUBMISSION_PATIENCE: Duration = Duration::from_secs(10);
+const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// What a step is about. Each has one step in flight at most.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Subject {
+    Node(NodeName),
+    Lease(NodeName),
+    /// A launch as the queue names it.
+    Ordered(Arc<str>),
+    /// A launch as the bridge names it.
+    Launch(String),
+    Pod(PodUid),
+}
+
+/// A launch that the queue wants.
+#[derive(Debug)]
+pub(super) struct Ordered {
+    pub(super) key: WorkloadKey,
+    pub(super) launch: Launch,
+    pub(super) requires_topology: bool,
+}
+
+/// A pod on a virtual node, and what has been done about it in this term.
+#[derive(Default)]
+struct Tenant {
+    pod: Arc<Pod>,
+    problem: Option<Problem>,
+    /// The shortest grace period that the bridge has been given.
+    stopped: Option<u32>,
+    written_at: Option<Instant>,
+    /// When a timer is set for its deadline.
+    alarm: Option<Instant>,
+}
+
+/// What the bridge has.
+#[derive(Default)]
+struct Slurm {
+    cluster: SlurmCluster,
+    launches: HashMap<String, v1::Launch>,
+    /// Each pod's launch, and its place there.
+    places: HashMap<PodUid, (String, usize)>,
+    kept: HashMap<PodUid, KeptPod>,
+    released: HashMap<String, u32>,
+}
+
+#[derive(Default)]
+enum Contact {
+    #[default]
+    Awaited,
+    Lost,
+    Made(Box<Slurm>),
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    config: Arc<Config>,
+    /// Absent until listed.
+    nodes: Option<HashMap<NodeName, Node>>,
+    /// The nodes whose pods have been listed.
+    listed: HashSet<NodeName>,
+    tenants: HashMap<PodUid, Tenant>,
+    bridge: Contact,
+    /// Each workload's launches and expired pods.
+    orders: HashMap<WorkloadKey, (Vec<Arc<str>>, Vec<PodUid>)>,
+    ordered: HashMap<Arc<str>, Arc<Ordered>>,
+    ordered_pods: HashMap<PodUid, Arc<Ordered>>,
+    expired: HashSet<PodUid>,
+    /// Ordered launches that the bridge has just taken, which its watch may not show yet.
+    accepted: HashSet<Arc<str>>,
+    dirty: BTreeSet<Subject>,
+    /// Those with a step in flight, and whether each has been touched since.
+    busy: HashMap<Subject, bool>,
+    /// Those that take no step before this time.
+    resting: HashMap<Subject, Instant>,
+    failures: HashMap<Subject, u32>,
+    timers: BTreeSet<(Instant, Subject)>,
+}
+
+fn version(pod: &Pod) -> Option<u64> {
+    pod.metadata.resource_version.as_ref()?.parse().ok()
+}
+
+fn node_of(pod: &Pod) -> &str {
+    let spec = pod.spec.as_ref();
+    spec.and_then(|s| s.node_name.as_deref()).unwrap_or("")
+}
+
+impl Ledger {
+    pub(super) fn new(config: Arc<Config>) -> Self {
+        Self {
+            config,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn node_names(&self) -> impl Iterator<Item = &NodeName> {
+        self.nodes.iter().flat_map(HashMap::keys)
+    }
+
+    fn slurm(&self) -> Option<&Slurm> {
+        match &self.bridge {
+            Contact::Made(slurm) => Some(slurm),
+            Contact::Awaited | Contact::Lost => None,
+        }
+    }
+
+    pub(super) fn receive(&mut self, order: SlurmOrder) {
+        let (names, expired) = self.orders.remove(&order.key).unwrap_or_default();
+        for old in names.iter().filter_map(|name| self.ordered.remove(name)) {
+            for pod in old.launch.pods.values() {
+                self.ordered_pods.remove(&pod.uid);
+            }
+        }
+        for uid in &expired {
+            self.expired.remove(uid);
+        }
+        let names: Vec<_> = order.launches.iter().map(|l| l.name.clone()).collect();
+        for launch in order.launches {
+            let ordered = Arc::new(Ordered {
+                key: order.key.clone(),
+                launch,
+                requires_topology: order.requires_topology,
+            });
+            for pod in ordered.launch.pods.values() {
+                self.ordered_pods.insert(pod.uid.clone(), ordered.clone());
+                self.touch_pod(&pod.uid);
+            }
+            self.ordered.insert(ordered.launch.name.clone(), ordered);
+        }
+        for uid in &order.expired {
+            self.expired.insert(uid.clone());
+            self.touch_pod(uid);
+        }
+        if !names.is_empty() || !order.expired.is_empty() {
+            self.orders.insert(order.key, (names, order.expired));
+        }
+    }
+
+    pub(super) fn take_in(&mut self, item: Feed) {
+        match item {
+            Feed::Node(seen) => self.see_node(seen),
+            Feed::Pod(node, Seen::All(pods)) => {
+                let uids: HashSet<PodUid> = pods.iter().map(|p| text(&p.metadata.uid)).collect();
+                (self.tenants)
+                    .retain(|uid, t| node_of(&t.pod) != node.as_str() || uids.contains(uid));
+                for pod in pods {
+                    let tenant = self.tenants.entry(text(&pod.metadata.uid)).or_default();
+                    tenant.pod = pod.into();
+                }
+                self.listed.insert(node);
+                self.touch_everything();
+            }
+            Feed::Pod(_, Seen::Put(pod)) => self.put_pod(pod),
+            Feed::Pod(node, Seen::Deleted(pod)) => {
+                let uid: PodUid = text(&pod.metadata.uid);
+                self.tenants.remove(&uid);
+                self.resting.remove(&Subject::Pod(uid.clone()));
+                self.touch_pod(&uid);
+                self.dirty.insert(Subject::Node(node));
+            }
+            Feed::Snapshot(parts) => {
+                self.bridge = Contact::Made(Box::default());
+                parts.into_iter().for_each(|part| self.hear(part));
+                self.touch_everything();
+            }
+            Feed::Change(change) => self.hear(change),
+            Feed::BridgeLost => {
+                self.bridge = Contact::Lost;
+                self.touch_everything();
+            }
+        }
+    }
+
+    fn see_node(&mut self, seen: Seen<Node>) {
+        let named = |node: Node| (text::<NodeName>(&node.metadata.name), node);
+        let nodes = self.nodes.get_or_insert_default();
+        match seen {
+            Seen::All(all) => {
+                *nodes = all.into_iter().map(named).collect();
+                return self.touch_everything();
+            }
+            Seen::Put(node) => nodes.extend([named(*node)]),
+            Seen::Deleted(node) => drop(nodes.remove(&named(*node).0)),
+        }
+        self.touch_nodes();
+    }
+
+    /// A watch event may be older than the answer to our own write.
+    fn put_pod(&mut self, pod: Box<Pod>) {
+        let uid: PodUid = text(&pod.metadata.uid);
+        let tenant = self.tenants.entry(uid.clone()).or_default();
+        let versions = version(&tenant.pod).zip(version(&pod));
+        if versions.is_none_or(|(known, seen)| seen > known) {
+            tenant.pod = pod.into();
+            self.touch_pod(&uid);
+        }
+    }
+
+    fn hear(&mut self, change: WatchResponse) {
+        let Contact::Made(slurm) = &mut self.bridge else {
+            return;
+        };
+        let mut touched = Vec::<PodUid>::new();
+        for name in change.forgotten_launches {
+            slurm.released.remove(&name);
+            for pod in slurm
+                .launches
+                .remove(&name)
+                .into_iter()
+                .flat_map(|l| l.pods)
+            {
+                slurm.places.remove(pod.uid.as_str());
+                touched.push(pod.uid.into());
+            }
+        }
+        for launch in change.launches {
+            for (place, pod) in launch.pods.iter().enumerate() {
+                let uid = PodUid::from(pod.uid.as_str());
+                slurm
+                    .places
+                    .insert(uid.clone(), (launch.name.clone(), place));
+                touched.push(uid);
+            }
+            slurm.launches.insert(launch.name.clone(), launch);
+        }
+        for pod in change.kept_pods {
+            touched.push(pod.uid.as_str().into());
+            slurm.kept.insert(pod.uid.as_str().into(), pod);
+        }
+        for uid in change.removed_pods {
+            slurm.kept.remove(uid.as_str());
+        }
+        if let Some(cluster) = change.cluster {
+            slurm.cluster = cluster;
+            self.touch_nodes();
+        }
+        touched.iter().for_each(|uid| self.touch_pod(uid));
+    }
+
+    fn touch_pod(&mut self, uid: &PodUid) {
+        let place = self.slurm().and_then(|slurm| slurm.places.get(uid));
+        let launch = place.map(|(name, _)| Subject::Launch(name.clone()));
+        let ordered = self.ordered_pods.get(uid);
+        let ordered = ordered.map(|ordered| Subject::Ordered(ordered.launch.name.clone()));
+        let subjects = [Some(Subject::Pod(uid.clone())), launch, ordered];
+        self.dirty.extend(subjects.into_iter().flatten());
+    }
+
+    fn touch_nodes(&mut self) {
+        let partitions = self.slurm().into_iter().flat_map(|s| &s.cluster.partitions);
+        let names = partitions.map(|partition| name_of(&partition.pool));
+        for name in Vec::from_iter(names.chain(self.node_names().cloned())) {
+            (self.dirty).extend([Subject::Lease(name.clone()), Subject::Node(name)]);
+        }
+    }
+
+    fn touch_everything(&mut self) {
+        let kept = self.slurm().into_iter().flat_map(|slurm| slurm.kept.keys());
+        for uid in Vec::from_iter(self.tenants.keys().chain(kept).cloned()) {
+            self.touch_pod(&uid);
+        }
+        self.touch_nodes();
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    pub(super) fn start_next(&mut self, now: Instant) -> Option<(Subject, Step)> {
+        while self.next_timer().is_some_and(|at| at <= now) {
+            let (_, subject) = self.timers.pop_first()?;
+            if self.resting.get(&subject).is_some_and(|end| *end <= now) {
+                self.resting.remove(&subject);
+            }
+            if let Subject::Ordered(name) = &subject {
+                self.accepted.remove(name);
+            }
+            self.dirty.insert(subject);
+        }
+        while let Some(subject) = self.dirty.pop_first() {
+            if let Some(touched) = self.busy.get_mut(&subject) {
+                *touched = true;
+            } else if !self.resting.contains_key(&subject) {
+                let Some(step) = self.decide(&subject, now) else {
+                    self.failures.remove(&subject);
+                    continue;
+                };
+                self.busy.insert(subject.clone(), false);
+                return Some((subject, step));
+            }
+        }
+        None
+    }
+
+    pub(super) fn finish(&mut self, subject: Subject, outcome: Outcome, now: Instant) {
+        let touched = self.busy.remove(&subject) == Some(true);
+        let slurm = match &mut self.bridge {
+            Contact::Made(slurm) => Some(slurm),
+            Contact::Awaited | Contact::Lost => None,
+        };
+        match (outcome, &subject) {
+            (Outcome::Failed, _) => return self.back_off(subject, now),
+            (Outcome::Held(problems), _) => {
+                self.note(&subject, problems);
+                return self.back_off(subject, now);
+            }
+            (Outcome::Written(pod), Subject::Pod(uid)) => {
+                if let Some(tenant) = self.tenants.get_mut(uid) {
+                    tenant.written_at = Some(now);
+                    // Even if the API server kept something else, writing again would not help.
+                    self.put_pod(pod);
+                }
+                self.dirty.extend(touched.then_some(subject));
+                return;
+            }
+            (Outcome::Stopped(grace), Subject::Pod(uid)) => {
+                (self.tenants.get_mut(uid).into_iter()).for_each(|t| t.stopped = Some(grace));
+            }
+            (Outcome::Removed, Subject::Pod(uid)) => {
+                slurm.and_then(|slurm| slurm.kept.remove(uid));
+                self.touch_pod(uid);
+            }
+            (Outcome::Released(name, id), _) => {
+                slurm.and_then(|slurm| slurm.released.insert(name, id));
+            }
+            (_, Subject::Ordered(name)) => {
+                self.note(&subject, Vec::new());
+                self.accepted.insert(name.clone());
+                let patience = (now + SUBMISSION_PATIENCE, subject.clone());
+                self.timers.insert(patience);
+            }
+            (_, Subject::Lease(_)) => return self.rest(subject, now + HEARTBEAT),
+            // A watch will show the effect.
+            _ => return self.back_off(subject, now),
+        }
+        self.dirty.insert(subject);
+    }
+
+    fn back_off(&mut self, subject: Subject, now: Instant) {
+        let failures = self.failures.entry(subject.clone()).or_default();
+        let pause = FIRST_RETRY.saturating_mul(2u32.saturating_pow(*failures));
+        *failures = failures.saturating_add(1);
+        self.rest(subject, now + pause.min(SLOWEST_RETRY));
+    }
+
+    fn rest(&mut self, subject: Subject, until: Instant) {
+        self.resting.insert(subject.clone(), until);
+        self.timers.insert((until, subject));
+    }
+
+    /// Replaces the problems of an ordered launch's pods, but keeps any refusal.
+    fn note(&mut self, subject: &Subject, problems: Vec<(PodUid, Problem)>) {
+        let Subject::Ordered(name) = subject else {
+            return;
+        };
+        let mut problems: HashMap<_, _> = problems.into_iter().collect();
+        let ordered = self.ordered.get(name).cloned();
+        for pod in ordered.iter().flat_map(|o| o.launch.pods.values()) {
+            if let Some(tenant) = self.tenants.get_mut(&pod.uid)
+                && tenant.refusal().is_none()
+            {
+                tenant.problem = problems.remove(&pod.uid);
+                self.dirty.insert(Subject::Pod(pod.uid.clone()));
+            }
+        }
+    }
+}
+
+impl Tenant {
+    fn refusal(&self) -> Option<&Reason> {
+        match &self.problem {
+            Some(Problem::Refused(reason)) => Some(reason),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The names of queues and reservations, and pages in their order.
+
+use tonic::Status;
+
+use super::filter::page_size;
+
+const TOKEN_PREFIX: &str = "after:";
+
+/// Kubernetes' rule for most names.
+pub(super) fn checked<'a>(field: &str, name: &'a str) -> Result<&'a str, Status> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_good = name.len() <= 253
+        && name.starts_with(plain)
+        && name.ends_with(plain)
+        && name.chars().all(|c| plain(c) || c == '-' || c == '.');
+    is_good.then_some(name).ok_or_else(|| {
+        Status::invalid_argument(format!(
+            "{field}: must be 1 to 253 lower-case letters, digits, '-' and '.', \
+             beginning and ending with a letter or digit"
+        ))
+    })
+}
+
+pub(super) struct Page<'a> {
+    /// The name that the page before ended with.
+    pub(super) after: &'a str,
+    size: u16,
+}
+
+impl<'a> Page<'a> {
+    pub(super) fn new(size: i32, token: &'a str) -> Result<Self, Status> {
+        let name = token.strip_prefix(TOKEN_PREFIX);
+        let name = name.filter(|name| checked("", name).is_ok());
+        let after = name.or(token.is_empty().then_some("")).ok_or_else(|| {
+            Status::invalid_argument("page_token: must be the next_page_token of the page before")
+        })?;
+        let size = page_size(size)?;
+        Ok(Self { after, size })
+    }
+
+    /// One row beyond the page tells whether another page follows.
+    pub(super) fn rows(&self) -> i64 {
+        i64::from(self.size) + 1
+    }
+
+    pub(super) fn shorten(&mut self, most: usize) {
+        self.size = self
+            .size
+            .min(u16::try_from(most).unwrap_or(u16::MAX).max(1));
+    }
+
+    /// Cuts `items` down to the page, and returns the token of the next.
+    pub(super) fn finish<T>(&self, items: &mut Vec<T>, name: fn(&T) -> &str) -> String {
+        let found = items.len();
+        items.truncate(self.size.into());
+        let last = items.last().filter(|_| items.len() < found);
+        last.map_or_else(String::new, |last| format!("{TOKEN_PREFIX}{}", name(last)))
+    }
+}

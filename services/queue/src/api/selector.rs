@@ -1,0 +1,85 @@
+//! Label selectors as kubectl takes them.
+
+use sluice_model::{LabelSelector, Operator, Requirement};
+
+pub(super) const LONGEST: usize = 4096;
+
+/// Absent unless it is a selector of at least one test.
+pub(super) fn parse(text: &str) -> Option<LabelSelector> {
+    if text.len() > LONGEST || text.contains(char::is_control) {
+        return None;
+    }
+    let mut in_set = false;
+    let parts = text.split(move |c| {
+        in_set = (in_set || c == '(') && c != ')';
+        c == ',' && !in_set
+    });
+    let tests = parts.map(|part| requirement(part.trim()));
+    tests.collect::<Option<_>>().map(LabelSelector)
+}
+
+fn requirement(text: &str) -> Option<Requirement> {
+    let signs = [
+        ("!=", Operator::NotIn),
+        ("==", Operator::In),
+        ("=", Operator::In),
+    ];
+    let mut signs = signs.into_iter();
+    let comparison = signs.find_map(|(sign, operator)| Some((text.split_once(sign)?, operator)));
+    let (key, operator, values) = if let Some((head, set)) = text.split_once('(') {
+        let values = set.strip_suffix(')')?.split(',').collect();
+        match head
+            .trim()
+            .split_once(' ')
+            .map(|(key, word)| (key, word.trim()))?
+        {
+            (key, "in") => (key, Operator::In, values),
+            (key, "notin") => (key, Operator::NotIn, values),
+            _ => return None,
+        }
+    } else if let Some(((key, value), operator)) = comparison {
+        (key, operator, vec![value])
+    } else if let Some(key) = text.strip_prefix('!') {
+        (key, Operator::DoesNotExist, Vec::new())
+    } else {
+        (text, Operator::Exists, Vec::new())
+    };
+    let made_of = |text: &str, signs: &str| {
+        (text.chars()).all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+    };
+    let key = key.trim();
+    let values: Vec<String> = values.into_iter().map(|it| it.trim().into()).collect();
+    let is_good =
+        !key.is_empty() && made_of(key, "-_./") && values.iter().all(|it| made_of(it, "-_."));
+    is_good.then(|| Requirement {
+        key: key.into(),
+        operator,
+        values,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_of_test_is_read() {
+        let labels = [("a.io/rack", "r1"), ("gpu", "h100")].map(|(k, v)| (k.into(), v.into()));
+        let matches = |text| parse(text).unwrap().matches(&labels.clone().into());
+        assert!(matches(
+            "a.io/rack = r1, gpu in (a100, h100),!spot,gpu,x!=y,gpu==h100"
+        ));
+        for text in ["gpu notin (a100,h100)", "!gpu", "spot", "gpu!=h100", "gpu="] {
+            assert!(!matches(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_not_a_selector_is_refused() {
+        for text in [
+            "", " ", "a,", "=b", "a=b=c", "a in (b", "a on (b)", "in (b)", "a b", "!",
+        ] {
+            assert_eq!(parse(text), None, "{text}");
+        }
+    }
+}
