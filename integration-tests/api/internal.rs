@@ -127,7 +127,7 @@ async fn the_matcher_and_the_controller_answer_only_the_queue() {
             token: t.stack.var("SLUICE_TOKEN"),
             namespace: t.namespace.clone(),
             verb: "get".into(),
-            subresource: String::new(),
+            ..Default::default()
         };
         [
             plan(&t, holder, vec![request(&[])]).await.err(),

@@ -4,6 +4,7 @@ mod jobs;
 mod output;
 mod record;
 mod table;
+mod tenants;
 
 use std::io;
 
@@ -17,6 +18,8 @@ Examples:
   sluice get jobs -A --state pending,running  Some of every namespace's
   sluice get job train -n research -o yaml    One job, with its assignments
   sluice get jobs -w                          Then each change, until interrupted
+  sluice get queues                           Each queue's quota, usage and backlog
+  sluice get reservations                     The nodes that are reserved, and when
 
 Environment:
   SLUICE_ADDR   The queue's host:port
@@ -37,6 +40,12 @@ enum Resource {
     /// List jobs, or show one
     #[command(visible_alias = "job", after_help = EXAMPLES)]
     Jobs(jobs::Args),
+    /// List queues, or show one
+    #[command(visible_alias = "queue", after_help = EXAMPLES)]
+    Queues(tenants::Args),
+    /// List reservations of nodes, or show one
+    #[command(visible_alias = "reservation", after_help = EXAMPLES)]
+    Reservations(tenants::Args),
 }
 
 /// As with kubectl, these may come before or after the resource.
@@ -74,6 +83,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let outcome = runtime.block_on(async {
         match args.resource {
             Resource::Jobs(jobs) => jobs::run(&Client::from_env()?, &jobs, &args.options).await,
+            Resource::Queues(one) => tenants::run::<tenants::Queue>(&one, &args.options).await,
+            Resource::Reservations(one) => {
+                tenants::run::<tenants::Reservation>(&one, &args.options).await
+            }
         }
     });
     // A reader such as `head` has had all that it wants.

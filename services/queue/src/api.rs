@@ -5,17 +5,17 @@ mod audit;
 mod controls;
 mod filter;
 mod jobs;
+mod logs;
 mod names;
 mod queues;
 mod reservations;
 mod selector;
 
 use std::time::Duration;
-mod logs;
 
 use sluice_proto::v1::{
     self, GetJobRequest, Job, JobView, ListJobsRequest, ListJobsResponse, ReadLogsRequest,
-    get_job_request,
+    extend_job_request::Extension,
     pod_logs_client::PodLogsClient,
     queue_server::{self, QueueServer},
 };
@@ -45,7 +45,12 @@ pub(crate) fn add_routes(
     let logs = PodLogsClient::new(controller.clone());
     let access = Access::new(controller);
     Ok(routes
-        .add_service(QueueServer::new(Api { db, logs, access }))
+        .add_service(QueueServer::new(Api {
+            db,
+            logs,
+            access,
+            home_cluster,
+        }))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))
 }

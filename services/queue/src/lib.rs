@@ -52,7 +52,7 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
         notified,
     });
     let routes = Routes::new(pools.max_decoding_message_size(MAX_MESSAGE_BYTES));
-    let routes = api::add_routes(routes, db.clone(), controller)?;
+    let routes = api::add_routes(routes, db.clone(), controller, config.home_cluster.clone())?;
     tokio::select! {
         served = context.serve(config.listen, routes) => served?,
         never = store::listen_for_ever(&db, notify) => match never {},

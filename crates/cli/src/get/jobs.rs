@@ -148,6 +148,6 @@ async fn watch(
 }
 
 /// Nothing depends on a remark being read, so a closed stderr is no failure.
-fn remark(text: &str) {
+pub(super) fn remark(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }

@@ -63,11 +63,10 @@ impl<W: Write> Output<W> {
             return self.each(jobs);
         }
         let items = jobs.iter().map(Record::from).collect();
-        self.document(&List { items })?;
-        Ok(self.out.flush()?)
+        self.document(&List { items })
     }
 
-    fn document(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
+    pub(super) fn document(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
         let text = match &mut self.style {
             Style::Yaml { begun } => {
                 let separator = if std::mem::replace(begun, true) {
@@ -79,7 +78,8 @@ impl<W: Write> Output<W> {
             }
             _ => serde_json::to_string_pretty(value)? + "\n",
         };
-        Ok(self.out.write_all(escaped(&text).as_bytes())?)
+        self.out.write_all(escaped(&text).as_bytes())?;
+        Ok(self.out.flush()?)
     }
 }
 

@@ -28,6 +28,8 @@ pub(super) struct Record<'a> {
     pub(super) estimated_start: Option<Moment>,
     started_at: Option<Moment>,
     pub(super) finished_at: Option<Moment>,
+    submitter: Option<&'a str>,
+    time_limit_seconds: Option<i64>,
     pub(super) assignments: Vec<Assignment<'a>>,
     assignments_truncated: bool,
 }
@@ -42,7 +44,7 @@ pub(super) struct Assignment<'a> {
 }
 
 /// Written as RFC 3339, in UTC.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Moment(pub(super) Timestamp);
 
 impl Serialize for Moment {
@@ -74,6 +76,8 @@ impl<'a> From<&'a v1::Job> for Record<'a> {
             estimated_start: job.estimated_start_time.and_then(moment),
             started_at: job.start_time.and_then(moment),
             finished_at: job.finish_time.and_then(moment),
+            submitter: present(&job.submitter),
+            time_limit_seconds: job.time_limit.map(|limit| limit.seconds),
             assignments: job.assignments.iter().map(Assignment::from).collect(),
             assignments_truncated: job.assignments_truncated,
         }
@@ -96,6 +100,6 @@ fn present(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-fn moment(time: prost_types::Timestamp) -> Option<Moment> {
+pub(super) fn moment(time: prost_types::Timestamp) -> Option<Moment> {
     Timestamp::new(time.seconds, time.nanos).ok().map(Moment)
 }

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::client::printable;
 
-const GAP: u16 = 3;
-const NOTHING: &str = "-";
+pub(super) const GAP: u16 = 3;
+pub(super) const NOTHING: &str = "-";
 const MOST_NODES: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -32,6 +32,10 @@ impl Reviewer {
     }
 
     async fn may(&self, user: UserInfo, asked: ReviewRequest) -> kube::Result<bool> {
+        let (resource, group) = match asked.resource.as_str() {
+            "" => ("pods", ""),
+            named => named.split_once('.').unwrap_or((named, "")),
+        };
         let review = SubjectAccessReview {
             spec: SubjectAccessReviewSpec {
                 user: user.username,

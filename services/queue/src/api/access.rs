@@ -38,6 +38,9 @@ pub(super) enum Verb {
     Get,
     List,
     ReadLogs,
+    Delete,
+    ListQueues,
+    Operate,
 }
 
 impl Verb {
@@ -52,7 +55,7 @@ impl Verb {
 
     fn resource(self) -> &'static str {
         match self {
-            Self::Get | Self::List | Self::Delete => "",
+            Self::Get | Self::List | Self::ReadLogs | Self::Delete => "",
             Self::ListQueues | Self::Operate => "queues.sluice.dev",
         }
     }
