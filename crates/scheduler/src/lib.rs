@@ -3,8 +3,8 @@
 //! One engine, `graph`, holds a containment tree with usage over time. Two fronts match against it:
 //!
 //! - [`Scheduler`] plans pods. `fleet` mirrors a pool's nodes and the holds on them, `place` finds
-//!   room for one gang, `queue` orders the jobs that wait, and `scheduler` runs a backfill policy
-//!   over those and explains the result.
+//!   room for one gang, `queue` orders each queue's waiting jobs, `tenants` shares the pool between
+//!   queues, and `scheduler` runs a backfill policy over those, preempts, and explains the result.
 //! - [`flux`] answers Fluxion's operations for jobspecs.
 
 mod fleet;
@@ -14,6 +14,7 @@ mod place;
 mod queue;
 mod scheduler;
 mod settings;
+mod tenants;
 
 pub use scheduler::Scheduler;
 pub use settings::{Backfill, Policy, Settings, UnknownChoice};

@@ -13,6 +13,10 @@ pub struct Settings {
     pub levels: Vec<String>,
     /// How long a job without a limit is expected to run.
     pub default_estimate: Duration,
+    /// Whether running jobs may be stopped for a higher priority, or to reclaim a guarantee.
+    pub preemption: bool,
+    /// How long every job is safe from preemption once it has started.
+    pub minimum_runtime: Duration,
 }
 
 impl Default for Settings {
@@ -26,6 +30,8 @@ impl Default for Settings {
                 "topology.kubernetes.io/rack".into(),
             ],
             default_estimate: Duration::from_secs(3600),
+            preemption: true,
+            minimum_runtime: Duration::ZERO,
         }
     }
 }

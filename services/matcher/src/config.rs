@@ -19,6 +19,9 @@ pub struct Config {
     levels: Vec<String>,
     #[serde(deserialize_with = "estimate")]
     default_estimate: Duration,
+    preemption: bool,
+    #[serde(with = "humantime_serde")]
+    minimum_runtime: Duration,
 }
 
 impl Default for Config {
@@ -31,6 +34,8 @@ impl Default for Config {
             reservation_depth: settings.reservation_depth,
             levels: settings.levels,
             default_estimate: settings.default_estimate,
+            preemption: settings.preemption,
+            minimum_runtime: settings.minimum_runtime,
         }
     }
 }
@@ -43,6 +48,8 @@ impl Config {
             reservation_depth: self.reservation_depth,
             levels: self.levels.clone(),
             default_estimate: self.default_estimate,
+            preemption: self.preemption,
+            minimum_runtime: self.minimum_runtime,
         }
     }
 }
@@ -119,6 +126,8 @@ mod tests {
                 "reservation_depth": 4,
                 "levels": levels,
                 "default_estimate": "90m",
+                "preemption": false,
+                "minimum_runtime": "5m",
             }))
             .unwrap();
             assert_eq!(settings.backfill, Backfill::SmallFirst);
@@ -126,6 +135,8 @@ mod tests {
             assert_eq!(settings.reservation_depth, Some(4));
             assert_eq!(settings.levels, ["row", "rack"]);
             assert_eq!(settings.default_estimate, Duration::from_secs(5400));
+            assert!(!settings.preemption);
+            assert_eq!(settings.minimum_runtime, Duration::from_secs(300));
         }
     }
 

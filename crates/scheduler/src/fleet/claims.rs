@@ -1,11 +1,13 @@
 //! Which pods are where and when, whether running or only promised.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, hash::Hash, sync::Arc};
 
-use sluice_model::{JobId, LabelSelector, Namespace, PodShape};
+use rustc_hash::{FxHashMap, FxHashSet};
+use sluice_model::{JobId, LabelSelector, Namespace, PodAffinityTerm, PodShape};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::labels::{self, Key, Label, Postings};
-use crate::graph::{Amounts, VertexId, Window};
+use crate::graph::{Amounts, ResourceId, VertexId, Window};
 
 /// A shape, with what the search needs of it worked out once.
 #[derive(Debug)]
@@ -13,6 +15,13 @@ pub(crate) struct Pod {
     pub(crate) shape: Arc<PodShape>,
     pub(crate) namespace: Namespace,
     pub(crate) request: Amounts,
+}
+
+impl Pod {
+    pub(crate) fn wants(&self, resource: ResourceId) -> u64 {
+        let found = self.request.iter().find(|entry| entry.0 == resource);
+        found.map_or(0, |entry| entry.1)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +57,7 @@ impl Hold {
 }
 
 /// The part of a hold that is like pods on one node.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Claim {
     pub(crate) owner: Owner,
     pub(crate) pod: Arc<Pod>,
@@ -58,6 +67,12 @@ pub(crate) struct Claim {
     pub(crate) ending: Ending,
 }
 
+impl Claim {
+    pub(crate) fn is_of(&self, node: VertexId, shape: &Arc<PodShape>) -> bool {
+        self.node == node && self.pod.shape == *shape
+    }
+}
+
 pub(super) type ClaimId = usize;
 
 #[derive(Debug, Default)]
@@ -65,11 +80,22 @@ pub(crate) struct Claims {
     slab: Vec<Option<Claim>>,
     vacant: Vec<ClaimId>,
     /// Only keys that some rule selects on are indexed, so plain pods pay nothing.
-    watched: rustc_hash::FxHashSet<Key>,
+    watched: FxHashSet<Key>,
     by_label: Postings<ClaimId>,
-    /// Claims with anti-affinity, under a label that any pod they repel must bear, or else under
-    /// the default label.
-    repellers: Postings<ClaimId>,
+    repellers: FxHashMap<TermId, Repeller>,
+    /// Each is under a label that any pod it selects must bear, or else under the default label.
+    repellers_by_label: Postings<TermId>,
+}
+
+/// An anti-affinity term, by its hash.
+pub(crate) type TermId = u64;
+
+/// An anti-affinity term, and the claims whose pods have it.
+#[derive(Debug)]
+pub(crate) struct Repeller {
+    pub(crate) id: TermId,
+    pub(crate) term: PodAffinityTerm,
+    bearers: FxHashSet<ClaimId>,
 }
 
 impl Claims {
@@ -102,11 +128,33 @@ impl Claims {
                 }
             }
         }
-        for selector in shape.anti_affinity.iter().flat_map(|term| &term.selector) {
-            match labels::anchors(selector).next() {
-                Some(test) => labels::listed(test).for_each(|l| self.repellers.set(l, id, present)),
-                None => self.repellers.set(Label::default(), id, present),
-            }
+        for term in &shape.anti_affinity {
+            self.post_term(id, term, present);
+        }
+    }
+
+    fn post_term(&mut self, claim: ClaimId, term: &PodAffinityTerm, present: bool) {
+        let mut hasher = Xxh3Default::new();
+        term.hash(&mut hasher);
+        let id = hasher.digest();
+        let repeller = self.repellers.entry(id).or_insert_with(|| Repeller {
+            id,
+            term: term.clone(),
+            bearers: FxHashSet::default(),
+        });
+        if present {
+            repeller.bearers.insert(claim);
+        } else {
+            repeller.bearers.remove(&claim);
+        }
+        let is_borne = !repeller.bearers.is_empty();
+        if !is_borne {
+            self.repellers.remove(&id);
+        }
+        let mut post = |label| self.repellers_by_label.set(label, id, is_borne);
+        match term.selector.iter().flat_map(labels::anchors).next() {
+            Some(test) => labels::listed(test).for_each(post),
+            None => post(Label::default()),
         }
     }
 
@@ -134,14 +182,22 @@ impl Claims {
         }
     }
 
-    /// A superset of the claims whose anti-affinity selects any of `pods`.
-    pub(crate) fn repelling<'a>(&self, pods: impl Iterator<Item = &'a Pod>) -> Vec<&Claim> {
+    /// A superset of the anti-affinity terms that select any of `pods`, in order of id.
+    pub(super) fn repellers<'a>(&self, pods: impl Iterator<Item = &'a Pod>) -> Vec<&Repeller> {
         if self.repellers.is_empty() {
             return Vec::new();
         }
         let borne = pods.flat_map(|pod| labels::hashed(&pod.shape.labels));
         let labels = borne.map(|(_, label)| label).chain([Label::default()]);
-        let ids = self.repellers.bearers(labels);
-        ids.into_iter().filter_map(|id| self.get(id)).collect()
+        let ids: BTreeSet<_> = self
+            .repellers_by_label
+            .bearers(labels)
+            .into_iter()
+            .collect();
+        ids.iter().filter_map(|id| self.repellers.get(id)).collect()
+    }
+
+    pub(crate) fn bearers<'a>(&'a self, of: &'a Repeller) -> impl Iterator<Item = &'a Claim> {
+        of.bearers.iter().filter_map(|&id| self.get(id))
     }
 }

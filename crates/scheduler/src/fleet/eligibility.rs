@@ -119,7 +119,7 @@ fn essence(shape: &PodShape) -> impl Eq + Hash {
 }
 
 /// Names an entry, and keeps it from being dropped.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Ticket(Arc<u64>);
 
 #[derive(Debug, Default)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sluice_model::ResourceName;
+use sluice_model::{PodShape, ResourceName};
 
 use super::{Claim, Ending, Fleet, Hold, Owner, Pod, claims::ClaimId, eligibility::devices};
 use crate::graph::{VertexId, When, Window};
@@ -58,6 +58,47 @@ impl Fleet {
                 *id = self.stake(Claim { window, ..claim });
             }
         }
+    }
+
+    /// Takes all of a hold's pods off their nodes, until [`Self::put_back`].
+    pub(crate) fn lift_all(&mut self, hold: &mut Hold) -> Vec<Claim> {
+        let ids = hold.claims.drain(..);
+        ids.filter_map(|id| self.withdraw(id)).collect()
+    }
+
+    pub(crate) fn lift_pod(
+        &mut self,
+        hold: &mut Hold,
+        node: VertexId,
+        shape: &Arc<PodShape>,
+    ) -> Option<Claim> {
+        let at = self.position(hold, node, shape)?;
+        let claim = self.withdraw(hold.claims.remove(at))?;
+        if claim.count > 1 {
+            let count = claim.count - 1;
+            hold.claims.insert(
+                at,
+                self.stake(Claim {
+                    count,
+                    ..claim.clone()
+                }),
+            );
+        }
+        Some(Claim { count: 1, ..claim })
+    }
+
+    pub(crate) fn put_back(&mut self, hold: &mut Hold, claims: Vec<Claim>) {
+        hold.claims
+            .extend(claims.into_iter().map(|claim| self.stake(claim)));
+    }
+
+    fn position(&self, hold: &Hold, node: VertexId, shape: &Arc<PodShape>) -> Option<usize> {
+        let mut claims = hold.claims.iter().map(|&id| self.claims.get(id));
+        claims.position(|claim| claim.is_some_and(|claim| claim.is_of(node, shape)))
+    }
+
+    pub(crate) fn claims_of<'a>(&'a self, hold: &'a Hold) -> impl Iterator<Item = &'a Claim> {
+        hold.claims.iter().filter_map(|&id| self.claims.get(id))
     }
 
     pub(crate) fn claims_on(&self, node: VertexId) -> impl Iterator<Item = &Claim> {

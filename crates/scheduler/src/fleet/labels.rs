@@ -57,11 +57,7 @@ impl<T> Default for Postings<T> {
     }
 }
 
-impl<T: Copy + Ord + Hash> Postings<T> {
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
+impl<T: Copy + Eq + Hash> Postings<T> {
     pub(super) fn set(&mut self, label: Label, bearer: T, present: bool) {
         if present {
             self.0.entry(label).or_default().insert(bearer);
@@ -73,14 +69,11 @@ impl<T: Copy + Ord + Hash> Postings<T> {
         }
     }
 
-    /// The bearers of any of `labels`, each once, in order.
+    /// The bearers of each of `labels`. Those of one key's values come once each.
     pub(super) fn bearers(&self, labels: impl IntoIterator<Item = Label>) -> Vec<T> {
         let labels: FxHashSet<_> = labels.into_iter().collect();
         let sets = labels.iter().filter_map(|label| self.0.get(label));
-        let mut bearers: Vec<_> = sets.flatten().copied().collect();
-        bearers.sort_unstable();
-        bearers.dedup();
-        bearers
+        sets.flatten().copied().collect()
     }
 
     /// A superset of what `selector` matches. Absent if the index cannot narrow it.

@@ -1,9 +1,11 @@
 //! A pool's Kubernetes nodes as a graph, and the pods that hold room on them.
 
 mod claims;
+mod closures;
 mod eligibility;
 mod holds;
 mod labels;
+mod scopes;
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
@@ -19,12 +21,16 @@ use crate::{
     graph::{Amounts, Filter, Graph, Horizon, Set, VertexId},
 };
 pub(crate) use claims::{Claim, Ending, Hold, Owner, Pod};
-use claims::{ClaimId, Claims};
+use claims::{ClaimId, Claims, Repeller};
+use closures::Closures;
+pub(crate) use closures::Entry;
 use eligibility::Eligibilities;
 pub(crate) use eligibility::{Eligibility, SpreadScope, Ticket};
 use holds::Band;
 use labels::Postings;
 pub(crate) use labels::{Key, Label};
+use scopes::Scopes;
+pub(crate) use scopes::{Load, Meter};
 
 /// What is known of a vertex that stands for a node.
 #[derive(Debug, Default)]
@@ -54,9 +60,10 @@ impl Host {
 
 /// A zone, a rack or the like.
 #[derive(Debug)]
-struct Group {
-    label: Label,
-    nodes: Set,
+pub(crate) struct Group {
+    key: Key,
+    pub(crate) label: Label,
+    pub(crate) nodes: Set,
 }
 
 #[derive(Debug)]
@@ -65,6 +72,8 @@ pub(crate) struct Fleet {
     pub(crate) root: VertexId,
     pub(crate) policy: Policy,
     pub(crate) claims: Claims,
+    pub(crate) scopes: Scopes,
+    pub(crate) closures: Closures,
     /// The nodes with a reservation on them.
     pub(crate) promised: Set,
     /// The nodes with work whose end is only guessed.
@@ -94,6 +103,8 @@ impl Fleet {
             graph,
             policy: settings.policy,
             claims: Claims::default(),
+            scopes: Scopes::default(),
+            closures: Closures::default(),
             promised: Set::default(),
             uncertain: Set::default(),
             turn: 0,
@@ -142,6 +153,11 @@ impl Fleet {
             .collect();
         host.size = node.as_deref().map(holds::size).unwrap_or_default();
         host.node = node;
+        self.closures.set(vertex, host.node.as_deref());
+        if host.node.is_some() {
+            self.scopes
+                .set(vertex, &host.labels, !host.claims.is_empty());
+        }
         if host.node.is_none() {
             self.departed.push(vertex);
         }
@@ -168,11 +184,18 @@ impl Fleet {
         }
         let host = &self.hosts[node];
         let mut parent = self.root;
-        for label in self.levels.iter().filter_map(|&key| host.domain(key)) {
+        for (key, label) in self
+            .levels
+            .iter()
+            .filter_map(|&key| Some((key, host.domain(key)?)))
+        {
             let known = self.group_ids.entry((parent, label));
             parent = *known.or_insert_with(|| self.graph.add(Some(parent)));
             let nodes = Set::default();
-            let group = self.groups.entry(parent).or_insert(Group { label, nodes });
+            let group = self
+                .groups
+                .entry(parent)
+                .or_insert(Group { key, label, nodes });
             group.nodes.set(node, true);
         }
         self.graph.reparent(node, parent);
@@ -194,6 +217,7 @@ impl Fleet {
                 && let Some(name) = host.name.take()
             {
                 self.by_name.remove(&name);
+                self.scopes.set(vertex, &[], false);
                 self.graph.remove(vertex);
             }
         }
@@ -212,6 +236,10 @@ impl Fleet {
         self.hosts.get(vertex)?.node.as_deref()
     }
 
+    pub(crate) fn name(&self, vertex: VertexId) -> Option<&NodeName> {
+        self.hosts.get(vertex)?.name.as_ref()
+    }
+
     pub(crate) fn node_count(&self) -> usize {
         self.nodes.len()
     }
@@ -224,6 +252,18 @@ impl Fleet {
     pub(crate) fn neighbourhoods(&self, node: VertexId) -> impl Iterator<Item = &Set> {
         let groups = self.graph.ancestors(node);
         groups.filter_map(|above| Some(&self.groups.get(&above)?.nodes))
+    }
+
+    pub(crate) fn levels(&self) -> &[Key] {
+        &self.levels
+    }
+
+    pub(crate) fn groups(&self, level: Key) -> impl Iterator<Item = (VertexId, &Group)> {
+        let groups = self
+            .groups
+            .iter()
+            .filter(move |(_, group)| group.key == level);
+        groups.map(|(&vertex, group)| (vertex, group))
     }
 
     /// Emptiest first.
@@ -239,6 +279,16 @@ impl Fleet {
         (term.selector.as_ref()).is_some_and(|selector| selector.matches(&pod.shape.labels))
             && (term.namespaces.contains(&pod.namespace)
                 || term.namespace_selector.as_ref().is_some_and(in_namespace))
+    }
+
+    /// Other pods' anti-affinity terms that select any of `pods`.
+    pub(crate) fn repellers<'a>(
+        &self,
+        pods: impl Iterator<Item = &'a Pod> + Clone,
+    ) -> Vec<&Repeller> {
+        let mut repellers = self.claims.repellers(pods.clone());
+        repellers.retain(|repeller| pods.clone().any(|pod| self.selects(&repeller.term, pod)));
+        repellers
     }
 
     fn amounts(&mut self, resources: &Resources) -> Amounts {

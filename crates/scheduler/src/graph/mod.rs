@@ -152,6 +152,11 @@ impl Graph {
         self.names.get(name).copied()
     }
 
+    pub(crate) fn name(&self, resource: ResourceId) -> &str {
+        let found = self.names.iter().find(|entry| *entry.1 == resource);
+        found.map_or("", |entry| entry.0)
+    }
+
     pub(crate) fn add(&mut self, parent: Option<VertexId>) -> VertexId {
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.vertices.push(Vertex::default());

@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use super::Share;
 use crate::{
     fleet::{Fleet, Key, Label, Pod, Ticket},
-    graph::{VertexId, Window},
+    graph::{ResourceId, VertexId, Window},
+    tenants::QueueId,
 };
 
 /// The most pods that one job is given at once. Kubernetes is built for 150,000 in all.
@@ -68,6 +69,7 @@ pub(crate) struct Kind {
 
 #[derive(Debug)]
 pub(crate) struct Ask {
+    pub(crate) queue: QueueId,
     pub(crate) parts: SmallVec<[Part; 1]>,
     pub(crate) kinds: SmallVec<[Kind; 1]>,
     pub(crate) minimum: u32,
@@ -88,9 +90,10 @@ fn is_sociable(shape: &PodShape) -> bool {
 
 impl Ask {
     /// Absent if the job wants nothing.
-    pub(crate) fn new(demand: &Demand, fleet: &mut Fleet) -> Option<Self> {
+    pub(crate) fn new(demand: &Demand, queue: QueueId, fleet: &mut Fleet) -> Option<Self> {
         let keys = |keys: &[String]| keys.iter().map(|key| Key::new(key)).collect();
         let mut ask = Self {
+            queue,
             parts: SmallVec::new(),
             kinds: SmallVec::new(),
             minimum: demand.minimum.max(1),
@@ -137,8 +140,28 @@ impl Ask {
         });
     }
 
-    pub(crate) fn pods(&self) -> impl Iterator<Item = &Pod> {
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &Pod> + Clone {
         self.parts.iter().map(|part| &*part.pod)
+    }
+
+    /// How much of a resource its minimum takes, at the least.
+    pub(crate) fn least(&self, resource: ResourceId) -> i128 {
+        let kinds = self.kinds.iter();
+        let mut sizes: SmallVec<[_; 4]> = kinds.map(|k| (k.pod.wants(resource), k.count)).collect();
+        sizes.sort_unstable();
+        let mut left = self.minimum;
+        let amounts = sizes.into_iter().map(|(amount, count)| {
+            let pods = count.min(left);
+            left -= pods;
+            i128::from(amount) * i128::from(pods)
+        });
+        amounts.sum()
+    }
+
+    /// How much of a resource all its pods take.
+    pub(crate) fn most(&self, resource: ResourceId) -> i128 {
+        let kinds = self.kinds.iter();
+        (kinds.map(|kind| i128::from(kind.pod.wants(resource)) * i128::from(kind.count))).sum()
     }
 
     /// `shares` in the form that [`Fleet::hold`] takes.
@@ -150,7 +173,7 @@ impl Ask {
     }
 
     /// The required domain that `node` is in. Absent if it lacks one of the labels.
-    pub(super) fn domain(&self, fleet: &Fleet, node: VertexId) -> Option<Label> {
+    pub(crate) fn domain(&self, fleet: &Fleet, node: VertexId) -> Option<Label> {
         let mut keys = self.required.iter();
         keys.try_fold(Label::default(), |domain, &key| {
             Some(domain.and(fleet.domain(node, key)?))

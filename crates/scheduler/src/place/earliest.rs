@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use sluice_model::Time;
 
 use super::{
-    Ask, Search, Share, Term,
+    Ask, Cap, Search, Share, Term,
+    aversions::Aversions,
     route::{Order, Route, Stage},
 };
 use crate::{
@@ -24,6 +25,7 @@ pub(crate) struct Outlook<'a> {
     pub(crate) fleet: &'a Fleet,
     pub(crate) ask: &'a Ask,
     pub(crate) term: Term,
+    pub(crate) caps: &'a [Cap],
     /// If present, guessed ends are believed on these nodes alone.
     pub(crate) draining: Option<&'a Set>,
 }
@@ -89,7 +91,7 @@ impl<'a> Outlook<'a> {
 
     fn place(self, at: Time, nodes: &Set) -> Option<Vec<Share>> {
         let fleet = self.fleet;
-        let mut search = Search::new(fleet, self.ask, self.when(at));
+        let mut search = Search::new(fleet, self.ask, self.when(at)).within(self.caps);
         (search.only, search.draining) = (Some(nodes), self.draining);
         // Where every end is known, taking busy nodes leaves the idle ones for other work.
         let certain = search.find(Route {
@@ -115,6 +117,8 @@ impl<'a> Outlook<'a> {
 struct Tally<'a> {
     outlook: Outlook<'a>,
     home: Option<Label>,
+    /// By kind.
+    aversions: Vec<Aversions<'a>>,
     /// The nodes with room for some pod.
     nodes: Set,
     /// By node and kind. No count is zero.
@@ -128,9 +132,13 @@ struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     fn new(outlook: Outlook<'a>) -> Self {
+        let Outlook { fleet, ask, .. } = outlook;
         Self {
             outlook,
-            home: outlook.ask.home(outlook.fleet),
+            home: ask.home(fleet),
+            aversions: (0..ask.kinds.len())
+                .map(|kind| Aversions::new(fleet, ask, kind))
+                .collect(),
             nodes: Set::default(),
             rooms: FxHashMap::default(),
             sums: FxHashMap::default(),
@@ -153,7 +161,8 @@ impl<'a> Tally<'a> {
 
     fn recount(&mut self, nodes: impl Iterator<Item = VertexId>, at: Time) {
         let Outlook { fleet, ask, .. } = self.outlook;
-        let mut search = Search::without_rules(fleet, ask, self.outlook.when(at));
+        let mut search =
+            Search::without_rules(fleet, ask, self.outlook.when(at)).within(self.outlook.caps);
         search.draining = self.outlook.draining;
         for node in nodes {
             let domain = ask.domain(fleet, node);
@@ -163,7 +172,10 @@ impl<'a> Tally<'a> {
             let mut has_room = false;
             for (index, kind) in ask.kinds.iter().enumerate() {
                 if fleet.eligibility(&kind.ticket).nodes.contains(node) {
-                    let room = search.room(kind, node, false);
+                    let mut room = search.room(kind, node, false);
+                    if room > 0 {
+                        room = room.min(self.aversions[index].most_on(fleet, node, search.when));
+                    }
                     has_room |= room > 0;
                     self.record(node, domain, index, room);
                 }

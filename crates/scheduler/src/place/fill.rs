@@ -6,12 +6,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Ask, Kind, Rule, Share, pods,
+    Ask, Cap, Kind, Rule, Share, pods,
     route::{Order, Route, Stage, walk},
     rules::Rules,
 };
 use crate::{
-    fleet::{Ending, Fleet},
+    fleet::{Ending, Entry, Fleet},
     graph::{Filter, Horizon, ResourceId, Set, VertexId, When, Window},
 };
 
@@ -41,6 +41,10 @@ pub(crate) struct Search<'a> {
     pub(super) draining: Option<&'a Set>,
     /// The last rule that kept a pod off a node with room for it.
     pub(crate) obstacle: Option<Rule<'a>>,
+    pub(super) caps: &'a [Cap],
+    /// By cap.
+    pub(super) spent: Vec<u64>,
+    entry: Entry,
     rules: Option<Box<Rules<'a>>>,
     shares: Vec<Share>,
     placed: u32,
@@ -65,11 +69,28 @@ impl<'a> Search<'a> {
             only: None,
             draining: None,
             obstacle: None,
+            caps: &[],
+            spent: Vec::new(),
+            entry: Entry::As(ask.queue),
             rules: None,
             shares: Vec::new(),
             placed: 0,
             taken: FxHashMap::default(),
         }
+    }
+
+    pub(crate) fn entering(self, entry: Entry) -> Self {
+        Self { entry, ..self }
+    }
+
+    pub(crate) fn among(self, only: Option<&'a Set>) -> Self {
+        Self { only, ..self }
+    }
+
+    fn is_closed(&self, node: VertexId) -> bool {
+        let closures = &self.fleet.closures;
+        matches!(self.when, When::During(window) if !closures.is_empty()
+            && closures.against(window, self.entry).any(|closure| closure.nodes.contains(node)))
     }
 
     /// The nodes that may have room for a pod of `kind`.
@@ -79,7 +100,7 @@ impl<'a> Search<'a> {
             .and(self.only)
     }
 
-    /// How many more pods of `kind` the resources of `node` allow.
+    /// How many more pods of `kind` the resources of `node`, and the caps, allow.
     pub(super) fn room(&self, kind: &Kind, node: VertexId, free_already: bool) -> u32 {
         let fleet = self.fleet;
         let is_doubted =
@@ -99,7 +120,10 @@ impl<'a> Search<'a> {
             }
             room = room.min(free / amount);
         }
-        room as u32
+        if self.is_closed(node) {
+            return 0;
+        }
+        (room as u32).min(self.allowed(kind, Some(node)))
     }
 
     /// Work that was let in beside a reservation goes on counting against what is left beside it,
@@ -220,6 +244,7 @@ impl<'a> Search<'a> {
         }
         self.placed = 0;
         self.taken.clear();
+        self.spent.fill(0);
         std::mem::take(&mut self.shares)
     }
 
@@ -318,6 +343,7 @@ impl<'a> Search<'a> {
             return 0;
         }
         self.placed += count;
+        self.spend(part, node, count);
         if self.placed != self.limit {
             for &(resource, amount) in &self.ask.parts[part].pod.request {
                 *self.taken.entry((node, resource)).or_default() += amount * u64::from(count);

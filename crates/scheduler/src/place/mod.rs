@@ -1,14 +1,18 @@
 //! Finding room for a gang of pods, now or later. Nothing here changes the fleet.
 
 mod ask;
+mod aversions;
 mod backtrack;
+mod caps;
 mod earliest;
 mod fill;
 mod route;
 mod rules;
+mod shortlist;
 mod topology;
 
 pub(crate) use ask::{Ask, Kind, MOST_PODS, Term};
+pub(crate) use caps::Cap;
 pub(crate) use earliest::Outlook;
 pub(crate) use fill::Search;
 pub(crate) use rules::Rule;

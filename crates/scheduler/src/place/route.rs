@@ -19,6 +19,18 @@ pub(super) enum Order {
     Dealt,
 }
 
+impl Order {
+    /// Where a domain with so much room, and a vertex of it, comes. The least goes first.
+    pub(super) fn rank(self, room: u64, vertex: VertexId) -> u64 {
+        match self {
+            Self::Lowest => vertex as u64,
+            Self::Highest => !(vertex as u64),
+            Self::Fullest => room,
+            Self::Emptiest | Self::Dealt => !room,
+        }
+    }
+}
+
 impl From<Policy> for Order {
     fn from(policy: Policy) -> Self {
         match policy {
@@ -49,7 +61,13 @@ pub(super) struct Route<'r> {
     pub(super) favoured: Option<&'r Set>,
 }
 
-impl Route<'_> {
+impl<'r> Route<'r> {
+    /// The same route, but only through `domain`, if there is one.
+    pub(super) fn within(self, domain: Option<&'r Set>) -> Self {
+        let domain = domain.or(self.domain);
+        Self { domain, ..self }
+    }
+
     pub(super) fn new(order: Order) -> Self {
         Self {
             order,
@@ -81,7 +99,9 @@ pub(super) fn walk(
         Order::Fullest => fleet.bands().rev().try_for_each(|band| {
             let nodes = nodes.fork().and([band]);
             if keep_close {
-                walk_outwards(fleet, nodes, visit)
+                let mut seen = Set::default();
+                (nodes.fork().into_iter())
+                    .try_for_each(|node| walk_near(fleet, &nodes, (node, None), &mut seen, visit))
             } else {
                 nodes.into_iter().try_for_each(&mut *visit)
             }
@@ -100,21 +120,23 @@ pub(super) fn walk(
     }
 }
 
-/// After each node comes the nearest that is left.
-fn walk_outwards(fleet: &Fleet, nodes: Filter<'_>, visit: &mut Visit<'_>) -> ControlFlow<()> {
-    let mut seen = Set::default();
-    for first in nodes.fork() {
-        if seen.contains(first) {
-            continue;
-        }
-        let mut next = Some(first);
-        while let Some(node) = next {
-            visit(node)?;
-            seen.set(node, true);
-            next = fleet.neighbourhoods(node).find_map(|near| {
-                let left = nodes.fork().and([near]).without(Some(&seen));
-                left.first(first..VertexId::MAX)
-            });
+/// Visits the rest of `node`'s groups that lie inside `bound`, nearest first.
+fn walk_near(
+    fleet: &Fleet,
+    nodes: &Filter<'_>,
+    (node, bound): (VertexId, Option<&Set>),
+    seen: &mut Set,
+    visit: &mut Visit<'_>,
+) -> ControlFlow<()> {
+    if seen.contains(node) {
+        return ControlFlow::Continue(());
+    }
+    visit(node)?;
+    seen.set(node, true);
+    let is_inside = |near: &&Set| bound.is_none_or(|bound| !std::ptr::eq(*near, bound));
+    for near in fleet.neighbourhoods(node).take_while(is_inside) {
+        for other in nodes.fork().and([near]) {
+            walk_near(fleet, nodes, (other, Some(near)), seen, visit)?;
         }
     }
     ControlFlow::Continue(())

@@ -140,7 +140,7 @@ pub(super) struct Rules<'a> {
 impl<'a> Rules<'a> {
     /// Absent if no rule bears on the gang.
     pub(super) fn new(fleet: &'a Fleet, ask: &'a Ask, when: When) -> Option<Box<Self>> {
-        let repellers = fleet.claims.repelling(ask.pods());
+        let repellers = fleet.repellers(ask.pods());
         if !ask.has_rules && repellers.is_empty() {
             return None;
         }
@@ -152,9 +152,13 @@ impl<'a> Rules<'a> {
             links: ask.parts.iter().map(|_| Links::default()).collect(),
             ports: FxHashMap::default(),
         });
-        for claim in repellers.iter().filter(|claim| when.meets(claim.window)) {
-            for term in &claim.pod.shape.anti_affinity {
-                let counter = rules.counter(Subject::Bearing(term));
+        for repeller in repellers {
+            let counter = rules.counter(Subject::Bearing(&repeller.term));
+            for claim in fleet
+                .claims
+                .bearers(repeller)
+                .filter(|c| when.meets(c.window))
+            {
                 rules.counters[counter].add(fleet, claim.node, claim.count.into());
             }
         }
@@ -170,8 +174,7 @@ impl<'a> Rules<'a> {
             }
         }
         rules.find_twins();
-        let matter = ask.has_rules || rules.links.iter().any(|links| !links.tests.is_empty());
-        matter.then_some(rules)
+        Some(rules)
     }
 
     fn find_twins(&mut self) {

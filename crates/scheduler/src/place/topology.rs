@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     fleet::{Key, Label},
-    graph::{Horizon, Set, VertexId},
+    graph::{Set, VertexId},
 };
 
 /// The nodes with room that share the values of some labels.
@@ -35,7 +35,13 @@ impl Search<'_> {
     /// Room for at least the gang's minimum and as many more as fit, as the policy likes it.
     pub(crate) fn start(&mut self) -> Option<Vec<Share>> {
         let fleet = self.fleet;
-        self.limit = self.ask.total;
+        self.limit = match &self.ask.kinds[..] {
+            [kind] => self.ask.total.min(self.allowed(kind, None)),
+            _ => self.ask.total,
+        };
+        if self.limit < self.ask.minimum {
+            return None;
+        }
         let order = Order::from(fleet.policy);
         // Work that can borrow promised nodes should, to leave the others for work that cannot.
         // But where ends are guessed, the reservation may come due at any moment.
@@ -48,6 +54,18 @@ impl Search<'_> {
         let shares = self.find(route)?;
         self.limit = pods(&shares);
         Some(self.tighten(route).unwrap_or(shares))
+    }
+
+    /// Room for just the gang's minimum.
+    pub(crate) fn least(&mut self) -> Option<Vec<Share>> {
+        let route = Route::new(self.fleet.policy.into());
+        let shares = self.find(route)?;
+        Some(self.tighten(route).unwrap_or(shares))
+    }
+
+    /// Whether the whole pool has enough for the minimum, however it is scattered.
+    pub(crate) fn could_fit(&self) -> bool {
+        self.ask.minimum <= self.ask.total.min(self.bound(&[self.fleet.root]).0)
     }
 
     pub(crate) fn fits(&mut self) -> bool {
@@ -63,10 +81,7 @@ impl Search<'_> {
         let Some(domain) = self.domains(&[], route).into_iter().next() else {
             return (0, None);
         };
-        let shares = self.attempt(Route {
-            domain: Some(&domain.set()),
-            ..route
-        });
+        let shares = self.attempt(route.within(Some(&domain.set())));
         (pods(&shares), domain.nodes.first().copied())
     }
 
@@ -94,35 +109,24 @@ impl Search<'_> {
         greedy.or_else(|| self.backtrack(route))
     }
 
-    /// Whether the whole pool has enough for the minimum, however it is scattered.
-    fn could_fit(&self) -> bool {
-        let (fleet, ask) = (self.fleet, self.ask);
-        let horizon: Horizon = self.when.horizon();
-        let by_kind = ask.kinds.iter().map(|kind| {
-            let by_resource = kind.pod.request.iter().map(|&(resource, amount)| {
-                let room = fleet.graph.room(fleet.root, resource, horizon);
-                u64::try_from(room).map_or(u64::MAX, |room| room / amount)
-            });
-            by_resource.fold(kind.count.into(), u64::min)
-        });
-        ask.minimum <= ask.total && by_kind.sum::<u64>() >= ask.minimum.into()
-    }
-
     /// Replaces `best` with more pods in one domain of `keys`, if any can take more.
     fn improve(&mut self, best: &mut Vec<Share>, keys: &[Key], route: Route<'_>) {
         if pods(best) == self.limit {
             return;
         }
-        for domain in self.domains(keys, route) {
-            if domain.fits <= pods(best) || domain.fits < self.ask.minimum {
-                break;
-            }
-            let shares = self.attempt(Route {
-                domain: Some(&domain.set()),
-                ..route
-            });
-            if pods(&shares) > pods(best) {
-                *best = shares;
+        let mut shortlists = self.shortlists(keys, route);
+        let to_beat = |best: &[Share], minimum: u32| minimum.max(pods(best) + 1);
+        while pods(best) < self.limit
+            && let Some(nodes) = shortlists.next(to_beat(best, self.ask.minimum))
+        {
+            for domain in self.domains(keys, route.within(nodes.as_ref())) {
+                if domain.fits < to_beat(best, self.ask.minimum) {
+                    break;
+                }
+                let shares = self.attempt(route.within(Some(&domain.set())));
+                if pods(&shares) > pods(best) {
+                    *best = shares;
+                }
             }
         }
     }
@@ -130,42 +134,45 @@ impl Search<'_> {
     /// As many pods as the limit, in the tightest preferred domain that has room for them, or
     /// else in few such domains.
     fn tighten(&mut self, route: Route<'_>) -> Option<Vec<Share>> {
-        let ask = self.ask;
-        for depth in (0..=ask.preferred.len()).rev() {
-            let (keys, is_finest) = (&ask.preferred[..depth], depth == ask.preferred.len());
-            if is_finest && depth == 0 {
-                return None;
-            }
+        let preferred = &self.ask.preferred;
+        for depth in (0..=preferred.len())
+            .rev()
+            .filter(|_| !preferred.is_empty())
+        {
+            let keys = &preferred[..depth];
             let homes = self.homes(keys);
-            for domain in self.domains(keys, route) {
-                if domain.fits < self.limit || !(homes.is_empty() || homes.contains(&domain.label))
-                {
-                    continue;
-                }
-                let nodes = domain.set();
-                let route = Route {
-                    domain: Some(&nodes),
-                    ..route
-                };
-                let stages = if is_finest {
-                    Vec::new()
-                } else {
-                    self.nearest(depth, route)
-                };
-                let stages = stages.iter().map(|nodes| Stage {
-                    nodes: Some(nodes),
-                    free_already: false,
-                });
-                let shares = self.attempt(Route {
-                    stages: &stages.collect::<Vec<_>>(),
-                    ..route
-                });
-                if pods(&shares) == self.limit {
-                    return Some(shares);
+            let mut shortlists = self.shortlists(keys, route);
+            while let Some(nodes) = shortlists.next(self.limit) {
+                for domain in self.domains(keys, route.within(nodes.as_ref())) {
+                    if domain.fits == self.limit
+                        && (homes.is_empty() || homes.contains(&domain.label))
+                        && let Some(shares) =
+                            self.fill_closely(depth, route.within(Some(&domain.set())))
+                    {
+                        return Some(shares);
+                    }
                 }
             }
         }
         None
+    }
+
+    fn fill_closely(&mut self, depth: usize, route: Route<'_>) -> Option<Vec<Share>> {
+        let is_finest = depth == self.ask.preferred.len();
+        let nearest = if is_finest {
+            Vec::new()
+        } else {
+            self.nearest(depth, route)
+        };
+        let stages = nearest.iter().map(|nodes| Stage {
+            nodes: Some(nodes),
+            free_already: false,
+        });
+        let shares = self.attempt(Route {
+            stages: &stages.collect::<Vec<_>>(),
+            ..route
+        });
+        (pods(&shares) == self.limit).then_some(shares)
     }
 
     /// The preferred domains finer than `depth` to fill first: the job's own, then the roomiest.
@@ -249,12 +256,7 @@ impl Search<'_> {
             }
         }
         domains.sort_by_key(|domain| {
-            let by_policy = match route.order {
-                Order::Lowest => 0,
-                Order::Highest => !domain.nodes.last().map_or(0, |&node| node as u64),
-                Order::Fullest => domain.room,
-                Order::Emptiest | Order::Dealt => !domain.room,
-            };
+            let by_policy = route.order.rank(domain.room, domain.nodes[0]);
             (Reverse(domain.fits), domain.tier, by_policy)
         });
         domains

@@ -37,25 +37,29 @@ impl Scheduler {
             let Some(class) = self.waiting(id).map(|(_, waiting)| waiting.class) else {
                 continue;
             };
-            let reason = by_class.entry(class);
-            reasons.push((
-                id,
-                reason
-                    .or_insert_with(|| self.reason(id, prospect, now))
-                    .clone(),
-            ));
-            if prospect == Prospect::Fits && hopeful.len() < ESTIMATED + self.reserved.len() {
+            let (reason, is_withheld, until) = by_class
+                .entry(class)
+                .or_insert_with(|| match self.withheld(id, prospect) {
+                    Some((reason, until)) => (Some(reason), true, until),
+                    None => (self.reason(id, prospect, now), false, None),
+                })
+                .clone();
+            reasons.push((id, reason, until));
+            if prospect == Prospect::Fits
+                && !is_withheld
+                && hopeful.len() < ESTIMATED + self.reserved.len()
+            {
                 hopeful.push(id);
             }
         }
         let estimates = self.estimates(&hopeful);
-        let news = reasons.into_iter().filter_map(|(id, reason)| {
+        let news = reasons.into_iter().filter_map(|(id, reason, until)| {
             let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
             let promised = waiting.reservation.as_ref().map(|promised| promised.start);
             let wait = Wait {
                 job: id,
                 reason: reason?,
-                estimated_start: promised.or_else(|| estimates.get(&id).copied()),
+                estimated_start: promised.or(until).or_else(|| estimates.get(&id).copied()),
             };
             (waiting.told.as_ref() != Some(&wait)).then(|| waiting.told.insert(wait).clone())
         });
@@ -77,6 +81,7 @@ impl Scheduler {
                 let found = self.beside_itself(id, |this| {
                     let (fleet, ask, draining) = (&this.fleet, &this.waiting(id)?.1.ask, None);
                     Outlook {
+                        caps: &this.caps(id, Time::NEVER),
                         fleet,
                         ask,
                         term,

@@ -1,17 +1,20 @@
 //! What the scheduler keeps about one job.
 
 use std::{
+    collections::BTreeSet,
     hash::{DefaultHasher, Hash, Hasher},
     time::Duration,
 };
 
 use sluice_model::{Demand, JobId, JobSpec, Lifetime, Time, Wait};
 
+use super::preempt::Vacancy;
 use crate::{
     fleet::{Ending, Fleet, Hold},
     graph::{Horizon, Set},
     place::{Ask, Share, Term},
     queue::{ClassId, Measures},
+    tenants::QueueId,
 };
 
 /// A job past its limit is planned to stay for as long again as it has overstayed, within these.
@@ -24,6 +27,7 @@ const SHORTEST_TERM: Duration = Duration::from_millis(1);
 pub(super) struct Job {
     /// Its `held` includes what has been proposed.
     pub(super) demand: Demand,
+    pub(super) queue: QueueId,
     pub(super) running: Option<Running>,
     pub(super) waiting: Option<Box<Waiting>>,
 }
@@ -38,8 +42,12 @@ pub(super) struct Running {
 #[derive(Debug)]
 pub(super) struct Waiting {
     pub(super) ask: Ask,
+    pub(super) likeness: u64,
     pub(super) class: ClassId,
     pub(super) reservation: Option<Reservation>,
+    /// Its reservation needs the room of several jobs.
+    pub(super) is_gathering: bool,
+    pub(super) vacancy: Option<Box<Vacancy>>,
     pub(super) drain: Option<Drain>,
     pub(super) told: Option<Wait>,
 }
@@ -68,6 +76,10 @@ impl Job {
 
     pub(super) fn reservation(&self) -> Option<&Reservation> {
         self.waiting.as_ref()?.reservation.as_ref()
+    }
+
+    pub(super) fn vacancy(&self) -> Option<&Vacancy> {
+        self.waiting.as_ref()?.vacancy.as_deref()
     }
 
     pub(super) fn term(&self, estimate: Duration) -> Term {
@@ -99,25 +111,70 @@ pub(super) fn planned_end(spec: &JobSpec, since: Time, now: Time, estimate: Dura
     end
 }
 
-pub(super) fn class(demand: &Demand, ask: &Ask) -> ClassId {
-    if !demand.held.is_empty() {
-        return ClassId::Alone(demand.id);
-    }
+/// Equal for jobs that fit in the same places, unless other pods' anti-affinity tells them apart.
+pub(super) fn likeness(demand: &Demand, ask: &Ask) -> u64 {
     let spec = &demand.spec;
     let mut hasher = DefaultHasher::new();
     (spec.likeness(), spec.priority, ask.minimum).hash(&mut hasher);
+    // Of a gang's labels, only those that its own rules select on bear on those rules.
+    let shapes = ask.pods().map(|pod| &pod.shape);
+    let selectors = shapes.flat_map(|shape| {
+        let terms = shape.affinity.iter().chain(&shape.anti_affinity);
+        let spread = shape.spread.iter().flat_map(|rule| &rule.selector);
+        terms.flat_map(|term| &term.selector).chain(spread)
+    });
+    let keys: BTreeSet<_> = selectors.flat_map(|s| &s.0).map(|test| &test.key).collect();
     for part in &ask.parts {
         let position = spec.roles.iter().position(|role| role.id == part.role);
         (position, part.count).hash(&mut hasher);
-        if ask.has_rules {
-            (&part.pod.namespace, &part.pod.shape.labels).hash(&mut hasher);
-        }
+        let labels = part.pod.shape.labels.iter();
+        labels
+            .filter(|(key, _)| keys.contains(key))
+            .for_each(|label| label.hash(&mut hasher));
     }
-    ClassId::Like(hasher.finish())
+    ask.has_rules.then_some(&demand.namespace).hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Waiting {
+    /// The class that the job belongs in, given the anti-affinity that there is now. Every member
+    /// of a class is repelled by all that went into its id, so none fits where its head does not.
+    pub(super) fn due_class(&self, fleet: &Fleet) -> ClassId {
+        if let ClassId::Alone(_) = self.class {
+            return self.class;
+        }
+        let repellers = fleet.repellers(self.ask.pods());
+        if repellers.is_empty() {
+            return ClassId::Like(self.likeness);
+        }
+        let mut hasher = DefaultHasher::new();
+        self.likeness.hash(&mut hasher);
+        for pod in self.ask.pods() {
+            pod.namespace.hash(&mut hasher);
+            for repeller in repellers.iter().filter(|r| fleet.selects(&r.term, pod)) {
+                repeller.id.hash(&mut hasher);
+            }
+        }
+        ClassId::Like(hasher.finish())
+    }
 }
 
 /// A job's area is its length times its share of the resource that it wants the most of.
-pub(super) fn measures(spec: &JobSpec, ask: &Ask, fleet: &Fleet, estimate: Duration) -> Measures {
+pub(super) fn measures(demand: &Demand, ask: &Ask, fleet: &Fleet, estimate: Duration) -> Measures {
+    let spec = &demand.spec;
+    let mut shape = xxhash_rust::xxh3::Xxh3Default::new();
+    let growing = (!demand.held.is_empty()).then_some(demand.id);
+    (
+        ask.minimum,
+        spec.lifetime,
+        spec.grace,
+        &spec.topology.required,
+        growing,
+    )
+        .hash(&mut shape);
+    for kind in &ask.kinds {
+        (&kind.ticket, &kind.pod.request, kind.count).hash(&mut shape);
+    }
     let length = term(spec, estimate).expected_end(Time(0)).since(Time(0));
     let areas = ask.kinds.iter().map(|kind| {
         let by_resource = kind.pod.request.iter().map(|&(resource, amount)| {
@@ -128,6 +185,8 @@ pub(super) fn measures(spec: &JobSpec, ask: &Ask, fleet: &Fleet, estimate: Durat
         by_resource.max().unwrap_or(0)
     });
     Measures {
+        queue: ask.queue,
+        shape: shape.finish(),
         priority: spec.priority,
         length,
         area: areas.fold(0, u128::saturating_add),

@@ -2,13 +2,18 @@
 
 mod explain;
 mod job;
+mod order;
 mod pass;
+mod preempt;
+mod quota;
 mod reserve;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod why;
+mod withheld;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, ops::ControlFlow, time::Duration};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sluice_model::{
@@ -21,8 +26,11 @@ use crate::{
     graph::Window,
     place::Ask,
     queue::{ClassId, Epoch, Queue},
+    tenants::{Tenants, Turns},
 };
 use job::{Job, Running, Waiting};
+use preempt::{Preemptor, Sequel};
+use quota::Earmarks;
 
 /// Each reservation is looked at again whenever room frees up, so even `conservative` stops here.
 const CONSERVATIVE_DEPTH: u32 = 256;
@@ -38,6 +46,10 @@ pub struct Scheduler {
     now: Time,
     fleet: Fleet,
     queue: Queue,
+    tenants: Tenants,
+    turns: Turns,
+    earmarks: Earmarks,
+    preemptor: Preemptor,
     jobs: FxHashMap<JobId, Job>,
     residents: FxHashMap<PodUid, (Resident, Hold)>,
     /// Jobs that were put, and wait for a plan to tell them the time.
@@ -54,6 +66,7 @@ pub struct Scheduler {
     /// The value of `room` when every waiting job had last been offered a start.
     offered: Option<Epoch>,
     nodes_changed: bool,
+    closures_changed: bool,
     needs_pass: bool,
     needs_explaining: bool,
 }
@@ -74,6 +87,10 @@ impl Scheduler {
             now: Time::default(),
             fleet: Fleet::new(&settings),
             queue: Queue::new(settings.backfill),
+            tenants: Tenants::default(),
+            turns: Turns::default(),
+            earmarks: Earmarks::default(),
+            preemptor: Preemptor::new(&settings),
             jobs: FxHashMap::default(),
             residents: FxHashMap::default(),
             arrivals: Vec::new(),
@@ -84,6 +101,7 @@ impl Scheduler {
             lasting: Epoch::default(),
             offered: None,
             nodes_changed: false,
+            closures_changed: false,
             needs_pass: false,
             needs_explaining: false,
         }
@@ -93,7 +111,11 @@ impl Scheduler {
         match change {
             Change::Inventory(change) => self.apply_inventory(change),
             Change::PutJob(demand) => self.put_job(demand),
-            Change::PutUsage(_) | Change::PutReservation(_) | Change::RemoveReservation(_) => {}
+            Change::PutUsage(usage) => self.put_usage(&usage),
+            Change::PutReservation(terms) => self.closures_changed |= self.fleet.close(terms),
+            Change::RemoveReservation(name) => {
+                self.closures_changed |= self.fleet.closures.remove(&name)
+            }
             Change::RemoveJob(id) => {
                 self.stop_waiting(id);
                 self.stop_running(id);
@@ -109,12 +131,22 @@ impl Scheduler {
         if std::mem::take(&mut self.needs_pass) {
             self.needs_explaining = true;
             // A start may be just what another job's affinity or spread was waiting for.
+            let mut was_idle = false;
             let is_cut_short = loop {
                 let before = starts.len();
-                let is_cut_short = self.pass(&mut starts).is_break();
-                if is_cut_short || self.sociable == 0 || starts.len() == before {
-                    break is_cut_short;
+                let ControlFlow::Continue(sequel) = self.pass(&mut starts) else {
+                    break true;
+                };
+                let is_idle = starts.len() == before;
+                let goes_on = match sequel {
+                    Sequel::None => !is_idle && self.sociable > 0,
+                    Sequel::AfterStarts => !is_idle,
+                    Sequel::Now => !(is_idle && was_idle),
+                };
+                if !goes_on {
+                    break false;
                 }
+                was_idle = is_idle;
             };
             self.needs_pass = is_cut_short;
         }
@@ -123,10 +155,17 @@ impl Scheduler {
         let due = reserved.filter_map(|id| Some(self.jobs.get(id)?.reservation()?.start));
         let next_end = self.ends.first().filter(|_| !self.queue.is_idle());
         let times = due.chain(next_end.map(|&(end, _)| end));
+        let lapses = [self.fleet.closures.next_end(), self.preemptor.retry_at];
+        let times = times.chain(
+            lapses
+                .into_iter()
+                .flatten()
+                .filter(|_| !self.queue.is_idle()),
+        );
         let wake_at = times.filter(|&time| time > self.now).min();
         Plan {
             starts,
-            takeovers: Vec::new(),
+            takeovers: std::mem::take(&mut self.preemptor.takeovers),
             wake_at,
         }
     }
@@ -135,6 +174,10 @@ impl Scheduler {
         // Windows have the extremes of time to themselves.
         self.now = now.clamp(Time(i64::MIN / 2), Time(i64::MAX / 2));
         self.queue.set_time(self.now);
+        self.settle_tenants();
+        if (self.preemptor.retry_at.take_if(|at| *at <= self.now)).is_some() {
+            self.chances_changed();
+        }
         if std::mem::take(&mut self.nodes_changed) {
             self.queue.unpark();
         }
@@ -158,6 +201,11 @@ impl Scheduler {
         self.needs_pass = true;
     }
 
+    fn chances_changed(&mut self) {
+        self.preemptor.chances.advance();
+        self.needs_pass = true;
+    }
+
     fn apply_inventory(&mut self, change: InventoryChange) {
         let is_node = matches!(
             change,
@@ -176,10 +224,18 @@ impl Scheduler {
                 self.fleet.set_namespace(name, Some(labels))
             }
             InventoryChange::RemoveNamespace(name) => self.fleet.set_namespace(name, None),
-            InventoryChange::PutBudget(_)
-            | InventoryChange::RemoveBudget(..)
-            | InventoryChange::PutQueue(_)
-            | InventoryChange::RemoveQueue(_) => false,
+            InventoryChange::PutBudget(budget) => {
+                self.preemptor.budgets.put(budget);
+                return self.chances_changed();
+            }
+            InventoryChange::RemoveBudget(namespace, name) => {
+                self.preemptor.budgets.remove(&namespace, &name);
+                return self.chances_changed();
+            }
+            InventoryChange::PutQueue(spec) => {
+                return self.tenants.define(&spec.name.clone(), Some(spec));
+            }
+            InventoryChange::RemoveQueue(name) => return self.tenants.define(&name, None),
         };
         if changed {
             // A namespace's labels decide whether a gang's anti-affinity selects the gang itself.
@@ -229,7 +285,8 @@ impl Scheduler {
                 && (old.submitted_at, old.minimum) == (demand.submitted_at, demand.minimum)
                 && old.wanted == demand.wanted;
             let has_same_start = job.running.as_ref().map(|running| running.since) == since;
-            if !(holds_the_same && has_same_start) {
+            if !(holds_the_same && has_same_start && is_permutation(&old.leaving, &demand.leaving))
+            {
                 self.stop_running(id);
             }
             if !wants_the_same {
@@ -247,6 +304,7 @@ impl Scheduler {
         self.jobs.insert(
             id,
             Job {
+                queue: self.tenants.id(&demand.spec.queue),
                 demand,
                 running,
                 waiting,
@@ -263,18 +321,26 @@ impl Scheduler {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.waiting.is_none()) else {
             return;
         };
-        let Some(ask) = Ask::new(&job.demand, &mut self.fleet) else {
+        let Some(ask) = Ask::new(&job.demand, job.queue, &mut self.fleet) else {
             return;
         };
-        let class = job::class(&job.demand, &ask);
-        let measures = || job::measures(&job.demand.spec, &ask, &self.fleet, self.estimate);
+        let likeness = job::likeness(&job.demand, &ask);
+        let class = if job.running.is_some() {
+            ClassId::Alone(id)
+        } else {
+            ClassId::Like(likeness)
+        };
+        let measures = || job::measures(&job.demand, &ask, &self.fleet, self.estimate);
         self.queue.insert(class, job.member(), measures);
         self.sociable += usize::from(ask.is_sociable);
         self.needs_pass = true;
         job.waiting = Some(Box::new(Waiting {
             ask,
+            likeness,
             class,
             reservation: None,
+            is_gathering: false,
+            vacancy: None,
             drain: None,
             told: None,
         }));
@@ -309,11 +375,13 @@ impl Scheduler {
         let since = since.clamp(Time(i64::MIN / 2), Time(i64::MAX / 2));
         let end = job::planned_end(&demand.spec, since, since, self.estimate);
         let hold = (self.fleet).hold(Owner::Job(id), Window::until(end), ending, pods);
+        let load = self.fleet.load(self.fleet.claims_of(&hold));
         job.running = Some(Running {
             hold,
             since,
             ending,
         });
+        self.enrol(id, &load);
         self.track_end(id, end);
         self.room_changed(end == Time::NEVER);
     }
@@ -336,7 +404,19 @@ impl Scheduler {
     }
 
     fn stop_running(&mut self, id: JobId) {
-        if let Some(running) = self.jobs.get_mut(&id).and_then(|job| job.running.take()) {
+        if let Some(job) = self.jobs.get_mut(&id)
+            && let Some(running) = job.running.take()
+        {
+            let queue = job.queue;
+            self.preemptor
+                .exposed
+                .remove(&(job.demand.spec.priority, id));
+            self.preemptor.leaving.remove(&id);
+            self.charge(
+                queue,
+                &self.fleet.load(self.fleet.claims_of(&running.hold)),
+                -1,
+            );
             let end = running.hold.window.end;
             self.ends.remove(&(end, id));
             self.fleet.release(running.hold);
@@ -346,6 +426,8 @@ impl Scheduler {
 
     fn stop_waiting(&mut self, id: JobId) {
         self.cancel_reservation(id);
+        self.drop_earmark(id);
+        self.drop_vacancy(id);
         if let Some(job) = self.jobs.get_mut(&id)
             && let Some(waiting) = job.waiting.take()
         {
@@ -360,20 +442,26 @@ impl Scheduler {
         Some((job, job.waiting.as_deref()?))
     }
 
-    /// Moves a job to a class of its own.
-    fn single_out(&mut self, id: JobId) {
+    /// Must come before a job is tried on behalf of its class.
+    fn mind_labels(&mut self, id: JobId) {
+        if let Some((_, waiting)) = self.waiting(id) {
+            self.reclass(id, waiting.due_class(&self.fleet));
+        }
+    }
+
+    fn reclass(&mut self, id: JobId, class: ClassId) {
         let Some(job) = self.jobs.get_mut(&id) else {
             return;
         };
-        let (member, alone) = (job.member(), ClassId::Alone(id));
+        let member = job.member();
         if let Some(waiting) = job
             .waiting
             .as_mut()
-            .filter(|waiting| waiting.class != alone)
+            .filter(|waiting| waiting.class != class)
             && let Some(measures) = self.queue.remove(waiting.class, member)
         {
-            waiting.class = alone;
-            self.queue.insert(alone, member, || measures);
+            waiting.class = class;
+            self.queue.insert(class, member, || measures);
         }
     }
 }

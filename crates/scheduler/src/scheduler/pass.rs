@@ -1,4 +1,5 @@
-//! One pass over the queue: start or reserve in line, then fill in around the reservations.
+//! One pass over the queues: start preemptors, start or reserve in line, preempt, then fill in
+//! around the reservations.
 
 use std::ops::ControlFlow;
 
@@ -7,13 +8,15 @@ use sluice_model::{JobId, Lifetime, Placement, Start, Time};
 use super::{
     Scheduler,
     job::{self, Running},
+    preempt::Sequel,
 };
 use crate::{
     Backfill,
     fleet::{Ending, Owner},
     graph::{When, Window},
     place::{Search, Share},
-    queue::Prospect,
+    queue::{ClassId, Prospect},
+    tenants::QueueId,
 };
 
 enum Turn {
@@ -24,21 +27,36 @@ enum Turn {
 
 impl Scheduler {
     /// Breaks if it started a job that has like jobs waiting unseen behind it.
-    pub(super) fn pass(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
+    pub(super) fn pass(&mut self, starts: &mut Vec<Start>) -> ControlFlow<(), Sequel> {
+        self.fill_vacancies(starts)?;
+        self.walk_line(starts)?;
+        let sequel = self.sweep(starts);
+        match self.queue.sole_tenant() {
+            _ if self.backfill == Backfill::Fcfs => {}
+            Some(queue) => self.fill_in(queue, starts)?,
+            None => self.fill_in_by_share(starts)?,
+        }
+        ControlFlow::Continue(sequel)
+    }
+
+    fn walk_line(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
         let mut behind: Vec<_> = self.reserved.iter().copied().collect();
         behind.sort_by_cached_key(|&id| self.queue.rank_of_head(self.waiting(id)?.1.class));
-        let (mut last, mut reserved) = (None, 0);
+        let (mut walk, mut reserved) = (self.begin_walk(), 0);
         while reserved < self.depth
-            && let Some(rank) = self.queue.next_in_line(last)
+            && let Some(rank) = self.next_in_line(&mut walk)
         {
-            last = Some(rank);
             behind.retain(|&id| id != rank.job);
             match self.take_turn(rank.job, &behind) {
-                Turn::Reserved => reserved += 1,
+                Turn::Reserved => {
+                    reserved += 1;
+                    self.count_reservation(&mut walk, rank);
+                }
                 Turn::Passed => {}
                 Turn::Started(start) => {
                     if self.propose(start, starts).is_break() {
                         self.restore_all(&behind);
+                        self.end_walk(walk);
                         return ControlFlow::Break(());
                     }
                 }
@@ -47,27 +65,37 @@ impl Scheduler {
         behind
             .into_iter()
             .for_each(|id| self.cancel_reservation(id));
-        if self.backfill == Backfill::Fcfs {
-            return ControlFlow::Continue(());
-        }
-        self.fill_in(starts)
+        self.end_walk(walk);
+        ControlFlow::Continue(())
     }
 
-    fn fill_in(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
+    fn fill_in(&mut self, queue: QueueId, starts: &mut Vec<Start>) -> ControlFlow<()> {
         let (epoch, mut last) = (self.room, None);
         let only_fresh = self.offered == Some(epoch);
-        while let Some(rank) = self.queue.next_to_fill_in(last, only_fresh) {
+        while let Some(rank) = self.queue.next_to_fill_in(queue, last, only_fresh) {
             last = Some(rank);
-            if self.reserved.contains(&rank.job) || self.is_known_not_to_start(rank.job) {
-                continue;
-            }
-            self.mind_labels(rank.job);
-            match self.try_start(rank.job) {
-                Some(start) => self.propose(start, starts)?,
-                None => self.park_if_unsatisfiable(rank.job),
-            }
+            self.offer(rank.job, starts)?;
         }
         self.offered = Some(epoch);
+        ControlFlow::Continue(())
+    }
+
+    pub(super) fn offer(&mut self, id: JobId, starts: &mut Vec<Start>) -> ControlFlow<()> {
+        let has_vacancy = || {
+            self.jobs
+                .get(&id)
+                .is_some_and(|job| job.vacancy().is_some())
+        };
+        if self.reserved.contains(&id) || self.is_known_not_to_start(id) || has_vacancy() {
+            return ControlFlow::Continue(());
+        }
+        self.mind_labels(id);
+        if !self.is_known_not_to_start(id) {
+            match self.try_start(id) {
+                Some(start) => self.propose(start, starts)?,
+                None => self.park_if_unsatisfiable(id),
+            }
+        }
         ControlFlow::Continue(())
     }
 
@@ -80,7 +108,7 @@ impl Scheduler {
         }
     }
 
-    fn propose(&self, start: Start, starts: &mut Vec<Start>) -> ControlFlow<()> {
+    pub(super) fn propose(&self, start: Start, starts: &mut Vec<Start>) -> ControlFlow<()> {
         let more_behind = (self.jobs.get(&start.job)).is_some_and(|job| job.demand.more_behind);
         starts.push(start);
         if more_behind {
@@ -92,7 +120,7 @@ impl Scheduler {
 
     /// `behind` are the reserved jobs that this one outranks, in line.
     fn take_turn(&mut self, id: JobId, behind: &[JobId]) -> Turn {
-        let Some((job, waiting)) = self.waiting(id) else {
+        let Some((job, waiting)) = self.waiting(id).filter(|w| w.1.vacancy.is_none()) else {
             return Turn::Passed;
         };
         let spec = &job.demand.spec;
@@ -107,6 +135,9 @@ impl Scheduler {
             }
         }
         self.mind_labels(id);
+        if self.waits_for_quota(id) {
+            return self.examined(id, Turn::Passed);
+        }
         self.lift(id);
 
         // Moving up must cost nobody their reservation. But those that count on this job's
@@ -121,7 +152,9 @@ impl Scheduler {
             }
         }
 
-        let is_hopeful = |this: &mut Self| may_reserve && this.prospect(id) == Prospect::Fits;
+        let is_hopeful = |this: &mut Self| {
+            may_reserve && this.prospect(id) == Prospect::Fits && !this.is_shut_out(id)
+        };
         let displaces = behind.is_empty() || is_hopeful(self);
         for &other in behind {
             let outranks =
@@ -135,10 +168,14 @@ impl Scheduler {
         if let Some(start) = self.try_start(id) {
             return Turn::Started(start);
         }
-        if is_hopeful(self) && self.reserve(id, false) {
-            return self.examined(id, Turn::Reserved);
+        if is_hopeful(self) {
+            if self.reserve(id, false) {
+                return self.examined(id, Turn::Reserved);
+            }
+            self.note_shut_out(id);
         }
         self.cancel_reservation(id);
+        self.drop_earmark(id);
         self.examined(id, Turn::Passed)
     }
 
@@ -150,41 +187,28 @@ impl Scheduler {
         turn
     }
 
-    fn is_known_not_to_start(&self, id: JobId) -> bool {
+    pub(super) fn is_known_not_to_start(&self, id: JobId) -> bool {
         self.waiting(id).is_none_or(|(_, waiting)| {
             self.queue.findings(waiting.class).cannot_start == Some(self.room)
         })
     }
 
-    /// A class ignores labels, so a job that others' anti-affinity selects cannot speak for it.
-    pub(super) fn mind_labels(&mut self, id: JobId) {
-        let fleet = &self.fleet;
-        let is_repelled = self.waiting(id).is_some_and(|(_, waiting)| {
-            let ask = &waiting.ask;
-            !ask.has_rules
-                && (fleet.claims.repelling(ask.pods()).iter())
-                    .flat_map(|claim| &claim.pod.shape.anti_affinity)
-                    .any(|term| ask.pods().any(|pod| fleet.selects(term, pod)))
-        });
-        if is_repelled {
-            self.single_out(id);
-        }
-    }
-
     /// The job's own reservation must have been lifted.
-    fn try_start(&mut self, id: JobId) -> Option<Start> {
+    pub(super) fn try_start(&mut self, id: JobId) -> Option<Start> {
         let (job, waiting) = self.waiting(id)?;
         let window = Window::until(job.term(self.estimate).latest_end(self.now));
-        let search = || Search::new(&self.fleet, &waiting.ask, When::During(window));
+        let caps = self.caps(id, window.end);
+        let search = || Search::new(&self.fleet, &waiting.ask, When::During(window)).within(&caps);
         let shares = search().start().or_else(|| {
-            let promised = &job.reservation()?.shares;
+            let kept = job.vacancy().map(|vacancy| &vacancy.shares);
+            let promised = kept.or_else(|| Some(&job.reservation()?.shares))?;
             search().allows(promised).then(|| promised.clone())
         });
         if let Some(shares) = shares {
             if !self.upsets_reservation(id, &shares, window) {
                 return self.start(id, &shares);
             }
-            self.single_out(id);
+            self.reclass(id, ClassId::Alone(id));
         }
         let (class, epoch) = (self.waiting(id)?.1.class, self.room);
         (self.queue).note(class, |found| found.cannot_start = Some(epoch));
@@ -227,6 +251,7 @@ impl Scheduler {
             ending,
             ask.claims(shares),
         );
+        let load = fleet.load(fleet.claims_of(&hold));
         match &mut job.running {
             Some(running) => running.hold.absorb(hold),
             None => {
@@ -243,6 +268,7 @@ impl Scheduler {
         let attempt = job.demand.attempt;
 
         self.track_end(id, end);
+        self.enrol(id, &load);
         self.stop_waiting(id);
         if end == Time::NEVER {
             self.lasting.advance();

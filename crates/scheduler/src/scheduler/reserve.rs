@@ -11,7 +11,7 @@ use crate::{
     fleet::{Ending, Fleet, Hold, Owner},
     graph::{Horizon, Set, When, Window},
     place::{Outlook, Search, Share, Term},
-    queue::Prospect,
+    queue::{ClassId, Prospect},
 };
 
 /// Holds `shares` for a waiting job, from `start` until it is expected to end.
@@ -62,18 +62,38 @@ impl Scheduler {
             let waiting = this.waiting(id);
             waiting.is_some_and(|(_, w)| Search::new(&this.fleet, &w.ask, when).fits())
         };
-        let prospect = if self.beside_itself(id, |this| fits(this, When::Eventually)) {
+        let is_allowed = self
+            .waiting(id)
+            .is_some_and(|(_, w)| self.over_limit(&w.ask).is_none());
+        let prospect = if is_allowed && self.beside_itself(id, |this| fits(this, When::Eventually))
+        {
             Prospect::Fits
-        } else if fits(self, When::Empty) {
+        } else if is_allowed && fits(self, When::Empty) {
             Prospect::Blocked
         } else {
             self.cancel_reservation(id);
+            self.drop_earmark(id);
             self.queue.note(class, |found| found.prospect = None);
             self.queue.park(class);
             return Prospect::Unsatisfiable;
         };
         (self.queue).note(class, |found| found.prospect = Some((epoch, prospect)));
         prospect
+    }
+
+    /// Closed nodes are in the job's way, so it gets no reservation until they change.
+    pub(super) fn is_shut_out(&self, id: JobId) -> bool {
+        !self.fleet.closures.is_empty()
+            && self.waiting(id).is_some_and(|(_, waiting)| {
+                self.queue.findings(waiting.class).shut_out == Some(self.lasting)
+            })
+    }
+
+    pub(super) fn note_shut_out(&mut self, id: JobId) {
+        if let Some((_, waiting)) = self.waiting(id) {
+            let (class, epoch) = (waiting.class, self.lasting);
+            self.queue.note(class, |found| found.shut_out = Some(epoch));
+        }
     }
 
     /// Looks ahead as if the job's own slots never ended: it cannot grow into their room.
@@ -100,7 +120,8 @@ impl Scheduler {
         let Some((start, shares)) = found else {
             return false;
         };
-        self.single_out(id);
+        self.reclass(id, ClassId::Alone(id));
+        let is_gathering = self.must_gather(id, &shares);
         let Some(job) = self.jobs.get_mut(&id) else {
             return false;
         };
@@ -118,6 +139,7 @@ impl Scheduler {
             Some(drain) => (self.now, drain.patience.saturating_mul(2)),
             None => (self.now, self.estimate.saturating_mul(2)),
         };
+        waiting.is_gathering |= is_gathering;
         waiting.drain = Some(Drain {
             nodes,
             since,
@@ -130,6 +152,7 @@ impl Scheduler {
         });
         self.queue.set_reserved(waiting.class, true);
         self.reserved.insert(id);
+        self.earmark_reservation(id);
         true
     }
 
@@ -139,7 +162,9 @@ impl Scheduler {
         let drain = (waiting.drain.as_ref())
             .filter(|drain| drain.since + drain.patience > now && !fleet.uncertain.is_empty());
         let draining = drain.map(|drain| &drain.nodes);
+        let caps = &self.caps(id, Time::NEVER);
         let outlook = Outlook {
+            caps,
             fleet,
             ask,
             term,
@@ -176,9 +201,12 @@ impl Scheduler {
 
     fn stands(&self, id: JobId, start: Time, shares: &[Share], term: Term) -> bool {
         let window = term.window(start);
+        let caps = self.caps(id, Time::NEVER);
         self.waiting(id).is_some_and(|(_, waiting)| {
             window.start < window.end
-                && Search::new(&self.fleet, &waiting.ask, When::During(window)).allows(shares)
+                && Search::new(&self.fleet, &waiting.ask, When::During(window))
+                    .within(&caps)
+                    .allows(shares)
         })
     }
 
@@ -238,6 +266,9 @@ impl Scheduler {
         if let Some(waiting) = self.jobs.get_mut(&id).and_then(|job| job.waiting.as_mut()) {
             waiting.reservation = None;
             self.queue.set_reserved(waiting.class, false);
+            if !waiting.is_gathering {
+                self.drop_earmark(id);
+            }
         }
         self.room_changed(false);
     }

@@ -374,7 +374,7 @@ impl Display for Counted {
 }
 
 /// A time, and the present. The date is given if it is not today's.
-struct Clock(Time, Time);
+pub(super) struct Clock(pub(super) Time, pub(super) Time);
 
 impl Display for Clock {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

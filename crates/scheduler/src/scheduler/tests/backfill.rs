@@ -69,6 +69,10 @@ fn priority_takes_a_reservation_under_every_policy() {
             3,
             JobSpec {
                 priority: 1,
+                preemption: Preemption {
+                    never_preempts: true,
+                    ..Preemption::default()
+                },
                 ..limited(pod(4), 1, 500)
             },
         );

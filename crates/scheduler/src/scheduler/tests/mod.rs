@@ -1,9 +1,13 @@
 //! Scenarios, told through the public calls. Times are seconds, and CPUs are whole.
 
 mod backfill;
+mod closures;
 mod placement;
+mod preemption;
+mod quotas;
 mod reasons;
 mod rules;
+mod shares;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -86,6 +90,8 @@ struct Pool {
     waits: BTreeMap<i64, Wait>,
     /// The nodes that each job was last given, sorted and joined by spaces.
     placed: BTreeMap<i64, String>,
+    /// Of the last plan.
+    takeovers: Vec<Takeover>,
 }
 
 impl Pool {
@@ -110,6 +116,7 @@ impl Pool {
             wake_at: None,
             waits: BTreeMap::new(),
             placed: BTreeMap::new(),
+            takeovers: Vec::new(),
         };
         nodes.into_iter().for_each(|node| pool.put_node(node));
         pool
@@ -121,6 +128,10 @@ impl Pool {
 
     fn put_node(&mut self, node: Node) {
         self.tell(InventoryChange::PutNode(Arc::new(node)));
+    }
+
+    fn define(&mut self, queue: QueueSpec) {
+        self.tell(InventoryChange::PutQueue(Arc::new(queue)));
     }
 
     fn put_resident(&mut self, uid: &str, node: &str, shape: PodShape) {
@@ -190,6 +201,7 @@ impl Pool {
     fn plan(&mut self) -> Vec<i64> {
         let plan = self.scheduler.plan(self.now);
         self.wake_at = plan.wake_at;
+        self.takeovers = plan.takeovers;
         let waits = self.scheduler.explain(self.now).into_iter();
         self.waits.extend(waits.map(|wait| (wait.job.0, wait)));
         for start in &plan.starts {
@@ -256,4 +268,49 @@ fn term(app: &str, key: &str) -> Vec<PodAffinityTerm> {
         namespace_selector: None,
         topology_key: key.into(),
     }]
+}
+
+fn of(queue: &str, spec: JobSpec) -> JobSpec {
+    let queue = queue.into();
+    JobSpec { queue, ..spec }
+}
+
+fn ranked(priority: i32, spec: JobSpec) -> JobSpec {
+    JobSpec { priority, ..spec }
+}
+
+fn quota(guaranteed: Option<u64>, limit: Option<u64>) -> Quota {
+    let cpus = |cpus: Option<u64>| cpus.map(|n| ("cpu".into(), n * 1000)).into_iter().collect();
+    Quota {
+        guaranteed: cpus(guaranteed),
+        limit: cpus(limit),
+    }
+}
+
+/// `path` is a name, or `parent/name`.
+fn queue(path: &str, guaranteed: Option<u64>, limit: Option<u64>) -> QueueSpec {
+    let (parent, name) = path
+        .split_once('/')
+        .map_or((None, path), |(a, b)| (Some(a), b));
+    QueueSpec {
+        parent: parent.map(Into::into),
+        quotas: [(Scope::Everywhere, quota(guaranteed, limit))].into(),
+        ..QueueSpec::named(name.into())
+    }
+}
+
+fn narrowed(name: &str, scope: &str, quota: Quota) -> QueueSpec {
+    QueueSpec {
+        quotas: [(scope.into(), quota)].into(),
+        ..QueueSpec::named(name.into())
+    }
+}
+
+fn usage(queue: &str, elsewhere: u64, past: u64) -> Change {
+    let cpus = |cpus: u64| Resources::from_iter([("cpu", cpus * 1000)]);
+    Change::PutUsage(QueueUsage {
+        queue: queue.into(),
+        elsewhere: [(Scope::Everywhere, cpus(elsewhere))].into(),
+        past: cpus(past),
+    })
 }

@@ -202,3 +202,25 @@ fn absurd_counts_and_times_are_refused_or_bounded() {
     assert_eq!(pool.at(i64::MAX).run(2, endless.clone()), "a");
     assert_eq!(pool.at(i64::MIN).run(3, endless), "");
 }
+
+#[test]
+fn a_large_pool_finds_the_one_rack_whose_room_is_not_scattered() {
+    let settings = Settings {
+        levels: vec!["zone".into(), "rack".into()],
+        ..Settings::default()
+    };
+    let nodes = (0..2000).map(|n| {
+        // The good rack has the most room in all, so it is looked at last. It spans two zones.
+        let (rack, zone) = ((n / 4).to_string(), (n / 1202).to_string());
+        let cpus = if rack == "300" { 4 } else { 3 };
+        node(&n.to_string(), cpus, &[("zone", &zone), ("rack", &rack)])
+    });
+    let mut pool = Pool::with(settings, nodes);
+    assert_eq!(
+        pool.run(1, in_one("rack", open(pod(2), 6))),
+        "1200 1200 1201 1201 1202 1202"
+    );
+    let mut close = open(pod(2), 6);
+    close.topology.preferred = vec!["rack".into()];
+    assert_eq!(pool.end(1).run(2, close), "1200 1200 1201 1201 1202 1202");
+}

@@ -195,3 +195,18 @@ fn backfill_may_not_skew_a_reserved_job() {
     assert_eq!(pool.run(4, limited(app("db", 1), 1, 500)), "a1");
     assert_eq!(pool.at(100).end(1).plan()[0], 2);
 }
+
+#[test]
+fn a_reservation_is_for_the_first_end_that_lifts_a_rule_however_many_come_before() {
+    let mut pool = Pool::new(racks(&["a1", "a2"], 100));
+    for id in 1..=100 {
+        let name = if id == 61 { "db" } else { "web" };
+        pool.put(id, limited(app(name, 1), 1, 10 * id as u64));
+    }
+    let shy = PodShape {
+        anti_affinity: term("db", "zone"),
+        ..pod(1)
+    };
+    pool.run(101, limited(shy, 1, 10));
+    assert_eq!(pool.estimate(101), Some(610));
+}

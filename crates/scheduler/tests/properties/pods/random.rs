@@ -23,6 +23,7 @@ pub(super) fn settings(backfills: &[Backfill]) -> impl Strategy<Value = Settings
             policy,
             levels: levels.into_iter().map(String::from).collect(),
             default_estimate: Duration::from_secs(40),
+            preemption: false,
             ..Settings::default()
         },
     )

@@ -1,7 +1,9 @@
-//! The order in which waiting jobs are tried.
+//! The order in which each queue's waiting jobs are tried.
 //!
 //! Like jobs form a class, and a pass sees only the head of each, so that a thousand jobs that
 //! fail for one reason cost one try.
+
+mod across;
 
 use std::{
     cmp::Reverse,
@@ -13,12 +15,12 @@ use std::{
 use rustc_hash::FxHashMap;
 use sluice_model::{JobId, Time};
 
-use crate::Backfill;
+use crate::{Backfill, graph::Set, tenants::QueueId};
 
 /// Under `small-first`, the age at which a job goes ahead of smaller ones.
 const SENIORITY: Duration = Duration::from_secs(24 * 3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum ClassId {
     Like(u64),
     /// A job that must be tried on its own account.
@@ -51,11 +53,18 @@ pub(crate) struct Findings {
     /// Its turn for a reservation came, whether or not it got one.
     pub(crate) examined: Option<Epoch>,
     pub(crate) prospect: Option<(Epoch, Prospect)>,
+    /// Closed nodes kept it from a reservation.
+    pub(crate) shut_out: Option<Epoch>,
+    /// As of which room, which chances and what time it found no victims.
+    pub(crate) cannot_preempt: Option<(Epoch, Epoch, Time)>,
 }
 
 /// What the policies order by. It is the same for all jobs of a class.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Measures {
+    pub(crate) queue: QueueId,
+    /// Equal for classes, of any queue, that need the same of nodes for as long.
+    pub(crate) shape: u64,
     pub(crate) priority: i32,
     pub(crate) length: Duration,
     pub(crate) area: u128,
@@ -69,13 +78,27 @@ enum Standing {
     BySize(u128),
 }
 
-/// A place in line. The least goes first.
+/// A place in a queue's line. The least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
-    priority: Reverse<i32>,
+    pub(crate) queue: QueueId,
+    pub(crate) priority: Reverse<i32>,
     standing: Standing,
-    submitted_at: Time,
+    pub(crate) submitted_at: Time,
     pub(crate) job: JobId,
+}
+
+impl Rank {
+    /// Ahead of every job of the queue.
+    fn front(queue: QueueId) -> Self {
+        Self {
+            queue,
+            priority: Reverse(i32::MAX),
+            standing: Standing::Reserved(0),
+            submitted_at: Time(i64::MIN),
+            job: JobId(i64::MIN),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -103,11 +126,17 @@ pub(crate) struct Queue {
     juniors: BTreeMap<(Time, JobId), ClassId>,
     parked: rustc_hash::FxHashSet<ClassId>,
     reservations_given: u64,
+    /// The classes in line, by shape, and how many there are of each priority.
+    shapes: BTreeSet<(u64, ClassId)>,
+    priorities: BTreeMap<i32, usize>,
+    /// The queues whose turn may have moved, as a set and as a list.
+    touched: (Set, Vec<QueueId>),
 }
 
-fn after(set: &BTreeSet<Rank>, last: Option<Rank>) -> Option<Rank> {
-    let from = last.map_or(Bound::Unbounded, Bound::Excluded);
-    set.range((from, Bound::Unbounded)).next().copied()
+fn after(set: &BTreeSet<Rank>, queue: QueueId, last: Option<Rank>) -> Option<Rank> {
+    let from = Bound::Excluded(last.unwrap_or(Rank::front(queue)));
+    let next = set.range((from, Bound::Unbounded)).next();
+    next.copied().filter(|rank| rank.queue == queue)
 }
 
 impl Queue {
@@ -198,17 +227,23 @@ impl Queue {
         }
     }
 
-    pub(crate) fn next_in_line(&self, last: Option<Rank>) -> Option<Rank> {
-        after(&self.line, last)
+    pub(crate) fn next_in_line(&self, queue: QueueId, last: Option<Rank>) -> Option<Rank> {
+        after(&self.line, queue, last)
     }
 
-    pub(crate) fn next_to_fill_in(&mut self, last: Option<Rank>, only_fresh: bool) -> Option<Rank> {
+    pub(crate) fn next_to_fill_in(
+        &mut self,
+        queue: QueueId,
+        last: Option<Rank>,
+        only_fresh: bool,
+    ) -> Option<Rank> {
         let next = after(
             if only_fresh {
                 &self.fresh
             } else {
                 &self.backfill
             },
+            queue,
             last,
         )?;
         self.fresh.remove(&next);
@@ -219,7 +254,7 @@ impl Queue {
         Some(self.classes.get(&id)?.listed?.0)
     }
 
-    /// Every waiting job, in line.
+    /// Every waiting job, in line, with the queues taking turns.
     pub(crate) fn everyone(&self) -> Vec<Rank> {
         let classes = self.classes.values();
         let mut ranks: Vec<_> = classes
@@ -231,6 +266,16 @@ impl Queue {
             })
             .collect();
         ranks.sort_unstable();
+        if ranks.first().map(|rank| rank.queue) != ranks.last().map(|rank| rank.queue) {
+            let lines = ranks.chunk_by(|a, b| a.queue == b.queue);
+            let mut dealt: Vec<_> = lines
+                .flat_map(|line| line.iter().copied().enumerate())
+                .collect();
+            dealt.sort_unstable_by_key(|&(at, rank)| {
+                (rank.priority, at, rank.submitted_at, rank.job)
+            });
+            return dealt.into_iter().map(|(_, rank)| rank).collect();
+        }
         ranks
     }
 
@@ -243,6 +288,7 @@ impl Queue {
             _ => Standing::ByAge,
         };
         let rank = Rank {
+            queue: class.measures.queue,
             priority: Reverse(class.measures.priority),
             standing,
             submitted_at,
@@ -263,6 +309,7 @@ impl Queue {
         let (old, head) = (class.listed, class.members.first().copied());
         let new = (head.filter(|_| !self.is_parked(id))).map(|head| self.ranks(class, head));
         if old != new {
+            self.index(id, class.measures, (old.is_some(), new.is_some()));
             if let Some((rank, filling)) = old {
                 self.line.remove(&rank);
                 self.backfill.remove(&filling);

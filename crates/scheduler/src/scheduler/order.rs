@@ -1,0 +1,168 @@
+//! The order of a pass when several queues have work waiting. With one, it is that queue's own.
+
+use std::{collections::BTreeSet, ops::ControlFlow};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use sluice_model::{JobId, Start};
+
+use super::{Scheduler, job::Job};
+use crate::{
+    fleet::{Entry, Owner},
+    graph::{When, Window},
+    place::{Search, Share},
+    queue::Rank,
+    tenants::{Head, QueueId, Turns},
+};
+
+/// How far a pass has come along the line.
+pub(super) struct Walk {
+    sole: Option<QueueId>,
+    last: Option<Rank>,
+    lasts: FxHashMap<QueueId, Rank>,
+    /// The queues that have had a reservation in this pass.
+    served: FxHashSet<QueueId>,
+}
+
+impl Scheduler {
+    pub(super) fn begin_walk(&self) -> Walk {
+        Walk {
+            sole: self.queue.sole_tenant(),
+            last: None,
+            lasts: FxHashMap::default(),
+            served: FxHashSet::default(),
+        }
+    }
+
+    pub(super) fn next_in_line(&mut self, walk: &mut Walk) -> Option<Rank> {
+        if let Some(queue) = walk.sole {
+            walk.last = Some(self.queue.next_in_line(queue, walk.last)?);
+            return walk.last;
+        }
+        if self.queue.is_idle() {
+            return None;
+        }
+        let mut turns = std::mem::take(&mut self.turns);
+        while let Some(queue) = self.queue.pop_touched() {
+            let mut reserved = self.reserved.iter().filter_map(|&id| self.waiting(id));
+            let is_promised = !walk.served.contains(&queue)
+                && reserved.any(|(job, waiting)| job.queue == queue && waiting.is_gathering);
+            let next = (self.queue).next_in_line(queue, walk.lasts.get(&queue).copied());
+            let head = next.map(|rank| Head { rank, is_promised });
+            self.seat(&mut turns, queue, head);
+        }
+        self.turns = turns;
+        let rank = self.turns.first()?;
+        walk.lasts.insert(rank.queue, rank);
+        self.queue.touch(rank.queue);
+        Some(rank)
+    }
+
+    pub(super) fn count_reservation(&mut self, walk: &mut Walk, rank: Rank) {
+        if walk.sole.is_none() {
+            let reservation = self.jobs.get(&rank.job).and_then(Job::reservation);
+            let hold = reservation.and_then(|reservation| reservation.hold.as_ref());
+            let load = (self.fleet).load(hold.iter().flat_map(|hold| self.fleet.claims_of(hold)));
+            let share = self.fleet.dominant_share(&[&load]);
+            self.turns.promise(&self.tenants, rank.queue, Some(share));
+            walk.served.insert(rank.queue);
+        }
+    }
+
+    pub(super) fn end_walk(&mut self, walk: Walk) {
+        for queue in walk.served {
+            self.turns.promise(&self.tenants, queue, None);
+        }
+        (walk.lasts.into_keys()).for_each(|queue| self.queue.touch(queue));
+    }
+
+    fn seat(&self, turns: &mut Turns, queue: QueueId, head: Option<Head>) {
+        turns.seat((&self.tenants, &self.fleet), queue, head, |queue, id| {
+            let waiting = self.waiting(id);
+            waiting
+                .is_some_and(|(_, waiting)| self.tenants[queue].covers(&self.fleet, &waiting.ask))
+        });
+    }
+
+    /// Whether a job reserved on `shares` needs the room of several others. Such a job would
+    /// starve if each queue whose share dipped could take what it had gathered.
+    pub(super) fn must_gather(&self, id: JobId, shares: &[Share]) -> bool {
+        let ([share], Some((_, waiting))) = (shares, self.waiting(id)) else {
+            return true;
+        };
+        let request = &waiting.ask.parts[share.part].pod.request;
+        let mut running = (self.fleet.claims_on(share.node))
+            .filter(|claim| claim.window.has_begun() && matches!(claim.owner, Owner::Job(_)));
+        share.count > 1
+            || running.any(|claim| (request.iter()).any(|&(of, need)| claim.pod.wants(of) < need))
+    }
+
+    /// Tries each shape of job once, and then gives turns only to queues with a shape that fits.
+    pub(super) fn fill_in_by_share(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
+        let epoch = self.room;
+        let samples = self.queue.samples(self.offered.take() == Some(epoch));
+        let mut live = FxHashSet::default();
+        let mut seen = FxHashSet::default();
+        for id in samples {
+            live.extend(
+                self.shape(id)
+                    .filter(|&shape| seen.insert(shape) && self.may_fit(id)),
+            );
+        }
+        let queues: BTreeSet<_> = (live.iter().flat_map(|&s| self.queue.tenants_of(s))).collect();
+        let mut turns = Turns::default();
+        for queue in queues {
+            self.earmark_for_head(queue);
+            self.seat_filler(&mut turns, queue, None, &live);
+        }
+        let mut confirmed = live.clone();
+        while let Some(rank) = turns.first().filter(|_| !live.is_empty()) {
+            if let Some(shape) = self.shape(rank.job).filter(|shape| live.contains(shape)) {
+                let before = starts.len();
+                self.offer(rank.job, starts)?;
+                if starts.len() > before {
+                    confirmed.clear();
+                } else if confirmed.insert(shape) && !self.may_fit(rank.job) {
+                    live.remove(&shape);
+                }
+            }
+            self.seat_filler(&mut turns, rank.queue, Some(rank), &live);
+        }
+        self.offered = Some(epoch);
+        ControlFlow::Continue(())
+    }
+
+    fn seat_filler(
+        &mut self,
+        turns: &mut Turns,
+        queue: QueueId,
+        mut last: Option<Rank>,
+        live: &FxHashSet<u64>,
+    ) {
+        let next = loop {
+            last = self.queue.next_to_fill_in(queue, last, false);
+            if last.is_none_or(|rank| self.shape(rank.job).is_some_and(|s| live.contains(&s))) {
+                break last;
+            }
+        };
+        let is_promised = false;
+        self.seat(turns, queue, next.map(|rank| Head { rank, is_promised }));
+    }
+
+    fn shape(&self, id: JobId) -> Option<u64> {
+        self.queue.shape(self.waiting(id)?.1.class)
+    }
+
+    /// False only if no job of this one's shape could start now, whatever its queue and labels.
+    fn may_fit(&self, id: JobId) -> bool {
+        self.waiting(id).is_some_and(|(job, waiting)| {
+            let when = When::During(Window::until(job.term(self.estimate).latest_end(self.now)));
+            let search = Search::without_rules(&self.fleet, &waiting.ask, when);
+            let mut search = search.entering(Entry::AsAnyQueue);
+            // Unlike roles may fit in one order and not in another.
+            match waiting.ask.kinds.len() {
+                1 => search.fits(),
+                _ => search.could_fit(),
+            }
+        })
+    }
+}

@@ -1,0 +1,209 @@
+//! Finding the cheapest victims that make room.
+//!
+//! A trial takes pieces in some order until the job fits, then gives back each that it can do
+//! without. Several orders are tried, and the cheapest result wins.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use sluice_model::Time;
+
+use super::{
+    Scheduler,
+    victims::{self, Bid, Piece, Taken},
+};
+use crate::{
+    graph::{Set, VertexId, When, Window},
+    place::{Kind, Search, Share},
+};
+
+/// For one pod, or a gang in one domain, the likeliest places are tried until this many work.
+const ENOUGH_PLACES: usize = 8;
+const MOST_PLACES: usize = 256;
+
+/// The least is the cheapest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    top_priority: Option<i32>,
+    /// Over pods, counted from the lowest there is if that is negative.
+    priorities: i128,
+    pods: u64,
+    /// The bits of a float that is not negative.
+    work: u64,
+}
+
+impl Cost {
+    fn and(self, piece: &Piece, pods: u32, floor: i32) -> Self {
+        let height = i128::from(piece.priority) - i128::from(floor);
+        let work = piece.work * f64::from(pods) / f64::from(piece.pods.max(1));
+        Self {
+            top_priority: self.top_priority.max(Some(piece.priority)),
+            priorities: self.priorities + height * i128::from(pods),
+            pods: self.pods + u64::from(pods),
+            work: (f64::from_bits(self.work) + work).to_bits(),
+        }
+    }
+}
+
+type Choice<'a> = (Cost, Vec<&'a Piece>);
+
+/// Cheapest first and largest first, both by priority, and spare pods before whole jobs.
+fn orders(pieces: &[Piece]) -> [Vec<&Piece>; 2] {
+    let mut orders = [Vec::from_iter(pieces), Vec::from_iter(pieces)];
+    let class = |piece: &Piece| (piece.priority, piece.pods > 1, piece.pod.is_none());
+    let cheapness = |p: &Piece| (p.pods, p.work.to_bits(), std::cmp::Reverse(p.job));
+    orders[0].sort_by_key(|p| (class(p), cheapness(p)));
+    orders[1].sort_by_key(|p| {
+        let size = (p.size / f64::from(p.pods.max(1))).to_bits();
+        (p.priority, std::cmp::Reverse(size), class(p), cheapness(p))
+    });
+    orders
+}
+
+impl Scheduler {
+    /// Where the job's minimum would go, with the fleet and the accounts as they stand.
+    pub(super) fn room_for(&self, bid: &Bid) -> Option<Vec<Share>> {
+        let (job, waiting) = self.waiting(bid.job)?;
+        let end = job.term(self.estimate).latest_end(self.now + bid.grace);
+        let mut caps = self.caps(bid.job, end);
+        caps.extend_from_slice(&bid.caps);
+        let search = Search::new(&self.fleet, &waiting.ask, When::During(Window::until(end)));
+        search.within(&caps).among(bid.nodes.as_ref()).least()
+    }
+
+    /// Leaves the fleet as it found it.
+    pub(super) fn cheapest<'a>(
+        &mut self,
+        bid: &Bid,
+        pieces: &'a [Piece],
+    ) -> Option<Vec<&'a Piece>> {
+        let floor = pieces.iter().map(|piece| piece.priority).min()?.min(0);
+        let orders = orders(pieces);
+        let ask = &self.waiting(bid.job)?.1.ask;
+        let is_local = ask.minimum == 1
+            && !ask.has_rules
+            && self.fleet.repellers(ask.pods()).is_empty()
+            && self.caps(bid.job, Time::NEVER).is_empty();
+        let mut choices = Vec::new();
+        for order in self.places(bid, &orders, floor).iter().take(MOST_PLACES) {
+            choices.extend(self.trial(bid, order, floor));
+            if choices.len() == ENOUGH_PLACES {
+                break;
+            }
+        }
+        for order in orders.iter().filter(|_| !is_local) {
+            choices.extend(self.trial(bid, order, floor));
+        }
+        let best = choices.into_iter().min_by_key(|choice| choice.0);
+        best.map(|choice| choice.1)
+    }
+
+    fn trial<'a>(&mut self, bid: &Bid, order: &[&'a Piece], floor: i32) -> Option<Choice<'a>> {
+        let mut taken: Vec<(&Piece, Taken)> = Vec::new();
+        let fits = order.iter().any(|&piece| {
+            let more = self.take_if_allowed(bid, piece);
+            more.map(|more| taken.push((piece, more))).is_some() && self.room_for(bid).is_some()
+        });
+        let mut needed: Vec<(&Piece, Taken)> = Vec::new();
+        while let Some((piece, part)) = taken.pop() {
+            let is_moot = |(_, other): &(_, Taken)| other.is_whole && other.job == piece.job;
+            if piece.pod.is_some() && needed.iter().any(is_moot) {
+                needed.push((piece, part));
+                continue;
+            }
+            self.reprieve(part);
+            if fits && self.room_for(bid).is_none() {
+                needed.push((piece, self.take(piece)));
+            }
+        }
+        let (mut cost, mut chosen) = (Cost::default(), Vec::new());
+        for (piece, part) in needed.into_iter().rev() {
+            cost = cost.and(piece, victims::pods(&part.claims), floor);
+            chosen.push(piece);
+            self.reprieve(part);
+        }
+        fits.then_some((cost, chosen))
+    }
+
+    /// Orders that clear one node, or for a gang one node after another in one required domain.
+    /// Those that look cheapest come first.
+    fn places<'a>(&self, bid: &Bid, orders: &[Vec<&'a Piece>], floor: i32) -> Vec<Vec<&'a Piece>> {
+        let Some((_, waiting)) = self.waiting(bid.job) else {
+            return Vec::new();
+        };
+        let (ask, mut nodes) = (&waiting.ask, Vec::new());
+        for (which, order) in orders.iter().enumerate() {
+            for (node, pieces) in self.by_node(order, bid.nodes.as_ref()) {
+                let kinds = ask.kinds.iter();
+                let costs = kinds.filter_map(|kind| self.guess(kind, node, &pieces, floor));
+                nodes.extend(costs.min().map(|cost| (cost, node, which, pieces)));
+            }
+        }
+        nodes.sort_by_key(|&(cost, node, which, _)| (cost, node, which));
+        let (mut places, mut positions) = (Vec::<Vec<_>>::new(), FxHashMap::default());
+        for (_, node, which, pieces) in nodes {
+            let Some(domain) = ask.domain(&self.fleet, node) else {
+                continue;
+            };
+            let place = (domain, (ask.minimum == 1).then_some(node), which);
+            let at = *positions.entry(place).or_insert(places.len());
+            places.resize_with(places.len().max(at + 1), Vec::new);
+            places[at].extend(pieces);
+        }
+        places
+    }
+
+    fn by_node<'a>(
+        &self,
+        order: &[&'a Piece],
+        only: Option<&Set>,
+    ) -> BTreeMap<VertexId, Vec<&'a Piece>> {
+        let mut by_node = BTreeMap::<_, Vec<&Piece>>::new();
+        for &piece in order {
+            let running = self.jobs.get(&piece.job).and_then(|j| j.running.as_ref());
+            let whole = running.into_iter().filter(|_| piece.pod.is_none());
+            let claims = whole.flat_map(|running| self.fleet.claims_of(&running.hold));
+            let nodes = (claims.map(|claim| claim.node)).chain(piece.pod.iter().map(|pod| pod.0));
+            for node in nodes.filter(|&node| only.is_none_or(|only| only.contains(node))) {
+                let pieces = by_node.entry(node).or_default();
+                if !pieces.last().is_some_and(|&last| std::ptr::eq(last, piece)) {
+                    pieces.push(piece);
+                }
+            }
+        }
+        by_node
+    }
+
+    /// What room for one pod on `node` would cost, by resources alone.
+    fn guess(&self, kind: &Kind, node: VertexId, pieces: &[&Piece], floor: i32) -> Option<Cost> {
+        let fleet = &self.fleet;
+        if !fleet.eligibility(&kind.ticket).nodes.contains(node) {
+            return None;
+        }
+        let mut lacking = kind.pod.request.clone();
+        for (resource, amount) in &mut lacking {
+            let free = (fleet.graph).free(node, *resource, When::During(Window::INSTANT));
+            *amount = amount.saturating_sub(free);
+        }
+        let mut cost = Cost::default();
+        pieces.iter().find_map(|piece| {
+            cost = cost.and(piece, piece.pods, floor);
+            for (resource, amount) in &mut lacking {
+                let freed = match &piece.pod {
+                    Some((_, pod)) => pod.wants(*resource),
+                    None => (fleet.claims_on(node))
+                        .filter(|claim| claim.owner == crate::fleet::Owner::Job(piece.job))
+                        .map(|claim| {
+                            claim
+                                .pod
+                                .wants(*resource)
+                                .saturating_mul(claim.count.into())
+                        })
+                        .fold(0, u64::saturating_add),
+                };
+                *amount = amount.saturating_sub(freed);
+            }
+            lacking.iter().all(|lack| lack.1 == 0).then_some(cost)
+        })
+    }
+}

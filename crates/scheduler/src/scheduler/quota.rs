@@ -1,0 +1,301 @@
+//! Keeping queues within their limits, and keeping quota for the jobs that wait for it.
+//!
+//! An earmark is to a limit what a reservation is to nodes: the jobs behind leave it alone.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use sluice_model::{JobId, Time};
+
+use super::Scheduler;
+use crate::{
+    fleet::{Load, Meter},
+    graph::When,
+    place::{Ask, Cap, Search},
+    queue::{ClassId, Prospect},
+    tenants::QueueId,
+};
+
+/// How many running jobs are looked at to tell when quota comes free.
+const FORESEEN: usize = 4096;
+
+/// Whether a job borrows, and its priority. The least goes first.
+pub(super) type Precedence = (bool, Reverse<i32>);
+
+#[derive(Debug)]
+struct Earmark {
+    queue: QueueId,
+    /// It counts against the limits from `queue` up to this one, or else against all.
+    top: Option<QueueId>,
+    load: Load,
+    order: (Precedence, u64),
+    /// A job whose limit ends by then may use the quota meanwhile.
+    due: Option<Time>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Earmarks {
+    by_job: FxHashMap<JobId, Earmark>,
+    by_limit: FxHashMap<QueueId, Vec<JobId>>,
+    made: u64,
+}
+
+impl Earmarks {
+    fn on(&self, limited: QueueId) -> impl Iterator<Item = (JobId, &Earmark)> {
+        let jobs = self.by_limit.get(&limited).into_iter().flatten();
+        jobs.filter_map(|id| Some((*id, self.by_job.get(id)?)))
+    }
+
+    pub(super) fn due(&self, id: JobId) -> Option<Time> {
+        self.by_job.get(&id)?.due
+    }
+}
+
+/// A limit that may be in a job's way.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bound {
+    pub(super) queue: QueueId,
+    pub(super) meter: Meter,
+    pub(super) limit: i128,
+    pub(super) used: i128,
+    /// How much is earmarked for jobs ahead, and for one of them.
+    pub(super) kept: i128,
+    pub(super) kept_for: Option<JobId>,
+}
+
+impl Bound {
+    fn cap(&self) -> Cap {
+        Cap::new(self.meter, self.limit - self.used - self.kept)
+    }
+}
+
+impl Scheduler {
+    pub(super) fn precedence_of(&self, id: JobId) -> Option<Precedence> {
+        let (job, waiting) = self.waiting(id)?;
+        let borrows = self.tenants.guarantor(&self.fleet, &waiting.ask).is_none();
+        Some((borrows, Reverse(job.demand.spec.priority)))
+    }
+
+    fn order_of(&self, id: JobId) -> Option<(Precedence, u64)> {
+        match self.earmarks.by_job.get(&id) {
+            Some(earmark) => Some(earmark.order),
+            None => Some((self.precedence_of(id)?, u64::MAX)),
+        }
+    }
+
+    /// The limits on a job, lowest queue first, as if nothing ran.
+    fn limits(&self, ask: &Ask) -> impl Iterator<Item = Bound> {
+        self.tenants.path(ask.queue).flat_map(|queue| {
+            self.tenants[queue]
+                .limit
+                .iter()
+                .map(move |(meter, limit)| Bound {
+                    queue,
+                    meter,
+                    limit,
+                    used: 0,
+                    kept: 0,
+                    kept_for: None,
+                })
+        })
+    }
+
+    /// The limits that would not let all that a job wants run until `end`.
+    fn bounds(&self, id: JobId, end: Time) -> Vec<Bound> {
+        let Some((_, waiting)) = self
+            .waiting(id)
+            .filter(|w| self.tenants[w.0.queue].is_limited)
+        else {
+            return Vec::new();
+        };
+        let (ask, order) = (&waiting.ask, self.order_of(id));
+        let bounds = self.limits(ask).map(|mut bound| {
+            bound.used = self.tenants[bound.queue].used().get(bound.meter);
+            for (owner, earmark) in self.earmarks.on(bound.queue) {
+                let amount = earmark.load.get(bound.meter);
+                // Between queues, shares decide among jobs that would not starve each other.
+                let yields = earmark.queue != ask.queue
+                    && earmark.top.is_some()
+                    && amount <= ask.least(bound.meter.resource);
+                let is_back_in_time = earmark.due.is_some_and(|due| end <= due);
+                if amount > 0 && Some(earmark.order) < order && !yields && !is_back_in_time {
+                    bound.kept += amount;
+                    bound.kept_for.get_or_insert(owner);
+                }
+            }
+            bound
+        });
+        let is_tight = |b: &Bound| i128::from(b.cap().left) < ask.most(b.meter.resource);
+        bounds.filter(is_tight).collect()
+    }
+
+    pub(super) fn caps(&self, id: JobId, end: Time) -> Vec<Cap> {
+        self.bounds(id, end).iter().map(Bound::cap).collect()
+    }
+
+    /// A bound that would keep the job's minimum from starting even if nodes came free.
+    fn culprit(&self, ask: &Ask, bounds: &[Bound], when: When) -> Option<Bound> {
+        let is_short = |b: &&Bound| i128::from(b.cap().left) < ask.least(b.meter.resource);
+        let is_everywhere = |bound: &&Bound| bound.meter.scope.is_none();
+        if let Some(bound) = bounds.iter().filter(is_everywhere).find(is_short) {
+            return Some(*bound);
+        }
+        if bounds
+            .iter()
+            .all(|bound| is_everywhere(&bound) && ask.kinds.len() == 1)
+        {
+            return None;
+        }
+        let caps: Vec<_> = bounds.iter().map(Bound::cap).collect();
+        let fits = |caps| Search::new(&self.fleet, ask, when).within(caps).fits();
+        if fits(&caps) || !fits(&[]) {
+            return None;
+        }
+        let alone = caps.chunks(1).position(|cap| !fits(cap));
+        bounds.get(alone.unwrap_or(0)).copied()
+    }
+
+    /// The limit that the job's minimum alone would pass.
+    pub(super) fn over_limit(&self, ask: &Ask) -> Option<Bound> {
+        if !self.tenants[ask.queue].is_limited {
+            return None;
+        }
+        let is_tight = |bound: &Bound| bound.limit < ask.most(bound.meter.resource);
+        let bounds: Vec<_> = self.limits(ask).filter(is_tight).collect();
+        self.culprit(ask, &bounds, When::Empty)
+    }
+
+    /// The limit that keeps the job from running from now until `end`.
+    pub(super) fn short_of_quota(&self, id: JobId, end: Time) -> Option<Bound> {
+        let bounds = self.bounds(id, end);
+        bounds.first()?;
+        self.culprit(&self.waiting(id)?.1.ask, &bounds, When::Eventually)
+    }
+
+    /// Whether a job lacks the quota for a reservation. If it is the first to, it gets an earmark.
+    pub(super) fn waits_for_quota(&mut self, id: JobId) -> bool {
+        let Some(bound) = self.short_of_quota(id, Time::NEVER) else {
+            return false;
+        };
+        self.cancel_reservation(id);
+        if !self.deserves_earmark(id) {
+            self.drop_earmark(id);
+            return true;
+        }
+        let order = self.order_of(id);
+        let is_first = !(self.earmarks.on(bound.queue)).any(|(_, other)| Some(other.order) < order);
+        let old = self.earmarks.by_job.get(&id);
+        let is_marked = old.is_some_and(|old| {
+            let reaches = |top| self.tenants.is_under(bound.queue, top) && top != bound.queue;
+            let is_current = Some(old.order.0) == self.precedence_of(id);
+            is_current && !old.top.is_some_and(reaches) && old.load.get(bound.meter) > 0
+        });
+        if is_first
+            && !is_marked
+            && let Some((_, waiting)) = self.waiting(id)
+        {
+            let mut load = Load::default();
+            for Bound { meter, .. } in self.limits(&waiting.ask) {
+                if meter.scope.is_none() || meter.scope == bound.meter.scope {
+                    load.raise(meter, waiting.ask.least(meter.resource) - load.get(meter));
+                }
+            }
+            let due = self.when_free(bound, load.get(bound.meter));
+            self.earmark(id, Some(bound.queue), load, due);
+        }
+        true
+    }
+
+    /// A job that is growing may be waiting for its own pods to end.
+    fn deserves_earmark(&mut self, id: JobId) -> bool {
+        let may_wait = |job: &super::Job| job.demand.spec.may_reserve && job.running.is_none();
+        self.jobs.get(&id).is_some_and(may_wait)
+            && self.prospect(id) == Prospect::Fits
+            && !self.is_shut_out(id)
+    }
+
+    /// The line is walked only so far, yet small jobs fill in from every queue.
+    pub(super) fn earmark_for_head(&mut self, queue: QueueId) {
+        let mut last = None;
+        while self.tenants[queue].is_limited
+            && let Some(rank) = self.queue.next_in_line(queue, last)
+        {
+            last = Some(rank);
+            if !self.deserves_earmark(rank.job) {
+                self.drop_earmark(rank.job);
+            } else if !self.reserved.contains(&rank.job) && !self.preemptor.holds_for(rank.job) {
+                self.waits_for_quota(rank.job);
+                return;
+            }
+        }
+    }
+
+    /// When enough of the jobs under a limit are planned to have ended.
+    fn when_free(&self, bound: Bound, need: i128) -> Option<Time> {
+        let mut lacking = need + bound.used - bound.limit;
+        self.ends.iter().take(FORESEEN).find_map(|&(end, id)| {
+            let job = self.jobs.get(&id)?;
+            if self.tenants.is_under(job.queue, bound.queue) {
+                let claims = self.fleet.claims_of(&job.running.as_ref()?.hold);
+                lacking -= self.fleet.load(claims).get(bound.meter);
+            }
+            (lacking <= 0).then_some(end)
+        })
+    }
+
+    /// Keeps the quota that the job's reservation of nodes will need.
+    pub(super) fn earmark_reservation(&mut self, id: JobId) -> Option<()> {
+        let job = (self.jobs.get(&id)).filter(|job| self.tenants[job.queue].is_limited)?;
+        let claims = self.fleet.claims_of(job.reservation()?.hold.as_ref()?);
+        self.earmark(id, None, self.fleet.load(claims), None)
+    }
+
+    fn earmark(
+        &mut self,
+        id: JobId,
+        top: Option<QueueId>,
+        load: Load,
+        due: Option<Time>,
+    ) -> Option<()> {
+        let (queue, precedence) = (self.jobs.get(&id)?.queue, self.precedence_of(id)?);
+        // The head of its class would otherwise wait for it, and it for the head.
+        self.reclass(id, ClassId::Alone(id));
+        self.earmarks.made += 1;
+        let serial = (self.unlist_earmark(id)).map_or(self.earmarks.made, |old| old.order.1);
+        for limited in self.tenants.path(queue) {
+            self.earmarks.by_limit.entry(limited).or_default().push(id);
+            if top == Some(limited) {
+                break;
+            }
+        }
+        let order = (precedence, serial);
+        let earmark = Earmark {
+            queue,
+            top,
+            load,
+            order,
+            due,
+        };
+        self.earmarks.by_job.insert(id, earmark);
+        Some(())
+    }
+
+    fn unlist_earmark(&mut self, id: JobId) -> Option<Earmark> {
+        let earmark = self.earmarks.by_job.remove(&id)?;
+        for limited in self.tenants.path(earmark.queue) {
+            let jobs = self.earmarks.by_limit.entry(limited);
+            jobs.and_modify(|jobs| jobs.retain(|&other| other != id));
+        }
+        Some(earmark)
+    }
+
+    pub(super) fn drop_earmark(&mut self, id: JobId) {
+        if !self.earmarks.by_job.is_empty() && self.unlist_earmark(id).is_some() {
+            self.room_changed(false);
+        }
+    }
+
+    pub(super) fn drop_earmarks(&mut self) {
+        self.earmarks = Earmarks::default();
+    }
+}

@@ -1,0 +1,81 @@
+//! Keeping the tree of queues, and what each is charged, up to date.
+
+use sluice_model::{JobId, QueueUsage, Scope};
+
+use super::Scheduler;
+use crate::{fleet::Load, tenants::QueueId};
+
+impl Scheduler {
+    pub(super) fn put_usage(&mut self, usage: &QueueUsage) {
+        let queue = self.tenants.id(&usage.queue);
+        let elsewhere = self.fleet.measure(&usage.elsewhere);
+        let past = self.fleet.measure([(&Scope::Everywhere, &usage.past)]);
+        if self.tenants.report(queue, elsewhere, &past) {
+            self.room_changed(false);
+        }
+        self.queue.touch(queue);
+        self.needs_pass |= self.queue.sole_tenant().is_none() && !self.queue.is_idle();
+    }
+
+    pub(super) fn charge(&mut self, queue: QueueId, load: &Load, sign: i128) {
+        self.tenants.charge(queue, load, sign);
+        self.queue.touch(queue);
+    }
+
+    /// Charges a job's queue for slots that it has just been given, and lists it as running.
+    pub(super) fn enrol(&mut self, id: JobId, load: &Load) {
+        let Some(job) = self.jobs.get(&id) else {
+            return;
+        };
+        if !job.demand.spec.preemption.protected {
+            self.preemptor
+                .exposed
+                .insert((job.demand.spec.priority, id));
+        }
+        if !job.demand.leaving.is_empty() {
+            self.preemptor.leaving.insert(id);
+        }
+        // Its queue may now be borrowing.
+        if self.tenants.has_guarantees {
+            self.preemptor.chances.advance();
+        }
+        self.charge(job.queue, load, 1);
+    }
+
+    /// Catches up with changes to queues, closures and nodes, once for any number of them.
+    pub(super) fn settle_tenants(&mut self) {
+        let is_reshaped = self.tenants.is_stale;
+        if is_reshaped {
+            self.drop_earmarks();
+            self.tenants.reshape(&mut self.fleet);
+            self.turns = Default::default();
+            self.queue.unpark();
+            self.room_changed(true);
+        }
+        if std::mem::take(&mut self.closures_changed) || is_reshaped {
+            let tenants = &mut self.tenants;
+            self.fleet.closures.admit(|terms| {
+                let owner = terms.queue.as_ref().map(|name| tenants.id(name));
+                let is_admitted = |&id: &_| owner.is_some_and(|top| tenants.is_under(id, top));
+                tenants.ids().filter(is_admitted).collect()
+            });
+            self.room_changed(true);
+        }
+        if self.fleet.closures.set_time(self.now) {
+            self.room_changed(true);
+        }
+        let is_rescoped = std::mem::take(&mut self.fleet.scopes.have_changed);
+        if is_rescoped {
+            self.tenants.clear_charges();
+            for job in self.jobs.values() {
+                let running = job.running.iter().map(|running| &running.hold);
+                let kept = job.vacancy().and_then(|vacancy| vacancy.hold.as_ref());
+                let claims = running.chain(kept).flat_map(|h| self.fleet.claims_of(h));
+                self.tenants.charge(job.queue, &self.fleet.load(claims), 1);
+            }
+        }
+        if is_reshaped || is_rescoped || self.nodes_changed {
+            self.tenants.ids().for_each(|queue| self.queue.touch(queue));
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Reasons for waiting that come of sharing the pool: quotas, preemption and closed nodes.
+
+use sluice_model::{JobId, Reason, ReasonCode, ResourceName, Time};
+
+use super::{Scheduler, quota::Bound, why::Clock};
+use crate::{
+    fleet::Entry,
+    graph::{Filter, VertexId, When, Window},
+    place::{Ask, Search},
+    queue::Prospect,
+};
+
+impl Scheduler {
+    /// The reason, and when it should pass. Absent if the job waits only for room.
+    pub(super) fn withheld(
+        &mut self,
+        id: JobId,
+        prospect: Prospect,
+    ) -> Option<(Reason, Option<Time>)> {
+        let (job, waiting) = self.waiting(id)?;
+        let (ask, end) = (&waiting.ask, job.term(self.estimate).latest_end(self.now));
+        if let Some(vacancy) = job.vacancy() {
+            let due = Clock(vacancy.due, self.now);
+            let message = format!("room is kept for it while preempted pods stop, due by {due}");
+            return Some((
+                Reason::new(ReasonCode::Preempting, message),
+                Some(vacancy.due),
+            ));
+        }
+        if prospect == Prospect::Unsatisfiable {
+            let message = self.figures(ask, self.over_limit(ask)?);
+            return Some((Reason::new(ReasonCode::OverLimit, message), None));
+        }
+        if let Some(bound) = self.short_of_quota(id, end) {
+            let due = self.earmarks.due(id).filter(|&due| due > self.now);
+            return Some((
+                Reason::new(ReasonCode::Quota, self.figures(ask, bound)),
+                due,
+            ));
+        }
+        if self.fleet.closures.is_empty() {
+            return None;
+        }
+        self.lift(id);
+        let closed = self.closed_out(id, Window::until(end));
+        self.put_back(id);
+        closed
+    }
+
+    fn figures(&self, ask: &Ask, bound: Bound) -> String {
+        let name = ResourceName::from(self.fleet.graph.name(bound.meter.resource));
+        let show = |amount: i128| name.show(u64::try_from(amount).unwrap_or(u64::MAX));
+        let (need, limit) = (show(ask.least(bound.meter.resource)), show(bound.limit));
+        let scope = bound
+            .meter
+            .scope
+            .map(|scope| self.fleet.scopes.describe(scope));
+        let scope = scope
+            .map(|scope| format!(" on nodes with {scope}"))
+            .unwrap_or_default();
+        let state = match bound.used + bound.kept {
+            0 => "has a".into(),
+            _ => format!("uses {} of its", show(bound.used)),
+        };
+        let kept = bound.kept_for.map(|job| {
+            format!(
+                ", and {} is kept for job {job}, which is ahead",
+                show(bound.kept)
+            )
+        });
+        let (queue, kept) = (&self.tenants[bound.queue].name, kept.unwrap_or_default());
+        format!("needs {need} {name}; queue {queue} {state} limit of {limit}{scope}{kept}")
+    }
+
+    fn closed_out(&self, id: JobId, window: Window) -> Option<(Reason, Option<Time>)> {
+        let (fleet, (job, waiting)) = (&self.fleet, self.waiting(id)?);
+        let ask = &waiting.ask;
+        let search = || Search::new(fleet, ask, When::During(window));
+        if !self.is_shut_out(id) && (!search().entering(Entry::Always).fits() || search().fits()) {
+            return None;
+        }
+        // One that was shut out of a later start may not overlap any closure yet.
+        let windows = [window, Window::until(Time(Time::NEVER.0 - 1))];
+        let terms = windows.into_iter().find_map(|window| {
+            let closures = fleet.closures.against(window, Entry::As(ask.queue));
+            let in_its_way = closures.filter(|closure| {
+                ask.kinds.iter().any(|kind| {
+                    let nodes = Filter::of(&fleet.eligibility(&kind.ticket).nodes);
+                    nodes
+                        .and([&closure.nodes])
+                        .first(0..VertexId::MAX)
+                        .is_some()
+                })
+            });
+            in_its_way
+                .map(|closure| &closure.terms)
+                .min_by_key(|terms| terms.end)
+        })?;
+        let purpose = (terms.queue.as_ref()).map_or("maintenance".into(), |q| format!("queue {q}"));
+        let (start, end) = (Clock(terms.start, self.now), Clock(terms.end, self.now));
+        let advice = match terms.start > self.now {
+            true => "; only a job whose time limit ends before then may start there",
+            false => "",
+        };
+        let message = format!(
+            "reservation {} keeps the nodes that it needs for {purpose} from {start} until \
+             {end}{advice}",
+            terms.name
+        );
+        let estimate = job
+            .reservation()
+            .map_or(terms.end, |promised| promised.start);
+        Some((Reason::new(ReasonCode::Reserved, message), Some(estimate)))
+    }
+}

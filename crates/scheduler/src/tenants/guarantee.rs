@@ -1,0 +1,81 @@
+//! Which work is within a guarantee, and which only borrows.
+
+use super::{QueueId, Tenant, Tenants};
+use crate::{
+    fleet::{Fleet, Load, Meter},
+    graph::{Filter, VertexId},
+    place::Ask,
+};
+
+/// How deep a cut in a queue's running work would go. Each is worse than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cut {
+    /// The queue would still have its guarantee.
+    Borrowed,
+    /// The work does not fit in the guarantee, but without it the queue is below that.
+    Straddling,
+    Guaranteed,
+}
+
+impl Tenant {
+    /// What is left of each guarantee that bears on `ask`, and how much of it `ask` needs.
+    pub(crate) fn headroom(&self, ask: &Ask) -> impl Iterator<Item = (Meter, i128, i128)> {
+        let meters = self.guaranteed.iter();
+        let left = meters.map(|(meter, all)| (meter, all - self.used().get(meter)));
+        left.map(|(meter, left)| (meter, left, ask.least(meter.resource)))
+            .filter(|&(_, _, need)| need > 0)
+    }
+
+    /// Whether its guarantee covers the minimum of `ask`, on some of the nodes that accept it.
+    pub(crate) fn covers(&self, fleet: &Fleet, ask: &Ask) -> bool {
+        let holds_in = |scope| {
+            let mut meters = self.headroom(ask).filter(|entry| entry.0.scope == scope);
+            meters.all(|(_, left, need)| need <= left)
+        };
+        let reaches = |scope| {
+            ask.kinds.iter().any(|kind| {
+                let nodes = Filter::of(&fleet.eligibility(&kind.ticket).nodes);
+                let inside = nodes.and([fleet.scopes.nodes(scope)]);
+                inside.first(0..VertexId::MAX).is_some()
+            })
+        };
+        let mut scopes = self.headroom(ask).map(|entry| entry.0.scope);
+        scopes.any(|scope| holds_in(scope) && scope.is_none_or(reaches)) && holds_in(None)
+    }
+
+    fn cut(&self, load: &Load) -> Cut {
+        let meters = self.guaranteed.iter();
+        let cuts = meters.filter_map(|(meter, guaranteed)| {
+            let (taken, over) = (load.get(meter), self.used().get(meter) - guaranteed);
+            (taken > 0).then_some(match over {
+                ..=0 => Cut::Guaranteed,
+                _ if over < taken => Cut::Straddling,
+                _ => Cut::Borrowed,
+            })
+        });
+        cuts.min().unwrap_or(Cut::Borrowed)
+    }
+}
+
+impl Tenants {
+    /// The lowest queue, from the job's own upwards, whose guarantee covers it.
+    pub(crate) fn guarantor(&self, fleet: &Fleet, ask: &Ask) -> Option<QueueId> {
+        let mut path = self.path(ask.queue).take_while(|_| self.has_guarantees);
+        path.find(|&queue| self[queue].covers(fleet, ask))
+    }
+
+    /// Whether some guarantee, from the queue's own upwards, is not all in use.
+    pub(crate) fn has_headroom(&self, queue: QueueId) -> bool {
+        self.path(queue).any(|queue| {
+            let mut meters = self[queue].guaranteed.iter();
+            meters.any(|(meter, all)| self[queue].used().get(meter) < all)
+        })
+    }
+
+    /// What taking `load` from one queue for another would do to the queues that lose it.
+    pub(crate) fn cut(&self, from: QueueId, to: QueueId, load: &Load) -> Cut {
+        let losers = (self.path(from)).take_while(|&queue| !self.is_under(to, queue));
+        let cuts = losers.map(|queue| self[queue].cut(load));
+        cuts.max().unwrap_or(Cut::Borrowed)
+    }
+}

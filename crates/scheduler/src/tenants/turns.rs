@@ -1,0 +1,104 @@
+//! Whose turn is next: a tournament up the tree, replayed only above the queues that changed.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use sluice_model::{JobId, Time};
+
+use super::{QueueId, ROOT, Tenants};
+use crate::{fleet::Fleet, queue::Rank};
+
+/// The job that a queue would try next.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Head {
+    pub(crate) rank: Rank,
+    /// Its queue has a reservation that no change of shares may take away.
+    pub(crate) is_promised: bool,
+}
+
+/// A queue's standing among its siblings, on behalf of the best job beneath it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Seat {
+    borrows: bool,
+    priority: Reverse<i32>,
+    is_promised: Reverse<bool>,
+    /// The bits of a float that is not negative, which sort as it does.
+    share: u64,
+    age: (Time, JobId),
+    rank: Rank,
+}
+
+#[derive(Debug, Default)]
+struct Level {
+    children: BTreeSet<Seat>,
+    own: Option<Seat>,
+    /// Its entry in its parent's `children`.
+    seat: Option<Seat>,
+    /// The share of the pool that has been reserved beneath it in this pass.
+    promised: f64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Turns {
+    levels: Vec<Level>,
+}
+
+impl Turns {
+    pub(crate) fn first(&self) -> Option<Rank> {
+        Some(self.levels.get(ROOT)?.children.first()?.rank)
+    }
+
+    /// `covers` says whether a queue's guarantee covers a job.
+    pub(crate) fn seat(
+        &mut self,
+        (tenants, fleet): (&Tenants, &Fleet),
+        queue: QueueId,
+        head: Option<Head>,
+        covers: impl Fn(QueueId, JobId) -> bool,
+    ) {
+        self.grow(tenants);
+        let level = &mut self.levels[queue];
+        level.own = head.map(|Head { rank, is_promised }| Seat {
+            borrows: true,
+            priority: rank.priority,
+            is_promised: Reverse(is_promised),
+            share: 0,
+            age: (rank.submitted_at, rank.job),
+            rank,
+        });
+        for queue in tenants.path(queue) {
+            let level = &mut self.levels[queue];
+            let best = match (level.own, level.children.first()) {
+                (Some(own), Some(&child)) => {
+                    let share = tenants.own_share(fleet, queue).to_bits();
+                    Some(child.min(Seat { share, ..own }))
+                }
+                (own, child) => own.or(child.copied()),
+            };
+            let new = best.map(|best| Seat {
+                borrows: best.borrows && !(tenants.has_guarantees && covers(queue, best.rank.job)),
+                share: tenants.share(fleet, queue, level.promised).to_bits(),
+                ..best
+            });
+            let old = std::mem::replace(&mut level.seat, new);
+            if old != new {
+                let siblings = &mut self.levels[tenants[queue].parent].children;
+                old.map(|old| siblings.remove(&old));
+                siblings.extend(new);
+            }
+        }
+    }
+
+    /// Counts a reservation as if it were running, or with `None` forgets those counted. The
+    /// queue must be seated again.
+    pub(crate) fn promise(&mut self, tenants: &Tenants, queue: QueueId, share: Option<f64>) {
+        self.grow(tenants);
+        for queue in tenants.path(queue) {
+            let promised = &mut self.levels[queue].promised;
+            *promised = share.map_or(0.0, |share| *promised + share);
+        }
+    }
+
+    fn grow(&mut self, tenants: &Tenants) {
+        self.levels.resize_with(tenants.all.len(), Level::default);
+    }
+}
