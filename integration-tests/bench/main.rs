@@ -1,4 +1,4 @@
-//! Benchmarks of the whole stack: `cargo bench --bench stack [-- replay|backlog]`.
+//! Benchmarks of the whole stack: `cargo bench --bench stack [-- replay|backlog|slurm]`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a check fails")]
 
@@ -8,6 +8,7 @@ mod harness;
 mod ledger;
 mod openb;
 mod replay;
+mod slurm;
 mod usage;
 
 use clap::{Parser, ValueEnum};
@@ -28,6 +29,8 @@ struct Flags {
     replay: replay::Flags,
     #[command(flatten)]
     backlog: backlog::Flags,
+    #[command(flatten)]
+    slurm: slurm::Flags,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -39,6 +42,8 @@ enum Benchmark {
     Replay,
     /// Binding a standing backlog, beside kube-scheduler
     Backlog,
+    /// Trivial pods on Slurm, beside plain sbatch
+    Slurm,
 }
 
 #[tokio::main]
@@ -47,11 +52,15 @@ async fn main() {
     if cfg!(debug_assertions) {
         println!("This is a debug build, so its figures say little.\n");
     }
-    if flags.only != Some(Benchmark::Backlog) {
+    let is_wanted = |benchmark| flags.only.is_none_or(|only| only == benchmark);
+    if is_wanted(Benchmark::Replay) {
         replay::run(&flags.replay).await;
     }
-    if flags.only != Some(Benchmark::Replay) {
+    if is_wanted(Benchmark::Backlog) {
         backlog::run(&flags.backlog).await;
+    }
+    if is_wanted(Benchmark::Slurm) {
+        slurm::run(&flags.slurm).await;
     }
 }
 
