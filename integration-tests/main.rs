@@ -17,5 +17,6 @@ mod runner;
 mod schema;
 mod services;
 mod simulate;
+mod slurm;
 mod up;
 mod volumes;
