@@ -8,13 +8,14 @@ use crate::harness::{ReasonCode, Scope, State, node_of, shared};
 async fn a_job_leaves_its_whole_history_in_the_views() {
     let t = Scope::shared().await;
     let node = t.node("a").create().await;
+    let ml = t.queue("ml", json!({})).await;
     t.job("train", 2)
-        .key("queue", "ml")
+        .key("queue", &ml)
         .seconds(0.2)
         .create()
         .await;
     let job = t.until_state("train", State::Succeeded).await;
-    assert_eq!((&*job.kind, &*job.queue, job.pods), ("Job", "ml", 2));
+    assert_eq!((&*job.kind, &*job.queue, job.pods), ("Job", &*ml, 2));
     assert!(job.submitted_at <= job.started_at.unwrap() && job.started_at <= job.finished_at);
 
     let steps = t.transitions(&job).await;
@@ -122,9 +123,10 @@ async fn a_services_pods_queue_one_by_one_as_it_scales_and_rolls() {
         .pod("")
         .pod_spec(json!({ "restartPolicy": "Always" }))
         .build();
+    let serving = t.queue("serving", json!({})).await;
     let deployment = json!({
         "apiVersion": "apps/v1", "kind": "Deployment",
-        "metadata": { "name": "web", "labels": { "sluice.dev/queue": "serving" } },
+        "metadata": { "name": "web", "labels": { "sluice.dev/queue": serving } },
         "spec": {
             "replicas": 4, "selector": { "matchLabels": { "app": "web" } },
             "template": { "metadata": { "labels": { "app": "web" } }, "spec": pod.spec },
@@ -136,7 +138,7 @@ async fn a_services_pods_queue_one_by_one_as_it_scales_and_rolls() {
     let name = waiting[0].metadata.name.as_ref().unwrap();
     assert_eq!(
         t.until_reason(name, ReasonCode::Resources).await.queue,
-        "serving"
+        serving
     );
 
     t.kubectl(&["scale", "deployment/web", "--replicas=2"]).ok();

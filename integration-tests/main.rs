@@ -18,5 +18,6 @@ mod schema;
 mod services;
 mod simulate;
 mod slurm;
+mod tenants;
 mod up;
 mod volumes;

@@ -15,6 +15,7 @@
 mod drafts;
 pub(crate) mod images;
 mod processes;
+mod queues;
 mod scope;
 mod stack;
 mod views;
