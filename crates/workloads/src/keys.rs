@@ -234,6 +234,17 @@ impl fmt::Display for Problem {
     }
 }
 
+/// A value of [`GROUP`] for one run of the pods of one owner, which no other gang shares.
+pub fn owned_group(name: &str, owner_uid: &str, run: u32) -> String {
+    format!("{name}.{owner_uid}.{run}")
+}
+
+/// What a group's job is called: after the owner of its pods, if it is an [`owned_group`].
+pub fn group_name<'a>(group: &'a str, owner_uid: Option<&str>) -> &'a str {
+    let parts = owner_uid.and_then(|uid| group.split_once(&format!(".{uid}.")));
+    parts.map_or(group, |(name, _)| name)
+}
+
 /// Reads a duration in any form that `sluice.dev/duration` takes. The error begins "must be".
 pub fn duration(text: &str) -> Result<Duration, String> {
     values::duration(text.trim()).map_err(|problem| problem.to_string())

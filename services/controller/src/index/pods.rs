@@ -276,7 +276,10 @@ impl Index {
             if workload.name.is_empty() {
                 workload.created_at = pod.created_at;
                 workload.name = match home.kind {
-                    WorkloadKind::Group => home.id.clone(),
+                    WorkloadKind::Group => {
+                        let owner = pod.owner.as_ref().map(|owner| &*owner.id.uid);
+                        sluice_workloads::keys::group_name(&home.id, owner).into()
+                    }
                     _ => pod.id.name.clone(),
                 };
             }
