@@ -27,6 +27,7 @@ struct Site {
     image: PathBuf,
     /// The one host path that pods may mount.
     disk: TempDir,
+    registry: images::Registry,
 }
 
 #[tokio::test]
@@ -41,15 +42,19 @@ async fn pods_run_on_slurm_and_survive_faults() {
 impl Site {
     async fn start() -> Self {
         let disk = TempDir::new().unwrap();
+        let registry = images::Registry::start(true).await;
         let config = format!(
-            "[slurm_bridge]\nhost_paths = [{:?}]\ncommand_timeout = \"5s\"\npoll_interval = \"500ms\"\n",
-            disk.path()
+            "[slurm_bridge]\nhost_paths = [{:?}]\nplain_http_registries = [{:?}]\n\
+             command_timeout = \"5s\"\npoll_interval = \"500ms\"\n",
+            disk.path(),
+            registry.address
         );
         let launch = Launch::private().await.nodes(1).config(&config);
         Self {
             t: Scope::named(launch.arg("--slurm").start(), "default").await,
             image: images::busybox_sif(disk.path()),
             disk,
+            registry,
         }
     }
 

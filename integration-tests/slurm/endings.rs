@@ -14,6 +14,7 @@ pub(super) async fn run(site: &Site) {
         a_time_limit_is_recorded_once_and_keeps_the_logs(site),
         deletion_gives_the_grace_period_and_is_completed(site),
         a_refused_job_fails_with_slurms_reason(site),
+        a_jobs_pod_is_held_to_its_own_deadline(site),
     );
 }
 
@@ -119,4 +120,12 @@ async fn a_refused_job_fails_with_slurms_reason(site: &Site) {
     site.job("greedy", 1, "true").template(flags).create().await;
     let job = until_failed(site, "greedy", ReasonCode::SlurmRefused).await;
     assert!(job.reason.unwrap().contains("account"));
+}
+
+async fn a_jobs_pod_is_held_to_its_own_deadline(site: &Site) {
+    let job = site.job("brief", 1, OBEDIENT);
+    job.pod_spec(json!({"activeDeadlineSeconds": 3}))
+        .create()
+        .await;
+    until_failed(site, "brief", ReasonCode::TimeLimit).await;
 }

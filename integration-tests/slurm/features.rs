@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{NODE, Site};
-use crate::harness::{ReasonCode, State};
+use crate::harness::{ReasonCode, State, images};
 
 const SECRET: &str = "hunter2-in-a-secret";
 const HOSTILE: &str = "`touch /disk/ran` $(touch /disk/ran) ${HOME} \"'\\\n\t é";
@@ -18,6 +18,7 @@ pub(super) async fn run(site: &Site) {
         a_pod_gets_all_that_it_refers_to(site),
         a_missing_object_or_key_is_waited_for_by_name(site),
         a_claim_that_comes_later_is_mounted(site),
+        a_private_image_needs_its_pull_secret(site),
         what_slurm_cannot_do_is_refused_by_name(site),
         a_pod_that_was_not_placed_there_never_runs(site),
     );
@@ -219,6 +220,23 @@ async fn a_claim_that_comes_later_is_mounted(site: &Site) {
     );
     site.until_phase("claimant", "Succeeded").await;
     assert_eq!(site.written("volume/file"), "kept\n");
+}
+
+async fn a_private_image_needs_its_pull_secret(site: &Site) {
+    let t = &site.t;
+    let image = json!({"image": site.registry.push("private", "pulled")});
+    let pod = |name| site.pod(name, "cat /mark").container(image.clone());
+    pod("stranger").create().await;
+    t.until_reason("stranger", ReasonCode::ImagePullFailed)
+        .await;
+    let login = json!({"username": images::REGISTRY_USER, "password": images::REGISTRY_PASSWORD});
+    let file = json!({"auths": {&site.registry.address: login}}).to_string();
+    let secret = json!({"type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": file}});
+    apply(site, "Secret", "registry", secret);
+    let secrets = json!({"imagePullSecrets": [{"name": "registry"}]});
+    pod("member").pod_spec(secrets).create().await;
+    site.until_phase("member", "Succeeded").await;
+    assert_eq!(t.kubectl(&["logs", "member"]).ok().trim(), "pulled");
 }
 
 async fn what_slurm_cannot_do_is_refused_by_name(site: &Site) {
