@@ -15,7 +15,7 @@ use crate::harness::{
     Launch, Output, SLUICE, Scope, Stack, State, descendants, is_alive, phase_of,
 };
 
-const SERVICES: [&str; 4] = ["webhook", "controller", "queue", "matcher"];
+const SERVICES: [&str; 5] = ["webhook", "controller", "queue", "matcher", "training"];
 const OTHERS: [&str; 5] = [
     "postgres",
     "etcd",

@@ -46,6 +46,7 @@ struct Settings {
     queue: sluice_queue::Config,
     matcher: sluice_matcher::Config,
     slurm_bridge: sluice_slurm_bridge::Config,
+    training: sluice_training::Config,
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
@@ -57,6 +58,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             Service::Queue => sluice_queue::serve(settings.queue, context).await,
             Service::Controller => sluice_controller::serve(settings.controller, context).await,
             Service::Matcher => sluice_matcher::serve(settings.matcher, context).await,
+            Service::Training => sluice_training::serve(settings.training, context).await,
             Service::SlurmBridge => {
                 sluice_slurm_bridge::serve(settings.slurm_bridge, context).await
             }

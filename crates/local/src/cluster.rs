@@ -33,6 +33,12 @@ const MANIFESTS: &[&str] = &[
     include_str!("../../../deploy/roles.yaml"),
     include_str!("../../../deploy/controller.yaml"),
     include_str!("../../../deploy/webhook.yaml"),
+    include_str!("../../../deploy/training.yaml"),
+];
+/// Kubeflow's own serve as well, so these never replace them.
+const TRAINING_CRDS: [&str; 2] = [
+    include_str!("../../../deploy/crds/pytorchjobs.yaml"),
+    include_str!("../../../deploy/crds/tfjobs.yaml"),
 ];
 const USER_ACCOUNT: &str = include_str!("user.yaml");
 const WEBHOOK_RULES: &str = include_str!("../../../deploy/webhook-rules.yaml");
@@ -116,6 +122,9 @@ impl Cluster {
         for manifests in MANIFESTS {
             self.apply(manifests).await?;
         }
+        for crd in TRAINING_CRDS {
+            self.offer_crd(crd).await?;
+        }
         let mut rules = webhook_rules()?;
         for hook in rules.webhooks.iter_mut().flatten() {
             hook.client_config = WebhookClientConfig {
@@ -129,6 +138,21 @@ impl Cluster {
             .patch(&name, &apply_params(), &Patch::Apply(rules))
             .await;
         applied.map(drop).context("cannot register the webhook")
+    }
+
+    /// Applies a CRD, unless somebody else has installed or edited one of that name.
+    async fn offer_crd(&self, manifest: &str) -> Result<()> {
+        let ours: DynamicObject = serde_json::from_value(serde_saphyr::from_str(manifest)?)?;
+        let kind = GroupVersionKind::try_from(ours.types.as_ref().context("no kind")?)?;
+        let resource = ApiResource::from_gvk(&kind);
+        let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+        let present = api.get_opt(&ours.name_any()).await?;
+        let mut writers = present.iter().flat_map(ResourceExt::managed_fields);
+        if writers.all(|it| it.subresource.is_some() || it.manager == apply_params().field_manager)
+        {
+            self.apply(manifest).await?;
+        }
+        Ok(())
     }
 
     /// A cluster that outlives the stack would otherwise refuse all work in managed namespaces.

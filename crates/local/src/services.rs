@@ -18,8 +18,8 @@ use crate::{
     wait,
 };
 
-/// The ServiceAccounts of the controller and the webhook.
-pub(crate) const ACCOUNTS: [&str; 2] = ["sluice-controller", "sluice-webhook"];
+/// The ServiceAccounts of the services that talk to Kubernetes.
+pub(crate) const ACCOUNTS: [&str; 3] = ["sluice-controller", "sluice-webhook", "sluice-training"];
 
 const SLURM_RIGHTS: &str = include_str!("../../../deploy/controller-slurm.yaml");
 
@@ -36,6 +36,7 @@ pub(crate) struct Services<'a> {
     controller: SocketAddr,
     webhook: SocketAddr,
     admission: SocketAddr,
+    training: SocketAddr,
     bridge: Option<SocketAddr>,
     kubelet: Option<SocketAddr>,
 }
@@ -57,6 +58,7 @@ impl<'a> Services<'a> {
             controller: ports.take(directory, "controller")?,
             webhook: ports.take(directory, "webhook")?,
             admission: ports.take(directory, "admission")?,
+            training: ports.take(directory, "training")?,
             bridge: None,
             kubelet: None,
         })
@@ -129,7 +131,13 @@ impl<'a> Services<'a> {
         }
         let mut webhook = self.command("webhook", self.webhook)?;
         set(&mut webhook, "webhook.admission_listen", self.admission);
-        let services = [("controller", controller), ("webhook", webhook)];
+        set(&mut webhook, "webhook.queue", self.queue);
+        set(&mut controller, "controller.queue", self.queue);
+        let services = [
+            ("controller", controller),
+            ("webhook", webhook),
+            ("training", self.command("training", self.training)?),
+        ];
         for ((name, mut command), account) in services.into_iter().zip(ACCOUNTS) {
             let kubeconfig = cluster.account(self.directory, account).await?;
             set(
@@ -137,7 +145,6 @@ impl<'a> Services<'a> {
                 &format!("{name}.kubeconfig"),
                 kubeconfig.display(),
             );
-            set(&mut command, &format!("{name}.queue"), self.queue);
             if cluster.on_loopback {
                 command.env_remove("HTTPS_PROXY").env_remove("https_proxy");
             }
@@ -160,6 +167,7 @@ impl<'a> Services<'a> {
     pub(crate) async fn until_answering(&self, cli_variables: &[(&str, String)]) -> Result<()> {
         wait::listening("the matcher", self.matcher).await?;
         wait::listening("the webhook", self.admission).await?;
+        wait::listening("the training service", self.training).await?;
         wait::listening("the queue", self.queue).await?;
         wait::listening("the controller", self.controller).await?;
         wait::until("the queue", async || {

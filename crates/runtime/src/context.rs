@@ -152,7 +152,7 @@ impl Context {
 /// What a health check may ask about. The empty name is the whole process.
 fn health_names(service: Service) -> &'static [&'static str] {
     match service {
-        Service::Webhook => &[""],
+        Service::Webhook | Service::Training => &[""],
         Service::Controller => &["", "sluice.v1.Access"],
         Service::Queue => &["", "sluice.v1.Queue", "sluice.v1.Pools"],
         Service::SlurmBridge => &["", "sluice.v1.SlurmBridge"],

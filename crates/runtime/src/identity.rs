@@ -13,6 +13,7 @@ pub enum Service {
     Queue,
     Matcher,
     SlurmBridge,
+    Training,
 }
 
 impl Service {
@@ -22,6 +23,7 @@ impl Service {
         Self::Queue,
         Self::Matcher,
         Self::SlurmBridge,
+        Self::Training,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -31,6 +33,7 @@ impl Service {
             Self::Queue => "queue",
             Self::Matcher => "matcher",
             Self::SlurmBridge => "slurm-bridge",
+            Self::Training => "training",
         }
     }
 

@@ -1,0 +1,74 @@
+//! The `training` service: one reconciler for jobs that are a few roles of numbered replicas.
+//!
+//! A [`kinds::Kind`] says what is special about a PyTorchJob or a TFJob. [`observe`] reads a job and
+//! what it owns into a snapshot, [`decide`] maps that to a plan with no I/O and no clock, and
+//! [`execute`] carries the plan out. All that must outlive a process is in the job's own object.
+
+mod config;
+mod decide;
+mod execute;
+mod gang;
+mod job;
+mod kinds;
+mod lease;
+mod ledger;
+mod observe;
+mod reconcile;
+mod render;
+mod schema;
+mod spec;
+mod status;
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use kube::{
+    Client,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use sluice_runtime::Context;
+use tonic::service::Routes;
+
+pub use config::Config;
+use lease::Candidate;
+
+/// Runs until shutdown.
+pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
+    let client = connect(&config).await?;
+    let config = Arc::new(config);
+    let mut candidate = Candidate::new(client.clone(), &config.namespace);
+    let work = async {
+        loop {
+            candidate.until_elected().await;
+            tracing::info!("leading");
+            tokio::select! {
+                biased;
+                () = candidate.until_deposed() => tracing::warn!("lost the lease"),
+                () = kinds::reconcile_all(&client, &config) => {}
+            }
+        }
+    };
+    let served = tokio::select! {
+        served = context.serve(config.listen, Routes::default()) => served,
+        never = work => never,
+    };
+    candidate.resign().await;
+    Ok(served?)
+}
+
+/// Uses only the credentials that it is given, never `KUBECONFIG` or `~/.kube`.
+async fn connect(config: &Config) -> anyhow::Result<Client> {
+    let mut settings = match &config.kubeconfig {
+        Some(path) => {
+            let problem = || format!("cannot use training.kubeconfig {path:?}");
+            let file = Kubeconfig::read_from(path).with_context(problem)?;
+            let options = KubeConfigOptions::default();
+            let settings = kube::Config::from_custom_kubeconfig(file, &options).await;
+            settings.with_context(problem)?
+        }
+        None => kube::Config::incluster().context("not in a cluster: set training.kubeconfig")?,
+    };
+    // A retry starts from a new snapshot.
+    settings.default_retry = false;
+    Client::try_from(settings).context("cannot make a Kubernetes client")
+}
