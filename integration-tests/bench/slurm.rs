@@ -32,6 +32,9 @@ pub(crate) struct Flags {
     /// slurm: how many pods, and how many plain jobs
     #[arg(long, default_value_t = 300)]
     slurm_pods: usize,
+    /// slurm: each pod's request. Slurm rounds it up, so less than 1 lets pods wait in its queue
+    #[arg(long, default_value = "1")]
+    slurm_cpu: String,
 }
 
 pub(crate) async fn run(flags: &Flags) {
@@ -42,7 +45,7 @@ pub(crate) async fn run(flags: &Flags) {
     let plain = timeout(PATIENCE, by_sbatch(&t, &image, count))
         .await
         .unwrap();
-    let ours = timeout(PATIENCE, by_sluice(&t, &image, count))
+    let ours = timeout(PATIENCE, by_sluice(&t, &image, count, &flags.slurm_cpu))
         .await
         .unwrap();
     println!("{count} trivial containers on Slurm");
@@ -97,9 +100,9 @@ async fn by_sbatch(t: &Scope, image: &Path, count: usize) -> Duration {
     took
 }
 
-async fn by_sluice(t: &Scope, image: &Path, count: usize) -> Duration {
+async fn by_sluice(t: &Scope, image: &Path, count: usize, cpu: &str) -> Duration {
     let create = async |number| {
-        let pod = t.pod(&format!("p{number}")).key("pool", "slurm");
+        let pod = t.pod(&format!("p{number}")).key("pool", "slurm").cpu(cpu);
         pod.container(json!({"image": image, "command": ["true"]}))
             .create()
             .await;
