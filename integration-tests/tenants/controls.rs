@@ -64,8 +64,8 @@ async fn a_new_priority_reorders_the_queue_and_an_extension_moves_the_limit() {
     assert_eq!(t.row("early").await.unwrap().priority, -5);
     let shown = control(&t, &["get", "job", "late", "-o", "json"]).ok();
     assert_eq!(
-        serde_json::from_str::<Value>(&shown).unwrap()["time_limit_seconds"],
-        7200
+        serde_json::from_str::<Value>(&shown).unwrap()["time_limit"],
+        "02:00:00"
     );
     assert_eq!(recorded(&t, "late").await[1].2, "from 1h 1s to 2h");
     assert_says(

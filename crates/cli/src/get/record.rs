@@ -28,8 +28,10 @@ pub(super) struct Record<'a> {
     pub(super) estimated_start: Option<Moment>,
     started_at: Option<Moment>,
     pub(super) finished_at: Option<Moment>,
-    submitter: Option<&'a str>,
-    time_limit_seconds: Option<i64>,
+    cluster: &'a str,
+    pools_tried: &'a [String],
+    submitter: &'a str,
+    time_limit: Option<String>,
     pub(super) assignments: Vec<Assignment<'a>>,
     assignments_truncated: bool,
 }
@@ -76,8 +78,10 @@ impl<'a> From<&'a v1::Job> for Record<'a> {
             estimated_start: job.estimated_start_time.and_then(moment),
             started_at: job.start_time.and_then(moment),
             finished_at: job.finish_time.and_then(moment),
-            submitter: present(&job.submitter),
-            time_limit_seconds: job.time_limit.map(|limit| limit.seconds),
+            cluster: &job.cluster,
+            pools_tried: &job.pools_tried,
+            submitter: &job.submitter,
+            time_limit: job.time_limit.map(|limit| clock(limit.seconds)),
             assignments: job.assignments.iter().map(Assignment::from).collect(),
             assignments_truncated: job.assignments_truncated,
         }
@@ -94,6 +98,12 @@ impl<'a> From<&'a v1::Assignment> for Assignment<'a> {
             released_at: assignment.release_time.and_then(moment),
         }
     }
+}
+
+/// As Postgres shows the interval, which `sluice.dev/duration` takes too.
+fn clock(seconds: i64) -> String {
+    let (hours, minutes) = (seconds / 3600, seconds / 60 % 60);
+    format!("{hours:02}:{minutes:02}:{:02}", seconds % 60)
 }
 
 fn present(text: &str) -> Option<&str> {

@@ -204,3 +204,43 @@ fn jobs_under_a_quota_create_their_pods_in_turn() {
     rig.cluster.wait(FIRST_RETRY);
     assert_eq!(&*rig.next().unwrap().key.id, "second");
 }
+
+fn preempt(pod: &str) -> Order {
+    let disruption = sluice_model::Disruption {
+        pods: vec![named(pod)],
+        reason: Reason::new(sluice_model::ReasonCode::Preempted, "by another"),
+        grace: None,
+    };
+    Order {
+        evict: vec![named(pod)],
+        disruption: Some(disruption),
+        ..order(WorkloadKind::Group, "g")
+    }
+}
+
+#[test]
+fn a_victim_is_marked_before_it_is_evicted() {
+    let mut rig = Rig::with([member("a").owned_by("Job", "j").on("n")]);
+    rig.receive(preempt("a"));
+    let mark = rig.next().unwrap();
+    assert!(matches!(&mark.write, Write::Disrupt(it) if it.spare_retries));
+    assert!(rig.next().is_none());
+    rig.cluster.index.mark_disrupted(&"a".into(), false);
+    rig.finish(mark, true);
+    rig.cluster.wait(FIRST_RETRY);
+    assert_eq!(rig.next().unwrap().step, Step::Evict("a".into()));
+}
+
+#[test]
+fn a_victim_that_cannot_be_marked_is_evicted_in_the_end() {
+    let mut rig = Rig::with([member("a").on("n")]);
+    rig.receive(preempt("a"));
+    for _ in 0..MOST_DISRUPTION_FAILURES {
+        let mark = rig.next().unwrap();
+        assert_eq!(mark.step, Step::Disrupt("a".into()));
+        rig.finish(mark, false);
+        rig.cluster.wait(SLOWEST_RETRY);
+    }
+    let mut started = std::iter::from_fn(|| rig.next());
+    assert!(started.any(|task| task.step == Step::Evict("a".into())));
+}

@@ -17,7 +17,8 @@ const MOST_ASSIGNMENTS: u16 = 5000;
 
 const SELECT_JOBS: &str = "
     SELECT id, namespace, name, kind, queue, pool, priority, state, reason_code, reason_message,
-           pods, attempt, submitter, extract(epoch FROM time_limit)::float8 AS time_limit,
+           pods, attempt, submitter, cluster, pools_tried,
+           extract(epoch FROM time_limit)::float8 AS time_limit,
            extract(epoch FROM submitted_at)::float8 AS submitted,
            extract(epoch FROM estimated_start)::float8 AS estimated,
            extract(epoch FROM started_at)::float8 AS started,
@@ -155,6 +156,8 @@ struct JobRow {
     pods: i32,
     attempt: i32,
     submitter: String,
+    cluster: String,
+    pools_tried: Vec<String>,
     time_limit: Option<f64>,
     submitted: f64,
     estimated: Option<f64>,
@@ -187,6 +190,8 @@ impl From<JobRow> for Job {
             start_time: row.started.and_then(timestamp),
             finish_time: row.finished.and_then(timestamp),
             submitter: row.submitter,
+            cluster: row.cluster,
+            pools_tried: row.pools_tried,
             time_limit: (row.time_limit)
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()?.try_into().ok()),
             assignments: Vec::new(),

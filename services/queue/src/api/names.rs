@@ -57,3 +57,20 @@ impl<'a> Page<'a> {
         last.map_or_else(String::new, |last| format!("{TOKEN_PREFIX}{}", name(last)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_page_begins_after_the_last_and_a_made_up_token_is_refused() {
+        let mut names = vec!["a", "b", "c"];
+        let token = Page::new(2, "").unwrap().finish(&mut names, |name| name);
+        let next = Page::new(2, &token).unwrap();
+        assert_eq!((names, next.after), (vec!["a", "b"], "b"));
+        assert_eq!(next.finish(&mut vec!["c"], |name| name), "");
+        for token in ["b", "after:", "after:\0"] {
+            assert!(Page::new(2, token).is_err(), "{token}");
+        }
+    }
+}

@@ -184,7 +184,10 @@ fn pods_that_need_the_default_scheduler_are_gated() {
         let gated = case.admitted();
         assert_eq!(gated["spec"]["schedulerName"], "default-scheduler");
         assert_eq!(gated["spec"]["schedulingGates"], json!([{"name": GATE}]));
-        assert_eq!(gated["metadata"]["annotations"], json!({PIN: ""}));
+        assert_eq!(
+            gated["metadata"]["annotations"],
+            json!({PIN: "", SUBMITTER: "user"})
+        );
     }
 }
 
