@@ -1,4 +1,4 @@
-//! Times a backlog of pods on a small and a large pool, and passes over a deep queue.
+//! Times a backlog of pods on a small and a large pool, passes over a deep queue, and many queues.
 //!
 //! Run it with `cargo bench -p sluice-scheduler`. Compare figures of one run only.
 
@@ -9,7 +9,7 @@ use std::{
 
 use sluice_model::{
     Attempt, Change, Demand, InventoryChange, JobId, JobSpec, LabelSelector, Lifetime, Node,
-    NodeSelector, NodeSelectorTerm, PodShape, Requirement, Role, Time,
+    NodeSelector, NodeSelectorTerm, PodShape, QueueSpec, Quota, Requirement, Role, Scope, Time,
 };
 use sluice_scheduler::{Policy, Scheduler, Settings};
 
@@ -126,6 +126,62 @@ fn deep_queue(nodes: usize, waiting: usize) {
     );
 }
 
+/// The least time to fill a pool from a backlog, and the median pass as one job after another ends.
+fn shared(queues: usize, has_quotas: bool) -> [Duration; 2] {
+    let runs = (0..RUNS).map(|_| {
+        let mut scheduler = pool(1000, Policy::Pack);
+        let name = |n: usize| format!("q{}", n % queues).into();
+        for n in 0..queues {
+            let cpu = |cpus: u64| [("cpu".into(), cpus * 1000 / queues as u64)].into();
+            let quota = Quota {
+                guaranteed: cpu(16_000),
+                limit: cpu(96_000),
+            };
+            let spec = QueueSpec {
+                weight: 1 + n as u32 % 3,
+                quotas: has_quotas
+                    .then_some((Scope::Everywhere, quota))
+                    .into_iter()
+                    .collect(),
+                ..QueueSpec::named(name(n))
+            };
+            scheduler.apply(Change::Inventory(InventoryChange::PutQueue(spec.into())));
+        }
+        // Every job is of four CPUs, so that both trees place as many.
+        for n in 0..20_000 {
+            let mut change = job(5 * n + 3, 1, false);
+            if let Change::PutJob(demand) = &mut change {
+                Arc::make_mut(&mut demand.spec).queue = name(n / 20);
+            }
+            scheduler.apply(change);
+        }
+        let (filling, plan) = timed(|| scheduler.plan(Time(0)));
+        assert_eq!(plan.starts.len(), 8000);
+        let ended = plan.starts.iter().rev().zip(1..=301);
+        let mut passes = Vec::from_iter(ended.map(|(start, millis)| {
+            scheduler.apply(Change::RemoveJob(start.job));
+            let (time, plan) = timed(|| scheduler.plan(Time(millis)));
+            assert_eq!(plan.starts.len(), 1);
+            time
+        }));
+        passes.sort_unstable();
+        [filling, passes[passes.len() / 2]]
+    });
+    runs.fold([Duration::MAX; 2], |a, b| [a[0].min(b[0]), a[1].min(b[1])])
+}
+
+fn many_queues(has_quotas: bool) {
+    let (few, many) = (shared(10, has_quotas), shared(1000, has_quotas));
+    let quotas = if has_quotas { ", with quotas" } else { "" };
+    for ((placed, few), many) in [8000, 1].into_iter().zip(few).zip(many) {
+        let ratio = many.as_secs_f64() / few.as_secs_f64();
+        println!(
+            "a pass that places {placed}{quotas}: {few:.1?} with 10 queues, {many:.1?} with 1000, {ratio:.1} times"
+        );
+        assert!(ratio <= 3.0, "the most is 3 times");
+    }
+}
+
 fn main() {
     for policy in [Policy::Pack, Policy::Spread] {
         for has_selector in [false, true] {
@@ -136,4 +192,6 @@ fn main() {
     for (nodes, waiting) in [(1000, 1000), (1000, 20_000), (30_000, 1000)] {
         deep_queue(nodes, waiting);
     }
+    many_queues(false);
+    many_queues(true);
 }

@@ -50,6 +50,20 @@ impl Queue {
         std::iter::successors(from(0), move |&last| from(last + 1))
     }
 
+    /// Whether the class has one job, and its queue no other in line.
+    pub(crate) fn is_only_job(&self, id: ClassId) -> bool {
+        let class = self
+            .classes
+            .get(&id)
+            .filter(|class| class.members.len() == 1);
+        class
+            .and_then(|class| class.listed)
+            .is_some_and(|(rank, _)| {
+                self.next_in_line(rank.queue, None) == Some(rank)
+                    && self.next_in_line(rank.queue, Some(rank)).is_none()
+            })
+    }
+
     pub(crate) fn top_priority(&self) -> Option<i32> {
         self.priorities.keys().next_back().copied()
     }

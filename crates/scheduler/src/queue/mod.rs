@@ -166,9 +166,11 @@ impl Queue {
             listed: None,
         });
         class.members.insert(member);
+        let queue = class.measures.queue;
         if class.members.first() == Some(&member) {
             self.relist(id);
         }
+        self.touch(queue);
     }
 
     pub(crate) fn remove(&mut self, id: ClassId, member: (Time, JobId)) -> Option<Measures> {
@@ -178,6 +180,7 @@ impl Queue {
         if was_head {
             self.relist(id);
         }
+        self.touch(measures.queue);
         Some(measures)
     }
 

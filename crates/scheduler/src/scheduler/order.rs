@@ -24,7 +24,8 @@ pub(super) struct Walk {
 }
 
 impl Scheduler {
-    pub(super) fn begin_walk(&self) -> Walk {
+    pub(super) fn begin_walk(&mut self) -> Walk {
+        self.preemptor.may_be_owed = self.tenants.has_guarantees;
         Walk {
             sole: self.queue.sole_tenant(),
             last: None,
@@ -49,6 +50,9 @@ impl Scheduler {
             let next = (self.queue).next_in_line(queue, walk.lasts.get(&queue).copied());
             let head = next.map(|rank| Head { rank, is_promised });
             self.seat(&mut turns, queue, head);
+        }
+        if walk.lasts.is_empty() {
+            self.preemptor.may_be_owed = turns.is_any_owed();
         }
         self.turns = turns;
         let rank = self.turns.first()?;
@@ -76,11 +80,24 @@ impl Scheduler {
     }
 
     fn seat(&self, turns: &mut Turns, queue: QueueId, head: Option<Head>) {
-        turns.seat((&self.tenants, &self.fleet), queue, head, |queue, id| {
-            let waiting = self.waiting(id);
-            waiting
-                .is_some_and(|(_, waiting)| self.tenants[queue].covers(&self.fleet, &waiting.ask))
+        let is_modest = head.is_some_and(|Head { rank, .. }| {
+            self.tenants.is_resting(queue)
+                && self
+                    .waiting(rank.job)
+                    .is_some_and(|(_, waiting)| self.queue.is_only_job(waiting.class))
         });
+        turns.seat(
+            (&self.tenants, &self.fleet),
+            queue,
+            head,
+            is_modest,
+            |queue, id| {
+                let waiting = self.waiting(id);
+                waiting.is_some_and(|(_, waiting)| {
+                    self.tenants[queue].covers(&self.fleet, &waiting.ask)
+                })
+            },
+        );
     }
 
     /// Whether a job reserved on `shares` needs the room of several others. Such a job would

@@ -183,7 +183,8 @@ impl Scheduler {
             return true;
         }
         let order = self.order_of(id);
-        let is_first = !(self.earmarks.on(bound.queue)).any(|(_, other)| Some(other.order) < order);
+        let is_first = !(self.earmarks.on(bound.queue))
+            .any(|(_, other)| other.top.is_some() && Some(other.order) < order);
         let old = self.earmarks.by_job.get(&id);
         let is_marked = old.is_some_and(|old| {
             let reaches = |top| self.tenants.is_under(bound.queue, top) && top != bound.queue;

@@ -72,6 +72,8 @@ impl Scheduler {
                 let kept = job.vacancy().and_then(|vacancy| vacancy.hold.as_ref());
                 let claims = running.chain(kept).flat_map(|h| self.fleet.claims_of(h));
                 self.tenants.charge(job.queue, &self.fleet.load(claims), 1);
+                let kept = kept.iter().flat_map(|hold| self.fleet.claims_of(hold));
+                self.tenants.keep(job.queue, &self.fleet.load(kept), 1);
             }
         }
         if is_reshaped || is_rescoped || self.nodes_changed {

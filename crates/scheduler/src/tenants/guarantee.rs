@@ -43,10 +43,15 @@ impl Tenant {
         scopes.any(|scope| holds_in(scope) && scope.is_none_or(reaches)) && holds_in(None)
     }
 
+    pub(super) fn has_headroom(&self) -> bool {
+        (self.guaranteed.iter()).any(|(meter, all)| self.used().get(meter) < all)
+    }
+
     fn cut(&self, load: &Load) -> Cut {
         let meters = self.guaranteed.iter();
         let cuts = meters.filter_map(|(meter, guaranteed)| {
-            let (taken, over) = (load.get(meter), self.used().get(meter) - guaranteed);
+            let held = self.total.now.get(meter) - self.total.kept.get(meter);
+            let (taken, over) = (load.get(meter), held - guaranteed);
             (taken > 0).then_some(match over {
                 ..=0 => Cut::Guaranteed,
                 _ if over < taken => Cut::Straddling,
@@ -66,10 +71,7 @@ impl Tenants {
 
     /// Whether some guarantee, from the queue's own upwards, is not all in use.
     pub(crate) fn has_headroom(&self, queue: QueueId) -> bool {
-        self.path(queue).any(|queue| {
-            let mut meters = self[queue].guaranteed.iter();
-            meters.any(|(meter, all)| self[queue].used().get(meter) < all)
-        })
+        self.path(queue).any(|queue| self[queue].has_headroom())
     }
 
     /// What taking `load` from one queue for another would do to the queues that lose it.

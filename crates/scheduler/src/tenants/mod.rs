@@ -19,10 +19,17 @@ pub(crate) type QueueId = usize;
 /// Stands above the top-level queues.
 const ROOT: QueueId = 0;
 
+/// How much more past usage counts than present. A queue that is due a job and a half holds one
+/// or two at any moment, and only its mean can tell it how often to hold which.
+const PAST_WEIGHT: u8 = 32;
+
 #[derive(Debug, Default)]
 struct Account {
     /// Held in this pool, or kept for a preemptor, or held elsewhere.
     now: Load,
+    /// The part of `now` that is only kept.
+    kept: Load,
+    /// Times `PAST_WEIGHT`.
     past: Load,
 }
 
@@ -115,6 +122,11 @@ impl Tenants {
         self.post(queue, |account| account.now.add(load, sign));
     }
 
+    /// Marks part of what is charged as kept for a preemptor.
+    pub(crate) fn keep(&mut self, queue: QueueId, load: &Load, sign: i128) {
+        self.post(queue, |account| account.kept.add(load, sign));
+    }
+
     /// Says whether what it holds elsewhere has changed.
     pub(crate) fn report(&mut self, queue: QueueId, elsewhere: Load, past: &Load) -> bool {
         let old_past = self.all[queue].own.past.clone();
@@ -123,7 +135,7 @@ impl Tenants {
             account.now.add(&old, -1);
             account.now.add(&elsewhere, 1);
             account.past.add(&old_past, -1);
-            account.past.add(past, 1);
+            account.past.add(past, PAST_WEIGHT.into());
         });
         old != elsewhere
     }
@@ -132,6 +144,7 @@ impl Tenants {
     pub(crate) fn clear_charges(&mut self) {
         for tenant in &mut self.all {
             tenant.own.now = tenant.elsewhere.clone();
+            tenant.own.kept = Load::default();
         }
         self.sum_accounts();
     }
@@ -152,6 +165,7 @@ impl Tenants {
             let own = std::mem::take(&mut self.all[queue].own);
             self.post(queue, |account| {
                 account.now.add(&own.now, 1);
+                account.kept.add(&own.kept, 1);
                 account.past.add(&own.past, 1);
             });
         }
@@ -161,6 +175,15 @@ impl Tenants {
     pub(crate) fn share(&self, fleet: &Fleet, queue: QueueId, promised: f64) -> f64 {
         let Tenant { total, weight, .. } = &self.all[queue];
         (fleet.dominant_share(&[&total.now, &total.past]) + promised) / f64::from(*weight)
+    }
+
+    /// Whether it holds nothing now, and so is judged only by its past.
+    pub(crate) fn is_resting(&self, queue: QueueId) -> bool {
+        self.all[queue]
+            .total
+            .now
+            .iter()
+            .all(|(_, amount)| amount == 0)
     }
 
     /// Beside its children, a queue's own jobs are as one more child, of weight 1.

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 
 use sluice_model::{JobId, Time};
 
-use super::{QueueId, ROOT, Tenants};
+use super::{PAST_WEIGHT, QueueId, ROOT, Tenants};
 use crate::{fleet::Fleet, queue::Rank};
 
 /// The job that a queue would try next.
@@ -35,11 +35,14 @@ struct Level {
     seat: Option<Seat>,
     /// The share of the pool that has been reserved beneath it in this pass.
     promised: f64,
+    /// Jobs wait beneath it, and its guarantee is not all in use.
+    is_owed: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Turns {
     levels: Vec<Level>,
+    owed: usize,
 }
 
 impl Turns {
@@ -47,12 +50,20 @@ impl Turns {
         Some(self.levels.get(ROOT)?.children.first()?.rank)
     }
 
+    pub(crate) fn is_any_owed(&self) -> bool {
+        self.owed > 0
+    }
+
+    /// A modest queue holds nothing and has one job waiting. Its past counts only as much as
+    /// others' present, so that it goes ahead of any queue that fills the pool.
+    ///
     /// `covers` says whether a queue's guarantee covers a job.
     pub(crate) fn seat(
         &mut self,
         (tenants, fleet): (&Tenants, &Fleet),
         queue: QueueId,
         head: Option<Head>,
+        is_modest: bool,
         covers: impl Fn(QueueId, JobId) -> bool,
     ) {
         self.grow(tenants);
@@ -65,8 +76,14 @@ impl Turns {
             age: (rank.submitted_at, rank.job),
             rank,
         });
+        let modest = is_modest.then_some(queue);
         for queue in tenants.path(queue) {
             let level = &mut self.levels[queue];
+            let discount = if modest == Some(queue) && level.children.is_empty() {
+                PAST_WEIGHT
+            } else {
+                1
+            };
             let best = match (level.own, level.children.first()) {
                 (Some(own), Some(&child)) => {
                     let share = tenants.own_share(fleet, queue).to_bits();
@@ -76,9 +93,13 @@ impl Turns {
             };
             let new = best.map(|best| Seat {
                 borrows: best.borrows && !(tenants.has_guarantees && covers(queue, best.rank.job)),
-                share: tenants.share(fleet, queue, level.promised).to_bits(),
+                share: (tenants.share(fleet, queue, level.promised) / f64::from(discount))
+                    .to_bits(),
                 ..best
             });
+            self.owed -= usize::from(level.is_owed);
+            level.is_owed = new.is_some() && tenants[queue].has_headroom();
+            self.owed += usize::from(level.is_owed);
             let old = std::mem::replace(&mut level.seat, new);
             if old != new {
                 let siblings = &mut self.levels[tenants[queue].parent].children;

@@ -6,6 +6,7 @@
 
 mod flux;
 mod pods;
+mod queues;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -43,6 +43,8 @@ pub(super) struct Preemptor {
     vacancies: Vec<JobId>,
     /// Advances when a job that found no victims might, though no room has changed.
     pub(super) chances: Epoch,
+    /// As this pass began, some queue with jobs waiting may have been below its guarantee.
+    pub(super) may_be_owed: bool,
     pub(super) retry_at: Option<Time>,
     pub(super) takeovers: Vec<Takeover>,
 }
@@ -135,7 +137,7 @@ impl Scheduler {
         let Some(&(lowest, _)) = exposed.first().filter(|_| *is_on) else {
             return Vec::new();
         };
-        if !self.tenants.has_guarantees && self.queue.top_priority() <= Some(lowest) {
+        if !self.preemptor.may_be_owed && self.queue.top_priority() <= Some(lowest) {
             return Vec::new();
         }
         let mut heads = Vec::new();

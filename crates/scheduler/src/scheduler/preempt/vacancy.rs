@@ -175,6 +175,7 @@ impl Scheduler {
         let load = self.fleet.load(self.fleet.claims_of(&hold));
         vacancy.hold = Some(hold);
         self.charge(queue, &load, 1);
+        self.tenants.keep(queue, &load, 1);
         Some(())
     }
 
@@ -184,7 +185,9 @@ impl Scheduler {
             job.queue,
             job.waiting.as_mut()?.vacancy.as_mut()?.hold.take()?,
         );
-        self.charge(queue, &self.fleet.load(self.fleet.claims_of(&hold)), -1);
+        let load = self.fleet.load(self.fleet.claims_of(&hold));
+        self.charge(queue, &load, -1);
+        self.tenants.keep(queue, &load, -1);
         self.fleet.release(hold);
         Some(())
     }

@@ -37,11 +37,11 @@ fn shares_are_of_each_queues_dominant_resource() {
 
 #[test]
 fn past_usage_and_usage_elsewhere_count() {
-    let mut pool = Pool::new(nodes(&["n"], 10));
-    pool.scheduler.apply(usage("a", 2, 4));
+    let mut pool = Pool::new(nodes(&["n"], 40));
+    pool.scheduler.apply(usage("a", 2, 1));
     backlog(&mut pool, "a", 0..20);
-    backlog(&mut pool, "b", 100..120);
-    assert_eq!(hundreds(&mut pool), [2, 8]);
+    backlog(&mut pool, "b", 100..150);
+    assert_eq!(hundreds(&mut pool), [3, 37]);
 }
 
 #[test]
@@ -60,6 +60,7 @@ fn a_guarantee_goes_before_priority_and_priority_before_shares() {
 fn a_backlog_does_not_delay_a_queue_with_one_job() {
     for &backfill in Backfill::ALL {
         let mut pool = Pool::under(backfill, nodes(&["n"], 4));
+        pool.scheduler.apply(usage("b", 0, 2));
         backlog(&mut pool, "a", 0..90);
         pool.plan();
         pool.at(1).run(100, of("b", open(pod(1), 1)));

@@ -1,0 +1,143 @@
+//! Random trees of queues, and random arrivals. The world checks limits and victims at each plan.
+
+mod world;
+
+use proptest::{collection::vec, option, prelude::*, sample::select};
+use sluice_scheduler::Backfill;
+
+use world::{Tenant, Work, World};
+
+/// Guarantees come to no more than the pool, and no limit is below the guarantees beneath it.
+fn trees(has_guarantees: bool, is_narrowed: bool) -> impl Strategy<Value = Vec<Tenant>> {
+    let tenant = (
+        option::of(0..6_usize),
+        1..5_u32,
+        0..5_u32,
+        option::of(1..8_u32),
+        option::of(0..3_u32),
+    );
+    vec(tenant, 1..7).prop_map(move |drawn| {
+        let parent = |at: usize| drawn[at].0.filter(|&parent| parent < at);
+        let (mut tree, mut left) = (Vec::new(), if has_guarantees { 12 } else { 0 });
+        for (at, &(_, weight, guaranteed, limit, fast_limit)) in drawn.iter().enumerate() {
+            let is_leaf = (0..drawn.len()).all(|other| parent(other) != Some(at));
+            let guaranteed = if is_leaf { guaranteed.min(left) } else { 0 };
+            left -= guaranteed;
+            let (parent, fast_limit) = (parent(at), fast_limit.filter(|_| is_narrowed));
+            tree.push(Tenant {
+                parent,
+                weight,
+                guaranteed,
+                limit,
+                fast_limit,
+            });
+            for above in std::iter::successors(Some(at), |&at| drawn[at].0.filter(|&p| p < at)) {
+                tree[above].limit = tree[above].limit.map(|limit| limit + guaranteed);
+            }
+        }
+        tree
+    })
+}
+
+fn work() -> impl Strategy<Value = Work> {
+    let extra = prop_oneof![3 => Just(0), 1 => 1..4_u32];
+    (0..6_usize, 0..3, 1..6_u32, extra, 1..8_u32, any::<bool>()).prop_map(
+        |(queue, priority, minimum, extra, runtime, is_limited)| Work {
+            queue,
+            priority,
+            minimum,
+            extra,
+            runtime: Some(runtime),
+            is_limited,
+        },
+    )
+}
+
+/// A tick passes after each batch of arrivals.
+fn arrive(backfill: Backfill, tree: &[Tenant], batches: Vec<Vec<Work>>, ends: bool) -> World {
+    let mut world = World::new(backfill, tree);
+    for batch in batches {
+        for work in batch {
+            let (queue, runtime) = (work.queue % tree.len(), work.runtime.filter(|_| ends));
+            world.submit(&Work {
+                queue,
+                runtime,
+                ..work
+            });
+        }
+        world.tick();
+    }
+    world
+}
+
+proptest! {
+    #![proptest_config(crate::config())]
+
+    #[test]
+    fn no_limit_is_passed_and_all_that_could_run_does(
+        backfill in select(Backfill::ALL),
+        tree in trees(true, true),
+        batches in vec(vec(work(), 0..4), 1..10),
+    ) {
+        let mut world = arrive(backfill, &tree, batches, true);
+        let is_done = |world: &World| {
+            world.jobs.values().all(|job| job.work.minimum > world.most(job.work.queue))
+        };
+        let finished = (0..400).any(|_| { world.tick(); is_done(&world) });
+        prop_assert!(finished);
+    }
+
+    #[test]
+    fn preemption_comes_to_rest(
+        backfill in select(Backfill::ALL),
+        tree in trees(true, true),
+        batches in vec(vec(work(), 0..4), 1..10),
+    ) {
+        let mut world = arrive(backfill, &tree, batches, false);
+        prop_assert!((0..40).any(|_| !world.tick()));
+        prop_assert!((0..5).all(|_| !world.tick()));
+    }
+
+    #[test]
+    fn every_guarantee_is_met_once_victims_have_left(
+        backfill in select(Backfill::ALL),
+        tree in trees(true, false),
+        batches in vec(vec(work(), 0..4), 1..10),
+    ) {
+        let mut world = arrive(backfill, &tree, batches, false);
+        prop_assert!((0..40).any(|_| !world.tick()));
+        for job in world.jobs.values().filter(|job| job.demand.wanted[0].1 > 0) {
+            let queue = job.work.queue;
+            let with_it = world.used(queue, |_| true) + job.demand.minimum;
+            prop_assert!(with_it > tree[queue].guaranteed, "job {} waits", job.demand.id);
+        }
+    }
+
+    #[test]
+    fn no_stream_of_small_jobs_starves_a_large_one(
+        backfill in select(vec![Backfill::Fcfs, Backfill::Easy, Backfill::EasySjbf, Backfill::Conservative]),
+        tree in trees(false, true),
+        stream in vec(work(), 1..6),
+        large in work(),
+    ) {
+        let mut world = World::new(backfill, &tree);
+        let queue = large.queue % tree.len();
+        let large = Work { queue, priority: 0, minimum: world.most(queue), extra: 0, ..large };
+        let mut id = None;
+        let started = (0..200).any(|tick| {
+            for work in &stream {
+                let queue = work.queue % tree.len();
+                let waits = |job: &&world::Job| job.work.queue == queue && job.demand.held.is_empty();
+                while world.jobs.values().filter(waits).count() < 4 {
+                    world.submit(&Work { queue, priority: 0, minimum: 1, extra: 0, ..*work });
+                }
+            }
+            if tick == 5 {
+                id = Some(world.submit(&large));
+            }
+            world.tick();
+            id.is_some_and(|id| !world.jobs[&id].demand.held.is_empty())
+        });
+        prop_assert!(started);
+    }
+}
