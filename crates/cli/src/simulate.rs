@@ -1,5 +1,7 @@
 //! `sluice simulate`.
 
+mod queues;
+
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
@@ -18,12 +20,13 @@ use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use sluice_scheduler::{Backfill, Settings};
-use sluice_simulator::{Census, Run, Summary, Trace, Workload, chart, show_spans};
+use sluice_simulator::{Census, Column, Run, Sharing, Summary, Trace, Workload, chart, show_spans};
 
 const EXAMPLES: &str = "\
 Examples:
   sluice simulate --swf log.swf.gz --svg policies.svg
   sluice simulate --swf log.swf --processors 128 --policy easy -o json
+  sluice simulate --swf log.swf --queues queues.yaml --queue-by user
   sacct -a -X -P -S now-30days -o JobID,Submit,Start,End,Elapsed,Timelimit,AllocCPUS |
     sluice simulate --sacct - --policy easy,small-first";
 
@@ -44,6 +47,8 @@ pub(crate) struct Args {
     /// The time limit of jobs that have none in the trace, such as 24h
     #[arg(long, value_name = "DURATION", value_parser = limit)]
     default_duration: Option<Duration>,
+    #[command(flatten)]
+    queues: queues::Args,
     /// Print this instead of the usual table
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -82,7 +87,9 @@ fn limit(text: &str) -> Result<Duration, &'static str> {
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let path = args.source.swf.as_ref().or(args.source.sacct.as_ref());
     let path = path.context("give a trace with --swf or --sacct")?;
-    let workload = load(path, &args).with_context(|| format!("cannot use the trace {path:?}"))?;
+    let sharing = args.queues.load()?;
+    let workload =
+        load(path, &args, sharing).with_context(|| format!("cannot use the trace {path:?}"))?;
     note_adjustments(workload.census());
     let runs = replay(&workload, &args)?;
 
@@ -103,11 +110,24 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn load(path: &Path, args: &Args) -> anyhow::Result<Workload> {
+fn load(path: &Path, args: &Args, sharing: Option<Sharing>) -> anyhow::Result<Workload> {
     let source: Box<dyn Read> = match path.to_str() {
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(File::open(path)?),
     };
+    if let Some(sharing) = sharing {
+        let column = args.queues.queue_by;
+        let trace = match args.source.swf {
+            Some(_) => Trace::from_swf_by(source, column.unwrap_or(Column::Group))?,
+            None => Trace::from_sacct_by(source, column.unwrap_or(Column::Account))?,
+        };
+        return Ok(Workload::shared(
+            trace,
+            args.processors,
+            args.default_duration,
+            sharing,
+        )?);
+    }
     let trace = match args.source.swf {
         Some(_) => Trace::from_swf(source)?,
         None => Trace::from_sacct(source)?,
@@ -122,6 +142,11 @@ fn load(path: &Path, args: &Args) -> anyhow::Result<Workload> {
 fn note_adjustments(census: &Census) {
     if let Some(why) = census.why_dropped() {
         eprintln!("note: jobs dropped: {why}");
+    }
+    if let Some(jobs @ 1..) = census.without_queue {
+        eprintln!(
+            "note: jobs that name no queue, and so go to default: {jobs}; --queue-by chooses the column"
+        );
     }
     if census.cut_at_limit > 0 {
         eprintln!(
@@ -191,7 +216,7 @@ fn json(census: &Census, summaries: &[Summary]) -> serde_json::Result<String> {
 
 fn table(census: &Census, summaries: &[Summary]) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header([
+    table.set_header([
         "POLICY",
         "MEAN WAIT",
         "MEDIAN",
@@ -212,17 +237,22 @@ fn table(census: &Census, summaries: &[Summary]) -> String {
             format!("{:.1}%", summary.utilization * 100.0),
         ]);
     }
-    for (position, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 3));
-        if position > 0 {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
     let Census {
         jobs, processors, ..
     } = census;
-    format!(
-        "{jobs} jobs on {processors} processors\n\n{}",
-        table.trim_fmt()
-    )
+    let heading = format!("{jobs} jobs on {processors} processors");
+    let parts = [heading, lay_out(table, 1)].into_iter();
+    Vec::from_iter(parts.chain(queues::table(summaries))).join("\n\n")
+}
+
+/// The first `names` columns are text, and the rest figures.
+fn lay_out(mut table: Table, names: usize) -> String {
+    table.load_preset(presets::NOTHING);
+    for (position, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 3));
+        if position >= names {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
 }

@@ -4,11 +4,15 @@ use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc, time::Duration};
 
 use sluice_model::{
     Attempt, Change, Demand, InventoryChange, JobId, JobSpec, Lifetime, Node, PodShape,
-    ResourceName, Resources, Role, RoleId, Start, Time,
+    ResourceName, Resources, Role, RoleId, Start, Time, Victim,
 };
 use sluice_scheduler::{Scheduler, Settings};
 
-use crate::{Run, Workload, trace::Job};
+use crate::{
+    Run, Sharing, Workload,
+    ledger::{Event, Ledger},
+    trace::Job,
+};
 
 /// A fault in the scheduler: every job of a workload fits the machine.
 #[derive(Debug, thiserror::Error)]
@@ -16,18 +20,25 @@ use crate::{Run, Workload, trace::Job};
 pub struct Stalled(usize);
 
 impl Workload {
-    /// Runs every job to its end, calling `on_start` as each starts.
+    /// Runs every job to its end, calling `on_start` as each first starts.
     pub fn replay(&self, settings: Settings, on_start: impl Fn()) -> Result<Run<'_>, Stalled> {
         let policy = settings.backfill;
         let mut replay = Replay::new(self, settings);
         while replay.started < self.jobs.len() {
             let waiting = replay.submitted - replay.started;
             let now = replay.next_event().ok_or(Stalled(waiting))?;
+            if let Some(ledger) = &mut replay.ledger {
+                ledger.advance(now, &mut replay.scheduler);
+            }
             replay.end_jobs(now);
             replay.submit_jobs(now);
-            replay.start_jobs(now, &on_start);
+            while replay.plan(now, &on_start) {}
         }
-        Ok(Run::new(self, policy, replay.starts))
+        let accounts = replay
+            .ledger
+            .map(|ledger| ledger.accounts)
+            .unwrap_or_default();
+        Ok(Run::new(self, policy, replay.starts, accounts))
     }
 }
 
@@ -35,6 +46,8 @@ impl Workload {
 struct Replay<'a> {
     jobs: &'a [Job],
     scheduler: Scheduler,
+    sharing: Option<&'a Sharing>,
+    ledger: Option<Ledger<'a>>,
     submitted: usize,
     started: usize,
     starts: Vec<Time>,
@@ -53,8 +66,14 @@ impl<'a> Replay<'a> {
         };
         let mut scheduler = Scheduler::new(settings);
         scheduler.apply(Change::Inventory(InventoryChange::PutNode(machine.into())));
+        let sharing = workload.sharing.as_ref();
+        for spec in sharing.iter().flat_map(|sharing| &sharing.queues) {
+            scheduler.apply(Change::Inventory(InventoryChange::PutQueue(spec.clone())));
+        }
         Self {
             jobs: &workload.jobs,
+            sharing,
+            ledger: sharing.map(|sharing| Ledger::new(sharing, &workload.jobs)),
             scheduler,
             submitted: 0,
             started: 0,
@@ -79,6 +98,7 @@ impl<'a> Replay<'a> {
         {
             self.ends.pop();
             self.scheduler.apply(Change::RemoveJob(id));
+            self.record(id, Event::Ended);
         }
     }
 
@@ -87,12 +107,31 @@ impl<'a> Replay<'a> {
             && Time::from_seconds(job.submitted) <= now
         {
             let id = JobId(self.submitted as i64);
-            self.scheduler.apply(Change::PutJob(demand(id, job)));
+            self.scheduler
+                .apply(Change::PutJob(demand(id, job, self.sharing)));
+            self.record(id, Event::Submitted);
             self.submitted += 1;
         }
     }
 
-    fn start_jobs(&mut self, now: Time, on_start: impl Fn()) {
+    fn record(&mut self, id: JobId, event: Event) {
+        if let Some(ledger) = &mut self.ledger {
+            ledger.record(&self.jobs[id.0 as usize], event);
+        }
+    }
+
+    /// A victim stops at once, loses its work, and keeps its place in line.
+    fn preempt(&mut self, &Victim { job: id, .. }: &Victim) {
+        self.ends.retain(|&Reverse((_, other))| other != id);
+        let job = &self.jobs[id.0 as usize];
+        self.scheduler
+            .apply(Change::PutJob(demand(id, job, self.sharing)));
+        self.record(id, Event::Preempted);
+        self.started -= 1;
+    }
+
+    /// Says whether jobs were preempted, so that there is room to plan for.
+    fn plan(&mut self, now: Time, on_start: impl Fn()) -> bool {
         let plan = self.scheduler.plan(now);
         self.wake_at = plan.wake_at.filter(|&at| at > now);
         for Start {
@@ -107,17 +146,26 @@ impl<'a> Replay<'a> {
                 started_at: Some(now),
                 wanted: Vec::new(),
                 minimum: 0,
-                ..demand(id, job)
+                ..demand(id, job, self.sharing)
             }));
-            self.starts[id.0 as usize] = now;
+            if std::mem::replace(&mut self.starts[id.0 as usize], now) == Time::NEVER {
+                on_start();
+            }
             self.ends.push(Reverse((now + seconds(job.run), id)));
             self.started += 1;
-            on_start();
+            self.record(id, Event::Started);
         }
+        let victims = plan.takeovers.iter().flat_map(|takeover| &takeover.victims);
+        victims.for_each(|victim| self.preempt(victim));
+        !plan.takeovers.is_empty()
     }
 }
 
-fn demand(id: JobId, job: &Job) -> Demand {
+fn demand(id: JobId, job: &Job, sharing: Option<&Sharing>) -> Demand {
+    let mut spec = JobSpec::default();
+    if let Some(sharing) = sharing {
+        spec.queue = sharing.queues[job.owner].name.clone();
+    }
     let shape = PodShape {
         request: cpus(job.processors),
         ..PodShape::default()
@@ -142,7 +190,7 @@ fn demand(id: JobId, job: &Job) -> Demand {
         spec: Arc::new(JobSpec {
             roles: vec![role],
             lifetime: job.limit.map_or(Lifetime::Open, limited),
-            ..JobSpec::default()
+            ..spec
         }),
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use sluice_model::Time;
 use sluice_scheduler::Backfill;
 
-use crate::Workload;
+use crate::{Workload, ledger::Account};
 
 /// Shorter jobs count as this long, in seconds, or they would swamp the mean slowdown.
 const SLOWDOWN_BOUND: f64 = 10.0;
@@ -13,7 +13,10 @@ const SLOWDOWN_BOUND: f64 = 10.0;
 pub struct Run<'a> {
     pub(crate) workload: &'a Workload,
     policy: Backfill,
+    /// The last, for a job that was preempted.
     starts: Vec<Time>,
+    /// By queue.
+    accounts: Vec<Account>,
 }
 
 /// One job's part in a run. Times are seconds since the first submission.
@@ -50,21 +53,50 @@ pub struct Summary {
     pub utilization: f64,
     /// From the first submission to the last end.
     pub makespan_seconds: f64,
+    /// Those with jobs of their own, by name. Empty unless the workload is shared.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub queues: Vec<QueueSummary>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct QueueSummary {
+    pub queue: String,
+    pub jobs: usize,
+    /// Its part, from 0 to 1, of all the work that was done.
+    pub share: f64,
+    /// Its part of the processor time held while every queue had jobs waiting, if they ever did.
+    pub saturated_share: Option<f64>,
+    pub mean_wait_seconds: f64,
+    pub median_wait_seconds: f64,
+    pub p95_wait_seconds: f64,
+    pub max_wait_seconds: f64,
+    pub preemptions: u64,
+}
+
+/// `sorted` is not empty.
+fn percentile(sorted: &[f64], percent: usize) -> f64 {
+    sorted[(sorted.len() * percent).div_ceil(100) - 1]
 }
 
 impl<'a> Run<'a> {
-    pub(crate) fn new(workload: &'a Workload, policy: Backfill, starts: Vec<Time>) -> Self {
+    pub(crate) fn new(
+        workload: &'a Workload,
+        policy: Backfill,
+        starts: Vec<Time>,
+        accounts: Vec<Account>,
+    ) -> Self {
         Self {
             workload,
             policy,
             starts,
+            accounts,
         }
     }
 
     pub fn summary(&self) -> Summary {
         let waits = self.sorted_waits();
         let jobs = waits.len() as f64;
-        let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1];
+        let percentile = |percent| percentile(&waits, percent);
         let makespan = self.served().map(|job| job.ended()).fold(0.0, f64::max);
         let work: f64 = self.served().map(|job| job.run * job.processors).sum();
         let slowdowns: f64 = self.served().map(|job| job.bounded_slowdown()).sum();
@@ -77,7 +109,37 @@ impl<'a> Run<'a> {
             mean_bounded_slowdown: slowdowns / jobs,
             utilization: work / (makespan * f64::from(self.workload.census().processors)),
             makespan_seconds: makespan,
+            queues: self.queues(work),
         }
+    }
+
+    fn queues(&self, all_work: f64) -> Vec<QueueSummary> {
+        let Some(sharing) = &self.workload.sharing else {
+            return Vec::new();
+        };
+        let mut served = vec![(Vec::new(), 0.0); sharing.queues.len()];
+        for (job, outcome) in self.workload.jobs.iter().zip(self.served()) {
+            let (waits, work) = &mut served[job.owner];
+            waits.push(outcome.wait);
+            *work += outcome.run * outcome.processors;
+        }
+        let saturated: f64 = self.accounts.iter().map(|account| account.saturated).sum();
+        let queues = sharing.queues.iter().zip(&self.accounts).zip(served);
+        let summaries = queues.filter_map(|((spec, account), (mut waits, work))| {
+            waits.sort_unstable_by(f64::total_cmp);
+            Some(QueueSummary {
+                max_wait_seconds: *waits.last()?,
+                queue: spec.name.to_string(),
+                jobs: waits.len(),
+                share: work / all_work,
+                saturated_share: (saturated > 0.0).then(|| account.saturated / saturated),
+                mean_wait_seconds: waits.iter().sum::<f64>() / waits.len() as f64,
+                median_wait_seconds: percentile(&waits, 50),
+                p95_wait_seconds: percentile(&waits, 95),
+                preemptions: account.preemptions,
+            })
+        });
+        summaries.collect()
     }
 
     pub(crate) fn served(&self) -> impl Iterator<Item = Served> {
@@ -102,7 +164,12 @@ impl<'a> Run<'a> {
 
 /// Shows one figure of each summary, all in the unit that suits the least, so that they compare.
 pub fn show_spans(summaries: &[Summary], seconds: fn(&Summary) -> f64) -> Vec<String> {
-    let spans = || summaries.iter().map(seconds);
+    show_seconds(summaries.iter().map(seconds))
+}
+
+/// Shows spans all in the unit that suits the least.
+pub fn show_seconds(spans: impl Iterator<Item = f64> + Clone) -> Vec<String> {
+    let spans = || spans.clone();
     let least = spans().filter(|&span| span > 0.0).reduce(f64::min);
     let (unit, name, decimals) = match least.unwrap_or(0.0) {
         ..120.0 => (1.0, "s", 0),

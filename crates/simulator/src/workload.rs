@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use serde::Serialize;
 
-use crate::{Dropped, Trace, trace::Job};
+use crate::{Dropped, Sharing, Trace, trace::Job};
 
 /// At least one job, in order of submission. Each fits the machine and keeps its limit.
 #[derive(Debug)]
 pub struct Workload {
     pub(crate) jobs: Vec<Job>,
+    pub(crate) sharing: Option<Sharing>,
     census: Census,
 }
 
@@ -24,6 +25,9 @@ pub struct Census {
     pub cut_at_limit: usize,
     /// Replayed jobs that have no limit, and so never borrow reserved processors.
     pub without_limit: usize,
+    /// Jobs that went to `default` because no queue is named for their owner. Absent without queues.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub without_queue: Option<usize>,
 }
 
 impl Census {
@@ -72,13 +76,33 @@ impl Workload {
             processors,
             jobs: jobs.len(),
             dropped,
+            without_queue: None,
             cut_at_limit,
             without_limit: jobs.iter().filter(|job| job.limit.is_none()).count(),
         };
         if jobs.is_empty() {
             return Err(NoJobs(census.why_dropped()));
         }
-        Ok(Self { jobs, census })
+        Ok(Self {
+            jobs,
+            sharing: None,
+            census,
+        })
+    }
+
+    /// As [`Self::new`], with each job in the queue that is named for its owner.
+    pub fn shared(
+        mut trace: Trace,
+        processors: Option<NonZeroU32>,
+        default_limit: Option<Duration>,
+        sharing: Sharing,
+    ) -> Result<Self, NoJobs> {
+        let processors = processors.or_else(|| NonZeroU32::new(trace.processors()));
+        let unmatched = sharing.admit(&mut trace);
+        let mut workload = Self::new(trace, processors, default_limit)?;
+        workload.census.without_queue = Some(unmatched);
+        workload.sharing = Some(sharing);
+        Ok(workload)
     }
 
     pub fn census(&self) -> &Census {

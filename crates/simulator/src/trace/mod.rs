@@ -1,5 +1,6 @@
 //! Accounting logs, read into one form.
 
+mod owner;
 mod sacct;
 mod slurm;
 mod swf;
@@ -8,6 +9,8 @@ use std::{collections::BTreeMap, fmt, io::Read};
 
 use serde::Serialize;
 use sluice_input::{Lines, printable};
+
+pub use owner::Column;
 
 /// Ten years, in seconds.
 const LONGEST_RUN: i64 = 10 * 366 * 86_400;
@@ -21,6 +24,9 @@ pub struct Trace {
     pub(crate) dropped: BTreeMap<Dropped, u64>,
     /// The machine's size, if the log states it.
     stated_processors: Option<u32>,
+    pub(crate) column: Option<Column>,
+    /// Numbers the values of `column`.
+    pub(crate) owners: BTreeMap<String, usize>,
 }
 
 /// Times are in seconds.
@@ -32,6 +38,8 @@ pub(crate) struct Job {
     pub(crate) run: i64,
     pub(crate) limit: Option<i64>,
     pub(crate) processors: u32,
+    /// In a trace, the number of its owner; in a shared workload, the position of its queue.
+    pub(crate) owner: usize,
 }
 
 /// Why a job of the log is left out.
@@ -45,6 +53,7 @@ pub enum Dropped {
     NoSubmitTime,
     Repeated,
     TooLarge,
+    OverLimit,
 }
 
 /// Completes "12 jobs …".
@@ -58,6 +67,7 @@ impl fmt::Display for Dropped {
             Self::NoSubmitTime => "without a submit time",
             Self::Repeated => "listed more than once",
             Self::TooLarge => "larger than the machine",
+            Self::OverLimit => "larger or longer than their queue allows",
         })
     }
 }
@@ -80,20 +90,43 @@ impl TraceError {
 impl Trace {
     /// Reads the Standard Workload Format, plain or gzipped.
     pub fn from_swf(source: impl Read) -> Result<Self, TraceError> {
-        let mut trace = Self::default();
-        each_line(source, |line| swf::read_line(line, &mut trace))?;
-        Ok(trace)
+        Self::default().read_swf(source)
+    }
+
+    /// As [`Self::from_swf`], noting whose each job is.
+    pub fn from_swf_by(source: impl Read, column: Column) -> Result<Self, TraceError> {
+        Self::by(column).read_swf(source)
     }
 
     /// Reads the output of Slurm's `sacct -P`, plain or gzipped.
     pub fn from_sacct(source: impl Read) -> Result<Self, TraceError> {
-        let mut trace = Self::default();
+        Self::default().read_sacct(source)
+    }
+
+    /// As [`Self::from_sacct`], noting whose each job is.
+    pub fn from_sacct_by(source: impl Read, column: Column) -> Result<Self, TraceError> {
+        Self::by(column).read_sacct(source)
+    }
+
+    fn by(column: Column) -> Self {
+        Self {
+            column: Some(column),
+            ..Self::default()
+        }
+    }
+
+    fn read_swf(mut self, source: impl Read) -> Result<Self, TraceError> {
+        each_line(source, |line| swf::read_line(line, &mut self))?;
+        Ok(self)
+    }
+
+    fn read_sacct(mut self, source: impl Read) -> Result<Self, TraceError> {
         let mut reader = sacct::Reader::default();
-        each_line(source, |line| reader.read_line(line, &mut trace))?;
+        each_line(source, |line| reader.read_line(line, &mut self))?;
         reader
             .finish()
             .map_err(|problem| TraceError::new(1, problem))?;
-        Ok(trace)
+        Ok(self)
     }
 
     /// The machine's size: as stated, or else the most that the log shows in use at once.
@@ -122,7 +155,9 @@ impl Trace {
         *self.dropped.entry(why).or_default() += 1;
     }
 
-    fn add(&mut self, record: Record) -> Result<(), String> {
+    fn add(&mut self, record: Record, owner: &str) -> Result<(), String> {
+        let next = self.owners.len();
+        let owner = *self.owners.entry(owner.into()).or_insert(next);
         let within = |what, value: Option<i64>, most: i64| match value {
             Some(value) if value > most => Err(format!("{what} is {value}; the most is {most}")),
             _ => Ok(value),
@@ -145,6 +180,7 @@ impl Trace {
                     .filter(|&limit| limit > 0)
                     .map(|limit| limit.min(LONGEST_RUN)),
                 processors,
+                owner,
             }),
         }
         Ok(())

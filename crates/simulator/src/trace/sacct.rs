@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Dropped, Record, Trace, slurm};
+use super::{Column, Dropped, Record, Trace, slurm};
 
 const COMMAND: &str = "sacct -a -X -P -o JobID,Submit,Start,End,Elapsed,Timelimit,AllocCPUS";
 /// Warnings, or the command itself, may have been captured above the header.
@@ -80,7 +80,7 @@ impl Reader {
             Ok(record) if id.is_some_and(|id| !self.seen.insert((id.into(), record.submitted))) => {
                 trace.drop_job(Dropped::Repeated);
             }
-            Ok(record) => trace.add(record)?,
+            Ok(record) => trace.add(record, row.owner(trace.column)?)?,
         }
         Ok(())
     }
@@ -165,6 +165,14 @@ impl Row<'_> {
             limit: self.number(LIMIT)?,
             processors: self.number(CPUS)?,
         }))
+    }
+
+    fn owner(&self, column: Option<Column>) -> Result<&str, String> {
+        let Some(name) = column.map(Column::sacct_name) else {
+            return Ok("");
+        };
+        let missing = || format!("the header has no {name} column; use {COMMAND},{name}");
+        self.text(name)?.ok_or_else(missing)
     }
 
     /// From the first of the sources to have a positive value.

@@ -2,7 +2,7 @@
 
 use super::{Record, Trace};
 
-/// The fields that matter are the first nine.
+/// Apart from a job's owner, the fields that matter are the first nine.
 const FIELDS: [&str; 9] = [
     "job number",
     "submit time",
@@ -42,7 +42,12 @@ pub(super) fn read_line(line: &str, trace: &mut Trace) -> Result<(), String> {
         };
     }
     let [_, submitted, wait, run, allocated, _, _, requested, limit] = numbers;
-    trace.add(Record {
+    let owner = match trace.column.map(|column| (column, column.swf_field())) {
+        None => "",
+        Some((column, field)) => (line.split_whitespace().nth(field - 1))
+            .ok_or_else(|| format!("there is no field {field} ({column}); an SWF line has 18"))?,
+    };
+    let record = Record {
         submitted,
         started: submitted
             .zip(wait)
@@ -50,7 +55,8 @@ pub(super) fn read_line(line: &str, trace: &mut Trace) -> Result<(), String> {
         run,
         limit,
         processors: requested.filter(|&count| count > 0).or(allocated),
-    })
+    };
+    trace.add(record, owner)
 }
 
 /// `MaxNodes` is no guide: jobs count processors, and a node may have many.
