@@ -19,5 +19,6 @@ mod services;
 mod simulate;
 mod slurm;
 mod tenants;
+mod training;
 mod up;
 mod volumes;

@@ -128,7 +128,9 @@ pub(crate) fn decide<K: Kind>(seen: &Snapshot, config: &Config) -> Plan {
         },
     };
     let job = Job::<K>::read(&seen.job);
-    if !before.is_finished() {
+    if before.is_finished() {
+        pass.repeat_failure();
+    } else {
         pass.enter(Stage::Created, "it is created");
         match (&job, &seen.refusal) {
             (Err(Invalid(why)), _) | (_, Some(Refusal::Invalid(why))) => pass.fail(why),

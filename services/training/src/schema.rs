@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Time};
 use serde_json::{Value, json};
 
+#[cfg_attr(not(test), allow(dead_code, reason = "a test writes the CRDs"))]
 pub(crate) trait Schema {
     fn schema() -> Value;
 }

@@ -21,6 +21,7 @@ use crate::{
 const EARLY_STOP: Duration = Duration::from_secs(5);
 /// Lets the queue stop a gang first, and so record why.
 const LATE_STOP: Duration = Duration::from_secs(3);
+const RECENT: Duration = Duration::from_mins(5);
 
 impl Pass<'_> {
     pub(super) fn succeeds<K: Kind>(&mut self, job: &Job<K>, members: &[Member]) -> bool {
@@ -40,6 +41,17 @@ impl Pass<'_> {
 
     pub(super) fn fail(&mut self, why: &str) {
         self.enter(Stage::Failed, why);
+    }
+
+    /// The last leader may have stopped between writing the condition and its event.
+    pub(super) fn repeat_failure(&mut self) {
+        let (status, now) = (&self.plan.status, self.seen.now.as_millisecond());
+        let end = status.completion_time.as_ref();
+        let is_recent = end.is_some_and(|end| now < later(end.0.as_millisecond(), RECENT));
+        let failure = status.conditions.last().cloned();
+        if let Some(failure) = failure.filter(|_| is_recent && status.is(Stage::Failed)) {
+            self.tell(true, &failure.reason, &failure.message);
+        }
     }
 
     pub(super) fn fails<K: Kind>(&mut self, job: &Job<K>, members: &[Member]) -> bool {

@@ -397,5 +397,6 @@ fn an_invalid_job_fails_with_the_field_named() {
             "{state}"
         );
         assert!(w.created.is_empty());
+        assert!(w.settle().events[0].message.contains(field));
     }
 }
