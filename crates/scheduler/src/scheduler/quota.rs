@@ -182,14 +182,12 @@ impl Scheduler {
             self.drop_earmark(id);
             return true;
         }
-        let order = self.order_of(id);
-        let is_first = !(self.earmarks.on(bound.queue))
-            .any(|(_, other)| other.top.is_some() && Some(other.order) < order);
+        let is_first = self.is_first_under(id, bound);
         let old = self.earmarks.by_job.get(&id);
         let is_marked = old.is_some_and(|old| {
-            let reaches = |top| self.tenants.is_under(bound.queue, top) && top != bound.queue;
+            let reaches = |top| self.tenants.is_under(bound.queue, top);
             let is_current = Some(old.order.0) == self.precedence_of(id);
-            is_current && !old.top.is_some_and(reaches) && old.load.get(bound.meter) > 0
+            is_current && old.top.is_none_or(reaches) && old.load.get(bound.meter) > 0
         });
         if is_first
             && !is_marked
@@ -205,6 +203,24 @@ impl Scheduler {
             self.earmark(id, Some(bound.queue), load, due);
         }
         true
+    }
+
+    /// Whether no job ahead waits for the same limit. A smaller one of a better-served queue does
+    /// not count, or each would hand its place to the next.
+    fn is_first_under(&self, id: JobId, bound: Bound) -> bool {
+        let order = self.order_of(id);
+        let share = |queue| self.tenants.share(&self.fleet, queue, 0.0);
+        self.waiting(id).is_some_and(|(job, waiting)| {
+            let need = waiting.ask.least(bound.meter.resource);
+            self.earmarks.on(bound.queue).all(|(_, other)| {
+                let gives_way = || {
+                    other.queue != job.queue
+                        && other.load.get(bound.meter) < need
+                        && share(job.queue) <= share(other.queue)
+                };
+                other.top.is_none() || Some(other.order) >= order || gives_way()
+            })
+        })
     }
 
     /// A job that is growing may be waiting for its own pods to end.

@@ -94,8 +94,10 @@ proptest! {
         batches in vec(vec(work(), 0..4), 1..10),
     ) {
         let mut world = arrive(backfill, &tree, batches, false);
-        prop_assert!((0..40).any(|_| !world.tick()));
-        prop_assert!((0..5).all(|_| !world.tick()));
+        // An estimate that is outrun may move a reservation, and let one more job in.
+        let mut quiet = 0;
+        let rests = (0..100).any(|_| { quiet = if world.tick() { 0 } else { quiet + 1 }; quiet == 20 });
+        prop_assert!(rests);
     }
 
     #[test]
