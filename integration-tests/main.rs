@@ -13,6 +13,7 @@ mod harness;
 mod lifecycle;
 mod nodes;
 mod placement;
+mod replicas;
 mod runner;
 mod schema;
 mod services;

@@ -11,7 +11,7 @@ use tonic_health::pb::{
 
 use crate::harness::{Output, SLUICE, Scope, Stack, State, signal};
 
-fn serve(service: Service) -> Command {
+pub(crate) fn serve(service: Service) -> Command {
     let mut command = Command::new(SLUICE);
     command.env_clear().args(["serve", service.as_str()]);
     command
@@ -33,7 +33,7 @@ fn events(log: &str) -> Vec<Value> {
 }
 
 /// The `tls` keys that a running service was given.
-fn tls_of(stack: &Stack, service: Service) -> Vec<(String, String)> {
+pub(crate) fn tls_of(stack: &Stack, service: Service) -> Vec<(String, String)> {
     let line = fs::read_to_string(format!("/proc/{}/cmdline", stack.pid(service.as_str())));
     let line = line.unwrap();
     let settings = line

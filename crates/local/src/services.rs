@@ -23,13 +23,14 @@ pub(crate) const ACCOUNTS: [&str; 3] = ["sluice-controller", "sluice-webhook", "
 
 const SLURM_RIGHTS: &str = include_str!("../../../deploy/controller-slurm.yaml");
 
-/// The cluster that the controller speaks for.
-const CLUSTER: &str = "home";
+/// The cluster whose Queue resources count, and whose pool is named `default`.
+pub(crate) const HOME: &str = "home";
 
 pub(crate) struct Services<'a> {
     directory: &'a Directory,
     supervisor: &'a Supervisor,
     config: Option<&'a Path>,
+    cluster: &'a str,
     authority: Authority,
     queue: SocketAddr,
     matcher: SocketAddr,
@@ -46,12 +47,14 @@ impl<'a> Services<'a> {
         directory: &'a Directory,
         supervisor: &'a Supervisor,
         config: Option<&'a Path>,
+        cluster: &'a str,
         ports: &mut Ports,
     ) -> Result<Self> {
         Ok(Self {
             directory,
             supervisor,
             config,
+            cluster,
             authority: Authority::open(directory, "sluice")?,
             queue: ports.take(directory, "queue")?,
             matcher: ports.take(directory, "matcher")?,
@@ -75,7 +78,7 @@ impl<'a> Services<'a> {
         let address = self.bridge.context("the bridge has no port")?;
         let mut bridge = self.command("slurm-bridge", address)?;
         for (key, value) in [
-            ("cluster", CLUSTER.to_owned()),
+            ("cluster", self.cluster.to_owned()),
             ("directory", slurm.storage().display().to_string()),
             ("slurm_conf", slurm.conf().display().to_string()),
             ("apptainer", slurm.apptainer.display().to_string()),
@@ -114,7 +117,10 @@ impl<'a> Services<'a> {
             .install(self.admission, &self.authority.pem())
             .await?;
         let mut controller = self.command("controller", self.controller)?;
-        set(&mut controller, "controller.cluster", CLUSTER);
+        set(&mut controller, "controller.cluster", self.cluster);
+        if self.cluster != HOME {
+            set(&mut controller, "controller.pool", self.cluster);
+        }
         if let Some((bridge, kubelet)) = self.bridge.zip(self.kubelet) {
             cluster.apply(SLURM_RIGHTS).await?;
             set(&mut controller, "controller.slurm_bridge", bridge);
@@ -185,7 +191,7 @@ impl<'a> Services<'a> {
     fn command(&self, name: &str, listen: SocketAddr) -> Result<Command> {
         let mut hosts = vec![format!("{name}.sluice.internal")];
         if name == "controller" {
-            hosts.push(format!("{CLUSTER}.controller.sluice.internal"));
+            hosts.push(format!("{}.controller.sluice.internal", self.cluster));
         }
         let identity = self.authority.issue(self.directory, name, hosts)?;
         let mut command = tethered(Signal::SIGKILL)?;
@@ -205,21 +211,27 @@ fn set(command: &mut Command, key: &str, value: impl std::fmt::Display) {
     command.arg("--set").arg(format!("{key}={value}"));
 }
 
-/// When the last of the live leases on clusters ends, in seconds since the epoch.
-pub(crate) async fn lease_end(database_url: &str) -> Result<Option<f64>> {
+/// When the cluster's lease ends if it is live, in seconds since the epoch.
+pub(crate) async fn lease_end(database_url: &str, cluster: &str) -> Result<Option<f64>> {
     let mut connection = PgConnection::connect(database_url).await?;
     let query = sqlx::query_scalar(
-        "SELECT date_part('epoch', max(expires_at)) FROM sluice.clusters WHERE expires_at > now()",
-    );
+        "SELECT date_part('epoch', max(expires_at)) FROM sluice.clusters
+         WHERE name = $1 AND expires_at > now()",
+    )
+    .bind(cluster);
     let end = query.fetch_one(&mut connection).await;
     connection.close().await?;
     Ok(end?)
 }
 
 /// Waits until the controller leads its cluster, which a killed run's lease may hold until `stale_end`.
-pub(crate) async fn until_leading(database_url: &str, stale_end: Option<f64>) -> Result<()> {
+pub(crate) async fn until_leading(
+    database_url: &str,
+    cluster: &str,
+    stale_end: Option<f64>,
+) -> Result<()> {
     wait::until("the controller to reach the queue", async || {
-        let end = lease_end(database_url).await?;
+        let end = lease_end(database_url, cluster).await?;
         ensure!(end > stale_end, "its cluster has no leader");
         Ok(())
     })

@@ -12,7 +12,7 @@ use crate::{
     directory::{Directory, quote, user_directory},
     ports::Ports,
     postgres, say,
-    services::{ACCOUNTS, Services, lease_end, until_leading, until_slurm_is_a_pool},
+    services::{ACCOUNTS, HOME, Services, lease_end, until_leading, until_slurm_is_a_pool},
     simulated,
     slurm::Slurm,
     supervisor::{Supervisor, Tier},
@@ -46,6 +46,18 @@ pub struct Options {
     /// Use this Postgres database instead of a private one
     #[arg(long, value_name = "U")]
     database_url: Option<String>,
+    /// Join another stack's database as a further cluster, with a pool of the same name
+    #[arg(long, value_name = "NAME", default_value = HOME, requires = "database_url", value_parser = dns_label)]
+    cluster: String,
+}
+
+fn dns_label(name: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_label = (1..=63).contains(&name.len())
+        && name.chars().all(is_allowed)
+        && name.trim_matches('-') == name;
+    (is_label.then(|| name.to_owned()))
+        .ok_or("use lower-case letters, digits and dashes, such as \"west-2\"")
 }
 
 /// Runs the suite until SIGTERM or SIGINT. Call it on the main thread of the `sluice` binary.
@@ -199,8 +211,13 @@ impl Stack {
     /// Returns the cluster and the database's URL, once `env` is written.
     async fn start(&self, supervisor: &Supervisor, ports: &mut Ports) -> Result<(Cluster, String)> {
         let directory = &self.directory;
-        let mut services =
-            Services::new(directory, supervisor, self.options.config.as_deref(), ports)?;
+        let mut services = Services::new(
+            directory,
+            supervisor,
+            self.options.config.as_deref(),
+            &self.options.cluster,
+            ports,
+        )?;
         if let Some(slurm) = &self.slurm {
             slurm.configure(directory, ports)?;
             services.expect_bridge(ports)?;
@@ -222,7 +239,7 @@ impl Stack {
                 }
             };
             // A new database has no tables yet.
-            let stale_lease = lease_end(&url).await.unwrap_or(None);
+            let stale_lease = lease_end(&url, &self.options.cluster).await.unwrap_or(None);
             services.start_back_end(&url).map(|()| (url, stale_lease))
         };
         let front_end = self.start_front_end(supervisor, &services, ports);
@@ -231,7 +248,7 @@ impl Stack {
 
         let mut variables = services.cli_variables(cluster.user_token().await?).to_vec();
         services.until_answering(&variables).await?;
-        until_leading(&database_url, stale_lease).await?;
+        until_leading(&database_url, &self.options.cluster, stale_lease).await?;
         if self.slurm.is_some() {
             until_slurm_is_a_pool(&database_url).await?;
         }
