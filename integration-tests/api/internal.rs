@@ -64,6 +64,7 @@ fn job(id: i64) -> Change {
         }),
         held: Vec::new(),
         leaving: Vec::new(),
+        admitted: false,
         started_at: None,
         wanted: vec![(RoleId(1), 1)],
         minimum: 1,

@@ -36,6 +36,6 @@ pub use tenants::{
 };
 pub use time::Time;
 pub use workload::{
-    Binding, Disruption, Ending, Launch, Member, Notice, Order, Phase, PodRef, Report, Run,
-    SlurmProgress, WorkloadKey, WorkloadKind,
+    Binding, Disruption, Ending, Launch, Member, Notice, Order, Phase, PodRef, Progress, Report,
+    Run, SlurmProgress, WorkloadKey, WorkloadKind,
 };

@@ -35,6 +35,9 @@ pub struct Demand {
     pub wanted: Vec<(RoleId, u32)>,
     /// The fewest of `wanted` worth proposing at once.
     pub minimum: u32,
+    /// Whether it has its spec's floor. If it has one to get, any [`Start`] grants it, even one
+    /// with no placements, which is what a job that wants no slots yet is waiting for.
+    pub admitted: bool,
     /// Like jobs wait behind this one, unseen. A pass that starts it ends there, so that they get
     /// their turn ahead of younger work.
     pub more_behind: bool,

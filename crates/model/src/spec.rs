@@ -109,6 +109,11 @@ pub struct JobSpec {
     pub after: Vec<String>,
     /// The user who created the workload, for accounting. Empty if unknown.
     pub submitter: String,
+    /// A PodGroup's `minResources`. Once the job is admitted, whatever of this its slots do not use
+    /// is kept for it, as an amount tied to no node.
+    pub floor: Resources,
+    /// Replaces the time that it has to start once placed, or to make its pods once admitted.
+    pub start_timeout: Option<Duration>,
 }
 
 impl Default for JobSpec {
@@ -127,6 +132,8 @@ impl Default for JobSpec {
             hold: false,
             after: Vec::new(),
             submitter: String::new(),
+            floor: Resources::default(),
+            start_timeout: None,
         }
     }
 }
@@ -154,6 +161,7 @@ impl JobSpec {
             &self.preemption,
         )
             .hash(&mut hasher);
+        self.floor.hash(&mut hasher);
         for role in &self.roles {
             (role.count, role.shape.needs()).hash(&mut hasher);
         }

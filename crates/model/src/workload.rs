@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use crate::{Attempt, JobSpec, Namespace, NodeName, PodUid, Reason, RoleId, SlurmId, Time};
+use crate::{Attempt, JobSpec, Namespace, NodeName, PodUid, Reason, RoleId, SlurmId, State, Time};
 
 crate::state::words! {
     WorkloadKind {
@@ -118,6 +118,9 @@ pub struct Report {
     pub spec: Arc<JobSpec>,
     pub members: Vec<Member>,
     pub run: Run,
+    /// An object such as a PodGroup declares this group, and none of its pods has been placed yet.
+    /// It is then a job even while it has no pods.
+    pub declared: bool,
     /// What keeps it out of the queue, other than a group's missing members.
     pub blocker: Option<Reason>,
     /// For a group, set only when no pod is left at all: the queue works out its result.
@@ -162,4 +165,15 @@ pub struct Disruption {
 pub struct Notice {
     pub key: WorkloadKey,
     pub reason: Reason,
+}
+
+/// Where a job stands, for the objects that mirror it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub key: WorkloadKey,
+    pub state: State,
+    /// Its owner may make its pods: it has its floor or needs none, and nothing else is in its way.
+    pub admitted: bool,
+    /// The node of each slot, in Slurm's own terms once it has started there.
+    pub nodes: Vec<NodeName>,
 }

@@ -66,6 +66,7 @@ fn job(id: usize, pods: u32, has_selector: bool) -> Change {
         submitted_at: Time(0),
         held: Vec::new(),
         leaving: Vec::new(),
+        admitted: false,
         started_at: None,
         wanted: vec![(role.id, pods)],
         minimum: pods,

@@ -183,6 +183,7 @@ fn demand(id: JobId, job: &Job, sharing: Option<&Sharing>) -> Demand {
         submitted_at: Time::from_seconds(job.submitted),
         held: Vec::new(),
         leaving: Vec::new(),
+        admitted: false,
         started_at: None,
         wanted: vec![(role.id, 1)],
         minimum: 1,

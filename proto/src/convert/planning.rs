@@ -41,6 +41,7 @@ impl From<&model::Demand> for v1::Demand {
             started_at_millis: demand.started_at.map(|time| time.0),
             wanted: demand.wanted.iter().map(count).collect(),
             minimum: demand.minimum,
+            admitted: demand.admitted,
             more_behind: demand.more_behind,
         }
     }
@@ -62,6 +63,7 @@ impl TryFrom<v1::Demand> for model::Demand {
             started_at: demand.started_at_millis.map(model::Time),
             wanted: demand.wanted.into_iter().map(count).collect(),
             minimum: demand.minimum,
+            admitted: demand.admitted,
             more_behind: demand.more_behind,
         })
     }

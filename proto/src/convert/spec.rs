@@ -130,6 +130,8 @@ impl From<&model::JobSpec> for v1::JobSpec {
             hold: spec.hold,
             after: spec.after.clone(),
             submitter: spec.submitter.clone(),
+            floor: (!spec.floor.is_empty()).then(|| (&spec.floor).into()),
+            start_timeout_millis: spec.start_timeout.map(millis),
         }
     }
 }
@@ -152,6 +154,8 @@ impl TryFrom<v1::JobSpec> for model::JobSpec {
             hold: spec.hold,
             after: spec.after,
             submitter: spec.submitter,
+            floor: optional("floor", spec.floor)?.unwrap_or_default(),
+            start_timeout: spec.start_timeout_millis.map(Duration::from_millis),
         })
     }
 }

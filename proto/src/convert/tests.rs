@@ -80,6 +80,8 @@ fn shape() -> Arc<PodShape> {
 
 fn spec(lifetime: Lifetime) -> Arc<JobSpec> {
     Arc::new(JobSpec {
+        floor: Resources::from_iter([("cpu", 2000)]),
+        start_timeout: Some(Duration::from_secs(9)),
         preemption: Preemption {
             protected_for: Duration::from_secs(5),
             victims: Some(Vec::new()),
@@ -144,6 +146,7 @@ fn report(ending: Option<Ending>) -> Report {
         owned: true,
     };
     Report {
+        declared: true,
         key: key(WorkloadKind::Job),
         name: "train".into(),
         created_at: Time(17),
@@ -256,6 +259,7 @@ fn planning_survives_the_wire() {
     }];
     for time in [None, Some(Time(0)), Some(Time::NEVER)] {
         survives::<v1::Change, _>(&Change::PutJob(Demand {
+            admitted: true,
             leaving: Vec::new(),
             id: JobId(1),
             attempt: Attempt(2),

@@ -162,6 +162,7 @@ impl From<&model::Report> for v1::Report {
             spec: Some(report.spec.as_ref().into()),
             members: messages(&report.members),
             run: v1::Run::from(report.run).into(),
+            declared: report.declared,
             blocker: report.blocker.as_ref().map(Into::into),
             ending: report.ending.as_ref().map(Into::into),
         }
@@ -180,6 +181,7 @@ impl TryFrom<v1::Report> for model::Report {
             spec: Arc::new(required("spec", report.spec)?),
             members: repeated("members", report.members)?,
             run: v1::Run::read("run", report.run)?,
+            declared: report.declared,
             blocker: optional("blocker", report.blocker)?,
             ending: optional("ending", report.ending)?,
         })
@@ -330,6 +332,30 @@ impl TryFrom<v1::Disruption> for model::Disruption {
             pods: repeated("pods", disruption.pods)?,
             reason: required("reason", disruption.reason)?,
             grace: disruption.grace_millis.map(Duration::from_millis),
+        })
+    }
+}
+
+impl From<&model::Progress> for v1::Progress {
+    fn from(progress: &model::Progress) -> Self {
+        Self {
+            key: Some((&progress.key).into()),
+            state: v1::JobState::from(progress.state).into(),
+            admitted: progress.admitted,
+            nodes: progress.nodes.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+impl TryFrom<v1::Progress> for model::Progress {
+    type Error = Invalid;
+
+    fn try_from(progress: v1::Progress) -> Result<Self, Invalid> {
+        Ok(Self {
+            key: required("key", progress.key)?,
+            state: v1::JobState::read("state", progress.state)?,
+            admitted: progress.admitted,
+            nodes: progress.nodes.into_iter().map(Into::into).collect(),
         })
     }
 }

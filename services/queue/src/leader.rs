@@ -226,6 +226,7 @@ impl Leader {
     async fn tell_controller(&mut self, outbox: Outbox) -> Result<(), Status> {
         let mut orders = batches(outbox.orders.iter().map(v1::Order::from)).into_iter();
         let mut notices = batches(outbox.notices.iter().map(v1::Notice::from)).into_iter();
+        let mut progress = batches(outbox.progress.iter().map(v1::Progress::from)).into_iter();
         let committed = match self.cluster.has_arrivals() {
             true => self.acknowledged,
             false => self.received,
@@ -236,12 +237,14 @@ impl Leader {
                 orders: orders.next().unwrap_or_default(),
                 notices: notices.next().unwrap_or_default(),
                 queues: statuses.map(|status| (&status).into()).collect(),
+                progress: progress.next().unwrap_or_default(),
                 committed,
                 ..Default::default()
             };
             let is_empty = response.orders.is_empty()
                 && response.notices.is_empty()
-                && response.queues.is_empty();
+                && response.queues.is_empty()
+                && response.progress.is_empty();
             if is_empty && self.acknowledged == committed {
                 return Ok(());
             }

@@ -133,6 +133,7 @@ impl Index {
             spec: Arc::default(),
             members: roster.members(),
             run: Run::Untouched,
+            declared: false,
             blocker: None,
             ending: None,
         };

@@ -154,7 +154,7 @@ impl Cluster {
 
     fn start(&mut self, pool: &PoolName, start: Start, now: Time) {
         let (id, world) = (start.job, self.inventory.world(&self.timing, now));
-        let Some(Entry { job, .. }) = self.jobs.get_mut(&id) else {
+        let Some(Entry { job, charges, .. }) = self.jobs.get_mut(&id) else {
             return;
         };
         let is_free = world
@@ -163,7 +163,11 @@ impl Cluster {
             .next()
             .is_none();
         let is_within_quota = is_free
-            || (self.ledger).allows(&job.charges_for(&start.placements, world), world.tenancy);
+            || (self.ledger).allows(
+                charges,
+                &job.charges(Some(&start.placements), world),
+                world.tenancy,
+            );
         if is_within_quota && job.accept(pool, start, world) {
             self.unsettled.insert(id);
             self.recharge(id, now);

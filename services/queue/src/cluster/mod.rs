@@ -19,7 +19,7 @@ use std::{
 
 use sluice_model::{
     Attempt, Backend, Change, Demand, InventoryChange, JobId, NodeName, Notice, Order, PoolName,
-    QueueName, Reason, Report, Run, Time, WorkloadKey,
+    Progress, QueueName, Reason, Report, Run, Time, WorkloadKey,
 };
 
 use self::{
@@ -47,6 +47,7 @@ struct Entry {
     tally: Option<(QueueName, bool)>,
     order: Option<Order>,
     news: Option<Reason>,
+    progress: Option<Progress>,
 }
 
 impl Entry {
@@ -70,6 +71,7 @@ impl Entry {
 pub(crate) struct Outbox {
     pub(crate) orders: Vec<Order>,
     pub(crate) notices: Vec<Notice>,
+    pub(crate) progress: Vec<Progress>,
 }
 
 pub(crate) struct Cluster {
@@ -133,6 +135,7 @@ impl Cluster {
             tally: None,
             order: None,
             news: None,
+            progress: None,
         };
         self.jobs.insert(id, entry);
     }
@@ -301,6 +304,12 @@ impl Cluster {
             self.unconfirmed_binds = self.unconfirmed_binds - entry.binds() + order.bind.len();
             entry.order = Some(order.clone());
             outbox.orders.push(order);
+        }
+        let progress = entry.job.progress();
+        if entry.progress.as_ref() != Some(&progress) {
+            outbox
+                .progress
+                .push(entry.progress.insert(progress).clone());
         }
         if entry.job.news() != entry.news.as_ref() {
             entry.news = entry.job.news().cloned();

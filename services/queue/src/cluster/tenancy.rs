@@ -98,7 +98,7 @@ impl Cluster {
             return;
         };
         let world = self.inventory.world(&self.timing, now);
-        let charges = entry.job.charges(world);
+        let charges = entry.job.charges(None, world);
         if charges != entry.charges {
             self.ledger.replace(&entry.charges, &charges, world.tenancy);
             for charge in mem::replace(&mut entry.charges, charges)

@@ -5,6 +5,7 @@
 //! so a leader that starts from the database and a fresh report carries on exactly where its
 //! predecessor stopped.
 
+mod floor;
 mod launches;
 mod outputs;
 mod pods;
@@ -85,6 +86,7 @@ pub(crate) struct Status {
     /// The gang's size. Unlike the spec's count, it does not fall as pods finish.
     pub(crate) pods: u32,
     pub(crate) not_before: Option<Time>,
+    pub(crate) admitted_at: Option<Time>,
     pub(crate) assumed_at: Option<Time>,
     pub(crate) started_at: Option<Time>,
     pub(crate) finished_at: Option<Time>,
@@ -134,6 +136,7 @@ struct Seen {
     terms: Terms,
     members: Vec<Member>,
     run: Run,
+    declared: bool,
     blocker: Option<Reason>,
     ending: Option<Ending>,
 }
@@ -156,7 +159,8 @@ impl Job {
     /// Whether a workload with no open job needs one: it has work to run, or pods using nodes.
     pub(crate) fn is_needed_for(report: &Report, nodes: &Nodes) -> bool {
         let is_group = report.key.kind == sluice_model::WorkloadKind::Group;
-        let has_work = report.ending.is_none() && (!is_group || report.spec.pods() > 0);
+        let has_work =
+            report.ending.is_none() && (!is_group || report.declared || report.spec.pods() > 0);
         let mut members = report.members.iter();
         has_work || members.any(|member| pods::occupied_node(member, nodes).is_some())
     }
@@ -172,6 +176,7 @@ impl Job {
             estimated_start: None,
             pods: report.spec.pods(),
             not_before: None,
+            admitted_at: None,
             assumed_at: None,
             started_at: None,
             finished_at: None,
@@ -192,7 +197,7 @@ impl Job {
         job.journal.stored = None;
         job.journal.after_changed = !job.record.spec.after.is_empty();
         job.observe(report);
-        job.record.status.reason = job.blocker();
+        job.record.status.reason = job.blocker().or_else(|| job.missing_members());
         job.note_step(None, now);
         job
     }
@@ -210,6 +215,7 @@ impl Job {
                 terms: Terms::of(&record.spec),
                 members: Vec::new(),
                 run: Run::Untouched,
+                declared: false,
                 blocker: None,
                 ending: Some(Ending::Vanished),
             },
@@ -235,6 +241,7 @@ impl Job {
             terms,
             members: report.members,
             run: report.run,
+            declared: report.declared,
             blocker: report.blocker,
             ending: report.ending,
         };
@@ -267,6 +274,7 @@ impl Job {
             spec: self.record.spec,
             members: self.seen.members,
             run: self.seen.run,
+            declared: self.seen.declared && self.record.status.started_at.is_none(),
             blocker: self.seen.blocker,
             ending: self.seen.ending,
         }

@@ -14,6 +14,9 @@ impl Job {
     pub(super) fn wanted(&self) -> Option<(Vec<(RoleId, u32)>, u32)> {
         let spec = &self.record.spec;
         let minimum = match self.state() {
+            State::Dispatched if self.missing_members().is_some() => {
+                return self.seeks_admission().then(Default::default);
+            }
             State::Dispatched => spec.minimum,
             State::Running if self.slots.iter().any(Slot::is_active) => 1,
             // With nothing left running it is a gang again, though of no more pods than it has.
@@ -27,12 +30,18 @@ impl Job {
     /// All that it holds and wants, in whichever pools. Absent if that is nothing.
     pub(super) fn demand(&self, more_behind: bool) -> Option<Demand> {
         let wanted = self.wanted();
-        if wanted.is_none() && self.slots.is_empty() {
+        if wanted.is_none() && self.slots.is_empty() && !self.is_admitted() {
             return None;
         }
+        let is_asking = wanted.is_some();
         let (wanted, minimum) = wanted.unwrap_or_default();
         let status = &self.record.status;
         let mut spec = self.record.spec.clone();
+        // A matcher would take a floor that is neither held nor asked for as a request.
+        let has_or_seeks_floor = self.is_admitted() || (is_asking && self.seeks_admission());
+        if !spec.floor.is_empty() && !has_or_seeks_floor {
+            Arc::make_mut(&mut spec).floor = Default::default();
+        }
         let assigned_at = self.slots.iter().map(|s| s.assignment.assigned_at).min();
         let started_at = if status.state.is_finished() || status.state.is_waiting() {
             // Whatever it was promised, its slots are free once its pods have stopped.
@@ -63,6 +72,7 @@ impl Job {
             started_at,
             wanted,
             minimum,
+            admitted: self.is_admitted(),
             more_behind,
         })
     }
@@ -162,6 +172,7 @@ impl Job {
         let own = [
             self.start_deadline(world),
             self.limit_end(),
+            self.admission_deadline(),
             self.record.status.not_before,
         ];
         let slots = self.slots.iter().map(|slot| slot.patience);

@@ -58,7 +58,8 @@ impl Job {
     /// Whether this pool may propose slots for it.
     pub(super) fn asks_of(&self, pool: &PoolName, world: World) -> bool {
         let status = &self.record.status;
-        let looks_around = status.state == State::Dispatched && status.reason.is_some();
+        let looks_around =
+            status.state == State::Dispatched && status.reason.is_some() && !self.is_admitted();
         status.pool.as_ref() == Some(pool)
             || (looks_around && self.candidates(world).any(|candidate| candidate == pool))
     }
@@ -78,8 +79,11 @@ impl Job {
             demand.leaving.retain(is_here);
             if !self.asks_of(pool, world) {
                 demand.wanted.clear();
+                if !demand.spec.floor.is_empty() {
+                    Arc::make_mut(&mut demand.spec).floor = Default::default();
+                }
             }
-            if demand.held.is_empty() && demand.wanted.is_empty() {
+            if demand.held.is_empty() && demand.wanted.is_empty() && demand.spec.floor.is_empty() {
                 return None;
             }
             if Some(pool) != home {

@@ -68,20 +68,17 @@ impl Job {
     }
 
     pub(super) fn blocker(&self) -> Option<Reason> {
+        self.seen.blocker.clone().or_else(|| self.hold())
+    }
+
+    pub(super) fn missing_members(&self) -> Option<Reason> {
         let ended = self.count_slots(|s| s.is_active() && s.has_started() && s.is_vacant());
         let spec = &self.record.spec;
         let present = spec.pods().saturating_add(ended);
-        let incomplete = self.kind() == WorkloadKind::Group && present < spec.minimum.max(1);
-        self.seen
-            .blocker
-            .clone()
-            .or_else(|| self.hold())
-            .or_else(|| {
-                incomplete.then(|| {
-                    let message = format!("{present} of its {} pods exist", spec.minimum);
-                    Reason::new(ReasonCode::MembersMissing, message)
-                })
-            })
+        (self.kind() == WorkloadKind::Group && present < spec.minimum.max(1)).then(|| {
+            let message = format!("{present} of its {} pods exist", spec.minimum);
+            Reason::new(ReasonCode::MembersMissing, message)
+        })
     }
 
     /// Only a Job can be stopped and started again.
@@ -112,9 +109,13 @@ impl Job {
         }
     }
 
+    fn start_timeout(&self, world: World) -> Duration {
+        (self.record.spec.start_timeout).unwrap_or(world.timing.assume_timeout)
+    }
+
     /// Pinned pods have a deadline of their own, and Slurm's queue takes as long as it takes.
     pub(super) fn start_deadline(&self, world: World) -> Option<Time> {
-        let deadline = self.record.status.assumed_at? + world.timing.assume_timeout;
+        let deadline = self.record.status.assumed_at? + self.start_timeout(world);
         let any_pinned = self.slots.iter().any(|slot| slot.stage == Stage::Pinned);
         let in_slurm = self.slots.iter().any(Slot::awaits_slurm)
             && !self.slots.iter().any(|slot| slot.stage == Stage::Offered);
@@ -159,7 +160,9 @@ impl Job {
     /// A group has no object to say how it ended, so its last pods decide.
     fn group_ending(&self, fault: Option<&Reason>) -> Option<Ending> {
         let any_to_come = self.unslotted().any(|m| m.phase == Phase::Waiting);
-        if any_to_come || self.slots.iter().any(|slot| !slot.is_vacant()) {
+        let is_expected =
+            self.seen.declared && self.seen.ending.is_none() && self.state() != State::Running;
+        if any_to_come || is_expected || self.slots.iter().any(|slot| !slot.is_vacant()) {
             return None;
         }
         let ended = |outcome| self.count_slots(|slot| slot.stage == Stage::Ended(outcome));
@@ -180,6 +183,7 @@ impl Job {
     }
 
     pub(super) fn finish(&mut self, state: State, reason: Reason, now: Time) {
+        self.record.status.admitted_at = None;
         self.step(state, Some(reason), now);
         self.set_draining(true);
     }
@@ -198,13 +202,13 @@ impl Job {
         status.not_before =
             (to == State::Pending && is_its_own_trouble).then(|| now + backoff(status.attempt));
         status.attempt = status.attempt.next();
-        status.failed_pods = 0;
+        (status.failed_pods, status.admitted_at) = (0, None);
         self.step(to, Some(reason), now);
         self.set_draining(true);
     }
 
     fn keep_starting(&mut self, fault: Option<Reason>, world: World) {
-        if let Some(blocker) = self.blocker() {
+        if let Some(blocker) = self.blocker().or_else(|| self.missing_members()) {
             return self.go_back(State::New, blocker, world.now);
         }
         self.trim_vacancies(world);
@@ -224,7 +228,7 @@ impl Job {
                     .filter(|m| !m.phase.has_ended())
                     .count(),
                 self.count_slots(Slot::has_started),
-                humantime::format_duration(world.timing.assume_timeout),
+                humantime::format_duration(self.start_timeout(world)),
             );
             Some(Reason::new(ReasonCode::StartTimeout, message))
         });
@@ -283,9 +287,12 @@ impl Job {
     fn review_eligibility(&mut self, world: World) {
         let now = world.now;
         let no_pool = self.choose_pool(world).err();
+        let obstacle = self.blocker().or(no_pool).or_else(|| self.objection(world));
+        let missing = self.missing_members();
+        self.review_admission(obstacle.as_ref().or(missing.as_ref()), world);
         match (
             self.state(),
-            self.blocker().or(no_pool).or_else(|| self.objection(world)),
+            obstacle.or(missing.filter(|_| !self.seeks_admission())),
         ) {
             (State::New, None) => self.step(State::Pending, None, now),
             (State::New, blocker) => self.record.status.reason = blocker,
@@ -343,8 +350,11 @@ impl Job {
             return false;
         }
         self.enter_pool(pool.clone());
-        self.open_slots(start.placements, world.now);
-        if self.state() == State::Dispatched {
+        if self.seeks_admission() {
+            self.record.status.admitted_at = Some(world.now);
+        }
+        let has_slots = !self.open_slots(start.placements, world.now).is_empty();
+        if self.state() == State::Dispatched && has_slots {
             self.step(State::Assumed, None, world.now);
         }
         true

@@ -3,11 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use sluice_model::{
-    Attempt, JobId, JobSpec, Lifetime, Placement, QueueName, Reason, ReasonCode, Resources, State,
+    Attempt, JobId, JobSpec, Lifetime, Placement, QueueName, Reason, ReasonCode, Resources, Scope,
+    State,
 };
 
 use super::{Job, World};
 use crate::tenants::{Account, Charge};
+
+static EVERYWHERE: Scope = Scope::Everywhere;
 
 /// The part of a spec that is fixed once a job has slots, so that no edit of a running workload
 /// moves its charge or outlasts the time that it was backfilled for.
@@ -135,13 +138,10 @@ impl Job {
         })
     }
 
-    pub(crate) fn charges(&self, world: World) -> Vec<Charge> {
-        let held: Vec<_> = self.slots.iter().map(super::Slot::placement).collect();
-        self.charges_for(&held, world)
-    }
-
-    /// What these slots cost, in each pool and scope.
-    pub(crate) fn charges_for(&self, slots: &[Placement], world: World) -> Vec<Charge> {
+    /// What it holds in each pool and scope, or would if it were also given a proposal.
+    pub(crate) fn charges(&self, proposed: Option<&[Placement]>, world: World) -> Vec<Charge> {
+        let mut slots: Vec<_> = self.slots.iter().map(super::Slot::placement).collect();
+        slots.extend_from_slice(proposed.unwrap_or_default());
         let spec = &self.record.spec;
         let mut amounts = BTreeMap::<_, Resources>::new();
         for (slot, role) in slots
@@ -153,13 +153,17 @@ impl Job {
                 .map(|node| &node.pool)
                 .or(self.record.status.pool.as_ref());
             for scope in &world.tenancy.scopes {
-                if node.map_or(*scope == Default::default(), |node| scope.covers(node)) {
+                if node.map_or(*scope == EVERYWHERE, |node| scope.covers(node)) {
                     amounts
                         .entry((pool, scope))
                         .or_default()
                         .add(&role.shape.request);
                 }
             }
+        }
+        if self.is_admitted() || (proposed.is_some() && self.seeks_admission()) {
+            let total = amounts.entry((self.record.status.pool.as_ref(), &EVERYWHERE));
+            total.or_default().add(&self.unused_floor(&slots));
         }
         let charges = amounts.into_iter().map(|((pool, scope), amount)| Charge {
             pool: pool.cloned().unwrap_or_default(),

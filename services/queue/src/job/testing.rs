@@ -62,6 +62,7 @@ pub(crate) fn report(kind: WorkloadKind, name: &str, pods: u32) -> Report {
         }),
         members: (members.map(|i| member(&format!("{name}-{i}"), Phase::Waiting))).collect(),
         run: if is_job { Run::Parked } else { Run::Untouched },
+        declared: false,
         blocker: None,
         ending: None,
     }

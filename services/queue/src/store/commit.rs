@@ -72,18 +72,20 @@ impl Lease {
             "insert into sluice.jobs (
                  id, queue, priority, pods, spec, state, attempt, reason_code, reason_message,
                  estimated_start, not_before, assumed_at, started_at, finished_at, failed_pods,
-                 closed, pool, pools_tried, submitter, time_limit, kind, namespace, workload, name,
-                 submitted_at, cluster)
+                 closed, pool, pools_tried, submitter, time_limit, admitted_at, kind, namespace,
+                 workload, name, submitted_at, cluster)
              select id, queue, priority, pods, spec, state::sluice.state, attempt, code, message,
                     to_timestamp(estimated), to_timestamp(not_before), to_timestamp(assumed),
                     to_timestamp(started), to_timestamp(finished), failed_pods, closed, pool,
                     string_to_array(tried, ','), submitter, make_interval(secs => time_limit),
-                    kind, namespace, workload, name, to_timestamp(submitted), cluster
+                    to_timestamp(admitted), kind, namespace, workload, name,
+                    to_timestamp(submitted), cluster
              from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                         $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)
+                         $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27)
                as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                       not_before, assumed, started, finished, failed_pods, closed, pool, tried,
-                      submitter, time_limit, kind, namespace, workload, name, submitted, cluster)",
+                      submitter, time_limit, admitted, kind, namespace, workload, name, submitted,
+                      cluster)",
         )
         .changing_columns()
         .column(|job| job.record.key.kind.as_str())
@@ -110,12 +112,13 @@ async fn update_jobs(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> 
              assumed_at = to_timestamp(assumed), started_at = to_timestamp(started),
              finished_at = to_timestamp(finished), failed_pods = new.failed_pods,
              closed = new.closed, pool = new.pool, pools_tried = string_to_array(tried, ','),
-             submitter = new.submitter, time_limit = make_interval(secs => new.time_limit)
+             submitter = new.submitter, time_limit = make_interval(secs => new.time_limit),
+             admitted_at = to_timestamp(admitted)
          from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                     $17, $18, $19, $20, $21, $22)
+                     $17, $18, $19, $20, $21, $22, $23)
            as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                   not_before, assumed, started, finished, failed_pods, closed, pool, tried,
-                  submitter, time_limit, old_state, old_attempt)
+                  submitter, time_limit, admitted, old_state, old_attempt)
          where jobs.id = new.id and jobs.state::text = old_state and jobs.attempt = old_attempt",
     )
     .changing_columns()
@@ -200,7 +203,7 @@ fn seconds(time: Option<Time>) -> Option<f64> {
 }
 
 impl Batch<&Job> {
-    /// `$1` to `$20`. The spec is sent only when it is new.
+    /// `$1` to `$21`. The spec is sent only when it is new.
     fn changing_columns(self) -> Self {
         self.column(|job| job.record.id.0)
             .column(|job| job.record.spec.queue.as_str())
@@ -228,5 +231,6 @@ impl Batch<&Job> {
                 Lifetime::Limited(limit) => seconds(Some(Time(0) + limit)),
                 Lifetime::Open | Lifetime::Permanent => None,
             })
+            .column(|job| seconds(job.record.status.admitted_at))
     }
 }

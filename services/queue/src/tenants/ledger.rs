@@ -135,26 +135,28 @@ impl Ledger {
         differences(&mem::replace(&mut self.past, past), &self.past)
     }
 
-    /// Whether these further charges would keep every queue within its limits.
-    pub(crate) fn allows(&self, charges: &[Charge], tenancy: &Tenancy) -> bool {
-        charges.iter().all(
-            |Charge {
-                 account, amount, ..
-             }| {
-                tenancy.limited(&account.queue).all(|queue| {
-                    let used = self.subtrees.get(&queue.name);
-                    let used = used.and_then(|usage| usage.get(&account.scope));
-                    let limits = queue.quotas.get(&account.scope).into_iter();
-                    limits.flat_map(|quota| &quota.limit).all(|(name, &limit)| {
-                        let (used, more) = (
-                            used.map_or(0, |it| it.get(name.as_str())),
-                            amount.get(name.as_str()),
-                        );
-                        more == 0 || used.saturating_add(more) <= limit
-                    })
+    /// Whether one job's charges may go from `old` to `new` with every queue within its limits.
+    pub(crate) fn allows(&self, old: &[Charge], new: &[Charge], tenancy: &Tenancy) -> bool {
+        let mut growth = Usage::new();
+        for (charges, how) in [(new, Resources::add as Adjust), (old, Resources::subtract)] {
+            for charge in charges {
+                adjust(&mut growth, &charge.account.scope, &charge.amount, how);
+            }
+        }
+        let mut queues = new
+            .iter()
+            .take(1)
+            .flat_map(|it| tenancy.limited(&it.account.queue));
+        queues.all(|queue| {
+            growth.iter().all(|(scope, more)| {
+                let used = self.subtrees.get(&queue.name).and_then(|it| it.get(scope));
+                more.iter().all(|(name, more)| {
+                    let limit = queue.quotas.get(scope).and_then(|it| it.limit.get(name));
+                    let used = used.map_or(0, |it| it.get(name.as_str()));
+                    limit.is_none_or(|&limit| used.saturating_add(more) <= limit)
                 })
-            },
-        )
+            })
+        })
     }
 
     pub(crate) fn take_holdings(&mut self) -> Holdings {

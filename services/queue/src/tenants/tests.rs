@@ -103,8 +103,8 @@ fn a_limit_counts_children_other_pools_and_other_clusters() {
     ledger.replace(&[], &cpu("a", "slurm", 4), &tenancy);
     let away = [(Scope::Everywhere, Resources::from_iter([("cpu", 3)]))];
     ledger.set_remote([("a".into(), away.into())].into(), &tenancy);
-    assert!(ledger.allows(&cpu("b", "default", 3), &tenancy));
-    assert!(!ledger.allows(&cpu("b", "default", 4), &tenancy));
+    assert!(ledger.allows(&[], &cpu("b", "default", 3), &tenancy));
+    assert!(!ledger.allows(&[], &cpu("b", "default", 4), &tenancy));
     let unseen = |pool: &str| {
         ledger.unseen_in(&pool.into(), &"a".into()).elsewhere[&Scope::Everywhere].get("cpu")
     };

@@ -146,6 +146,7 @@ impl Pool {
             submitted_at: self.now,
             held: Vec::new(),
             leaving: Vec::new(),
+            admitted: false,
             started_at: None,
             wanted: spec
                 .roles

@@ -256,6 +256,7 @@ impl World {
             submitted_at: self.now,
             held: Vec::new(),
             leaving: Vec::new(),
+            admitted: false,
             started_at: None,
             wanted: spec
                 .roles
