@@ -299,6 +299,7 @@ impl Queue {
         };
         let standing = match self.policy {
             Backfill::EasySjbf => Standing::BySize(class.measures.length.as_millis()),
+            Backfill::SmallFirst => Standing::BySize(class.measures.area),
             _ => standing,
         };
         (rank, Rank { standing, ..rank })

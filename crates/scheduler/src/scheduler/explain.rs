@@ -63,7 +63,9 @@ impl Scheduler {
             };
             (waiting.told.as_ref() != Some(&wait)).then(|| waiting.told.insert(wait).clone())
         });
-        news.collect()
+        let mut news: Vec<_> = news.collect();
+        news.extend(self.explain_floors());
+        news
     }
 
     /// When each job would start if all had reservations, in line.

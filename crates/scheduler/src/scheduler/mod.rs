@@ -1,6 +1,7 @@
 //! Keeps up with a pool's nodes and jobs, and plans over them.
 
 mod explain;
+mod floors;
 mod job;
 mod order;
 mod pass;
@@ -28,6 +29,7 @@ use crate::{
     queue::{ClassId, Epoch, Queue},
     tenants::{Tenants, Turns},
 };
+use floors::Floors;
 use job::{Job, Running, Waiting};
 use preempt::{Preemptor, Sequel};
 use quota::Earmarks;
@@ -49,6 +51,7 @@ pub struct Scheduler {
     tenants: Tenants,
     turns: Turns,
     earmarks: Earmarks,
+    floors: Floors,
     preemptor: Preemptor,
     jobs: FxHashMap<JobId, Job>,
     residents: FxHashMap<PodUid, (Resident, Hold)>,
@@ -90,6 +93,7 @@ impl Scheduler {
             tenants: Tenants::default(),
             turns: Turns::default(),
             earmarks: Earmarks::default(),
+            floors: Floors::default(),
             preemptor: Preemptor::new(&settings),
             jobs: FxHashMap::default(),
             residents: FxHashMap::default(),
@@ -117,6 +121,7 @@ impl Scheduler {
                 self.closures_changed |= self.fleet.closures.remove(&name)
             }
             Change::RemoveJob(id) => {
+                self.drop_floor(id);
                 self.stop_waiting(id);
                 self.stop_running(id);
                 self.jobs.remove(&id);
@@ -267,6 +272,7 @@ impl Scheduler {
     /// Keeps whatever the new demand leaves true, above all its reservation.
     fn put_job(&mut self, demand: Demand) {
         let id = demand.id;
+        self.drop_floor(id);
         let mut since = demand.started_at;
         let mut ending = None;
         if let Some(job) = self.jobs.get(&id) {
@@ -283,7 +289,7 @@ impl Scheduler {
             let holds_the_same = is_same_job && is_permutation(&old.held, &demand.held);
             let wants_the_same = holds_the_same
                 && (old.submitted_at, old.minimum) == (demand.submitted_at, demand.minimum)
-                && old.wanted == demand.wanted;
+                && (&old.wanted, old.admitted) == (&demand.wanted, demand.admitted);
             let has_same_start = job.running.as_ref().map(|running| running.since) == since;
             if !(holds_the_same && has_same_start && is_permutation(&old.leaving, &demand.leaving))
             {
@@ -318,14 +324,19 @@ impl Scheduler {
 
     fn admit(&mut self, id: JobId) {
         self.start_running(id, self.now, None);
-        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.waiting.is_none()) else {
+        self.keep_floor(id);
+        let Some(job) = self.jobs.get(&id).filter(|job| job.waiting.is_none()) else {
             return;
         };
-        let Some(ask) = Ask::new(&job.demand, job.queue, &mut self.fleet) else {
+        let ask = Ask::new(&job.demand, job.queue, &mut self.fleet);
+        if self.seek_floor(id, ask.as_ref()) {
+            return;
+        }
+        let Some((job, ask)) = self.jobs.get_mut(&id).zip(ask) else {
             return;
         };
         let likeness = job::likeness(&job.demand, &ask);
-        let class = if job.running.is_some() {
+        let class = if job.running.is_some() || job.demand.admitted {
             ClassId::Alone(id)
         } else {
             ClassId::Like(likeness)

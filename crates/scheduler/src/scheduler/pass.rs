@@ -29,6 +29,7 @@ impl Scheduler {
     /// Breaks if it started a job that has like jobs waiting unseen behind it.
     pub(super) fn pass(&mut self, starts: &mut Vec<Start>) -> ControlFlow<(), Sequel> {
         self.fill_vacancies(starts)?;
+        self.grant_floors(starts);
         self.walk_line(starts)?;
         let sequel = self.sweep(starts);
         match self.queue.sole_tenant() {
@@ -126,6 +127,7 @@ impl Scheduler {
         let spec = &job.demand.spec;
         let (priority, may_reserve) = (spec.priority, spec.may_reserve);
         let is_open = spec.lifetime == Lifetime::Open;
+        let end = job.term(self.estimate).latest_end(self.now);
         let promised = job.reservation().map(|reservation| reservation.start);
         if self.queue.findings(waiting.class).examined == Some(self.room) {
             match promised {
@@ -136,6 +138,10 @@ impl Scheduler {
         }
         self.mind_labels(id);
         if self.waits_for_quota(id) {
+            return self.examined(id, Turn::Passed);
+        }
+        if self.kept_from(id, end).is_some() {
+            self.cancel_reservation(id);
             return self.examined(id, Turn::Passed);
         }
         self.lift(id);
@@ -197,7 +203,8 @@ impl Scheduler {
     pub(super) fn try_start(&mut self, id: JobId) -> Option<Start> {
         let (job, waiting) = self.waiting(id)?;
         let window = Window::until(job.term(self.estimate).latest_end(self.now));
-        let caps = self.caps(id, window.end);
+        let mut caps = self.caps(id, window.end);
+        caps.extend(self.floor_caps(id, window.end));
         let search = || Search::new(&self.fleet, &waiting.ask, When::During(window)).within(&caps);
         let shares = search().start().or_else(|| {
             let kept = job.vacancy().map(|vacancy| &vacancy.shares);
@@ -265,10 +272,12 @@ impl Scheduler {
         fleet.turn = shares.last().map_or(0, |share| share.node + 1);
         job.demand.held.extend_from_slice(&placements);
         job.demand.wanted.clear();
+        job.demand.admitted |= !job.demand.spec.floor.is_empty();
         let attempt = job.demand.attempt;
 
         self.track_end(id, end);
         self.enrol(id, &load);
+        self.keep_floor(id);
         self.stop_waiting(id);
         if end == Time::NEVER {
             self.lasting.advance();

@@ -110,7 +110,8 @@ impl Scheduler {
         };
         let (ask, order) = (&waiting.ask, self.order_of(id));
         let bounds = self.limits(ask).map(|mut bound| {
-            bound.used = self.tenants[bound.queue].used().get(bound.meter);
+            bound.used = self.tenants[bound.queue].used().get(bound.meter)
+                - self.floors.unused_by(id, bound.meter);
             for (owner, earmark) in self.earmarks.on(bound.queue) {
                 let amount = earmark.load.get(bound.meter);
                 // Between queues, shares decide among jobs that would not starve each other.

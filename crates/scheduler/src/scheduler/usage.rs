@@ -67,6 +67,9 @@ impl Scheduler {
         let is_rescoped = std::mem::take(&mut self.fleet.scopes.have_changed);
         if is_rescoped {
             self.tenants.clear_charges();
+            for (queue, load) in self.floors.charges() {
+                self.tenants.charge(*queue, load, 1);
+            }
             for job in self.jobs.values() {
                 let running = job.running.iter().map(|running| &running.hold);
                 let kept = job.vacancy().and_then(|vacancy| vacancy.hold.as_ref());

@@ -38,6 +38,9 @@ impl Scheduler {
                 due,
             ));
         }
+        if let Some(reason) = self.kept_from(id, end) {
+            return Some((reason, None));
+        }
         if self.fleet.closures.is_empty() {
             return None;
         }

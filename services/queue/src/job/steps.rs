@@ -345,7 +345,8 @@ impl Job {
                     node.pool == *pool && node.refuses(&role.shape).is_none()
                 })
         });
-        let is_whole = start.placements.len() >= minimum as usize;
+        let is_floor_alone = start.placements.is_empty() && self.seeks_admission();
+        let is_whole = is_floor_alone || start.placements.len() >= minimum as usize;
         if start.attempt != self.record.status.attempt || !fits || !is_whole {
             return false;
         }

@@ -2,6 +2,7 @@
 
 mod backfill;
 mod closures;
+mod floors;
 mod placement;
 mod preemption;
 mod quotas;

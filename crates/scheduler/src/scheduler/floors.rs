@@ -1,0 +1,331 @@
+//! Floors: what admitted groups keep for pods that they have yet to make.
+//!
+//! A floor is tied to no node, so it is kept out of the pool's total: no start may leave less free
+//! than all floors need. The first job to wait for one gathers room in the same way.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use rustc_hash::FxHashMap;
+use sluice_model::{JobId, Reason, ReasonCode, ResourceName, Scope, Start, Time, Wait};
+
+use super::{Scheduler, job::Job};
+use crate::{
+    fleet::{Load, Meter},
+    graph::Horizon,
+    place::{Ask, Cap},
+    tenants::QueueId,
+};
+
+/// How many running jobs are looked at to tell when room comes free.
+const FORESEEN: usize = 4096;
+
+type Seniority = (Reverse<i32>, Time, JobId);
+
+fn seniority(job: &Job) -> Seniority {
+    let demand = &job.demand;
+    (
+        Reverse(demand.spec.priority),
+        demand.submitted_at,
+        demand.id,
+    )
+}
+
+#[derive(Debug)]
+struct Seeker {
+    floor: Load,
+    told: Option<Wait>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Gathering {
+    by: Seniority,
+    floor: Load,
+    /// A job whose limit ends by then may use the room meanwhile.
+    due: Option<Time>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Floors {
+    /// What each admitted job's slots leave of its floor.
+    unused: FxHashMap<JobId, (QueueId, Load)>,
+    total: Load,
+    seekers: BTreeMap<Seniority, Seeker>,
+    gathering: Option<Gathering>,
+}
+
+impl Floors {
+    pub(super) fn charges(&self) -> impl Iterator<Item = &(QueueId, Load)> {
+        self.unused.values()
+    }
+
+    pub(super) fn unused_by(&self, id: JobId, meter: Meter) -> i128 {
+        self.unused.get(&id).map_or(0, |(_, load)| load.get(meter))
+    }
+}
+
+/// What keeps a job from its floor.
+enum Lack {
+    Quota {
+        queue: QueueId,
+        used: i128,
+        limit: i128,
+    },
+    Room {
+        spare: i128,
+    },
+}
+
+impl Scheduler {
+    /// Call before the job is replaced or removed.
+    pub(super) fn drop_floor(&mut self, id: JobId) {
+        let sought =
+            (self.jobs.get(&id)).and_then(|job| self.floors.seekers.remove(&seniority(job)));
+        self.needs_pass |= sought.is_some();
+        if self.uncharge_floor(id) {
+            self.room_changed(false);
+        }
+    }
+
+    fn uncharge_floor(&mut self, id: JobId) -> bool {
+        let Some((queue, load)) = self.floors.unused.remove(&id) else {
+            return false;
+        };
+        self.floors.total.add(&load, -1);
+        self.charge(queue, &load, -1);
+        true
+    }
+
+    /// Keeps what an admitted job's slots do not use of its floor.
+    pub(super) fn keep_floor(&mut self, id: JobId) {
+        let has_floor = |job: &&Job| job.demand.admitted && !job.demand.spec.floor.is_empty();
+        let Some(job) = self.jobs.get(&id).filter(has_floor) else {
+            return;
+        };
+        let (queue, spec) = (job.queue, &job.demand.spec);
+        let mut left = spec.floor.clone();
+        for role in job
+            .demand
+            .held
+            .iter()
+            .filter_map(|slot| spec.role(slot.role))
+        {
+            left.subtract(&role.shape.request);
+        }
+        let load = self.fleet.measure([(&Scope::Everywhere, &left)]);
+        self.uncharge_floor(id);
+        self.floors.total.add(&load, 1);
+        self.charge(queue, &load, 1);
+        self.floors.unused.insert(id, (queue, load));
+    }
+
+    /// Whether the job must get its floor before any slot. If its minimum covers it, it need not.
+    pub(super) fn seek_floor(&mut self, id: JobId, ask: Option<&Ask>) -> bool {
+        let seeks = |job: &&Job| !job.demand.admitted && !job.demand.spec.floor.is_empty();
+        let Some(job) = self.jobs.get(&id).filter(seeks) else {
+            return false;
+        };
+        let floor = self
+            .fleet
+            .measure([(&Scope::Everywhere, &job.demand.spec.floor)]);
+        if ask.is_some_and(|ask| {
+            floor
+                .iter()
+                .all(|(of, amount)| amount <= ask.least(of.resource))
+        }) {
+            return false;
+        }
+        (self.floors.seekers).insert(seniority(job), Seeker { floor, told: None });
+        self.needs_pass = true;
+        true
+    }
+
+    fn pool_room(&self, meter: Meter, horizon: Horizon) -> i128 {
+        let room = self
+            .fleet
+            .graph
+            .room(self.fleet.root, meter.resource, horizon);
+        i128::try_from(room).unwrap_or(i128::MAX)
+    }
+
+    fn lack(&self, rank: Seniority, floor: &Load) -> Option<(Meter, Lack)> {
+        let path = || {
+            self.jobs
+                .get(&rank.2)
+                .into_iter()
+                .flat_map(|job| self.tenants.path(job.queue))
+        };
+        let over_quota = path().find_map(|queue| {
+            self.tenants[queue].limit.iter().find_map(|(meter, limit)| {
+                let (used, need) = (self.tenants[queue].used().get(meter), floor.get(meter));
+                (need > 0 && used + need > limit)
+                    .then_some((meter, Lack::Quota { queue, used, limit }))
+            })
+        });
+        over_quota.or_else(|| {
+            let reserved = self.reserved.iter().filter_map(|id| self.jobs.get(id));
+            let ahead = reserved.filter(|job| seniority(job) < rank);
+            let holds = ahead.filter_map(|job| job.reservation()?.hold.as_ref());
+            let mut kept = self
+                .fleet
+                .load(holds.flat_map(|hold| self.fleet.claims_of(hold)));
+            kept.add(&self.floors.total, 1);
+            if let Some(first) = self.floors.gathering.as_ref().filter(|it| it.by < rank) {
+                kept.add(&first.floor, 1);
+            }
+            floor.iter().find_map(|(meter, need)| {
+                let spare = (self.pool_room(meter, Horizon::Now) - kept.get(meter)).max(0);
+                (spare < need).then_some((meter, Lack::Room { spare }))
+            })
+        })
+    }
+
+    /// Admits, in order, the jobs whose floors fit.
+    pub(super) fn grant_floors(&mut self, starts: &mut Vec<Start>) {
+        let before = self.floors.gathering.take();
+        for (rank, seeker) in std::mem::take(&mut self.floors.seekers) {
+            let (id, lack) = (rank.2, self.lack(rank, &seeker.floor));
+            let Some(demand) = self.jobs.get_mut(&id).map(|job| &mut job.demand) else {
+                continue;
+            };
+            let Some((meter, lack)) = lack else {
+                demand.admitted = true;
+                let (attempt, placements) = (demand.attempt, Vec::new());
+                starts.push(Start {
+                    job: id,
+                    attempt,
+                    placements,
+                });
+                self.keep_floor(id);
+                continue;
+            };
+            if let Lack::Room { spare } = lack
+                && demand.spec.may_reserve
+                && self.floors.gathering.is_none()
+                && (seeker.floor.iter())
+                    .all(|(of, need)| need <= self.pool_room(of, Horizon::Eventually))
+            {
+                self.floors.gathering = Some(Gathering {
+                    by: rank,
+                    floor: seeker.floor.clone(),
+                    due: self.when_freed(meter, seeker.floor.get(meter) - spare),
+                });
+            }
+            self.floors.seekers.insert(rank, seeker);
+        }
+        if before != self.floors.gathering {
+            self.room.advance();
+        }
+    }
+
+    /// When running jobs that hold so much are planned to have ended, with their floors.
+    fn when_freed(&self, meter: Meter, mut lacking: i128) -> Option<Time> {
+        self.ends.iter().take(FORESEEN).find_map(|&(end, id)| {
+            let claims = self
+                .fleet
+                .claims_of(&self.jobs.get(&id)?.running.as_ref()?.hold);
+            lacking -= self.fleet.load(claims).get(meter) + self.floors.unused_by(id, meter);
+            (lacking <= 0).then_some(end)
+        })
+    }
+
+    /// What others' floors leave for a job that would run until `end`. A preemptor has made its
+    /// own room.
+    pub(super) fn floor_caps(&self, id: JobId, end: Time) -> Vec<Cap> {
+        let any = !self.floors.unused.is_empty() || self.floors.gathering.is_some();
+        let Some(job) = self
+            .jobs
+            .get(&id)
+            .filter(|job| any && job.vacancy().is_none())
+        else {
+            return Vec::new();
+        };
+        let mut kept = self.floors.total.clone();
+        if let Some((_, own)) = self.floors.unused.get(&id) {
+            kept.add(own, -1);
+        }
+        // A job that holds something may need more before it can give anything back.
+        if let Some(first) = &self.floors.gathering
+            && first.by < seniority(job)
+            && !(job.demand.admitted || job.running.is_some())
+            && first.due.is_none_or(|due| end > due)
+        {
+            kept.add(&first.floor, 1);
+        }
+        let kept = kept.iter().filter(|&(_, amount)| amount > 0);
+        kept.map(|(meter, amount)| Cap::new(meter, self.pool_room(meter, Horizon::Now) - amount))
+            .collect()
+    }
+
+    /// Why a job may not have room that is free, if floors are why.
+    pub(super) fn kept_from(&self, id: JobId, end: Time) -> Option<Reason> {
+        let ask = &self.waiting(id)?.1.ask;
+        self.floor_caps(id, end).into_iter().find_map(|cap| {
+            let (need, free) = (ask.least(cap.meter.resource), self.pool_room(cap.meter, Horizon::Now));
+            (i128::from(cap.left) < need && need <= free).then(|| {
+                let [need, free, kept] = [need, free, free - i128::from(cap.left)].map(|it| self.show(cap.meter, it));
+                let message = format!("needs {need}; {free} is free, but {kept} is kept for the minResources of other groups");
+                Reason::new(ReasonCode::Reserved, message)
+            })
+        })
+    }
+
+    fn show(&self, meter: Meter, amount: i128) -> String {
+        let name = ResourceName::from(self.fleet.graph.name(meter.resource));
+        format!(
+            "{} {name}",
+            name.show(u64::try_from(amount).unwrap_or(u64::MAX))
+        )
+    }
+
+    /// The news for jobs that wait for their floors.
+    pub(super) fn explain_floors(&mut self) -> Vec<Wait> {
+        let mut seekers = std::mem::take(&mut self.floors.seekers);
+        let news = seekers.iter_mut().filter_map(|(&rank, seeker)| {
+            let (meter, lack) = self.lack(rank, &seeker.floor)?;
+            let (need, all) = (
+                seeker.floor.get(meter),
+                self.pool_room(meter, Horizon::Empty),
+            );
+            let show = |amount| self.show(meter, amount);
+            let (code, because) = match lack {
+                Lack::Quota { queue, used, limit } => {
+                    let code = if need > limit {
+                        ReasonCode::OverLimit
+                    } else {
+                        ReasonCode::Quota
+                    };
+                    let queue = &self.tenants[queue].name;
+                    (
+                        code,
+                        format!(
+                            "queue {queue} uses {} of its limit of {}",
+                            show(used),
+                            show(limit)
+                        ),
+                    )
+                }
+                Lack::Room { .. } if need > all => (
+                    ReasonCode::Unsatisfiable,
+                    format!("the pool has {} in all", show(all)),
+                ),
+                Lack::Room { spare } => (
+                    ReasonCode::Resources,
+                    format!("{} is free and not promised", show(spare)),
+                ),
+            };
+            let gathering = self.floors.gathering.as_ref().filter(|it| it.by == rank);
+            let wait = Wait {
+                job: rank.2,
+                reason: Reason::new(
+                    code,
+                    format!("its minResources need {}; {because}", show(need)),
+                ),
+                estimated_start: gathering.and_then(|it| it.due),
+            };
+            (seeker.told.as_ref() != Some(&wait)).then(|| seeker.told.insert(wait).clone())
+        });
+        let news = news.collect();
+        self.floors.seekers = seekers;
+        news
+    }
+}
