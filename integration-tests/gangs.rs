@@ -142,8 +142,21 @@ async fn a_users_own_suspension_is_respected_before_and_after_the_start() {
 async fn a_gang_that_cannot_finish_starting_is_rolled_back_and_blocks_nobody() {
     let t = Scope::shared().await;
     t.node("a").cpu("2").create().await;
-    let absent_account = json!({ "serviceAccountName": "absent" });
-    t.job("stuck", 2).pod_spec(absent_account).create().await;
+    // Sluice cannot foresee a quota with a scope.
+    t.kubectl(&[
+        "create",
+        "quota",
+        "none",
+        "--hard=pods=0",
+        "--scopes=Terminating",
+    ])
+    .ok();
+    t.kubectl(&["wait", "quota/none", "--for=jsonpath={.status.hard.pods}=0"])
+        .ok();
+    t.job("stuck", 2)
+        .pod_spec(json!({ "activeDeadlineSeconds": 600 }))
+        .create()
+        .await;
     t.until_state("stuck", State::Assumed).await;
     t.pod("behind").create().await;
     t.until_bound("behind").await;
@@ -167,7 +180,7 @@ async fn a_gang_that_cannot_finish_starting_is_rolled_back_and_blocks_nobody() {
         "--timeout=90s",
     ])
     .ok();
-    t.kubectl(&["create", "serviceaccount", "absent"]).ok();
+    t.kubectl(&["delete", "quota", "none"]).ok();
     t.finish("behind", 0).await;
     t.until_state("stuck", State::Running).await;
 }
@@ -263,4 +276,32 @@ async fn recreated_members_are_charged_again() {
     t.finish("rival", 0).await;
     t.until_pods("m", 3, "Running").await;
     t.until_slots(3).await;
+}
+
+#[tokio::test]
+async fn a_job_whose_pods_would_be_refused_holds_nothing_and_says_why() {
+    let t = Scope::shared().await;
+    t.node("a").create().await;
+    t.job("early", 2)
+        .pod_spec(json!({ "serviceAccountName": "trainer" }))
+        .create()
+        .await;
+    let row = t.until_reason("early", ReasonCode::PodsRefused).await;
+    assert!(
+        row.reason.as_ref().unwrap().contains("trainer") && t.assignments(&row).await.is_empty()
+    );
+    t.kubectl(&["create", "serviceaccount", "trainer"]).ok();
+    t.until_state("early", State::Running).await;
+}
+
+#[tokio::test]
+async fn a_job_whose_namespace_opts_out_is_resumed_once_and_let_go() {
+    let t = Scope::shared().await;
+    t.job("leaver", 1).create().await;
+    t.until_reason("leaver", ReasonCode::Unsatisfiable).await;
+    t.kubectl(&["label", "namespace", &t.namespace, "sluice.dev/managed-"])
+        .ok();
+    t.node("a").create().await;
+    t.until_pods("leaver", 1, "Running").await;
+    assert_eq!(t.until_state("leaver", State::Cancelled).await.attempt, 1);
 }

@@ -158,3 +158,60 @@ async fn plain_pods_are_packed_and_kept_off_gpu_nodes() {
     }
     assert!(used.len() == 1 && !used.contains(&gpus), "{used:?}");
 }
+
+#[tokio::test]
+async fn rules_may_test_a_pods_completion_index() {
+    let t = Scope::shared().await;
+    t.node("a").create().await;
+    t.node("b").create().await;
+    let term = json!({
+        "labelSelector": { "matchLabels": { "batch.kubernetes.io/job-completion-index": "0" } },
+        "topologyKey": "kubernetes.io/hostname",
+    });
+    let rule = json!({ "requiredDuringSchedulingIgnoredDuringExecution": [term] });
+    let job = t
+        .job("ranks", 3)
+        .spec(json!({ "completionMode": "Indexed" }));
+    job.pod_spec(json!({ "affinity": { "podAntiAffinity": rule } }))
+        .create()
+        .await;
+    let pods = t.until_pods("ranks", 3, "Running").await;
+    assert!(
+        pods[1..]
+            .iter()
+            .all(|pod| node_of(pod) != node_of(&pods[0]))
+    );
+}
+
+#[tokio::test]
+async fn a_gang_is_spread_over_the_local_volumes_that_it_needs() {
+    let t = Scope::shared().await;
+    let class = &t.namespace;
+    let object = |kind: &str, name: &str, spec| {
+        json!({ "apiVersion": "v1", "kind": kind, "metadata": { "name": name }, "spec": spec })
+            .to_string()
+    };
+    let storage = json!({
+        "apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": { "name": class },
+        "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer",
+    });
+    t.apply(&storage.to_string()).ok();
+    for name in ["m0", "m1"] {
+        let (node, size) = (t.node(name).create().await, json!({ "storage": "1Gi" }));
+        let host = json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [node] });
+        let volume = json!({
+            "storageClassName": class, "accessModes": ["ReadWriteOnce"], "capacity": size, "local": { "path": "/disk" },
+            "nodeAffinity": { "required": { "nodeSelectorTerms": [{ "matchExpressions": [host] }] } },
+        });
+        t.apply(&object("PersistentVolume", &node, volume)).ok();
+        let claim = json!({ "storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": { "requests": size } });
+        t.apply(&object("PersistentVolumeClaim", name, claim)).ok();
+        let volumes = json!([{ "name": "data", "persistentVolumeClaim": { "claimName": name } }]);
+        t.pod(name)
+            .group("disks", 2)
+            .pod_spec(json!({ "volumes": volumes }))
+            .create()
+            .await;
+    }
+    assert_ne!(t.until_bound("m0").await, t.until_bound("m1").await);
+}

@@ -20,6 +20,8 @@ crate::state::words! {
         UnknownPool,
         /// Its namespace's ResourceQuota has no room for its pods.
         ResourceQuota,
+        /// The API server would refuse its pods.
+        PodsRefused,
         /// A volume or device claim is missing or not ready.
         ClaimNotReady,
         /// Its queue does not exist, or does not reach the top of the tree.

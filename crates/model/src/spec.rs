@@ -40,13 +40,27 @@ impl PodShape {
         RoleId(hasher.finish())
     }
 
-    /// Whether the two ask the same of a node, whatever their labels and preferences.
+    /// Whether the two ask the same of a node, whatever their preferences, and the labels that
+    /// their own rules do not test.
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
         self.needs() == other.needs()
     }
 
+    /// Whether one of its own affinity or spread rules tests this label.
+    pub fn selects_on(&self, key: &str) -> bool {
+        let terms = self.affinity.iter().chain(&self.anti_affinity);
+        let spread = self.spread.iter().flat_map(|rule| &rule.selector);
+        let mut tests = terms
+            .flat_map(|term| &term.selector)
+            .chain(spread)
+            .flat_map(|it| &it.0);
+        tests.any(|test| test.key == key)
+    }
+
     fn needs(&self) -> impl Eq + Hash {
+        let selected = self.labels.iter().filter(|(key, _)| self.selects_on(key));
         (
+            selected.collect::<Vec<_>>(),
             &self.request,
             &self.node_affinity,
             &self.volume_affinity,

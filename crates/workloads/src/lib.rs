@@ -29,7 +29,7 @@ pub use preemption::{PreemptionTerms, budget};
 pub use quantity::thousandths;
 pub use quota::{Charge, Headroom};
 pub use request::pod_request;
-pub use shape::pod_shape;
+pub use shape::{COMPLETION_INDEX, pod_shape};
 pub use slurm::{as_partition, lasting_tolerations, slurm_conditions, slurm_progress};
 pub use storage::{
     AttachLimits, ClaimRef, DeviceClaim, DeviceSlice, Storage, Volume, VolumeClaim, VolumeClass,

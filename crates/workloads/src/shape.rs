@@ -15,13 +15,13 @@ use crate::{
     selectors::{all_of, equalities, label_selector, node_selector, node_term, taint_effect},
 };
 
-/// It would make each pod of an indexed Job a role of its own.
-const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+/// It makes each pod of an indexed Job a role of its own, so it is kept only if their rules test it.
+pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
 /// Everything in a pod itself that bears on where it can run; its claims add to that.
 /// Pinning a pod does not change its shape.
 pub fn pod_shape(meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) -> PodShape {
-    let mut labels = meta.labels.clone().unwrap_or_default();
+    let labels = meta.labels.clone().unwrap_or_default();
     let namespace = meta.namespace.as_deref().unwrap_or_default();
     let affinity = spec.affinity.as_ref();
     let nodes = affinity.and_then(|a| a.node_affinity.as_ref());
@@ -41,8 +41,7 @@ pub fn pod_shape(meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) 
     };
     let (affinity, anti_affinity) = (terms(near), terms(away));
     let spread = spread(spec, &labels);
-    labels.remove(COMPLETION_INDEX);
-    PodShape {
+    let mut shape = PodShape {
         request: resized_request(spec, status),
         labels,
         node_affinity: node_affinity(meta, spec, nodes),
@@ -53,7 +52,11 @@ pub fn pod_shape(meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) 
         affinity,
         anti_affinity,
         spread,
+    };
+    if !shape.selects_on(COMPLETION_INDEX) {
+        shape.labels.remove(COMPLETION_INDEX);
     }
+    shape
 }
 
 fn node_affinity(

@@ -12,7 +12,7 @@ pub use objects::{
 };
 use sluice_model::{
     LabelSelector, Namespace, Node, NodeName, NodeSelector, NodeSelectorTerm, PodAffinityTerm,
-    PodShape, Reason, ReasonCode, Requirement, ResourceName,
+    PodShape, Reason, ReasonCode, Requirement, ResourceName, Resources,
 };
 
 use crate::selectors::all_of;
@@ -25,7 +25,7 @@ const USES_CLAIM: &str = "sluice.dev/claim/";
 const UNLIMITED: u64 = 1 << 20;
 
 /// A cluster's claims, and all that they may resolve to. Call [`Storage::survey`] after changing
-/// `attach_limits` or `slices`.
+/// `attach_limits`, `slices` or a local volume.
 #[derive(Debug, Default)]
 pub struct Storage {
     pub claims: HashMap<(Namespace, String), VolumeClaim>,
@@ -37,6 +37,8 @@ pub struct Storage {
     pub device_claims: HashMap<(Namespace, String), DeviceClaim>,
     pub slices: HashMap<String, DeviceSlice>,
     limited_drivers: BTreeSet<String>,
+    /// How many local volumes are free, by host and class.
+    local_volumes: BTreeMap<String, Resources>,
     device_nodes: HashSet<NodeName>,
     networked_devices: bool,
 }
@@ -59,8 +61,12 @@ fn attachments(driver: &str) -> ResourceName {
     format!("attachable-volumes-csi-{driver}").into()
 }
 
+fn one_local_volume(class: &str) -> Resources {
+    Resources::from_iter([(format!("local-volumes-{class}"), 1)])
+}
+
 impl Storage {
-    /// Returns whether the set of drivers with attach limits changed, which affects every node and pod.
+    /// Returns whether something changed that may affect any node or pod.
     pub fn survey(&mut self) -> bool {
         let nodes = self.slices.values().map(|slice| &slice.node);
         self.networked_devices = nodes.clone().any(Option::is_none);
@@ -68,7 +74,22 @@ impl Storage {
         let limits = self.attach_limits.values().flat_map(|limits| &limits.0);
         let drivers: BTreeSet<_> = limits.map(|(driver, _)| driver).collect();
         let drivers = drivers.into_iter().cloned().collect();
+        let mut local = BTreeMap::<String, Resources>::new();
+        for volume in self
+            .volumes
+            .values()
+            .filter(|it| it.available && it.claim.is_none())
+        {
+            if let Some(host) = volume.host() {
+                local
+                    .entry(host.into())
+                    .or_default()
+                    .add(&one_local_volume(&volume.class));
+            }
+        }
+        let local_changed = std::mem::replace(&mut self.local_volumes, local) != self.local_volumes;
         std::mem::replace(&mut self.limited_drivers, drivers) != self.limited_drivers
+            || local_changed
     }
 
     /// Gives a node the labels and resources that [`Storage::resolve`] refers to.
@@ -76,6 +97,10 @@ impl Storage {
         node.labels.insert(ANY_NODE.into(), String::new());
         if self.device_nodes.contains(&node.name) {
             node.labels.insert(HAS_DEVICES.into(), String::new());
+        }
+        let host = node.labels.get("kubernetes.io/hostname");
+        if let Some(free) = host.and_then(|host| self.local_volumes.get(host)) {
+            node.allocatable.add(free);
         }
         for driver in &self.limited_drivers {
             node.allocatable.set(attachments(driver), UNLIMITED);
@@ -201,6 +226,14 @@ impl Storage {
             None if class.provisioner.is_some() && class.allowed.is_none() => None,
             None => {
                 let existing = self.candidates((pod.namespace, name), claim, class_name);
+                let is_counted =
+                    |volume: &&Volume| volume.host().is_some() && volume.claim.is_none();
+                if class.provisioner.is_none()
+                    && !existing.is_empty()
+                    && existing.iter().all(is_counted)
+                {
+                    pod.shape.request.add(&one_local_volume(class_name));
+                }
                 let provisioned = class.provisioner.iter().map(|_| &class.allowed);
                 any_of(existing.iter().map(|v| &v.affinity).chain(provisioned))
             }

@@ -237,6 +237,8 @@ impl Blueprint {
 pub(crate) struct Size {
     pub(crate) blueprint: Blueprint,
     pub(crate) charge: Charge,
+    /// Why admission would refuse the pods, whoever made them.
+    pub(crate) refusal: Option<sluice_model::Reason>,
 }
 
 impl Size {
@@ -245,6 +247,7 @@ impl Size {
         Self {
             blueprint: Blueprint::of(&pod.metadata, &spec, None),
             charge: Charge::of(&spec),
+            refusal: None,
         }
     }
 }
@@ -313,6 +316,8 @@ pub(crate) struct JobDigest {
     pub(crate) template: Option<Template>,
     pub(crate) mark: Option<Suspension>,
     pub(crate) has_annotations: bool,
+    pub(crate) names_us: bool,
+    pub(crate) is_indexed: bool,
     pub(crate) suspended: bool,
     pub(crate) wanted: Wanted,
     pub(crate) has_run: bool,
@@ -435,6 +440,8 @@ impl Digester {
                 .flatten(),
             mark,
             has_annotations: meta.annotations.is_some(),
+            names_us,
+            is_indexed: spec.completion_mode.as_deref() == Some("Indexed"),
             suspended: spec.suspend == Some(true),
             wanted: Wanted::of(spec, status),
             has_run: status.succeeded > Some(0) || status.failed > Some(0),

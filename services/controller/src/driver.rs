@@ -248,6 +248,10 @@ impl Driver {
             self.index.next_tick(),
             self.orders.next_retry(),
         ];
+        for template in self.index.take_size_requests() {
+            let (id, size) = (template.id, self.sizer.size(template));
+            self.sizings.spawn(async move { (id, size.await) });
+        }
         wakes
             .into_iter()
             .flatten()
@@ -276,10 +280,6 @@ impl Driver {
         if let Some(batch) = self.index.flush(now) {
             session.enqueue(&batch);
             self.last_flush = now;
-        }
-        for template in self.index.take_size_requests() {
-            let (id, size) = (template.id, self.sizer.size(template));
-            self.sizings.spawn(async move { (id, size.await) });
         }
         None
     }

@@ -171,7 +171,7 @@ impl Index {
             match self.timers.pop_first() {
                 Some((_, Timer::StopAwaitingOwner(pod))) => self.stop_awaiting_owner(&pod),
                 Some((_, Timer::Report(key))) => self.requeue(key),
-                Some((_, Timer::ForgetSize(template))) => self.sizes.forget(template),
+                Some((_, Timer::ForgetSize(template))) => self.sizes.forget(template, &self.jobs),
                 None => {}
             }
         }

@@ -7,6 +7,7 @@ mod order;
 mod pass;
 mod preempt;
 mod quota;
+mod reach;
 mod reserve;
 #[cfg(test)]
 mod tests;

@@ -9,6 +9,7 @@ use super::{
     Scheduler,
     job::{self, Running},
     preempt::Sequel,
+    reach::Beyond,
 };
 use crate::{
     Backfill,
@@ -44,13 +45,18 @@ impl Scheduler {
         let mut behind: Vec<_> = self.reserved.iter().copied().collect();
         behind.sort_by_cached_key(|&id| self.queue.rank_of_head(self.waiting(id)?.1.class));
         let (mut walk, mut reserved) = (self.begin_walk(), 0);
-        while reserved < self.depth
+        let mut beyond = Beyond::default();
+        while (reserved < self.depth || self.looks_beyond(&mut beyond))
             && let Some(rank) = self.next_in_line(&mut walk)
         {
+            if reserved >= self.depth && !self.reaches_beyond(rank.job, &beyond) {
+                continue;
+            }
             behind.retain(|&id| id != rank.job);
             match self.take_turn(rank.job, &behind) {
                 Turn::Reserved => {
                     reserved += 1;
+                    beyond.served.push(rank.job);
                     self.count_reservation(&mut walk, rank);
                 }
                 Turn::Passed => {}

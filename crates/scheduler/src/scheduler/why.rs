@@ -128,6 +128,11 @@ impl Why<'_> {
         let Need { ask, required, .. } = self.need;
         let more = if self.is_growing { " more" } else { "" };
         let pods = Counted(ask.minimum as usize, "pod");
+        let at_least = if ask.total > ask.minimum {
+            "at least "
+        } else {
+            ""
+        };
         match &ask.kinds[..] {
             [kind] => {
                 let request = &kind.pod.shape.request;
@@ -136,7 +141,7 @@ impl Why<'_> {
                     n if self.need.is_whole_nodes => {
                         write!(f, "needs {n}{more} nodes with {request}")?
                     }
-                    _ => write!(f, "needs room for {pods}{more} of {request}")?,
+                    _ => write!(f, "needs room for {at_least}{pods}{more} of {request}")?,
                 }
             }
             kinds => {
@@ -232,12 +237,12 @@ impl Why<'_> {
             }
             None if !required.is_empty() => {
                 let labels = required.join(" and ");
-                return write!(f, "no node labelled {labels} has room");
+                return write!(f, "no node with room for it has the label {labels}");
             }
             None if ask.minimum == 1 => return f.write_str("no one node has all of that free"),
             None => f.write_str("the pool")?,
         }
-        if self.need.is_whole_nodes {
+        if self.need.is_whole_nodes && self.prospect != Prospect::Unsatisfiable {
             write!(f, " has {fit} free")
         } else {
             write!(f, " has room for {fit}")
@@ -350,6 +355,13 @@ fn node_affinity(shape: &PodShape) -> String {
     let selectors = shape.node_affinity.iter().map(|selector| {
         let terms = selector.0.iter();
         let terms = terms.map(|t| join(t.labels.0.iter().chain(&t.name).map(requirement), ","));
+        let terms = terms.map(|term| {
+            if term.is_empty() {
+                "an empty term".into()
+            } else {
+                term
+            }
+        });
         join(terms, " or ")
     });
     join(selectors, ", and ")

@@ -182,6 +182,20 @@ impl Volume {
         self.claim.as_ref().map(|(namespace, _)| namespace)
     }
 
+    /// The one host that can use it, if it is a local volume.
+    pub fn host(&self) -> Option<&str> {
+        let [term] = &self.affinity.as_ref()?.0[..] else {
+            return None;
+        };
+        let is_host = |test: &&Requirement| {
+            test.key == "kubernetes.io/hostname" && test.operator == Operator::In
+        };
+        match &term.labels.0.iter().find(is_host)?.values[..] {
+            [host] => Some(host),
+            _ => None,
+        }
+    }
+
     /// What its zone and region labels demand. As in kube-scheduler, a node with no such label passes.
     pub(super) fn zones(&self) -> impl Iterator<Item = NodeSelector> {
         let test = |key: &str, operator, values| Requirement {

@@ -95,6 +95,7 @@ impl Index {
     pub(super) fn observe_volume(&mut self, change: Change<String, Volume>) {
         if let Some((_, states)) = change.apply(&mut self.storage.volumes) {
             for volume in states.iter().flatten() {
+                self.storage_needs_survey |= volume.host().is_some();
                 self.touch_claimants(volume.claimed_in());
             }
         }

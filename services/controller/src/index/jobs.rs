@@ -43,8 +43,28 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
-    pub(super) fn forget(&mut self, template: TemplateId) {
-        self.recent.remove(&template);
+    /// A template that was refused is tried again, for as long as a Job waits on it.
+    pub(super) fn forget(&mut self, template: TemplateId, jobs: &HashMap<OwnerId, Job>) {
+        if self
+            .recent
+            .remove(&template)
+            .is_none_or(|size| size.refusal.is_none())
+        {
+            return;
+        }
+        for (id, job) in jobs {
+            if let Some(template) = job.digest.template.as_ref().filter(|it| it.id == template) {
+                self.request(template, id.clone());
+            }
+        }
+    }
+
+    fn request(&mut self, template: &Template, id: OwnerId) {
+        let waiting = self.awaited.entry(template.id).or_insert_with(|| {
+            self.requests.push(template.clone());
+            HashSet::new()
+        });
+        waiting.insert(id);
     }
 }
 
@@ -192,11 +212,7 @@ impl Index {
             job.adopt(&id, size);
             return true;
         }
-        let waiting = self.sizes.awaited.entry(template.id).or_insert_with(|| {
-            self.sizes.requests.push(template.clone());
-            HashSet::new()
-        });
-        waiting.insert(id);
+        self.sizes.request(template, id);
         self.workloads.get(key).is_some_and(|w| w.sample.is_some())
     }
 

@@ -1,18 +1,25 @@
 //! Describing one workload to the queue.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use sluice_model::{
     Ending, JobSpec, Lifetime, Member, Namespace, Phase, Reason, ReasonCode, Report, Role, RoleId,
     Run, Topology, WorkloadKey, WorkloadKind,
 };
 use sluice_workloads::{
-    ClaimRef,
+    COMPLETION_INDEX, ClaimRef,
     keys::{self, Keys, Suspension},
 };
 
 use super::{Index, Job, Pod, link};
 use crate::digest::{Asks, Blueprint, OwnerKind, Shape};
+
+/// Kubernetes' own bound on an indexed Job's parallelism.
+const MOST_INDEXED: u32 = 100_000;
 
 /// A workload's pods, sorted out.
 struct Roster<'a> {
@@ -21,10 +28,11 @@ struct Roster<'a> {
     /// Why one of its pods cannot be bound, unless others already run.
     blocker: Option<Reason>,
     any_placed: bool,
+    is_indexed: bool,
 }
 
 impl<'a> Roster<'a> {
-    fn new(pods: &[&'a Pod]) -> Self {
+    fn new(pods: &[&'a Pod], is_indexed: bool) -> Self {
         let any_placed = pods.iter().any(|pod| pod.is_placed());
         // The queue heeds no such blocker once a job runs, and would give the pod a slot.
         let has_run = any_placed || pods.iter().any(|pod| pod.digest.node.is_some());
@@ -38,6 +46,7 @@ impl<'a> Roster<'a> {
             listed,
             blocker: (!any_placed).then(blocker).flatten(),
             any_placed,
+            is_indexed,
         }
     }
 
@@ -50,6 +59,31 @@ impl<'a> Roster<'a> {
             slurm: pod.digest.slurm.clone(),
         };
         self.listed.iter().map(member).collect()
+    }
+
+    /// If a Job's rules test its pods' index, the shape of each index that has no pod, lowest first.
+    fn indexed(&self, expected: &Shape) -> impl Iterator<Item = Shape> {
+        let is_tested = self.is_indexed && expected.pod.selects_on(COMPLETION_INDEX);
+        let present = self.listed.iter().filter(|(_, phase)| {
+            is_tested
+                && !matches!(
+                    phase,
+                    Phase::Failed | Phase::Rejected | Phase::Terminating(_)
+                )
+        });
+        let taken: HashSet<_> = present
+            .filter_map(|(pod, _)| pod.shape().pod.labels.get(COMPLETION_INDEX))
+            .collect();
+        let indexes = (0..u32::MAX)
+            .take_while(move |_| is_tested)
+            .map(|index| index.to_string());
+        indexes
+            .filter(move |index| !taken.contains(index))
+            .map(|index| {
+                let mut shape = (*expected.pod).clone();
+                shape.labels.insert(COMPLETION_INDEX.into(), index);
+                shape.into()
+            })
     }
 
     /// Counts active pods up to `wanted`, and gives what is left of that to the `expected` shape.
@@ -73,7 +107,14 @@ impl<'a> Roster<'a> {
             count(pod.shape(), counts);
         }
         if let Some(expected) = expected.filter(|_| wanted > 0) {
-            count(expected, wanted);
+            let mut indexed = self
+                .indexed(expected)
+                .take(wanted.min(MOST_INDEXED) as usize)
+                .peekable();
+            match indexed.peek() {
+                Some(_) => indexed.for_each(|shape| count(&shape, 1)),
+                None => count(expected, wanted),
+            }
         }
         roles.into_values().collect()
     }
@@ -124,7 +165,10 @@ impl Index {
         self.enlist(key);
         let workload = self.workloads.get(key)?;
         let pods: Vec<_> = self.all_members(key).collect();
-        let roster = Roster::new(&pods);
+        let roster = Roster::new(
+            &pods,
+            self.job(key).is_some_and(|job| job.digest.is_indexed),
+        );
         let mut report = Report {
             key: key.clone(),
             name: workload.name.clone(),
@@ -221,7 +265,13 @@ impl Index {
         let (key, digest) = (&report.key, &job.digest);
         let asks = self.job_asks(job);
         let became_group = asks.keys.group.is_some() && digest.mark.is_none();
-        let ending = (digest.ending.clone()).or(became_group.then_some(Ending::Deleted));
+        // Once its namespace has opted out, the pods of a Job that we resumed go to another scheduler.
+        let is_managed = (self.namespaces.get(&key.namespace))
+            .is_none_or(|labels| labels.get(keys::MANAGED).is_some_and(|it| it == "true"));
+        let has_left =
+            !is_managed && !digest.names_us && !digest.suspended && roster.listed.is_empty();
+        let ending =
+            (digest.ending.clone()).or((became_group || has_left).then_some(Ending::Deleted));
         let blueprint = self.expected(key, job);
         let (wanted, minimum) = match ending {
             Some(_) => (0, 0),
@@ -253,6 +303,7 @@ impl Index {
             .or_else(misplaced_group)
             .or_else(|| roster.blocker.clone())
             .or_else(|| unready.flatten().filter(|_| !has_pods))
+            .or_else(|| job.size.as_ref()?.refusal.clone().filter(|_| !has_pods))
             .or_else(wants_nothing)
             .or_else(over_quota);
         let mut terms = self.terms(&key.namespace, &asks);

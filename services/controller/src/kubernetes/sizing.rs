@@ -9,7 +9,7 @@ use kube::{
     core::Request,
 };
 use serde::de::DeserializeOwned;
-use sluice_model::Namespace;
+use sluice_model::{Namespace, Reason, ReasonCode};
 use sluice_workloads::Defaults;
 use tokio::{sync::Semaphore, time::timeout};
 
@@ -45,17 +45,40 @@ impl Sizer {
         let (client, lane, overall) = (self.client.clone(), lane.clone(), self.overall.clone());
         async move {
             let _permits = (lane.acquire().await, overall.acquire().await);
+            let mut refusal = None;
             let problem = match timeout(TIMEOUT, dry_run(&client, &template)).await {
                 Ok(Ok(pod)) => return Size::of(pod),
-                Ok(Err(kube::Error::Api(status))) => status.reason,
+                Ok(Err(kube::Error::Api(status))) => {
+                    refusal = lasting_refusal(&status.message);
+                    status.reason
+                }
                 Ok(Err(error)) => explain(&error),
                 Err(elapsed) => elapsed.to_string(),
             };
             let namespace = &template.namespace;
             tracing::debug!(%namespace, problem, "sizing a template without a dry run");
-            template.size_with(&defaults(client, namespace).await)
+            Size {
+                refusal,
+                ..template.size_with(&defaults(client, namespace).await)
+            }
         }
     }
+}
+
+/// Only what Kubernetes' own admission says of the pod itself. Other refusals may depend on who asks
+/// or on the dry run, and may quote `env` values.
+fn lasting_refusal(message: &str) -> Option<Reason> {
+    const OPENINGS: [&str; 6] = [
+        "error looking up service account",
+        "no PriorityClass with name",
+        "pod rejected: RuntimeClass",
+        "violates PodSecurity",
+        "maximum ",
+        "minimum ",
+    ];
+    let (_, why) = message.split_once(" is forbidden: ")?;
+    let opens = |opening: &&str| why.trim_start_matches('[').starts_with(opening);
+    (OPENINGS.iter().any(opens)).then(|| Reason::new(ReasonCode::PodsRefused, why))
 }
 
 async fn dry_run(client: &Client, template: &Template) -> kube::Result<Pod> {

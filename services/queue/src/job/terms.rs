@@ -82,7 +82,7 @@ impl Job {
 
     pub(super) fn hold(&self) -> Option<Reason> {
         let message = match self.overrides.held {
-            Some(true) => "an operator holds it: `sluice release` lets it go",
+            Some(true) => "it is held: `sluice release` lets it go",
             None if self.record.spec.hold => "sluice.dev/hold is true",
             _ => return None,
         };

@@ -63,7 +63,17 @@ pub(crate) async fn open(url: &str, connections: NonZeroU32) -> anyhow::Result<P
 
     let pool = PgPoolOptions::new()
         .max_connections(connections.get())
-        .acquire_timeout(Duration::from_secs(3))
+        // A turn and a heartbeat each find one ready, even when connecting is slow.
+        .min_connections(connections.get().min(3))
+        .acquire_timeout(Duration::from_secs(10))
+        .test_before_acquire(false)
+        .before_acquire(|connection, state| {
+            // A busy leader would otherwise pay a round trip for every query.
+            Box::pin(async move {
+                let is_fresh = state.idle_for < Duration::from_millis(250);
+                Ok(is_fresh || connection.ping().await.is_ok())
+            })
+        })
         .after_connect(|connection, _| {
             // A frozen leader must not keep its successor waiting on the cluster's row.
             let settings = "set idle_in_transaction_session_timeout = '5s'; set jit = off";

@@ -6,7 +6,7 @@ use sluice_model::Resources;
 use sluice_workloads::pod_request;
 
 use super::{
-    Facts, Request,
+    Facts, Kind, Request,
     kind::{field, owner},
 };
 
@@ -17,8 +17,23 @@ pub(super) fn warnings(request: &Request, facts: &Facts) -> Vec<String> {
     let is_heard = request.old.is_none() && owner(request.object).is_none();
     match &facts.largest_node {
         Some(largest) if is_heard => oversize(request, largest),
-        _ => Vec::new(),
+        _ => Vec::from_iter(late_edit(request)),
     }
+}
+
+/// A job keeps the queue and the limit that it was placed with.
+fn late_edit(request: &Request) -> Option<String> {
+    let (kind, old) = (request.kind, request.old?);
+    let is_placed = match kind {
+        Kind::Pod => field(old, "spec.nodeName").is_string(),
+        Kind::Job => field(old, "spec.suspend") == false,
+        _ => false,
+    };
+    let terms = |object| kind.keys(object).map(|keys| (keys.queue, keys.duration));
+    (is_placed && terms(old) != terms(request.object)).then(|| {
+        "it has started, so it keeps its queue and its limit; `sluice extend` gives it longer"
+            .into()
+    })
 }
 
 /// A larger node may yet join.

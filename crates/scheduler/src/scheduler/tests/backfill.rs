@@ -212,3 +212,17 @@ fn nodes_accumulate_for_a_wide_job_however_wrong_the_estimates_are() {
 fn work_that_never_ends_does_not_trap_a_reservation() {
     assert!(wide_start(open(pod(4), 5), 2400, true).is_some());
 }
+
+#[test]
+fn a_job_waiting_for_other_nodes_does_not_use_up_a_gangs_reservation() {
+    let mut pool = Pool::new([node("big", 8, &[]), node("a", 2, &[]), node("b", 2, &[])]);
+    assert_eq!(pool.run(1, limited(pod(8), 1, 9000)), "big");
+    pool.run(2, limited(pod(8), 1, 9000));
+    pool.run(3, limited(pod(2), 1, 100));
+    pool.run(4, limited(pod(2), 2, 100));
+    assert_eq!(pool.run(5, limited(pod(1), 1, 500)), "");
+    assert_eq!(
+        pool.waits[&4].estimated_start,
+        Some(Time::from_seconds(100))
+    );
+}
