@@ -65,6 +65,26 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # Other projects' resources, each optional. Volcano's status is no subresource.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  - apiGroups: &pod-groups
+      [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.godel.kubewharf.io]
+    resources: [podgroups]
+    verbs: [list, watch, patch]
+  - apiGroups: *pod-groups
+    resources: [podgroups/status]
+    verbs: [patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [list, watch]
+  - apiGroups: [jobs.converged-computing.org]
+    resources: [fluxjobs]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [jobs.converged-computing.org]
+    resources: [fluxjobs/status]
+    verbs: [patch]
   # Checking the callers of the queue's API.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

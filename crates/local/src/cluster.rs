@@ -35,8 +35,9 @@ const MANIFESTS: &[&str] = &[
     include_str!("../../../deploy/webhook.yaml"),
     include_str!("../../../deploy/training.yaml"),
 ];
-/// Kubeflow's own serve as well, so these never replace them.
-const TRAINING_CRDS: [&str; 2] = [
+/// Those of their own projects serve as well, so these never replace them.
+const FOREIGN_CRDS: [&str; 3] = [
+    include_str!("../../../deploy/crds/fluxjobs.yaml"),
     include_str!("../../../deploy/crds/pytorchjobs.yaml"),
     include_str!("../../../deploy/crds/tfjobs.yaml"),
 ];
@@ -122,7 +123,7 @@ impl Cluster {
         for manifests in MANIFESTS {
             self.apply(manifests).await?;
         }
-        for crd in TRAINING_CRDS {
+        for crd in FOREIGN_CRDS {
             self.offer_crd(crd).await?;
         }
         let mut rules = webhook_rules()?;

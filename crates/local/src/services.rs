@@ -21,6 +21,9 @@ use crate::{
 /// The ServiceAccounts of the services that talk to Kubernetes.
 pub(crate) const ACCOUNTS: [&str; 3] = ["sluice-controller", "sluice-webhook", "sluice-training"];
 
+/// The schedulers that Sluice stands in for here, so that their manifests run in any namespace.
+const ALIASES: &str = "volcano,scheduler-plugins-scheduler,godel-scheduler,FluxionScheduler";
+
 const SLURM_RIGHTS: &str = include_str!("../../../deploy/controller-slurm.yaml");
 
 /// The cluster whose Queue resources count, and whose pool is named `default`.
@@ -116,8 +119,14 @@ impl<'a> Services<'a> {
         cluster
             .install(self.admission, &self.authority.pem())
             .await?;
+        if is_private {
+            cluster.apply(include_str!("kubeflow.yaml")).await?;
+        }
         let mut controller = self.command("controller", self.controller)?;
         set(&mut controller, "controller.cluster", self.cluster);
+        if !self.has_aliases() {
+            set(&mut controller, "controller.scheduler_aliases", ALIASES);
+        }
         if self.cluster != HOME {
             set(&mut controller, "controller.pool", self.cluster);
         }
@@ -158,6 +167,17 @@ impl<'a> Services<'a> {
                 .start(Process::new(name, Tier::Client, command));
         }
         Ok(())
+    }
+
+    /// Whether the user has chosen the controller's. It reports a bad configuration itself.
+    fn has_aliases(&self) -> bool {
+        let read = || {
+            let mut layers = sluice_runtime::Layers::default();
+            self.config.map(|file| layers.file(file)).transpose()?;
+            layers.environment(std::env::vars_os())?;
+            layers.build::<serde_json::Value>()
+        };
+        read().is_ok_and(|all| !all["controller"]["scheduler_aliases"].is_null())
     }
 
     /// What the CLI needs to find the queue and be let in.

@@ -6,10 +6,13 @@
 
 mod defaults;
 mod endings;
+pub mod flux_job;
 mod job;
+pub mod job_set;
 pub mod keys;
 mod node;
 mod pin;
+pub mod pod_group;
 mod preemption;
 mod quantity;
 pub mod queue;

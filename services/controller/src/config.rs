@@ -24,6 +24,8 @@ pub struct Config {
     pub(crate) namespace: String,
     /// Other values of `schedulerName` that mean Sluice.
     pub(crate) scheduler_aliases: Vec<String>,
+    /// Whether to mirror jobs as FluxJobs, where that CRD is installed.
+    pub(crate) flux_jobs: bool,
     /// How many binds and other writes may be in flight at once.
     pub(crate) concurrent_writes: NonZeroU16,
     /// The Slurm bridge's `host:port`. Absent for no Slurm.
@@ -51,6 +53,7 @@ impl Default for Config {
             pool: "default".into(),
             namespace: "sluice-system".into(),
             scheduler_aliases: Vec::new(),
+            flux_jobs: true,
             concurrent_writes: const { NonZeroU16::new(32).expect("not zero") },
             slurm_bridge: None,
             slurm_pods: const { NonZeroU32::new(1000).expect("not zero") },

@@ -20,7 +20,9 @@ use sluice_model::{
 };
 use sluice_workloads::{
     self as workloads, Charge, ClaimRef, PreemptionTerms, Wanted,
+    job_set::{self, Keeper},
     keys::{self, Keys, Suspension},
+    pod_group::Link,
 };
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -60,7 +62,7 @@ fn seconds(seconds: i64) -> Duration {
     Duration::from_secs(u64::try_from(seconds).unwrap_or(0))
 }
 
-fn created_at(meta: &ObjectMeta) -> Time {
+pub(crate) fn created_at(meta: &ObjectMeta) -> Time {
     let stamp = meta.creation_timestamp.as_ref();
     Time(stamp.map_or(0, |stamp| stamp.0.as_millisecond()))
 }
@@ -69,6 +71,7 @@ fn created_at(meta: &ObjectMeta) -> Time {
 pub(crate) enum OwnerKind {
     Job,
     CronJob,
+    JobSet,
     /// A ReplicaSet, Deployment or StatefulSet.
     Service,
     /// A kind that is not watched, and so passes on no keys.
@@ -89,6 +92,7 @@ impl Owner {
         let kind = match (owner.api_version.as_str(), owner.kind.as_str()) {
             ("batch/v1", "Job") => OwnerKind::Job,
             ("batch/v1", "CronJob") => OwnerKind::CronJob,
+            (job_set::API_VERSION, "JobSet") => OwnerKind::JobSet,
             ("apps/v1", "ReplicaSet" | "Deployment" | "StatefulSet") => OwnerKind::Service,
             _ => OwnerKind::Other,
         };
@@ -106,6 +110,8 @@ pub(crate) struct Asks {
     pub(crate) keys: Keys,
     pub(crate) preemption: PreemptionTerms,
     pub(crate) submitter: Option<String>,
+    /// A PriorityClass's value.
+    pub(crate) priority: Option<i32>,
     pub(crate) bad: Option<Reason>,
 }
 
@@ -137,6 +143,7 @@ impl Asks {
             keys,
             preemption,
             submitter: submitter.cloned(),
+            priority: None,
             bad: (!problems.is_empty()).then(bad),
         };
         match asks == Self::default() {
@@ -151,6 +158,7 @@ impl Asks {
         let name: &str = text(&class.metadata.name);
         let bad = || format!("on the PriorityClass {name}, {}", problems.join("; "));
         Arc::new(Self {
+            priority: Some(class.value),
             preemption: terms.with_policy(class.preemption_policy.as_deref() == Some("Never")),
             bad: (!problems.is_empty()).then(|| Reason::new(ReasonCode::InvalidKey, bad())),
             ..Self::default()
@@ -169,6 +177,7 @@ impl Asks {
             keys: self.keys.clone().or(&outer.keys),
             preemption: self.preemption.clone().or(&outer.preemption),
             submitter: self.submitter.clone().or_else(|| outer.submitter.clone()),
+            priority: self.priority.or(outer.priority),
             bad: self.bad.clone().or_else(|| outer.bad.clone()),
         })
     }
@@ -269,6 +278,9 @@ pub(crate) struct PodDigest {
     pub(crate) pin: Option<NodeName>,
     pub(crate) node: Option<NodeName>,
     pub(crate) deleting: bool,
+    pub(crate) link: Option<Box<Link>>,
+    /// Known only with a `link`, since nothing but a PodGroup's status tells it.
+    pub(crate) running: bool,
     pub(crate) slurm: Option<Box<SlurmProgress>>,
     pub(crate) finished: Option<Phase>,
     pub(crate) ending: Option<Ending>,
@@ -315,6 +327,9 @@ pub(crate) struct JobDigest {
     /// Kept only while it is ours and has not ended.
     pub(crate) template: Option<Template>,
     pub(crate) mark: Option<Suspension>,
+    pub(crate) keeper: Option<Box<Keeper>>,
+    /// Whether its template names a PodGroup.
+    pub(crate) linked: bool,
     pub(crate) has_annotations: bool,
     pub(crate) names_us: bool,
     pub(crate) is_indexed: bool,
@@ -328,7 +343,7 @@ pub(crate) struct JobDigest {
 /// Makes digests, and knows which work is Sluice's.
 #[derive(Clone, Debug)]
 pub(crate) struct Digester {
-    config: Arc<Config>,
+    pub(crate) config: Arc<Config>,
     /// Lets identical pods share one shape.
     shapes: HashMap<RoleId, Weak<PodShape>>,
 }
@@ -345,7 +360,7 @@ impl Digester {
         name.is_some_and(|name| name == keys::SCHEDULER_NAME || aliases.contains(name))
     }
 
-    fn is_exempt(&self, meta: &ObjectMeta) -> bool {
+    pub(crate) fn is_exempt(&self, meta: &ObjectMeta) -> bool {
         let namespace = meta.namespace.as_deref().unwrap_or_default();
         namespace == "kube-system" || namespace == self.config.namespace
     }
@@ -393,6 +408,7 @@ impl Digester {
         let pin = workloads::pinned_to(meta).filter(|_| !has_our_gate);
         let node = spec.node_name.as_deref().filter(|node| !node.is_empty());
         let deleting = deleted || meta.deletion_timestamp.is_some();
+        let link = Link::read(meta).map(Box::new);
         PodDigest {
             id: PodRef {
                 uid: text(&meta.uid),
@@ -411,6 +427,8 @@ impl Digester {
             pin: pin.map(Into::into),
             node: node.map(Into::into),
             deleting,
+            running: link.is_some() && status.phase.as_deref() == Some("Running"),
+            link,
             slurm: workloads::slurm_progress(status).map(Box::new),
             finished: workloads::final_phase(status),
             ending: workloads::pod_ending(status, deleting),
@@ -439,6 +457,8 @@ impl Digester {
                 .then(|| Template::of(job))
                 .flatten(),
             mark,
+            keeper: Keeper::of(meta, spec.managed_by.as_deref()).map(Box::new),
+            linked: template_meta.and_then(Link::read).is_some(),
             has_annotations: meta.annotations.is_some(),
             names_us,
             is_indexed: spec.completion_mode.as_deref() == Some("Indexed"),

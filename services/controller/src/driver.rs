@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use k8s_openapi::api::batch::v1::Job;
 use kube::Client;
+use sluice_model::PodUid;
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
     index::{Change, Index, Observation},
     kubelet::{Kubelet, Term},
     kubernetes::{
-        events, queues,
+        events, mirrors, queues,
         sizing::Sizer,
         watch::{Listings, Sighting},
         writes::{self, WriteError},
@@ -27,6 +28,9 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(4);
 const EVENT_INTERVAL: Duration = Duration::from_millis(20);
 /// Events and Queues' statuses yield to other writes, but not for ever.
 const BUSY_EVENT_INTERVAL: Duration = Duration::from_millis(500);
+/// FluxJobs yield further: they wait for a lull this long, or else for `BUSY_FLUX_JOB_INTERVAL`.
+const LULL: Duration = Duration::from_millis(500);
+const BUSY_FLUX_JOB_INTERVAL: Duration = Duration::from_secs(2);
 const MOST_EVENTS_IN_FLIGHT: usize = 4;
 /// How long a standby remembers a deletion, in case the active controller dies before reporting it.
 const STANDBY_MEMORY: Duration = Duration::from_secs(60);
@@ -52,10 +56,14 @@ pub(crate) struct Driver {
     lease_until: Instant,
     last_flush: Instant,
     last_event: Instant,
+    last_write: Instant,
+    last_status: Instant,
+    last_flux_job: Instant,
     most_writes: usize,
     writes: JoinSet<Written>,
     sizings: JoinSet<(TemplateId, Size)>,
     events: JoinSet<()>,
+    mirrors: JoinSet<Option<PodUid>>,
 }
 
 impl Driver {
@@ -83,10 +91,14 @@ impl Driver {
             lease_until: now,
             last_flush: now,
             last_event: now,
+            last_write: now,
+            last_status: now,
+            last_flux_job: now,
             most_writes,
             writes: JoinSet::new(),
             sizings: JoinSet::new(),
             events: JoinSet::new(),
+            mirrors: JoinSet::new(),
         }
     }
 
@@ -127,6 +139,9 @@ impl Driver {
                     self.index.sized(template, size, Instant::now());
                 }
                 Some(recorded) = self.events.join_next() => recorded?,
+                Some(mirrored) = self.mirrors.join_next() => {
+                    mirrored?.inspect(|pod| self.index.tell_again(pod, Instant::now()));
+                }
                 () = tokio::time::sleep_until(wake.into()) => {}
             }
             // A replaced order must be known before the next write starts.
@@ -181,7 +196,11 @@ impl Driver {
                     }
                     self.orders.receive(order, &mut self.index);
                 }
+                for progress in heard.progress {
+                    self.index.hear_progress(progress, now);
+                }
                 for notice in heard.notices {
+                    self.index.hear_reason(&notice, now);
                     self.notices.receive(notice, &self.index, now);
                 }
                 for status in heard.queues {
@@ -245,6 +264,7 @@ impl Driver {
         let wakes = [
             self.flush(now),
             leads.then(|| self.start_event(now)).flatten(),
+            leads.then(|| self.start_mirrors(now)).flatten(),
             self.index.next_tick(),
             self.orders.next_retry(),
         ];
@@ -262,6 +282,7 @@ impl Driver {
         while self.writes.len() < self.most_writes
             && let Some(task) = self.orders.start_next(&mut self.index, now)
         {
+            self.last_write = now;
             let client = self.client.clone();
             self.writes.spawn(async move {
                 let outcome = writes::perform(&client, &task.key, &task.write).await;
@@ -284,14 +305,55 @@ impl Driver {
         None
     }
 
+    fn start_mirrors(&mut self, now: Instant) -> Option<Instant> {
+        if self.mirrors.len() >= MOST_EVENTS_IN_FLIGHT || !self.listings.are_complete() {
+            return None;
+        }
+        let mut writes = Vec::new();
+        if self.statuses_due(now).is_some_and(|at| at <= now) {
+            writes = self.index.next_statuses(now, &mirrors::stamp());
+            self.last_status = now;
+        }
+        if self.flux_job_due().is_some_and(|at| at <= now) {
+            writes.extend(self.index.next_flux_job(now));
+            self.last_flux_job = now;
+        }
+        for write in writes {
+            self.mirrors
+                .spawn(mirrors::write(self.client.clone(), write));
+        }
+        self.statuses_due(now)
+            .into_iter()
+            .chain(self.flux_job_due())
+            .min()
+    }
+
+    fn statuses_due(&self, now: Instant) -> Option<Instant> {
+        let due = self.index.next_statuses_due(now)?;
+        Some(due.max(self.last_status + self.event_interval()))
+    }
+
+    fn flux_job_due(&self) -> Option<Instant> {
+        let anyway = self.last_flux_job + BUSY_FLUX_JOB_INTERVAL;
+        let turn = match self.writes.is_empty() {
+            true => (self.last_write + LULL).clamp(self.last_flux_job + EVENT_INTERVAL, anyway),
+            false => anyway,
+        };
+        Some(self.index.next_flux_job_due()?.max(turn))
+    }
+
+    fn event_interval(&self) -> Duration {
+        match self.writes.is_empty() {
+            true => EVENT_INTERVAL,
+            false => BUSY_EVENT_INTERVAL,
+        }
+    }
+
     fn start_event(&mut self, now: Instant) -> Option<Instant> {
         if self.events.len() >= MOST_EVENTS_IN_FLIGHT {
             return None;
         }
-        let interval = match self.writes.is_empty() {
-            true => EVENT_INTERVAL,
-            false => BUSY_EVENT_INTERVAL,
-        };
+        let interval = self.event_interval();
         if now >= self.last_event + interval {
             if let Some(event) = self.notices.next_event(&self.index, now) {
                 self.events

@@ -3,9 +3,14 @@
 //! [`Index::observe`] takes in a change and marks what it may affect. [`Index::flush`] describes
 //! whatever is marked, and returns the descriptions that differ from those last sent.
 
+mod flux_jobs;
+mod gangs;
 mod inventory;
+mod job_sets;
 mod jobs;
+mod mirrors;
 mod outbox;
+mod pod_groups;
 mod pods;
 mod report;
 mod slurm;
@@ -27,11 +32,15 @@ use sluice_model::{
 };
 use sluice_workloads::{
     AttachLimits, DeviceClaim, DeviceSlice, Headroom, Storage, Volume, VolumeClaim, VolumeClass,
+    job_set::JobSet,
 };
 
 pub(crate) use self::{
+    flux_jobs::FluxJobDigest,
     jobs::Job,
+    mirrors::Mirror,
     outbox::{Batch, BatchNumber},
+    pod_groups::{PodGroupDigest, key as pod_group_key},
     pods::{Eviction, Pod},
     tenants::QueueDigest,
 };
@@ -66,6 +75,10 @@ pub(crate) enum Observation {
     Queue(Change<QueueName, Box<QueueDigest>>),
     Budget(Change<Named, Option<Budget>>),
     PriorityClass(Change<String, Arc<Asks>>),
+    PodGroup(Change<WorkloadKey, Box<PodGroupDigest>>),
+    JobSet(Change<OwnerId, job_sets::JobSetDigest>),
+    FluxJob(Change<Named, FluxJobDigest>),
+    FluxJobsServed(bool),
 }
 
 #[derive(Debug, Default)]
@@ -76,6 +89,9 @@ struct Workload {
     members: BTreeSet<PodUid>,
     /// For a Job, its newest real pod since the template last changed.
     sample: Option<(Time, Blueprint)>,
+    /// For a group that some other resource defines, its newest pod's.
+    tie: Option<Arc<gangs::Tie>>,
+    mirror: mirrors::Heard,
     attempt: Attempt,
     /// Whether the queue may have heard of it.
     announced: bool,
@@ -92,6 +108,7 @@ enum Timer {
     StopAwaitingOwner(PodUid),
     Report(WorkloadKey),
     ForgetSize(TemplateId),
+    Expire(WorkloadKey),
 }
 
 /// A deleted object that is kept until the queue knows how it ended.
@@ -122,6 +139,10 @@ pub(crate) struct Index {
     parked: Dependents,
     sizes: jobs::Sizes,
     tenants: tenants::Tenants,
+    pod_groups: HashMap<WorkloadKey, pod_groups::Known>,
+    job_sets: HashMap<OwnerId, Arc<JobSet>>,
+    flux_jobs: flux_jobs::FluxJobs,
+    mirrors: mirrors::Mirrors,
     tombstones: VecDeque<(Instant, Tombstone)>,
     timers: BTreeSet<(Instant, Timer)>,
     /// Absent while there is no stream to the queue.
@@ -158,6 +179,10 @@ impl Index {
             Observation::Queue(change) => self.observe_queue(change),
             Observation::Budget(change) => self.observe_budget(change),
             Observation::PriorityClass(change) => self.observe_priority_class(change),
+            Observation::PodGroup(change) => self.observe_pod_group(change, now),
+            Observation::JobSet(change) => self.observe_job_set(change),
+            Observation::FluxJob(change) => self.observe_flux_job(change, now),
+            Observation::FluxJobsServed(served) => self.serve_flux_jobs(served, now),
         }
     }
 
@@ -171,6 +196,7 @@ impl Index {
             match self.timers.pop_first() {
                 Some((_, Timer::StopAwaitingOwner(pod))) => self.stop_awaiting_owner(&pod),
                 Some((_, Timer::Report(key))) => self.requeue(key),
+                Some((_, Timer::Expire(key))) => self.expire_pod_group(key, now),
                 Some((_, Timer::ForgetSize(template))) => self.sizes.forget(template, &self.jobs),
                 None => {}
             }

@@ -3,6 +3,7 @@
 pub(crate) mod access;
 mod disruption;
 pub(crate) mod events;
+pub(crate) mod mirrors;
 pub(crate) mod queues;
 pub(crate) mod sizing;
 pub(crate) mod watch;

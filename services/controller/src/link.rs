@@ -7,7 +7,7 @@ use std::{
 
 use backon::BackoffBuilder;
 use prost::Message;
-use sluice_model::{Notice, Order, PodShape, QueueStatus, Reason, ReasonCode, Report};
+use sluice_model::{Notice, Order, PodShape, Progress, QueueStatus, Reason, ReasonCode, Report};
 use sluice_proto::v1::{self, pools_client::PoolsClient};
 use sluice_runtime::{MAX_MESSAGE_BYTES, reconnect_backoff};
 use tokio::{sync::mpsc, time::timeout};
@@ -35,6 +35,7 @@ pub(crate) struct Heard {
     pub(crate) orders: Vec<Order>,
     pub(crate) notices: Vec<Notice>,
     pub(crate) queues: Vec<QueueStatus>,
+    pub(crate) progress: Vec<Progress>,
     pub(crate) committed: u64,
     /// No write may start after this.
     pub(crate) lease_until: Instant,
@@ -109,11 +110,13 @@ async fn converse(
         let orders = response.orders.into_iter().map(Order::try_from);
         let notices = response.notices.into_iter().map(Notice::try_from);
         let queues = response.queues.into_iter().map(QueueStatus::try_from);
+        let progress = response.progress.into_iter().map(Progress::try_from);
         tell(News::Heard(Heard {
             orders: orders.collect::<Result<_, _>>()?,
             // A newer queue may give a reason that this build has no name for.
             notices: notices.flatten().collect(),
             queues: queues.flatten().collect(),
+            progress: progress.flatten().collect(),
             committed: response.committed,
             lease_until,
         }))?;

@@ -121,7 +121,9 @@ impl Notices {
 fn still_waits(key: &WorkloadKey, index: &Index) -> bool {
     let pods = || index.members(key);
     let stopped = |job: &crate::index::Job| job.digest.suspended || !pods().any(|p| p.is_placed());
-    pods().any(|pod| pod.is_waiting()) || index.open_job(key).is_some_and(stopped)
+    index.declaration(key).is_some()
+        || pods().any(|pod| pod.is_waiting())
+        || index.open_job(key).is_some_and(stopped)
 }
 
 fn objects(key: &WorkloadKey, index: &Index) -> Vec<Object> {
@@ -141,7 +143,7 @@ fn objects(key: &WorkloadKey, index: &Index) -> Vec<Object> {
         name: pod.digest.id.name.clone(),
         uid: pod.digest.id.uid.as_str().into(),
     });
-    pods.collect()
+    index.declaration(key).into_iter().chain(pods).collect()
 }
 
 #[cfg(test)]

@@ -69,6 +69,7 @@ impl Index {
         if before != after {
             let inside = self.workloads.keys().filter(|key| key.namespace == name);
             self.touch_all(inside.cloned().collect());
+            self.track_pod_groups_in(&name);
         }
         if let Some(outbox) = &mut self.outbox {
             outbox.namespaces.insert(name);

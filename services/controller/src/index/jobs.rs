@@ -129,7 +129,7 @@ impl Index {
         let Some(job) = self.jobs.get(id) else { return };
         let key = id.job_key();
         // One that bears our mark waits for us, so it must at least be told why in vain.
-        let queues_itself = job.digest.mark.is_some() || self.job_asks(job).keys.group.is_none();
+        let queues_itself = job.digest.mark.is_some() || !self.queues_as_pods(job);
         if job.digest.ours && queues_itself {
             self.workloads.entry(key.clone()).or_default();
         }
@@ -138,6 +138,11 @@ impl Index {
             workload.created_at = job.digest.created_at;
             self.touch(&key);
         }
+        self.touch_gang_of(id);
+    }
+
+    pub(super) fn queues_as_pods(&self, job: &Job) -> bool {
+        job.digest.linked || job.digest.keeper.is_some() || self.job_asks(job).keys.group.is_some()
     }
 
     fn bury_job(&mut self, id: OwnerId, now: Instant) {

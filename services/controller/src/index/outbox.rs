@@ -51,6 +51,8 @@ pub(super) struct Outbox {
     pub(super) together: Vec<WorkloadKey>,
     residents: HashSet<PodUid>,
     workloads: Vec<WorkloadKey>,
+    /// Workloads whose mirrors may be out of date, until the end of this flush.
+    described: Vec<WorkloadKey>,
     snapshot: Option<Snapshot>,
     receipts: VecDeque<Receipt>,
     sent: BatchNumber,
@@ -104,6 +106,7 @@ impl Index {
     /// Starts a snapshot for a new stream.
     pub(crate) fn open_stream(&mut self, now: Instant) {
         self.outbox = None;
+        self.restart_mirrors(now);
         let homeless = self.pods.iter().filter(|(_, pod)| pod.home.is_none());
         let (ours, others): (Vec<_>, Vec<_>) = homeless.partition(|(_, pod)| pod.digest.ours);
         let residents = others.iter().filter(|(_, pod)| pod.resides_on().is_some());
@@ -194,7 +197,9 @@ impl Index {
             outbox.sent = batch.number;
         }
         let committed = outbox.committed;
+        let described = take(&mut outbox.described);
         self.outbox = Some(outbox);
+        (described.iter()).for_each(|key| self.suspect_mirrors(key, now));
         self.commit(committed);
         has_news.then_some(batch)
     }
@@ -229,6 +234,8 @@ impl Index {
             snapshot.owed.remove(key);
         }
         let report = report?;
+        outbox.described.push(key.clone());
+        self.reflect(&report);
         let gone = self.all_members(key).filter(|pod| pod.gone.is_some());
         let gone: Vec<_> = gone.map(|pod| pod.digest.id.uid.clone()).collect();
         let workload = self.workloads.get_mut(key)?;
@@ -286,7 +293,11 @@ impl Index {
             .workloads
             .get(key)
             .is_some_and(|w| w.members.is_empty());
-        if empty && self.existing_job(key).is_none() {
+        if empty && self.existing_job(key).is_none() && !self.is_declared(key) {
+            self.flux_jobs.forget(key);
+            if self.pod_groups.get(key).is_some_and(|group| group.deleted) {
+                self.pod_groups.remove(key);
+            }
             self.workloads.remove(key);
             job_id(key).map(|id| self.jobs.remove(&id));
             unlink(&mut self.claimants, &key.namespace, key);

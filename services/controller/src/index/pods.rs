@@ -10,7 +10,7 @@ use sluice_model::{
 };
 use sluice_workloads::Storage;
 
-use super::{Change, Index, Timer, Tombstone, link, unlink};
+use super::{Change, Index, Timer, Tombstone, gangs::Tie, link, unlink};
 use crate::digest::{Asks, Owner, OwnerDigest, OwnerId, OwnerKind, PodDigest, Shape};
 
 /// Watches of different kinds are seldom this far apart, so by then the owner is taken not to exist.
@@ -35,6 +35,9 @@ pub(crate) struct Pod {
     pub(crate) disrupted: bool,
     /// Its own keys over its owners'.
     pub(super) asks: Arc<Asks>,
+    pub(super) tie: Option<Arc<Tie>>,
+    /// The reason that its `PodScheduled` condition was last given.
+    pub(super) told: Option<&'static str>,
     inherited: Arc<Asks>,
     awaits_owner: bool,
     /// For a pod with claims, its shape with theirs, and why they are not ready.
@@ -110,6 +113,7 @@ impl Pod {
     fn proper_home(&self) -> WorkloadKey {
         let (kind, id) = match (&self.asks.keys.group, &self.digest.owner) {
             (Some(group), _) => (WorkloadKind::Group, group.as_str().into()),
+            (None, _) if let Some(tie) = &self.tie => (WorkloadKind::Group, tie.id()),
             (None, Some(owner)) if owner.kind == OwnerKind::Job => return owner.id.job_key(),
             _ => (WorkloadKind::Pod, self.digest.id.uid.as_str().into()),
         };
@@ -169,6 +173,8 @@ impl Index {
                 evicted: None,
                 disrupted: false,
                 asks: Asks::none(),
+                tie: None,
+                told: None,
                 inherited: Asks::none(),
                 resolved: None,
                 gone: None,
@@ -256,6 +262,7 @@ impl Index {
             return;
         };
         let (inherited, complete) = self.inheritance(pod.digest.owner.as_ref());
+        let tie = self.tie(pod);
         let pod = self.pods.get_mut(uid);
         let Some(pod) = pod.filter(|pod| complete || !pod.awaits_owner) else {
             return;
@@ -267,15 +274,18 @@ impl Index {
             false => inherited.or(&pod.inherited),
         };
         pod.asks = pod.digest.asks.or(&pod.inherited);
+        pod.tie = tie.filter(|_| pod.asks.keys.group.is_none());
         let home = pod.proper_home();
         let former = pod.home.replace(home.clone());
         if former.as_ref() != Some(&home) {
             let workload = self.workloads.entry(home.clone()).or_default();
             workload.members.insert(uid.clone());
+            workload.tie = pod.tie.clone();
             let pod = &pod.digest;
             if workload.name.is_empty() {
                 workload.created_at = pod.created_at;
                 workload.name = match home.kind {
+                    _ if let Some(tie) = &workload.tie => tie.name().into(),
                     WorkloadKind::Group => {
                         let owner = pod.owner.as_ref().map(|owner| &*owner.id.uid);
                         sluice_workloads::keys::group_name(&home.id, owner).into()

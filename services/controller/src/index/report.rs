@@ -15,7 +15,7 @@ use sluice_workloads::{
     keys::{self, Keys, Suspension},
 };
 
-use super::{Index, Job, Pod, link};
+use super::{Index, Job, Pod, gangs::Gang, link};
 use crate::digest::{Asks, Blueprint, OwnerKind, Shape};
 
 /// Kubernetes' own bound on an indexed Job's parallelism.
@@ -163,8 +163,11 @@ impl Index {
             return None;
         }
         self.enlist(key);
+        self.review_pod_group(key);
         let workload = self.workloads.get(key)?;
-        let pods: Vec<_> = self.all_members(key).collect();
+        let mut pods: Vec<_> = self.all_members(key).collect();
+        let gang = self.foreign_gang(key, &mut pods);
+        let outer = gang.as_ref().map_or_else(Asks::none, Gang::asks);
         let roster = Roster::new(
             &pods,
             self.job(key).is_some_and(|job| job.digest.is_indexed),
@@ -183,7 +186,10 @@ impl Index {
         };
         match self.job(key) {
             Some(job) => self.describe_job(job, &roster, &mut report),
-            None => self.describe_pods(pods.clone(), &roster, &mut report),
+            None => self.describe_pods(pods.clone(), &outer, &roster, &mut report),
+        }
+        if let Some(gang) = gang {
+            gang.apply(roster.any_placed, &mut report);
         }
         if report.ending.is_some() {
             report.blocker = None;
@@ -212,7 +218,13 @@ impl Index {
     }
 
     /// A pod, a group, or the pods of a Job that does not exist.
-    fn describe_pods(&self, mut pods: Vec<&Pod>, roster: &Roster, report: &mut Report) {
+    fn describe_pods(
+        &self,
+        mut pods: Vec<&Pod>,
+        outer: &Arc<Asks>,
+        roster: &Roster,
+        report: &mut Report,
+    ) {
         let kind = report.key.kind;
         let none_left = || pods.iter().all(|p| p.gone.is_some() || p.phase().is_none());
         let vanished = || pods.iter().any(|pod| pod.gone == Some(Ending::Vanished));
@@ -231,7 +243,7 @@ impl Index {
         if let Some(oldest) = pods.first() {
             report.created_at = oldest.digest.created_at;
         }
-        let asks = shared_asks(&pods);
+        let asks = shared_asks(&pods).or(outer);
         let size = match kind {
             WorkloadKind::Group => asks.keys.group_size,
             _ => Some(1),
@@ -264,7 +276,7 @@ impl Index {
     fn describe_job(&self, job: &Job, roster: &Roster, report: &mut Report) {
         let (key, digest) = (&report.key, &job.digest);
         let asks = self.job_asks(job);
-        let became_group = asks.keys.group.is_some() && digest.mark.is_none();
+        let became_group = digest.mark.is_none() && self.queues_as_pods(job);
         // Once its namespace has opted out, the pods of a Job that we resumed go to another scheduler.
         let is_managed = (self.namespaces.get(&key.namespace))
             .is_none_or(|labels| labels.get(keys::MANAGED).is_some_and(|it| it == "true"));

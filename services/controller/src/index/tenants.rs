@@ -130,9 +130,20 @@ impl Index {
     pub(super) fn observe_priority_class(&mut self, change: Change<String, Arc<Asks>>) {
         let changed = change.apply(&mut self.tenants.priority_classes);
         let mut states = changed.into_iter().flat_map(|(_, states)| states).flatten();
-        if states.any(|class| *class != Asks::default()) {
+        self.touch_all(self.pod_groups.keys().cloned().collect());
+        if states.any(|class| class.bad.is_some() || class.preemption != Default::default()) {
             self.touch_all(self.workloads.keys().cloned().collect());
         }
+    }
+
+    pub(super) fn priority_class(&self, name: &str) -> Option<&Arc<Asks>> {
+        self.tenants.priority_classes.get(name)
+    }
+
+    pub(super) fn is_managed(&self, namespace: &Namespace) -> bool {
+        let labels = self.namespaces.get(namespace);
+        let managed = labels.and_then(|labels| labels.get(keys::MANAGED));
+        managed.is_some_and(|value| value == "true")
     }
 
     pub(crate) fn hear_status(&mut self, status: QueueStatus) {
@@ -183,9 +194,7 @@ impl Index {
 
     /// Where no webhook runs, anybody could have written the mark.
     pub(super) fn submitter(&self, namespace: &Namespace, asks: &Asks) -> String {
-        let labels = self.namespaces.get(namespace);
-        let managed = labels.and_then(|labels| labels.get(keys::MANAGED));
-        let believed = managed.is_some_and(|value| value == "true");
+        let believed = self.is_managed(namespace);
         let submitter = asks.submitter.as_deref().filter(|_| believed);
         submitter.unwrap_or_default().into()
     }

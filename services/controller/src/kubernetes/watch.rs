@@ -1,5 +1,6 @@
 //! One watch for each kind, turning objects into digests as they arrive.
 
+mod foreign;
 mod lean;
 
 use std::{collections::HashSet, fmt::Debug, hash::Hash, time::Duration};
@@ -108,6 +109,7 @@ pub(crate) fn start(
         round: watch::Sender::default(),
         tasks: JoinSet::new(),
     };
+    all.add_foreign(&digester);
     let (jobs, nodes) = (digester.clone(), digester.clone());
     all.add(O::Job, OwnerId::of, move |job: &Job, deleted| {
         jobs.job(job, deleted).into()
@@ -267,7 +269,7 @@ impl<I: Clone + Eq + Hash> Census<I> {
     fn take_in<K: Resource, T>(
         &mut self,
         event: Event<K>,
-        identify: fn(&ObjectMeta) -> I,
+        identify: impl Fn(&ObjectMeta) -> I,
         digest: &mut impl FnMut(&K, bool) -> T,
     ) -> Vec<Change<I, T>> {
         match event {

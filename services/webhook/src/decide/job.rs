@@ -2,7 +2,11 @@
 
 use kube::core::DynamicObject;
 use serde_json::json;
-use sluice_workloads::keys::{SUSPENSION, Suspension};
+use sluice_workloads::{
+    job_set::Keeper,
+    keys::{SUSPENSION, Suspension},
+    pod_group::Link,
+};
 
 use super::{Edits, Kind, kind::field};
 
@@ -29,12 +33,20 @@ pub(super) fn suspend(job: &DynamicObject, old: Option<&DynamicObject>, edits: &
     // A group's members queue as pods, so they must be created.
     let mark = match Kind::Job.group(job) {
         Some(_) => None,
+        None if old.is_none_or(|old| Switch::of(old).mark.is_none()) && is_anothers(job) => None,
         None => mark(Switch::of(job), old.map(Switch::of)),
     };
     edits.annotate(job, SUSPENSION, mark.map(Suspension::as_str));
     if mark == Some(Suspension::Queue) {
         edits.set(job, &["spec", "suspend"], json!(true));
     }
+}
+
+/// Whether a PodGroup gangs its pods, or somebody else works its switch. Either way they queue.
+fn is_anothers(job: &DynamicObject) -> bool {
+    let template = Kind::Job.metadata(job).pop();
+    template.is_some_and(|(_, meta)| Link::read(&meta).is_some())
+        || Keeper::of(&job.metadata, field(job, "spec.managedBy").as_str()).is_some()
 }
 
 fn mark(asked: Switch, old: Option<Switch>) -> Option<Suspension> {

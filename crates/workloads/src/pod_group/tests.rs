@@ -1,0 +1,90 @@
+use super::*;
+
+/// Applies each standing in turn, and checks that writing once is enough.
+fn phases(dialect: Dialect, steps: &[Standing]) -> Vec<String> {
+    let mut status = json!({});
+    let step = |standing: &Standing| {
+        let patch = dialect
+            .status(standing, &status, "then")
+            .unwrap_or_default();
+        for (field, value) in patch.as_object().into_iter().flatten() {
+            status[field] = value.clone();
+        }
+        assert_eq!(dialect.status(standing, &status, "later"), None);
+        assert_eq!(dialect.past(&status), standing.past, "{status}");
+        phase(&status).to_owned()
+    };
+    steps.iter().map(step).collect()
+}
+
+#[test]
+fn each_dialect_tells_one_life_in_its_own_words_and_remembers_it() {
+    let at = |past, admitted, [waiting, running, succeeded]: [u32; 3]| Standing {
+        past,
+        admitted,
+        minimum: 2,
+        waiting,
+        running,
+        succeeded,
+        reason: Some(Reason::new(ReasonCode::Resources, "no room")),
+        ..Standing::default()
+    };
+    let life = [
+        at(Past::Fresh, false, [0, 0, 0]),
+        at(Past::Fresh, true, [2, 0, 0]),
+        at(Past::Ran, true, [0, 2, 0]),
+        at(Past::Ran, true, [0, 0, 2]),
+        at(Past::Ran, false, [0, 0, 0]),
+    ];
+    let told = Dialect::ALL.map(|dialect| phases(dialect, &life).join(" "));
+    let expected = [
+        "Pending Inqueue Running Completed Completed",
+        "Pending Scheduling Running Finished Finished",
+        "Pending PreScheduling Running Finished Finished",
+        "Pending PreScheduling Scheduled Scheduled Scheduled",
+    ];
+    assert_eq!(told, expected);
+}
+
+#[test]
+fn a_floor_counts_each_request_once_and_nothing_else() {
+    let amounts = json!({
+        "cpu": 2, "requests.cpu": "2500m", "limits.cpu": "9", "requests.memory": "1Ki",
+        "pods": 2, "count/pods": 2, "requests.storage": "1Ti",
+        "requests.nvidia.com/gpu": 1, "limits.nvidia.com/gpu": 8,
+    });
+    let group = Dialect::Volcano.read(&json!({"minResources": amounts}));
+    let expected = [("cpu", 2500), ("memory", 1024), ("nvidia.com/gpu", 1)];
+    assert_eq!(group.floor, expected.into_iter().collect());
+}
+
+#[test]
+fn a_hard_constraint_that_is_not_honoured_is_refused_by_name() {
+    let apart = json!({"podGroupAntiAffinity": {"required": [{"topologyKey": "rack"}]}});
+    for (dialect, field, value, named) in [
+        (
+            Dialect::Volcano,
+            "networkTopology",
+            json!({"mode": "hard"}),
+            "networkTopology",
+        ),
+        (
+            Dialect::Volcano,
+            "subGroupPolicy",
+            json!([{"subGroupSize": 2}]),
+            "subGroupPolicy",
+        ),
+        (
+            Dialect::Plugins,
+            "minResources",
+            json!({"cpu": "lots"}),
+            "minResources.cpu",
+        ),
+        (Dialect::Godel, "affinity", apart, "podGroupAntiAffinity"),
+    ] {
+        let refusal = dialect.read(&json!({field: value})).refusal.unwrap();
+        assert!(refusal.message().contains(named), "{refusal}");
+    }
+    let soft = json!({"networkTopology": {"mode": "soft"}});
+    assert_eq!(Dialect::Volcano.read(&soft).refusal, None);
+}

@@ -1,0 +1,240 @@
+//! What the queue says of each job, and the writes that repeat it on other objects: PodGroups'
+//! statuses, FluxJobs, and the condition of a waiting pod that autoscalers read.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    hash::Hash,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+use sluice_model::{
+    JobSpec, Namespace, NodeName, Notice, PodRef, PodUid, Progress, Reason, Report, State,
+    WorkloadKey,
+};
+use sluice_workloads::{flux_job, pod_group::is_short_of_nodes};
+
+use super::{Index, Named, Pod};
+use crate::notices::Object;
+
+/// Most pods start within this, and so cost no write.
+const CONDITION_DELAY: Duration = Duration::from_secs(1);
+
+/// One write. None bears on where or when a pod runs.
+#[derive(Debug)]
+pub(crate) enum Mirror {
+    PodGroup {
+        namespace: Namespace,
+        object: Object,
+        status: Value,
+    },
+    /// `PodScheduled=False`, with this reason.
+    Unscheduled {
+        namespace: Namespace,
+        pod: PodRef,
+        reason: &'static str,
+        why: Reason,
+    },
+    FluxJob {
+        id: Named,
+        /// With its owner. Absent if only the status is wrong.
+        spec: Option<(Object, Box<flux_job::Spec>)>,
+        status: &'static str,
+    },
+    /// One written by hand, with its UID.
+    RefuseFluxJob(Named, Arc<str>),
+}
+
+/// Things to look at, each once, at the first time that was asked for.
+#[derive(Debug)]
+pub(super) struct Agenda<K> {
+    times: BTreeSet<(Instant, K)>,
+    listed: HashSet<K>,
+}
+
+impl<K> Default for Agenda<K> {
+    fn default() -> Self {
+        Self {
+            times: BTreeSet::new(),
+            listed: HashSet::new(),
+        }
+    }
+}
+
+impl<K: Clone + Ord + Hash> Agenda<K> {
+    pub(super) fn add(&mut self, item: &K, at: Instant) {
+        if self.listed.insert(item.clone()) {
+            self.times.insert((at, item.clone()));
+        }
+    }
+
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.times.first().map(|(at, _)| *at)
+    }
+
+    pub(super) fn next(&mut self, now: Instant) -> Option<K> {
+        self.due().filter(|at| *at <= now)?;
+        let (_, item) = self.times.pop_first()?;
+        self.listed.remove(&item);
+        Some(item)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Mirrors {
+    pub(super) pod_groups: Agenda<WorkloadKey>,
+    /// Workloads whose waiting pods may need telling, and then those pods.
+    waits: Agenda<WorkloadKey>,
+    untold: Vec<PodUid>,
+}
+
+/// What is known of one workload's job.
+#[derive(Debug, Default)]
+pub(super) struct Heard {
+    progress: Option<Progress>,
+    pub(super) reason: Option<Reason>,
+    /// What it asked for and was given at its largest, since both shrink as its pods end.
+    pub(super) asked: Option<Arc<JobSpec>>,
+    pub(super) nodes: Vec<NodeName>,
+    /// How a Job or pod ended, for one that the queue closed before this stream.
+    pub(super) ended: Option<State>,
+}
+
+impl Heard {
+    pub(super) fn progress(&self) -> Option<&Progress> {
+        self.progress.as_ref()
+    }
+
+    fn has_started(&self) -> bool {
+        (self.progress()).is_some_and(|it| it.state == State::Running || it.state.is_finished())
+    }
+}
+
+fn condition(pod: &Pod, why: &Reason) -> Option<&'static str> {
+    let reason = match is_short_of_nodes(why.code) {
+        _ if !pod.is_waiting() || pod.digest.other_gate.is_some() => return None,
+        true => "Unschedulable",
+        // What the API server wrote, and kubectl shows.
+        false if pod.digest.has_our_gate => "SchedulingGated",
+        false => why.code.as_str(),
+    };
+    (pod.told != Some(reason)).then_some(reason)
+}
+
+impl Index {
+    pub(crate) fn hear_progress(&mut self, progress: Progress, now: Instant) {
+        let key = progress.key.clone();
+        let Some(heard) = self.workloads.get_mut(&key).map(|w| &mut w.mirror) else {
+            return;
+        };
+        if progress.state == State::Assumed || progress.state.is_finished() {
+            heard.reason = None;
+        }
+        let is_winding_down = progress.state == State::Running || progress.state.is_finished();
+        if !is_winding_down || progress.nodes.len() >= heard.nodes.len() {
+            heard.nodes.clone_from(&progress.nodes);
+        }
+        heard.progress = Some(progress);
+        self.suspect_pod_group(&key, now);
+        self.suspect_flux_job(&key, now);
+    }
+
+    pub(crate) fn hear_reason(&mut self, Notice { key, reason }: &Notice, now: Instant) {
+        if let Some(workload) = self.workloads.get_mut(key) {
+            workload.mirror.reason = Some(reason.clone());
+            self.mirrors.waits.add(key, now + CONDITION_DELAY);
+            self.suspect_pod_group(key, now);
+        }
+    }
+
+    /// Call whenever a workload may have changed.
+    pub(super) fn reflect(&mut self, report: &Report) {
+        let Some(heard) = self.workloads.get_mut(&report.key).map(|w| &mut w.mirror) else {
+            return;
+        };
+        let is_smaller = (heard.asked.iter()).any(|asked| report.spec.pods() < asked.pods());
+        let is_under_way = heard.has_started() || report.spec.pods() == 0;
+        if report.ending.is_none() && !(is_smaller && is_under_way) {
+            heard.asked = Some(report.spec.clone());
+        }
+        heard.ended = super::flux_jobs::ended(report);
+    }
+
+    pub(super) fn suspect_mirrors(&mut self, key: &WorkloadKey, now: Instant) {
+        if (self.workloads.get(key)).is_some_and(|it| it.mirror.reason.is_some()) {
+            self.mirrors.waits.add(key, now + CONDITION_DELAY);
+        }
+        self.suspect_pod_group(key, now);
+        self.suspect_flux_job(key, now);
+    }
+
+    /// A new stream tells everything afresh, and another controller may have written meanwhile.
+    pub(super) fn restart_mirrors(&mut self, now: Instant) {
+        for workload in self.workloads.values_mut() {
+            (workload.mirror.progress, workload.mirror.reason) = (None, None);
+        }
+        self.pods.values_mut().for_each(|pod| pod.told = None);
+        for key in self.pod_groups.keys() {
+            self.mirrors.pod_groups.add(key, now);
+        }
+        self.flux_jobs.start_over(now);
+    }
+
+    /// When [`Index::next_statuses`] may next have something.
+    pub(crate) fn next_statuses_due(&self, now: Instant) -> Option<Instant> {
+        let untold = self.mirrors.untold.first().map(|_| now);
+        let due = [
+            untold,
+            self.mirrors.waits.due(),
+            self.mirrors.pod_groups.due(),
+        ];
+        due.into_iter().flatten().min()
+    }
+
+    /// At most one PodGroup's status and one pod's condition. `stamp` is the time in RFC 3339.
+    pub(crate) fn next_statuses(&mut self, now: Instant, stamp: &str) -> Vec<Mirror> {
+        let group = self.next_pod_group_status(now, stamp);
+        group.into_iter().chain(self.next_condition(now)).collect()
+    }
+
+    fn next_condition(&mut self, now: Instant) -> Option<Mirror> {
+        loop {
+            while let Some(uid) = self.mirrors.untold.pop() {
+                if let Some(write) = self.tell(&uid) {
+                    return Some(write);
+                }
+            }
+            let key = self.mirrors.waits.next(now)?;
+            let waiting = self.members(&key).filter(|pod| pod.is_waiting());
+            self.mirrors.untold = waiting.map(|pod| pod.digest.id.uid.clone()).collect();
+        }
+    }
+
+    fn tell(&mut self, uid: &PodUid) -> Option<Mirror> {
+        let pod = self.pods.get_mut(uid)?;
+        let why = self
+            .workloads
+            .get(pod.home.as_ref()?)?
+            .mirror
+            .reason
+            .clone()?;
+        let reason = condition(pod, &why)?;
+        pod.told = Some(reason);
+        Some(Mirror::Unscheduled {
+            namespace: pod.digest.namespace.clone(),
+            pod: pod.digest.id.clone(),
+            reason,
+            why,
+        })
+    }
+
+    /// A pod's condition could not be written.
+    pub(crate) fn tell_again(&mut self, uid: &PodUid, now: Instant) {
+        if let Some(pod) = self.pods.get_mut(uid) {
+            pod.told = None;
+            let later = now + CONDITION_DELAY;
+            (pod.home.iter()).for_each(|home| self.mirrors.waits.add(home, later));
+        }
+    }
+}
