@@ -7,6 +7,7 @@ mod api;
 mod backfill;
 mod bridge;
 mod crashes;
+mod foreign;
 mod gangs;
 mod graphs;
 mod harness;
