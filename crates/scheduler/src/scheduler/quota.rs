@@ -28,7 +28,7 @@ struct Earmark {
     /// It counts against the limits from `queue` up to this one, or else against all.
     top: Option<QueueId>,
     load: Load,
-    order: (Precedence, u64),
+    serial: u64,
     /// A job whose limit ends by then may use the quota meanwhile.
     due: Option<Time>,
 }
@@ -77,10 +77,12 @@ impl Scheduler {
     }
 
     fn order_of(&self, id: JobId) -> Option<(Precedence, u64)> {
-        match self.earmarks.by_job.get(&id) {
-            Some(earmark) => Some(earmark.order),
-            None => Some((self.precedence_of(id)?, u64::MAX)),
-        }
+        let serial = self
+            .earmarks
+            .by_job
+            .get(&id)
+            .map_or(u64::MAX, |own| own.serial);
+        Some((self.precedence_of(id)?, serial))
     }
 
     /// The limits on a job, lowest queue first, as if nothing ran.
@@ -112,14 +114,16 @@ impl Scheduler {
         let bounds = self.limits(ask).map(|mut bound| {
             bound.used = self.tenants[bound.queue].used().get(bound.meter)
                 - self.floors.unused_by(id, bound.meter);
-            for (owner, earmark) in self.earmarks.on(bound.queue) {
+            // A preemptor's victim must not earmark the quota that it gave up.
+            let earmarks = self.earmarks.on(bound.queue);
+            for (owner, earmark) in earmarks.filter(|_| waiting.vacancy.is_none()) {
                 let amount = earmark.load.get(bound.meter);
                 // Between queues, shares decide among jobs that would not starve each other.
                 let yields = earmark.queue != ask.queue
                     && earmark.top.is_some()
                     && amount <= ask.least(bound.meter.resource);
                 let is_back_in_time = earmark.due.is_some_and(|due| end <= due);
-                if amount > 0 && Some(earmark.order) < order && !yields && !is_back_in_time {
+                if amount > 0 && self.order_of(owner) < order && !yields && !is_back_in_time {
                     bound.kept += amount;
                     bound.kept_for.get_or_insert(owner);
                 }
@@ -187,8 +191,7 @@ impl Scheduler {
         let old = self.earmarks.by_job.get(&id);
         let is_marked = old.is_some_and(|old| {
             let reaches = |top| self.tenants.is_under(bound.queue, top);
-            let is_current = Some(old.order.0) == self.precedence_of(id);
-            is_current && old.top.is_none_or(reaches) && old.load.get(bound.meter) > 0
+            old.top.is_none_or(reaches) && old.load.get(bound.meter) > 0
         });
         if is_first
             && !is_marked
@@ -210,16 +213,18 @@ impl Scheduler {
     /// not count, or each would hand its place to the next.
     fn is_first_under(&self, id: JobId, bound: Bound) -> bool {
         let order = self.order_of(id);
-        let share = |queue| self.tenants.share(&self.fleet, queue, 0.0);
+        let share = |queue| {
+            self.tenants.own_share(&self.fleet, queue) / f64::from(self.tenants[queue].weight)
+        };
         self.waiting(id).is_some_and(|(job, waiting)| {
             let need = waiting.ask.least(bound.meter.resource);
-            self.earmarks.on(bound.queue).all(|(_, other)| {
+            self.earmarks.on(bound.queue).all(|(owner, other)| {
                 let gives_way = || {
                     other.queue != job.queue
                         && other.load.get(bound.meter) < need
                         && share(job.queue) <= share(other.queue)
                 };
-                other.top.is_none() || Some(other.order) >= order || gives_way()
+                other.top.is_none() || self.order_of(owner) >= order || gives_way()
             })
         })
     }
@@ -275,23 +280,22 @@ impl Scheduler {
         load: Load,
         due: Option<Time>,
     ) -> Option<()> {
-        let (queue, precedence) = (self.jobs.get(&id)?.queue, self.precedence_of(id)?);
+        let queue = self.jobs.get(&id)?.queue;
         // The head of its class would otherwise wait for it, and it for the head.
         self.reclass(id, ClassId::Alone(id));
         self.earmarks.made += 1;
-        let serial = (self.unlist_earmark(id)).map_or(self.earmarks.made, |old| old.order.1);
+        let serial = (self.unlist_earmark(id)).map_or(self.earmarks.made, |old| old.serial);
         for limited in self.tenants.path(queue) {
             self.earmarks.by_limit.entry(limited).or_default().push(id);
             if top == Some(limited) {
                 break;
             }
         }
-        let order = (precedence, serial);
         let earmark = Earmark {
             queue,
             top,
             load,
-            order,
+            serial,
             due,
         };
         self.earmarks.by_job.insert(id, earmark);

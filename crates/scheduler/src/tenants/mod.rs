@@ -38,7 +38,7 @@ pub(crate) struct Tenant {
     pub(crate) name: QueueName,
     spec: Option<Arc<QueueSpec>>,
     parent: QueueId,
-    weight: u32,
+    pub(crate) weight: u32,
     pub(crate) guaranteed: Load,
     pub(crate) limit: Load,
     /// Whether it, or a queue above it, has one.
@@ -187,7 +187,7 @@ impl Tenants {
     }
 
     /// Beside its children, a queue's own jobs are as one more child, of weight 1.
-    fn own_share(&self, fleet: &Fleet, queue: QueueId) -> f64 {
+    pub(crate) fn own_share(&self, fleet: &Fleet, queue: QueueId) -> f64 {
         let own = &self.all[queue].own;
         fleet.dominant_share(&[&own.now, &own.past])
     }

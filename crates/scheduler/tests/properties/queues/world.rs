@@ -149,6 +149,7 @@ impl World {
             wanted: Vec::new(),
             minimum: 0,
             more_behind: false,
+            admitted: false,
         };
         self.jobs.insert(
             id,
