@@ -37,6 +37,13 @@ async fn with_room(cpus: &str) -> Scope {
     t
 }
 
+/// For a floor, which is counted against every node of the pool.
+async fn alone_with_room(cpus: &str) -> Scope {
+    let t = Scope::private().await;
+    t.node("a").cpu(cpus).create().await;
+    t
+}
+
 async fn is_unbound(t: &Scope, prefix: &str) -> bool {
     let pods = t.pods_named(prefix).await;
     pods.iter().all(|pod| node_of(pod).is_none())

@@ -70,7 +70,7 @@ async fn a_job_sets_jobs_start_together_and_again_after_a_restart() {
 
 #[tokio::test]
 async fn job_sets_whose_workers_follow_their_leaders_run_in_turn() {
-    let t = with_room("3").await;
+    let t = alone_with_room("3").await;
     let needs = json!([{"name": "leader", "status": "Ready"}]);
     let parts = [
         part(&t, "leader", 1, 1, json!([])),

@@ -138,7 +138,8 @@ async fn a_crd_is_noticed_when_it_is_installed_late_and_when_it_is_removed() {
 /// Scenario 17.
 #[tokio::test]
 async fn applications_whose_drivers_make_their_executors_run_in_turn() {
-    let Some(t) = VOLCANO.with_room("2").await else {
+    let t = alone_with_room("2").await;
+    let Some(()) = VOLCANO.install(&t).await else {
         return;
     };
     let spec = json!({"minMember": 1, "minResources": {"requests.cpu": 2, "count/pods": 2}});

@@ -27,7 +27,7 @@ const MOST_DOUBLINGS: u32 = 8;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct FluxJobDigest {
     pub(crate) uid: Arc<str>,
-    /// The UID of its owner, unless it was written by hand.
+    /// The UID of its owner, or empty if it was orphaned. Absent if it was written by hand.
     pub(crate) mirror_of: Option<Arc<str>>,
     pub(crate) outline: Outline,
     pub(crate) status: Option<SubmitStatus>,

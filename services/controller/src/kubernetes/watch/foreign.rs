@@ -177,11 +177,11 @@ fn flux_job(object: &DynamicObject) -> FluxJobDigest {
     let label = object.labels().get(flux_job::MANAGED_BY);
     let is_mirror =
         label.is_some_and(|it| it == SCHEDULER_NAME) && name == flux_job::name(&spec.name, kind);
-    let owner = object.owner_references().first().filter(|_| is_mirror);
+    let owner = object.owner_references().first();
     let status = object.data["status"]["submitStatus"].as_str();
     FluxJobDigest {
         uid: text(&object.metadata.uid),
-        mirror_of: owner.map(|owner| owner.uid.as_str().into()),
+        mirror_of: is_mirror.then(|| owner.map_or("", |owner| &owner.uid).into()),
         outline: spec.outline(),
         status: status.and_then(SubmitStatus::parse),
     }
