@@ -1,0 +1,67 @@
+use super::*;
+
+impl Case {
+    fn preempt(&mut self, nodes: &[u32]) {
+        let slots = nodes.iter().map(|i| Placement {
+            role: role(1000, 0).id,
+            node: format!("n{i}").into(),
+        });
+        let victim = sluice_model::Victim {
+            job: JobId(1),
+            attempt: Attempt::FIRST,
+            slots: slots.collect(),
+        };
+        assert!(self.job.can_yield(&victim));
+        self.job.yield_to(&"team/urgent".into(), &victim, self.now);
+        self.settle();
+    }
+
+    fn disrupted(&self) -> usize {
+        let disruption = self.job.order(&Timing::default()).disruption;
+        disruption.map_or(0, |it| it.pods.len())
+    }
+}
+
+#[test]
+fn a_preempted_job_is_suspended_and_is_back_in_line_when_its_pods_have_gone() {
+    let mut case = Case::running(WorkloadKind::Job, 2);
+    case.preempt(&[]);
+    assert_eq!(case.status(), (State::Pending, Some(ReasonCode::Preempted)));
+    assert_eq!((case.disrupted(), case.evictions().len()), (2, 0));
+    assert_eq!(case.job.order(&Timing::default()).run, Run::Parked);
+    (0..2).for_each(|i| case.delete(&format!("w-{i}")));
+    assert!(
+        case.job.is_in_line()
+            && case
+                .with_world(|job, world| job.charges(None, world))
+                .is_empty()
+    );
+}
+
+#[test]
+fn a_group_may_lose_some_pods_and_run_on_or_all_and_fail() {
+    let mut case = Case::running(Group, 3);
+    case.spec().preemption.divisible = true;
+    case.settle();
+    case.preempt(&[1]);
+    assert_eq!(
+        (case.job.state(), case.evictions()),
+        (State::Running, vec!["w-1".into()])
+    );
+    case.preempt(&[]);
+    assert_eq!(case.status(), (State::Failed, Some(ReasonCode::Preempted)));
+    assert_eq!((case.disrupted(), case.evictions().len()), (3, 3));
+}
+
+#[test]
+fn editing_a_running_workload_changes_neither_its_queue_nor_its_limit() {
+    let mut case = Case::running(Pod, 1);
+    case.spec().queue = "other".into();
+    case.spec().lifetime = Lifetime::Permanent;
+    case.settle();
+    let spec = &case.job.record.spec;
+    assert_eq!(
+        (spec.queue.as_str(), spec.lifetime),
+        ("default", Lifetime::Open)
+    );
+}
