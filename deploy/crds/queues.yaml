@@ -62,6 +62,12 @@ spec:
                   <<: &amounts
                     type: object
                     maxProperties: 64
+                    x-kubernetes-validations:
+                      - rule: >-
+                          self.all(name, name in ['cpu', 'memory', 'pods', 'ephemeral-storage'] ||
+                            name.startsWith('hugepages-') ||
+                            (name.contains('/') && !name.startsWith('requests.') && !name.startsWith('limits.')))
+                        message: name resources as a pod does, such as cpu, memory or nvidia.com/gpu
                     additionalProperties:
                       x-kubernetes-int-or-string: true
                       maxLength: 32

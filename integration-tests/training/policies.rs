@@ -163,3 +163,22 @@ async fn a_preempted_gang_runs_again_without_spending_retries() {
     t.until_pods("low", 2, "Running").await;
     until(&t, "low", "Running").await;
 }
+
+#[tokio::test]
+async fn a_success_is_recorded_though_its_workers_are_cleaned_away() {
+    let t = with_room("4").await;
+    start(&t, "done", "Never", json!({ "cleanPodPolicy": "Running" })).await;
+    t.finish("done-master-0", 0).await;
+    t.until_state("done", State::Succeeded).await;
+}
+
+#[tokio::test]
+async fn a_failed_dependency_fails_the_job() {
+    let t = with_room("4").await;
+    t.pod("prepare").seconds(0.1).exit_code(1).create().await;
+    t.until_state("prepare", State::Failed).await;
+    let mut job = pytorch("late", 1, "Never", json!({}));
+    job["metadata"]["annotations"] = json!({ "sluice.dev/after": "prepare" });
+    submit(&t, job).await;
+    assert!(until(&t, "late", "Failed").await.contains("prepare"));
+}

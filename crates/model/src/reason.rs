@@ -52,7 +52,7 @@ crate::state::words! {
         PodConstraints,
         /// It would not fit even if every node were empty.
         Unsatisfiable,
-        /// A ConfigMap, Secret or claim that a pod on Slurm needs does not exist yet.
+        /// Its PodGroup or JobSet does not exist yet, or on Slurm a ConfigMap, Secret or claim.
         ObjectMissing,
         /// It is in Slurm's own queue, or Slurm cannot be reached.
         SlurmPending,

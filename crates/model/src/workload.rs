@@ -123,7 +123,8 @@ pub struct Report {
     pub declared: bool,
     /// What keeps it out of the queue, other than a group's missing members.
     pub blocker: Option<Reason>,
-    /// For a group, set only when no pod is left at all: the queue works out its result.
+    /// For a group, set only when no pod is left at all, or when the last has ended and its owner
+    /// says that it succeeded. Otherwise the queue works out its result.
     pub ending: Option<Ending>,
 }
 

@@ -28,6 +28,9 @@ pub const SIMULATED: &str = "sluice.dev/simulated";
 pub const SIMULATE_SECONDS: &str = "sluice.dev/simulate-seconds";
 pub const SIMULATE_EXIT_CODE: &str = "sluice.dev/simulate-exit-code";
 
+/// With the value `succeeded`, a group's owner says that the work is done, though this pod runs on.
+pub const OUTCOME: &str = "sluice.dev/outcome";
+
 /// The `schedulerName` of a pod that Sluice binds.
 pub const SCHEDULER_NAME: &str = "sluice";
 /// The scheduling gate of a claimed pod that the default scheduler binds.
@@ -59,7 +62,13 @@ const REQUESTS: [&str; 11] = [
     AFTER,
     HOLD,
 ];
-const READ_ELSEWHERE: [&str; 4] = [MANAGED, SIMULATED, SIMULATE_SECONDS, SIMULATE_EXIT_CODE];
+const READ_ELSEWHERE: [&str; 5] = [
+    OUTCOME,
+    MANAGED,
+    SIMULATED,
+    SIMULATE_SECONDS,
+    SIMULATE_EXIT_CODE,
+];
 const MARKS: [&str; 5] = [SLURM_JOB_ID, SLURM_NODE, PIN, SUSPENSION, SUBMITTER];
 
 /// Who last set a Job's `spec.suspend`.

@@ -278,6 +278,8 @@ pub(crate) struct PodDigest {
     pub(crate) pin: Option<NodeName>,
     pub(crate) node: Option<NodeName>,
     pub(crate) deleting: bool,
+    /// Its owner says that its group has succeeded.
+    pub(crate) is_excused: bool,
     pub(crate) link: Option<Box<Link>>,
     /// Known only with a `link`, since nothing but a PodGroup's status tells it.
     pub(crate) running: bool,
@@ -427,6 +429,8 @@ impl Digester {
             pin: pin.map(Into::into),
             node: node.map(Into::into),
             deleting,
+            is_excused: (meta.annotations.iter())
+                .any(|it| it.get(keys::OUTCOME).is_some_and(|it| it == "succeeded")),
             running: link.is_some() && status.phase.as_deref() == Some("Running"),
             link,
             slurm: workloads::slurm_progress(status).map(Box::new),

@@ -112,8 +112,8 @@ impl Scheduler {
         };
         let (ask, order) = (&waiting.ask, self.order_of(id));
         let bounds = self.limits(ask).map(|mut bound| {
-            bound.used = self.tenants[bound.queue].used().get(bound.meter)
-                - self.floors.unused_by(id, bound.meter);
+            let own = self.floors.unused_by(id, bound.meter);
+            bound.used = self.tenants[bound.queue].used().get(bound.meter) - own;
             // A preemptor's victim must not earmark the quota that it gave up.
             let earmarks = self.earmarks.on(bound.queue);
             for (owner, earmark) in earmarks.filter(|_| waiting.vacancy.is_none()) {
@@ -127,6 +127,10 @@ impl Scheduler {
                     bound.kept += amount;
                     bound.kept_for.get_or_insert(owner);
                 }
+            }
+            // What its own floor holds is not for anybody to earmark.
+            if own > 0 {
+                bound.kept = bound.kept.min((bound.limit - bound.used - own).max(0));
             }
             bound
         });

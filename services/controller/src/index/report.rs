@@ -227,11 +227,18 @@ impl Index {
     ) {
         let kind = report.key.kind;
         let none_left = || pods.iter().all(|p| p.gone.is_some() || p.phase().is_none());
+        let is_excused = || {
+            pods.iter().any(|pod| pod.digest.is_excused)
+                && pods
+                    .iter()
+                    .all(|pod| pod.phase().is_none_or(|phase| phase.has_ended()))
+        };
         let vanished = || pods.iter().any(|pod| pod.gone == Some(Ending::Vanished));
         report.ending = match (kind, pods.first()) {
             (WorkloadKind::Job, _) => Some(Ending::Vanished),
             (_, None) => Some(Ending::Deleted),
             (WorkloadKind::Pod, Some(pod)) => pod.digest.ending.clone().or(pod.gone.clone()),
+            _ if is_excused() => Some(Ending::Succeeded),
             _ if !none_left() => None,
             _ if vanished() => Some(Ending::Vanished),
             _ => Some(Ending::Deleted),

@@ -168,7 +168,9 @@ impl Job {
         let ended = |outcome| self.count_slots(|slot| slot.stage == Stage::Ended(outcome));
         let failed = self.record.status.failed_pods + ended(Outcome::Failed);
         let fault = fault.or_else(|| self.slurm_failure().filter(|_| failed > 0));
-        Some(if let Some(fault) = fault {
+        Some(if self.seen.ending == Some(Ending::Succeeded) {
+            Ending::Succeeded
+        } else if let Some(fault) = fault {
             Ending::Failed(fault.clone())
         } else if failed > 0 {
             let message = format!("{failed} of its pods failed");

@@ -3,9 +3,11 @@
 use std::{collections::HashSet, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
+use sluice_model::ReasonCode;
+use sluice_workloads::keys::{OUTCOME, SCHEDULER_NAME};
 
 use super::{
-    Pass, Target, later,
+    Action, Pass, Target, later,
     pods::{self, Health},
     progress::Member,
 };
@@ -59,7 +61,9 @@ impl Pass<'_> {
             .or_else(|| self.past_time_limit(job, members))
             .or_else(|| self.past_backoff_limit(job, members));
         self.plan.ledger.halted = limit.is_some();
-        let why = limit.or_else(|| fatal_failure(job, members));
+        let why = limit
+            .or_else(|| fatal_failure(job, members))
+            .or_else(|| failed_dependency(members));
         why.inspect(|why| self.fail(why)).is_some()
     }
 
@@ -85,9 +89,13 @@ impl Pass<'_> {
         let limit = job.duration().or(deadline).or(self.seen.queue_limit)?;
         let is_cut = members.len() < job.size() as usize
             || members.iter().any(|it| it.health == Health::Lost);
-        let allowed = match is_cut {
-            true => limit.saturating_sub(EARLY_STOP),
-            false => job.duration()? + LATE_STOP,
+        let mut specs = members.iter().filter_map(|it| it.pod.spec.as_ref());
+        let is_queued = specs.any(|it| it.scheduler_name.as_deref() == Some(SCHEDULER_NAME));
+        let allowed = match (is_cut, is_queued) {
+            (true, _) => limit.saturating_sub(EARLY_STOP),
+            // An operator may have extended the limit, which only the queue knows.
+            (false, true) => return None,
+            (false, false) => job.duration()? + LATE_STOP,
         };
         self.is_due(later(self.plan.ledger.running_since?, allowed))
             .then(|| format!("it reached its time limit of {} seconds", limit.as_secs()))
@@ -109,10 +117,38 @@ impl Pass<'_> {
             .then(|| format!("{reached}: its containers restarted {restarts} times"))
     }
 
+    /// Before any is deleted, tells Sluice that the pods which outlive a success are no failure.
+    fn excuses_survivors(&mut self) -> bool {
+        let is_unmarked = |pod: &&Pod| {
+            let is_marked = pod
+                .metadata
+                .annotations
+                .iter()
+                .any(|it| it.contains_key(OUTCOME));
+            !(is_marked || pods::has_ended(pod)) && pod.metadata.deletion_timestamp.is_none()
+        };
+        let has_succeeded = self.plan.status.is(Stage::Succeeded);
+        let survivors = self
+            .seen
+            .pods
+            .iter()
+            .filter(|_| has_succeeded)
+            .filter(is_unmarked);
+        let mark = serde_json::json!({ "metadata": { "annotations": { OUTCOME: "succeeded" } } });
+        let marks =
+            survivors.map(|pod| Action::Patch(Target::Pod, (&pod.metadata).into(), mark.clone()));
+        let before = self.plan.actions.len();
+        self.plan.actions.extend(marks);
+        self.plan.actions.len() > before
+    }
+
     pub(super) fn clean_up(&mut self, policy: &RunPolicy) {
         let (seen, now) = (self.seen, self.time());
         let end = self.plan.status.completion_time.get_or_insert(now);
         let end = end.0.as_millisecond();
+        if self.excuses_survivors() {
+            return;
+        }
         let ttl = policy.ttl_seconds_after_finished;
         if ttl.is_some_and(|ttl| self.is_due(later(end, Duration::from_secs(ttl.into())))) {
             return self.delete(Target::Job, &seen.job.metadata);
@@ -147,4 +183,15 @@ fn fatal_failure<K: Kind>(job: &Job<K>, members: &[Member]) -> Option<String> {
     let mut failed = members.iter().filter(is_final);
     let fatal = failed.find(|it| is_all_over || !job.spec.tolerates_failure(it.replica.role))?;
     Some(pods::obituary(fatal.pod))
+}
+
+/// Sluice will never bind the pods of a job whose `sluice.dev/after` names one that failed.
+fn failed_dependency(members: &[Member]) -> Option<String> {
+    let statuses = members.iter().filter_map(|it| it.pod.status.as_ref());
+    let mut conditions = statuses.flat_map(|it| it.conditions.iter().flatten());
+    let code = Some(ReasonCode::DependencyFailed.as_str());
+    conditions
+        .find(|it| it.reason.as_deref() == code)?
+        .message
+        .clone()
 }

@@ -73,3 +73,19 @@ fn a_floor_that_can_never_be_had_blocks_nobody() {
     assert_eq!(pool.waits[&1].reason.code, ReasonCode::Unsatisfiable);
     assert_eq!(pool.run(2, with_floor(4, open(pod(2), 2))), "a a");
 }
+
+#[test]
+fn a_job_that_waits_for_quota_cannot_keep_a_group_from_its_own_floor() {
+    let mut pool = Pool::new([node("a", 8, &[])]);
+    let quota = sluice_model::Quota {
+        limit: [("cpu".into(), 4000)].into(),
+        ..Default::default()
+    };
+    pool.define(QueueSpec {
+        quotas: [(Default::default(), quota)].into(),
+        ..QueueSpec::named("default".into())
+    });
+    assert_eq!(pool.admitted(2, 2, &[]), "a");
+    assert_eq!(pool.run(1, open(pod(4), 1)), "");
+    assert_eq!(pool.admitted(2, 2, &["a"]), "a");
+}
