@@ -15,6 +15,7 @@ pub(super) async fn run(site: &Site) {
         deletion_gives_the_grace_period_and_is_completed(site),
         a_refused_job_fails_with_slurms_reason(site),
         a_jobs_pod_is_held_to_its_own_deadline(site),
+        a_job_that_slurm_would_refuse_goes_to_its_other_pool(site),
     );
 }
 
@@ -128,4 +129,20 @@ async fn a_jobs_pod_is_held_to_its_own_deadline(site: &Site) {
         .create()
         .await;
     until_failed(site, "brief", ReasonCode::TimeLimit).await;
+}
+
+async fn a_job_that_slurm_would_refuse_goes_to_its_other_pool(site: &Site) {
+    let probe = json!({"livenessProbe": {"exec": {"command": ["true"]}}});
+    let jobs = [
+        site.t.job("wide", 1).cpu("6"),
+        site.t.job("probed", 1).container(probe),
+    ];
+    for job in jobs {
+        let job = job.key("pool", "slurm,default").seconds(0.1).create().await;
+        let row = site
+            .t
+            .until_state(&job.metadata.name.unwrap(), State::Succeeded)
+            .await;
+        assert_eq!((&*row.pool, row.attempt), ("default", 1));
+    }
 }

@@ -29,7 +29,8 @@ fn failed(code: ReasonCode, message: impl AsRef<str>) -> Ending {
 pub fn final_phase(status: &PodStatus) -> Option<Phase> {
     let reason = status.reason.as_deref().unwrap_or_default();
     let message = status.message.as_deref().unwrap_or_default();
-    let rejected = reason.starts_with("OutOf")
+    // A kubelet says `OutOfmemory`. With a capital, it is a pod that Slurm killed.
+    let rejected = (reason.starts_with("OutOf") && reason != ReasonCode::OutOfMemory.as_str())
         || REJECTIONS.contains(&reason)
         || message.starts_with("Pod was rejected");
     match status.phase.as_deref()? {
@@ -170,5 +171,18 @@ mod tests {
         assert_eq!(job("SuccessCriteriaMet", "True", ""), "Some(Succeeded)");
         assert_eq!(job("Failed", "False", ""), "None");
         assert!(job("FailureTarget", "True", "DeadlineExceeded").starts_with("TimeLimit"));
+    }
+
+    #[test]
+    fn only_a_kubelets_out_of_memory_is_a_rejection() {
+        let phase = |reason: &str| {
+            final_phase(&PodStatus {
+                phase: Some("Failed".into()),
+                reason: Some(reason.into()),
+                ..PodStatus::default()
+            })
+        };
+        assert_eq!(phase("OutOfmemory"), Some(Phase::Rejected));
+        assert_eq!(phase("OutOfMemory"), Some(Phase::Failed));
     }
 }

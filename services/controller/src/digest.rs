@@ -223,16 +223,21 @@ pub(crate) struct Blueprint {
     pub(crate) priority: i32,
     pub(crate) priority_class: Option<Arc<str>>,
     pub(crate) never_preempts: bool,
+    /// Slurm would refuse it. Known only for templates, and for pods that name a pool.
+    pub(crate) needs_kubelet: bool,
     pub(crate) grace: Duration,
 }
 
 impl Blueprint {
     fn of(meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) -> Self {
         let name = status.and(meta.name.as_deref());
+        let mut keyed = meta.labels.iter().chain(&meta.annotations);
+        let may_go_to_slurm = status.is_none() || keyed.any(|it| it.contains_key(keys::POOL));
         let grace = spec.termination_grace_period_seconds;
         Self {
             shape: workloads::pod_shape(meta, spec, status).into(),
             claims: ClaimRef::all(name, spec, status),
+            needs_kubelet: may_go_to_slurm && !crate::kubelet::unsupported_fields(spec).is_empty(),
             priority: spec.priority.unwrap_or(0),
             priority_class: spec.priority_class_name.as_deref().map(Into::into),
             never_preempts: spec.preemption_policy.as_deref() == Some("Never"),

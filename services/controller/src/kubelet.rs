@@ -14,6 +14,11 @@ mod resolve;
 mod status;
 mod steps;
 
+pub(crate) use self::{
+    nodes::{is_too_large, name_of as node_of_pool},
+    resolve::support::unsupported_fields,
+};
+
 use std::{
     collections::HashSet,
     sync::Arc,

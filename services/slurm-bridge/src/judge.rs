@@ -102,6 +102,15 @@ impl<'a> Case<'a> {
             Step::Cancel(None)
         } else if self.is_withdrawn() {
             Step::Cancel(Some(withdrawn()))
+        } else if self.record.started_at.is_some() && job.held {
+            // A restarted slurmctld may have forgotten the start. The pods run on, and may yet finish.
+            let message = "Slurm forgot that it had started, and a pod runs only once";
+            let delay = if self.are_all_final() {
+                Delay::None
+            } else {
+                Delay::Storage
+            };
+            return (Step::Cancel(Some(Cause::new(Ending::Lost, message))), delay);
         } else if self.record.started_at.is_some() {
             let message = "Slurm requeued it, but a pod runs only once";
             Step::Cancel(Some(Cause::new(Ending::Preempted, message)))

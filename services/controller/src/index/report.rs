@@ -191,6 +191,7 @@ impl Index {
         if let Some(gang) = gang {
             gang.apply(roster.any_placed, &mut report);
         }
+        self.steer_from_refusal(&pods, &mut report);
         if report.ending.is_some() {
             report.blocker = None;
         }

@@ -1,14 +1,49 @@
 //! What the index knows that bears on Slurm.
 
-use sluice_model::{Backend, Ending, NodeName, Order, ReasonCode, WorkloadKind};
+use std::sync::Arc;
+
+use sluice_model::{Backend, Ending, NodeName, Order, PoolName, ReasonCode, Report, WorkloadKind};
 
 use super::{Index, Pod};
-use crate::kubelet::SlurmOrder;
+use crate::kubelet::{SlurmOrder, is_too_large, node_of_pool};
 
 impl Index {
     pub(crate) fn is_slurm_node(&self, node: &NodeName) -> bool {
         let node = self.nodes.get(node);
         node.is_some_and(|node| node.backend == Backend::Slurm)
+    }
+
+    /// Takes the Slurm pools that would refuse a job off its list. If that would leave none, it
+    /// goes on to its refusal, but preempts nobody on the way.
+    pub(super) fn steer_from_refusal(&self, pods: &[&Pod], report: &mut Report) {
+        let template = self.job(&report.key).and_then(|job| job.size.as_ref());
+        let blueprints = pods.iter().map(|pod| &pod.digest.blueprint);
+        let mut blueprints = blueprints.chain(template.map(|size| &size.blueprint));
+        let spec = &report.spec;
+        if spec.pools.is_empty() {
+            return;
+        }
+        let needs_kubelet =
+            blueprints.any(|it| it.needs_kubelet) || !spec.topology.required.is_empty();
+        let would_refuse = |pool: &PoolName| {
+            let node = self.nodes.get(&node_of_pool(pool.as_str()));
+            node.filter(|node| node.backend == Backend::Slurm)
+                .is_some_and(|node| {
+                    needs_kubelet
+                        || (spec.roles.iter()).any(|role| is_too_large(&role.shape.request, node))
+                })
+        };
+        let others: Vec<_> = spec
+            .pools
+            .iter()
+            .filter(|it| !would_refuse(it))
+            .cloned()
+            .collect();
+        if others.is_empty() {
+            Arc::make_mut(&mut report.spec).preemption.never_preempts = true;
+        } else if others.len() < spec.pools.len() {
+            Arc::make_mut(&mut report.spec).pools = others;
+        }
     }
 
     pub(crate) fn slurm_order(&self, order: &Order) -> SlurmOrder {

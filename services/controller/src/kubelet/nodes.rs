@@ -14,7 +14,7 @@ use crate::Config;
 const LONGEST_LABEL: usize = 63;
 const LEASE_SECONDS: u32 = 40;
 
-pub(super) fn name_of(pool: &str) -> NodeName {
+pub(crate) fn name_of(pool: &str) -> NodeName {
     format!("sluice-{pool}").into()
 }
 
@@ -64,9 +64,42 @@ fn status(capacity: &BTreeMap<&str, Value>, config: &Config) -> Value {
     })
 }
 
+/// The labels that give the most of each resource on one of a partition's real nodes.
+const SIZE_LABELS: [(&str, &str); 3] = [
+    (ResourceName::CPU, "sluice.dev/slurm-node-millicores"),
+    (ResourceName::MEMORY, "sluice.dev/slurm-node-bytes"),
+    ("nvidia.com/gpu", "sluice.dev/slurm-node-gpus"),
+];
+
+fn size_labels(partition: &Partition) -> BTreeMap<&'static str, String> {
+    let sizes = partition.largest_node.iter().flat_map(|largest| {
+        SIZE_LABELS
+            .map(|(name, label)| (label, largest.amounts.get(name).unwrap_or(&0).to_string()))
+    });
+    sizes.collect()
+}
+
+/// Whether a pod asks for more than any one real node behind a partition's node has.
+pub(crate) fn is_too_large(request: &Resources, node: &sluice_model::Node) -> bool {
+    SIZE_LABELS.iter().any(|(name, label)| {
+        let most = node.labels.get(*label).and_then(|it| it.parse().ok());
+        most.is_some_and(|most| request.get(name) > most)
+    })
+}
+
+pub(super) fn relabel(node: &Node, partition: &Partition) -> Option<Step> {
+    let (seen, labels) = (sluice_workloads::node(node), size_labels(partition));
+    let is_current = labels
+        .iter()
+        .all(|(key, value)| seen.labels.get(*key) == Some(value));
+    (!is_current).then(|| Step::PatchNode(seen.name, json!({"metadata": {"labels": labels}})))
+}
+
 pub(super) fn manifest(partition: &Partition, config: &Config) -> Value {
     let name = name_of(&partition.pool);
-    let mut labels = json!({SLURM_POOL: partition.pool, "kubernetes.io/os": "linux"});
+    let mut labels = json!(size_labels(partition));
+    labels[SLURM_POOL] = partition.pool.as_str().into();
+    labels["kubernetes.io/os"] = "linux".into();
     if name.as_str().len() <= LONGEST_LABEL {
         labels["kubernetes.io/hostname"] = name.as_str().into();
     }

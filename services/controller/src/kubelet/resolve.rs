@@ -5,7 +5,7 @@
 
 mod env;
 mod objects;
-mod support;
+pub(super) mod support;
 #[cfg(test)]
 mod tests;
 mod volumes;

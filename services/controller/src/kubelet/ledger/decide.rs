@@ -83,7 +83,7 @@ impl Ledger {
             Some(partition) => Some(nodes::capacity(partition, &self.config)),
             None => is_withdrawn.then(Default::default),
         };
-        nodes::mend(actual, capacity, &self.config)
+        nodes::mend(actual, capacity, &self.config).or_else(|| nodes::relabel(actual, partition?))
     }
 
     fn in_slurm(&self, uid: &PodUid) -> Option<(&Launch, &LaunchPod)> {
