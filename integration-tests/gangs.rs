@@ -10,6 +10,21 @@ async fn bound(t: &Scope, prefix: &str) -> usize {
     pods.iter().filter_map(node_of).count()
 }
 
+/// Returns the part of a pod's spec that a new quota refuses. Sluice cannot foresee one with a scope.
+pub(crate) fn refuse_some_pods(t: &Scope) -> serde_json::Value {
+    t.kubectl(&[
+        "create",
+        "quota",
+        "none",
+        "--hard=pods=0",
+        "--scopes=Terminating",
+    ])
+    .ok();
+    t.kubectl(&["wait", "quota/none", "--for=jsonpath={.status.hard.pods}=0"])
+        .ok();
+    json!({ "activeDeadlineSeconds": 600 })
+}
+
 #[tokio::test]
 async fn a_group_waits_for_all_its_members_and_for_room_for_all() {
     let t = Scope::shared().await;
@@ -142,19 +157,8 @@ async fn a_users_own_suspension_is_respected_before_and_after_the_start() {
 async fn a_gang_that_cannot_finish_starting_is_rolled_back_and_blocks_nobody() {
     let t = Scope::shared().await;
     t.node("a").cpu("2").create().await;
-    // Sluice cannot foresee a quota with a scope.
-    t.kubectl(&[
-        "create",
-        "quota",
-        "none",
-        "--hard=pods=0",
-        "--scopes=Terminating",
-    ])
-    .ok();
-    t.kubectl(&["wait", "quota/none", "--for=jsonpath={.status.hard.pods}=0"])
-        .ok();
     t.job("stuck", 2)
-        .pod_spec(json!({ "activeDeadlineSeconds": 600 }))
+        .pod_spec(refuse_some_pods(&t))
         .create()
         .await;
     t.until_state("stuck", State::Assumed).await;

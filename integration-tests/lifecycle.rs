@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use crate::harness::{ReasonCode, Scope, State, node_of, shared};
+use crate::{
+    gangs::refuse_some_pods,
+    harness::{ReasonCode, Scope, State, node_of, shared},
+};
 
 #[tokio::test]
 async fn a_job_leaves_its_whole_history_in_the_views() {
@@ -154,12 +157,11 @@ async fn a_services_pods_queue_one_by_one_as_it_scales_and_rolls() {
 async fn deleting_a_job_at_any_stage_cancels_it_and_frees_its_slots() {
     let t = Scope::shared().await;
     t.node("a").create().await;
+    let refused = refuse_some_pods(&t);
     t.job("new", 1).key("hold", "true").create().await;
     t.job("dispatched", 1).cpu("100").create().await;
     t.job("running", 2).create().await;
-    // Nothing makes the pods of a Job that is managed by nobody.
-    let orphan = json!({ "managedBy": "example.com/nobody" });
-    t.job("assumed", 2).spec(orphan).create().await;
+    t.job("assumed", 2).pod_spec(refused).create().await;
     for state in [
         State::Assumed,
         State::New,

@@ -117,7 +117,7 @@ fn a_bad_database_url_is_refused_without_being_logged() {
 #[tokio::test]
 async fn every_service_is_healthy_logs_json_and_stops_gracefully() {
     let t = Scope::private().await;
-    t.node("a").create().await;
+    t.node("a").cpu("8").create().await;
     let mut tls = Layers::default();
     for (key, path) in tls_of(&t.stack, Service::Queue) {
         tls.set("the queue's flags", &key, &path).unwrap();
