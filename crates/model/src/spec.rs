@@ -46,6 +46,14 @@ impl PodShape {
         self.needs() == other.needs()
     }
 
+    /// Whether room that was planned for `planned` will do, on a node that accepts this shape.
+    /// What claims demand may have changed, as it does whenever another pod takes a volume.
+    pub fn fits_room_for(&self, planned: &Self) -> bool {
+        let mut amounts = self.request.iter();
+        amounts.all(|(name, amount)| amount <= planned.request.get(name.as_str()))
+            && self.rules() == planned.rules()
+    }
+
     /// Whether one of its own affinity or spread rules tests this label.
     pub fn selects_on(&self, key: &str) -> bool {
         let terms = self.affinity.iter().chain(&self.anti_affinity);
@@ -58,12 +66,14 @@ impl PodShape {
     }
 
     fn needs(&self) -> impl Eq + Hash {
+        (&self.request, &self.volume_affinity, self.rules())
+    }
+
+    fn rules(&self) -> impl Eq + Hash {
         let selected = self.labels.iter().filter(|(key, _)| self.selects_on(key));
         (
             selected.collect::<Vec<_>>(),
-            &self.request,
             &self.node_affinity,
-            &self.volume_affinity,
             &self.tolerations,
             &self.host_ports,
             &self.affinity,

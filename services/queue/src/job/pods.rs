@@ -20,9 +20,10 @@ pub(super) fn occupied_node<'a>(member: &'a Member, nodes: &Nodes) -> Option<&'a
     }
 }
 
-pub(super) fn ask_the_same(spec: &JobSpec, a: RoleId, b: RoleId) -> bool {
-    let shapes = || spec.role(a).zip(spec.role(b));
-    a == b || shapes().is_some_and(|(a, b)| a.shape.asks_the_same_as(&b.shape))
+/// Whether a pod of `role` can use the room of a slot that was planned for another.
+pub(super) fn will_do(spec: &JobSpec, planned: RoleId, role: RoleId) -> bool {
+    let roles = || spec.role(planned).zip(spec.role(role));
+    planned == role || roles().is_some_and(|(planned, it)| it.shape.fits_room_for(&planned.shape))
 }
 
 fn stage_of(slot: &Slot, member: Option<&Member>, spec: &JobSpec) -> Stage {
@@ -42,7 +43,7 @@ fn stage_of(slot: &Slot, member: Option<&Member>, spec: &JobSpec) -> Stage {
         {
             Stage::Spoiled(Spoilage::BoundElsewhere)
         }
-        Phase::Waiting if !ask_the_same(spec, slot.assignment.role, member.role) => {
+        Phase::Waiting if !will_do(spec, slot.assignment.role, member.role) => {
             Stage::Spoiled(Spoilage::Reshaped)
         }
         Phase::Waiting => Stage::Offered,

@@ -291,6 +291,29 @@ fn pods_that_differ_from_their_template_are_not_bound() {
 }
 
 #[test]
+fn an_offer_stands_while_its_node_is_within_reach_of_the_pods_volumes() {
+    for (reach, state) in [("n0", State::Assumed), ("n1", State::Pending)] {
+        let mut case = Case::assumed(Pod, 1);
+        let mut shape = (*role(1000, 1).shape).clone();
+        let name = vec![sluice_model::Requirement::equals("metadata.name", reach)];
+        let term = sluice_model::NodeSelectorTerm {
+            name,
+            ..Default::default()
+        };
+        shape.volume_affinity = vec![sluice_model::NodeSelector(vec![term])];
+        let id = shape.role_id();
+        case.report.members[0].role = id;
+        case.spec().roles = vec![sluice_model::Role {
+            id,
+            shape: shape.into(),
+            count: 1,
+        }];
+        case.settle();
+        assert_eq!(case.job.state(), state);
+    }
+}
+
+#[test]
 fn a_suspended_job_holds_its_slots_until_its_pods_have_gone() {
     let mut case = Case::running(WorkloadKind::Job, 2);
     case.report.run = Run::Untouched;

@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use sluice_model::{Phase, PodRef, RoleId, Run, State, WorkloadKind};
+use sluice_model::{Phase, PodRef, Role, RoleId, Run, State, WorkloadKind};
 
 use super::{
     Job, Slot, World,
-    pods::ask_the_same,
+    pods::will_do,
     slot::{Outcome, Stage},
 };
 
@@ -40,13 +40,18 @@ impl Job {
             slot.patience = slot.patience.filter(|_| !kept);
             !kept
         });
-        // Roles that differ only in labels, as a template and its pods may, share slots.
+        // A role may differ a little from what was planned, as pods do from their template.
         vacant.retain_mut(|slot| {
-            let mut roles = spec.roles.iter().map(|role| role.id);
+            let node = world.nodes.get(&slot.assignment.node);
+            let is_accepted =
+                |role: &Role| node.is_some_and(|node| node.refuses(&role.shape).is_none());
             let ours = slot.assignment.role;
-            let heir = roles.find(|&role| {
-                unmet.get(&role).is_some_and(|&left| left > 0) && ask_the_same(&spec, ours, role)
+            let heir = spec.roles.iter().find(|role| {
+                unmet.get(&role.id).is_some_and(|&left| left > 0)
+                    && will_do(&spec, ours, role.id)
+                    && is_accepted(role)
             });
+            let heir = heir.map(|role| role.id);
             if let Some(role) = heir {
                 take(&mut unmet, role);
                 slot.set_role(role);
