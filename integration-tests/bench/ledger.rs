@@ -72,6 +72,14 @@ impl<'a> Ledger<'a> {
             .any(|(machine, free)| task.fits(machine, *free))
     }
 
+    /// The places, in the list of machines, of those that have room for it now.
+    pub(crate) fn rooms_for(&self, task: &Task) -> Vec<usize> {
+        let all = self.machines.iter().zip(&self.free).enumerate();
+        all.filter(|(_, (machine, free))| task.fits(machine, **free))
+            .map(|it| it.0)
+            .collect()
+    }
+
     /// The task, if its pod exists and is not bound.
     pub(crate) fn waiting(&self, name: &str) -> Option<&'a Task> {
         let (task, stage) = self.tasks.get(name)?;

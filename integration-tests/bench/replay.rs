@@ -123,7 +123,7 @@ async fn submit(t: &Scope, tasks: &[Task], window: Duration) -> Duration {
 
 /// For ever compares the reasons of waiting pods with the ledger, counting those that hold.
 async fn audit(t: &Scope, ledger: &RefCell<Ledger<'_>>, confirmed: &mut usize) -> ! {
-    let mut suspects = HashMap::<String, u32>::new();
+    let mut suspects = HashMap::<String, (u32, Vec<usize>)>::new();
     loop {
         sleep(BETWEEN_AUDITS).await;
         let query = sqlx::query_as(
@@ -137,11 +137,15 @@ async fn audit(t: &Scope, ledger: &RefCell<Ledger<'_>>, confirmed: &mut usize) -
             let Some(task) = ledger.waiting(&name) else {
                 continue;
             };
+            // While pods keep ending, some node is always between one pod and the next. Room counts
+            // against a reason only for as long as it stays free on the same node.
+            let mut rooms = ledger.rooms_for(task);
+            if let Some((_, before)) = earlier.get(&name) {
+                rooms.retain(|node| before.contains(node));
+            }
             let holds = match code.as_deref().and_then(ReasonCode::parse) {
                 Some(ReasonCode::Unsatisfiable) => !ledger.could_ever_run(task),
-                Some(ReasonCode::Resources) => {
-                    ledger.could_ever_run(task) && !ledger.has_room_for(task)
-                }
+                Some(ReasonCode::Resources) => ledger.could_ever_run(task) && rooms.is_empty(),
                 // Both say that an older job comes first.
                 Some(ReasonCode::Behind | ReasonCode::Reserved) => place > 0,
                 _ => false,
@@ -150,12 +154,12 @@ async fn audit(t: &Scope, ledger: &RefCell<Ledger<'_>>, confirmed: &mut usize) -
                 *confirmed += 1;
                 continue;
             }
-            let audits = earlier.get(&name).map_or(1, |audits| audits + 1);
+            let audits = earlier.get(&name).map_or(1, |(audits, _)| audits + 1);
             assert!(
                 audits < AUDITS_TO_CONVICT,
                 "{name} goes on waiting with a false reason: {reason:?}"
             );
-            suspects.insert(name, audits);
+            suspects.insert(name, (audits, rooms));
         }
     }
 }
