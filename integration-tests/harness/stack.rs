@@ -131,11 +131,12 @@ impl Launch {
     }
 }
 
-/// A directory under `target/tmp/stacks`. A failed test's logs stay there until the next run.
+/// Outside the checkout, whose path may be too long for Slurm's sockets. A failed test's logs stay
+/// there until the next run.
 fn new_home() -> PathBuf {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
-        let all = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stacks");
+        let all = std::env::temp_dir().join(format!("sluice-{}", nix::unistd::getuid()));
         for run in fs::read_dir(&all).into_iter().flatten().flatten() {
             let owner = run.file_name().to_string_lossy().parse();
             if owner.is_ok_and(|pid| pid == std::process::id() || !is_alive(pid)) {
