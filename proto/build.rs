@@ -22,6 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .skip_debug([".sluice.v1.ReviewRequest"])
         .skip_debug([".sluice.v1.EnvEntry", ".sluice.v1.VolumeFile"])
         .skip_debug([".sluice.v1.PullCredential"])
+        .skip_debug([".sluice.v1.PrepareRequest", ".sluice.v1.ManifestPart"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

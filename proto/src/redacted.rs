@@ -28,3 +28,21 @@ impl fmt::Debug for v1::PullCredential {
             .finish_non_exhaustive()
     }
 }
+
+impl fmt::Debug for v1::PrepareRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PrepareRequest")
+            .field("namespace", &self.namespace)
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for v1::ManifestPart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ManifestPart")
+            .field("role", &self.role)
+            .field("count", &self.count)
+            .finish_non_exhaustive()
+    }
+}

@@ -47,6 +47,7 @@ struct Settings {
     matcher: sluice_matcher::Config,
     slurm_bridge: sluice_slurm_bridge::Config,
     training: sluice_training::Config,
+    dashboard: sluice_dashboard::Config,
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
@@ -59,6 +60,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             Service::Controller => sluice_controller::serve(settings.controller, context).await,
             Service::Matcher => sluice_matcher::serve(settings.matcher, context).await,
             Service::Training => sluice_training::serve(settings.training, context).await,
+            Service::Dashboard => sluice_dashboard::serve(settings.dashboard, context).await,
             Service::SlurmBridge => {
                 sluice_slurm_bridge::serve(settings.slurm_bridge, context).await
             }

@@ -15,6 +15,7 @@ mod spec;
 mod state;
 mod tenants;
 mod time;
+mod trace;
 mod workload;
 
 pub use constraints::{
@@ -25,7 +26,7 @@ pub use ids::{
     Attempt, ClusterName, JobId, Namespace, NodeName, PodUid, PoolName, QueueName, RoleId, SlurmId,
 };
 pub use inventory::{Backend, InventoryChange, Node, Refusal, Resident};
-pub use planning::{Change, Demand, Placement, Plan, Start, Takeover, Victim, Wait};
+pub use planning::{Change, Demand, Placement, Plan, Promise, Start, Takeover, Victim, Wait};
 pub use reason::{Reason, ReasonCode};
 pub use resources::{ResourceName, Resources};
 pub use spec::{JobSpec, Lifetime, PodShape, Role, Topology};
@@ -35,7 +36,8 @@ pub use tenants::{
     Usage, VictimFilter,
 };
 pub use time::Time;
+pub use trace::Trace;
 pub use workload::{
     Binding, Disruption, Ending, Launch, Member, Notice, Order, Phase, PodRef, Progress, Report,
-    Run, SlurmProgress, WorkloadKey, WorkloadKind,
+    Run, SlurmProgress, Ticket, WorkloadKey, WorkloadKind,
 };

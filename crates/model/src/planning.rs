@@ -60,6 +60,8 @@ pub struct Start {
     pub job: JobId,
     pub attempt: Attempt,
     pub placements: Vec<Placement>,
+    /// It goes ahead of a job that has a reservation.
+    pub backfill: bool,
 }
 
 /// Slots to take from a job.
@@ -86,6 +88,16 @@ pub struct Wait {
     pub job: JobId,
     pub reason: Reason,
     pub estimated_start: Option<Time>,
+    pub promise: Option<Promise>,
+}
+
+/// The nodes that are reserved for a job from its estimated start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Promise {
+    /// Each once, in order.
+    pub nodes: Vec<NodeName>,
+    /// Absent for a job that is not expected to end.
+    pub until: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

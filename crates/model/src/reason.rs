@@ -79,6 +79,10 @@ crate::state::words! {
         /// Its workload vanished while nobody was watching.
         OutcomeUnknown,
         Deleted,
+        /// Somebody cancelled it through the API.
+        Cancelled,
+        /// Its submitter may no longer create pods in its namespace.
+        Unauthorized,
     }
 }
 

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{
     HostPort, Labels, NodeSelector, PodAffinityTerm, PoolName, Preemption, PreferredNodes,
-    QueueName, Resources, RoleId, Spread, Taint, Toleration,
+    QueueName, Resources, RoleId, Spread, Taint, Toleration, Trace,
 };
 
 /// Everything about a pod that bears on where it can run. It holds no `env` and no Secret.
@@ -138,6 +138,7 @@ pub struct JobSpec {
     pub floor: Resources,
     /// Replaces the time that it has to start once placed, or to make its pods once admitted.
     pub start_timeout: Option<Duration>,
+    pub trace: Option<Trace>,
 }
 
 impl Default for JobSpec {
@@ -158,6 +159,7 @@ impl Default for JobSpec {
             submitter: String::new(),
             floor: Resources::default(),
             start_timeout: None,
+            trace: None,
         }
     }
 }

@@ -5,7 +5,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use crate::{Attempt, JobSpec, Namespace, NodeName, PodUid, Reason, RoleId, SlurmId, State, Time};
+use crate::{
+    Attempt, JobSpec, Labels, Namespace, NodeName, PodUid, Reason, RoleId, SlurmId, State, Time,
+    Trace,
+};
 
 crate::state::words! {
     WorkloadKind {
@@ -107,6 +110,14 @@ pub enum Run {
     Untouched,
 }
 
+/// Ties objects to the submitted job that they were created for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket {
+    /// Cannot be guessed: at most 48 lower-case letters, digits and '-'.
+    pub token: Arc<str>,
+    pub attempt: Attempt,
+}
+
 /// Everything that a controller now sees of one workload.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
@@ -126,6 +137,11 @@ pub struct Report {
     /// For a group, set only when no pod is left at all, or when the last has ended and its owner
     /// says that it succeeded. Otherwise the queue works out its result.
     pub ending: Option<Ending>,
+    /// The Pod's or Job's own, or those of a group's oldest pod.
+    pub labels: Arc<Labels>,
+    /// That of the container that failed last, if any has.
+    pub exit_code: Option<i32>,
+    pub ticket: Option<Ticket>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,6 +166,7 @@ pub struct Order {
     pub launches: Vec<Launch>,
     /// Done before anything else in the order stops these pods.
     pub disruption: Option<Disruption>,
+    pub trace: Option<Trace>,
 }
 
 /// Pods that are being preempted, and are to be marked with the `DisruptionTarget` condition.

@@ -14,6 +14,7 @@ pub enum Service {
     Matcher,
     SlurmBridge,
     Training,
+    Dashboard,
 }
 
 impl Service {
@@ -24,6 +25,7 @@ impl Service {
         Self::Matcher,
         Self::SlurmBridge,
         Self::Training,
+        Self::Dashboard,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -34,6 +36,7 @@ impl Service {
             Self::Matcher => "matcher",
             Self::SlurmBridge => "slurm-bridge",
             Self::Training => "training",
+            Self::Dashboard => "dashboard",
         }
     }
 

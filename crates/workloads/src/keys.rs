@@ -41,6 +41,14 @@ pub const PIN: &str = "sluice.dev/pin";
 pub const SUSPENSION: &str = "sluice.dev/suspension";
 /// The annotation that names the user who created a workload. Only the webhook writes it.
 pub const SUBMITTER: &str = "sluice.dev/submitter";
+/// The annotation that holds a workload's W3C `traceparent`.
+pub const TRACE: &str = "sluice.dev/trace";
+/// The annotation of an object that was created for a submitted job. Only the controller writes it.
+pub const TICKET: &str = "sluice.dev/ticket";
+/// Labels of a submitted job's pods.
+pub const JOB_ID: &str = "sluice.dev/job-id";
+pub const ARRAY: &str = "sluice.dev/array";
+pub const ROLE: &str = "sluice.dev/role";
 /// Annotations that repeat where a pod is in Slurm. Sluice writes them, and never reads them.
 pub const SLURM_JOB_ID: &str = "sluice.dev/slurm-job-id";
 pub const SLURM_NODE: &str = "sluice.dev/slurm-node";
@@ -69,7 +77,18 @@ const READ_ELSEWHERE: [&str; 5] = [
     SIMULATE_SECONDS,
     SIMULATE_EXIT_CODE,
 ];
-const MARKS: [&str; 5] = [SLURM_JOB_ID, SLURM_NODE, PIN, SUSPENSION, SUBMITTER];
+const MARKS: [&str; 10] = [
+    SLURM_JOB_ID,
+    SLURM_NODE,
+    PIN,
+    SUSPENSION,
+    SUBMITTER,
+    TRACE,
+    TICKET,
+    JOB_ID,
+    ARRAY,
+    ROLE,
+];
 
 /// Who last set a Job's `spec.suspend`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

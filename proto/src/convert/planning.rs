@@ -106,6 +106,7 @@ impl From<&model::Start> for v1::Start {
             job: start.job.0,
             attempt: start.attempt.0,
             placements: messages(&start.placements),
+            backfill: start.backfill,
         }
     }
 }
@@ -115,6 +116,7 @@ impl TryFrom<v1::Start> for model::Start {
 
     fn try_from(start: v1::Start) -> Result<Self, Invalid> {
         Ok(Self {
+            backfill: start.backfill,
             job: model::JobId(start.job),
             attempt: model::Attempt(start.attempt),
             placements: repeated("placements", start.placements)?,
@@ -128,6 +130,10 @@ impl From<&model::Wait> for v1::Wait {
             job: wait.job.0,
             reason: Some((&wait.reason).into()),
             estimated_start_millis: wait.estimated_start.map(|time| time.0),
+            promise: wait.promise.as_ref().map(|promise| v1::Promise {
+                nodes: promise.nodes.iter().map(ToString::to_string).collect(),
+                until_millis: promise.until.map(|time| time.0),
+            }),
         }
     }
 }
@@ -141,6 +147,10 @@ impl TryFrom<v1::Wait> for model::Wait {
             job: model::JobId(wait.job),
             reason: reason.read_or(model::ReasonCode::Resources),
             estimated_start: wait.estimated_start_millis.map(model::Time),
+            promise: wait.promise.map(|promise| model::Promise {
+                nodes: promise.nodes.into_iter().map(Into::into).collect(),
+                until: promise.until_millis.map(model::Time),
+            }),
         })
     }
 }

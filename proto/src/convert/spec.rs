@@ -132,6 +132,7 @@ impl From<&model::JobSpec> for v1::JobSpec {
             submitter: spec.submitter.clone(),
             floor: (!spec.floor.is_empty()).then(|| (&spec.floor).into()),
             start_timeout_millis: spec.start_timeout.map(millis),
+            trace: spec.trace.map(|it| it.to_string()).unwrap_or_default(),
         }
     }
 }
@@ -156,6 +157,7 @@ impl TryFrom<v1::JobSpec> for model::JobSpec {
             submitter: spec.submitter,
             floor: optional("floor", spec.floor)?.unwrap_or_default(),
             start_timeout: spec.start_timeout_millis.map(Duration::from_millis),
+            trace: model::Trace::parse(&spec.trace),
         })
     }
 }

@@ -80,6 +80,9 @@ fn shape() -> Arc<PodShape> {
 
 fn spec(lifetime: Lifetime) -> Arc<JobSpec> {
     Arc::new(JobSpec {
+        trace: sluice_model::Trace::parse(
+            "00-0af7651916cd43dd8448eb211c80319c-00ad6b7169203331-01",
+        ),
         floor: Resources::from_iter([("cpu", 2000)]),
         start_timeout: Some(Duration::from_secs(9)),
         preemption: Preemption {
@@ -146,6 +149,12 @@ fn report(ending: Option<Ending>) -> Report {
         owned: true,
     };
     Report {
+        labels: Arc::new([("a".into(), "b".into())].into()),
+        exit_code: Some(3),
+        ticket: Some(sluice_model::Ticket {
+            token: "t".into(),
+            attempt: Attempt(2),
+        }),
         declared: true,
         key: key(WorkloadKind::Job),
         name: "train".into(),
@@ -176,6 +185,10 @@ fn reports_orders_and_notices_survive_the_wire() {
     survives::<v1::Report, _>(&report(None));
     for run in [Run::Parked, Run::Released, Run::Untouched] {
         survives::<v1::Order, _>(&Order {
+            trace: Some(sluice_model::Trace {
+                trace_id: 1,
+                span_id: 2,
+            }),
             disruption: Some(Disruption {
                 pods: Vec::new(),
                 reason: Reason::new(ReasonCode::Preempted, "by job 2"),
@@ -273,6 +286,10 @@ fn planning_survives_the_wire() {
             more_behind: true,
         }));
         survives::<v1::Wait, _>(&Wait {
+            promise: Some(sluice_model::Promise {
+                nodes: vec!["n1".into()],
+                until: Some(Time(7)),
+            }),
             job: JobId(1),
             reason: Reason::new(ReasonCode::Behind, "why"),
             estimated_start: time,
@@ -280,6 +297,7 @@ fn planning_survives_the_wire() {
     }
     survives::<v1::Change, _>(&Change::RemoveJob(JobId(1)));
     survives::<v1::Start, _>(&Start {
+        backfill: true,
         job: JobId(1),
         attempt: Attempt(2),
         placements,

@@ -165,6 +165,9 @@ impl From<&model::Report> for v1::Report {
             declared: report.declared,
             blocker: report.blocker.as_ref().map(Into::into),
             ending: report.ending.as_ref().map(Into::into),
+            labels: (*report.labels).clone(),
+            exit_code: report.exit_code,
+            ticket: report.ticket.as_ref().map(Into::into),
         }
     }
 }
@@ -175,6 +178,9 @@ impl TryFrom<v1::Report> for model::Report {
     fn try_from(report: v1::Report) -> Result<Self, Invalid> {
         Ok(Self {
             key: required("key", report.key)?,
+            labels: report.labels.into(),
+            exit_code: report.exit_code,
+            ticket: report.ticket.map(Into::into),
             name: report.name.into(),
             created_at: model::Time(report.created_at_millis),
             attempt: model::Attempt(report.attempt),
@@ -219,6 +225,7 @@ impl From<&model::Order> for v1::Order {
             expire: order.expire,
             launches: messages(&order.launches),
             disruption: order.disruption.as_ref().map(Into::into),
+            trace: order.trace.map(|it| it.to_string()).unwrap_or_default(),
         }
     }
 }
@@ -229,6 +236,7 @@ impl TryFrom<v1::Order> for model::Order {
     fn try_from(order: v1::Order) -> Result<Self, Invalid> {
         Ok(Self {
             key: required("key", order.key)?,
+            trace: model::Trace::parse(&order.trace),
             attempt: model::Attempt(order.attempt),
             run: v1::Run::read("run", order.run)?,
             bind: repeated("bind", order.bind)?,
@@ -357,5 +365,23 @@ impl TryFrom<v1::Progress> for model::Progress {
             admitted: progress.admitted,
             nodes: progress.nodes.into_iter().map(Into::into).collect(),
         })
+    }
+}
+
+impl From<&model::Ticket> for v1::Ticket {
+    fn from(ticket: &model::Ticket) -> Self {
+        Self {
+            token: ticket.token.to_string(),
+            attempt: ticket.attempt.0,
+        }
+    }
+}
+
+impl From<v1::Ticket> for model::Ticket {
+    fn from(ticket: v1::Ticket) -> Self {
+        Self {
+            token: ticket.token.into(),
+            attempt: model::Attempt(ticket.attempt),
+        }
     }
 }

@@ -14,6 +14,7 @@ mod kubernetes;
 mod link;
 mod notices;
 mod orders;
+mod telemetry;
 
 use std::{sync::Arc, time::Duration};
 

@@ -2,19 +2,26 @@
 
 mod access;
 mod audit;
+mod cancel;
 mod controls;
+mod errors;
+mod explain;
 mod filter;
+mod fleet;
 mod jobs;
 mod logs;
 mod names;
 mod queues;
+mod reading;
 mod reservations;
 mod selector;
+mod submit;
+mod watch;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use sluice_proto::v1::{
-    self, GetJobRequest, Job, JobView, ListJobsRequest, ListJobsResponse, ReadLogsRequest,
+    self, GetJobRequest, Job, ListJobsRequest, ListJobsResponse, ReadLogsRequest,
     extend_job_request::Extension,
     pod_logs_client::PodLogsClient,
     queue_server::{self, QueueServer},
@@ -23,9 +30,10 @@ use sqlx::PgPool;
 use tonic::{Request, Response, Status, service::Routes, transport::Channel};
 
 use self::{
-    access::{Access, Token, Verb},
+    access::{Access, Token},
     controls::{Control, LONGEST, Which},
-    filter::{Filter, Page},
+    errors::invalid,
+    watch::Watches,
 };
 
 /// Adds the public service and reflection. `controller` is asked who callers are and what they may do.
@@ -33,7 +41,8 @@ pub(crate) fn add_routes(
     routes: Routes,
     db: PgPool,
     controller: Channel,
-    home_cluster: String,
+    config: &crate::Config,
+    shutdown: tokio_util::sync::CancellationToken,
 ) -> anyhow::Result<Routes> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -43,13 +52,14 @@ pub(crate) fn add_routes(
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
     let logs = PodLogsClient::new(controller.clone());
-    let access = Access::new(controller);
+    let access = Arc::new(Access::new(controller));
     Ok(routes
         .add_service(QueueServer::new(Api {
+            watches: Watches::new(db.clone(), config.retention, shutdown),
             db,
             logs,
             access,
-            home_cluster,
+            home_cluster: config.home_cluster.clone(),
         }))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))
@@ -57,7 +67,8 @@ pub(crate) fn add_routes(
 
 struct Api {
     db: PgPool,
-    access: Access,
+    access: Arc<Access>,
+    watches: Watches,
     home_cluster: String,
     logs: PodLogsClient<Channel>,
 }
@@ -65,6 +76,7 @@ struct Api {
 #[tonic::async_trait]
 impl queue_server::Queue for Api {
     type ReadLogsStream = logs::Output;
+    type WatchJobsStream = watch::Events;
 
     async fn read_logs(
         &self,
@@ -77,50 +89,74 @@ impl queue_server::Queue for Api {
     }
 
     async fn get_job(&self, request: Request<GetJobRequest>) -> Result<Response<Job>, Status> {
-        let token = Token::of(&request)?;
-        let request = request.into_inner();
-        let namespace = filter::namespace(&request.namespace)?;
-        let view = view(request.view, JobView::Full)?;
-        let job = request.job.map(Which::from);
-        let job = self.find(&token, namespace, job).await?;
-        let mut jobs = [job];
-        if view == JobView::Full {
-            jobs::add_assignments(&self.db, &mut jobs).await?;
-        }
-        let [job] = jobs;
-        Ok(Response::new(job))
+        let (token, request) = open(request)?;
+        reply(self.job(&token, request)).await
     }
 
     async fn list_jobs(
         &self,
         request: Request<ListJobsRequest>,
     ) -> Result<Response<ListJobsResponse>, Status> {
-        let token = Token::of(&request)?;
-        let request = request.into_inner();
-        let filter = Filter::of(&request)?;
-        let page = Page::of(&request, &filter)?;
-        let view = view(request.view, JobView::Basic)?;
-        self.access
-            .require(&token, Verb::List, filter.namespace)
-            .await?;
+        let (token, request) = open(request)?;
+        reply(self.jobs(&token, request)).await
+    }
 
-        let read_time = std::time::SystemTime::now();
-        // One job beyond the page tells whether another page follows.
-        let mut jobs = jobs::list(&self.db, &filter, page.after, page.size + 1).await?;
-        let found = jobs.len();
-        jobs.truncate(page.size.into());
-        if view == JobView::Full {
-            let filled = jobs::add_assignments(&self.db, &mut jobs).await?;
-            jobs.truncate(filled);
-        }
-        let last = jobs.last().filter(|_| jobs.len() < found);
-        Ok(Response::new(ListJobsResponse {
-            next_page_token: last
-                .map(|job| filter.page_token(job.id))
-                .unwrap_or_default(),
-            jobs,
-            read_time: Some(read_time.into()),
-        }))
+    async fn submit_job(
+        &self,
+        request: Request<v1::SubmitJobRequest>,
+    ) -> Reply<v1::SubmitJobResponse> {
+        let (token, request) = open(request)?;
+        reply(self.submit_one(&token, request)).await
+    }
+
+    async fn batch_submit_jobs(
+        &self,
+        request: Request<v1::BatchSubmitJobsRequest>,
+    ) -> Reply<v1::BatchSubmitJobsResponse> {
+        let (token, request) = open(request)?;
+        reply(self.submit_batch(&token, request)).await
+    }
+
+    async fn watch_jobs(&self, request: Request<v1::WatchJobsRequest>) -> Reply<watch::Events> {
+        let (token, request) = open(request)?;
+        reply(self.watch(&token, request)).await
+    }
+
+    async fn explain_job(
+        &self,
+        request: Request<v1::ExplainJobRequest>,
+    ) -> Reply<v1::ExplainJobResponse> {
+        let (token, request) = open(request)?;
+        reply(self.explain(&token, request)).await
+    }
+
+    async fn cancel_job(&self, request: Request<v1::CancelJobRequest>) -> Reply<Job> {
+        let (token, request) = open(request)?;
+        reply(self.cancel_one(&token, request)).await
+    }
+
+    async fn cancel_jobs(
+        &self,
+        request: Request<v1::CancelJobsRequest>,
+    ) -> Reply<v1::CancelJobsResponse> {
+        let (token, request) = open(request)?;
+        reply(self.cancel_many(&token, request)).await
+    }
+
+    async fn list_pools(
+        &self,
+        request: Request<v1::ListPoolsRequest>,
+    ) -> Reply<v1::ListPoolsResponse> {
+        let (token, request) = open(request)?;
+        reply(self.pools(&token, request)).await
+    }
+
+    async fn list_nodes(
+        &self,
+        request: Request<v1::ListNodesRequest>,
+    ) -> Reply<v1::ListNodesResponse> {
+        let (token, request) = open(request)?;
+        reply(self.nodes(&token, request)).await
     }
 
     async fn hold_job(&self, request: Request<v1::HoldJobRequest>) -> Reply<Job> {
@@ -229,15 +265,14 @@ async fn reply<T>(outcome: impl Future<Output = Result<T, Status>>) -> Reply<T> 
 }
 
 fn missing(field: &str) -> Status {
-    Status::invalid_argument(format!("{field}: is required"))
+    invalid(field, "is required")
 }
 
 fn span(field: &str, given: prost_types::Duration) -> Result<Duration, Status> {
     let allowed = Duration::from_secs(1)..=LONGEST;
     let span = Duration::try_from(given).ok();
-    span.filter(|span| allowed.contains(span)).ok_or_else(|| {
-        Status::invalid_argument(format!("{field}: must be from 1 second to 3650 days"))
-    })
+    span.filter(|span| allowed.contains(span))
+        .ok_or_else(|| invalid(field, "must be from 1 second to 3650 days"))
 }
 
 /// Each request has its own type for the same choice.
@@ -256,84 +291,11 @@ macro_rules! names_a_job {
 
 names_a_job!(
     get_job_request,
+    cancel_job_request,
+    explain_job_request,
     hold_job_request,
     release_job_request,
     requeue_job_request,
     set_job_priority_request,
     extend_job_request
 );
-
-impl Api {
-    async fn find(
-        &self,
-        token: &Token,
-        namespace: Option<&str>,
-        job: Option<Which>,
-    ) -> Result<Job, Status> {
-        match (job, namespace) {
-            (Some(Which::Id(id)), _) => self.job_by_id(token, namespace, id).await,
-            (Some(Which::Name(name)), Some(namespace)) => {
-                self.job_by_name(token, namespace, &name).await
-            }
-            (Some(Which::Name(_)), None) => {
-                Err(Status::invalid_argument("namespace: is required with name"))
-            }
-            (None, _) => Err(Status::invalid_argument("job: give an id or a name")),
-        }
-    }
-
-    async fn job_by_id(
-        &self,
-        token: &Token,
-        namespace: Option<&str>,
-        id: i64,
-    ) -> Result<Job, Status> {
-        let not_found = || Status::not_found(format!("no job has the id {id}"));
-        if let Some(namespace) = namespace {
-            self.access
-                .require(token, Verb::Get, Some(namespace))
-                .await?;
-            let job = jobs::by_id(&self.db, id).await?;
-            return job
-                .filter(|job| job.namespace == namespace)
-                .ok_or_else(not_found);
-        }
-        // Asking about all namespaces first keeps callers without a good token from the database.
-        let sees_all = self.access.allows(token, Verb::Get, None).await?;
-        let job = jobs::by_id(&self.db, id).await?.ok_or_else(not_found)?;
-        if sees_all
-            || self
-                .access
-                .allows(token, Verb::Get, Some(&job.namespace))
-                .await?
-        {
-            Ok(job)
-        } else {
-            Err(not_found())
-        }
-    }
-
-    async fn job_by_name(&self, token: &Token, namespace: &str, name: &str) -> Result<Job, Status> {
-        let name = filter::name("name", name)?;
-        let name = name.ok_or_else(|| Status::invalid_argument("name: must not be empty"))?;
-        self.access
-            .require(token, Verb::Get, Some(namespace))
-            .await?;
-        let job = jobs::newest_named(&self.db, namespace, name).await?;
-        job.ok_or_else(|| {
-            Status::not_found(format!(
-                "no job is named {name:?} in the namespace {namespace}"
-            ))
-        })
-    }
-}
-
-fn view(number: i32, default: JobView) -> Result<JobView, Status> {
-    match JobView::try_from(number) {
-        Ok(JobView::Unspecified) => Ok(default),
-        Ok(view) => Ok(view),
-        Err(_) => Err(Status::invalid_argument(
-            "view: must be JOB_VIEW_BASIC or JOB_VIEW_FULL",
-        )),
-    }
-}

@@ -73,6 +73,7 @@ impl Term {
     async fn lead(self, config: &Config, matcher: Channel) -> Result<Infallible, Status> {
         let open_jobs = self.lease.open_jobs().await?;
         tracing::info!(open_jobs = open_jobs.len(), "leading");
+        let _leading = crate::telemetry::Leading::begin();
         let mut leader = Leader {
             cluster: Cluster::new(config.timing(), config.window.get(), open_jobs),
             matchers: Matchers::new(matcher),
@@ -217,8 +218,10 @@ impl Leader {
             None if changes.is_empty() => return Ok(()),
             None => lease.begin().await?,
         };
+        let began = std::time::Instant::now();
         commit.write(&changes).await?;
         commit.finish().await?;
+        crate::telemetry::committed(&changes, began);
         self.refresher.note_commit(cluster, now());
         Ok(())
     }

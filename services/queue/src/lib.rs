@@ -16,6 +16,7 @@ mod matcher;
 mod pools;
 mod refresh;
 mod store;
+mod telemetry;
 mod tenants;
 
 use std::sync::Arc;
@@ -52,7 +53,13 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
         notified,
     });
     let routes = Routes::new(pools.max_decoding_message_size(MAX_MESSAGE_BYTES));
-    let routes = api::add_routes(routes, db.clone(), controller, config.home_cluster.clone())?;
+    let routes = api::add_routes(
+        routes,
+        db.clone(),
+        controller,
+        &config,
+        context.shutdown().clone(),
+    )?;
     tokio::select! {
         served = context.serve(config.listen, routes) => served?,
         never = store::listen_for_ever(&db, notify) => match never {},

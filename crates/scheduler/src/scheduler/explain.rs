@@ -57,6 +57,7 @@ impl Scheduler {
             let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
             let promised = waiting.reservation.as_ref().map(|promised| promised.start);
             let wait = Wait {
+                promise: None,
                 job: id,
                 reason: reason?,
                 estimated_start: promised.or(until).or_else(|| estimates.get(&id).copied()),

@@ -191,6 +191,7 @@ impl Scheduler {
                 demand.admitted = true;
                 let (attempt, placements) = (demand.attempt, Vec::new());
                 starts.push(Start {
+                    backfill: false,
                     job: id,
                     attempt,
                     placements,
@@ -315,6 +316,7 @@ impl Scheduler {
             };
             let gathering = self.floors.gathering.as_ref().filter(|it| it.by == rank);
             let wait = Wait {
+                promise: None,
                 job: rank.2,
                 reason: Reason::new(
                     code,

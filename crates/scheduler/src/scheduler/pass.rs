@@ -292,6 +292,7 @@ impl Scheduler {
             self.room.advance();
         }
         Some(Start {
+            backfill: false,
             job: id,
             attempt,
             placements,

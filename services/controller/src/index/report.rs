@@ -173,6 +173,9 @@ impl Index {
             self.job(key).is_some_and(|job| job.digest.is_indexed),
         );
         let mut report = Report {
+            labels: Default::default(),
+            exit_code: None,
+            ticket: None,
             key: key.clone(),
             name: workload.name.clone(),
             created_at: workload.created_at,

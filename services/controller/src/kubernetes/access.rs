@@ -79,6 +79,7 @@ impl Access for Reviewer {
             authenticated: true,
             allowed: allowed.map_err(failed)?,
             user: name,
+            identity: None,
         }))
     }
 }

@@ -13,6 +13,7 @@ struct Rig {
 
 fn order(kind: WorkloadKind, id: &str) -> Order {
     Order {
+        trace: None,
         key: key(kind, id),
         attempt: Attempt::FIRST,
         run: Run::Untouched,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
 use sha2::{Digest, Sha256};
-use sluice_proto::v1::{ReviewRequest, ReviewResponse, access_client::AccessClient};
+use sluice_proto::v1::{Identity, ReviewRequest, ReviewResponse, access_client::AccessClient};
 use tokio::sync::Mutex;
 use tonic::{Request, Status, transport::Channel};
 
@@ -16,9 +16,15 @@ const MOST_REMEMBERED: usize = 4096;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A caller's bearer token. It has no `Debug`, so that it cannot be logged by accident.
+#[derive(Clone)]
 pub(super) struct Token(String);
 
 impl Token {
+    /// Only for a controller, to act as the caller.
+    pub(super) fn secret(&self) -> &str {
+        &self.0
+    }
+
     pub(super) fn of<T>(request: &Request<T>) -> Result<Self, Status> {
         let header = request.metadata().get("authorization");
         let token = header
@@ -32,13 +38,16 @@ impl Token {
     }
 }
 
-/// What a caller must be allowed to do to pods or, for the last two, to Queues.
+/// What a caller must be allowed to do to pods or, for the last three, to nodes or Queues.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Verb {
     Get,
     List,
     ReadLogs,
+    Watch,
+    Create,
     Delete,
+    ListNodes,
     ListQueues,
     Operate,
 }
@@ -47,7 +56,9 @@ impl Verb {
     fn as_str(self) -> &'static str {
         match self {
             Self::Get | Self::ReadLogs => "get",
-            Self::List | Self::ListQueues => "list",
+            Self::List | Self::ListNodes | Self::ListQueues => "list",
+            Self::Watch => "watch",
+            Self::Create => "create",
             Self::Delete => "delete",
             Self::Operate => "operate",
         }
@@ -55,7 +66,10 @@ impl Verb {
 
     fn resource(self) -> &'static str {
         match self {
-            Self::Get | Self::List | Self::ReadLogs | Self::Delete => "",
+            Self::Get | Self::List | Self::ReadLogs | Self::Watch | Self::Create | Self::Delete => {
+                ""
+            }
+            Self::ListNodes => "nodes",
             Self::ListQueues | Self::Operate => "queues.sluice.dev",
         }
     }
@@ -114,10 +128,10 @@ impl Access {
         token: &Token,
         verb: Verb,
         namespace: Option<&str>,
-    ) -> Result<(), Status> {
+    ) -> Result<Identity, Status> {
         let review = self.authenticate(token, verb, namespace).await?;
         if review.allowed {
-            return Ok(());
+            return Ok(review.identity.unwrap_or_default());
         }
         let place = namespace.map_or("all namespaces".into(), |name| {
             format!("the namespace {name}")
@@ -129,6 +143,7 @@ impl Access {
             )));
         }
         let deed = match verb {
+            Verb::Create => "submit",
             Verb::Delete => "control",
             other => other.as_str(),
         };

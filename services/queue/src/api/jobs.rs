@@ -194,8 +194,7 @@ impl From<JobRow> for Job {
             pools_tried: row.pools_tried,
             time_limit: (row.time_limit)
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()?.try_into().ok()),
-            assignments: Vec::new(),
-            assignments_truncated: false,
+            ..Self::default()
         }
     }
 }

@@ -115,6 +115,7 @@ impl Rig {
                 node: node.into(),
             });
             Some(Start {
+                backfill: false,
                 job: job.id,
                 attempt: job.attempt,
                 placements: placements.collect(),
@@ -187,6 +188,7 @@ fn jobs_behind_one_that_can_never_fit_say_so_too() {
     }
     for code in [ReasonCode::Unsatisfiable, ReasonCode::Behind] {
         let wait = Wait {
+            promise: None,
             job: JobId(1),
             reason: Reason::new(code, "figures"),
             estimated_start: None,
@@ -235,6 +237,7 @@ fn a_job_told_to_wait_is_offered_to_its_other_pools_and_moves_if_it_can_never_fi
     assert!(rig.cluster.take_changes(&other).is_empty());
     let say = |rig: &mut Rig, pool, code| {
         let wait = Wait {
+            promise: None,
             job: JobId(1),
             reason: Reason::new(code, "figures"),
             estimated_start: None,

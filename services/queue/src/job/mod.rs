@@ -267,6 +267,9 @@ impl Job {
     pub(crate) fn into_report(mut self) -> Report {
         self.seen.terms.impose_on(&mut self.record.spec);
         Report {
+            labels: Default::default(),
+            exit_code: None,
+            ticket: None,
             key: self.record.key,
             name: self.record.name,
             created_at: self.record.status.finished_at.unwrap_or_default(),

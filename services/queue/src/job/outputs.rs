@@ -105,6 +105,7 @@ impl Job {
             .map(|member| member.pod.clone());
         let doomed = slots_where(doomed).map(|(pod, _)| pod).chain(refused);
         Order {
+            trace: self.record.spec.trace,
             key: self.record.key.clone(),
             attempt: self.record.status.attempt,
             run: self.run_order(),

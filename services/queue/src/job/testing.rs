@@ -47,6 +47,9 @@ pub(crate) fn report(kind: WorkloadKind, name: &str, pods: u32) -> Report {
     let is_job = kind == WorkloadKind::Job;
     let members = (0..pods).filter(|_| !is_job);
     Report {
+        labels: Default::default(),
+        exit_code: None,
+        ticket: None,
         key: WorkloadKey {
             kind,
             namespace: "team".into(),

@@ -77,6 +77,7 @@ impl Case {
             node: format!("n{i}").into(),
         });
         let start = Start {
+            backfill: false,
             job: JobId(1),
             attempt: self.job.record.status.attempt,
             placements: placements.collect(),

@@ -1,0 +1,132 @@
+//! Getting and listing jobs, as far as the caller may see them.
+
+use sluice_proto::v1::{GetJobRequest, Job, JobView, ListJobsRequest, ListJobsResponse};
+use tonic::Status;
+
+use super::{
+    Api,
+    access::{Token, Verb},
+    controls::Which,
+    filter::{self, Filter, Page},
+    jobs,
+};
+
+impl Api {
+    pub(super) async fn job(&self, token: &Token, request: GetJobRequest) -> Result<Job, Status> {
+        let namespace = filter::namespace(&request.namespace)?;
+        let view = view(request.view, JobView::Full)?;
+        let job = request.job.map(Which::from);
+        let job = self.find(token, namespace, job).await?;
+        let mut jobs = [job];
+        if view == JobView::Full {
+            jobs::add_assignments(&self.db, &mut jobs).await?;
+        }
+        let [job] = jobs;
+        Ok(job)
+    }
+
+    pub(super) async fn jobs(
+        &self,
+        token: &Token,
+        request: ListJobsRequest,
+    ) -> Result<ListJobsResponse, Status> {
+        let filter = Filter::of(&request)?;
+        let page = Page::of(&request, &filter)?;
+        let view = view(request.view, JobView::Basic)?;
+        self.access
+            .require(token, Verb::List, filter.namespace)
+            .await?;
+
+        let read_time = std::time::SystemTime::now();
+        // One job beyond the page tells whether another page follows.
+        let mut jobs = jobs::list(&self.db, &filter, page.after, page.size + 1).await?;
+        let found = jobs.len();
+        jobs.truncate(page.size.into());
+        if view == JobView::Full {
+            let filled = jobs::add_assignments(&self.db, &mut jobs).await?;
+            jobs.truncate(filled);
+        }
+        let last = jobs.last().filter(|_| jobs.len() < found);
+        Ok(ListJobsResponse {
+            watch_token: String::new(),
+            next_page_token: last
+                .map(|job| filter.page_token(job.id))
+                .unwrap_or_default(),
+            jobs,
+            read_time: Some(read_time.into()),
+        })
+    }
+
+    pub(super) async fn find(
+        &self,
+        token: &Token,
+        namespace: Option<&str>,
+        job: Option<Which>,
+    ) -> Result<Job, Status> {
+        match (job, namespace) {
+            (Some(Which::Id(id)), _) => self.job_by_id(token, namespace, id).await,
+            (Some(Which::Name(name)), Some(namespace)) => {
+                self.job_by_name(token, namespace, &name).await
+            }
+            (Some(Which::Name(_)), None) => {
+                Err(Status::invalid_argument("namespace: is required with name"))
+            }
+            (None, _) => Err(Status::invalid_argument("job: give an id or a name")),
+        }
+    }
+
+    pub(super) async fn job_by_id(
+        &self,
+        token: &Token,
+        namespace: Option<&str>,
+        id: i64,
+    ) -> Result<Job, Status> {
+        let not_found = || Status::not_found(format!("no job has the id {id}"));
+        if let Some(namespace) = namespace {
+            self.access
+                .require(token, Verb::Get, Some(namespace))
+                .await?;
+            let job = jobs::by_id(&self.db, id).await?;
+            return job
+                .filter(|job| job.namespace == namespace)
+                .ok_or_else(not_found);
+        }
+        // Asking about all namespaces first keeps callers without a good token from the database.
+        let sees_all = self.access.allows(token, Verb::Get, None).await?;
+        let job = jobs::by_id(&self.db, id).await?.ok_or_else(not_found)?;
+        if sees_all
+            || self
+                .access
+                .allows(token, Verb::Get, Some(&job.namespace))
+                .await?
+        {
+            Ok(job)
+        } else {
+            Err(not_found())
+        }
+    }
+
+    async fn job_by_name(&self, token: &Token, namespace: &str, name: &str) -> Result<Job, Status> {
+        let name = filter::name("name", name)?;
+        let name = name.ok_or_else(|| Status::invalid_argument("name: must not be empty"))?;
+        self.access
+            .require(token, Verb::Get, Some(namespace))
+            .await?;
+        let job = jobs::newest_named(&self.db, namespace, name).await?;
+        job.ok_or_else(|| {
+            Status::not_found(format!(
+                "no job is named {name:?} in the namespace {namespace}"
+            ))
+        })
+    }
+}
+
+fn view(number: i32, default: JobView) -> Result<JobView, Status> {
+    match JobView::try_from(number) {
+        Ok(JobView::Unspecified) => Ok(default),
+        Ok(view) => Ok(view),
+        Err(_) => Err(Status::invalid_argument(
+            "view: must be JOB_VIEW_BASIC or JOB_VIEW_FULL",
+        )),
+    }
+}
