@@ -9,7 +9,7 @@ use std::{
 use anyhow::Context as _;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Deserialize;
-use sluice_runtime::{Layers, LogConfig, Service, TlsConfig};
+use sluice_runtime::{Layers, LogConfig, Service, TelemetryConfig, TlsConfig};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -40,6 +40,7 @@ fn service_parser() -> impl TypedValueParser<Value = Service> {
 #[serde(default, deny_unknown_fields)]
 struct Settings {
     log: LogConfig,
+    telemetry: TelemetryConfig,
     tls: TlsConfig,
     webhook: sluice_webhook::Config,
     controller: sluice_controller::Config,
@@ -52,9 +53,13 @@ struct Settings {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let settings = load(args)?;
-    settings.log.install();
-    let outcome = sluice_runtime::run(args.service, &settings.tls, async |context| {
-        match args.service {
+    let (log, telemetry, tls) = (&settings.log, &settings.telemetry, &settings.tls);
+    let outcome = sluice_runtime::run(
+        args.service,
+        log,
+        telemetry,
+        tls,
+        async |context| match args.service {
             Service::Webhook => sluice_webhook::serve(settings.webhook, context).await,
             Service::Queue => sluice_queue::serve(settings.queue, context).await,
             Service::Controller => sluice_controller::serve(settings.controller, context).await,
@@ -64,9 +69,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
             Service::SlurmBridge => {
                 sluice_slurm_bridge::serve(settings.slurm_bridge, context).await
             }
-        }
-    });
+        },
+    );
     if let Err(error) = outcome {
+        // It may have failed before its logs began.
+        log.install();
         // Returning it would print it again, outside the log's format and redaction.
         tracing::error!(service = %args.service, error = format!("{error:#}"), "failed");
         process::exit(1);

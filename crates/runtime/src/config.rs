@@ -78,7 +78,10 @@ impl Layers {
 fn is_foreign(name: &str) -> bool {
     let is_link = name.contains("_SERVICE_") || name.ends_with("_PORT") || name.contains("_PORT_");
     (is_link && !name.contains("__"))
-        || ["SLUICE_ADDR", "SLUICE_TOKEN", "SLUICE_CA"].contains(&name)
+        || matches!(
+            name,
+            "SLUICE_ADDR" | "SLUICE_TOKEN" | "SLUICE_CA" | "SLUICE_DASHBOARD"
+        )
 }
 
 fn merge(base: &mut Map<String, Value>, layer: Map<String, Value>) {

@@ -10,7 +10,13 @@ use tonic::{
 };
 use tonic_health::ServingStatus;
 
-use crate::{Cause, Error, Service, TlsConfig, limits::limited, listener::Listener, tls::Tls};
+use crate::{
+    Cause, Error, Service, TlsConfig,
+    calls::measured,
+    limits::limited,
+    listener::Listener,
+    tls::{Tls, install_provider},
+};
 
 /// Together these notice a frozen peer within 8 s.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -28,17 +34,27 @@ const MOST_HTTPS_CONNECTIONS: usize = 4096;
 #[derive(Clone)]
 pub struct Context {
     service: Service,
-    tls: Arc<Tls>,
+    tls: Option<Arc<Tls>>,
     shutdown: CancellationToken,
 }
 
 impl Context {
     pub fn new(service: Service, tls: &TlsConfig) -> Result<Self, Error> {
+        install_provider();
+        let tls = match service {
+            // It talks only to Postgres and browsers.
+            Service::Dashboard => None,
+            _ => Some(Arc::new(Tls::load(service, tls)?)),
+        };
         Ok(Self {
             service,
-            tls: Arc::new(Tls::load(service, tls)?),
+            tls,
             shutdown: CancellationToken::new(),
         })
+    }
+
+    fn tls(&self) -> Result<&Tls, Error> {
+        self.tls.as_deref().ok_or(Error::UseTls(self.service))
     }
 
     /// Under [`crate::run`], cancelled by SIGTERM or SIGINT. Streams must end on it.
@@ -52,7 +68,7 @@ impl Context {
     }
 
     async fn listen(&self, address: SocketAddr) -> Result<Listener, Error> {
-        let tls = Arc::clone(&self.tls.grpc);
+        let tls = Arc::clone(&self.tls()?.grpc);
         Listener::bind(address, tls, MOST_PUBLIC_CONNECTIONS).await
     }
 
@@ -74,7 +90,7 @@ impl Context {
             }
         };
         tracing::info!(address = %listener.address(), "serving gRPC");
-        let routes = limited(routes.add_service(health_service).prepare());
+        let routes = measured(limited(routes.add_service(health_service).prepare()));
         let server = Server::builder()
             .max_concurrent_streams(MOST_STREAMS_PER_CONNECTION)
             .http2_keepalive_interval(Some(PING_INTERVAL))
@@ -85,7 +101,7 @@ impl Context {
 
     /// Serves `router` over TLS to any client, until shutdown. The router brings its own limits.
     pub async fn serve_https(&self, listen: SocketAddr, router: axum::Router) -> Result<(), Error> {
-        let tls = Arc::clone(&self.tls.https);
+        let tls = Arc::clone(&self.tls()?.https);
         let listener = Listener::bind(listen, tls, MOST_HTTPS_CONNECTIONS).await?;
         tracing::info!(address = %listener.address(), "serving HTTPS");
         let stopping = self.shutdown.clone().cancelled_owned();
@@ -101,7 +117,7 @@ impl Context {
         listen: SocketAddr,
         router: axum::Router,
     ) -> Result<(), Error> {
-        let tls = self.tls.https_to(key, authority)?;
+        let tls = self.tls()?.https_to(key, authority)?;
         let listener = Listener::bind(listen, tls, MOST_PUBLIC_CONNECTIONS).await?;
         tracing::info!(address = %listener.address(), "serving HTTPS");
         let stopping = self.shutdown.clone().cancelled_owned();
@@ -138,7 +154,7 @@ impl Context {
             address: address.to_owned(),
         })?;
         Ok(endpoint
-            .tls_config(self.tls.client.clone().domain_name(peer.dns_name()))
+            .tls_config(self.tls()?.client.clone().domain_name(peer.dns_name()))
             .map_err(|error| Error::SetUpTls(error.into()))?
             .tcp_nodelay(true)
             .connect_timeout(CONNECT_TIMEOUT)
@@ -152,7 +168,7 @@ impl Context {
 /// What a health check may ask about. The empty name is the whole process.
 fn health_names(service: Service) -> &'static [&'static str] {
     match service {
-        Service::Webhook | Service::Training => &[""],
+        Service::Webhook | Service::Training | Service::Dashboard => &[""],
         Service::Controller => &["", "sluice.v1.Access"],
         Service::Queue => &["", "sluice.v1.Queue", "sluice.v1.Pools"],
         Service::SlurmBridge => &["", "sluice.v1.SlurmBridge"],

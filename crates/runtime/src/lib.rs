@@ -1,9 +1,10 @@
-//! Configuration, logs, TLS, serving and shutdown for every service.
+//! Configuration, logs, telemetry, TLS, serving and shutdown for every service.
 //!
-//! A process merges its configuration from [`Layers`], starts its logs from a [`LogConfig`], and
-//! hands one [`Service`] to [`run`]. The service gets a [`Context`], through which it serves, dials
-//! its peers and hears that it should stop.
+//! A process merges its configuration from [`Layers`], and hands one [`Service`] to [`run`]. The
+//! service gets a [`Context`], through which it serves, dials its peers and hears that it should
+//! stop. It tells of its work through [`metrics`] and [`spans`].
 
+mod calls;
 mod config;
 mod context;
 mod holder;
@@ -11,7 +12,11 @@ mod identity;
 mod limits;
 mod listener;
 mod log;
+pub mod metrics;
+mod otlp;
 mod process;
+pub mod spans;
+mod telemetry;
 mod tls;
 
 use std::{
@@ -30,6 +35,7 @@ pub use crate::{
     identity::{Peer, Service, require_peer},
     log::LogConfig,
     process::run,
+    telemetry::TelemetryConfig,
     tls::TlsConfig,
 };
 
@@ -76,6 +82,10 @@ pub enum Error {
         address: SocketAddr,
         source: io::Error,
     },
+    #[error("the {0} has no certificate, so it can neither serve nor dial over TLS")]
+    UseTls(Service),
+    #[error("cannot export spans: check telemetry.otlp_endpoint and the OTEL_* variables")]
+    ExportSpans(#[source] Cause),
     #[error("cannot go on serving")]
     Serve(#[source] Cause),
     #[error("cannot start threads or watch for signals")]

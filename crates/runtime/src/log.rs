@@ -2,9 +2,12 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use opentelemetry_sdk::trace::SdkTracer;
 use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::spans;
 
 /// The `log` section.
 #[derive(Debug, Default, Deserialize)]
@@ -36,6 +39,11 @@ enum Level {
 impl LogConfig {
     /// Starts the process's logs. Only the first call has any effect.
     pub fn install(&self) {
+        self.install_with(None);
+    }
+
+    /// Jobs' spans go to `tracer` whatever the level, and nothing else does.
+    pub(crate) fn install_with(&self, tracer: Option<SdkTracer>) {
         let ours = match self.level {
             Level::Error => LevelFilter::ERROR,
             Level::Warn => LevelFilter::WARN,
@@ -46,14 +54,16 @@ impl LogConfig {
         // Below warnings, libraries print headers and bodies, which hold tokens.
         let filter = Targets::new()
             .with_default(ours.min(LevelFilter::WARN))
-            .with_target("sluice", ours);
+            .with_target("sluice", ours)
+            .with_target(spans::TARGET, LevelFilter::OFF);
         let lines = tracing_subscriber::fmt::layer().with_writer(|| Redacting);
         let lines = match self.format {
             Format::Json => lines.json().flatten_event(true).boxed(),
             Format::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
         };
-        let subscriber = tracing_subscriber::registry().with(lines).with(filter);
-        let _ = subscriber.try_init();
+        let mut layers = vec![lines.with_filter(filter).boxed()];
+        layers.extend(tracer.map(spans::layer));
+        let _ = tracing_subscriber::registry().with(layers).try_init();
     }
 }
 

@@ -4,15 +4,19 @@ use std::{num::NonZero, thread, time::Duration};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Context, Error, Service, TlsConfig};
+use crate::{
+    Context, Error, LogConfig, Service, TelemetryConfig, TlsConfig, metrics, otlp::Export,
+};
 
 /// Well inside the 30 s that Kubernetes allows. Cutting a stop short loses nothing, since every
 /// service must survive being killed.
-const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+const STOP_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Runs `serve` until it returns, or until it has had a bounded time to stop after a signal.
 pub fn run<E: From<Error>>(
     service: Service,
+    log: &LogConfig,
+    telemetry: &TelemetryConfig,
     tls: &TlsConfig,
     serve: impl AsyncFnOnce(Context) -> Result<(), E>,
 ) -> Result<(), E> {
@@ -24,6 +28,9 @@ pub fn run<E: From<Error>>(
         .enable_all()
         .build()
         .map_err(Error::Start)?;
+    metrics::start(service);
+    let export = runtime.block_on(async { Export::start(service, telemetry) })?;
+    log.install_with(export.as_ref().map(Export::tracer));
     let result = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate()).map_err(Error::Start)?;
         let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Start)?;
@@ -41,10 +48,16 @@ pub fn run<E: From<Error>>(
         };
         tracing::info!(%service, version = env!("CARGO_PKG_VERSION"), "starting");
         tokio::select! {
+            // In this order, a service that says that it is serving has its metrics too.
+            biased;
+            error = metrics::serve(telemetry.metrics_listen) => Err(error.into()),
             result = serve(context) => result.inspect(|()| tracing::info!(%service, "stopped")),
             () = out_of_time => Ok(()),
         }
     });
+    if let Some(export) = export {
+        export.finish();
+    }
     runtime.shutdown_background();
     result
 }

@@ -38,9 +38,6 @@ pub(crate) struct Tls {
 
 impl Tls {
     pub(crate) fn load(service: Service, config: &TlsConfig) -> Result<Self, Error> {
-        // Kubernetes and Postgres clients use the process's provider. It may be installed already.
-        let _ = provider().install_default();
-
         let (ca_pem, roots) = read("tls.ca", config.ca.as_deref(), certificates)?;
         let (cert_pem, chain) = read("tls.cert", config.cert.as_deref(), certificates)?;
         let (key_pem, key) = read("tls.key", config.key.as_deref(), private_key)?;
@@ -85,6 +82,11 @@ impl Tls {
         config.alpn_protocols.clone_from(&self.https.alpn_protocols);
         Ok(Arc::new(config))
     }
+}
+
+/// Kubernetes and Postgres clients use the process's provider. It may be installed already.
+pub(crate) fn install_provider() {
+    let _ = provider().install_default();
 }
 
 // Deprecated for its lack of post-quantum key exchange, but it is what tonic, kube and sqlx are
