@@ -1,11 +1,11 @@
 //! Checks what a request asks for, and makes and reads page tokens.
 
 use sha2::{Digest, Sha256};
-use sluice_model::State;
+use sluice_model::{LabelSelector, State};
 use sluice_proto::v1::{JobState, ListJobsRequest};
 use tonic::Status;
 
-use super::jobs::TIMESTAMP_SECONDS;
+use super::{errors::invalid, jobs::TIMESTAMP_SECONDS, selector};
 
 const DEFAULT_PAGE: u16 = 100;
 const LARGEST_PAGE: u16 = 1000;
@@ -20,6 +20,8 @@ pub(super) struct Filter<'a> {
     pub(super) states: Vec<&'static str>,
     /// Seconds since the Unix epoch.
     pub(super) min_finish: Option<f64>,
+    pub(super) selector: Option<LabelSelector>,
+    selector_text: &'a str,
 }
 
 impl<'a> Filter<'a> {
@@ -27,7 +29,13 @@ impl<'a> Filter<'a> {
         let states = request.states.iter();
         let mut states = states
             .map(|&state| JobState::read("states", state).map(State::as_str))
-            .collect::<Result<Vec<_>, _>>()?;
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|_| {
+                invalid(
+                    "states",
+                    "must be states of a job, such as JOB_STATE_RUNNING",
+                )
+            })?;
         states.sort_unstable();
         states.dedup();
         let min_finish = request.min_finish_time.map(|time| {
@@ -35,15 +43,15 @@ impl<'a> Filter<'a> {
                 && (0..1_000_000_000).contains(&time.nanos);
             valid
                 .then(|| time.seconds as f64 + f64::from(time.nanos) / 1e9)
-                .ok_or_else(|| {
-                    Status::invalid_argument("min_finish_time: must be in the years 1 to 9999")
-                })
+                .ok_or_else(|| invalid("min_finish_time", "must be in the years 1 to 9999"))
         });
         Ok(Self {
             namespace: namespace(&request.namespace)?,
             queue: name("queue", &request.queue)?,
             states,
             min_finish: min_finish.transpose()?,
+            selector: selector::checked("label_selector", &request.label_selector)?,
+            selector_text: &request.label_selector,
         })
     }
 
@@ -54,7 +62,8 @@ impl<'a> Filter<'a> {
         let states = self.states.join(",");
         let min_finish = self.min_finish.map_or(u64::MAX, f64::to_bits);
         let digest = Sha256::digest(format!(
-            "{after}\n{namespace}\n{queue}\n{states}\n{min_finish}"
+            "{after}\n{namespace}\n{queue}\n{states}\n{min_finish}\n{}",
+            self.selector_text
         ));
         let checksum = digest
             .iter()
@@ -71,7 +80,7 @@ impl<'a> Filter<'a> {
 
 pub(super) fn page_size(asked: i32) -> Result<u16, Status> {
     match asked {
-        ..0 => Err(Status::invalid_argument("page_size: must not be negative")),
+        ..0 => Err(invalid("page_size", "must not be negative")),
         0 => Ok(DEFAULT_PAGE),
         size => Ok(u16::try_from(size).unwrap_or(u16::MAX).min(LARGEST_PAGE)),
     }
@@ -89,8 +98,9 @@ impl Page {
         let after = match request.page_token.as_str() {
             "" => 0,
             token => filter.position(token).ok_or_else(|| {
-                Status::invalid_argument(
-                    "page_token: must be the next_page_token of a listing with the same namespace and filters",
+                invalid(
+                    "page_token",
+                    "must be the next_page_token of a listing with the same namespace and filters",
                 )
             })?,
         };
@@ -102,9 +112,12 @@ impl Page {
 pub(super) fn namespace(text: &str) -> Result<Option<&str>, Status> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if text.len() > LONGEST_NAMESPACE || !text.chars().all(allowed) {
-        return Err(Status::invalid_argument(format!(
-            "namespace: must be at most {LONGEST_NAMESPACE} lower-case letters, digits and hyphens"
-        )));
+        return Err(invalid(
+            "namespace",
+            format_args!(
+                "must be at most {LONGEST_NAMESPACE} lower-case letters, digits and hyphens"
+            ),
+        ));
     }
     Ok(Some(text).filter(|text| !text.is_empty()))
 }
@@ -112,9 +125,10 @@ pub(super) fn namespace(text: &str) -> Result<Option<&str>, Status> {
 /// Empty is absent.
 pub(super) fn name<'a>(field: &str, text: &'a str) -> Result<Option<&'a str>, Status> {
     if text.len() > LONGEST_NAME || text.contains(char::is_control) {
-        return Err(Status::invalid_argument(format!(
-            "{field}: must be at most {LONGEST_NAME} bytes, with no control characters"
-        )));
+        return Err(invalid(
+            field,
+            format_args!("must be at most {LONGEST_NAME} bytes, with no control characters"),
+        ));
     }
     Ok(Some(text).filter(|text| !text.is_empty()))
 }
@@ -146,6 +160,7 @@ mod tests {
         refused("page_token", |request| request.namespace.clear());
         refused("page_token", |request| request.states.clear());
         refused("page_token", |request| request.queue = "other".into());
+        refused("page_token", |request| request.label_selector = "a".into());
         refused("page_token", |request| request.page_token.push('0'));
         refused("page_token", |request| request.page_token = "€".repeat(9));
     }
@@ -165,6 +180,9 @@ mod tests {
     fn a_bad_filter_is_named() {
         refused("namespace", |request| request.namespace = "Team A".into());
         refused("queue", |request| request.queue = "a\0".into());
+        refused("label_selector", |request| {
+            request.label_selector = "a b".into()
+        });
         refused("states", |request| request.states.push(99));
         refused("min_finish_time", |request| {
             request.min_finish_time.get_or_insert_default().seconds = i64::MAX;

@@ -1,23 +1,197 @@
-//! In progress.
+//! Listing pools and nodes, with what jobs hold on them.
 
-use sluice_proto::v1;
+use std::collections::{BTreeMap, HashMap};
+
+use futures::TryStreamExt;
+use prost::Message;
+use sluice_proto::v1::{
+    JobSpec, ListNodesRequest, ListNodesResponse, ListPoolsRequest, ListPoolsResponse, NodeInfo,
+    PoolInfo,
+};
+use sqlx::{FromRow, PgPool, Postgres, QueryBuilder};
 use tonic::Status;
 
-use super::{Api, access::Token};
+use super::{
+    Api,
+    access::{Token, Verb},
+    filter,
+    jobs::status,
+    names::Page,
+    queues::quantities,
+};
+
+/// By resource name, with CPU in thousandths.
+#[derive(Default)]
+struct Amounts(BTreeMap<String, u64>);
+
+impl Amounts {
+    fn add(&mut self, amounts: &BTreeMap<String, u64>, times: usize) {
+        for (name, amount) in amounts {
+            let total = self.0.entry(name.clone()).or_default();
+            *total = total.saturating_add(amount.saturating_mul(times as u64));
+        }
+    }
+}
+
+/// What jobs hold in one pool, or on one node.
+#[derive(Default)]
+struct Held {
+    amounts: Amounts,
+    jobs: i32,
+}
+
+#[derive(FromRow)]
+struct NodeRow {
+    /// Nodes of different clusters may share a name.
+    key: String,
+    name: String,
+    pool: String,
+    ready: bool,
+    cordoned: bool,
+    labels: String,
+    allocatable: String,
+    reservations: Vec<String>,
+}
 
 impl Api {
     pub(super) async fn pools(
         &self,
-        _: &Token,
-        _: v1::ListPoolsRequest,
-    ) -> Result<v1::ListPoolsResponse, Status> {
-        Err(Status::unimplemented(""))
+        token: &Token,
+        request: ListPoolsRequest,
+    ) -> Result<ListPoolsResponse, Status> {
+        let page = Page::new(request.page_size, &request.page_token)?;
+        (self
+            .access
+            .cluster_wide(token, Verb::ListQueues, "see pools"))
+        .await?;
+        let query = sqlx::query_as(
+            "select name, cluster, backend, connected from dashboard.pools
+             where name > $1 order by name limit $2",
+        );
+        let rows = query.bind(page.after).bind(page.rows()).fetch_all(&self.db);
+        let mut rows: Vec<(String, String, String, bool)> = rows.await.map_err(status)?;
+        let next_page_token = page.finish(&mut rows, |row| &row.0);
+        let names: Vec<_> = rows.iter().map(|row| row.0.clone()).collect();
+
+        let query = sqlx::query_as(
+            "select pool, ready and not cordoned, allocatable::text, count(*)::integer
+             from sluice.nodes where pool = any($1) group by 1, 2, 3",
+        );
+        let alike = query.bind(&names).fetch_all(&self.db).await;
+        let alike: Vec<(String, bool, String, i32)> = alike.map_err(status)?;
+        let mut held = held(&self.db, "nodes.pool", &names).await?;
+        let pools = rows.into_iter().map(|(name, cluster, backend, connected)| {
+            let (mut nodes, mut usable_nodes, mut allocatable) = (0, 0, Amounts::default());
+            for (_, is_usable, amounts, count) in alike.iter().filter(|row| row.0 == name) {
+                nodes += count;
+                if *is_usable {
+                    usable_nodes += count;
+                    allocatable.add(&json(amounts), count.unsigned_abs() as usize);
+                }
+            }
+            PoolInfo {
+                allocated: quantities(held.remove(&name).unwrap_or_default().amounts.0),
+                allocatable: quantities(allocatable.0),
+                name,
+                cluster,
+                backend,
+                connected,
+                nodes,
+                usable_nodes,
+            }
+        });
+        Ok(ListPoolsResponse {
+            pools: pools.collect(),
+            next_page_token,
+        })
     }
+
     pub(super) async fn nodes(
         &self,
-        _: &Token,
-        _: v1::ListNodesRequest,
-    ) -> Result<v1::ListNodesResponse, Status> {
-        Err(Status::unimplemented(""))
+        token: &Token,
+        request: ListNodesRequest,
+    ) -> Result<ListNodesResponse, Status> {
+        let mut page = Page::new(request.page_size, &request.page_token)?;
+        let pool = filter::name("pool", &request.pool)?;
+        (self
+            .access
+            .cluster_wide(token, Verb::ListNodes, "see nodes"))
+        .await?;
+        let (name, cluster) = page.after.split_once('/').unwrap_or((page.after, ""));
+        let query = sqlx::query_as(
+            "select name || '/' || cluster as key, name, pool, ready, cordoned, labels::text,
+                    allocatable::text, reservations
+             from sluice.nodes where (name, cluster) > ($1, $2) and pool = coalesce($3, pool)
+             order by name, cluster limit $4",
+        );
+        let query = query.bind(name).bind(cluster).bind(pool).bind(page.rows());
+        let mut rows: Vec<NodeRow> = query.fetch_all(&self.db).await.map_err(status)?;
+        page.fit(rows.iter().map(|row| {
+            let reservations: usize = row.reservations.iter().map(|name| name.len() + 3).sum();
+            2 * (row.key.len() + row.allocatable.len()) + row.labels.len() + reservations
+        }));
+        let next_page_token = page.finish(&mut rows, |row| &row.key);
+        let keys: Vec<_> = rows.iter().map(|row| row.key.clone()).collect();
+        let mut held = held(&self.db, "nodes.name || '/' || nodes.cluster", &keys).await?;
+        let nodes = rows.into_iter().map(|row| {
+            let held = held.remove(&row.key).unwrap_or_default();
+            NodeInfo {
+                name: row.name,
+                pool: row.pool,
+                ready: row.ready,
+                cordoned: row.cordoned,
+                labels: json(&row.labels),
+                allocatable: quantities(json::<u64>(&row.allocatable)),
+                allocated: quantities(held.amounts.0),
+                jobs: held.jobs,
+                reservations: row.reservations,
+            }
+        });
+        Ok(ListNodesResponse {
+            nodes: nodes.collect(),
+            next_page_token,
+        })
     }
+}
+
+fn json<T: serde::de::DeserializeOwned>(object: &str) -> BTreeMap<String, T> {
+    serde_json::from_str(object).unwrap_or_default()
+}
+
+/// Sums open assignments for each of `places`, which are values of `place`, an expression on `nodes`.
+async fn held(
+    db: &PgPool,
+    place: &'static str,
+    places: &[String],
+) -> Result<HashMap<String, Held>, Status> {
+    let mut query = QueryBuilder::<Postgres>::new(format!(
+        "select place, coalesce(nullif(jobs.spec, ''), submissions.spec, ''), roles
+         from (select {place} as place, job_id, array_agg(role) as roles
+               from sluice.jobs
+               join sluice.assignments on job_id = id and released_at is null
+               join sluice.nodes on nodes.name = node and nodes.cluster = jobs.cluster
+               where not closed and not shelved and {place} = any("
+    ));
+    query.push_bind(places).push(
+        ") group by 1, 2) as slots
+         join sluice.jobs on jobs.id = job_id
+         left join sluice.submissions on submissions.id = submission",
+    );
+    let mut rows = (query.build_query_as::<(String, Vec<u8>, Vec<i64>)>()).fetch(db);
+    let mut held = HashMap::<_, Held>::new();
+    while let Some((place, spec, slots)) = rows.try_next().await.map_err(status)? {
+        let held = held.entry(place).or_default();
+        held.jobs += 1;
+        for role in JobSpec::decode(&*spec).unwrap_or_default().roles {
+            let count = slots
+                .iter()
+                .filter(|id| id.cast_unsigned() == role.id)
+                .count();
+            let request = role.shape.and_then(|shape| shape.request);
+            if let Some(request) = request.filter(|_| count > 0) {
+                held.amounts.add(&request.amounts, count);
+            }
+        }
+    }
+    Ok(held)
 }

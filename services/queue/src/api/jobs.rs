@@ -1,6 +1,8 @@
 //! Reads jobs from the `dashboard` views.
 
-use std::{ops::RangeInclusive, time::Duration};
+pub(super) mod history;
+
+use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
 
 use prost_types::Timestamp;
 use sluice_model::State;
@@ -8,7 +10,7 @@ use sluice_proto::v1::{self, Assignment, Job};
 use sqlx::{FromRow, PgPool, Postgres, QueryBuilder};
 use tonic::Status;
 
-use super::filter::Filter;
+use super::{filter::Filter, selector};
 
 /// The years 1 to 9999, which are all that a protobuf timestamp may hold.
 pub(super) const TIMESTAMP_SECONDS: RangeInclusive<i64> = -62_135_596_800..=253_402_300_799;
@@ -17,7 +19,8 @@ const MOST_ASSIGNMENTS: u16 = 5000;
 
 const SELECT_JOBS: &str = "
     SELECT id, namespace, name, kind, queue, pool, priority, state, reason_code, reason_message,
-           pods, attempt, submitter, cluster, pools_tried,
+           pods, attempt, submitter, cluster, pools_tried, labels::text AS label_json, array_index,
+           exit_code, backfilled,
            extract(epoch FROM time_limit)::float8 AS time_limit,
            extract(epoch FROM submitted_at)::float8 AS submitted,
            extract(epoch FROM estimated_start)::float8 AS estimated,
@@ -38,6 +41,13 @@ pub(super) async fn by_id(db: &PgPool, id: i64) -> Result<Option<Job>, Status> {
     let mut query = QueryBuilder::new(SELECT_JOBS);
     query.push(" WHERE id = ").push_bind(id);
     Ok(fetch(db, query).await?.pop())
+}
+
+pub(super) async fn by_ids(db: &PgPool, ids: Vec<i64>) -> Result<HashMap<i64, Job>, Status> {
+    let mut query = QueryBuilder::new(SELECT_JOBS);
+    query.push(" WHERE id = ANY(").push_bind(ids).push(")");
+    let jobs = fetch(db, query).await?;
+    Ok(jobs.into_iter().map(|job| (job.id, job)).collect())
 }
 
 pub(super) async fn newest_named(
@@ -76,6 +86,9 @@ pub(super) async fn list(
     if let Some(seconds) = filter.min_finish {
         query.push(" AND (finished_at IS NULL OR finished_at >= to_timestamp(");
         query.push_bind(seconds).push("))");
+    }
+    if let Some(selector) = &filter.selector {
+        selector::push_tests(&mut query, selector);
     }
     query
         .push(" ORDER BY id LIMIT ")
@@ -158,6 +171,10 @@ struct JobRow {
     submitter: String,
     cluster: String,
     pools_tried: Vec<String>,
+    label_json: String,
+    array_index: Option<i32>,
+    exit_code: Option<i32>,
+    backfilled: bool,
     time_limit: Option<f64>,
     submitted: f64,
     estimated: Option<f64>,
@@ -192,6 +209,10 @@ impl From<JobRow> for Job {
             submitter: row.submitter,
             cluster: row.cluster,
             pools_tried: row.pools_tried,
+            labels: serde_json::from_str(&row.label_json).unwrap_or_default(),
+            array_index: row.array_index,
+            exit_code: row.exit_code,
+            backfilled: row.backfilled,
             time_limit: (row.time_limit)
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()?.try_into().ok()),
             ..Self::default()
@@ -219,6 +240,11 @@ impl From<AssignmentRow> for Assignment {
             release_time: row.released.and_then(timestamp),
         }
     }
+}
+
+/// Unspecified for a word that this release does not know.
+pub(super) fn state(word: &str) -> v1::JobState {
+    State::parse(word).map(Into::into).unwrap_or_default()
 }
 
 /// To the microsecond, as Postgres keeps it. A time that protobuf cannot hold is absent.

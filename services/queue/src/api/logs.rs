@@ -7,7 +7,8 @@ use tonic::Status;
 use super::{
     Api,
     access::{Token, Verb},
-    jobs,
+    filter,
+    jobs::status,
 };
 
 pub(super) type Output = BoxStream<'static, Result<ReadLogsResponse, Status>>;
@@ -18,14 +19,17 @@ impl Api {
         token: &Token,
         asked: ReadLogsRequest,
     ) -> Result<Output, Status> {
-        let mut found = [self.job_by_id(token, None, asked.job_id).await?];
-        let namespace = found[0].namespace.clone();
+        filter::name("pod", &asked.pod)?;
+        let job = self.job_by_id(token, None, asked.job_id).await?;
+        let namespace = job.namespace;
         (self.access.require(token, Verb::ReadLogs, Some(&namespace))).await?;
-        jobs::add_assignments(&self.db, &mut found).await?;
-        let [job] = found;
-        let mut assignments = job.assignments.iter();
-        let Some(assignment) = assignments.rfind(|a| a.pod == asked.pod && !a.pod.is_empty())
-        else {
+        // A pod that is made anew may have its forerunner's name, so the latest is meant.
+        let query = sqlx::query_scalar(
+            "select (date_part('epoch', released_at) * 1000)::bigint from sluice.assignments
+             where job_id = $1 and pod = $2 order by released_at desc nulls first limit 1",
+        );
+        let found = query.bind(job.id).bind(&asked.pod).fetch_optional(&self.db);
+        let Some(released_millis) = found.await.map_err(status)? else {
             let message = format!("the job {} has placed no pod {:?}", job.name, asked.pod);
             return Err(Status::not_found(message));
         };
@@ -35,7 +39,7 @@ impl Api {
             container: asked.container,
             follow: asked.follow,
             tail_lines: asked.tail_lines,
-            created_by_millis: (assignment.release_time).map(|at| at.seconds.saturating_mul(1000)),
+            created_by_millis: released_millis,
         };
         // The status is made anew, so that a failed connection here is not taken for the caller's.
         let relay = |status: Status| Status::new(status.code(), status.message());

@@ -1,10 +1,12 @@
-//! The names of queues and reservations, and pages in their order.
+//! The names of queues and reservations, and pages in the order of names.
 
 use tonic::Status;
 
-use super::filter::page_size;
+use super::{errors::invalid, filter::page_size};
 
 const TOKEN_PREFIX: &str = "after:";
+/// Keeps a response within the 4 MiB that clients accept by default.
+const PAGE_BYTES: usize = 3 << 20;
 
 /// Kubernetes' rule for most names.
 pub(super) fn checked<'a>(field: &str, name: &'a str) -> Result<&'a str, Status> {
@@ -14,11 +16,22 @@ pub(super) fn checked<'a>(field: &str, name: &'a str) -> Result<&'a str, Status>
         && name.ends_with(plain)
         && name.chars().all(|c| plain(c) || c == '-' || c == '.');
     is_good.then_some(name).ok_or_else(|| {
-        Status::invalid_argument(format!(
-            "{field}: must be 1 to 253 lower-case letters, digits, '-' and '.', \
-             beginning and ending with a letter or digit"
-        ))
+        invalid(
+            field,
+            "must be 1 to 253 lower-case letters, digits, '-' and '.', \
+             beginning and ending with a letter or digit",
+        )
     })
+}
+
+/// How many of the first items fit in `room` bytes, but at least one, so that a listing gets on.
+pub(super) fn fitting(sizes: impl Iterator<Item = usize>, room: usize) -> usize {
+    let mut bytes = 0;
+    let fitting = sizes.take_while(|size| {
+        bytes += size;
+        bytes <= room
+    });
+    fitting.count().max(1)
 }
 
 pub(super) struct Page<'a> {
@@ -30,9 +43,12 @@ pub(super) struct Page<'a> {
 impl<'a> Page<'a> {
     pub(super) fn new(size: i32, token: &'a str) -> Result<Self, Status> {
         let name = token.strip_prefix(TOKEN_PREFIX);
-        let name = name.filter(|name| checked("", name).is_ok());
+        let name = name.filter(|name| !name.is_empty() && !name.contains(char::is_control));
         let after = name.or(token.is_empty().then_some("")).ok_or_else(|| {
-            Status::invalid_argument("page_token: must be the next_page_token of the page before")
+            invalid(
+                "page_token",
+                "must be the next_page_token of the page before",
+            )
         })?;
         let size = page_size(size)?;
         Ok(Self { after, size })
@@ -43,10 +59,10 @@ impl<'a> Page<'a> {
         i64::from(self.size) + 1
     }
 
-    pub(super) fn shorten(&mut self, most: usize) {
-        self.size = self
-            .size
-            .min(u16::try_from(most).unwrap_or(u16::MAX).max(1));
+    /// Shortens the page to as many items of these sizes as one response has room for.
+    pub(super) fn fit(&mut self, sizes: impl Iterator<Item = usize>) {
+        let most = fitting(sizes, PAGE_BYTES);
+        self.size = self.size.min(u16::try_from(most).unwrap_or(u16::MAX));
     }
 
     /// Cuts `items` down to the page, and returns the token of the next.

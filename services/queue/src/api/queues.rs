@@ -30,7 +30,9 @@ struct Row {
     problem: Option<String>,
 }
 
-fn quantities(amounts: impl IntoIterator<Item = (String, u64)>) -> BTreeMap<String, String> {
+pub(super) fn quantities(
+    amounts: impl IntoIterator<Item = (String, u64)>,
+) -> BTreeMap<String, String> {
     let show = |(name, amount): (String, u64)| {
         let quantity = ResourceName::from(&*name).show(amount);
         (name, quantity)

@@ -1,5 +1,6 @@
 //! Getting and listing jobs, as far as the caller may see them.
 
+use prost::Message;
 use sluice_proto::v1::{GetJobRequest, Job, JobView, ListJobsRequest, ListJobsResponse};
 use tonic::Status;
 
@@ -7,9 +8,13 @@ use super::{
     Api,
     access::{Token, Verb},
     controls::Which,
+    errors::invalid,
     filter::{self, Filter, Page},
-    jobs,
+    jobs, names,
 };
+
+/// Before assignments, which take most of the 4 MiB that clients accept by default.
+const PAGE_BYTES: usize = 1 << 20;
 
 impl Api {
     pub(super) async fn job(&self, token: &Token, request: GetJobRequest) -> Result<Job, Status> {
@@ -38,17 +43,22 @@ impl Api {
             .await?;
 
         let read_time = std::time::SystemTime::now();
+        let watch_token = self.watches.token().await?;
         // One job beyond the page tells whether another page follows.
         let mut jobs = jobs::list(&self.db, &filter, page.after, page.size + 1).await?;
         let found = jobs.len();
         jobs.truncate(page.size.into());
+        jobs.truncate(names::fitting(
+            jobs.iter().map(Message::encoded_len),
+            PAGE_BYTES,
+        ));
         if view == JobView::Full {
             let filled = jobs::add_assignments(&self.db, &mut jobs).await?;
             jobs.truncate(filled);
         }
         let last = jobs.last().filter(|_| jobs.len() < found);
         Ok(ListJobsResponse {
-            watch_token: String::new(),
+            watch_token,
             next_page_token: last
                 .map(|job| filter.page_token(job.id))
                 .unwrap_or_default(),
@@ -68,10 +78,8 @@ impl Api {
             (Some(Which::Name(name)), Some(namespace)) => {
                 self.job_by_name(token, namespace, &name).await
             }
-            (Some(Which::Name(_)), None) => {
-                Err(Status::invalid_argument("namespace: is required with name"))
-            }
-            (None, _) => Err(Status::invalid_argument("job: give an id or a name")),
+            (Some(Which::Name(_)), None) => Err(invalid("namespace", "is required with name")),
+            (None, _) => Err(invalid("job", "give an id or a name")),
         }
     }
 
@@ -81,23 +89,32 @@ impl Api {
         namespace: Option<&str>,
         id: i64,
     ) -> Result<Job, Status> {
+        self.job_by_id_for(Verb::Get, token, namespace, id).await
+    }
+
+    /// Without a namespace, a job that the caller may not `verb` is not found.
+    pub(super) async fn job_by_id_for(
+        &self,
+        verb: Verb,
+        token: &Token,
+        namespace: Option<&str>,
+        id: i64,
+    ) -> Result<Job, Status> {
         let not_found = || Status::not_found(format!("no job has the id {id}"));
         if let Some(namespace) = namespace {
-            self.access
-                .require(token, Verb::Get, Some(namespace))
-                .await?;
+            self.access.require(token, verb, Some(namespace)).await?;
             let job = jobs::by_id(&self.db, id).await?;
             return job
                 .filter(|job| job.namespace == namespace)
                 .ok_or_else(not_found);
         }
         // Asking about all namespaces first keeps callers without a good token from the database.
-        let sees_all = self.access.allows(token, Verb::Get, None).await?;
+        let sees_all = self.access.allows(token, verb, None).await?;
         let job = jobs::by_id(&self.db, id).await?.ok_or_else(not_found)?;
         if sees_all
             || self
                 .access
-                .allows(token, Verb::Get, Some(&job.namespace))
+                .allows(token, verb, Some(&job.namespace))
                 .await?
         {
             Ok(job)
@@ -108,7 +125,7 @@ impl Api {
 
     async fn job_by_name(&self, token: &Token, namespace: &str, name: &str) -> Result<Job, Status> {
         let name = filter::name("name", name)?;
-        let name = name.ok_or_else(|| Status::invalid_argument("name: must not be empty"))?;
+        let name = name.ok_or_else(|| invalid("name", "must not be empty"))?;
         self.access
             .require(token, Verb::Get, Some(namespace))
             .await?;
@@ -125,8 +142,6 @@ fn view(number: i32, default: JobView) -> Result<JobView, Status> {
     match JobView::try_from(number) {
         Ok(JobView::Unspecified) => Ok(default),
         Ok(view) => Ok(view),
-        Err(_) => Err(Status::invalid_argument(
-            "view: must be JOB_VIEW_BASIC or JOB_VIEW_FULL",
-        )),
+        Err(_) => Err(invalid("view", "must be JOB_VIEW_BASIC or JOB_VIEW_FULL")),
     }
 }

@@ -16,14 +16,13 @@ use super::{
     access::{Token, Verb},
     audit::Entry,
     controls::LONGEST,
+    errors,
     jobs::{status, timestamp},
     names::{self, Page},
     selector, span,
 };
 
 const MOST_NODES: usize = 5000;
-/// Keeps a response within the 4 MiB that clients accept by default.
-const PAGE_BYTES: usize = 3 << 20;
 const TO_RESERVE: &str = "reserve nodes";
 const TO_SEE: &str = "see reservations";
 
@@ -62,8 +61,8 @@ impl From<Row> for NodeReservation {
     }
 }
 
-fn invalid(message: impl std::fmt::Display) -> Status {
-    Status::invalid_argument(format!("node_reservation.{message}"))
+fn invalid(field: &str, description: impl std::fmt::Display) -> Status {
+    errors::invalid(format_args!("node_reservation.{field}"), description)
 }
 
 fn not_found(name: &str) -> Status {
@@ -75,17 +74,21 @@ fn nodes(asked: &NodeReservation) -> Result<(NodeSelector, String), Status> {
     let (mut term, text) = (NodeSelectorTerm::default(), asked.node_selector.trim());
     let words = match (asked.nodes.len(), text) {
         (count, "") if !(1..=MOST_NODES).contains(&count) => {
-            return Err(invalid(format_args!(
-                "nodes: give 1 to {MOST_NODES} names, or a node_selector"
-            )));
+            return Err(invalid(
+                "nodes",
+                format_args!("give 1 to {MOST_NODES} names, or a node_selector"),
+            ));
         }
         (0, _) => {
             term.labels = selector::parse(text).ok_or_else(|| {
-                invalid(format_args!(
-                    "node_selector: must be a label selector of at most {} bytes, \
+                invalid(
+                    "node_selector",
+                    format_args!(
+                        "must be a label selector of at most {} bytes, \
                      such as \"rack=r1,gpu in (a100,h100)\"",
-                    selector::LONGEST
-                ))
+                        selector::LONGEST
+                    ),
+                )
             })?;
             text.to_owned()
         }
@@ -100,7 +103,7 @@ fn nodes(asked: &NodeReservation) -> Result<(NodeSelector, String), Status> {
             });
             asked.nodes.join(",")
         }
-        _ => return Err(invalid("nodes: give either these or a node_selector")),
+        _ => return Err(invalid("nodes", "give either these or a node_selector")),
     };
     Ok((NodeSelector(vec![term]), words))
 }
@@ -114,20 +117,21 @@ fn window(asked: &NodeReservation) -> Result<[Duration; 2], Status> {
         let nanos = u64::try_from(time.nanos).map(Duration::from_nanos);
         let parts = seconds.ok().zip(nanos.ok());
         let moment = parts.map(|(seconds, nanos)| seconds.saturating_add(nanos));
-        moment.ok_or_else(|| invalid(format_args!("{field}: must be a time after 1970")))
+        moment.ok_or_else(|| invalid(field, "must be a time after 1970"))
     };
     let start = asked.start_time.map(|time| moment("start_time", time));
     let start = start.transpose()?.unwrap_or(now);
     let end = match asked.expiration {
         Some(Expiration::EndTime(time)) => moment("end_time", time)?,
         Some(Expiration::Duration(it)) => start + span("node_reservation.duration", it)?,
-        None => return Err(invalid("end_time: give this or a duration")),
+        None => return Err(invalid("end_time", "give this or a duration")),
     };
     match () {
-        () if end <= now => Err(invalid("end_time: must be in the future")),
-        () if end > now + LONGEST => Err(invalid("end_time: must be within 3650 days")),
+        () if end <= now => Err(invalid("end_time", "must be in the future")),
+        () if end > now + LONGEST => Err(invalid("end_time", "must be within 3650 days")),
         () if end.saturating_sub(start).as_secs() == 0 => Err(invalid(
-            "end_time: must be at least a second after start_time",
+            "end_time",
+            "must be at least a second after start_time",
         )),
         () => Ok([start, end]),
     }
@@ -242,12 +246,7 @@ impl Api {
         let mut found = self
             .read_reservations(None, page.after, page.rows())
             .await?;
-        let mut bytes = 0;
-        let fitting = found.iter().take_while(|reservation| {
-            bytes += reservation.encoded_len();
-            bytes <= PAGE_BYTES
-        });
-        page.shorten(fitting.count());
+        page.fit(found.iter().map(Message::encoded_len));
         Ok(ListNodeReservationsResponse {
             next_page_token: page.finish(&mut found, |it| &it.name),
             node_reservations: found,

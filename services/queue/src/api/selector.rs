@@ -1,8 +1,49 @@
 //! Label selectors as kubectl takes them.
 
 use sluice_model::{LabelSelector, Operator, Requirement};
+use sqlx::{Postgres, QueryBuilder};
+use tonic::Status;
+
+use super::errors::invalid;
 
 pub(super) const LONGEST: usize = 4096;
+/// Each is a clause for Postgres to plan, and to try on every row.
+const MOST_TESTS: usize = 64;
+
+/// Empty is absent.
+pub(super) fn checked(field: &str, text: &str) -> Result<Option<LabelSelector>, Status> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let selector = parse(text).filter(|selector| selector.0.len() <= MOST_TESTS);
+    selector.map(Some).ok_or_else(|| {
+        invalid(
+            field,
+            format_args!(
+                "must be a label selector of at most {LONGEST} bytes and {MOST_TESTS} tests, \
+                 such as \"team=a,size in (s,m)\""
+            ),
+        )
+    })
+}
+
+/// Appends ` AND …` for each requirement, on the jsonb column `labels`.
+pub(super) fn push_tests(query: &mut QueryBuilder<Postgres>, selector: &LabelSelector) {
+    for test in &selector.0 {
+        query.push(" AND ((labels ->> ").push_bind(test.key.clone());
+        match test.operator {
+            Operator::Exists => query.push(") IS NOT NULL)"),
+            Operator::DoesNotExist => query.push(") IS NULL)"),
+            Operator::In => (query.push(") = ANY(").push_bind(test.values.clone())).push("))"),
+            // A job that lacks the label passes.
+            Operator::NotIn => {
+                (query.push(") = ANY(").push_bind(test.values.clone())).push(")) IS NOT TRUE")
+            }
+            // `parse` makes no comparison of numbers.
+            Operator::GreaterThan | Operator::LessThan => query.push(") IS NULL AND FALSE)"),
+        };
+    }
+}
 
 /// Absent unless it is a selector of at least one test.
 pub(super) fn parse(text: &str) -> Option<LabelSelector> {
