@@ -7,6 +7,7 @@
 mod config;
 mod graphs;
 mod plan;
+mod telemetry;
 
 pub use config::Config;
 use sluice_proto::v1::{graphs_server::GraphsServer, matcher_server::MatcherServer};
@@ -15,6 +16,7 @@ use tonic::service::Routes;
 
 /// Runs until shutdown.
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
+    telemetry::start();
     let matcher = plan::Matcher {
         settings: config.settings(),
         shutdown: context.shutdown().clone(),

@@ -1,5 +1,7 @@
 //! The `Plan` stream.
 
+use std::time::Instant;
+
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
@@ -10,6 +12,8 @@ use sluice_runtime::{Service, require_peer};
 use sluice_scheduler::{Scheduler, Settings};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
+
+use crate::telemetry::Traces;
 
 pub(crate) struct Matcher {
     pub(crate) settings: Settings,
@@ -29,6 +33,7 @@ impl matcher_server::Matcher for Matcher {
             requests: request.into_inner(),
             pool: None,
             scheduler: Scheduler::new(self.settings.clone()),
+            traces: Traces::default(),
         };
         let responses = stream::try_unfold(session, Session::next_response)
             .inspect_err(|status| tracing::warn!(error = status.message(), "a plan stream failed"))
@@ -43,6 +48,7 @@ struct Session {
     /// Absent until the first request.
     pool: Option<PoolName>,
     scheduler: Scheduler,
+    traces: Traces,
 }
 
 impl Session {
@@ -52,7 +58,8 @@ impl Session {
             self.check_pool(&request.pool)?;
             // A long pass must not hold up keepalives, health checks or other pools.
             let pass = tokio::task::spawn_blocking(move || {
-                step(&mut self.scheduler, request).map(|response| (response, self))
+                step(&mut self.scheduler, &mut self.traces, request)
+                    .map(|response| (response, self))
             });
             let crashed = |error| Status::internal(format!("the scheduler failed: {error}"));
             match pass.await.map_err(crashed)?? {
@@ -82,10 +89,17 @@ impl Session {
 }
 
 /// Applies a request's changes and, unless more are to follow, plans.
-fn step(scheduler: &mut Scheduler, request: PlanRequest) -> Result<Option<PlanResponse>, Status> {
+fn step(
+    scheduler: &mut Scheduler,
+    traces: &mut Traces,
+    request: PlanRequest,
+) -> Result<Option<PlanResponse>, Status> {
+    let began = Instant::now();
     for (index, change) in request.changes.into_iter().enumerate() {
         let change = Change::try_from(change);
-        scheduler.apply(change.map_err(|invalid| invalid.within(&format!("changes[{index}]")))?);
+        let change = change.map_err(|invalid| invalid.within(&format!("changes[{index}]")))?;
+        traces.follow(&change);
+        scheduler.apply(change);
     }
     if request.more {
         return Ok(None);
@@ -97,6 +111,7 @@ fn step(scheduler: &mut Scheduler, request: PlanRequest) -> Result<Option<PlanRe
     } else {
         Vec::new()
     };
+    traces.planned(&plan, began);
     Ok(Some(PlanResponse {
         starts: plan.starts.iter().map(Into::into).collect(),
         takeovers: plan.takeovers.iter().map(Into::into).collect(),

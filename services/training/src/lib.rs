@@ -18,6 +18,7 @@ mod render;
 mod schema;
 mod spec;
 mod status;
+mod telemetry;
 
 use std::sync::Arc;
 
@@ -39,7 +40,9 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let mut candidate = Candidate::new(client.clone(), &config.namespace);
     let work = async {
         loop {
+            telemetry::leading(false);
             candidate.until_elected().await;
+            telemetry::leading(true);
             tracing::info!("leading");
             tokio::select! {
                 biased;

@@ -1,6 +1,10 @@
 //! Watching one kind, and reconciling each job when it or anything of its own changes.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Pod, Service};
@@ -19,6 +23,7 @@ use crate::{
     kinds::Kind,
     observe::{is_installed, observe},
     render::kind_selector,
+    telemetry,
 };
 
 const JOBS_AT_ONCE: u16 = 16;
@@ -30,6 +35,7 @@ const TIMEOUT: Duration = Duration::from_mins(2);
 
 /// Runs for ever.
 pub(crate) async fn whenever_installed<K: Kind>(client: &Client, config: &Arc<Config>) {
+    telemetry::watching(K::NAME);
     loop {
         until_installed_is::<K>(client, true).await;
         tracing::info!(kind = K::NAME, "reconciling");
@@ -53,9 +59,12 @@ async fn watch<K: Kind>(client: &Client, config: &Arc<Config>) {
     let owned = watcher::Config::default().labels(&kind_selector::<K>());
     let reconcile = |job: Arc<DynamicObject>, shared: Arc<(Client, Arc<Config>)>| async move {
         let (namespace, name) = (job.namespace().unwrap_or_default(), job.name_any());
+        let began = Instant::now();
         let work = reconcile::<K>(&shared.0, &shared.1, &namespace, &name);
         let outcome = timeout(TIMEOUT, work).await.map_err(io::Error::from);
-        (outcome.and_then(|outcome| outcome.map_err(io::Error::other))).inspect_err(
+        let outcome = outcome.and_then(|outcome| outcome.map_err(io::Error::other));
+        telemetry::reconciled(K::NAME, &outcome, began);
+        outcome.inspect_err(
             |error| tracing::warn!(kind = K::NAME, namespace, name, %error, "will retry"),
         )
     };

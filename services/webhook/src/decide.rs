@@ -10,6 +10,8 @@ mod pod;
 mod submitter;
 #[cfg(test)]
 mod tests;
+mod ticket;
+mod trace;
 mod validate;
 mod warn;
 
@@ -18,7 +20,7 @@ use std::fmt;
 use json_patch::Patch;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::core::DynamicObject;
-use sluice_model::Resources;
+use sluice_model::{Resources, Trace};
 
 use self::edits::Edits;
 pub(crate) use self::kind::Kind;
@@ -50,6 +52,8 @@ impl Request<'_> {
 pub(crate) struct Facts {
     pub(crate) claims_are_bound: bool,
     pub(crate) largest_node: Option<Resources>,
+    /// The span of this review, if it [opens a trace](Request::opens_trace) that is sampled.
+    pub(crate) trace: Option<Trace>,
 }
 
 #[derive(Debug, Default)]
@@ -82,8 +86,13 @@ pub(crate) fn decide(
         None => request.kind == Kind::Pod && pod::is_exempt(request, config),
         Some(_) => request.is_from(&config.controller_user),
     };
+    let mut edits = Edits::default();
+    ticket::guard(request, config, &mut edits);
     if is_untouched {
-        return Ok(Admitted::default());
+        return Ok(Admitted {
+            patch: edits.into(),
+            warnings: Vec::new(),
+        });
     }
 
     let mut problems = validate::keys(request);
@@ -99,13 +108,13 @@ pub(crate) fn decide(
         return Err(Refusal(problems));
     }
 
-    let mut edits = Edits::default();
     match (request.kind, request.old) {
         (Kind::Pod, None) => pod::claim(request.object, facts, &mut edits),
         (Kind::Job, old) => job::suspend(request.object, old, &mut edits),
         _ => {}
     }
     submitter::stamp(request, config, &mut edits);
+    trace::stamp(request, facts, &mut edits);
     Ok(Admitted {
         patch: edits.into(),
         warnings: warn::warnings(request, facts),

@@ -9,6 +9,7 @@ mod config;
 mod decide;
 mod largest_node;
 mod server;
+mod telemetry;
 
 use anyhow::Context as _;
 use sluice_runtime::{Context, Service};
@@ -19,6 +20,7 @@ use crate::{claims::Claims, server::Admission};
 
 /// Answers the API server until shutdown.
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
+    telemetry::start();
     let queue = context.dial(&config.queue, Service::Queue);
     let (largest_node, refreshing) = largest_node::follow(queue.context("webhook.queue")?);
     let (listen, admission_listen) = (config.listen, config.admission_listen);

@@ -21,6 +21,7 @@ use crate::{
     Config,
     claims::Claims,
     decide::{self, Facts, Kind, Request},
+    telemetry::{self, Reviewing},
 };
 
 /// A review holds two objects, and the API server takes none larger than 3 MiB.
@@ -39,7 +40,10 @@ pub(crate) struct Admission {
 }
 
 pub(crate) fn router(admission: Admission) -> Router {
-    let unavailable = async |error: BoxError| (StatusCode::SERVICE_UNAVAILABLE, error.to_string());
+    let unavailable = async |error: BoxError| {
+        telemetry::unanswered();
+        (StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+    };
     let limits = ServiceBuilder::new()
         .layer(HandleErrorLayer::new(unavailable))
         .load_shed()
@@ -69,6 +73,7 @@ impl Admission {
         let Some(request) = request(&review) else {
             return response;
         };
+        let reviewing = Reviewing::begin(&review, &request, &self.config);
         let namespace = review.namespace.as_deref().unwrap_or_default();
         let claims = request.volume_claims();
         let claims_are_bound = self.claims.are_bound(namespace, &claims).await;
@@ -76,8 +81,11 @@ impl Admission {
         let facts = Facts {
             claims_are_bound,
             largest_node,
+            trace: reviewing.trace(),
         };
-        match decide::decide(&request, &facts, &self.config) {
+        let decision = decide::decide(&request, &facts, &self.config);
+        reviewing.end(decision.is_ok());
+        match decision {
             Ok(admitted) => {
                 response.warnings = Some(admitted.warnings).filter(|all| !all.is_empty());
                 if admitted.patch.is_empty() {

@@ -26,6 +26,15 @@ impl Kind {
         }
     }
 
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Pod => "Pod",
+            Self::Job => "Job",
+            Self::CronJob => "CronJob",
+            Self::Replicated => "Replicated",
+        }
+    }
+
     /// Each `metadata` of the object with its path, outermost first.
     pub(super) fn metadata(self, object: &DynamicObject) -> Vec<(&'static str, ObjectMeta)> {
         let templates: &[&str] = match self {

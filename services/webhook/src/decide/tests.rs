@@ -1,3 +1,5 @@
+mod marks;
+
 use serde_json::{Value, from_value, json};
 use sluice_workloads::keys::{
     DURATION, GATE, GROUP, GROUP_SIZE, MIN_AVAILABLE, PIN, SUBMITTER, SUSPENSION,
@@ -26,6 +28,7 @@ impl Case {
             facts: Facts {
                 claims_are_bound: true,
                 largest_node: None,
+                trace: None,
             },
         }
     }
