@@ -1,7 +1,7 @@
 //! Telling each waiting job why it waits, and those near the front until when.
 
 use rustc_hash::FxHashMap;
-use sluice_model::{JobId, Reason, Time, Wait};
+use sluice_model::{JobId, Promise, Reason, Time, Wait};
 
 use super::{
     Scheduler,
@@ -13,7 +13,7 @@ use crate::{
     Backfill,
     fleet::Owner,
     graph::{Filter, Horizon, When, Window},
-    place::{Ask, Outlook, Search},
+    place::{Ask, Outlook, Search, Share},
     queue::Prospect,
 };
 
@@ -54,10 +54,11 @@ impl Scheduler {
         }
         let estimates = self.estimates(&hopeful);
         let news = reasons.into_iter().filter_map(|(id, reason, until)| {
+            let promise = self.promise(id);
             let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
             let promised = waiting.reservation.as_ref().map(|promised| promised.start);
             let wait = Wait {
-                promise: None,
+                promise,
                 job: id,
                 reason: reason?,
                 estimated_start: promised.or(until).or_else(|| estimates.get(&id).copied()),
@@ -67,6 +68,32 @@ impl Scheduler {
         let mut news: Vec<_> = news.collect();
         news.extend(self.explain_floors());
         news
+    }
+
+    /// Passes move a reservation among nodes that are as good as each other, so a job is told of
+    /// new nodes only once those that it knows of would no longer do.
+    fn promise(&mut self, id: JobId) -> Option<Promise> {
+        let job = self.jobs.get(&id)?;
+        let (term, held) = (job.term(self.estimate), job.reservation()?);
+        let (start, told) = (held.start, held.told.clone());
+        let mut is_current = told == held.shares;
+        let is_there = |share: &Share| self.fleet.node(share.node).is_some();
+        if !is_current && !told.is_empty() && told.iter().all(is_there) {
+            self.lift(id);
+            is_current = self.stands(id, start, &told, term);
+            self.put_back(id);
+        }
+        let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
+        let held = waiting.reservation.as_mut()?;
+        if !is_current {
+            held.told.clone_from(&held.shares);
+        }
+        let nodes = (held.told.iter()).filter_map(|share| self.fleet.node(share.node));
+        let mut nodes: Vec<_> = nodes.map(|node| node.name.clone()).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        let until = Some(term.expected_end(start)).filter(|&end| end != Time::NEVER);
+        (!nodes.is_empty()).then_some(Promise { nodes, until })
     }
 
     /// When each job would start if all had reservations, in line.

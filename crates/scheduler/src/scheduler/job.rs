@@ -56,6 +56,8 @@ pub(super) struct Waiting {
 pub(super) struct Reservation {
     pub(super) start: Time,
     pub(super) shares: Vec<Share>,
+    /// The shares that the job was last told of for this start. Empty if none.
+    pub(super) told: Vec<Share>,
     /// Absent only within a pass, while a job ahead looks past it.
     pub(super) hold: Option<Hold>,
 }

@@ -61,7 +61,8 @@ impl Scheduler {
                 }
                 Turn::Passed => {}
                 Turn::Started(start) => {
-                    if self.propose(start, starts).is_break() {
+                    let backfill = reserved > 0;
+                    if self.propose(Start { backfill, ..start }, starts).is_break() {
                         self.restore_all(&behind);
                         self.end_walk(walk);
                         return ControlFlow::Break(());
@@ -99,7 +100,11 @@ impl Scheduler {
         self.mind_labels(id);
         if !self.is_known_not_to_start(id) {
             match self.try_start(id) {
-                Some(start) => self.propose(start, starts)?,
+                Some(start) => {
+                    // The walk along the line reserved for these before it came to this job.
+                    let backfill = !self.reserved.is_empty();
+                    self.propose(Start { backfill, ..start }, starts)?;
+                }
                 None => self.park_if_unsatisfiable(id),
             }
         }

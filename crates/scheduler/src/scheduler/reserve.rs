@@ -145,9 +145,11 @@ impl Scheduler {
             since,
             patience,
         });
+        let old = waiting.reservation.take().filter(|old| old.start == start);
         waiting.reservation = Some(Reservation {
             start,
             shares,
+            told: old.map(|old| old.told).unwrap_or_default(),
             hold,
         });
         self.queue.set_reserved(waiting.class, true);
@@ -199,7 +201,7 @@ impl Scheduler {
         })
     }
 
-    fn stands(&self, id: JobId, start: Time, shares: &[Share], term: Term) -> bool {
+    pub(super) fn stands(&self, id: JobId, start: Time, shares: &[Share], term: Term) -> bool {
         let window = term.window(start);
         let caps = self.caps(id, Time::NEVER);
         self.waiting(id).is_some_and(|(_, waiting)| {

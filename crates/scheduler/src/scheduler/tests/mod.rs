@@ -5,6 +5,7 @@ mod closures;
 mod floors;
 mod placement;
 mod preemption;
+mod promises;
 mod quotas;
 mod reasons;
 mod rules;

@@ -1,0 +1,99 @@
+use super::*;
+
+/// Job 1 has three of four CPUs on both nodes until 100, and job 2 waits for them all.
+fn blocked(backfill: Backfill, second: JobSpec) -> Pool {
+    let mut pool = Pool::under(backfill, nodes(&["b", "a"], 4));
+    pool.run(1, limited(pod(3), 2, 100));
+    pool.run(2, second);
+    pool
+}
+
+fn promise(nodes: &[&str], until: Option<i64>) -> Option<Promise> {
+    Some(Promise {
+        nodes: nodes.iter().map(|&node| node.into()).collect(),
+        until: until.map(Time::from_seconds),
+    })
+}
+
+/// The jobs that start, and whether each is backfill.
+fn starts(pool: &mut Pool) -> Vec<(i64, bool)> {
+    let starts = pool.scheduler.plan(pool.now).starts.into_iter();
+    starts.map(|start| (start.job.0, start.backfill)).collect()
+}
+
+#[test]
+fn a_reservation_is_told_with_each_node_once_and_an_estimate_is_no_promise() {
+    let mut pool = blocked(Backfill::Easy, limited(pod(2), 4, 50));
+    pool.run(3, limited(pod(4), 2, 50));
+    assert_eq!(pool.waits[&2].promise, promise(&["a", "b"], Some(150)));
+    assert_eq!(pool.estimate(3), Some(150));
+    assert_eq!(pool.waits[&3].promise, None);
+}
+
+#[test]
+fn a_promise_to_a_service_has_no_end() {
+    let service = JobSpec {
+        lifetime: Lifetime::Permanent,
+        ..open(pod(4), 2)
+    };
+    let pool = blocked(Backfill::Easy, service);
+    assert_eq!(pool.waits[&2].promise, promise(&["a", "b"], None));
+}
+
+#[test]
+fn a_promise_that_is_lost_is_withdrawn() {
+    let mut pool = blocked(Backfill::Easy, limited(pod(4), 2, 50));
+    let urgent = JobSpec {
+        priority: 1,
+        preemption: Preemption {
+            never_preempts: true,
+            ..Preemption::default()
+        },
+        ..limited(pod(4), 2, 20)
+    };
+    pool.run(3, urgent);
+    assert_eq!(pool.waits[&3].promise, promise(&["a", "b"], Some(120)));
+    assert_eq!(pool.waits[&2].promise, None);
+}
+
+#[test]
+fn a_promise_stays_put_while_other_jobs_come_and_go() {
+    for &backfill in Backfill::ALL {
+        // Either node would do.
+        let mut pool = blocked(backfill, limited(pod(4), 1, 50));
+        assert!(pool.waits.remove(&2).unwrap().promise.is_some());
+        for id in 3..20 {
+            pool.at(id).run(id, limited(pod(1), 1, 5));
+            if id > 3 {
+                pool.end(id - 1).plan();
+            }
+            assert_eq!(pool.waits.get(&2), None, "{backfill}");
+        }
+    }
+}
+
+#[test]
+fn a_promise_moves_when_its_node_will_no_longer_do() {
+    let mut pool = blocked(Backfill::Easy, limited(pod(4), 1, 50));
+    let first = pool.waits[&2].promise.clone().unwrap().nodes;
+    let other = if first[0].as_str() == "a" { "b" } else { "a" };
+    pool.put_resident("daemon", first[0].as_str(), pod(1));
+    pool.plan();
+    assert_eq!(pool.waits[&2].promise, promise(&[other], Some(150)));
+}
+
+#[test]
+fn only_a_job_that_passes_a_reservation_is_backfill() {
+    for backfill in [Backfill::Easy, Backfill::Conservative] {
+        let mut pool = blocked(backfill, limited(pod(4), 2, 50));
+        let urgent = JobSpec {
+            priority: 1,
+            ..limited(pod(1), 1, 10)
+        };
+        pool.put(3, limited(pod(1), 1, 10));
+        pool.put(4, urgent);
+        assert_eq!(starts(&mut pool), [(4, false), (3, true)], "{backfill}");
+        pool.at(100).end(1).end(3).end(4);
+        assert_eq!(starts(&mut pool), [(2, false)], "{backfill}");
+    }
+}
