@@ -27,11 +27,11 @@ rules:
   - apiGroups: [batch]
     resources: [cronjobs]
     verbs: [list, watch]
-  # Patched to be resumed, suspended or expired.
+  # Patched to be resumed, suspended or expired, and created for jobs submitted through the API.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, watch, patch]
-  # get and patch pin a gated pod, delete evicts, and create is for dry runs of Jobs' templates.
+    verbs: [list, watch, get, patch, create]
+  # get and patch pin a gated pod, delete evicts, and create is for submitted jobs and dry runs.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, get, patch, delete, create]

@@ -39,3 +39,25 @@ subjects:
   - kind: ServiceAccount
     name: sluice-user
     namespace: sluice-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sluice-user-submits
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sluice-user-submits
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: sluice-user-submits
+subjects:
+  - kind: ServiceAccount
+    name: sluice-user
+    namespace: sluice-system

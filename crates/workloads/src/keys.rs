@@ -45,6 +45,8 @@ pub const SUBMITTER: &str = "sluice.dev/submitter";
 pub const TRACE: &str = "sluice.dev/trace";
 /// The annotation of an object that was created for a submitted job. Only the controller writes it.
 pub const TICKET: &str = "sluice.dev/ticket";
+/// The finalizer of such an object, until the queue has committed how it ended.
+pub const RESULT: &str = "sluice.dev/result";
 /// Labels of a submitted job's pods.
 pub const JOB_ID: &str = "sluice.dev/job-id";
 pub const ARRAY: &str = "sluice.dev/array";

@@ -6,10 +6,12 @@
 
 mod defaults;
 mod endings;
+mod exits;
 pub mod flux_job;
 mod job;
 pub mod job_set;
 pub mod keys;
+mod marks;
 mod node;
 mod pin;
 pub mod pod_group;
@@ -25,7 +27,9 @@ mod storage;
 
 pub use defaults::Defaults;
 pub use endings::{final_phase, job_ending, pod_ending};
+pub use exits::{FailedExit, ended_at, last_failure};
 pub use job::{Wanted, anonymous_pod, personalize};
+pub use marks::{ticket, ticket_text, trace};
 pub use node::node;
 pub use pin::{pin_patch, pinned_to};
 pub use preemption::{PreemptionTerms, budget};

@@ -77,6 +77,25 @@ impl Headroom {
         }
     }
 
+    /// Why these pods, each so many times, could not exist together even if nothing else did.
+    pub fn never_admits(&self, pods: &[(Charge, u32)]) -> Option<Reason> {
+        self.entries.iter().find_map(|Entry { key, hard, .. }| {
+            let each = |(charge, count): &(Charge, u32)| {
+                charge.under(key).saturating_mul((*count).into())
+            };
+            let needed = pods.iter().map(each).fold(0, u64::saturating_add);
+            (needed > *hard).then(|| {
+                let unit = ResourceName::from(resource(key));
+                let (needed, hard, quota) = (unit.show(needed), unit.show(*hard), &self.quota);
+                let message = format!(
+                    "it needs {needed} {key} to start, but ResourceQuota {quota} allows {hard} in all; \
+                     ask for less, or have the quota raised"
+                );
+                Reason::new(ReasonCode::ResourceQuota, message)
+            })
+        })
+    }
+
     /// Why this many more pods would be refused, if they would.
     pub fn refuses(&self, charge: &Charge, pods: u32) -> Option<Reason> {
         self.entries.iter().find_map(|Entry { key, hard, left }| {

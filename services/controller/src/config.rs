@@ -28,6 +28,9 @@ pub struct Config {
     pub(crate) flux_jobs: bool,
     /// How many binds and other writes may be in flight at once.
     pub(crate) concurrent_writes: NonZeroU16,
+    /// How long the Pods and Jobs of submitted jobs, and so their logs, outlast their end.
+    #[serde(with = "humantime_serde")]
+    pub(crate) keep_finished: Duration,
     /// The Slurm bridge's `host:port`. Absent for no Slurm.
     pub(crate) slurm_bridge: Option<String>,
     /// How many pods each partition may have in Slurm at once.
@@ -55,6 +58,7 @@ impl Default for Config {
             scheduler_aliases: Vec::new(),
             flux_jobs: true,
             concurrent_writes: const { NonZeroU16::new(32).expect("not zero") },
+            keep_finished: Duration::from_hours(1),
             slurm_bridge: None,
             slurm_pods: const { NonZeroU32::new(1000).expect("not zero") },
             slurm_token_lifetime: Duration::from_hours(7 * 24),

@@ -1,8 +1,10 @@
 //! The little that is kept of each pod, Job and owner. An update that leaves it equal costs nothing.
 
+mod sharing;
+mod submitted;
+
 use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock, Weak},
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -15,20 +17,24 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use sluice_model::{
-    Ending, Namespace, NodeName, Phase, PodRef, PodShape, Reason, ReasonCode, RoleId,
-    SlurmProgress, Time, WorkloadKey, WorkloadKind,
+    Ending, Labels, Namespace, NodeName, Phase, PodRef, PodShape, Reason, ReasonCode, RoleId,
+    SlurmProgress, Time, Trace, WorkloadKey, WorkloadKind,
 };
 use sluice_workloads::{
-    self as workloads, Charge, ClaimRef, PreemptionTerms, Wanted,
+    self as workloads, Charge, ClaimRef, FailedExit, PreemptionTerms, Wanted,
     job_set::{self, Keeper},
     keys::{self, Keys, Suspension},
     pod_group::Link,
 };
 use xxhash_rust::xxh3::xxh3_128;
 
+use self::sharing::Sharing;
+pub(crate) use self::submitted::Submitted;
 use crate::Config;
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+pub(crate) static NO_LABELS: LazyLock<Arc<Labels>> = LazyLock::new(Arc::default);
 
 /// An owner's UID, with its namespace so that a made-up reference cannot reach into another.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -289,6 +295,11 @@ pub(crate) struct PodDigest {
     /// Known only with a `link`, since nothing but a PodGroup's status tells it.
     pub(crate) running: bool,
     pub(crate) slurm: Option<Box<SlurmProgress>>,
+    /// Kept only if it is ours, as are the next three.
+    pub(crate) labels: Arc<Labels>,
+    pub(crate) trace: Option<Box<Trace>>,
+    pub(crate) submitted: Option<Box<Submitted>>,
+    pub(crate) failure: Option<FailedExit>,
     pub(crate) finished: Option<Phase>,
     pub(crate) ending: Option<Ending>,
 }
@@ -333,6 +344,10 @@ pub(crate) struct JobDigest {
     pub(crate) ours: bool,
     /// Kept only while it is ours and has not ended.
     pub(crate) template: Option<Template>,
+    /// Kept only if it is ours.
+    pub(crate) labels: Option<Arc<Labels>>,
+    pub(crate) trace: Option<Box<Trace>>,
+    pub(crate) submitted: Option<Box<Submitted>>,
     pub(crate) mark: Option<Suspension>,
     pub(crate) keeper: Option<Box<Keeper>>,
     /// Whether its template names a PodGroup.
@@ -351,14 +366,17 @@ pub(crate) struct JobDigest {
 #[derive(Clone, Debug)]
 pub(crate) struct Digester {
     pub(crate) config: Arc<Config>,
-    /// Lets identical pods share one shape.
-    shapes: HashMap<RoleId, Weak<PodShape>>,
+    shapes: Sharing<PodShape>,
+    labels: Sharing<Labels>,
 }
 
 impl Digester {
     pub(crate) fn new(config: Arc<Config>) -> Self {
-        let shapes = HashMap::new();
-        Self { config, shapes }
+        Self {
+            config,
+            shapes: Sharing::default(),
+            labels: Sharing::default(),
+        }
     }
 
     fn names_us(&self, spec: &PodSpec) -> bool {
@@ -386,19 +404,6 @@ impl Digester {
         node
     }
 
-    fn share(&mut self, shape: &mut Shape) {
-        match self.shapes.get(&shape.id).and_then(Weak::upgrade) {
-            Some(known) if known == shape.pod => shape.pod = known,
-            _ => {
-                if self.shapes.len() == self.shapes.capacity() {
-                    self.shapes.retain(|_, shape| shape.strong_count() > 0);
-                    self.shapes.reserve(self.shapes.len());
-                }
-                self.shapes.insert(shape.id, Arc::downgrade(&shape.pod));
-            }
-        }
-    }
-
     /// `deleted` says that this is the last state of a pod that is gone.
     pub(crate) fn pod(
         &mut self,
@@ -408,7 +413,15 @@ impl Digester {
         deleted: bool,
     ) -> PodDigest {
         let mut blueprint = Blueprint::of(meta, spec, Some(status));
-        self.share(&mut blueprint.shape);
+        let (ours, owner) = (self.claims(meta, spec), Owner::of(meta));
+        let shape = &mut blueprint.shape;
+        shape.pod = self.shapes.share(shape.id, &shape.pod);
+        let labels = match ours {
+            true => self.labels.share(shape.id, &shape.pod.labels),
+            false => NO_LABELS.clone(),
+        };
+        // A Job's pods have whatever its template says, which nobody vouches for.
+        let may_be_submitted = ours && owner.iter().all(|owner| owner.kind != OwnerKind::Job);
         let gates = || spec.scheduling_gates.iter().flatten().map(|g| &g.name);
         let has_our_gate = gates().any(|gate| gate == keys::GATE);
         let ours_to_bind = self.names_us(spec);
@@ -423,11 +436,11 @@ impl Digester {
             },
             namespace: text(&meta.namespace),
             created_at: created_at(meta),
-            owner: Owner::of(meta),
+            owner,
             asks: Asks::of(meta),
             blueprint,
             deadline: spec.active_deadline_seconds.map(seconds),
-            ours: self.claims(meta, spec),
+            ours,
             ours_to_bind,
             has_our_gate,
             other_gate: gates().find(|gate| *gate != keys::GATE).cloned(),
@@ -439,6 +452,14 @@ impl Digester {
             running: link.is_some() && status.phase.as_deref() == Some("Running"),
             link,
             slurm: workloads::slurm_progress(status).map(Box::new),
+            labels,
+            trace: ours.then(|| workloads::trace(meta)).flatten().map(Box::new),
+            submitted: may_be_submitted
+                .then(|| Submitted::pod(meta, status))
+                .flatten(),
+            failure: ours
+                .then(|| workloads::last_failure(spec, status, deleting))
+                .flatten(),
             finished: workloads::final_phase(status),
             ending: workloads::pod_ending(status, deleting),
         }
@@ -465,6 +486,9 @@ impl Digester {
             template: (ours && ending.is_none())
                 .then(|| Template::of(job))
                 .flatten(),
+            labels: meta.labels.as_ref().filter(|_| ours).cloned().map(Arc::new),
+            trace: workloads::trace(meta).map(Box::new),
+            submitted: Submitted::of(meta),
             mark,
             keeper: Keeper::of(meta, spec.managed_by.as_deref()).map(Box::new),
             linked: template_meta.and_then(Link::read).is_some(),

@@ -10,10 +10,10 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
     digest::{Digester, Size, TemplateId},
-    index::{Change, Index, Observation},
+    index::{Change, Chore, Index, Observation},
     kubelet::{Kubelet, Term},
     kubernetes::{
-        events, mirrors, queues,
+        cleanup, events, mirrors, queues,
         sizing::Sizer,
         watch::{Listings, Sighting},
         writes::{self, WriteError},
@@ -21,6 +21,8 @@ use crate::{
     link::{News, Session},
     notices::Notices,
     orders::{Orders, Task, Write},
+    submitted::{Creations, Inquiry},
+    telemetry,
 };
 
 /// The least time between two flushes. The first change after a lull goes at once.
@@ -32,6 +34,8 @@ const BUSY_EVENT_INTERVAL: Duration = Duration::from_millis(500);
 const LULL: Duration = Duration::from_millis(500);
 const BUSY_FLUX_JOB_INTERVAL: Duration = Duration::from_secs(2);
 const MOST_EVENTS_IN_FLIGHT: usize = 4;
+/// While other writes are in flight, there is only one.
+const MOST_CHORES_IN_FLIGHT: usize = 8;
 /// How long a standby remembers a deletion, in case the active controller dies before reporting it.
 const STANDBY_MEMORY: Duration = Duration::from_secs(60);
 const IDLE_TICK: Duration = Duration::from_secs(1);
@@ -46,6 +50,7 @@ pub(crate) struct Driver {
     index: Index,
     orders: Orders,
     notices: Notices,
+    creations: Creations,
     listings: Listings,
     /// If so, the queue may know of objects that our watches have yet to show.
     another_may_have_led: bool,
@@ -64,6 +69,7 @@ pub(crate) struct Driver {
     sizings: JoinSet<(TemplateId, Size)>,
     events: JoinSet<()>,
     mirrors: JoinSet<Option<PodUid>>,
+    chores: JoinSet<(Chore, bool)>,
 }
 
 impl Driver {
@@ -78,6 +84,7 @@ impl Driver {
         let now = Instant::now();
         Self {
             sizer: Sizer::new(client.clone()),
+            creations: Creations::new(digester.config.clone(), client.clone()),
             client,
             digester,
             index,
@@ -99,6 +106,7 @@ impl Driver {
             sizings: JoinSet::new(),
             events: JoinSet::new(),
             mirrors: JoinSet::new(),
+            chores: JoinSet::new(),
         }
     }
 
@@ -116,6 +124,7 @@ impl Driver {
         &mut self,
         sightings: &mut mpsc::Receiver<Sighting>,
         news: &mut mpsc::UnboundedReceiver<News>,
+        inquiries: &mut mpsc::Receiver<Inquiry>,
     ) -> anyhow::Result<()> {
         let mut seen = Vec::new();
         loop {
@@ -142,6 +151,18 @@ impl Driver {
                 Some(mirrored) = self.mirrors.join_next() => {
                     mirrored?.inspect(|pod| self.index.tell_again(pod, Instant::now()));
                 }
+                Some(done) = self.chores.join_next() => {
+                    let (chore, succeeded) = done?;
+                    self.index.finish_chore(chore, succeeded, Instant::now());
+                }
+                ended = self.creations.next_end() => {
+                    if let Some((failure, session)) = ended?.zip(self.session.as_mut()) {
+                        session.enqueue_failure(failure);
+                    }
+                }
+                Some((trial, reply)) = inquiries.recv() => {
+                    reply.send(self.index.judge(trial, Instant::now())).ok();
+                }
                 () = tokio::time::sleep_until(wake.into()) => {}
             }
             // A replaced order must be known before the next write starts.
@@ -153,6 +174,7 @@ impl Driver {
 
     /// Lets the writes in flight end, so that a successor sees their effects.
     pub(crate) async fn drain(mut self) {
+        self.creations.abort_all();
         while self.writes.join_next().await.is_some() {}
     }
 
@@ -196,6 +218,9 @@ impl Driver {
                     }
                     self.orders.receive(order, &mut self.index);
                 }
+                for creation in heard.creations {
+                    self.creations.receive(creation);
+                }
                 for progress in heard.progress {
                     self.index.hear_progress(progress, now);
                 }
@@ -229,6 +254,7 @@ impl Driver {
         (self.session, self.term) = (None, None);
         self.index.close_stream();
         self.orders.withdraw_all();
+        self.creations.abort_all();
     }
 
     fn finish(&mut self, (task, outcome): Written) {
@@ -258,11 +284,17 @@ impl Driver {
         self.index.tick(now);
         self.orders.tick(now);
         let leads = self.session.is_some() && now < self.lease_until;
+        telemetry::leading(leads);
         if leads {
             self.start_writes(now);
+            self.creations.start(&self.index);
+        }
+        let next_flush = self.flush(now);
+        if leads {
+            self.start_chores();
         }
         let wakes = [
-            self.flush(now),
+            next_flush,
             leads.then(|| self.start_event(now)).flatten(),
             leads.then(|| self.start_mirrors(now)).flatten(),
             self.index.next_tick(),
@@ -285,9 +317,25 @@ impl Driver {
             self.last_write = now;
             let client = self.client.clone();
             self.writes.spawn(async move {
-                let outcome = writes::perform(&client, &task.key, &task.write).await;
+                let work = writes::perform(&client, &task.key, &task.write);
+                let outcome = telemetry::writing(&task.write, task.trace, work).await;
                 (task, outcome)
             });
+        }
+    }
+
+    fn start_chores(&mut self) {
+        let most = match self.writes.is_empty() {
+            true => MOST_CHORES_IN_FLIGHT,
+            false => 1,
+        };
+        let keep = self.digester.config.keep_finished;
+        let has_expired = |ended| ended + keep <= sluice_runtime::now();
+        while self.chores.len() < most
+            && let Some((chore, target)) = self.index.next_chore(has_expired)
+        {
+            let work = cleanup::perform(self.client.clone(), chore, target);
+            self.chores.spawn(work);
         }
     }
 
@@ -299,6 +347,7 @@ impl Driver {
             return Some(due);
         }
         if let Some(batch) = self.index.flush(now) {
+            telemetry::reported(&batch);
             session.enqueue(&batch);
             self.last_flush = now;
         }

@@ -3,6 +3,7 @@
 //! [`Index::observe`] takes in a change and marks what it may affect. [`Index::flush`] describes
 //! whatever is marked, and returns the descriptions that differ from those last sent.
 
+mod cleanup;
 mod flux_jobs;
 mod gangs;
 mod inventory;
@@ -19,6 +20,7 @@ mod tenants;
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
@@ -27,15 +29,16 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Budget, Labels, Namespace, Node, NodeName, PodUid, PoolName, QueueName, Report, Time,
-    WorkloadKey,
+    Attempt, Budget, Labels, Namespace, Node, NodeName, PodUid, PoolName, QueueName, Report,
+    Ticket, Time, WorkloadKey,
 };
 use sluice_workloads::{
-    AttachLimits, DeviceClaim, DeviceSlice, Headroom, Storage, Volume, VolumeClaim, VolumeClass,
-    job_set::JobSet,
+    AttachLimits, DeviceClaim, DeviceSlice, FailedExit, Headroom, Storage, Volume, VolumeClaim,
+    VolumeClass, job_set::JobSet,
 };
 
 pub(crate) use self::{
+    cleanup::{Chore, Target},
     flux_jobs::FluxJobDigest,
     jobs::Job,
     mirrors::Mirror,
@@ -43,6 +46,7 @@ pub(crate) use self::{
     pod_groups::{PodGroupDigest, key as pod_group_key},
     pods::{Eviction, Pod},
     tenants::QueueDigest,
+    trial::{Trial, Verdict},
 };
 use crate::digest::{Asks, Blueprint, JobDigest, OwnerDigest, OwnerId, PodDigest, TemplateId};
 
@@ -91,6 +95,9 @@ struct Workload {
     sample: Option<(Time, Blueprint)>,
     /// For a group that some other resource defines, its newest pod's.
     tie: Option<Arc<gangs::Tie>>,
+    /// This and the next outlast the objects that they were read from.
+    ticket: Option<Ticket>,
+    failure: Option<FailedExit>,
     mirror: mirrors::Heard,
     attempt: Attempt,
     /// Whether the queue may have heard of it.
@@ -109,6 +116,7 @@ enum Timer {
     Report(WorkloadKey),
     ForgetSize(TemplateId),
     Expire(WorkloadKey),
+    Chore(Chore),
 }
 
 /// A deleted object that is kept until the queue knows how it ended.
@@ -143,6 +151,7 @@ pub(crate) struct Index {
     job_sets: HashMap<OwnerId, Arc<JobSet>>,
     flux_jobs: flux_jobs::FluxJobs,
     mirrors: mirrors::Mirrors,
+    cleanup: cleanup::Cleanup,
     tombstones: VecDeque<(Instant, Tombstone)>,
     timers: BTreeSet<(Instant, Timer)>,
     /// Absent while there is no stream to the queue.
@@ -198,6 +207,7 @@ impl Index {
                 Some((_, Timer::Report(key))) => self.requeue(key),
                 Some((_, Timer::Expire(key))) => self.expire_pod_group(key, now),
                 Some((_, Timer::ForgetSize(template))) => self.sizes.forget(template, &self.jobs),
+                Some((_, Timer::Chore(chore))) => self.cleanup.ready.push_back(chore),
                 None => {}
             }
         }

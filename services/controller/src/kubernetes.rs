@@ -1,6 +1,7 @@
 //! Everything that speaks to the API server.
 
 pub(crate) mod access;
+pub(crate) mod cleanup;
 mod disruption;
 pub(crate) mod events;
 pub(crate) mod mirrors;
@@ -17,8 +18,9 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-/// Uses only the credentials that it is given, never `KUBECONFIG` or `~/.kube`.
-pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
+/// Uses only the credentials that it is given, never `KUBECONFIG` or `~/.kube`. The second client
+/// has none at all, and is for requests that carry a caller's token.
+pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<(Client, Client)> {
     let mut config = match kubeconfig {
         Some(path) => {
             let problem = || format!("cannot use controller.kubeconfig {path:?}");
@@ -31,7 +33,10 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client>
     };
     // A retry must be ours to withhold, since its order may have been replaced meanwhile.
     config.default_retry = false;
-    Client::try_from(config).context("cannot make a Kubernetes client")
+    let mut bare = config.clone();
+    (bare.auth_info, bare.headers) = Default::default();
+    let client = |config| Client::try_from(config).context("cannot make a Kubernetes client");
+    Ok((client(config)?, client(bare)?))
 }
 
 /// An error with its causes, which kube's own display leaves out or repeats.

@@ -3,7 +3,8 @@
 //! Watches (`kubernetes::watch`) reduce objects to digests, which one task (`driver`) puts in the
 //! `index`. What changed there goes over the `link` to the queue, whose answers become `orders`
 //! and `notices`, and those become writes and events. `index`, `orders` and `notices` are pure.
-//! With Slurm, it is also the `kubelet` of the partitions' virtual nodes.
+//! With Slurm, it is also the `kubelet` of the partitions' virtual nodes. It tries and creates
+//! the objects of jobs that are `submitted` through the API.
 
 mod config;
 mod digest;
@@ -14,12 +15,16 @@ mod kubernetes;
 mod link;
 mod notices;
 mod orders;
+mod submitted;
 mod telemetry;
 
 use std::{sync::Arc, time::Duration};
 
 use kube::Client;
-use sluice_proto::v1::{Hello, access_server::AccessServer, pod_logs_server::PodLogsServer};
+use sluice_proto::v1::{
+    Hello, access_server::AccessServer, manifests_server::ManifestsServer,
+    pod_logs_server::PodLogsServer,
+};
 use sluice_runtime::{Context, MAX_MESSAGE_BYTES, Service};
 use tokio::sync::mpsc;
 use tonic::{service::Routes, transport::Channel};
@@ -32,6 +37,7 @@ use crate::{
     index::Index,
     kubelet::{Bridge, Kubelet, endpoint, logs::Logs},
     kubernetes::{access::Reviewer, watch},
+    submitted::{Inquiry, Preparer},
 };
 
 /// How long writes in flight may go on once the controller is told to stop.
@@ -39,7 +45,7 @@ const DRAIN: Duration = Duration::from_secs(3);
 
 /// Runs the controller until it is told to stop, or a vital task dies.
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
-    let client = kubernetes::connect(config.kubeconfig.as_deref()).await?;
+    let (client, bare_client) = kubernetes::connect(config.kubeconfig.as_deref()).await?;
     let queue = context.dial(&config.queue, Service::Queue)?;
     let routes = Routes::new(AccessServer::new(Reviewer(client.clone())));
     let bridge = config.slurm_bridge.as_ref();
@@ -53,10 +59,13 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     };
     let routes = routes.add_service(PodLogsServer::new(logs.clone()));
     let config = Arc::new(config);
+    let (preparer, inquiries) = Preparer::new(config.clone(), client.clone(), bare_client);
+    let manifests = ManifestsServer::new(preparer).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let routes = routes.add_service(manifests);
     let endpoint = serve_kubelet_api(&config, logs);
     let listen = config.listen;
     let server = async { Ok(context.serve(listen, routes).await?) };
-    let control = control(config.clone(), client, queue, bridge, &context);
+    let control = control(config.clone(), client, queue, bridge, inquiries, &context);
     tokio::try_join!(server, endpoint, control)?;
     Ok(())
 }
@@ -81,6 +90,7 @@ async fn control(
     client: Client,
     queue: Channel,
     bridge: Option<Bridge>,
+    mut inquiries: mpsc::Receiver<Inquiry>,
     context: &Context,
 ) -> anyhow::Result<()> {
     let shutdown = context.shutdown();
@@ -114,7 +124,7 @@ async fn control(
         driver.load(&mut sightings).await;
         tracing::info!("listed the cluster");
         link.spawn(link::maintain(queue, hello, told).instrument(tracing::info_span!("link")));
-        driver.run(&mut sightings, &mut news).await
+        driver.run(&mut sightings, &mut news, &mut inquiries).await
     };
     tokio::select! {
         result = work => result?,

@@ -36,6 +36,7 @@ pub(crate) struct Heard {
     pub(crate) notices: Vec<Notice>,
     pub(crate) queues: Vec<QueueStatus>,
     pub(crate) progress: Vec<Progress>,
+    pub(crate) creations: Vec<v1::Creation>,
     pub(crate) committed: u64,
     /// No write may start after this.
     pub(crate) lease_until: Instant,
@@ -117,6 +118,7 @@ async fn converse(
             notices: notices.flatten().collect(),
             queues: queues.flatten().collect(),
             progress: progress.flatten().collect(),
+            creations: response.creations,
             committed: response.committed,
             lease_until,
         }))?;
@@ -187,6 +189,13 @@ impl Session {
         message.synced = batch.synced;
         self.push(message);
         self.uncommitted.push_back((self.sequence, batch.number));
+    }
+
+    pub(crate) fn enqueue_failure(&mut self, failure: v1::CreationFailure) {
+        self.push(v1::SyncRequest {
+            creation_failures: vec![failure],
+            ..v1::SyncRequest::default()
+        });
     }
 
     fn push(&mut self, mut message: v1::SyncRequest) {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Binding, Namespace, NodeName, Order, PodRef, PodUid, Reason, Run, WorkloadKey,
+    Attempt, Binding, Namespace, NodeName, Order, PodRef, PodUid, Reason, Run, Trace, WorkloadKey,
 };
 use sluice_workloads::{Charge, keys::Suspension};
 
@@ -78,6 +78,7 @@ enum Step {
 pub(crate) struct Task {
     pub(crate) key: WorkloadKey,
     pub(crate) write: Write,
+    pub(crate) trace: Option<Trace>,
     step: Step,
 }
 
@@ -92,6 +93,7 @@ struct Standing {
     attempt: Attempt,
     run: Run,
     expire: bool,
+    trace: Option<Trace>,
     nodes: HashMap<PodUid, NodeName>,
     /// Why its pods are preempted, and their grace period.
     disruption: Option<(Reason, Option<Duration>)>,
@@ -145,6 +147,7 @@ impl Orders {
             attempt: order.attempt,
             run: order.run,
             expire: order.expire,
+            trace: order.trace,
             nodes: binds.collect(),
             disruption,
             steps: HashMap::new(),
@@ -230,7 +233,12 @@ impl Orders {
                     if let Write::Job(_, JobWrite::Resume(Some(_))) = write {
                         self.turns.insert(key.namespace.clone(), (key.clone(), now));
                     }
-                    return Some(Task { key, write, step });
+                    return Some(Task {
+                        key,
+                        write,
+                        trace: standing.trace,
+                        step,
+                    });
                 }
             }
         }

@@ -199,6 +199,9 @@ mod tests {
         pod.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
         assert_eq!(report(&mut pod, 1_000_000), "Failed");
         assert_eq!(step(&pod, 1_000_000), Step::Remove);
+        // A finalizer keeps it for a while yet.
+        pod.metadata.deletion_grace_period_seconds = Some(0);
+        assert_eq!(step(&pod, 1_000_000), Step::Nothing);
     }
 
     #[test]

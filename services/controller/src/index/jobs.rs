@@ -136,6 +136,8 @@ impl Index {
         if let Some(workload) = self.workloads.get_mut(&key) {
             workload.name = job.digest.name.clone();
             workload.created_at = job.digest.created_at;
+            let ticket = job.digest.submitted.as_ref().map(|it| &it.ticket);
+            workload.ticket = workload.ticket.take().or_else(|| ticket.cloned());
             self.touch(&key);
         }
         self.touch_gang_of(id);

@@ -10,7 +10,7 @@ use sluice_model::{
     Attempt, InventoryChange, Namespace, NodeName, Phase, PodUid, Report, WorkloadKey,
 };
 
-use super::{Index, Timer, Tombstone, jobs::job_id, tenants::Untold, unlink};
+use super::{Index, Timer, Tombstone, cleanup::Leftovers, jobs::job_id, tenants::Untold, unlink};
 
 /// How long a snapshot waits for templates to be sized before it takes them as written.
 const SIZING_PATIENCE: Duration = Duration::from_secs(10);
@@ -40,6 +40,7 @@ struct Receipt {
     batch: BatchNumber,
     key: WorkloadKey,
     gone: Vec<PodUid>,
+    leftovers: Leftovers,
 }
 
 /// Belongs to one stream.
@@ -238,6 +239,7 @@ impl Index {
         self.reflect(&report);
         let gone = self.all_members(key).filter(|pod| pod.gone.is_some());
         let gone: Vec<_> = gone.map(|pod| pod.digest.id.uid.clone()).collect();
+        let leftovers = self.leftovers(key);
         let workload = self.workloads.get_mut(key)?;
         let over = is_over(&report);
         workload.settled &= over;
@@ -250,9 +252,13 @@ impl Index {
                 *sent == report
             });
         let batch = BatchNumber(outbox.sent.0 + u64::from(!known));
-        if over || !gone.is_empty() {
-            let key = key.clone();
-            outbox.receipts.push_back(Receipt { batch, key, gone });
+        if over || !gone.is_empty() || !leftovers.is_empty() {
+            outbox.receipts.push_back(Receipt {
+                batch,
+                key: key.clone(),
+                gone,
+                leftovers,
+            });
         }
         if known {
             return None;
@@ -272,7 +278,14 @@ impl Index {
         outbox.committed = batch;
         let covered = outbox.receipts.iter().take_while(|r| r.batch <= batch);
         let covered: Vec<_> = outbox.receipts.drain(..covered.count()).collect();
-        for Receipt { key, gone, .. } in covered {
+        for Receipt {
+            key,
+            gone,
+            leftovers,
+            ..
+        } in covered
+        {
+            self.cleanup.take_on(leftovers);
             gone.iter().for_each(|pod| self.remove_pod(pod));
             let Some(workload) = self.workloads.get_mut(&key).filter(|w| !w.stale) else {
                 continue;

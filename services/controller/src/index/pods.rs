@@ -301,6 +301,11 @@ impl Index {
                 self.leave(uid, former, &home);
             }
         }
+        if let Some((workload, pod)) = self.workloads.get_mut(&home).zip(self.pods.get(uid)) {
+            let ticket = pod.digest.submitted.as_ref().map(|it| &it.ticket);
+            workload.ticket = workload.ticket.take().or_else(|| ticket.cloned());
+            workload.failure = workload.failure.max(pod.digest.failure);
+        }
         self.touch(&home);
     }
 

@@ -16,7 +16,7 @@ use sluice_workloads::{
 };
 
 use super::{Index, Job, Pod, gangs::Gang, link};
-use crate::digest::{Asks, Blueprint, OwnerKind, Shape};
+use crate::digest::{Asks, Blueprint, NO_LABELS, OwnerKind, Shape};
 
 /// Kubernetes' own bound on an indexed Job's parallelism.
 const MOST_INDEXED: u32 = 100_000;
@@ -173,9 +173,9 @@ impl Index {
             self.job(key).is_some_and(|job| job.digest.is_indexed),
         );
         let mut report = Report {
-            labels: Default::default(),
-            exit_code: None,
-            ticket: None,
+            labels: NO_LABELS.clone(),
+            exit_code: workload.failure.map(|failure| failure.code),
+            ticket: workload.ticket.clone(),
             key: key.clone(),
             name: workload.name.clone(),
             created_at: workload.created_at,
@@ -247,6 +247,13 @@ impl Index {
             _ if vanished() => Some(Ending::Vanished),
             _ => Some(Ending::Deleted),
         };
+        // Among those that have ended too, so that neither changes as the gang winds down.
+        let digests = pods.iter().map(|pod| &pod.digest);
+        let first = digests.min_by_key(|pod| (pod.created_at, &pod.id.name));
+        let trace = first.and_then(|pod| pod.trace.as_deref().copied());
+        if let Some(first) = first {
+            report.labels = first.labels.clone();
+        }
         if pods.iter().any(|pod| pod.is_active()) {
             pods.retain(|pod| pod.is_active());
         }
@@ -280,6 +287,7 @@ impl Index {
             roles: roster.roles(wanted, None),
             minimum: size.unwrap_or(1),
             lifetime: lifetime(&pods, asks.keys.duration),
+            trace,
             ..terms
         });
     }
@@ -343,8 +351,12 @@ impl Index {
             roles: roster.roles(wanted, expected.as_ref()),
             minimum,
             lifetime: limit.map_or(Lifetime::Open, Lifetime::Limited),
+            trace: digest.trace.as_deref().copied(),
             ..terms
         });
+        if let Some(labels) = &digest.labels {
+            report.labels = labels.clone();
+        }
         report.run = run;
         report.ending =
             ending.map(|it| super::slurm::with_cause(it, self.all_members(&report.key)));

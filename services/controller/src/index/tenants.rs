@@ -140,7 +140,7 @@ impl Index {
         self.tenants.priority_classes.get(name)
     }
 
-    pub(super) fn is_managed(&self, namespace: &Namespace) -> bool {
+    pub(crate) fn is_managed(&self, namespace: &Namespace) -> bool {
         let labels = self.namespaces.get(namespace);
         let managed = labels.and_then(|labels| labels.get(keys::MANAGED));
         managed.is_some_and(|value| value == "true")

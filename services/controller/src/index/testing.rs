@@ -11,7 +11,7 @@ use sluice_model::{Report, WorkloadKey, WorkloadKind};
 use sluice_workloads::{Defaults, Headroom};
 
 use super::{Batch, Change, Index, Observation};
-use crate::digest::{Digester, JobDigest, OwnerDigest, OwnerId, text};
+use crate::digest::{Digester, JobDigest, OwnerDigest, OwnerId, PodDigest};
 
 /// A valid object to which a case adds only what matters. Its UID is its name.
 #[derive(Clone)]
@@ -114,17 +114,21 @@ impl Cluster {
         self.index.tick(self.now);
     }
 
-    fn see_pod(&mut self, manifest: Manifest, deleted: bool) {
+    pub(crate) fn pod_digest(&mut self, manifest: Manifest, deleted: bool) -> PodDigest {
         let pod: Pod = from_value(manifest.0).unwrap();
         let (spec, status) = (pod.spec.unwrap(), pod.status.unwrap_or_default());
-        let digest = self.digester.pod(&pod.metadata, &spec, &status, deleted);
+        self.digester.pod(&pod.metadata, &spec, &status, deleted)
+    }
+
+    fn see_pod(&mut self, manifest: Manifest, deleted: bool) {
+        let digest = self.pod_digest(manifest, deleted);
         let change = if deleted {
             Change::Deleted
         } else {
             Change::Put
         };
         self.see(Observation::Pod(change(
-            text(&pod.metadata.uid),
+            digest.id.uid.clone(),
             digest.into(),
         )));
     }

@@ -2,6 +2,7 @@ mod endings;
 mod jobs;
 mod pods;
 mod properties;
+mod submitted;
 
 use sluice_model::{Phase, ReasonCode, Report};
 

@@ -2,10 +2,14 @@
 
 use k8s_openapi::api::{
     authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
-    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+    authorization::v1::{
+        ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec, SubjectAccessReviewStatus,
+    },
 };
 use kube::{Api, Client, api::PostParams};
-use sluice_proto::v1::{ReviewRequest, ReviewResponse, access_server::Access};
+use sluice_proto::v1::{
+    Identity, IdentityValues, ReviewRequest, ReviewResponse, access_server::Access,
+};
 use sluice_runtime::{Service, require_peer};
 use tonic::{Request, Response, Status};
 
@@ -30,34 +34,62 @@ impl Reviewer {
         let status = review.status.filter(|s| s.authenticated == Some(true));
         Ok(status.and_then(|status| status.user))
     }
+}
 
-    async fn may(&self, user: UserInfo, asked: ReviewRequest) -> kube::Result<bool> {
-        let (resource, group) = match asked.resource.as_str() {
-            "" => ("pods", ""),
-            named => named.split_once('.').unwrap_or((named, "")),
-        };
-        let review = SubjectAccessReview {
-            spec: SubjectAccessReviewSpec {
-                user: user.username,
-                uid: user.uid,
-                groups: user.groups,
-                extra: user.extra,
-                resource_attributes: Some(ResourceAttributes {
-                    resource: Some(resource.into()),
-                    group: Some(group.into()),
-                    subresource: Some(asked.subresource),
-                    verb: Some(asked.verb),
-                    namespace: Some(asked.namespace),
-                    ..ResourceAttributes::default()
-                }),
-                non_resource_attributes: None,
-            },
-            ..SubjectAccessReview::default()
-        };
-        let reviews = Api::all(self.0.clone());
-        let review = reviews.create(&PostParams::default(), &review).await?;
-        Ok(review.status.is_some_and(|status| status.allowed))
+fn identity(user: UserInfo) -> Identity {
+    let extra = user.extra.into_iter().flatten();
+    Identity {
+        name: user.username.unwrap_or_default(),
+        uid: user.uid.unwrap_or_default(),
+        groups: user.groups.unwrap_or_default(),
+        extra: (extra.map(|(key, values)| (key, IdentityValues { values }))).collect(),
     }
+}
+
+pub(crate) async fn may_create_pods(
+    client: &Client,
+    user: &Identity,
+    namespace: &str,
+) -> kube::Result<SubjectAccessReviewStatus> {
+    let asked = ReviewRequest {
+        verb: "create".into(),
+        namespace: namespace.into(),
+        ..ReviewRequest::default()
+    };
+    may(client, user.clone(), asked).await
+}
+
+async fn may(
+    client: &Client,
+    user: Identity,
+    asked: ReviewRequest,
+) -> kube::Result<SubjectAccessReviewStatus> {
+    let (resource, group) = match asked.resource.as_str() {
+        "" => ("pods", ""),
+        named => named.split_once('.').unwrap_or((named, "")),
+    };
+    let extra = user.extra.into_iter().map(|(key, it)| (key, it.values));
+    let review = SubjectAccessReview {
+        spec: SubjectAccessReviewSpec {
+            user: Some(user.name),
+            uid: Some(user.uid),
+            groups: Some(user.groups),
+            extra: Some(extra.collect()),
+            resource_attributes: Some(ResourceAttributes {
+                resource: Some(resource.into()),
+                group: Some(group.into()),
+                subresource: Some(asked.subresource),
+                verb: Some(asked.verb),
+                namespace: Some(asked.namespace),
+                ..ResourceAttributes::default()
+            }),
+            non_resource_attributes: None,
+        },
+        ..SubjectAccessReview::default()
+    };
+    let reviews = Api::all(client.clone());
+    let review = reviews.create(&PostParams::default(), &review).await?;
+    Ok(review.status.unwrap_or_default())
 }
 
 #[tonic::async_trait]
@@ -73,13 +105,13 @@ impl Access for Reviewer {
         let Some(user) = self.holder(asked.token.clone()).await.map_err(failed)? else {
             return Ok(Response::new(ReviewResponse::default()));
         };
-        let name = user.username.clone().unwrap_or_default();
-        let allowed = self.may(user, asked).await;
+        let user = identity(user);
+        let status = may(&self.0, user.clone(), asked).await;
         Ok(Response::new(ReviewResponse {
             authenticated: true,
-            allowed: allowed.map_err(failed)?,
-            user: name,
-            identity: None,
+            allowed: status.map_err(failed)?.allowed,
+            user: user.name.clone(),
+            identity: Some(user),
         }))
     }
 }

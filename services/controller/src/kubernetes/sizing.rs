@@ -93,7 +93,7 @@ async fn dry_run(client: &Client, template: &Template) -> kube::Result<Pod> {
         .await
 }
 
-async fn defaults(client: Client, namespace: &Namespace) -> Defaults {
+pub(crate) async fn defaults(client: Client, namespace: &Namespace) -> Defaults {
     let (limit_ranges, runtime_classes, priority_classes) = tokio::join!(
         list(Api::namespaced(client.clone(), namespace.as_str())),
         list(Api::all(client.clone())),

@@ -32,6 +32,7 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         deletion_timestamp: Option<Time>,
         labels: Option<Labels>,
         annotations: Option<Labels>,
+        finalizers: Option<Vec<String>>,
         owner_references: Option<Vec<OwnerReference>>,
     }
     let lean = Lean::deserialize(deserializer)?;
@@ -44,6 +45,7 @@ fn lean_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMet
         deletion_timestamp: lean.deletion_timestamp,
         labels: lean.labels,
         annotations: lean.annotations,
+        finalizers: lean.finalizers,
         owner_references: lean.owner_references,
         ..ObjectMeta::default()
     })
