@@ -97,8 +97,8 @@ impl Clue {
         let mut most = MOST;
         match self {
             Self::Dependencies => query.push(
-                " and other.id in (select on_job from sluice.dependencies
-                                   where job_id = own.id and outcome is null)
+                " and other.id = any(array(
+                     select on_job from sluice.dependencies where job_id = own.id and outcome is null))
                  order by other.id",
             ),
             Self::NamedInReason(id) => query.push(" and other.id = ").push_bind(id),
