@@ -27,7 +27,7 @@ use std::{
 
 use anyhow::Context;
 use kube::Client;
-use sluice_model::{Launch, PodUid, WorkloadKey};
+use sluice_model::{Launch, PodUid, Trace, WorkloadKey};
 use sluice_proto::v1::slurm_bridge_client::SlurmBridgeClient;
 use tokio::{sync::mpsc, task::JoinSet};
 use tonic::transport::Channel;
@@ -48,6 +48,7 @@ pub(crate) struct SlurmOrder {
     /// Pods that are out of time.
     pub(crate) expired: Vec<PodUid>,
     pub(crate) requires_topology: bool,
+    pub(crate) trace: Option<Trace>,
 }
 
 /// One term of leadership, which ends when this is dropped.

@@ -1,27 +1,118 @@
 //! The controller's metrics and spans.
 
-use sluice_model::Trace;
+use std::{sync::LazyLock, time::Instant};
 
-use crate::{index::Batch, kubernetes::writes::WriteError, orders::Write};
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+use sluice_model::Trace;
+use sluice_runtime::{
+    job_span,
+    metrics::{self, Counters, Latencies},
+    spans::{self, Span},
+};
+
+use crate::{
+    index::Batch,
+    kubernetes::writes::WriteError,
+    orders::{JobWrite, Write},
+};
+
+struct Metrics {
+    leading: Gauge,
+    reports: Counter,
+    writes: Counters<2>,
+    latency: Latencies<1>,
+}
+
+static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    leading: metrics::register(
+        "sluice_controller_leading",
+        "Whether this replica is its cluster's active one",
+        Gauge::default(),
+    ),
+    reports: metrics::register(
+        "sluice_controller_reports",
+        "Reports of workloads sent to the queue",
+        Counter::default(),
+    ),
+    writes: metrics::counters(
+        "sluice_controller_writes",
+        "Orders carried out in the cluster",
+    ),
+    latency: metrics::latencies(
+        "sluice_controller_write_duration_seconds",
+        "Time to carry out an order in the cluster",
+    ),
+});
 
 /// Call as a batch is sent to the queue.
-pub(crate) fn reported(_batch: &Batch) {}
+pub(crate) fn reported(batch: &Batch) {
+    let reports = batch.together.len() + batch.reports.len();
+    METRICS.reports.inc_by(reports as u64);
+}
 
 /// Measures one write to the API server.
 pub(crate) async fn writing<T>(
-    _write: &Write,
-    _trace: Option<Trace>,
+    write: &Write,
+    trace: Option<Trace>,
     work: impl Future<Output = Result<T, WriteError>>,
 ) -> Result<T, WriteError> {
-    work.await
+    let (kind, job, pod, node) = match write {
+        Write::Bind(to) | Write::BindToSlurm(to) => ("bind", None, Some(&to.pod), Some(&to.node)),
+        Write::Pin(to) => ("pin", None, Some(&to.pod), Some(&to.node)),
+        Write::Evict(pod, _) => ("evict", None, Some(pod), None),
+        Write::Disrupt(disrupt) => ("disrupt", None, Some(&disrupt.pod), None),
+        Write::Job(name, write) => (word_for(write), Some(&**name), None, None),
+    };
+    let span = job_span!(
+        trace,
+        "write",
+        otel.name = kind,
+        otel.kind = "client",
+        sluice.job.name = job,
+        k8s.pod.name = pod.map(|pod| &*pod.name),
+        k8s.node.name = node.map(|node| node.as_str()),
+    );
+    let began = Instant::now();
+    let result = work.await;
+    let outcome = match &result {
+        Err(WriteError::Overtaken) => "overtaken",
+        Err(WriteError::NoRoom(_)) => "no_room",
+        other => metrics::outcome(other),
+    };
+    wrote(kind, outcome, began, &span);
+    result
 }
 
 /// Measures the creation of a submitted job's objects.
 pub(crate) async fn creating<T, E>(
-    _trace: Option<Trace>,
+    trace: Option<Trace>,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, E> {
-    work.await
+    let span = job_span!(trace, "create", otel.kind = "client");
+    let began = Instant::now();
+    let result = work.await;
+    wrote("create", metrics::outcome(&result), began, &span);
+    result
 }
 
-pub(crate) fn leading(_leads: bool) {}
+pub(crate) fn leading(leads: bool) {
+    METRICS.leading.set(leads.into());
+}
+
+fn word_for(write: &JobWrite) -> &'static str {
+    match write {
+        JobWrite::Resume(_) => "resume",
+        JobWrite::Suspend | JobWrite::Seize { .. } => "suspend",
+        JobWrite::Expire | JobWrite::Fail => "expire",
+    }
+}
+
+fn wrote(kind: &'static str, outcome: &'static str, began: Instant, span: &Span) {
+    if outcome != "ok" {
+        spans::fail(span, outcome);
+    }
+    let (kind, outcome) = (("kind", kind), ("outcome", outcome));
+    METRICS.writes.get_or_create(&[kind, outcome]).inc();
+    let seconds = began.elapsed().as_secs_f64();
+    METRICS.latency.get_or_create(&[kind]).observe(seconds);
+}

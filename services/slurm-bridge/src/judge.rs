@@ -88,6 +88,7 @@ impl<'a> Case<'a> {
         };
         let broken = job.outcome.and_then(|outcome| self.explain(outcome));
         match job.phase {
+            Phase::Over if self.was_turned_away(job) => (Step::Submit, Delay::Storage),
             Phase::Over => self.over(job, broken),
             Phase::Completing => (Step::Wait, Delay::None),
             // The rest of a heterogeneous job cannot go on without that component.
@@ -95,6 +96,19 @@ impl<'a> Case<'a> {
             Phase::Pending => self.pending(job),
             Phase::Running => self.running(job),
         }
+    }
+
+    /// Whether its node seems to have cancelled it as a second copy of a job that Slurm lost.
+    /// A job that somebody cancels while it is pending has no nodes.
+    fn was_turned_away(self, job: &Job) -> bool {
+        let record = self.record;
+        record.doubtful_id
+            && job.has_nodes
+            && job.outcome == Some(Outcome::Cancelled)
+            && record.losses < MOST_LOSSES
+            && record.cause.is_none()
+            && !self.has_run()
+            && !self.is_withdrawn()
     }
 
     fn pending(self, job: &Job) -> (Step, Delay) {
@@ -170,7 +184,7 @@ impl<'a> Case<'a> {
     /// The job was never made, was lost in a crash of slurmctld, or was purged after its end.
     fn unlisted(self) -> (Step, Delay) {
         let record = self.record;
-        let has_run = record.started_at.is_some() || self.states.iter().any(Option::is_some);
+        let has_run = self.has_run();
         let may_be_lost = !record.released || (!record.settled && record.losses < MOST_LOSSES);
         let ours = record.cause.clone();
         let step = if let Some(cause) = self.unharmed(ours.as_ref()).or(ours) {
@@ -244,6 +258,10 @@ impl<'a> Case<'a> {
     fn pods(self) -> impl Iterator<Item = (&'a Member, Option<&'a PodState>)> {
         let states = self.states.iter().map(Option::as_ref);
         self.record.members.iter().zip(states)
+    }
+
+    fn has_run(self) -> bool {
+        self.record.started_at.is_some() || self.states.iter().any(Option::is_some)
     }
 
     fn are_all_final(self) -> bool {

@@ -3,6 +3,7 @@
 //! Beside the runner's files it keeps `launches/NAME/record.json`, and `kept/UID` for each pod that
 //! has a directory. A record is saved before memory changes, so nobody is told what could be lost.
 
+mod ids;
 mod requests;
 mod review;
 
@@ -20,6 +21,7 @@ use sluice_proto::v1::{KeptPod, Launch, PodState, SlurmCluster, WatchResponse};
 use sluice_runner::Store;
 use tokio::sync::{broadcast, watch};
 
+use self::ids::Ids;
 pub(crate) use self::review::{Poll, States, Submission};
 use crate::{
     judge::Step,
@@ -41,6 +43,7 @@ pub(crate) struct Ledger {
     /// The launch of each pod, by UID.
     owners: HashMap<String, String>,
     kept: BTreeMap<String, KeptPod>,
+    ids: Ids,
     partitions: Option<Vec<Partition>>,
     cluster: SlurmCluster,
     /// What watchers have not been told.
@@ -86,6 +89,7 @@ impl Ledger {
             launches: BTreeMap::new(),
             owners: HashMap::new(),
             kept: BTreeMap::new(),
+            ids: Ids::default(),
             partitions: None,
             cluster: SlurmCluster::default(),
             news: WatchResponse::default(),
@@ -117,6 +121,9 @@ impl Ledger {
             other => other?,
         };
         let record: Record = serde_json::from_slice(&bytes)?;
+        if let Some(id) = record.job {
+            self.ids.take(id, now());
+        }
         let states = record.members.iter().map(|m| self.store.state(&m.uid));
         let states = states.map(Result::unwrap_or_default).collect();
         self.insert(record, states, Some(Instant::now()));

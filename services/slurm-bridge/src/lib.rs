@@ -19,6 +19,7 @@ mod options;
 mod record;
 mod service;
 mod slurm;
+mod telemetry;
 mod view;
 
 use std::sync::Arc;

@@ -30,11 +30,17 @@ pub(crate) struct Record {
     pub(crate) losses: u32,
     /// Slurm has had time to save the job, so if that goes missing it was purged, not lost.
     pub(crate) settled: bool,
+    /// Its job's id may have been that of one which Slurm lost in a crash.
+    #[serde(default)]
+    pub(crate) doubtful_id: bool,
     pub(crate) released: bool,
     pub(crate) started_at: Option<i64>,
     /// Why the bridge is ending it, or why it ended.
     pub(crate) cause: Option<Cause>,
     pub(crate) ended_at: Option<i64>,
+    /// Its job's `traceparent`.
+    #[serde(default)]
+    pub(crate) trace: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, io::ErrorKind, sync::Arc, time::Duration};
 
-use sluice_model::ClusterName;
+use sluice_model::{ClusterName, Trace};
 use sluice_proto::v1::{self, LaunchState, slurm_bridge_server::SlurmBridge};
 use sluice_runtime::{Service, require_peer};
 use tokio::{sync::mpsc, time::timeout};
@@ -120,11 +120,13 @@ impl SlurmBridge for Bridge {
     }
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Answer<v1::SubmitResponse> {
+        let trace = request.metadata().get("traceparent");
+        let trace = trace.and_then(|value| Trace::parse(value.to_str().ok()?));
         let request = self.admit(request)?;
         check(&request)?;
         let driver = Arc::clone(&self.driver);
         let admit = move |ledger: &mut Ledger| {
-            let (launch, submission) = ledger.admit(request)?;
+            let (launch, submission) = ledger.admit(request, trace)?;
             // Started here, so that it is not lost if the caller goes away.
             submission.into_iter().for_each(|new| driver.submit(new));
             Ok::<_, Status>(launch)

@@ -9,7 +9,7 @@ use std::{
     ffi::{OsStr, OsString},
     path::Path,
     process::Stdio,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
@@ -19,7 +19,7 @@ pub(crate) use self::{
     jobs::{Job, JobId, Jobs, Outcome, Phase},
     partitions::{Partition, pool_name},
 };
-use crate::Config;
+use crate::{Config, telemetry};
 
 /// All that commands, and so jobs, inherit. `SBATCH_*` and `SQUEUE_*` would change what they do.
 const INHERITED: [&str; 6] = [
@@ -30,6 +30,7 @@ const INHERITED: [&str; 6] = [
     "SLURM_CONF",
     "SLURM_CONF_SERVER",
 ];
+const PROGRAMS: [&str; 5] = ["sbatch", "scancel", "scontrol", "sinfo", "squeue"];
 const IDS_IN_A_COMMAND: usize = 1000;
 
 /// What Slurm says, in lower case, when it could not be asked or is only full for now.
@@ -77,7 +78,7 @@ impl Slurm {
         environment.extend(configured.map(|(name, value)| (name.into(), value.into())));
         let conf = config.slurm_conf.iter();
         environment.extend(conf.map(|path| ("SLURM_CONF".into(), path.into())));
-        for program in ["sbatch", "scancel", "scontrol", "sinfo", "squeue"] {
+        for program in PROGRAMS {
             which::which_in(program, environment.get(OsStr::new("PATH")), "/")
                 .with_context(|| format!("{program} is not on PATH: run this on a login node"))?;
         }
@@ -145,8 +146,16 @@ impl Slurm {
         command
     }
 
-    async fn run(&self, mut command: Command) -> Result<String, Failure> {
-        let program = command.as_std().get_program().display().to_string();
+    async fn run(&self, command: Command) -> Result<String, Failure> {
+        let is_named = |program: &&str| command.as_std().get_program() == *program;
+        let program = PROGRAMS.into_iter().find(is_named).unwrap_or("Slurm");
+        let began = Instant::now();
+        let result = self.output(program, command).await;
+        telemetry::ran(program, &result, began);
+        result
+    }
+
+    async fn output(&self, program: &str, mut command: Command) -> Result<String, Failure> {
         let unanswered = |why| Failure::Unanswered(format!("{program} {why}"));
         let output = timeout(self.timeout, command.output())
             .await

@@ -57,6 +57,7 @@ impl Index {
             expired: expired.unwrap_or_default(),
             requires_topology: !order.launches.is_empty()
                 && members().any(|pod| pod.asks.keys.topology_required.is_some()),
+            trace: order.trace,
         }
     }
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use sluice_model::{Launch, NodeName, PodUid, Reason, WorkloadKey};
+use sluice_model::{Launch, NodeName, PodUid, Reason, Trace, WorkloadKey};
 use sluice_proto::v1::{self, KeptPod, SlurmCluster, WatchResponse};
 
 use super::{
@@ -47,6 +47,7 @@ pub(super) struct Ordered {
     pub(super) key: WorkloadKey,
     pub(super) launch: Launch,
     pub(super) requires_topology: bool,
+    pub(super) trace: Option<Trace>,
 }
 
 /// A pod on a virtual node, and what has been done about it in this term.
@@ -149,6 +150,7 @@ impl Ledger {
                 key: order.key.clone(),
                 launch,
                 requires_topology: order.requires_topology,
+                trace: order.trace,
             });
             for pod in ordered.launch.pods.values() {
                 self.ordered_pods.insert(pod.uid.clone(), ordered.clone());

@@ -11,10 +11,11 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::{Value, json};
-use sluice_model::{NodeName, PodUid, Reason, ReasonCode};
+use sluice_model::{NodeName, PodUid, Reason, ReasonCode, Trace};
 use sluice_proto::v1::{self, KeptPod, Partition};
+use sluice_runtime::{job_span, spans};
 use tokio::{sync::Semaphore, time::timeout};
-use tonic::Code;
+use tonic::{Code, Request};
 
 use super::{
     Bridge,
@@ -82,7 +83,19 @@ impl Hands {
         let _turn = match &step {
             Step::Submit(ordered, pods, partition) => {
                 let _turn = self.submissions.acquire().await;
-                return Box::pin(self.submit(ordered, pods, partition.as_ref())).await;
+                let span = job_span!(
+                    ordered.trace,
+                    "submit to Slurm",
+                    otel.kind = "client",
+                    k8s.namespace.name = ordered.key.namespace.as_str(),
+                    sluice.launch = &*ordered.launch.name,
+                );
+                let trace = spans::trace_of(&span).or(ordered.trace);
+                let outcome = Box::pin(self.submit(ordered, pods, partition.as_ref(), trace)).await;
+                if !matches!(outcome, Outcome::Done) {
+                    spans::fail(&span, "not submitted");
+                }
+                return outcome;
             }
             Step::Heartbeat(..) => None,
             _ => self.writes.acquire().await.ok(),
@@ -192,6 +205,7 @@ impl Hands {
         ordered: &Ordered,
         pods: &[Arc<Pod>],
         partition: Option<&Partition>,
+        trace: Option<Trace>,
     ) -> Outcome {
         let all = |problem: Problem| {
             let pods = ordered.launch.pods.values();
@@ -202,10 +216,13 @@ impl Hands {
             return refused("Slurm no longer has the pool's partition");
         };
         let request = resolve::launch(&self.client, &self.config, ordered, pods, partition);
-        let request = match request.await {
-            Ok(request) => request,
+        let mut request = match request.await {
+            Ok(request) => Request::new(request),
             Err(problems) => return Outcome::Held(problems),
         };
+        if let Some(parent) = trace.and_then(|trace| trace.to_string().parse().ok()) {
+            request.metadata_mut().insert("traceparent", parent);
+        }
         let why = match timeout(TIMEOUT, self.bridge.clone().submit(request)).await {
             Ok(Ok(_)) => return Outcome::Done,
             Ok(Err(status))

@@ -169,3 +169,32 @@ fn a_stop_cancels_a_pending_job_at_once_and_a_running_one_when_overdue() {
     assert!(!cancels(Phase::Running, 99_000, running()));
     assert!(cancels(Phase::Running, 80_000, running()));
 }
+
+#[test]
+fn a_job_that_its_node_refused_for_a_reused_id_is_submitted_again_but_no_other_cancelled_one() {
+    let cancelled = |has_nodes| {
+        Some(Job {
+            has_nodes,
+            ..over(Outcome::Cancelled, 0)
+        })
+    };
+    let doubted = Record {
+        doubtful_id: true,
+        ..record()
+    };
+    let again = judge(&doubted, cancelled(true), None);
+    assert_eq!(again, (Step::Submit, Delay::Storage));
+
+    let (mut unlucky, mut withdrawn) = (doubted.clone(), doubted.clone());
+    (unlucky.losses, withdrawn.members[0].stop_by) = (MOST_LOSSES, Some(0));
+    for (record, has_nodes, state) in [
+        (&record(), true, None),
+        (&doubted, false, None),
+        (&doubted, true, running()),
+        (&unlucky, true, None),
+        (&withdrawn, true, None),
+    ] {
+        let ending = ending(record, cancelled(has_nodes), state);
+        assert_eq!(ending, Ending::Cancelled);
+    }
+}

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use sluice_model::Trace;
 use sluice_proto::v1::{KeptPod, Launch, ResolvedPod, SubmitRequest};
 use tokio::sync::watch;
 use tonic::Status;
@@ -14,6 +15,7 @@ use super::{Ledger, Submission, now};
 use crate::{
     options::{SCRIPT, SCRIPT_FILE},
     record::{Member, Record},
+    telemetry,
 };
 
 fn storage_failed(error: io::Error) -> Status {
@@ -25,6 +27,7 @@ impl Ledger {
     pub(crate) fn admit(
         &mut self,
         mut request: SubmitRequest,
+        trace: Option<Trace>,
     ) -> Result<(watch::Receiver<Launch>, Option<Submission>), Status> {
         let mut owners = request.pods.iter().filter_map(|p| self.owners.get(&p.uid));
         let mut name = owners.next().cloned().unwrap_or_default();
@@ -42,14 +45,18 @@ impl Ledger {
                 request.name = format!("{name}-r{suffix}");
             }
             name.clone_from(&request.name);
-            submission = self.create(&request).map_err(storage_failed)?;
+            submission = self.create(&request, trace).map_err(storage_failed)?;
         }
         let entry = self.launches.get(&name);
         let entry = entry.ok_or_else(|| Status::invalid_argument("pods must not be empty"))?;
         Ok((entry.shown.subscribe(), submission))
     }
 
-    fn create(&mut self, request: &SubmitRequest) -> io::Result<Option<Submission>> {
+    fn create(
+        &mut self,
+        request: &SubmitRequest,
+        trace: Option<Trace>,
+    ) -> io::Result<Option<Submission>> {
         let directory = self.store.launch_dir(&request.name)?;
         let mut partitions = self.partitions.iter().flatten();
         let partition = partitions.find(|partition| partition.name == request.partition);
@@ -66,6 +73,7 @@ impl Ledger {
             partition: request.partition.clone(),
             namespace: request.namespace.clone(),
             members: request.pods.iter().map(member).collect(),
+            trace: trace.map(|trace| trace.to_string()),
             ..Record::default()
         };
         // First, so that the controller learns of whatever a crash leaves half written.
@@ -87,6 +95,7 @@ impl Ledger {
             }
         }
         record.save(&directory)?;
+        telemetry::ended(&record);
         let submission = (!record.has_ended()).then(|| Submission::of(&record));
         let states = vec![None; record.members.len()];
         self.insert(record, states, submission.is_none().then(Instant::now));

@@ -16,6 +16,7 @@ use crate::{
     options::OUTPUT_FILE,
     record::{Cause, Ending, Record},
     slurm::{Failure, Job, JobId, Jobs, Phase},
+    telemetry,
 };
 
 const BRIEFLY: Duration = Duration::from_secs(3);
@@ -96,6 +97,9 @@ impl Ledger {
     pub(crate) fn review(&mut self, mut poll: Poll) -> Commands {
         let problem = poll.jobs.as_ref().err().map(Failure::to_string);
         self.set_problem(problem.as_deref());
+        if problem.is_some() {
+            self.ids.note_silence(now());
+        }
         let mut commands = Commands::default();
         for name in self.launches.keys().cloned().collect::<Vec<_>>() {
             let jobs = poll.jobs.as_mut().ok();
@@ -109,6 +113,8 @@ impl Ledger {
                 tracing::error!(launch = name, %error, "cannot use the launch's files");
             }
         }
+        let open = self.launches.values().filter(|e| !e.record.has_ended());
+        telemetry::polled(problem.is_none(), open.count());
         // A submission can reach Slurm after its launch has been forgotten.
         let strays = poll
             .jobs
@@ -184,8 +190,10 @@ impl Ledger {
         if let Some(entry) = self.launches.get_mut(name) {
             entry.waiting.clear();
         }
+        let doubtful_id = self.ids.take(id, now());
         self.amend(name, |record| {
             (record.job, record.submitted_at, record.settled) = (Some(id), now(), false);
+            record.doubtful_id = doubtful_id;
         })
     }
 
@@ -195,7 +203,9 @@ impl Ledger {
         };
         entry.waiting.clone_from(&job.reason);
         // Slurm gives a start time to a job that was cancelled while pending, too.
-        let has_run = job.phase == Phase::Running || entry.states.iter().any(Option::is_some);
+        // One that its node is about to refuse is running, briefly.
+        let is_running = job.phase == Phase::Running && !entry.record.doubtful_id;
+        let has_run = is_running || entry.states.iter().any(Option::is_some);
         self.amend(name, |record| {
             let started = job.started_at_millis.filter(|_| has_run);
             record.started_at = record.started_at.or(started);
@@ -215,7 +225,7 @@ impl Ledger {
         };
         let (step, delay) = case.judge();
         let delay = match delay {
-            _ if step == Step::Submit => PAUSE_BETWEEN_SUBMISSIONS,
+            Delay::None if step == Step::Submit => PAUSE_BETWEEN_SUBMISSIONS,
             Delay::None => Duration::ZERO,
             Delay::Brief => BRIEFLY,
             Delay::Storage => storage_delay,
@@ -242,7 +252,10 @@ impl Ledger {
             Step::Release => commands.release.extend(id),
             Step::Submit => {
                 self.amend(name, |record| {
-                    record.losses += u32::from(record.job.take().is_some());
+                    if record.job.take().is_some() {
+                        record.losses += 1;
+                        telemetry::resubmitted();
+                    }
                 })?;
                 if let Some(entry) = self.launches.get_mut(name) {
                     entry.quiet_since = None;
@@ -293,6 +306,9 @@ impl Ledger {
             }
             (record.cause, record.ended_at) = (Some(cause), Some(now()));
         })?;
+        if let Some(entry) = self.launches.get(name) {
+            telemetry::ended(&entry.record);
+        }
         // A supervisor can outlive its job on a node that Slurm has lost touch with.
         self.stop_unfinished(name)
     }

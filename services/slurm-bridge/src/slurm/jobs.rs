@@ -12,7 +12,7 @@ use super::parse_duration;
 
 /// The reason comes late, since it is the only free text that one of our jobs has.
 pub(super) const FORMAT: &str = "Name:|,JobID:|,HetJobID:|,State:|,exit_code:|,PriorityLong:|,\
-    StartTime:|,TimeUsed:|,TimeLimit:|,Reason:|,WorkDir:";
+    StartTime:|,TimeUsed:|,TimeLimit:|,NodeList:|,Reason:|,WorkDir:";
 
 /// Slurm may give the same one to another job, so it means nothing without the job's name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,6 +56,8 @@ pub(crate) struct Job {
     pub(crate) outcome: Option<Outcome>,
     pub(crate) wait_status: u32,
     pub(crate) held: bool,
+    /// Slurm has given it nodes, even if it is over now.
+    pub(crate) has_nodes: bool,
     pub(crate) started_at_millis: Option<i64>,
     pub(crate) seconds_used: u64,
     pub(crate) limit_seconds: Option<u64>,
@@ -93,6 +95,7 @@ impl Job {
         self.outcome = self.outcome.max(component.outcome);
         self.wait_status = self.wait_status.max(component.wait_status);
         self.held |= component.held;
+        self.has_nodes |= component.has_nodes;
     }
 }
 
@@ -118,7 +121,7 @@ pub(super) fn parse(printed: &str, launches: &Path) -> Result<Jobs, String> {
 }
 
 fn parse_job(fields: &str) -> Option<Job> {
-    let fields: Vec<_> = fields.splitn(9, '|').map(str::trim).collect();
+    let fields: Vec<_> = fields.splitn(10, '|').map(str::trim).collect();
     let [
         id,
         leader,
@@ -128,6 +131,7 @@ fn parse_job(fields: &str) -> Option<Job> {
         start,
         used,
         limit,
+        nodes,
         reason,
     ] = fields[..]
     else {
@@ -142,6 +146,7 @@ fn parse_job(fields: &str) -> Option<Job> {
         outcome,
         wait_status: status.parse().unwrap_or(0),
         held: phase == Phase::Pending && priority == "0" && reason != "JobHeldAdmin",
+        has_nodes: !["", "(null)"].contains(&nodes),
         // For a pending job it is an estimate.
         started_at_millis: start.filter(|_| phase != Phase::Pending),
         seconds_used: parse_duration(used).unwrap_or(0),
@@ -181,17 +186,18 @@ mod tests {
     #[test]
     fn components_are_one_job_and_other_peoples_lines_are_skipped() {
         let jobs = jobs(
-            "a|9|9|PENDING|0|42|1798170686|0:00|UNLIMITED|Resources|/d/a\n\
-             a|10|9|PENDING|0|41|N/A|0:00|UNLIMITED|PartitionConfig|/d/a\n\
-             a|11|N/A|RUNNING|0|40|1798170686|0:00|1:00|None|/home/me\n\
+            "a|9|9|PENDING|0|42|1798170686|0:00|UNLIMITED||Resources|/d/a\n\
+             a|10|9|PENDING|0|41|N/A|0:00|UNLIMITED||PartitionConfig|/d/a\n\
+             a|11|N/A|RUNNING|0|40|1798170686|0:00|1:00|n1|None|/home/me\n\
              a name with\n\
-             b|12|N/A|OUT_OF_MEMORY|253|39|1798170681|1:05|2:00|OutOfMemory|/d/b\n",
+             b|12|N/A|OUT_OF_MEMORY|253|39|1798170681|1:05|2:00|n[1-2]|OutOfMemory|/d/b\n",
         );
         let jobs = jobs.unwrap();
         assert_eq!((jobs.len(), jobs["a"].len()), (2, 1));
         let gang = &jobs["a"][&JobId(9)];
         assert!(gang.is_hopeless() && gang.started_at_millis.is_none());
         let killed = &jobs["b"][&JobId(12)];
+        assert!(killed.has_nodes && !gang.has_nodes);
         assert_eq!(killed.outcome, Some(Outcome::OutOfMemory));
         assert_eq!((killed.seconds_used, killed.limit_seconds), (65, Some(120)));
     }

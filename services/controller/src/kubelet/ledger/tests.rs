@@ -87,6 +87,7 @@ impl Rig {
             }],
             expired: Vec::new(),
             requires_topology: false,
+            trace: None,
         });
         self.settle()
     }
