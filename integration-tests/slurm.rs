@@ -7,6 +7,7 @@ mod endings;
 mod faults;
 mod features;
 mod logs;
+mod submitted;
 
 use std::{fs, path::PathBuf};
 
@@ -35,6 +36,7 @@ async fn pods_run_on_slurm_and_survive_faults() {
     let site = &Site::start().await;
     tokio::join!(features::run(site), endings::run(site), logs::run(site));
     features::gangs(site).await;
+    submitted::run(site).await;
     faults::run(site).await;
     site.deleting_everything_leaves_nothing().await;
 }

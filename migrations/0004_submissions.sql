@@ -144,3 +144,13 @@ create view dashboard.promises as
 select id as job_id, unnest(reserved_nodes) as node, estimated_start as starts_at,
        reserved_until as ends_at
 from sluice.jobs where not closed and not shelved and reserved_nodes is not null;
+
+-- Dry runs, which the replica that was asked leaves for the cluster's leader to answer.
+create unlogged table sluice.questions (
+    id      bigint generated always as identity primary key,
+    cluster text not null,
+    -- Encoded sluice.v1.Report messages, and a sluice.v1.Forecast for each.
+    reports bytea[] not null,
+    answers bytea[],
+    at      timestamptz not null default now()
+);

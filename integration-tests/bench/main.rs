@@ -1,4 +1,4 @@
-//! Benchmarks of the whole stack: `cargo bench --bench stack [-- replay|backlog|slurm]`.
+//! Benchmarks of the whole stack: `cargo bench --bench stack [-- replay|backlog|slurm|submit]`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a check fails")]
 
@@ -9,6 +9,7 @@ mod ledger;
 mod openb;
 mod replay;
 mod slurm;
+mod submit;
 mod usage;
 
 use clap::{Parser, ValueEnum};
@@ -31,6 +32,8 @@ struct Flags {
     backlog: backlog::Flags,
     #[command(flatten)]
     slurm: slurm::Flags,
+    #[command(flatten)]
+    submit: submit::Flags,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -44,6 +47,8 @@ enum Benchmark {
     Backlog,
     /// Trivial pods on Slurm, beside plain sbatch
     Slurm,
+    /// Durable submission by gRPC, beside pgbench
+    Submit,
 }
 
 #[tokio::main]
@@ -61,6 +66,9 @@ async fn main() {
     }
     if is_wanted(Benchmark::Slurm) {
         slurm::run(&flags.slurm).await;
+    }
+    if is_wanted(Benchmark::Submit) {
+        submit::run(&flags.submit).await;
     }
 }
 

@@ -18,6 +18,7 @@ mod processes;
 mod queues;
 mod scope;
 mod stack;
+mod submissions;
 mod views;
 
 use std::{
@@ -36,6 +37,7 @@ pub(crate) use {
     scope::{Scope, node_of, phase_of},
     sluice_model::{ReasonCode, State},
     stack::{Launch, SLUICE, Stack},
+    submissions::Api,
     views::{Assignment, JobRow, Transition},
 };
 

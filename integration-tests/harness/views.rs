@@ -46,7 +46,7 @@ impl Scope {
     /// Every job of the namespace, oldest first.
     pub(crate) async fn rows(&self) -> Vec<JobRow> {
         let query = sqlx::query_as(
-            "SELECT id, name, kind, queue, pool, priority, state, submit_status, reason,
+            "SELECT id, name, kind, queue, coalesce(pool, '') AS pool, priority, state, submit_status, reason,
                     reason_code, pods, attempt,
                     date_part('epoch', submitted_at) AS submitted_at,
                     date_part('epoch', estimated_start) AS estimated_start,

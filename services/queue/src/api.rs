@@ -33,8 +33,11 @@ use self::{
     access::{Access, Token},
     controls::{Control, LONGEST, Which},
     errors::invalid,
+    submit::Submissions,
     watch::Watches,
 };
+
+const MOST_REQUEST_BYTES: usize = 16 << 20;
 
 /// Adds the public service and reflection. `controller` is asked who callers are and what they may do.
 pub(crate) fn add_routes(
@@ -52,15 +55,20 @@ pub(crate) fn add_routes(
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
     let logs = PodLogsClient::new(controller.clone());
-    let access = Arc::new(Access::new(controller));
+    let submissions = Submissions::new(&db, controller.clone(), config);
+    let access = Arc::new(Access::new(controller, config.calls_per_second));
     Ok(routes
-        .add_service(QueueServer::new(Api {
-            watches: Watches::new(db.clone(), config.retention, shutdown),
-            db,
-            logs,
-            access,
-            home_cluster: config.home_cluster.clone(),
-        }))
+        .add_service(
+            QueueServer::new(Api {
+                watches: Watches::new(db.clone(), config.retention, shutdown),
+                db,
+                logs,
+                access,
+                submissions,
+                home_cluster: config.home_cluster.clone(),
+            })
+            .max_decoding_message_size(MOST_REQUEST_BYTES),
+        )
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))
 }
@@ -69,6 +77,7 @@ struct Api {
     db: PgPool,
     access: Arc<Access>,
     watches: Watches,
+    submissions: Submissions,
     home_cluster: String,
     logs: PodLogsClient<Channel>,
 }

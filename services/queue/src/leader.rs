@@ -3,7 +3,11 @@
 //! Every turn is: hear, settle, commit, tell. Whatever arrives during a commit joins the next
 //! turn, so batches grow with the load and an idle cluster adds no delay.
 
-use std::{convert::Infallible, mem, time::Duration};
+use std::{
+    convert::Infallible,
+    mem,
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, StreamExt};
 use sluice_model::{PoolName, Report, Time};
@@ -15,10 +19,14 @@ use tonic::{Status, Streaming, transport::Channel};
 use crate::{
     Config,
     batches::batches,
-    cluster::{Cluster, Outbox, Survey},
+    cluster::{Cluster, Creation, Outbox, Survey},
+    forecast::Forecaster,
+    job::CreationFailure,
     matcher::{Heard, Matchers},
     refresh::Refresher,
-    store::{self, Changes, Lease},
+    stock::{self, Stock},
+    store::{self, Changes, Lease, Wakes},
+    telemetry,
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -32,6 +40,9 @@ const BUSY_PAUSE: Duration = Duration::from_millis(40);
 
 /// Bounds a turn's intake, so that a flood of reports cannot put off the commit.
 const MOST_MESSAGES_PER_TURN: usize = 1024;
+
+/// Each may be a mebibyte.
+const MOST_MANIFESTS_AT_ONCE: usize = 64;
 
 pub(crate) type Responses = mpsc::Sender<Result<v1::SyncResponse, Status>>;
 
@@ -52,7 +63,7 @@ fn hung_up() -> Status {
 pub(crate) struct Term {
     pub(crate) pools: Vec<PoolName>,
     pub(crate) is_home: bool,
-    pub(crate) notified: watch::Receiver<()>,
+    pub(crate) notified: watch::Receiver<Wakes>,
     pub(crate) lease: Lease,
     pub(crate) requests: Streaming<v1::SyncRequest>,
     pub(crate) responses: Responses,
@@ -73,10 +84,13 @@ impl Term {
     async fn lead(self, config: &Config, matcher: Channel) -> Result<Infallible, Status> {
         let open_jobs = self.lease.open_jobs().await?;
         tracing::info!(open_jobs = open_jobs.len(), "leading");
-        let _leading = crate::telemetry::Leading::begin();
+        let _leading = telemetry::Leading::begin();
         let mut leader = Leader {
             cluster: Cluster::new(config.timing(), config.window.get(), open_jobs),
+            forecaster: Forecaster::new(matcher.clone()),
             matchers: Matchers::new(matcher),
+            stock: Stock::default(),
+            wakes: Wakes::default(),
             refresher: Refresher::new(self.is_home, config.half_life),
             heard: Vec::new(),
             term: self,
@@ -119,6 +133,10 @@ struct Leader {
     cluster: Cluster,
     matchers: Matchers,
     refresher: Refresher,
+    stock: Stock,
+    forecaster: Forecaster,
+    /// Those that have been acted on.
+    wakes: Wakes,
     heard: Vec<(PoolName, Heard)>,
     surveyed: Vec<Survey>,
     received: u64,
@@ -141,8 +159,31 @@ impl Leader {
                 Err(error) => tracing::error!(%error, "skipping a report"),
             }
         }
+        for failure in request.creation_failures {
+            if let Some((ticket, reason)) = failure.ticket.zip(failure.reason) {
+                self.cluster.hear_failure(CreationFailure {
+                    ticket: ticket.into(),
+                    reason: reason.try_into()?,
+                    lasting: failure.lasting,
+                });
+            }
+        }
         self.received = request.sequence;
         Ok(request.synced)
+    }
+
+    fn heed_wakes(&mut self) {
+        let wakes = *self.term.notified.borrow_and_update();
+        let before = mem::replace(&mut self.wakes, wakes);
+        if wakes.controls != before.controls {
+            self.refresher.hurry();
+        }
+        if wakes.shelves != before.shelves {
+            self.stock.hurry();
+        }
+        if wakes.questions != before.questions {
+            self.forecaster.hurry();
+        }
     }
 
     /// Waits until there is something to do, and takes in all that has arrived by then.
@@ -150,7 +191,11 @@ impl Leader {
         if self.cluster.unconfirmed_binds() >= BUSY_BINDS {
             tokio::time::sleep(BUSY_PAUSE).await;
         }
-        let wakes = [self.cluster.wake_at(), self.matchers.wake_at(&self.cluster)];
+        let wakes = [
+            self.cluster.wake_at(),
+            self.matchers.wake_at(&self.cluster),
+            Some(self.stock.due_at(&self.cluster)),
+        ];
         let wake_at = wakes
             .into_iter()
             .flatten()
@@ -160,9 +205,11 @@ impl Leader {
         tokio::select! {
             request = self.term.requests.next() => drop(self.absorb(request)?),
             next = self.matchers.next() => self.heard.extend(next),
-            Ok(()) = self.term.notified.changed() => self.refresher.hurry(),
+            Ok(()) = self.term.notified.changed() => {}
+            () = self.forecaster.answered() => {}
             () = tokio::time::sleep(pause) => {}
         }
+        self.heed_wakes();
         for _ in 0..MOST_MESSAGES_PER_TURN {
             let Some(request) = self.term.requests.next().now_or_never() else {
                 break;
@@ -177,12 +224,16 @@ impl Leader {
 
     async fn turn(&mut self) -> Result<(), Status> {
         let (cluster, lease) = (&mut self.cluster, &self.term.lease);
-        if let Some(pools) = cluster.take_survey(now()).filter(|it| *it != self.surveyed) {
-            lease.put_pools(&pools).await?;
-            self.surveyed = pools;
+        if let Some((pools, nodes)) = cluster.take_survey(now()) {
+            if pools != self.surveyed {
+                lease.put_pools(&pools).await?;
+                self.surveyed = pools;
+            }
+            lease.put_nodes(&nodes).await?;
         }
         self.refresher.run(cluster, lease, now()).await?;
-        let arrivals = cluster.take_arrivals();
+        let arrivals = stock::sort_out(cluster.take_arrivals(), cluster, lease).await?;
+        self.stock.run(cluster, lease, now()).await?;
         if !arrivals.is_empty() {
             let (ids, now) = (lease.new_ids(arrivals.len()).await?, now());
             for (id, report) in ids.into_iter().zip(arrivals) {
@@ -192,7 +243,22 @@ impl Leader {
         self.decide_and_commit().await?;
         let outbox = self.cluster.committed(now());
         self.matchers.ask(&mut self.cluster, now());
-        self.tell_controller(outbox).await
+        self.order_creations(&outbox.creations).await?;
+        self.tell_controller(outbox).await?;
+        Ok(self.forecaster.run(&self.cluster, &self.term.lease).await?)
+    }
+
+    async fn order_creations(&mut self, wanted: &[Creation]) -> Result<(), Status> {
+        for wanted in wanted.chunks(MOST_MANIFESTS_AT_ONCE) {
+            for creations in batches(self.term.lease.creations(wanted).await?.into_iter()) {
+                let response = v1::SyncResponse {
+                    creations,
+                    ..Default::default()
+                };
+                respond(&self.term.responses, response).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn decide_and_commit(&mut self) -> Result<(), store::Error> {
@@ -218,10 +284,10 @@ impl Leader {
             None if changes.is_empty() => return Ok(()),
             None => lease.begin().await?,
         };
-        let began = std::time::Instant::now();
+        let began = Instant::now();
         commit.write(&changes).await?;
         commit.finish().await?;
-        crate::telemetry::committed(&changes, began);
+        telemetry::committed(&changes, began);
         self.refresher.note_commit(cluster, now());
         Ok(())
     }

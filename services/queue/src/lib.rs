@@ -4,17 +4,20 @@
 //! The leader keeps a working copy of the `cluster`, in which each `job` follows its workload's
 //! reports and the `matcher`'s proposals. Its `tenants` are shared with other
 //! clusters' leaders by `refresh`. Every change goes through the `store` before anybody
-//! hears of it. The public `api` can be served by any replica.
+//! hears of it. The public `api` can be served by any replica. It leaves submitted jobs in the
+//! database, from which the leader takes its `stock`.
 
 mod api;
 mod batches;
 mod cluster;
 mod config;
+mod forecast;
 mod job;
 mod leader;
 mod matcher;
 mod pools;
 mod refresh;
+mod stock;
 mod store;
 mod telemetry;
 mod tenants;
@@ -35,15 +38,18 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let url = config.database_url.as_deref().context(
         "queue.database_url is not set: give it a URL such as postgres://user:password@host/sluice",
     )?;
-    let opening = store::open(url, config.database_connections);
-    let Some(db) = context.shutdown().run_until_cancelled(opening).await else {
+    let opening = store::open(url);
+    let Some(options) = context.shutdown().run_until_cancelled(opening).await else {
         return Ok(());
     };
-    let db = db?;
+    let options = options?;
+    // A turn and a heartbeat each find a connection ready, and no caller can take theirs.
+    let db = store::pool(options.clone(), config.database_connections, 3);
+    let api_db = store::pool(options, config.api_connections, 0);
 
     let config = Arc::new(config);
     let terms = TaskTracker::new();
-    let (notify, notified) = tokio::sync::watch::channel(());
+    let (notify, notified) = tokio::sync::watch::channel(store::Wakes::default());
     let pools = PoolsServer::new(pools::Pools {
         config: config.clone(),
         db: db.clone(),
@@ -55,7 +61,7 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let routes = Routes::new(pools.max_decoding_message_size(MAX_MESSAGE_BYTES));
     let routes = api::add_routes(
         routes,
-        db.clone(),
+        api_db,
         controller,
         &config,
         context.shutdown().clone(),

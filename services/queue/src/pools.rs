@@ -27,7 +27,7 @@ pub(crate) struct Pools {
     pub(crate) matcher: Channel,
     pub(crate) shutdown: CancellationToken,
     pub(crate) terms: TaskTracker,
-    pub(crate) notified: watch::Receiver<()>,
+    pub(crate) notified: watch::Receiver<store::Wakes>,
 }
 
 #[tonic::async_trait]

@@ -102,7 +102,11 @@ impl Refresher {
         if let Some(tenancy) = lease.tenancy_since(&mut self.version).await? {
             cluster.set_tenancy(tenancy);
         }
-        for (version, overrides) in lease.overrides(!self.has_committed).await? {
+        let overrides = lease.overrides(!self.has_committed).await?;
+        let jobs = overrides.iter().map(|((job, _), _)| *job);
+        let absent: Vec<_> = jobs.filter(|&job| !cluster.has_job(job)).collect();
+        cluster.unshelve(lease.unshelve_these(&absent).await?);
+        for (version, overrides) in overrides {
             cluster.set_overrides(version.0, overrides);
             self.applied.push(version);
         }

@@ -1,12 +1,23 @@
 //! Who a caller is and what they may do, as Kubernetes says through a controller.
 
-use std::time::{Duration, Instant};
+use std::{
+    num::NonZeroU32,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
 use hashlink::LruCache;
 use sha2::{Digest, Sha256};
+use sluice_model::Trace;
 use sluice_proto::v1::{Identity, ReviewRequest, ReviewResponse, access_client::AccessClient};
 use tokio::sync::Mutex;
 use tonic::{Request, Status, transport::Channel};
+
+use super::errors::exhausted;
 
 /// How long a revoked right may still be used. Kubernetes' own delegating servers allow as much.
 const KEEP_ALLOWED: Duration = Duration::from_secs(10);
@@ -17,12 +28,27 @@ const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A caller's bearer token. It has no `Debug`, so that it cannot be logged by accident.
 #[derive(Clone)]
-pub(super) struct Token(String);
+pub(super) struct Token {
+    secret: Arc<str>,
+    hash: [u8; 32],
+    trace: Option<Trace>,
+    /// Whether this call has been counted against its user's rate.
+    counted: Arc<AtomicBool>,
+}
 
 impl Token {
+    pub(super) fn hash(&self) -> [u8; 32] {
+        self.hash
+    }
+
+    /// The call's `traceparent`.
+    pub(super) fn trace(&self) -> Option<Trace> {
+        self.trace
+    }
+
     /// Only for a controller, to act as the caller.
     pub(super) fn secret(&self) -> &str {
-        &self.0
+        &self.secret
     }
 
     pub(super) fn of<T>(request: &Request<T>) -> Result<Self, Status> {
@@ -32,7 +58,14 @@ impl Token {
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim())
             .filter(|token| !token.is_empty());
-        token.map(|token| Self(token.to_owned())).ok_or_else(|| {
+        let trace = request.metadata().get("traceparent");
+        let token = token.map(|token| Self {
+            secret: token.into(),
+            hash: Sha256::digest(token).into(),
+            trace: trace.and_then(|header| Trace::parse(header.to_str().ok()?)),
+            counted: Arc::default(),
+        });
+        token.ok_or_else(|| {
             Status::unauthenticated("send the metadata `authorization: Bearer <Kubernetes token>`")
         })
     }
@@ -103,15 +136,49 @@ struct Answer {
 pub(super) struct Access {
     controller: AccessClient<Channel>,
     answers: Mutex<LruCache<Question, Answer>>,
+    /// Tokens that were good, and when they were last found so.
+    good: Mutex<LruCache<[u8; 32], Instant>>,
+    rate: NonZeroU32,
+    rates: DefaultKeyedRateLimiter<String>,
 }
 
 /// In each method, no namespace means all of them, and a bad token is UNAUTHENTICATED.
 impl Access {
-    pub(super) fn new(controller: Channel) -> Self {
+    pub(super) fn new(controller: Channel, rate: NonZeroU32) -> Self {
         Self {
+            good: Mutex::new(LruCache::new(MOST_REMEMBERED)),
+            rate,
+            rates: RateLimiter::keyed(
+                Quota::per_second(rate).allow_burst(rate.saturating_add(rate.get())),
+            ),
             controller: AccessClient::new(controller),
             answers: Mutex::new(LruCache::new(MOST_REMEMBERED)),
         }
+    }
+
+    /// Requires only that the token is good, or was so lately.
+    pub(super) async fn know(&self, token: &Token) -> Result<(), Status> {
+        let checked = self.good.lock().await.get(&token.hash).copied();
+        match checked.is_some_and(|at| at.elapsed() < 2 * KEEP_ALLOWED) {
+            true => Ok(()),
+            false => self.identify(token).await.map(drop),
+        }
+    }
+
+    fn count(&self, token: &Token, user: &String) -> Result<(), Status> {
+        if token.counted.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
+        if self.rates.len() > MOST_REMEMBERED {
+            self.rates.retain_recent();
+        }
+        self.rates.check_key(user).map_err(|until| {
+            let message = format!(
+                "{user:?} may make {} calls a second; slow down, or use batches",
+                self.rate
+            );
+            exhausted(message, until.wait_time_from(self.rates.clock().now()))
+        })
     }
 
     pub(super) async fn allows(
@@ -180,7 +247,7 @@ impl Access {
         namespace: Option<&str>,
     ) -> Result<ReviewResponse, Status> {
         let question = Question {
-            token_hash: Sha256::digest(&token.0).into(),
+            token_hash: token.hash,
             verb,
             namespace: namespace.map(str::to_owned),
         };
@@ -193,6 +260,7 @@ impl Access {
                 "Kubernetes does not accept the token; it may have expired",
             ));
         }
+        self.count(token, &review.user)?;
         Ok(review)
     }
 
@@ -204,7 +272,7 @@ impl Access {
 
     async fn ask(&self, token: &Token, question: Question) -> Result<ReviewResponse, Status> {
         let request = ReviewRequest {
-            token: token.0.clone(),
+            token: token.secret().into(),
             namespace: question.namespace.clone().unwrap_or_default(),
             verb: question.verb.as_str().to_owned(),
             resource: question.verb.resource().to_owned(),
@@ -226,6 +294,9 @@ impl Access {
                 Status::unavailable("the token cannot be checked with Kubernetes now; try again")
             })?
             .into_inner();
+        if review.authenticated {
+            self.good.lock().await.insert(token.hash, asked);
+        }
         let answer = Answer {
             expires: asked
                 + if review.allowed {
@@ -249,7 +320,7 @@ mod tests {
         request
             .metadata_mut()
             .insert("authorization", header.parse().unwrap());
-        Token::of(&request).ok().map(|token| token.0)
+        Token::of(&request).ok().map(|token| token.secret().into())
     }
 
     #[test]

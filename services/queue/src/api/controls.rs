@@ -28,6 +28,7 @@ pub(super) enum Which {
 
 #[derive(Clone, Copy)]
 pub(super) enum Control {
+    Cancel,
     Hold,
     Release,
     Requeue { attempt: Option<i32> },
@@ -48,6 +49,7 @@ struct Overrides {
     priority: Option<i32>,
     limit_seconds: Option<f64>,
     requeue_attempt: Option<i32>,
+    cancelled: bool,
 }
 
 #[derive(Default, FromRow)]
@@ -59,6 +61,7 @@ struct Subject {
     own_priority: i32,
     own_limit_seconds: Option<f64>,
     on_slurm: bool,
+    is_submitted: bool,
     submitter: String,
     spec: Vec<u8>,
     holder: Option<String>,
@@ -89,8 +92,9 @@ impl Api {
         let subject = lock(&mut db, job.id).await.map_err(status)?;
         let subject = subject.ok_or_else(|| gone(job.id))?;
         if let Some((overrides, detail)) = subject.decide(control, &caller)? {
-            let version = put(&mut db, job.id, overrides, &caller.name).await;
-            let version = version.map_err(status)?;
+            put(&mut db, job.id, overrides, &caller.name)
+                .await
+                .map_err(status)?;
             let entry = Entry {
                 actor: &caller.name,
                 action: control.action(),
@@ -99,7 +103,7 @@ impl Api {
                 detail: &detail,
             };
             entry.commit(db).await?;
-            self.until_applied(job.id, version).await;
+            self.until_applied(&[job.id]).await;
         } else {
             db.rollback().await.map_err(status)?;
         }
@@ -107,13 +111,14 @@ impl Api {
         after.ok_or_else(|| gone(job.id))
     }
 
-    async fn until_applied(&self, job: i64, version: i64) {
+    pub(super) async fn until_applied(&self, jobs: &[i64]) {
         let deadline = Instant::now() + PATIENCE;
-        while Instant::now() < deadline {
+        while !jobs.is_empty() && Instant::now() < deadline {
             tokio::time::sleep(POLL).await;
-            let sql = "select applied < $2 from sluice.overrides where job_id = $1";
-            let waits = sqlx::query_scalar(sql).bind(job).bind(version);
-            if !matches!(waits.fetch_optional(&self.db).await, Ok(Some(true))) {
+            let sql =
+                "select bool_or(applied < version) from sluice.overrides where job_id = any($1)";
+            let waits = sqlx::query_scalar(sql).bind(jobs);
+            if !matches!(waits.fetch_one(&self.db).await, Ok(Some(true))) {
                 return;
             }
         }
@@ -136,6 +141,7 @@ async fn lock(db: &mut PgConnection, job: i64) -> sqlx::Result<Option<Subject>> 
     .await?;
     sqlx::query_as(
         "select name, kind, state::text, attempt, submitter, spec, held, requeue_attempt,
+                cancelled, submission is not null as is_submitted,
                 jobs.priority as own_priority, overrides.priority,
                 date_part('epoch', jobs.time_limit) as own_limit_seconds,
                 date_part('epoch', overrides.time_limit) as limit_seconds,
@@ -149,12 +155,12 @@ async fn lock(db: &mut PgConnection, job: i64) -> sqlx::Result<Option<Subject>> 
     .await
 }
 
-async fn put(db: &mut PgConnection, job: i64, it: Overrides, actor: &str) -> sqlx::Result<i64> {
-    sqlx::query_scalar(
+async fn put(db: &mut PgConnection, job: i64, it: Overrides, actor: &str) -> sqlx::Result<()> {
+    sqlx::query(
         "update sluice.overrides
          set held = $2, priority = $3, time_limit = make_interval(secs => $4),
-             requeue_attempt = $5, actor = $6, version = version + 1
-         where job_id = $1 returning version",
+             requeue_attempt = $5, actor = $6, cancelled = $7, version = version + 1
+         where job_id = $1",
     )
     .bind(job)
     .bind(it.held)
@@ -162,13 +168,16 @@ async fn put(db: &mut PgConnection, job: i64, it: Overrides, actor: &str) -> sql
     .bind(it.limit_seconds)
     .bind(it.requeue_attempt)
     .bind(actor)
-    .fetch_one(db)
+    .bind(it.cancelled)
+    .execute(db)
     .await
+    .map(drop)
 }
 
 impl Control {
     fn action(self) -> &'static str {
         match self {
+            Self::Cancel => "cancel",
             Self::Hold => "hold",
             Self::Release => "release",
             Self::Requeue { .. } => "requeue",
@@ -194,7 +203,11 @@ impl Subject {
         control: Control,
         caller: &Caller,
     ) -> Result<Option<(Overrides, String)>, Status> {
-        if State::parse(&self.state).is_none_or(State::is_finished) {
+        let state = State::parse(&self.state);
+        if matches!(control, Control::Cancel) && state == Some(State::Cancelled) {
+            return Ok(None);
+        }
+        if state.is_none_or(State::is_finished) {
             return Err(self.cannot(format!(
                 "has finished ({}); to run it again, submit it again",
                 self.state
@@ -202,6 +215,8 @@ impl Subject {
         }
         let (mut new, mut detail) = (self.overrides, String::new());
         match control {
+            Control::Cancel => new.cancelled = true,
+            _ if new.cancelled => return Err(self.cannot("is being cancelled")),
             Control::Hold => {
                 self.must_be_stoppable()?;
                 new.held = Some(true);
@@ -241,10 +256,10 @@ impl Subject {
     }
 
     fn must_be_stoppable(&self) -> Result<(), Status> {
-        if self.has_started() && self.kind != WorkloadKind::Job.as_str() {
+        if self.has_started() && !self.is_submitted && self.kind != WorkloadKind::Job.as_str() {
             return Err(self.cannot(format!(
-                "is a {} that has started, and only a Job can be stopped and started again; \
-                 delete its pods instead",
+                "is a {} that has started, and only a Job or a submitted job can be stopped and \
+                 started again; cancel it instead",
                 self.kind
             )));
         }

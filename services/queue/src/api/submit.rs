@@ -1,23 +1,405 @@
-//! In progress.
+//! `SubmitJob` and `BatchSubmitJobs`: read, authorise, try on the cluster, admit to a queue, store.
 
-use sluice_proto::v1;
-use tonic::Status;
+mod door;
+mod draft;
+mod trials;
 
-use super::{Api, access::Token};
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+use sha2::{Digest, Sha256};
+use sluice_model::{
+    Attempt, ClusterName, JobSpec, Lifetime, Reason, ReasonCode, Report, Run, State, Trace,
+    WorkloadKey,
+};
+use sluice_proto::v1::{self, BatchSubmitJobsRequest, BatchSubmitJobsResponse};
+use sluice_runtime::now;
+use sqlx::PgPool;
+use tonic::{Status, transport::Channel};
+
+use self::{
+    door::Door,
+    draft::Draft,
+    trials::{Trials, Tried},
+};
+use super::{
+    Api,
+    access::{Token, Verb},
+    errors::invalid,
+    jobs::{status, timestamp},
+    missing,
+};
+use crate::{
+    Config,
+    job::Shelf,
+    store::{self, Entry, Intake, Receipt, Stored, Work},
+    telemetry,
+};
+
+const MOST_SUBMISSIONS: usize = 1000;
+const MOST_JOBS: usize = 100_000;
+const LONGEST_KEY: usize = 128;
+const TRIALS_AT_ONCE: usize = 8;
+/// Reading more than this would keep other calls off the thread for too long.
+const MOST_BYTES_READ_IN_PLACE: usize = 16 << 10;
+
+pub(super) struct Submissions {
+    cluster: ClusterName,
+    trials: Trials,
+    door: Door,
+    intake: Intake,
+}
+
+impl Submissions {
+    pub(super) fn new(db: &PgPool, controller: Channel, config: &Config) -> Self {
+        let cluster = ClusterName::from(config.home_cluster.as_str());
+        Self {
+            trials: Trials::new(controller),
+            door: Door::new(db.clone(), cluster.clone(), config.max_backlog),
+            intake: Intake::start(db.clone(), cluster.clone()),
+            cluster,
+        }
+    }
+}
+
+/// A submission's place in its request, to name in errors.
+#[derive(Clone, Copy)]
+enum Path {
+    Single,
+    InBatch(usize),
+}
+
+impl std::fmt::Display for Path {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Single => f.write_str("submission"),
+            Self::InBatch(index) => write!(f, "submissions[{index}]"),
+        }
+    }
+}
+
+struct Submitter {
+    name: String,
+    encoded: Arc<[u8]>,
+}
 
 impl Api {
     pub(super) async fn submit_one(
         &self,
-        _: &Token,
-        _: v1::SubmitJobRequest,
+        token: &Token,
+        request: v1::SubmitJobRequest,
     ) -> Result<v1::SubmitJobResponse, Status> {
-        Err(Status::unimplemented(""))
+        let batch = BatchSubmitJobsRequest {
+            submissions: vec![request.submission.ok_or_else(|| missing("submission"))?],
+            idempotency_key: request.idempotency_key,
+            validate_only: request.validate_only,
+        };
+        let mut response = self.submit(token, batch, |_| Path::Single).await?;
+        Ok(response.results.pop().unwrap_or_default())
     }
+
     pub(super) async fn submit_batch(
         &self,
-        _: &Token,
-        _: v1::BatchSubmitJobsRequest,
-    ) -> Result<v1::BatchSubmitJobsResponse, Status> {
-        Err(Status::unimplemented(""))
+        token: &Token,
+        request: BatchSubmitJobsRequest,
+    ) -> Result<BatchSubmitJobsResponse, Status> {
+        if !(1..=MOST_SUBMISSIONS).contains(&request.submissions.len()) {
+            let rule = format!(
+                "must have 1 to {MOST_SUBMISSIONS}; send more in several calls, or as an array"
+            );
+            return Err(invalid("submissions", rule));
+        }
+        self.submit(token, request, Path::InBatch).await
+    }
+
+    async fn submit(
+        &self,
+        token: &Token,
+        mut request: BatchSubmitJobsRequest,
+        path: fn(usize) -> Path,
+    ) -> Result<BatchSubmitJobsResponse, Status> {
+        let (key, is_dry) = (
+            std::mem::take(&mut request.idempotency_key),
+            request.validate_only,
+        );
+        if key.len() > LONGEST_KEY || !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            let rule =
+                format!("must be at most {LONGEST_KEY} printable ASCII characters, such as a UUID");
+            return Err(invalid("idempotency_key", rule));
+        }
+        let is_keyed = !key.is_empty() && !is_dry;
+        let is_small = request.encoded_len() <= MOST_BYTES_READ_IN_PLACE;
+        let read = move || {
+            let digest = is_keyed.then(|| Sha256::digest(request.encode_to_vec()).into());
+            let drafts = request.submissions.into_iter().enumerate();
+            let drafts = drafts.map(|(index, submission)| Draft::read(submission, path(index)));
+            Ok::<_, Status>((digest, drafts.collect::<Result<Vec<_>, _>>()?))
+        };
+        // Nothing is parsed for a stranger.
+        self.access.know(token).await?;
+        let (digest, drafts) = match is_small {
+            true => read()?,
+            false => (tokio::task::spawn_blocking(read).await)
+                .map_err(|_| Status::internal("the request could not be read"))??,
+        };
+        if drafts.iter().map(Draft::jobs).sum::<usize>() > MOST_JOBS {
+            let rule =
+                format!("may make at most {MOST_JOBS} jobs in all; send the rest in another call");
+            return Err(invalid("submissions", rule));
+        }
+        let submitter = self.submitter(token, &drafts).await?;
+        let receipt = digest.map(|digest| Receipt {
+            submitter: submitter.name.clone(),
+            key,
+            digest,
+        });
+
+        let stored = async {
+            let entries = self.entries(token, drafts, &submitter, is_dry).await?;
+            if is_dry {
+                return self.forecast(entries).await.map(Stored::Now);
+            }
+            self.submissions.door.count_in(&entries).await?;
+            let work = Work {
+                entries,
+                receipt: receipt.clone(),
+            };
+            self.submissions.intake.store(work).await.map_err(unstored)
+        };
+        // A repeat gets the first call's answer, even if the cluster or the queue would now refuse it.
+        let failure = match stored.await {
+            Ok(Stored::Now(response)) => return Ok(response),
+            Ok(Stored::KeyIsTaken) => {
+                Status::unavailable("idempotency_key: it has just expired; try again")
+            }
+            Err(failure) => failure,
+        };
+        match &receipt {
+            Some(receipt) => self.replay(receipt).await?.ok_or(failure),
+            None => Err(failure),
+        }
+    }
+
+    /// Requires the right to submit in every namespace that is named.
+    async fn submitter(&self, token: &Token, drafts: &[Draft]) -> Result<Submitter, Status> {
+        let mut namespaces: Vec<_> = drafts.iter().map(|draft| &*draft.namespace).collect();
+        namespaces.sort_unstable();
+        namespaces.dedup();
+        let mut identity = v1::Identity::default();
+        for namespace in namespaces {
+            identity = self
+                .access
+                .require(token, Verb::Create, Some(namespace))
+                .await?;
+        }
+        Ok(Submitter {
+            encoded: identity.encode_to_vec().into(),
+            name: identity.name,
+        })
+    }
+
+    async fn entries(
+        &self,
+        token: &Token,
+        drafts: Vec<Draft>,
+        submitter: &Submitter,
+        is_dry: bool,
+    ) -> Result<Vec<Entry>, Status> {
+        let Submissions {
+            trials,
+            door,
+            cluster,
+            ..
+        } = &self.submissions;
+        let mut unlike = BTreeMap::new();
+        for (index, draft) in drafts.iter().enumerate().rev() {
+            unlike.insert(draft.likeness, index);
+        }
+        // In the request's order, so that the first fault is the one that is told.
+        let mut firsts: Vec<_> = unlike.into_values().collect();
+        firsts.sort_unstable();
+        let mut attempts = Vec::new();
+        for draft in firsts.into_iter().filter_map(|index| drafts.get(index)) {
+            attempts.push(async move {
+                let tried = trials.try_out(token, draft, &submitter.name).await?;
+                let lifetime = door.terms(draft, &tried.spec).await?;
+                Ok::<_, Status>((draft.likeness, (tried, lifetime)))
+            });
+        }
+        let tried: HashMap<_, _> = stream::iter(attempts)
+            .buffered(TRIALS_AT_ONCE)
+            .try_collect()
+            .await?;
+        let (parent, time) = (token.trace(), timestamp(now().0 as f64 / 1000.0));
+        let entry = |draft: Draft| {
+            let (tried, lifetime) = tried.get(&draft.likeness)?;
+            let trace = (!is_dry).then(|| {
+                telemetry::submission(parent.or(tried.spec.trace), &draft.namespace, &draft.name).1
+            });
+            let mut entry = entry(draft, tried, trace.flatten(), submitter, cluster);
+            entry.job.submit_time = time;
+            if let Lifetime::Limited(limit) = lifetime {
+                entry.job.time_limit = (*limit).try_into().ok();
+            }
+            Some(entry)
+        };
+        Ok(drafts.into_iter().filter_map(entry).collect())
+    }
+
+    async fn replay(&self, receipt: &Receipt) -> Result<Option<BatchSubmitJobsResponse>, Status> {
+        let earlier = self.submissions.intake.earlier(receipt).await;
+        let Some((digest, response)) = earlier.map_err(status)? else {
+            return Ok(None);
+        };
+        if digest != receipt.digest {
+            let message =
+                "idempotency_key: it was used for a different request; give each request its own";
+            return Err(Status::already_exists(message));
+        }
+        let response = BatchSubmitJobsResponse::decode(&*response);
+        let mut response =
+            response.map_err(|_| Status::internal("the first answer cannot be read"))?;
+        response
+            .results
+            .iter_mut()
+            .for_each(|result| result.replayed = true);
+        Ok(Some(response))
+    }
+
+    async fn forecast(&self, entries: Vec<Entry>) -> Result<BatchSubmitJobsResponse, Status> {
+        let reports: Vec<_> = entries.iter().filter_map(as_report).collect();
+        let forecasts = store::ask(&self.db, &self.submissions.cluster, &reports).await;
+        let forecasts = forecasts.map_err(status)?.ok_or_else(|| {
+            Status::unavailable("it would be accepted, but no controller or matcher can say when it would start; try again")
+        })?;
+        let result = |(entry, forecast): (Entry, _)| v1::SubmitJobResponse {
+            job: Some(entry.job),
+            forecast: Some(forecast),
+            ..Default::default()
+        };
+        Ok(BatchSubmitJobsResponse {
+            results: entries.into_iter().zip(forecasts).map(result).collect(),
+        })
+    }
+}
+
+fn entry(
+    draft: Draft,
+    tried: &Tried,
+    trace: Option<Trace>,
+    submitter: &Submitter,
+    cluster: &ClusterName,
+) -> Entry {
+    let Tried {
+        mut spec,
+        mut encoded_spec,
+    } = tried.clone();
+    if trace.is_some() {
+        Arc::make_mut(&mut spec).trace = trace;
+        encoded_spec = v1::JobSpec::from(&*spec).encode_to_vec().into();
+    }
+    let obstacle = obstacle(&spec);
+    let state = obstacle.as_ref().map_or(State::Pending, |_| State::New);
+    Entry {
+        shelf: shelf(cluster, &draft.namespace, &spec),
+        job: v1::Job {
+            name: draft.first_name(),
+            namespace: draft.namespace,
+            kind: draft.kind.as_str().into(),
+            queue: spec.queue.to_string(),
+            priority: spec.priority,
+            state: v1::JobState::from(state).into(),
+            submit_status: v1::SubmitStatus::from(state.submit_status()).into(),
+            reason: obstacle.as_ref().map(Into::into),
+            pods: i32::try_from(spec.pods()).unwrap_or(i32::MAX),
+            attempt: 1,
+            submitter: submitter.name.clone(),
+            cluster: cluster.to_string(),
+            labels: draft.labels,
+            array_index: draft.array_size.map(|_| 0),
+            ..Default::default()
+        },
+        name: draft.name,
+        array_size: draft.array_size,
+        manifest: draft.manifest.encode_to_vec().into(),
+        submitter: submitter.encoded.clone(),
+        spec,
+        encoded_spec,
+        obstacle,
+    }
+}
+
+/// Only what stays true while the job is shelved, where nobody would correct it.
+fn obstacle(spec: &JobSpec) -> Option<Reason> {
+    if spec.hold {
+        return Some(Reason::new(
+            ReasonCode::Held,
+            "it was submitted held: `sluice release` lets it go",
+        ));
+    }
+    let after = (!spec.after.is_empty()).then(|| spec.after.join(", "))?;
+    Some(Reason::new(
+        ReasonCode::Dependency,
+        format!("it comes after {after}"),
+    ))
+}
+
+/// A build that hashes differently only begins new shelves beside the old.
+fn shelf(cluster: &ClusterName, namespace: &str, spec: &JobSpec) -> Shelf {
+    let mut hasher = DefaultHasher::new();
+    (
+        cluster,
+        namespace,
+        spec.likeness(),
+        spec.priority,
+        spec.hold,
+        &spec.after,
+    )
+        .hash(&mut hasher);
+    Shelf(hasher.finish().cast_signed())
+}
+
+fn as_report(entry: &Entry) -> Option<Report> {
+    Some(Report {
+        key: WorkloadKey {
+            kind: sluice_model::WorkloadKind::parse(&entry.job.kind)?,
+            namespace: entry.job.namespace.as_str().into(),
+            id: entry.name.as_str().into(),
+        },
+        name: entry.name.as_str().into(),
+        created_at: now(),
+        attempt: Attempt::FIRST,
+        spec: entry.spec.clone(),
+        members: Vec::new(),
+        run: Run::Untouched,
+        declared: false,
+        blocker: None,
+        ending: None,
+        labels: Arc::default(),
+        exit_code: None,
+        ticket: None,
+    })
+}
+
+/// The error may be shared with other calls.
+fn unstored(error: Arc<sqlx::Error>) -> Status {
+    const DISK_FULL: &str = "53100";
+    tracing::warn!(%error, "submitted jobs were not stored");
+    match error
+        .as_database_error()
+        .and_then(|it| it.code())
+        .as_deref()
+    {
+        Some(DISK_FULL) => Status::resource_exhausted(
+            "the database's disk is full, so nothing was queued; tell an operator",
+        ),
+        _ => Status::unavailable(
+            "the database did not confirm it; try again with the same idempotency_key",
+        ),
     }
 }

@@ -1,5 +1,5 @@
 //! A cluster's nodes, other schedulers' pods and namespaces. The API server is their truth, so they
-//! are kept only in memory, to check proposals against and to open a matcher's stream with.
+//! are kept in memory, to check proposals against and to open a matcher's stream with.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -22,6 +22,14 @@ pub(crate) struct Survey {
     pub(crate) name: PoolName,
     pub(crate) backend: Backend,
     pub(crate) largest_node: Resources,
+}
+
+/// What the database's copy of the nodes lacks.
+pub(crate) struct NodeNews {
+    /// The nodes whose rows are replaced. Absent for all.
+    pub(crate) outdated: Option<BTreeSet<NodeName>>,
+    /// Those of them that exist, each with the reservations that cover it.
+    pub(crate) nodes: Vec<(Arc<Node>, Vec<String>)>,
 }
 
 /// Changes, each for the pool whose matcher must hear of it.
@@ -148,6 +156,26 @@ impl Inventory {
                     .map(InventoryChange::PutBudget),
             )
             .collect()
+    }
+
+    pub(super) fn node_news(&self, outdated: Option<BTreeSet<NodeName>>) -> NodeNews {
+        let describe = |node: &Arc<Node>| {
+            let covering = self
+                .tenancy
+                .reservations
+                .values()
+                .filter(|it| it.nodes.matches(node));
+            (node.clone(), covering.map(|it| it.name.clone()).collect())
+        };
+        let nodes = match &outdated {
+            Some(names) => names
+                .iter()
+                .filter_map(|name| self.nodes.get(name))
+                .map(describe)
+                .collect(),
+            None => self.nodes.values().map(describe).collect(),
+        };
+        NodeNews { outdated, nodes }
     }
 
     pub(super) fn survey(&self) -> Vec<Survey> {

@@ -96,6 +96,17 @@ impl Lanes {
         }
     }
 
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Why a job that joined at this place would not be shown to the matcher.
+    pub(super) fn would_wait(&self, place: Place) -> Option<&Reason> {
+        let lane = self.lanes.get(&place.lane)?;
+        let is_behind = lane.window.len() >= self.size && *lane.window.last()? < place.rank;
+        is_behind.then(|| lane.parked.as_ref().unwrap_or(&self.behind))
+    }
+
     pub(super) fn join(&mut self, place: Place) {
         let lane = self.lanes.entry(place.lane).or_default();
         lane.behind.insert(place.rank);

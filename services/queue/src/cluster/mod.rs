@@ -7,9 +7,11 @@
 mod feed;
 mod inventory;
 mod lanes;
+mod submissions;
 mod tenancy;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -27,9 +29,14 @@ use self::{
     inventory::Inventory,
     lanes::{Lanes, Place, Standing},
 };
-pub(crate) use self::{feed::Proposals, inventory::Survey};
+pub(crate) use self::{
+    feed::Proposals,
+    inventory::{NodeNews, Survey},
+    submissions::{Creation, job_of},
+    trial::{Entrant, Trial},
+};
 use crate::{
-    job::{Job, Timing},
+    job::{Job, Shelf, Timing},
     tenants::{Charge, Ledger},
 };
 
@@ -48,6 +55,9 @@ struct Entry {
     order: Option<Order>,
     news: Option<Reason>,
     progress: Option<Progress>,
+    shelf: Option<Shelf>,
+    /// The attempt whose objects have been ordered and not yet seen, and how many pods it has.
+    creating: Option<(Attempt, usize)>,
 }
 
 impl Entry {
@@ -72,6 +82,7 @@ pub(crate) struct Outbox {
     pub(crate) orders: Vec<Order>,
     pub(crate) notices: Vec<Notice>,
     pub(crate) progress: Vec<Progress>,
+    pub(crate) creations: Vec<Creation>,
 }
 
 pub(crate) struct Cluster {
@@ -81,6 +92,9 @@ pub(crate) struct Cluster {
     by_workload: HashMap<WorkloadKey, JobId>,
     by_node: BTreeSet<(NodeName, JobId)>,
     lanes: Lanes,
+    /// How many of each shelf's jobs wait here.
+    in_stock: HashMap<Shelf, usize>,
+    discards: Vec<Order>,
     ledger: Ledger,
     dependents: BTreeSet<JobId>,
     timers: BTreeSet<(Time, JobId)>,
@@ -89,7 +103,8 @@ pub(crate) struct Cluster {
     unsettled: BTreeSet<JobId>,
     uncommitted: BTreeSet<JobId>,
     feeds: HashMap<PoolName, Feed>,
-    nodes_changed: bool,
+    /// Since the last survey. Absent for all of them.
+    changed_nodes: Option<BTreeSet<NodeName>>,
     surveyed_at: Time,
     unconfirmed_binds: usize,
 }
@@ -103,6 +118,8 @@ impl Cluster {
             by_workload: HashMap::new(),
             by_node: BTreeSet::new(),
             lanes: Lanes::new(window),
+            in_stock: HashMap::new(),
+            discards: Vec::new(),
             ledger: Ledger::default(),
             dependents: BTreeSet::new(),
             timers: BTreeSet::new(),
@@ -110,7 +127,7 @@ impl Cluster {
             unsettled: BTreeSet::new(),
             uncommitted: BTreeSet::new(),
             feeds: HashMap::new(),
-            nodes_changed: true,
+            changed_nodes: None,
             surveyed_at: Time(0),
             unconfirmed_binds: 0,
         };
@@ -136,8 +153,11 @@ impl Cluster {
             order: None,
             news: None,
             progress: None,
+            shelf: None,
+            creating: None,
         };
         self.jobs.insert(id, entry);
+        self.count_stock(id);
     }
 
     /// For a Kubernetes pool, which exists even while it has no nodes.
@@ -152,7 +172,9 @@ impl Cluster {
             _ => None,
         };
         if let Some(node) = node {
-            self.nodes_changed = true;
+            if let Some(changed) = &mut self.changed_nodes {
+                changed.insert(node.clone());
+            }
             let all = (node.clone(), JobId(i64::MIN))..=(node.clone(), JobId(i64::MAX));
             self.unsettled
                 .extend(self.by_node.range(all).map(|on| on.1));
@@ -174,7 +196,7 @@ impl Cluster {
         if let Some(entry) = id.and_then(|id| self.jobs.get_mut(id)) {
             entry.job.observe(report);
             self.unsettled.insert(entry.job.record.id);
-        } else {
+        } else if let Some(report) = self.observe_objects(report) {
             let earlier = self.arrivals.get(&report.key).map(|arrival| arrival.0);
             let turn = earlier.unwrap_or(self.arrivals.len());
             self.arrivals.insert(report.key.clone(), (turn, report));
@@ -207,6 +229,7 @@ impl Cluster {
         let touched = mem::take(&mut self.unsettled);
         for &id in &touched {
             self.settle_job(id, now);
+            self.count_stock(id);
             self.recharge(id, now);
         }
         for id in self.lanes.balance().into_iter().chain(touched) {
@@ -266,7 +289,10 @@ impl Cluster {
 
     /// Call once all that was uncommitted is durable.
     pub(crate) fn committed(&mut self, now: Time) -> Outbox {
-        let mut outbox = Outbox::default();
+        let mut outbox = Outbox {
+            orders: mem::take(&mut self.discards),
+            ..Outbox::default()
+        };
         for id in mem::take(&mut self.uncommitted) {
             let Some(mut entry) = self.jobs.remove(&id) else {
                 continue;
@@ -274,11 +300,12 @@ impl Cluster {
             entry.job.mark_committed();
             self.update_demands(&mut entry, now);
             self.update_order(&mut entry, &mut outbox);
+            self.update_creation(&mut entry, &mut outbox);
             if entry.job.record.status.closed {
                 self.by_workload.remove(&entry.job.record.key);
                 // A group's remaining pods may be the start of another job.
-                let report = entry.job.into_report();
-                if Job::is_needed_for(&report, &self.inventory.nodes) {
+                let (is_submitted, report) = (entry.job.is_submitted(), entry.job.into_report());
+                if !is_submitted && Job::is_needed_for(&report, &self.inventory.nodes) {
                     self.observe(report);
                 }
             } else {
@@ -289,6 +316,11 @@ impl Cluster {
     }
 
     fn update_order(&mut self, entry: &mut Entry, outbox: &mut Outbox) {
+        let Some(key) = entry.job.workload().cloned() else {
+            self.unconfirmed_binds -= entry.binds();
+            (entry.order, entry.progress, entry.news) = (None, None, None);
+            return;
+        };
         let order = entry.job.order(&self.timing);
         let is_news = match &entry.order {
             Some(last) => *last != order,
@@ -305,7 +337,10 @@ impl Cluster {
             entry.order = Some(order.clone());
             outbox.orders.push(order);
         }
-        let progress = entry.job.progress();
+        let progress = Progress {
+            key: key.clone(),
+            ..entry.job.progress()
+        };
         if entry.progress.as_ref() != Some(&progress) {
             outbox
                 .progress
@@ -315,19 +350,18 @@ impl Cluster {
             entry.news = entry.job.news().cloned();
             outbox
                 .notices
-                .extend(entry.news.clone().map(|reason| Notice {
-                    key: entry.job.record.key.clone(),
-                    reason,
-                }));
+                .extend(entry.news.clone().map(|reason| Notice { key, reason }));
         }
     }
 
     /// Absent unless the nodes have changed. It looks at every node, so at most once a second.
-    pub(crate) fn take_survey(&mut self, now: Time) -> Option<Vec<Survey>> {
+    pub(crate) fn take_survey(&mut self, now: Time) -> Option<(Vec<Survey>, NodeNews)> {
         let is_due = self.surveyed_at + Duration::from_secs(1) <= now;
-        (is_due && mem::take(&mut self.nodes_changed)).then(|| {
+        let any_changed = self.changed_nodes.as_ref().is_none_or(|it| !it.is_empty());
+        (is_due && any_changed).then(|| {
             self.surveyed_at = now;
-            self.inventory.survey()
+            let changed = self.changed_nodes.replace(BTreeSet::new());
+            (self.inventory.survey(), self.inventory.node_news(changed))
         })
     }
 

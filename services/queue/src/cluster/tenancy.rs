@@ -59,6 +59,9 @@ impl Cluster {
                 .values_mut()
                 .for_each(|feed| feed.push(change.clone()));
         }
+        if old.reservations != new.reservations {
+            self.changed_nodes = None;
+        }
         self.ledger.regroup(new);
         let terms = |it: &Tenancy, queue| {
             (
@@ -143,6 +146,10 @@ impl Cluster {
         backlog: &[(QueueName, Backlog)],
     ) -> BTreeMap<QueueName, QueueStatus> {
         self.ledger.statuses(backlog, &self.inventory.tenancy)
+    }
+
+    pub(crate) fn has_job(&self, id: JobId) -> bool {
+        self.jobs.contains_key(&id)
     }
 
     pub(crate) fn set_overrides(&mut self, id: JobId, overrides: Overrides) {

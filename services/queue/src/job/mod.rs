@@ -13,6 +13,7 @@ mod pools;
 mod preemption;
 mod slot;
 mod steps;
+mod submitted;
 mod terms;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -27,12 +28,14 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Backend, Ending, JobId, JobSpec, Member, Node, NodeName, PodRef, PoolName, Reason,
-    Report, Role, Run, State, Time, WorkloadKey,
+    Attempt, Backend, Ending, JobId, JobSpec, Labels, Member, Node, NodeName, PodRef, PoolName,
+    Promise, Reason, Report, Role, Run, State, Time, WorkloadKey,
 };
 
 use crate::tenants::Tenancy;
 pub(crate) use slot::{Assignment, OnSlurm, Slot};
+use submitted::Submitted;
+pub(crate) use submitted::{CreationFailure, Shelf};
 use terms::Terms;
 pub(crate) use terms::{Dependencies, Dependency, Overrides};
 
@@ -83,6 +86,9 @@ pub(crate) struct Status {
     pub(crate) pools_tried: Vec<PoolName>,
     pub(crate) reason: Option<Reason>,
     pub(crate) estimated_start: Option<Time>,
+    pub(crate) promise: Option<Promise>,
+    pub(crate) backfilled: bool,
+    pub(crate) exit_code: Option<i32>,
     /// The gang's size. Unlike the spec's count, it does not fall as pods finish.
     pub(crate) pods: u32,
     pub(crate) not_before: Option<Time>,
@@ -98,7 +104,9 @@ pub(crate) struct Status {
 #[derive(Clone, Debug)]
 pub(crate) struct Record {
     pub(crate) id: JobId,
+    /// For a submitted job, its `id` is the token of its tickets.
     pub(crate) key: WorkloadKey,
+    pub(crate) labels: Arc<Labels>,
     pub(crate) name: Arc<str>,
     pub(crate) submitted_at: Time,
     pub(crate) spec: Arc<JobSpec>,
@@ -124,6 +132,7 @@ pub(crate) struct Journal {
     /// The status last committed, which guards the next write. Absent for a job not yet stored.
     pub(crate) stored: Option<Status>,
     pub(crate) spec_changed: bool,
+    pub(crate) labels_changed: bool,
     pub(crate) after_changed: bool,
     pub(crate) transitions: Vec<Transition>,
     pub(crate) released: Vec<Assignment>,
@@ -139,6 +148,22 @@ struct Seen {
     declared: bool,
     blocker: Option<Reason>,
     ending: Option<Ending>,
+    exit_code: Option<i32>,
+}
+
+impl Seen {
+    fn nothing(spec: &JobSpec, ending: Option<Ending>) -> Self {
+        Self {
+            attempt: Attempt::default(),
+            terms: Terms::of(spec),
+            members: Vec::new(),
+            run: Run::Untouched,
+            declared: false,
+            blocker: None,
+            ending,
+            exit_code: None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -149,6 +174,9 @@ pub(crate) struct Job {
     pub(crate) overrides: Overrides,
     pub(crate) dependencies: Dependencies,
     seen: Seen,
+    submitted: Option<Box<Submitted>>,
+    /// The pods that it had when it was cancelled. Any that their owner makes later are new work.
+    condemned: Option<Vec<PodRef>>,
     /// Pods written off with their node, which must not be adopted again.
     lost: Vec<PodRef>,
     /// Its other candidates that have said that they could take it, given time.
@@ -174,6 +202,9 @@ impl Job {
             pools_tried: Vec::new(),
             reason: None,
             estimated_start: None,
+            promise: None,
+            backfilled: false,
+            exit_code: None,
             pods: report.spec.pods(),
             not_before: None,
             admitted_at: None,
@@ -186,6 +217,7 @@ impl Job {
         let record = Record {
             id,
             key: report.key.clone(),
+            labels: report.labels.clone(),
             name: report.name.clone(),
             submitted_at: report.created_at,
             spec: report.spec.clone(),
@@ -210,15 +242,9 @@ impl Job {
                 stored: Some(record.status.clone()),
                 ..Journal::default()
             },
-            seen: Seen {
-                attempt: Attempt::default(),
-                terms: Terms::of(&record.spec),
-                members: Vec::new(),
-                run: Run::Untouched,
-                declared: false,
-                blocker: None,
-                ending: Some(Ending::Vanished),
-            },
+            seen: Seen::nothing(&record.spec, Some(Ending::Vanished)),
+            submitted: None,
+            condemned: None,
             lost: Vec::new(),
             fits_in: Vec::new(),
             overrides: Overrides::default(),
@@ -229,12 +255,10 @@ impl Job {
 
     pub(crate) fn observe(&mut self, report: Report) {
         let terms = Terms::of(&report.spec);
-        let mut spec = self.keeping_held_roles(report.spec);
-        Terms::of(&self.record.spec).impose_on(&mut spec);
-        if spec != self.record.spec {
-            self.journal.after_changed |= spec.after != self.record.spec.after;
-            self.record.spec = spec;
-            self.journal.spec_changed = true;
+        self.take_spec(report.spec);
+        if report.ending.is_none() && report.labels != self.record.labels {
+            self.record.labels = report.labels;
+            self.journal.labels_changed = true;
         }
         self.seen = Seen {
             attempt: report.attempt,
@@ -244,8 +268,19 @@ impl Job {
             declared: report.declared,
             blocker: report.blocker,
             ending: report.ending,
+            exit_code: report.exit_code,
         };
         self.follow_pods();
+    }
+
+    fn take_spec(&mut self, spec: Arc<JobSpec>) {
+        let mut spec = self.keeping_held_roles(spec);
+        Terms::of(&self.record.spec).impose_on(&mut spec);
+        if spec != self.record.spec {
+            self.journal.after_changed |= spec.after != self.record.spec.after;
+            self.record.spec = spec;
+            self.journal.spec_changed = true;
+        }
     }
 
     /// A slot's shape must stay known for as long as the slot is held.
@@ -267,7 +302,7 @@ impl Job {
     pub(crate) fn into_report(mut self) -> Report {
         self.seen.terms.impose_on(&mut self.record.spec);
         Report {
-            labels: Default::default(),
+            labels: self.record.labels,
             exit_code: None,
             ticket: None,
             key: self.record.key,
@@ -277,7 +312,9 @@ impl Job {
             spec: self.record.spec,
             members: self.seen.members,
             run: self.seen.run,
-            declared: self.seen.declared && self.record.status.started_at.is_none(),
+            declared: self.seen.declared
+                && self.record.status.started_at.is_none()
+                && self.condemned.is_none(),
             blocker: self.seen.blocker,
             ending: self.seen.ending,
         }
@@ -288,7 +325,9 @@ impl Job {
     }
 
     pub(crate) fn row_changed(&self) -> bool {
-        self.journal.spec_changed || self.journal.stored.as_ref() != Some(&self.record.status)
+        self.journal.spec_changed
+            || self.journal.labels_changed
+            || self.journal.stored.as_ref() != Some(&self.record.status)
     }
 
     pub(crate) fn has_changes(&self) -> bool {
@@ -321,7 +360,8 @@ impl Job {
         debug_assert!(from.may_become(to), "{from} may not become {to}");
         status.state = to;
         status.reason = reason;
-        status.estimated_start = None;
+        (status.estimated_start, status.promise) = (None, None);
+        status.backfilled &= !to.is_waiting();
         status.assumed_at = (to == State::Assumed).then_some(now);
         status.finished_at = to.is_finished().then_some(now);
         if !to.is_finished() {

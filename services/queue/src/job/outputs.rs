@@ -1,6 +1,6 @@
 //! What a settled job asks of the matcher, of the controller and of the clock.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use sluice_model::{
     Binding, Demand, Lifetime, Member, Order, Phase, Reason, ReasonCode, RoleId, Run, State, Time,
@@ -104,9 +104,12 @@ impl Job {
             .filter(|member| !member.owned)
             .map(|member| member.pod.clone());
         let doomed = slots_where(doomed).map(|(pod, _)| pod).chain(refused);
+        let former = self.seen.members.iter().filter(|_| self.has_former_pods());
+        let doomed = doomed.chain(former.map(|member| member.pod.clone()));
+        let doomed = doomed.chain(self.condemned.iter().flatten().cloned());
         Order {
             trace: self.record.spec.trace,
-            key: self.record.key.clone(),
+            key: self.workload().unwrap_or(&self.record.key).clone(),
             attempt: self.record.status.attempt,
             run: self.run_order(),
             bind: bind.collect(),
@@ -137,14 +140,42 @@ impl Job {
             (self.slots.iter())
                 .any(|slot| slot.stage == Stage::Bound && slot.assignment.slurm.is_some())
         };
-        (self.record.key.kind == WorkloadKind::Job || has_pods_on_slurm())
-            && self.seen.ending.is_none()
-            && reason.is_some_and(|it| {
-                matches!(
-                    it.code,
-                    ReasonCode::TimeLimit | ReasonCode::DependencyFailed
-                )
+        let is_job = self.kind() == WorkloadKind::Job && self.workload().is_some();
+        self.seen.ending.is_none()
+            && reason.is_some_and(|it| match it.code {
+                ReasonCode::TimeLimit | ReasonCode::DependencyFailed => {
+                    is_job || has_pods_on_slurm()
+                }
+                _ => {
+                    is_job
+                        && self.state().is_finished()
+                        && (self.is_submitted() || self.was_cancelled())
+                }
             })
+    }
+
+    fn was_cancelled(&self) -> bool {
+        let reason = self.record.status.reason.as_ref();
+        reason.is_some_and(|it| it.code == ReasonCode::Cancelled)
+    }
+
+    /// Keeps the list of pods that must go because it has ended without them.
+    pub(super) fn condemn(&mut self) {
+        let is_over = self.state().is_finished() && (self.is_remade() || self.was_cancelled());
+        if !is_over || self.kind() == WorkloadKind::Job || self.must_expire() {
+            return;
+        }
+        let is_live = |it: &&Member| {
+            matches!(
+                it.phase,
+                Phase::Waiting | Phase::Pinned(_) | Phase::Bound(_)
+            )
+        };
+        let live = self.seen.members.iter().filter(is_live).map(|it| &it.pod);
+        let earlier = self.condemned.take().filter(|_| !self.is_submitted());
+        let earlier: Option<HashSet<_>> = earlier.map(|pods| pods.into_iter().collect());
+        let still = live.filter(|pod| earlier.as_ref().is_none_or(|it| it.contains(pod)));
+        self.condemned = Some(still.cloned().collect());
     }
 
     /// Pods that will never run, because a dependency failed.

@@ -95,6 +95,14 @@ impl Job {
         world.pools.keys().filter_map(share).collect()
     }
 
+    /// What it would ask of each of its candidates, first choice first.
+    pub(crate) fn trial_demands(&self, world: World) -> Vec<(PoolName, Demand)> {
+        let pools = self.candidates(world).cloned();
+        pools
+            .filter_map(|pool| Some((pool, self.demand(false)?)))
+            .collect()
+    }
+
     pub(crate) fn hear(&mut self, pool: &PoolName, wait: Wait, now: Time) {
         if self.wanted().is_none() {
             return;
@@ -104,7 +112,7 @@ impl Job {
         self.fits_in.retain(|other| other != pool);
         if status.pool.as_ref() == Some(pool) {
             status.reason = Some(wait.reason);
-            status.estimated_start = wait.estimated_start;
+            (status.estimated_start, status.promise) = (wait.estimated_start, wait.promise);
         } else if wait.reason.code != ReasonCode::Unsatisfiable {
             self.fits_in.push(pool.clone());
         }

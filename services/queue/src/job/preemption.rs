@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sluice_model::{Attempt, Disruption, Reason, ReasonCode, State, Time, Victim, WorkloadKind};
+use sluice_model::{Attempt, Disruption, Reason, ReasonCode, State, Time, Victim};
 
 use super::{Job, Timing, slot::Stage};
 
@@ -41,7 +41,7 @@ impl Job {
         if !victim.slots.is_empty() {
             return;
         }
-        if self.record.key.kind == WorkloadKind::Job || self.state() == State::Assumed {
+        if self.can_restart() || self.state() == State::Assumed {
             self.go_back(State::Pending, preempted(preemptor), now);
         } else {
             self.finish(State::Failed, preempted(preemptor), now);

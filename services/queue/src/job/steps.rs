@@ -20,8 +20,17 @@ impl Job {
     /// Takes every step that is due. Settling again at the same time changes nothing.
     pub(crate) fn settle(&mut self, world: World) {
         self.review_terms(world);
-        let fault = self.broken_launch();
+        self.heed_failure(world);
+        let (fault, displacement) = (self.broken_launch(), self.displacement(world));
         let fault = self.drop_faulty_slots(world).or(fault);
+        let loss = || {
+            fault
+                .clone()
+                .filter(|_| self.is_remade() && !self.lost.is_empty())
+        };
+        if let Some(reason) = displacement.or_else(loss).filter(|_| self.has_place()) {
+            self.go_back(State::Pending, reason, world.now);
+        }
         self.adopt_strays(world);
         let started = self.count_slots(|slot| slot.is_active() && slot.has_started());
         if self.state() == State::Assumed && started >= self.record.spec.minimum.max(1) {
@@ -31,7 +40,7 @@ impl Job {
             self.finish(state, reason, world.now);
         }
         let can_go_back = self.state() == State::Assumed
-            || (self.state() == State::Running && self.kind() == WorkloadKind::Job);
+            || (self.state() == State::Running && self.can_restart());
         if let Some(reason) = self.requeue().filter(|_| can_go_back) {
             self.go_back(State::Pending, reason, world.now);
         }
@@ -47,10 +56,12 @@ impl Job {
             self.review_eligibility(world);
         }
         self.release_drained(world);
+        self.condemn();
 
         let is_idle = self.slots.is_empty()
             && self.lost.is_empty()
             && !self.must_expire()
+            && self.condemned.as_ref().is_none_or(Vec::is_empty)
             && self.refused_pods().next().is_none();
         let (state, wanted) = (self.state(), self.record.spec.pods());
         let status = &mut self.record.status;
@@ -63,7 +74,11 @@ impl Job {
         };
     }
 
-    fn kind(&self) -> WorkloadKind {
+    fn has_place(&self) -> bool {
+        matches!(self.state(), State::Assumed | State::Running)
+    }
+
+    pub(super) fn kind(&self) -> WorkloadKind {
         self.record.key.kind
     }
 
@@ -81,7 +96,6 @@ impl Job {
         })
     }
 
-    /// Only a Job can be stopped and started again.
     fn recall(&self) -> Option<Reason> {
         let suspension = self
             .seen
@@ -90,14 +104,17 @@ impl Job {
             .filter(|it| it.code == ReasonCode::Suspended);
         suspension
             .or_else(|| self.hold())
-            .filter(|_| self.kind() == WorkloadKind::Job)
+            .filter(|_| self.can_restart())
     }
 
     /// Whether any pod of this job that is on a node is on its way out.
     pub(super) fn is_stopping(&self) -> bool {
         let going_back = self.state().is_waiting()
             && (self.seen.run == Run::Parked || self.slots.iter().any(|slot| !slot.is_active()));
-        going_back || self.state().is_finished() || self.recall().is_some()
+        going_back
+            || self.has_former_pods()
+            || self.state().is_finished()
+            || self.recall().is_some()
     }
 
     pub(super) fn limit_end(&self) -> Option<Time> {
@@ -128,6 +145,7 @@ impl Job {
             return None;
         }
         let ending = match self.kind() {
+            WorkloadKind::Group if self.is_submitted() => self.gang_ending(fault),
             WorkloadKind::Group => self.group_ending(fault),
             WorkloadKind::Pod if self.state() == State::Running => {
                 let lost = fault.filter(|_| !self.lost.is_empty());
@@ -135,6 +153,15 @@ impl Job {
             }
             _ => self.seen.ending.clone(),
         };
+        if self.overrides.cancelled
+            && !matches!(ending, Some(Ending::Succeeded | Ending::Failed(_)))
+        {
+            let message = format!("by {}", self.overrides.actor);
+            return Some((
+                State::Cancelled,
+                Reason::new(ReasonCode::Cancelled, message),
+            ));
+        }
         let (state, code, message) = match ending
             .or_else(|| self.failed_dependency().map(Ending::Failed))
         {
@@ -158,7 +185,7 @@ impl Job {
     }
 
     /// A group has no object to say how it ended, so its last pods decide.
-    fn group_ending(&self, fault: Option<&Reason>) -> Option<Ending> {
+    pub(super) fn group_ending(&self, fault: Option<&Reason>) -> Option<Ending> {
         let any_to_come = self.unslotted().any(|m| m.phase == Phase::Waiting);
         let is_expected =
             self.seen.declared && self.seen.ending.is_none() && self.state() != State::Running;
@@ -186,6 +213,11 @@ impl Job {
 
     pub(super) fn finish(&mut self, state: State, reason: Reason, now: Time) {
         self.record.status.admitted_at = None;
+        self.record.status.exit_code = match state {
+            State::Succeeded => Some(0),
+            State::Failed => self.seen.exit_code,
+            _ => None,
+        };
         self.step(state, Some(reason), now);
         self.set_draining(true);
     }
@@ -207,11 +239,19 @@ impl Job {
         (status.failed_pods, status.admitted_at) = (0, None);
         self.step(to, Some(reason), now);
         self.set_draining(true);
+        self.forget_attempt();
     }
 
     fn keep_starting(&mut self, fault: Option<Reason>, world: World) {
         if let Some(blocker) = self.blocker().or_else(|| self.missing_members()) {
-            return self.go_back(State::New, blocker, world.now);
+            // A blocker goes with the pods that showed it, so only backoff spaces out the next tries.
+            let is_forgotten = self.is_remade() && blocker.code != ReasonCode::Held;
+            let to = if is_forgotten {
+                State::Pending
+            } else {
+                State::New
+            };
+            return self.go_back(to, blocker, world.now);
         }
         self.trim_vacancies(world);
         let minimum = self.record.spec.minimum;
@@ -257,17 +297,20 @@ impl Job {
         self.offer_vacancies(world);
         if self.shortfall(|_| true).is_empty() {
             self.record.status.reason = self.slurm_wait();
-            self.record.status.estimated_start = None;
+            (
+                self.record.status.estimated_start,
+                self.record.status.promise,
+            ) = (None, None);
         } else if fault.is_some() {
             self.record.status.reason = fault;
         }
     }
 
-    /// A bound pod cannot be unbound. So if binds landed while anything but a Job was going back,
+    /// A bound pod cannot be unbound. So if binds landed while work that cannot restart was going back,
     /// it either has started after all, or must fail.
     fn conclude_rollback(&mut self, world: World) {
         let is_landed = |slot: &Slot| matches!(slot.stage, Stage::Pinned | Stage::Bound);
-        if self.kind() == WorkloadKind::Job || !self.slots.iter().any(is_landed) {
+        if self.can_restart() || !self.slots.iter().any(is_landed) {
             return;
         }
         let is_preempted = self
@@ -358,7 +401,9 @@ impl Job {
         }
         let has_slots = !self.open_slots(start.placements, world.now).is_empty();
         if self.state() == State::Dispatched && has_slots {
+            self.note_placement();
             self.step(State::Assumed, None, world.now);
+            self.record.status.backfilled = start.backfill;
         }
         true
     }

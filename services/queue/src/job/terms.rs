@@ -51,6 +51,7 @@ pub(crate) struct Overrides {
     pub(crate) priority: Option<i32>,
     pub(crate) time_limit: Option<Duration>,
     pub(crate) requeue: Option<Attempt>,
+    pub(crate) cancelled: bool,
     pub(crate) actor: String,
 }
 

@@ -1,6 +1,7 @@
 mod floors;
 mod preemption;
 mod slurm;
+mod submitted;
 
 use std::{sync::Arc, time::Duration};
 

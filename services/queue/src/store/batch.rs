@@ -31,6 +31,11 @@ impl<Row: Copy> Batch<Row> {
         self
     }
 
+    /// For a statement that has further parameters, or writes some other number of rows.
+    pub(super) fn into_query(self) -> Query<'static, Postgres, PgArguments> {
+        self.query
+    }
+
     pub(super) async fn write(self, db: &mut PgConnection) -> Result<(), Error> {
         if self.rows.is_empty() {
             return Ok(());

@@ -72,19 +72,22 @@ impl Lease {
             "insert into sluice.jobs (
                  id, queue, priority, pods, spec, state, attempt, reason_code, reason_message,
                  estimated_start, not_before, assumed_at, started_at, finished_at, failed_pods,
-                 closed, pool, pools_tried, submitter, time_limit, admitted_at, kind, namespace,
+                 closed, pool, pools_tried, submitter, time_limit, admitted_at, reserved_nodes,
+                 reserved_until, backfilled, exit_code, labels, kind, namespace,
                  workload, name, submitted_at, cluster)
              select id, queue, priority, pods, spec, state::sluice.state, attempt, code, message,
                     to_timestamp(estimated), to_timestamp(not_before), to_timestamp(assumed),
                     to_timestamp(started), to_timestamp(finished), failed_pods, closed, pool,
                     string_to_array(tried, ','), submitter, make_interval(secs => time_limit),
-                    to_timestamp(admitted), kind, namespace, workload, name,
+                    to_timestamp(admitted), string_to_array(reserved, ','), to_timestamp(reserved_until),
+                    backfilled, exit_code, labels::jsonb, kind, namespace, workload, name,
                     to_timestamp(submitted), cluster
              from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                         $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27)
+                         $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32)
                as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                       not_before, assumed, started, finished, failed_pods, closed, pool, tried,
-                      submitter, time_limit, admitted, kind, namespace, workload, name, submitted,
+                      submitter, time_limit, admitted, reserved, reserved_until, backfilled, exit_code,
+                      labels, kind, namespace, workload, name, submitted,
                       cluster)",
         )
         .changing_columns()
@@ -113,12 +116,15 @@ async fn update_jobs(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> 
              finished_at = to_timestamp(finished), failed_pods = new.failed_pods,
              closed = new.closed, pool = new.pool, pools_tried = string_to_array(tried, ','),
              submitter = new.submitter, time_limit = make_interval(secs => new.time_limit),
-             admitted_at = to_timestamp(admitted)
+             admitted_at = to_timestamp(admitted), reserved_nodes = string_to_array(reserved, ','),
+             reserved_until = to_timestamp(new.reserved_until), backfilled = new.backfilled,
+             exit_code = new.exit_code, labels = coalesce(new.labels::jsonb, jobs.labels)
          from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                     $17, $18, $19, $20, $21, $22, $23)
+                     $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28)
            as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                   not_before, assumed, started, finished, failed_pods, closed, pool, tried,
-                  submitter, time_limit, admitted, old_state, old_attempt)
+                  submitter, time_limit, admitted, reserved, reserved_until, backfilled, exit_code,
+                  labels, old_state, old_attempt)
          where jobs.id = new.id and jobs.state::text = old_state and jobs.attempt = old_attempt",
     )
     .changing_columns()
@@ -136,9 +142,10 @@ async fn insert_transitions(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), 
     });
     Batch::new(
         steps,
-        "insert into sluice.transitions (job_id, at, step, attempt, from_state, to_state, reason)
+        "insert into sluice.transitions (job_id, at, step, attempt, from_state, to_state, reason, position)
          select job_id, to_timestamp(at) + least(step, 999) * interval '1 microsecond', step,
-                attempt, from_state::sluice.state, to_state::sluice.state, reason
+                attempt, from_state::sluice.state, to_state::sluice.state, reason,
+                (select sluice.log_position())
          from unnest($1, $2, $3, $4, $5, $6, $7)
            as new(job_id, at, step, attempt, from_state, to_state, reason)",
     )
@@ -188,7 +195,7 @@ async fn put_assignments(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Err
     .column(|(_, it)| Some(&*it.slurm.as_ref()?.launch))
     .column(|(_, it)| Some(i64::from(it.slurm.as_ref()?.id?.0)))
     .column(|(_, it)| Some(it.slurm.as_ref()?.node.as_ref()?.as_str()))
-.column(|(_, it)| it.preempted_by.as_deref())
+    .column(|(_, it)| it.preempted_by.as_deref())
     .write(db)
     .await
 }
@@ -203,7 +210,7 @@ fn seconds(time: Option<Time>) -> Option<f64> {
 }
 
 impl Batch<&Job> {
-    /// `$1` to `$21`. The spec is sent only when it is new.
+    /// `$1` to `$26`. The spec and the labels are sent only when they are new.
     fn changing_columns(self) -> Self {
         self.column(|job| job.record.id.0)
             .column(|job| job.record.spec.queue.as_str())
@@ -232,5 +239,19 @@ impl Batch<&Job> {
                 Lifetime::Open | Lifetime::Permanent => None,
             })
             .column(|job| seconds(job.record.status.admitted_at))
+            .column(|job| {
+                job.record
+                    .status
+                    .promise
+                    .as_ref()
+                    .map(|it| it.nodes.join(","))
+            })
+            .column(|job| seconds(job.record.status.promise.as_ref()?.until))
+            .column(|job| job.record.status.backfilled)
+            .column(|job| job.record.status.exit_code)
+            .column(|job| {
+                let is_new = job.journal.labels_changed || job.journal.stored.is_none();
+                is_new.then(|| serde_json::json!(*job.record.labels).to_string())
+            })
     }
 }

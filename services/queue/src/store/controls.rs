@@ -2,35 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    convert::Infallible,
     time::Duration,
 };
 
 use sluice_model::{Attempt, JobId, State};
-use sqlx::{PgPool, postgres::PgListener};
-use tokio::sync::watch;
 
 use super::{Commit, Error, Lease, batch::Batch};
 use crate::job::{Dependency, Job, Overrides};
-
-/// Wakes this replica's leaders when any replica's API has written something for them. They poll
-/// too, so a lost notification only delays them.
-pub(crate) async fn listen_for_ever(db: &PgPool, wake: watch::Sender<()>) -> Infallible {
-    loop {
-        let listening = async {
-            let mut listener = PgListener::connect_with(db).await?;
-            listener.listen("sluice").await?;
-            while listener.recv().await.is_ok() {
-                wake.send_replace(());
-            }
-            Ok::<_, sqlx::Error>(())
-        };
-        if let Err(error) = listening.await {
-            tracing::debug!(%error, "cannot listen for notifications");
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
-}
 
 /// A job's overrides, at a version.
 pub(crate) type Version = (JobId, i64);
@@ -42,7 +20,8 @@ impl Lease {
             ($which:literal) => {
                 concat!(
                     "select job_id, version, held, overrides.priority,
-                            date_part('epoch', overrides.time_limit), requeue_attempt, actor
+                            date_part('epoch', overrides.time_limit), requeue_attempt, actor,
+                            cancelled
                      from sluice.overrides join sluice.jobs on id = job_id where cluster = $1 and ",
                     $which
                 )
@@ -56,6 +35,7 @@ impl Lease {
             Option<f64>,
             Option<i32>,
             String,
+            bool,
         );
         let sql = if all {
             select!("not closed")
@@ -64,13 +44,14 @@ impl Lease {
         };
         let rows = sqlx::query_as(sql).bind(self.cluster.as_str());
         let rows: Vec<Row> = rows.fetch_all(&self.db).await?;
-        let read = |(job, version, held, priority, limit, requeue, actor): Row| {
+        let read = |(job, version, held, priority, limit, requeue, actor, cancelled): Row| {
             let overrides = Overrides {
                 held,
                 priority,
                 time_limit: limit.and_then(|limit| Duration::try_from_secs_f64(limit).ok()),
                 requeue: requeue.map(|attempt| Attempt(attempt.unsigned_abs())),
                 actor,
+                cancelled,
             };
             ((JobId(job), version), overrides)
         };

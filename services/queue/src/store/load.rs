@@ -1,20 +1,42 @@
-//! Reads a cluster's open jobs, at the start of a term.
+//! Reads the jobs that a leader keeps in memory.
 
 use std::{collections::HashMap, sync::Arc};
 
 use futures::TryStreamExt;
 use sluice_model::{
-    Attempt, JobId, JobSpec, PodRef, Reason, ReasonCode, RoleId, SlurmId, State, Time, WorkloadKey,
-    WorkloadKind,
+    Attempt, JobId, JobSpec, PodRef, Promise, Reason, ReasonCode, RoleId, SlurmId, State, Time,
+    WorkloadKey, WorkloadKind,
 };
 use sluice_proto::v1;
-use sqlx::{Row, postgres::PgRow};
+use sqlx::{PgConnection, Row, postgres::PgRow};
 
 use super::{Error, Lease, decode};
-use crate::job::{Assignment, Job, OnSlurm, Record, Status};
+use crate::job::{Assignment, Job, OnSlurm, Record, Shelf, Status};
+
+macro_rules! select_jobs {
+    ($which:literal) => {
+        concat!(
+            "select jobs.id, kind, namespace, workload, name, pods, jobs.spec, state::text, attempt,
+                    reason_code, reason_message, failed_pods, pool, pools_tried, labels::text,
+                    reserved_nodes, backfilled, exit_code, lane, submissions.spec as submitted_spec,
+                    date_part('epoch', submitted_at) as submitted_at,
+                    date_part('epoch', estimated_start) as estimated_start,
+                    date_part('epoch', reserved_until) as reserved_until,
+                    date_part('epoch', not_before) as not_before,
+                    date_part('epoch', admitted_at) as admitted_at,
+                    date_part('epoch', assumed_at) as assumed_at,
+                    date_part('epoch', started_at) as started_at,
+                    date_part('epoch', finished_at) as finished_at,
+                    (select coalesce(max(step) + 1, 0) from sluice.transitions where job_id = jobs.id) as steps,
+                    (select coalesce(max(serial) + 1, 0) from sluice.assignments where job_id = jobs.id) as serials
+             from sluice.jobs left join sluice.submissions on submissions.id = submission where ",
+            $which
+        )
+    };
+}
 
 impl Lease {
-    /// Only a cluster's leader writes its open jobs, so the two reads agree.
+    /// Only a cluster's leader writes these, so the two reads agree.
     pub(crate) async fn open_jobs(&self) -> Result<Vec<Job>, Error> {
         let mut assignments: HashMap<i64, Vec<Assignment>> = HashMap::new();
         let mut rows = sqlx::query(
@@ -22,7 +44,7 @@ impl Lease {
                     launch, slurm_id, slurm_node, preempted_by,
                     date_part('epoch', assigned_at) as assigned_at
              from sluice.assignments join sluice.jobs on id = job_id
-             where cluster = $1 and not closed and released_at is null
+             where cluster = $1 and not closed and not shelved and released_at is null
              order by job_id, slot",
         )
         .bind(self.cluster.as_str())
@@ -33,29 +55,38 @@ impl Lease {
         }
 
         let mut jobs = Vec::new();
-        let mut rows = sqlx::query(
-            "select id, kind, namespace, workload, name, pods, spec, state::text, attempt,
-                    reason_code, reason_message, failed_pods, pool, pools_tried,
-                    date_part('epoch', submitted_at) as submitted_at,
-                    date_part('epoch', estimated_start) as estimated_start,
-                    date_part('epoch', not_before) as not_before,
-                    date_part('epoch', admitted_at) as admitted_at,
-                    date_part('epoch', assumed_at) as assumed_at,
-                    date_part('epoch', started_at) as started_at,
-                    date_part('epoch', finished_at) as finished_at,
-                    (select coalesce(max(step) + 1, 0) from sluice.transitions where job_id = id) as steps,
-                    (select coalesce(max(serial) + 1, 0) from sluice.assignments where job_id = id) as serials
-             from sluice.jobs where cluster = $1 and not closed",
-        )
-        .bind(self.cluster.as_str())
-        .fetch(&self.db);
+        let mut rows = sqlx::query(select_jobs!("cluster = $1 and not closed and not shelved"))
+            .bind(self.cluster.as_str())
+            .fetch(&self.db);
         while let Some(row) = rows.try_next().await? {
-            let record = record(&row)?;
-            let slots = assignments.remove(&record.id.0).unwrap_or_default();
-            jobs.push(Job::unreported(record, slots));
+            let slots = assignments.remove(&row.try_get("id")?).unwrap_or_default();
+            jobs.push(job(&row, slots)?);
         }
         Ok(jobs)
     }
+}
+
+/// For jobs that have had no assignments.
+pub(super) async fn unplaced(db: &mut PgConnection, ids: &[i64]) -> Result<Vec<Job>, Error> {
+    let rows = sqlx::query(select_jobs!("jobs.id = any($1)")).bind(ids);
+    let rows = rows.fetch_all(db).await?;
+    rows.iter().map(|row| job(row, Vec::new())).collect()
+}
+
+fn job(row: &PgRow, assignments: Vec<Assignment>) -> Result<Job, Error> {
+    let job = Job::unreported(record(row)?, assignments);
+    let Some(lane) = row.try_get("lane")? else {
+        return Ok(job);
+    };
+    let submitted: &[u8] = row.try_get("submitted_spec")?;
+    let spec = match submitted == row.try_get::<&[u8], _>("spec")? {
+        true => job.record.spec.clone(),
+        false => Arc::new(decode::<v1::JobSpec, _>(
+            || format!("job {}", job.record.id),
+            submitted,
+        )?),
+    };
+    Ok(job.into_submitted(Shelf(lane), spec))
 }
 
 fn text<'r>(row: &'r PgRow, column: &str) -> sqlx::Result<&'r str> {
@@ -116,7 +147,11 @@ fn record(row: &PgRow) -> Result<Record, Error> {
     let code = code.map(|code| ReasonCode::parse(code).unwrap_or(ReasonCode::Unsupported));
     let message: Option<&str> = row.try_get("reason_message")?;
     let tried: Vec<String> = row.try_get("pools_tried")?;
+    let reserved: Option<Vec<String>> = row.try_get("reserved_nodes")?;
+    let until = time(row, "reserved_until")?;
+    let labels = serde_json::from_str(text(row, "labels")?);
     Ok(Record {
+        labels: Arc::new(labels.map_err(|error| corrupt(error.to_string()))?),
         id: JobId(job),
         key: WorkloadKey {
             kind,
@@ -135,6 +170,12 @@ fn record(row: &PgRow) -> Result<Record, Error> {
                 .zip(message)
                 .map(|(code, text)| Reason::new(code, text)),
             estimated_start: time(row, "estimated_start")?,
+            promise: reserved.map(|nodes| Promise {
+                nodes: nodes.into_iter().map(Into::into).collect(),
+                until,
+            }),
+            backfilled: row.try_get("backfilled")?,
+            exit_code: row.try_get("exit_code")?,
             pods: count(row, "pods")?,
             not_before: time(row, "not_before")?,
             admitted_at: time(row, "admitted_at")?,

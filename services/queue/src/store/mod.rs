@@ -3,12 +3,16 @@
 mod batch;
 mod commit;
 mod controls;
+mod intake;
 mod lease;
 mod load;
 mod pools;
 mod prune;
+mod questions;
 mod queues;
+mod shelves;
 mod usage;
+mod wakes;
 
 use std::{num::NonZeroU32, time::Duration};
 
@@ -20,10 +24,15 @@ use sqlx::{
 };
 
 pub(crate) use commit::{Changes, Commit};
-pub(crate) use controls::{Version, listen_for_ever};
+pub(crate) use controls::Version;
+pub(crate) use intake::{Entry, Intake, Receipt, Stored, Work};
 pub(crate) use lease::Lease;
 pub(crate) use pools::largest_node;
 pub(crate) use prune::prune_for_ever;
+pub(crate) use questions::ask;
+pub(crate) use queues::tenancy_since;
+pub(crate) use shelves::{Fate, cancel_shelved};
+pub(crate) use wakes::{Wakes, listen_for_ever};
 
 /// Any of these ends a leader's term. The controller then reconnects, and a new one begins.
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +52,7 @@ pub(crate) enum Error {
 }
 
 /// Waits for Postgres to be reachable, and brings its schema up to date.
-pub(crate) async fn open(url: &str, connections: NonZeroU32) -> anyhow::Result<PgPool> {
+pub(crate) async fn open(url: &str) -> anyhow::Result<PgConnectOptions> {
     // The parser's error could quote the URL, password and all.
     let options: PgConnectOptions = url.parse().ok().context(
         "queue.database_url is not a Postgres URL, such as postgres://user:password@host/sluice",
@@ -60,11 +69,14 @@ pub(crate) async fn open(url: &str, connections: NonZeroU32) -> anyhow::Result<P
     migrate(first)
         .await
         .context("cannot migrate the database")?;
+    Ok(options)
+}
 
-    let pool = PgPoolOptions::new()
-        .max_connections(connections.get())
-        // A turn and a heartbeat each find one ready, even when connecting is slow.
-        .min_connections(connections.get().min(3))
+/// Connects as it is used, beyond the `ready` connections that it keeps.
+pub(crate) fn pool(options: PgConnectOptions, most: NonZeroU32, ready: u32) -> PgPool {
+    PgPoolOptions::new()
+        .max_connections(most.get())
+        .min_connections(most.get().min(ready))
         .acquire_timeout(Duration::from_secs(10))
         .test_before_acquire(false)
         .before_acquire(|connection, state| {
@@ -79,8 +91,7 @@ pub(crate) async fn open(url: &str, connections: NonZeroU32) -> anyhow::Result<P
             let settings = "set idle_in_transaction_session_timeout = '5s'; set jit = off";
             Box::pin(async move { sqlx::raw_sql(settings).execute(connection).await.map(drop) })
         })
-        .connect_lazy_with(options);
-    Ok(pool)
+        .connect_lazy_with(options)
 }
 
 /// Whether Postgres is merely absent, starting, stopping or full.
@@ -103,6 +114,15 @@ async fn migrate(mut connection: PgConnection) -> Result<(), sqlx::Error> {
     // During a rolling upgrade an old replica may restart on the new schema.
     migrator.set_ignore_missing(true);
     migrator.run_direct(None, &mut connection, false).await?;
+    // After a restore into another server, transactions' ids may be behind the stored positions.
+    sqlx::query(
+        "update sluice.log_clock set lead = last + 1 - next
+         from (select max(position) as last from sluice.transitions) as log,
+              (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint as next) as server
+         where last >= next + lead",
+    )
+    .execute(&mut connection)
+    .await?;
     connection.close().await
 }
 

@@ -1,4 +1,4 @@
-//! Deletes the history of jobs that finished long ago.
+//! Deletes the history of jobs that finished long ago, and whatever else has expired.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -7,12 +7,11 @@ use sqlx::PgPool;
 /// Small enough that no commit waits on it noticeably.
 const BATCH: i64 = 1000;
 
-/// Every replica may run this at once, since each skips the rows that another has locked.
 pub(crate) async fn prune_for_ever(db: &PgPool, retention: Duration) -> Infallible {
     let period = retention.clamp(Duration::from_secs(1), Duration::from_mins(1));
     loop {
         match prune(db, retention).await {
-            Ok(pruned) if pruned == BATCH.unsigned_abs() => continue,
+            Ok(BATCH) => continue,
             Ok(_) => {}
             Err(error) => tracing::warn!(%error, "cannot prune finished jobs"),
         }
@@ -20,17 +19,42 @@ pub(crate) async fn prune_for_ever(db: &PgPool, retention: Duration) -> Infallib
     }
 }
 
-async fn prune(db: &PgPool, retention: Duration) -> sqlx::Result<u64> {
+/// Returns the most rows that it deleted from any one table.
+async fn prune(db: &PgPool, retention: Duration) -> sqlx::Result<i64> {
     let century = Duration::from_hours(100 * 365 * 24);
-    let pruned = sqlx::query(
-        "delete from sluice.jobs where id = any(array(
-             select id from sluice.jobs
-             where closed and finished_at < now() - make_interval(secs => $1)
-             order by finished_at limit $2 for update skip locked))",
+    let mut db = db.begin().await?;
+    // Replicas take turns, since two that counted down the same submissions could deadlock.
+    let turn = sqlx::query_scalar("select pg_try_advisory_xact_lock(hashtext('sluice.prune'))");
+    if !turn.fetch_one(&mut *db).await? {
+        return Ok(0);
+    }
+    let (pruned, spent): (i64, Vec<i64>) = sqlx::query_as(
+        "with jobs as (
+             delete from sluice.jobs where id = any(array(
+                 select id from sluice.jobs
+                 where closed and finished_at < now() - make_interval(secs => $1)
+                 order by finished_at limit $2 for update skip locked))
+             returning submission
+         ), submissions as (
+             update sluice.submissions set jobs = submissions.jobs - pruned
+             from (select submission, count(*) as pruned from jobs group by submission) as counts
+             where id = submission returning id, submissions.jobs as remaining
+         ), requests as (
+             delete from sluice.requests where ctid = any(array(
+                 select ctid from sluice.requests where at < now() - interval '24 hours' limit $2))
+             returning at
+         ), questions as (
+             delete from sluice.questions where at < now() - interval '1 minute'
+         )
+         select greatest((select count(*) from jobs), (select count(*) from requests)),
+                array(select id from submissions where remaining = 0)",
     )
     .bind(retention.min(century).as_secs_f64())
     .bind(BATCH)
-    .execute(db)
+    .fetch_one(&mut *db)
     .await?;
-    Ok(pruned.rows_affected())
+    let forget = sqlx::query("delete from sluice.submissions where id = any($1)");
+    forget.bind(spent).execute(&mut *db).await?;
+    db.commit().await?;
+    Ok(pruned)
 }

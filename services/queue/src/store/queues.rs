@@ -4,9 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use prost::Message;
 use sluice_model::{
-    Amounts, NodeReservation, NodeSelector, QueueName, QueueSpec, ResourceName, Scope, Time,
+    Amounts, ClusterName, NodeReservation, NodeSelector, QueueName, QueueSpec, ResourceName, Scope,
+    Time,
 };
 use sluice_proto::v1;
+use sqlx::PgPool;
 
 use super::{Error, Lease, batch::Batch, decode};
 use crate::tenants::{Specs, Tenancy, Tenant};
@@ -57,57 +59,66 @@ impl Lease {
         commit.finish().await
     }
 
-    /// Absent if `version` is still current. A change made while it reads raises the version again.
     pub(crate) async fn tenancy_since(&self, version: &mut i64) -> Result<Option<Tenancy>, Error> {
-        let current = sqlx::query_scalar("select version from sluice.tenancy");
-        let current = current.fetch_one(&self.db).await?;
-        if std::mem::replace(version, current) == current {
-            return Ok(None);
-        }
-        let rows: Vec<(String, Vec<u8>)> = sqlx::query_as("select name, spec from sluice.queues")
-            .fetch_all(&self.db)
-            .await?;
-        let mut specs = Specs::new();
-        for (name, spec) in rows {
-            let spec: QueueSpec =
-                decode::<v1::QueueSpec, _>(|| format!("the queue {name}"), &spec)?;
-            specs.insert(name.into(), Arc::new(spec));
-        }
-        let pauses: Vec<(String, String)> =
-            sqlx::query_as("select queue, actor from sluice.pauses")
-                .fetch_all(&self.db)
-                .await?;
-        let pauses = pauses
-            .into_iter()
-            .map(|(queue, actor)| (queue.into(), actor));
-        Ok(Some(Tenancy {
-            reservations: self.reservations().await?,
-            ..Tenancy::new(specs, &pauses.collect())
-        }))
+        tenancy_since(&self.db, &self.cluster, version).await
     }
+}
 
-    async fn reservations(&self) -> Result<BTreeMap<String, NodeReservation>, Error> {
-        type Row = (String, Vec<u8>, i64, i64, Option<String>);
-        let rows: Vec<Row> = sqlx::query_as(
-            "select name, selector, (extract(epoch from starts_at) * 1000)::bigint,
+/// Absent if `version` is still current. A change made while it reads raises the version again.
+pub(crate) async fn tenancy_since(
+    db: &PgPool,
+    cluster: &ClusterName,
+    version: &mut i64,
+) -> Result<Option<Tenancy>, Error> {
+    let current = sqlx::query_scalar("select version from sluice.tenancy");
+    let current = current.fetch_one(db).await?;
+    if std::mem::replace(version, current) == current {
+        return Ok(None);
+    }
+    let rows: Vec<(String, Vec<u8>)> = sqlx::query_as("select name, spec from sluice.queues")
+        .fetch_all(db)
+        .await?;
+    let mut specs = Specs::new();
+    for (name, spec) in rows {
+        let spec: QueueSpec = decode::<v1::QueueSpec, _>(|| format!("the queue {name}"), &spec)?;
+        specs.insert(name.into(), Arc::new(spec));
+    }
+    let pauses: Vec<(String, String)> = sqlx::query_as("select queue, actor from sluice.pauses")
+        .fetch_all(db)
+        .await?;
+    let pauses = pauses
+        .into_iter()
+        .map(|(queue, actor)| (queue.into(), actor));
+    Ok(Some(Tenancy {
+        reservations: reservations(db, cluster).await?,
+        ..Tenancy::new(specs, &pauses.collect())
+    }))
+}
+
+async fn reservations(
+    db: &PgPool,
+    cluster: &ClusterName,
+) -> Result<BTreeMap<String, NodeReservation>, Error> {
+    type Row = (String, Vec<u8>, i64, i64, Option<String>);
+    let rows: Vec<Row> = sqlx::query_as(
+        "select name, selector, (extract(epoch from starts_at) * 1000)::bigint,
                     (extract(epoch from ends_at) * 1000)::bigint, queue
              from sluice.reservations where cluster = $1 and ends_at > now()",
-        )
-        .bind(self.cluster.as_str())
-        .fetch_all(&self.db)
-        .await?;
-        let read = |(name, selector, start, end, queue): Row| {
-            let nodes: NodeSelector =
-                decode::<v1::NodeSelector, _>(|| format!("the reservation {name}"), &selector)?;
-            let reservation = NodeReservation {
-                name: name.clone(),
-                nodes,
-                start: Time(start),
-                end: Time(end),
-                queue: queue.map(Into::into),
-            };
-            Ok((name, reservation))
+    )
+    .bind(cluster.as_str())
+    .fetch_all(db)
+    .await?;
+    let read = |(name, selector, start, end, queue): Row| {
+        let nodes: NodeSelector =
+            decode::<v1::NodeSelector, _>(|| format!("the reservation {name}"), &selector)?;
+        let reservation = NodeReservation {
+            name: name.clone(),
+            nodes,
+            start: Time(start),
+            end: Time(end),
+            queue: queue.map(Into::into),
         };
-        rows.into_iter().map(read).collect()
-    }
+        Ok((name, reservation))
+    };
+    rows.into_iter().map(read).collect()
 }

@@ -138,7 +138,7 @@ impl Lease {
 
     /// That of every cluster.
     pub(crate) async fn backlog(&self) -> Result<Vec<(QueueName, Backlog)>, Error> {
-        let rows = sqlx::query_as("select queue, waiting, running from sluice.backlog");
+        let rows = sqlx::query_as("select queue, waiting, running from sluice.all_backlog");
         let rows: Vec<(String, i64, i64)> = rows.fetch_all(&self.db).await?;
         let rows = rows.into_iter().map(|(queue, waiting, running)| {
             let (waiting, running) = (waiting.unsigned_abs(), running.unsigned_abs());

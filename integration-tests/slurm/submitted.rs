@@ -1,0 +1,39 @@
+//! Jobs that come by gRPC run on Slurm as any others do.
+
+use super::{OBEDIENT, Site};
+use crate::harness::State;
+
+pub(super) async fn run(site: &Site) {
+    let t = &site.t;
+    let script = "echo $SLUICE_ROLE-$SLUICE_ROLE_INDEX > /disk/submitted-$SLUICE_ROLE_INDEX";
+    let gang = t.gang(
+        "by-grpc",
+        &[("crew", 2, site.pod("any", script).manifest())],
+    );
+    t.try_submit(gang).await.unwrap();
+    let failing = t
+        .submit(site.pod("grpc-fails", "echo oh no; exit 7").manifest())
+        .await;
+    t.submit(site.pod("grpc-cancelled", OBEDIENT).manifest())
+        .await;
+
+    assert_eq!(
+        t.until_state("by-grpc", State::Succeeded).await.pool,
+        "slurm"
+    );
+    assert_eq!(
+        std::fs::read_to_string(site.disk.path().join("submitted-1")).unwrap(),
+        "crew-1\n"
+    );
+    t.until_state("grpc-fails", State::Failed).await;
+    let code =
+        sqlx::query_scalar("select exit_code from dashboard.jobs where id = $1").bind(failing);
+    assert_eq!(code.fetch_one(&t.database).await.ok(), Some(7));
+    assert_eq!(t.sluice(&["logs", "grpc-fails"]).ok(), "oh no\n");
+    t.until_state("grpc-cancelled", State::Running).await;
+    t.cancel("grpc-cancelled").await.unwrap();
+    t.eventually("its pod to go", async || {
+        t.pods_named("grpc-cancelled").await.is_empty()
+    })
+    .await;
+}

@@ -1,0 +1,214 @@
+//! What the cluster or a queue would refuse is refused at the door, and checked again at the start.
+
+use serde_json::json;
+use sluice_proto::v1;
+use tonic::{Code, Status};
+use tonic_types::StatusExt;
+
+use crate::harness::{ReasonCode, Scope, State};
+
+fn fields(status: &Status) -> Vec<String> {
+    let violations = status
+        .get_details_bad_request()
+        .unwrap_or_else(|| panic!("{status:?}"))
+        .field_violations;
+    violations.into_iter().map(|it| it.field).collect()
+}
+
+fn enforce_baseline(t: &Scope) {
+    t.kubectl(&[
+        "label",
+        "namespace",
+        &t.namespace,
+        "pod-security.kubernetes.io/enforce=baseline",
+    ])
+    .ok();
+}
+
+#[tokio::test]
+async fn a_bad_submission_names_its_field_and_its_batch_stores_nothing() {
+    use Code::{FailedPrecondition, InvalidArgument};
+    let t = Scope::shared().await;
+    enforce_baseline(&t);
+    let privileged = json!({"securityContext": {"privileged": true}});
+    let of = |manifest| t.submission(manifest);
+    let cases = [
+        (
+            of(t.pod("p").container(privileged.clone()).manifest()),
+            FailedPrecondition,
+            ".manifest",
+            "PodSecurity",
+        ),
+        (
+            of(t.job("j", 1).container(privileged).manifest()),
+            FailedPrecondition,
+            ".manifest",
+            "PodSecurity",
+        ),
+        (
+            of(t.pod("p").container(json!({"image": null})).manifest()),
+            InvalidArgument,
+            ".manifest.spec.containers[0].image",
+            "",
+        ),
+        (
+            of(t.job("j", 1).spec(json!({"backoffLimit": -1})).manifest()),
+            InvalidArgument,
+            ".manifest.spec.backoffLimit",
+            "",
+        ),
+        (
+            of(t.pod("p").container(json!({"comand": ["x"]})).manifest()),
+            InvalidArgument,
+            ".manifest",
+            "comand",
+        ),
+        (
+            of(t.pod("p").key("duration", "soon").manifest()),
+            InvalidArgument,
+            ".manifest.metadata",
+            "sluice.dev/duration",
+        ),
+        (
+            of(t.pod("p").group("g", 2).manifest()),
+            InvalidArgument,
+            ".manifest.metadata",
+            "role",
+        ),
+        (
+            of(t.pod("p").key("queue", "nowhere").manifest()),
+            FailedPrecondition,
+            "",
+            "no queue named nowhere",
+        ),
+        (
+            t.gang(
+                "g",
+                &[
+                    ("a", 1, t.pod("p").manifest()),
+                    ("b", 1, t.pod("p").cpu("lots").manifest()),
+                ],
+            ),
+            InvalidArgument,
+            ".gang.roles[1].template",
+            "",
+        ),
+    ];
+    for (bad, code, field, words) in cases {
+        let submissions = vec![of(t.pod("good").manifest()), bad];
+        let request = v1::BatchSubmitJobsRequest {
+            submissions,
+            ..Default::default()
+        };
+        let status = t.queue_api().batch_submit_jobs(request).await.unwrap_err();
+        assert_eq!(status.code(), code, "{status:?}");
+        assert!(
+            fields(&status)[0].starts_with(&format!("submissions[1]{field}")),
+            "{field}: {status:?}"
+        );
+        assert!(status.message().contains(words), "{words}: {status:?}");
+    }
+
+    let many = v1::BatchSubmitJobsRequest {
+        submissions: vec![of(t.pod("p").manifest()); 1001],
+        ..Default::default()
+    };
+    assert_eq!(
+        fields(&t.queue_api().batch_submit_jobs(many).await.unwrap_err()),
+        ["submissions"]
+    );
+    let huge = t.try_submit(of("#".repeat(17 << 20))).await.unwrap_err();
+    assert_eq!(huge.code(), Code::OutOfRange, "{huge:?}");
+    assert_eq!(t.rows().await, []);
+}
+
+#[tokio::test]
+async fn rights_and_admission_are_checked_again_when_the_pods_are_created() {
+    let t = Scope::shared().await;
+    t.kubectl(&["create", "serviceaccount", "intern"]).ok();
+    t.kubectl(&[
+        "create",
+        "role",
+        "submit",
+        "--verb=create",
+        "--resource=pods",
+    ])
+    .ok();
+    let account = format!("--serviceaccount={}:intern", t.namespace);
+    t.kubectl(&["create", "rolebinding", "submit", "--role=submit", &account])
+        .ok();
+    let intern = t.queue_api_as(t.kubectl(&["create", "token", "intern"]).ok().trim());
+    let request = v1::SubmitJobRequest {
+        submission: Some(t.submission(t.job("revoked", 1).manifest())),
+        ..Default::default()
+    };
+    let submit = async || intern.clone().submit_job(request.clone()).await.ok();
+    let job = t
+        .eventually("the right to apply", submit)
+        .await
+        .into_inner()
+        .job
+        .unwrap();
+    assert_eq!(
+        job.submitter,
+        format!("system:serviceaccount:{}:intern", t.namespace)
+    );
+    let secret = json!({"securityContext": {"privileged": true}, "env": [{"name": "KEY", "value": "hunter2"}]});
+    t.submit(t.pod("outlawed").container(secret).manifest())
+        .await;
+
+    t.kubectl(&["delete", "rolebinding", "submit"]).ok();
+    enforce_baseline(&t);
+    t.node("a").create().await;
+    assert_eq!(
+        t.until_reason("revoked", ReasonCode::Unauthorized)
+            .await
+            .state,
+        "failed"
+    );
+    let outlawed = t.until_reason("outlawed", ReasonCode::PodsRefused).await;
+    assert!(outlawed.state == "failed" && outlawed.reason.unwrap().contains("PodSecurity"));
+    t.until_all_closed().await;
+    assert_eq!(t.kubectl(&["get", "pods,jobs", "-o", "name"]).ok(), "");
+    assert!(
+        !t.stack.log("queue").contains("hunter2") && !t.stack.log("controller").contains("hunter2")
+    );
+}
+
+#[tokio::test]
+async fn a_full_resource_quota_delays_a_whole_gang_and_a_small_one_refuses_it() {
+    let t = Scope::shared().await;
+    t.node("a").cpu("8").create().await;
+    t.kubectl(&["create", "quota", "cores", "--hard=requests.cpu=3"])
+        .ok();
+    let used = || {
+        t.kubectl(&["get", "quota", "cores", "-o", "jsonpath={.status.used}"])
+            .ok()
+    };
+    t.eventually("the quota to be counted", async || !used().is_empty())
+        .await;
+    let too_large = t
+        .try_submit(t.submission(t.pod("large").cpu("4").manifest()))
+        .await
+        .unwrap_err();
+    assert_eq!(too_large.code(), Code::FailedPrecondition, "{too_large:?}");
+
+    t.pod("first").cpu("2").create().await;
+    t.submit(t.pod("pair").cpu("2").seconds(0.1).manifest())
+        .await;
+    t.try_submit(t.gang("trio", &[("w", 3, t.pod("any").seconds(0.1).manifest())]))
+        .await
+        .unwrap();
+    for name in ["pair", "trio"] {
+        t.until_reason(name, ReasonCode::ResourceQuota).await;
+    }
+    assert!(
+        t.pods_named("trio")
+            .await
+            .iter()
+            .all(|pod| crate::harness::node_of(pod).is_none())
+    );
+    t.finish("first", 0).await;
+    t.until_state("pair", State::Succeeded).await;
+    t.until_state("trio", State::Succeeded).await;
+}

@@ -1,0 +1,117 @@
+//! Whether a queue takes a submission: its rules, and the limit on its backlog.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use sluice_model::{ClusterName, JobSpec, Lifetime, ReasonCode};
+use sqlx::PgPool;
+use tokio::sync::{Mutex, MutexGuard};
+use tonic::{Code, Status};
+
+use super::draft::Draft;
+use crate::{
+    api::{errors::violated, jobs::status},
+    store::{self, Entry},
+    tenants::Tenancy,
+};
+
+const KEEP: Duration = Duration::from_millis(250);
+/// A Queue that was applied a moment ago is still on its way to the database.
+const PATIENCE: Duration = Duration::from_millis(750);
+
+pub(super) struct Door {
+    db: PgPool,
+    cluster: ClusterName,
+    max_backlog: u64,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    read_at: Option<Instant>,
+    version: i64,
+    tenancy: Tenancy,
+    /// By queue, with what this replica has let in since.
+    waiting: HashMap<String, u64>,
+}
+
+impl Door {
+    pub(super) fn new(db: PgPool, cluster: ClusterName, max_backlog: u64) -> Self {
+        Self {
+            db,
+            cluster,
+            max_backlog,
+            known: Mutex::default(),
+        }
+    }
+
+    async fn known(&self) -> Result<MutexGuard<'_, Known>, Status> {
+        let mut known = self.known.lock().await;
+        if known.read_at.is_none_or(|at| at.elapsed() >= KEEP) {
+            let mut version = known.version;
+            if let Some(tenancy) =
+                store::tenancy_since(&self.db, &self.cluster, &mut version).await?
+            {
+                (known.version, known.tenancy) = (version, tenancy);
+            }
+            let rows = sqlx::query_as(
+                "select queue, sum(waiting)::bigint from sluice.all_backlog group by queue",
+            );
+            let rows: Vec<(String, i64)> = rows.fetch_all(&self.db).await.map_err(status)?;
+            known.waiting = rows
+                .into_iter()
+                .map(|(queue, count)| (queue, count.unsigned_abs()))
+                .collect();
+            known.read_at = Some(Instant::now());
+        }
+        Ok(known)
+    }
+
+    /// The lifetime that its queue gives it, or that queue's refusal. A paused queue refuses nothing.
+    pub(super) async fn terms(&self, draft: &Draft, spec: &JobSpec) -> Result<Lifetime, Status> {
+        let (began, namespace) = (Instant::now(), draft.namespace.as_str().into());
+        loop {
+            let known = self.known().await?;
+            let refusal = known
+                .tenancy
+                .refuses(&spec.queue, &namespace, spec.lifetime);
+            let Some(refusal) = refusal.filter(|it| it.code != ReasonCode::QueuePaused) else {
+                return Ok(known.tenancy.lifetime(&spec.queue, spec.lifetime));
+            };
+            if began.elapsed() >= PATIENCE {
+                return Err(violated(
+                    Code::FailedPrecondition,
+                    [(draft.path(), refusal.message())],
+                ));
+            }
+            drop(known);
+            tokio::time::sleep(KEEP).await;
+        }
+    }
+
+    pub(super) async fn count_in(&self, entries: &[Entry]) -> Result<(), Status> {
+        let mut adding = HashMap::<&str, u64>::new();
+        for entry in entries {
+            *adding.entry(&entry.job.queue).or_default() += entry.jobs() as u64;
+        }
+        let mut known = self.known().await?;
+        for (&queue, more) in &adding {
+            let (waiting, most) = (
+                known.waiting.get(queue).copied().unwrap_or(0),
+                self.max_backlog,
+            );
+            if waiting.saturating_add(*more) > most {
+                return Err(Status::resource_exhausted(format!(
+                    "the queue {queue} has {waiting} waiting jobs, and {more} more would pass its limit of {most}; \
+                     wait for some to start, cancel some, or have queue.max_backlog raised"
+                )));
+            }
+        }
+        for (queue, more) in adding {
+            *known.waiting.entry(queue.into()).or_default() += more;
+        }
+        Ok(())
+    }
+}

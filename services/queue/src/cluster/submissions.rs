@@ -1,0 +1,142 @@
+//! Submitted jobs: how many to take off their shelves, and whose objects a ticket marks.
+
+use std::{collections::BTreeMap, mem};
+
+use sluice_model::{JobId, Order, Phase, Report, Run, Ticket, WorkloadKey, WorkloadKind};
+
+use super::{Cluster, Entry, MOST_ARRIVALS_PER_TURN, Outbox};
+use crate::job::{CreationFailure, Job, Shelf};
+
+/// A placed job's objects, to be created.
+pub(crate) struct Creation {
+    pub(crate) job: JobId,
+    pub(crate) ticket: Ticket,
+    pub(crate) repeated: bool,
+    pub(crate) trace: Option<sluice_model::Trace>,
+}
+
+/// A token is the job's id in hexadecimal, a hyphen, and a random part.
+pub(crate) fn job_of(ticket: &Ticket) -> Option<JobId> {
+    let (id, _) = ticket.token.split_once('-')?;
+    i64::from_str_radix(id, 16).ok().map(JobId)
+}
+
+impl Cluster {
+    /// How many jobs to take off each shelf. Even when a pass starts a whole window, more than
+    /// another is left, so the matcher always knows that a lane goes on.
+    pub(crate) fn restock(&self, shelved: &BTreeMap<Shelf, usize>) -> Vec<(Shelf, usize)> {
+        let mut room = MOST_ARRIVALS_PER_TURN;
+        let low = self.lanes.size().saturating_mul(2);
+        let wanted = shelved.iter().filter_map(|(&shelf, &there)| {
+            let here = self.in_stock.get(&shelf).copied().unwrap_or(0);
+            let count = low.checked_sub(here)?.saturating_add(self.lanes.size());
+            let count = count.min(there).min(room);
+            room -= count;
+            (count > 0).then_some((shelf, count))
+        });
+        wanted.collect()
+    }
+
+    pub(crate) fn unshelve(&mut self, jobs: Vec<Job>) {
+        jobs.into_iter().for_each(|job| self.insert(job));
+    }
+
+    pub(super) fn count_stock(&mut self, id: JobId) {
+        let Some(entry) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let shelf = entry.job.shelf();
+        if let Some(old) = mem::replace(&mut entry.shelf, shelf)
+            && let Some(count) = self.in_stock.get_mut(&old)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.in_stock.remove(&old);
+            }
+        }
+        if let Some(shelf) = shelf {
+            *self.in_stock.entry(shelf).or_default() += 1;
+        }
+    }
+
+    fn holder_of(&mut self, ticket: &Ticket) -> Option<&mut Job> {
+        let job = &mut self.jobs.get_mut(&job_of(ticket)?)?.job;
+        (job.is_submitted() && job.record.key.id == ticket.token).then_some(job)
+    }
+
+    /// Hands back a report that is of no open submitted job's objects.
+    pub(super) fn observe_objects(&mut self, report: Report) -> Option<Report> {
+        let Some(ticket) = report.ticket.clone() else {
+            return Some(report);
+        };
+        let is_its_own = |job: &&mut Job| {
+            let WorkloadKey {
+                kind, namespace, ..
+            } = &job.record.key;
+            (*kind, namespace) == (report.key.kind, &report.key.namespace)
+        };
+        let Some(job) = self.holder_of(&ticket).filter(is_its_own) else {
+            return Some(report);
+        };
+        let (id, spare) = (job.record.id, job.observe_objects(report, ticket.attempt));
+        self.unsettled.insert(id);
+        spare.inspect(|report| self.discard(report));
+        None
+    }
+
+    pub(crate) fn hear_failure(&mut self, failure: CreationFailure) {
+        if let Some(job) = self.holder_of(&failure.ticket) {
+            let id = job.record.id;
+            job.hear_failure(failure);
+            self.unsettled.insert(id);
+        }
+    }
+
+    /// Has objects stopped that were created for an attempt that is over.
+    pub(crate) fn discard(&mut self, report: &Report) {
+        let is_job = report.key.kind == WorkloadKind::Job;
+        let live = report.members.iter().filter(|member| {
+            !is_job
+                && matches!(
+                    member.phase,
+                    Phase::Waiting | Phase::Pinned(_) | Phase::Bound(_)
+                )
+        });
+        let order = Order {
+            key: report.key.clone(),
+            attempt: report.attempt.max(sluice_model::Attempt::FIRST),
+            run: Run::Untouched,
+            bind: Vec::new(),
+            evict: live.map(|member| member.pod.clone()).collect(),
+            expire: is_job && report.ending.is_none(),
+            launches: Vec::new(),
+            disruption: None,
+            trace: None,
+        };
+        if order.expire || !order.evict.is_empty() {
+            self.discards.push(order);
+        }
+    }
+
+    pub(super) fn update_creation(&mut self, entry: &mut Entry, outbox: &mut Outbox) {
+        let record = &entry.job.record;
+        let wanted = entry.job.creation();
+        let attempt = wanted.as_ref().map(|(ticket, _)| ticket.attempt);
+        if attempt == entry.creating.map(|(attempt, _)| attempt) {
+            return;
+        }
+        // Each of its pods will need a bind, so it holds back further placement as those do.
+        let pods = entry.job.slots.len();
+        let before = mem::replace(&mut entry.creating, attempt.map(|it| (it, pods)));
+        self.unconfirmed_binds -= before.map_or(0, |(_, pods)| pods);
+        if let Some((ticket, repeated)) = wanted {
+            self.unconfirmed_binds += pods;
+            outbox.creations.push(Creation {
+                job: record.id,
+                ticket,
+                repeated,
+                trace: record.spec.trace,
+            });
+        }
+    }
+}

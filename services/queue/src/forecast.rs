@@ -1,0 +1,162 @@
+//! Answers dry runs. Each is planned on a stream of its own, so it disturbs no real plan.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use sluice_model::{Change, PoolName, Reason, ReasonCode, Time};
+use sluice_proto::v1::{self, matcher_client::MatcherClient};
+use sluice_runtime::now;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Status, transport::Channel};
+
+use crate::{
+    batches::batches,
+    cluster::{Cluster, Entrant, Trial},
+    store::{Error, Lease},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_secs(1);
+const MOST_NODES: usize = 1000;
+/// In one response, so that it stays within the 4 MiB that clients accept by default.
+const MOST_NODES_IN_ALL: usize = 10_000;
+
+/// One at a time, since each costs the matcher a whole snapshot.
+pub(crate) struct Forecaster {
+    matcher: Channel,
+    due_at: Time,
+    working: Option<AbortOnDropHandle<()>>,
+}
+
+impl Forecaster {
+    pub(crate) fn new(matcher: Channel) -> Self {
+        Self {
+            matcher,
+            due_at: Time(0),
+            working: None,
+        }
+    }
+
+    pub(crate) fn hurry(&mut self) {
+        self.due_at = Time(0);
+    }
+
+    /// Returns when it has given an answer, and so can take another question.
+    pub(crate) async fn answered(&mut self) {
+        match &mut self.working {
+            Some(working) => drop(working.await),
+            None => std::future::pending().await,
+        }
+        (self.working, self.due_at) = (None, Time(0));
+    }
+
+    pub(crate) async fn run(&mut self, cluster: &Cluster, lease: &Lease) -> Result<(), Error> {
+        if self.working.is_some() || now() < self.due_at {
+            return Ok(());
+        }
+        self.due_at = now() + POLL;
+        let Some((question, reports)) = lease.next_question().await? else {
+            return Ok(());
+        };
+        let (trial, matcher, lease) = (
+            cluster.trial(reports, now()),
+            self.matcher.clone(),
+            lease.clone(),
+        );
+        self.working = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            let forecasts = tokio::time::timeout(TIMEOUT, forecast(trial, matcher)).await;
+            let forecasts = forecasts.ok().and_then(Result::ok).unwrap_or_default();
+            if let Err(error) = lease.answer(question, &forecasts).await {
+                tracing::warn!(%error, "cannot answer a dry run");
+            }
+        })));
+        Ok(())
+    }
+}
+
+async fn forecast(trial: Trial, matcher: Channel) -> Result<Vec<v1::Forecast>, Status> {
+    let mut plans = Vec::new();
+    for (pool, changes) in &trial.snapshots {
+        plans.push((pool, plan(matcher.clone(), pool, changes, trial.now).await?));
+    }
+    let most_nodes = MOST_NODES.min(MOST_NODES_IN_ALL / trial.entrants.len().max(1));
+    let best = |entrant: &Entrant| {
+        let plan = |pool| plans.iter().find(|(planned, _)| *planned == pool);
+        let offers = entrant.pools.iter().filter_map(plan);
+        let offers = offers.map(|(pool, plan)| offer(entrant, pool, plan, trial.now));
+        let never_fits = |it: &v1::Reason| it.code == ReasonCode::Unsatisfiable.as_str();
+        let lateness = |it: &v1::Forecast| {
+            let start = it.start_time.map_or(i64::MAX, |time| time.seconds);
+            (
+                it.reason.is_some(),
+                start,
+                it.reason.as_ref().is_some_and(never_fits),
+            )
+        };
+        let mut best = offers.min_by_key(lateness).unwrap_or_else(|| v1::Forecast {
+            reason: entrant.obstacle.as_ref().map(Into::into),
+            ..Default::default()
+        });
+        best.nodes.sort_unstable();
+        best.nodes.dedup();
+        best.nodes.truncate(most_nodes);
+        best
+    };
+    Ok(trial.entrants.iter().map(best).collect())
+}
+
+fn offer(entrant: &Entrant, pool: &PoolName, plan: &v1::PlanResponse, now: Time) -> v1::Forecast {
+    let start = plan.starts.iter().find(|start| start.job == entrant.id.0);
+    let wait = plan.waits.iter().find(|wait| wait.job == entrant.id.0);
+    let (start, reason, nodes) = match (start, wait.cloned()) {
+        (Some(start), _) => (
+            Some(now.0),
+            None,
+            start.placements.iter().map(|it| it.node.clone()).collect(),
+        ),
+        (None, Some(wait)) => (
+            wait.estimated_start_millis,
+            wait.reason,
+            wait.promise.unwrap_or_default().nodes,
+        ),
+        (None, None) => {
+            let reason = Reason::new(ReasonCode::Behind, "earlier jobs are being placed");
+            (None, Some((&reason).into()), Vec::new())
+        }
+    };
+    v1::Forecast {
+        start_time: start.and_then(|millis| {
+            Some((UNIX_EPOCH + Duration::from_millis(millis.try_into().ok()?)).into())
+        }),
+        reason,
+        pool: pool.to_string(),
+        nodes,
+    }
+}
+
+async fn plan(
+    matcher: Channel,
+    pool: &PoolName,
+    changes: &[Change],
+    now: Time,
+) -> Result<v1::PlanResponse, Status> {
+    let batches = batches(changes.iter().map(v1::Change::from));
+    let count = batches.len();
+    let requests: Vec<_> = (batches.into_iter().zip(1..))
+        .map(|(changes, number)| v1::PlanRequest {
+            pool: pool.to_string(),
+            changes,
+            more: number < count,
+            now_millis: now.0,
+            explain: true,
+        })
+        .collect();
+    let mut client =
+        MatcherClient::new(matcher).max_decoding_message_size(sluice_runtime::MAX_MESSAGE_BYTES);
+    let plan = client
+        .plan(tokio_stream::iter(requests))
+        .await?
+        .into_inner()
+        .message()
+        .await?;
+    plan.ok_or_else(|| Status::unavailable("the matcher gave no plan"))
+}

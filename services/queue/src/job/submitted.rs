@@ -1,0 +1,268 @@
+//! A job that came by gRPC, and has no objects in Kubernetes until it is placed.
+//!
+//! A Job, once created, goes back by suspension like any other. Pods cannot, so those of a Pod or a
+//! gang are *remade*: each attempt has its own, and a former attempt's are only followed off their nodes.
+
+use std::sync::Arc;
+
+use sluice_model::{
+    Attempt, Ending, JobSpec, Phase, Reason, ReasonCode, Report, State, Ticket, WorkloadKey,
+    WorkloadKind,
+};
+
+use super::{
+    Job, Seen, Slot, World,
+    slot::{Outcome, Stage},
+    terms::Terms,
+};
+
+/// Shared by submitted jobs that are so alike that they can only start in the order of their ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Shelf(pub(crate) i64);
+
+/// Why the controller could not create an attempt's objects.
+#[derive(Debug)]
+pub(crate) struct CreationFailure {
+    pub(crate) ticket: Ticket,
+    pub(crate) reason: Reason,
+    pub(crate) lasting: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Submitted {
+    shelf: Shelf,
+    /// What a new attempt asks for.
+    spec: Arc<JobSpec>,
+    objects: Option<Objects>,
+    failure: Option<CreationFailure>,
+    /// If not, an earlier leader may have ordered this attempt's objects.
+    placed_this_term: bool,
+}
+
+#[derive(Debug)]
+struct Objects {
+    key: WorkloadKey,
+    attempt: Attempt,
+    /// Whether all have been seen to exist.
+    whole: bool,
+}
+
+impl Job {
+    /// For a job from the database. One that has had no pods on nodes has nothing to have vanished.
+    pub(crate) fn into_submitted(mut self, shelf: Shelf, spec: Arc<JobSpec>) -> Self {
+        let has_pods = self.slots.iter().any(|slot| slot.assignment.pod.is_some());
+        if self.state().is_waiting() || (self.state() == State::Assumed && !has_pods) {
+            self.seen = Seen::nothing(&spec, None);
+        }
+        self.submitted = Some(Box::new(Submitted {
+            shelf,
+            spec,
+            objects: None,
+            failure: None,
+            placed_this_term: false,
+        }));
+        self
+    }
+
+    pub(crate) fn is_submitted(&self) -> bool {
+        self.submitted.is_some()
+    }
+
+    pub(super) fn is_remade(&self) -> bool {
+        self.is_submitted() && self.kind() != WorkloadKind::Job
+    }
+
+    /// Whether it keeps its place when it is stopped, and so can be started again.
+    pub(super) fn can_restart(&self) -> bool {
+        self.is_submitted() || self.kind() == WorkloadKind::Job
+    }
+
+    /// How its controller knows it, if it does.
+    pub(crate) fn workload(&self) -> Option<&WorkloadKey> {
+        match &self.submitted {
+            Some(submitted) => submitted.objects.as_ref().map(|objects| &objects.key),
+            None => Some(&self.record.key),
+        }
+    }
+
+    /// The shelf that it is at the front of. One that is set aside must not keep the rest there.
+    pub(crate) fn shelf(&self) -> Option<Shelf> {
+        let status = &self.record.status;
+        let is_aside = self.overrides.held == Some(true)
+            || self.overrides.priority.is_some()
+            || status.attempt > Attempt::FIRST;
+        let submitted = self.submitted.as_ref()?;
+        (status.state.is_waiting() && !is_aside).then_some(submitted.shelf)
+    }
+
+    /// A running gang's attempt may rise with no new pods, so only going back outdates them.
+    fn is_former(&self, attempt: Attempt) -> bool {
+        let status = &self.record.status;
+        self.is_remade() && attempt < status.attempt && status.started_at.is_none()
+    }
+
+    pub(super) fn has_former_pods(&self) -> bool {
+        self.objects().is_some_and(|it| self.is_former(it.attempt))
+    }
+
+    fn objects(&self) -> Option<&Objects> {
+        self.submitted.as_ref()?.objects.as_ref()
+    }
+
+    fn has_all_objects(&self) -> bool {
+        self.objects().is_some_and(|it| it.whole) && !self.has_former_pods()
+    }
+
+    /// What to have created now, and whether that may have been ordered before.
+    pub(crate) fn creation(&self) -> Option<(Ticket, bool)> {
+        let submitted = self.submitted.as_ref()?;
+        let ticket = Ticket {
+            token: self.record.key.id.clone(),
+            attempt: self.record.status.attempt,
+        };
+        let is_repeat = !submitted.placed_this_term || ticket.attempt > Attempt::FIRST;
+        (self.state() == State::Assumed && !self.has_all_objects()).then_some((ticket, is_repeat))
+    }
+
+    pub(super) fn note_placement(&mut self) {
+        let has_former_pods = self.has_former_pods();
+        if let Some(submitted) = &mut self.submitted {
+            submitted.placed_this_term = true;
+            if has_former_pods {
+                submitted.objects = None;
+                self.seen = Seen::nothing(&submitted.spec, None);
+            }
+        }
+    }
+
+    pub(crate) fn hear_failure(&mut self, failure: CreationFailure) {
+        if let Some(submitted) = &mut self.submitted {
+            submitted.failure = Some(failure);
+        }
+    }
+
+    /// Takes the report of objects made for `attempt`. Returns one that it has no more use for:
+    /// this, or none.
+    pub(crate) fn observe_objects(
+        &mut self,
+        mut report: Report,
+        attempt: Attempt,
+    ) -> Option<Report> {
+        let is_former = self.is_former(attempt);
+        let is_outdated = (self.objects())
+            .is_some_and(|it| it.key != report.key && (it.attempt >= attempt || !self.is_remade()));
+        let (state, is_remade) = (self.state(), self.is_remade());
+        let submitted = self.submitted.as_mut();
+        let is_spare = is_outdated || (is_former && state == State::Assumed);
+        let Some(submitted) = submitted.filter(|_| !is_spare) else {
+            return Some(report);
+        };
+        let all_exist = report.members.len() >= submitted.spec.pods() as usize;
+        let was_whole =
+            (submitted.objects.as_ref()).is_some_and(|it| it.whole && it.key == report.key);
+        let whole = was_whole
+            || all_exist
+            || report.key.kind != WorkloadKind::Group
+            || state >= State::Running;
+        submitted.objects = Some(Objects {
+            key: report.key.clone(),
+            attempt,
+            whole,
+        });
+        if is_former || !whole {
+            (report.spec, report.blocker, report.ending) = (submitted.spec.clone(), None, None);
+        } else {
+            let spec = Arc::make_mut(&mut report.spec);
+            spec.submitter.clone_from(&submitted.spec.submitter);
+            spec.trace = submitted.spec.trace;
+            // Should they differ from what was planned, the next attempt plans for what they are.
+            if is_remade && state == State::Assumed && spec.pods() == submitted.spec.pods() {
+                submitted.spec = report.spec.clone();
+            }
+        }
+        // A database that was restored from a backup is behind its cluster.
+        let status = &mut self.record.status;
+        status.attempt = status.attempt.max(attempt);
+        report.labels = self.record.labels.clone();
+        self.observe(report);
+        None
+    }
+
+    /// Call on going back: what its pods said of it no longer counts.
+    pub(super) fn forget_attempt(&mut self) {
+        if let Some(submitted) = self.submitted.as_ref().filter(|_| self.is_remade()) {
+            let spec = submitted.spec.clone();
+            self.seen.terms = Terms::of(&spec);
+            (self.seen.blocker, self.seen.ending) = (None, None);
+            self.take_spec(spec);
+        }
+    }
+
+    /// Why it must start again elsewhere, through no fault of its own.
+    pub(super) fn displacement(&self, world: World) -> Option<Reason> {
+        if !self.is_remade() {
+            return None;
+        }
+        let what = |slot: &Slot| match (slot.stage, world.nodes.get(&slot.assignment.node)) {
+            (Stage::Spoiled(super::slot::Spoilage::Rejected), _) => Some("refused to run its pod"),
+            (Stage::Terminating | Stage::Ended(Outcome::Deleted), node) => match node {
+                None => Some("was removed"),
+                Some(node) if !node.ready => Some("is not ready"),
+                Some(node) => node.cordoned.then_some("was drained"),
+            },
+            _ => None,
+        };
+        let mut slots = self.slots.iter().filter(|slot| slot.is_active());
+        let (node, what) = slots.find_map(|slot| Some((&slot.assignment.node, what(slot)?)))?;
+        Some(Reason::new(
+            ReasonCode::NodeLost,
+            format!("node {node} {what}"),
+        ))
+    }
+
+    /// Ends or sends back a starting job whose objects could not be created.
+    pub(super) fn heed_failure(&mut self, world: World) {
+        let failure = self.submitted.as_mut().and_then(|it| it.failure.take());
+        let is_current = |it: &CreationFailure| {
+            self.state() == State::Assumed && it.ticket.attempt == self.record.status.attempt
+        };
+        match failure.filter(is_current) {
+            Some(it) if it.lasting => self.finish(State::Failed, it.reason, world.now),
+            Some(it) => self.go_back(State::Pending, it.reason, world.now),
+            None => {}
+        }
+    }
+
+    /// Nobody would replace a submitted gang's pod, and the rest cannot be expected to finish without it.
+    pub(super) fn gang_ending(&self, fault: Option<&Reason>) -> Option<Ending> {
+        if !self.has_all_objects() {
+            return self.seen.ending.clone();
+        }
+        if let Some(member) = self
+            .seen
+            .members
+            .iter()
+            .find(|it| it.phase == Phase::Failed)
+        {
+            let code = self
+                .seen
+                .exit_code
+                .map(|code| format!(" with exit code {code}"));
+            let message = format!("pod {} failed{}", member.pod.name, code.unwrap_or_default());
+            let reason = self.slurm_failure().cloned();
+            let reason = reason.unwrap_or_else(|| Reason::new(ReasonCode::WorkloadFailed, message));
+            return Some(Ending::Failed(reason));
+        }
+        let is_deleted = |slot: &Slot| {
+            slot.is_active()
+                && matches!(
+                    slot.stage,
+                    Stage::Terminating | Stage::Ended(Outcome::Deleted)
+                )
+        };
+        if self.state() == State::Running && self.slots.iter().any(is_deleted) {
+            return Some(Ending::Deleted);
+        }
+        self.group_ending(fault)
+    }
+}

@@ -1,0 +1,119 @@
+use super::*;
+use crate::job::{CreationFailure, Shelf};
+
+/// A gang of two that has been placed on `n0` and `n1`, and has no pods yet.
+fn placed() -> Case {
+    let mut case = Case::waiting(Group, 2);
+    let record = case.job.record.clone();
+    let spec = record.spec.clone();
+    case.job = Job::unreported(record, Vec::new()).into_submitted(Shelf(1), spec);
+    place(&mut case);
+    case
+}
+
+fn place(case: &mut Case) {
+    case.with_world(Job::settle);
+    case.job.dispatch(case.now);
+    let placements = ["n0", "n1"].map(|node| Placement {
+        role: role(1000, 0).id,
+        node: node.into(),
+    });
+    let start = Start {
+        job: JobId(1),
+        attempt: case.job.record.status.attempt,
+        placements: placements.into(),
+        backfill: false,
+    };
+    assert!(case.with_world(|job, world| job.accept(&"default".into(), start, world)));
+    case.with_world(Job::settle);
+}
+
+/// Reports the pods of an attempt, and says whether the job took them as its own.
+fn see(case: &mut Case, attempt: u32, phases: &[Phase]) -> bool {
+    let mut report = report(Group, &format!("t-{attempt}"), 2);
+    report.members.truncate(phases.len());
+    report
+        .members
+        .iter_mut()
+        .zip(phases)
+        .for_each(|(member, phase)| member.phase = phase.clone());
+    report.attempt = case.job.record.status.attempt;
+    report.ending = phases.is_empty().then_some(Ending::Deleted);
+    Arc::make_mut(&mut report.spec).roles[0].count = phases.len() as u32;
+    let spare = case.job.observe_objects(report, Attempt(attempt));
+    case.with_world(Job::settle);
+    spare.is_none()
+}
+
+fn evictions(case: &Case) -> usize {
+    case.job.order(&Timing::default()).evict.len()
+}
+
+#[test]
+fn a_gang_is_bound_only_once_all_its_pods_exist() {
+    let mut case = placed();
+    assert!(case.job.creation().is_some() && case.job.workload().is_none());
+    see(&mut case, 1, &[Phase::Waiting]);
+    assert_eq!((case.job.state(), case.binds().len()), (State::Assumed, 0));
+    see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
+    assert_eq!((case.job.creation(), case.binds().len()), (None, 2));
+}
+
+#[test]
+fn the_pods_of_a_former_attempt_are_deleted_and_never_bound() {
+    let mut case = placed();
+    see(&mut case, 1, &[Phase::Waiting]);
+    let (ticket, _) = case.job.creation().unwrap();
+    let reason = Reason::new(ReasonCode::ResourceQuota, "full");
+    case.job.hear_failure(CreationFailure {
+        ticket,
+        reason,
+        lasting: false,
+    });
+    case.with_world(Job::settle);
+    assert_eq!(
+        (case.status(), evictions(&case)),
+        ((State::Pending, Some(ReasonCode::ResourceQuota)), 1)
+    );
+    see(&mut case, 1, &[]);
+    assert_eq!(case.job.state(), State::Pending);
+
+    case.now = case.now + Duration::from_secs(1);
+    place(&mut case);
+    assert!(!see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]));
+    assert!(case.binds().is_empty());
+    assert!(see(&mut case, 2, &[on(0), on(1)]));
+    assert!(!see(&mut case, 1, &[]));
+    assert_eq!(case.job.state(), State::Running);
+}
+
+#[test]
+fn a_lost_node_sends_the_whole_gang_back() {
+    let mut case = placed();
+    see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
+    see(&mut case, 1, &[on(0), on(1)]);
+    case.nodes.remove("n1");
+    case.with_world(Job::settle);
+    case.now = case.now + Timing::default().lost_node_grace;
+    case.with_world(Job::settle);
+    assert_eq!(case.status(), (State::Pending, Some(ReasonCode::NodeLost)));
+    assert!(evictions(&case) >= 2 && !case.job.is_in_line());
+    see(&mut case, 1, &[]);
+    assert_eq!(
+        (
+            case.job.state(),
+            case.job.slots.len(),
+            case.job.record.spec.pods()
+        ),
+        (State::Pending, 0, 2)
+    );
+}
+
+#[test]
+fn pods_that_a_restored_database_has_forgotten_are_adopted() {
+    let mut case = Case::waiting(Group, 2);
+    let spec = case.job.record.spec.clone();
+    case.job = Job::unreported(case.job.record.clone(), Vec::new()).into_submitted(Shelf(1), spec);
+    assert!(see(&mut case, 3, &[on(0), on(1)]));
+    assert_eq!((case.job.state(), evictions(&case)), (State::Running, 0));
+}

@@ -1,0 +1,85 @@
+//! Brings submitted jobs from the database into a leader's working copy, as their turn nears.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use sluice_model::{Report, Time};
+
+use crate::{
+    cluster::Cluster,
+    job::Shelf,
+    store::{Error, Fate, Lease},
+};
+
+const POLL: Duration = Duration::from_secs(1);
+/// Under a flood of submissions, the shelves are read no more often than this.
+const LEAST_PAUSE: Duration = Duration::from_millis(25);
+
+#[derive(Default)]
+pub(crate) struct Stock {
+    shelved: BTreeMap<Shelf, usize>,
+    read_at: Time,
+    has_news: bool,
+}
+
+impl Stock {
+    pub(crate) fn hurry(&mut self) {
+        self.has_news = true;
+    }
+
+    fn read_due_at(&self) -> Time {
+        self.read_at + if self.has_news { LEAST_PAUSE } else { POLL }
+    }
+
+    pub(crate) fn due_at(&self, cluster: &Cluster) -> Time {
+        match cluster.restock(&self.shelved).is_empty() {
+            true => self.read_due_at(),
+            false => Time(0),
+        }
+    }
+
+    pub(crate) async fn run(
+        &mut self,
+        cluster: &mut Cluster,
+        lease: &Lease,
+        now: Time,
+    ) -> Result<(), Error> {
+        if self.read_due_at() <= now {
+            (self.read_at, self.has_news) = (now, false);
+            self.shelved = lease.shelves().await?;
+        }
+        let wanted = cluster.restock(&self.shelved);
+        if !wanted.is_empty() {
+            cluster.unshelve(lease.unshelve(&wanted).await?);
+        }
+        // Any that could not be taken are left until the next reading.
+        for (shelf, count) in wanted {
+            self.shelved.entry(shelf).and_modify(|left| *left -= count);
+        }
+        Ok(())
+    }
+}
+
+/// Deals with the arrivals that were created for a submitted job that is not in memory, and returns
+/// the rest. If the database has lost that job, its objects are adopted as any others would be.
+pub(crate) async fn sort_out(
+    arrivals: Vec<Report>,
+    cluster: &mut Cluster,
+    lease: &Lease,
+) -> Result<Vec<Report>, Error> {
+    let mut rest = Vec::with_capacity(arrivals.len());
+    for report in arrivals {
+        let fate = match &report.ticket {
+            Some(ticket) => lease.fate(ticket).await?,
+            None => Fate::Unknown,
+        };
+        match fate {
+            Fate::Unknown => rest.push(report),
+            Fate::Closed => cluster.discard(&report),
+            Fate::Shelved(job) => {
+                cluster.unshelve(lease.unshelve_these(&[job]).await?);
+                cluster.observe(report);
+            }
+        }
+    }
+    Ok(rest)
+}
