@@ -15,7 +15,14 @@ use crate::harness::{
     Launch, Output, SLUICE, Scope, Stack, State, descendants, is_alive, phase_of,
 };
 
-const SERVICES: [&str; 5] = ["webhook", "controller", "queue", "matcher", "training"];
+const SERVICES: [&str; 6] = [
+    "webhook",
+    "controller",
+    "queue",
+    "matcher",
+    "training",
+    "dashboard",
+];
 const OTHERS: [&str; 5] = [
     "postgres",
     "etcd",
@@ -71,11 +78,13 @@ fn secrets_are_in_private_files_and_on_no_command_line() {
             "{path:?}"
         );
     }
-    let password = fs::read_to_string(stack.dir().join("private/postgres.password")).unwrap();
+    let [password, reader_password] = ["postgres", "dashboard"].map(|name| {
+        fs::read_to_string(stack.dir().join(format!("private/{name}.password"))).unwrap()
+    });
     for name in children() {
         let line = fs::read_to_string(format!("/proc/{}/cmdline", stack.pid(name))).unwrap();
         assert!(line.contains(name), "{name}.pid names {line}");
-        for secret in [&password, &stack.var("SLUICE_TOKEN")] {
+        for secret in [&password, &reader_password, &stack.var("SLUICE_TOKEN")] {
             assert!(
                 !line.contains(secret) && !stack.log(name).contains(secret),
                 "{name}"
@@ -311,6 +320,9 @@ async fn the_demo_backfills_around_a_reservation_and_keeps_running() {
         "{printed}"
     );
     assert!(started("large") < started("long"), "{printed}");
+    for pointer in ["sluice why", &stack.var("DASHBOARD_URL")] {
+        assert!(printed.contains(pointer), "{printed}");
+    }
     t.sluice(&["get", "jobs"]).ok();
 }
 

@@ -81,7 +81,13 @@ fn gangs(nodes: u32) -> [Gang; 5] {
     ]
 }
 
-pub(crate) async fn run(client: &Client, database_url: &str, nodes: u32, env: &str) -> Result<()> {
+pub(crate) async fn run(
+    client: &Client,
+    database_url: &str,
+    nodes: u32,
+    env: &str,
+    dashboard: &str,
+) -> Result<()> {
     let jobs = Api::<Job>::namespaced(client.clone(), "default");
     let earlier = ListParams::default().labels(DEMO_LABEL);
     jobs.delete_collection(&DeleteParams::background(), &earlier)
@@ -92,7 +98,9 @@ pub(crate) async fn run(client: &Client, database_url: &str, nodes: u32, env: &s
         names: Vec::new(),
         shown: HashSet::new(),
     };
-    say!("Demo: five gangs on {nodes} nodes of {CPUS} CPUs.\n");
+    say!(
+        "Demo: five gangs on {nodes} nodes of {CPUS} CPUs. Watch at {dashboard}timeline?span=2m\n"
+    );
     for gang in gangs(nodes) {
         let name = jobs
             .create(&PostParams::default(), &gang.job()?)
@@ -120,7 +128,10 @@ pub(crate) async fn run(client: &Client, database_url: &str, nodes: u32, env: &s
   sluice get jobs
   kubectl get pods -o wide
   kubectl create job hello --image=busybox -- sleep 60
-  psql \"$DATABASE_URL\" -c 'SELECT name, state, started_at FROM dashboard.jobs'\n"
+  sluice why hello
+  psql \"$DATABASE_URL\" -c 'SELECT name, state, started_at FROM dashboard.jobs'
+
+The timeline shows what was backfilled where: {dashboard}timeline?span=10m\n"
     );
     Ok(())
 }
@@ -200,7 +211,7 @@ impl View {
             }
             ensure!(
                 self.began.elapsed() < PATIENCE,
-                "its jobs are still waiting, and `sluice get jobs` says why"
+                "its jobs are still waiting, and `sluice why NAME` says why"
             );
             sleep(Duration::from_millis(200)).await;
         }

@@ -13,7 +13,9 @@ use anyhow::{Context, Result, bail, ensure};
 const LOCK: &str = "sluice.lock";
 
 /// What `sluice up` writes over or removes.
-const OWNED: [&str; 7] = ["env", "bin", "pids", "logs", "private", "etcd", "postgres"];
+const OWNED: [&str; 8] = [
+    "env", "metrics", "bin", "pids", "logs", "private", "etcd", "postgres",
+];
 
 pub(crate) struct Directory {
     root: PathBuf,
@@ -126,7 +128,8 @@ impl Directory {
     }
 
     pub(crate) fn withdraw_env(&self) -> io::Result<()> {
-        unless_missing(fs::remove_file(self.path("env"))).map(drop)
+        unless_missing(fs::remove_file(self.path("env")))?;
+        unless_missing(fs::remove_file(self.path("metrics"))).map(drop)
     }
 }
 

@@ -14,7 +14,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::{Pid, Uid, User},
 };
-use sqlx::{Connection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
 use tokio::{process::Command, time::timeout};
 
 use crate::{
@@ -25,19 +25,39 @@ use crate::{
     wait,
 };
 
+/// The dashboard's login.
+const READER: &str = "sluice_reader";
+
 /// The major version that wrote the directory's data, if it has any.
 pub(crate) fn major_version(directory: &Directory) -> Option<u32> {
     let text = fs::read_to_string(directory.path("postgres/data/PG_VERSION")).ok()?;
     text.trim().parse().ok()
 }
 
-/// Starts the server, and returns the URL of its `sluice` database.
+/// One database, as the queue and as the dashboard reach it.
+pub(crate) struct Urls {
+    pub(crate) owner: String,
+    pub(crate) reader: String,
+}
+
+impl Urls {
+    /// No login is added to somebody else's server. The dashboard's transactions are read-only, and
+    /// take the role `sluice_dashboard` if they may.
+    pub(crate) fn given(url: &str) -> Self {
+        Self {
+            owner: url.to_owned(),
+            reader: url.to_owned(),
+        }
+    }
+}
+
+/// Starts the server, and returns the URLs of its `sluice` database.
 pub(crate) async fn start(
     directory: &Directory,
     supervisor: &Supervisor,
     programs: &Programs,
     address: SocketAddr,
-) -> Result<String> {
+) -> Result<Urls> {
     let (home, server) = (directory.path("postgres"), programs.path("postgres")?);
     DirBuilder::new()
         .recursive(true)
@@ -63,10 +83,19 @@ pub(crate) async fn start(
     let process = Process::new("postgres", Tier::Store, command).stopped_by(Signal::SIGINT);
     supervisor.start(process.swept_by(move || sweep(&data)));
 
-    let url =
-        |database| format!("postgres://sluice:{password}@{address}/{database}?sslmode=disable");
-    wait::until("postgres", async || create_database(&url("postgres")).await).await?;
-    Ok(url("sluice"))
+    let url = |user, password, database| {
+        format!("postgres://{user}:{password}@{address}/{database}?sslmode=disable")
+    };
+    let reader_password = directory.secret("dashboard.password")?;
+    let server = url("sluice", &password, "postgres");
+    wait::until("postgres", async || {
+        furnish(&server, &reader_password).await
+    })
+    .await?;
+    Ok(Urls {
+        owner: url("sluice", &password, "sluice"),
+        reader: url(READER, &reader_password, "sluice"),
+    })
 }
 
 /// Fails at once on a database that was given but cannot be used.
@@ -97,11 +126,24 @@ async fn initialise(account: &Account, initdb: &Path, data: &Path, password: &st
     Ok(fs::rename(unfinished, data)?)
 }
 
-async fn create_database(url: &str) -> Result<()> {
+/// Makes the database and the dashboard's login, whose role gets its rights from the migrations.
+async fn furnish(url: &str, reader_password: &str) -> Result<()> {
     let mut connection = PgConnection::connect(url).await?;
     let existing = sqlx::query("SELECT FROM pg_database WHERE datname = 'sluice'");
     if existing.fetch_optional(&mut connection).await?.is_none() {
         let create = sqlx::raw_sql("CREATE DATABASE sluice");
+        create.execute(&mut connection).await?;
+    }
+    let missing = sqlx::query_scalar(
+        "SELECT statement FROM (VALUES
+             (1, 'sluice_dashboard', 'CREATE ROLE sluice_dashboard NOLOGIN'),
+             (2, $1, format('CREATE ROLE %I LOGIN PASSWORD %L IN ROLE sluice_dashboard', $1, $2))
+         ) AS roles (step, name, statement) WHERE to_regrole(name) IS NULL ORDER BY step",
+    );
+    let missing = missing.bind(READER).bind(reader_password);
+    let missing: Vec<String> = missing.fetch_all(&mut connection).await?;
+    for statement in missing {
+        let create = sqlx::raw_sql(AssertSqlSafe(statement));
         create.execute(&mut connection).await?;
     }
     Ok(connection.close().await?)

@@ -1,17 +1,19 @@
 //! Sluice's own processes, and the settings that tie them together.
 
-use std::{net::SocketAddr, path::Path};
+use std::{collections::BTreeMap, net::SocketAddr, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
+use sluice_runtime::Service;
 use sqlx::{Connection, PgConnection};
 use tokio::process::Command;
 
 use crate::{
     cluster::Cluster,
-    directory::Directory,
+    directory::{Directory, replace},
     pki::Authority,
     ports::Ports,
+    postgres::Urls,
     slurm::Slurm,
     supervisor::{Process, Supervisor, Tier},
     tether::{output, tethered, this_program},
@@ -41,8 +43,10 @@ pub(crate) struct Services<'a> {
     webhook: SocketAddr,
     admission: SocketAddr,
     training: SocketAddr,
+    dashboard: SocketAddr,
     bridge: Option<SocketAddr>,
     kubelet: Option<SocketAddr>,
+    metrics: BTreeMap<&'static str, SocketAddr>,
 }
 
 impl<'a> Services<'a> {
@@ -53,6 +57,10 @@ impl<'a> Services<'a> {
         cluster: &'a str,
         ports: &mut Ports,
     ) -> Result<Self> {
+        let metrics = (Service::ALL.iter())
+            .filter(|&&service| service != Service::SlurmBridge)
+            .map(|&service| metrics_port(service, directory, ports))
+            .collect::<Result<_>>()?;
         Ok(Self {
             directory,
             supervisor,
@@ -65,8 +73,10 @@ impl<'a> Services<'a> {
             webhook: ports.take(directory, "webhook")?,
             admission: ports.take(directory, "admission")?,
             training: ports.take(directory, "training")?,
+            dashboard: ports.take(directory, "dashboard")?,
             bridge: None,
             kubelet: None,
+            metrics,
         })
     }
 
@@ -74,6 +84,8 @@ impl<'a> Services<'a> {
     pub(crate) fn expect_bridge(&mut self, ports: &mut Ports) -> Result<()> {
         self.bridge = Some(ports.take(self.directory, "slurm-bridge")?);
         self.kubelet = Some(ports.take(self.directory, "kubelet")?);
+        let metrics = metrics_port(Service::SlurmBridge, self.directory, ports)?;
+        self.metrics.extend([metrics]);
         Ok(())
     }
 
@@ -99,7 +111,7 @@ impl<'a> Services<'a> {
     }
 
     /// Starts the services that need only Postgres.
-    pub(crate) fn start_back_end(&self, database_url: &str) -> Result<()> {
+    pub(crate) fn start_back_end(&self, database: &Urls) -> Result<()> {
         let matcher = self.command("matcher", self.matcher)?;
         self.supervisor
             .start(Process::new("matcher", Tier::Server, matcher));
@@ -108,10 +120,26 @@ impl<'a> Services<'a> {
         set(&mut queue, "queue.matcher", self.matcher);
         set(&mut queue, "queue.controller", self.controller);
         // It holds a password, and anybody may read a command line.
-        queue.env("SLUICE_QUEUE__DATABASE_URL", database_url);
+        queue.env("SLUICE_QUEUE__DATABASE_URL", &database.owner);
         self.supervisor
             .start(Process::new("queue", Tier::Server, queue));
+
+        let mut dashboard = self.command_without_tls("dashboard", self.dashboard)?;
+        dashboard.env("SLUICE_DASHBOARD__DATABASE_URL", &database.reader);
+        self.supervisor
+            .start(Process::new("dashboard", Tier::Client, dashboard));
         Ok(())
+    }
+
+    pub(crate) fn dashboard_url(&self) -> String {
+        format!("http://{}/", self.dashboard)
+    }
+
+    /// Writes where each service's metrics are.
+    pub(crate) fn publish_metrics(&self) -> Result<()> {
+        let line = |(name, address)| format!("{name} http://{address}/metrics\n");
+        let text: String = self.metrics.iter().map(line).collect();
+        replace(&self.directory.path("metrics"), &text)
     }
 
     /// Installs and starts the services that talk to Kubernetes.
@@ -194,6 +222,7 @@ impl<'a> Services<'a> {
         wait::listening("the matcher", self.matcher).await?;
         wait::listening("the webhook", self.admission).await?;
         wait::listening("the training service", self.training).await?;
+        wait::listening("the dashboard", self.dashboard).await?;
         wait::listening("the queue", self.queue).await?;
         wait::listening("the controller", self.controller).await?;
         wait::until("the queue", async || {
@@ -214,17 +243,33 @@ impl<'a> Services<'a> {
             hosts.push(format!("{}.controller.sluice.internal", self.cluster));
         }
         let identity = self.authority.issue(self.directory, name, hosts)?;
+        let mut command = self.command_without_tls(name, listen)?;
+        set(&mut command, "tls.ca", identity.ca.display());
+        set(&mut command, "tls.cert", identity.cert.display());
+        set(&mut command, "tls.key", identity.key.display());
+        Ok(command)
+    }
+
+    fn command_without_tls(&self, name: &str, listen: SocketAddr) -> Result<Command> {
         let mut command = tethered(Signal::SIGKILL)?;
         command.arg(this_program()?).args(["serve", name]);
         if let Some(config) = self.config {
             command.arg("--config").arg(config);
         }
         command.arg("--listen").arg(listen.to_string());
-        set(&mut command, "tls.ca", identity.ca.display());
-        set(&mut command, "tls.cert", identity.cert.display());
-        set(&mut command, "tls.key", identity.key.display());
+        let metrics = self.metrics.get(name).context("no port for metrics")?;
+        set(&mut command, "telemetry.metrics_listen", metrics);
         Ok(command)
     }
+}
+
+fn metrics_port(
+    service: Service,
+    directory: &Directory,
+    ports: &mut Ports,
+) -> Result<(&'static str, SocketAddr)> {
+    let address = ports.take(directory, &format!("{service}-metrics"))?;
+    Ok((service.as_str(), address))
 }
 
 fn set(command: &mut Command, key: &str, value: impl std::fmt::Display) {

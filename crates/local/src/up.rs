@@ -11,7 +11,8 @@ use crate::{
     demo,
     directory::{Directory, quote, user_directory},
     ports::Ports,
-    postgres, say,
+    postgres::{self, Urls},
+    say,
     services::{ACCOUNTS, HOME, Services, lease_end, until_leading, until_slurm_is_a_pool},
     simulated,
     slurm::Slurm,
@@ -130,6 +131,12 @@ struct Stack {
     slurm: Option<Slurm>,
 }
 
+struct Started {
+    cluster: Cluster,
+    database_url: String,
+    dashboard: String,
+}
+
 impl Stack {
     async fn prepare(options: Options) -> Result<Self> {
         let root = match &options.dir {
@@ -184,18 +191,23 @@ impl Stack {
         let began = Instant::now();
         say!("Starting; logs are in {}", self.directory.logs().display());
         let mut ports = Ports::default();
-        let (cluster, database_url) = tokio::select! {
+        let Started {
+            cluster,
+            database_url,
+            dashboard,
+        } = tokio::select! {
             started = self.start(supervisor, &mut ports) => started?,
             error = supervisor.failure() => return Err(error),
         };
         let env = quote(&self.directory.path("env").to_string_lossy());
         let seconds = began.elapsed().as_secs_f64();
         say!("Ready in {seconds:.1} s. Ctrl-C stops everything. In another shell:\n\n  . {env}\n");
+        say!("The dashboard is at {dashboard}\n");
 
         let demo = async {
             if self.options.demo
                 && let Err(error) =
-                    demo::run(&cluster.client, &database_url, self.nodes, &env).await
+                    demo::run(&cluster.client, &database_url, self.nodes, &env, &dashboard).await
             {
                 say!("The demo stopped: {}", plainly(&error));
             }
@@ -208,8 +220,8 @@ impl Stack {
         pending().await
     }
 
-    /// Returns the cluster and the database's URL, once `env` is written.
-    async fn start(&self, supervisor: &Supervisor, ports: &mut Ports) -> Result<(Cluster, String)> {
+    /// Returns once `env` is written.
+    async fn start(&self, supervisor: &Supervisor, ports: &mut Ports) -> Result<Started> {
         let directory = &self.directory;
         let mut services = Services::new(
             directory,
@@ -232,15 +244,16 @@ impl Stack {
         };
         let postgres_address = ports.take(directory, "postgres")?;
         let back_end = async {
-            let url = match &self.options.database_url {
-                Some(url) => url.clone(),
+            let urls = match &self.options.database_url {
+                Some(url) => Urls::given(url),
                 None => {
                     postgres::start(directory, supervisor, &self.postgres, postgres_address).await?
                 }
             };
             // A new database has no tables yet.
-            let stale_lease = lease_end(&url, &self.options.cluster).await.unwrap_or(None);
-            services.start_back_end(&url).map(|()| (url, stale_lease))
+            let stale_lease = lease_end(&urls.owner, &self.options.cluster).await;
+            services.start_back_end(&urls)?;
+            Ok((urls.owner, stale_lease.unwrap_or(None)))
         };
         let front_end = self.start_front_end(supervisor, &services, ports);
         let ((database_url, stale_lease), cluster, slurm_conf) =
@@ -256,10 +269,16 @@ impl Stack {
         variables.extend([
             ("KUBECONFIG", cluster.kubeconfig.display().to_string()),
             ("DATABASE_URL", database_url.clone()),
+            ("DASHBOARD_URL", services.dashboard_url()),
         ]);
         variables.extend(slurm_conf);
+        services.publish_metrics()?;
         directory.publish_env(&variables)?;
-        Ok((cluster, database_url))
+        Ok(Started {
+            cluster,
+            database_url,
+            dashboard: services.dashboard_url(),
+        })
     }
 
     async fn start_front_end(

@@ -1,0 +1,119 @@
+//! Nodes against time: what ran, what runs, and what is promised.
+
+mod draw;
+mod lanes;
+mod read;
+mod window;
+
+use std::num::NonZeroU32;
+
+use axum::extract::{Query, State, rejection::QueryRejection};
+use maud::{Markup, html};
+use serde::Deserialize;
+
+use self::{
+    read::{Chart, NODES_ON_A_PAGE},
+    window::{Span, Window},
+};
+use crate::{
+    database::Database,
+    failure::{Failure, typed},
+    layout::{Page, link, step},
+    words,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Choice {
+    span: Span,
+    pool: String,
+    node: String,
+    page: Option<NonZeroU32>,
+}
+
+impl Choice {
+    fn link(&self, span: Span, page: i64) -> String {
+        let page = if page > 1 {
+            page.to_string()
+        } else {
+            String::new()
+        };
+        let parameters = [
+            ("span", span.name()),
+            ("pool", &self.pool),
+            ("node", &self.node),
+            ("page", &page),
+        ];
+        link("timeline", &parameters)
+    }
+
+    fn controls(&self, pools: &[(String, bool)], page: i64) -> Markup {
+        html! {
+            form.filters action="timeline" role="search" {
+                input type="hidden" name="span" value=(self.span.name());
+                input type="search" name="node" value=(self.node) placeholder="Find nodes" aria-label="Node";
+                select name="pool" aria-label="Pool" {
+                    option value="" { "All pools" }
+                    @for (pool, _) in pools { option selected[*pool == self.pool] { (pool) } }
+                }
+                div.segments role="group" aria-label="Span" {
+                    @for span in Span::ALL {
+                        a href=(self.link(span, page)) aria-current=[(span == self.span).then_some("true")] {
+                            (span.name())
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+pub(crate) async fn page(
+    State(database): State<Database>,
+    choice: Result<Query<Choice>, QueryRejection>,
+) -> Result<Page, Failure> {
+    let Query(choice) = choice?;
+    let (pool, node) = (typed("pool", &choice.pool)?, typed("node", &choice.node)?);
+    let page = choice.page.map_or(1, |page| page.get().into());
+    let mut at = database.snapshot().await?;
+    let window = Window::around(at.now, choice.span);
+    let pools = sqlx::query_as("select name, connected from dashboard.pools order by name");
+    let pools: Vec<(String, bool)> = pools.fetch_all(&mut *at.db).await?;
+    let chart = Chart::read(&mut at, &window, pool, node, page).await?;
+    drop(at);
+
+    let is_shown = |pool: &String| chart.rows.iter().any(|row| row.node.pool == *pool);
+    let (skipped, later) = ((page - 1) * NODES_ON_A_PAGE, chart.later(&window));
+    let shown_until = skipped + chart.rows.len() as i64;
+    let body = html! {
+        div.heading { h1 { "Timeline" } (choice.controls(&pools, page)) }
+        @for (pool, _) in pools.iter().filter(|(pool, connected)| !connected && is_shown(pool)) {
+            p.notice data-key=(pool) {
+                "The pool " b { (pool) } " has no controller connected, so this is its last known state."
+            }
+        }
+        section.card.timeline data-key="chart" {
+            (draw::legend())
+            @if chart.rows.is_empty() {
+                p.empty { "No node matches." }
+            } @else {
+                (draw::chart(&chart.rows, &window, pool.is_none() && pools.len() > 1))
+            }
+        }
+        div.pager data-key="pager" {
+            p {
+                @if chart.nodes > NODES_ON_A_PAGE {
+                    (words::count(skipped + 1)) " to " (words::count(shown_until)) " of "
+                }
+                (words::counted(chart.nodes, "node"))
+                @if later > 0 { ", with " (words::counted(later, "reservation")) " beyond this span" }
+            }
+            @if page > 1 || shown_until < chart.nodes {
+                @let previous = if chart.rows.is_empty() { 1 } else { page - 1 };
+                (step("← Previous", (page > 1).then(|| choice.link(choice.span, previous))))
+                (step("Next →", (shown_until < chart.nodes).then(|| choice.link(choice.span, page + 1))))
+            }
+        }
+    };
+    Ok(Page::new("Timeline", body))
+}

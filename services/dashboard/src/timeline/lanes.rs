@@ -1,0 +1,67 @@
+//! Stacks the bars of one node so that none hides another.
+
+use std::ops::Range;
+
+/// A bar takes `lanes` of the `of` into which its part of the row is divided.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Place {
+    pub(super) lanes: Range<usize>,
+    pub(super) of: usize,
+}
+
+/// `bars` are in order of start. Those that would need more than `most` lanes have no place.
+pub(super) fn stack(bars: &[Range<f64>], most: usize) -> Vec<Option<Place>> {
+    let mut places = vec![None; bars.len()];
+    let mut lanes: Vec<Vec<usize>> = Vec::new();
+    for (index, bar) in bars.iter().enumerate() {
+        let is_free =
+            |lane: &Vec<usize>| lane.last().is_none_or(|&last| bars[last].end <= bar.start);
+        if lanes.iter().all(is_free) {
+            spread(bars, &std::mem::take(&mut lanes), &mut places);
+        }
+        match lanes.iter().position(is_free) {
+            Some(free) => lanes[free].push(index),
+            None if lanes.len() < most => lanes.push(vec![index]),
+            None => {}
+        }
+    }
+    spread(bars, &lanes, &mut places);
+    places
+}
+
+/// Lets each bar of a run of overlapping ones grow into the lanes below that are empty beside it.
+fn spread(bars: &[Range<f64>], lanes: &[Vec<usize>], places: &mut [Option<Place>]) {
+    for (first, lane) in lanes.iter().enumerate() {
+        for &index in lane {
+            let bar = &bars[index];
+            let overlaps =
+                |&other: &usize| bars[other].start < bar.end && bar.start < bars[other].end;
+            let below = lanes[first + 1..].iter();
+            let empty = below.take_while(|lane| !lane.iter().any(overlaps)).count();
+            places[index] = Some(Place {
+                lanes: first..first + 1 + empty,
+                of: lanes.len(),
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bars_share_a_row_only_while_they_overlap() {
+        let bars = [0.0..9.0, 1.0..3.0, 2.0..4.0, 2.5..3.0, 5.0..8.0, 9.0..12.0];
+        let place = |lanes, of| Some(Place { lanes, of });
+        let expected = [
+            place(0..1, 3),
+            place(1..2, 3),
+            place(2..3, 3),
+            None,
+            place(1..3, 3),
+            place(0..1, 1),
+        ];
+        assert_eq!(stack(&bars, 3), expected);
+    }
+}
