@@ -1,9 +1,14 @@
 //! The gRPC services as their callers see them, and `sluice get jobs`.
 
+mod doors;
+mod explain;
 mod get;
+mod grpcurl;
 mod internal;
 mod listing;
 mod rights;
+mod selectors;
+mod watch;
 
 use std::fs;
 
@@ -13,6 +18,7 @@ use sluice_proto::v1::{
 };
 use tonic::{
     Request, Status,
+    service::{Interceptor, interceptor::InterceptedService},
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
 
@@ -37,6 +43,7 @@ fn dial(t: &Scope, service: &str, holder: Option<&str>) -> Channel {
 }
 
 /// A client of the public API.
+#[derive(Clone)]
 struct Caller {
     channel: Channel,
     token: Option<String>,
@@ -52,6 +59,10 @@ impl Caller {
 
     fn administrator(t: &Scope) -> Self {
         Self::new(t, Some(&t.stack.var("SLUICE_TOKEN")))
+    }
+
+    fn client(&self) -> QueueClient<InterceptedService<Channel, Self>> {
+        QueueClient::with_interceptor(self.channel.clone(), self.clone())
     }
 
     async fn get(&self, namespace: &str, job: get_job_request::Job) -> Result<Job, Status> {
@@ -84,6 +95,12 @@ impl Caller {
     }
 }
 
+impl Interceptor for Caller {
+    fn call(&mut self, _: Request<()>) -> Result<Request<()>, Status> {
+        Ok(self.request(()))
+    }
+}
+
 fn jobs_of(namespace: &str) -> ListJobsRequest {
     ListJobsRequest {
         namespace: namespace.into(),
@@ -97,13 +114,15 @@ async fn held(t: &Scope, name: &str) -> JobRow {
     t.until_state(name, State::New).await
 }
 
-/// The token of a new ServiceAccount that may do only `verb` to the pods of this namespace.
-fn token_that_may(t: &Scope, verb: &str) -> String {
-    let account = format!("--serviceaccount={}:{verb}", t.namespace);
-    t.kubectl(&["create", "serviceaccount", verb]).ok();
-    t.kubectl(&["create", "role", verb, "--verb", verb, "--resource=pods"])
+/// The token of a new ServiceAccount that may do only `verbs`, which commas separate, to the pods
+/// of this namespace.
+fn token_that_may(t: &Scope, verbs: &str) -> String {
+    let name = &verbs.replace(',', "-");
+    let account = format!("--serviceaccount={}:{name}", t.namespace);
+    t.kubectl(&["create", "serviceaccount", name]).ok();
+    t.kubectl(&["create", "role", name, "--verb", verbs, "--resource=pods"])
         .ok();
-    t.kubectl(&["create", "rolebinding", verb, "--role", verb, &account])
+    t.kubectl(&["create", "rolebinding", name, "--role", name, &account])
         .ok();
-    t.kubectl(&["create", "token", verb]).ok().trim().to_owned()
+    t.kubectl(&["create", "token", name]).ok().trim().to_owned()
 }
