@@ -1,20 +1,21 @@
 //! The controls: commands that act on jobs, queues and reservations.
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::time::Duration;
 
-use clap::{ArgGroup, Subcommand, builder::NonEmptyStringValueParser};
+use clap::{ArgGroup, Subcommand};
 use jiff::Timestamp;
 use sluice_proto::v1::{self, extend_job_request::Extension, node_reservation::Expiration};
 use sluice_workloads::keys::duration;
 
-use crate::client::{Client, Failure, printable};
+use crate::{
+    client::{Client, Failure},
+    names::{self, Kind, Namespace},
+    terminal::{self, Problems},
+};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Keep jobs out of the queue, stopping a running Job
+    /// Keep jobs out of the queue, stopping a running Job or submitted job
     #[command(after_help = "\
 Examples:
   sluice hold train -n research  The newest job of that name
@@ -25,7 +26,7 @@ Examples:
 Examples:
   sluice release train -n research")]
     Release(Jobs),
-    /// Stop running Jobs, and put them back in the queue
+    /// Stop running Jobs or submitted jobs, and put them back in the queue
     #[command(after_help = "\
 Examples:
   sluice requeue train -n research")]
@@ -61,12 +62,20 @@ Examples:
     #[command(after_help = "\
 Examples:
   sluice pause research  Its running jobs go on")]
-    Pause { queue: String },
+    Pause {
+        /// The queue's name
+        #[arg(value_parser = names::queue)]
+        queue: String,
+    },
     /// Let a paused queue start jobs again
     #[command(after_help = "\
 Examples:
   sluice resume research")]
-    Resume { queue: String },
+    Resume {
+        /// The queue's name
+        #[arg(value_parser = names::queue)]
+        queue: String,
+    },
     /// Reserve nodes for a time, for maintenance or for one queue
     #[command(after_help = "\
 Examples:
@@ -78,18 +87,21 @@ Examples:
     #[command(after_help = "\
 Examples:
   sluice unreserve firmware")]
-    Unreserve { name: String },
+    Unreserve {
+        /// The reservation's name
+        #[arg(value_parser = |text: &str| Kind::Reservation.name(text))]
+        name: String,
+    },
 }
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub(crate) struct Jobs {
     /// For each, the newest job with this name in the namespace, or else the one with this id
-    #[arg(value_name = "NAME|ID", required = true)]
+    #[arg(value_name = "NAME|ID", required = true, value_parser = names::job)]
     jobs: Vec<String>,
-    /// The namespace to look in
-    #[arg(short, long, default_value = "default", value_parser = NonEmptyStringValueParser::new())]
-    namespace: String,
+    #[command(flatten)]
+    namespace: Namespace,
 }
 
 #[derive(clap::Args)]
@@ -141,12 +153,6 @@ fn encoded(span: Duration) -> prost_types::Duration {
     span.try_into().unwrap_or_default()
 }
 
-pub(crate) fn run(command: &Command) -> anyhow::Result<()> {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_all().build()?;
-    runtime.block_on(async { perform(&Client::from_env()?, command).await })
-}
-
 /// Sends a request about one job, which is named by its id.
 macro_rules! control {
     ($client:expr, $job:expr, $method:ident, $module:ident, $request:ident { $($fields:tt)* }) => {
@@ -161,7 +167,8 @@ macro_rules! control {
     };
 }
 
-async fn perform(client: &Client, command: &Command) -> anyhow::Result<()> {
+pub(crate) async fn run(command: &Command) -> anyhow::Result<()> {
+    let client = &Client::from_env()?;
     match *command {
         Command::Hold(ref jobs) => {
             let hold = async |job: v1::Job| {
@@ -248,9 +255,8 @@ async fn perform(client: &Client, command: &Command) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The deed is done whether or not anybody reads this.
 fn confirm(kind: &str, name: &str, deed: &str) {
-    let _ = writeln!(io::stdout(), "{kind}/{} {deed}", printable(name));
+    terminal::confirm(&format!("{kind}/{name} {deed}"));
 }
 
 impl Jobs {
@@ -261,17 +267,15 @@ impl Jobs {
         deed: &str,
         act: impl AsyncFn(v1::Job) -> Result<v1::Job, Failure>,
     ) -> anyhow::Result<()> {
-        let mut failures = Vec::new();
+        let mut problems = Problems::default();
         for name in &self.jobs {
-            let found = client.find_job(&self.namespace, name, v1::JobView::Basic);
+            let found = client.find_job(&self.namespace.name, name, v1::JobView::Basic);
             match async { act(found.await?).await }.await {
                 Ok(job) => confirm("job", &job.name, deed),
-                Err(failure) => failures.push(failure.to_string()),
+                Err(failure) => problems.add(failure),
             }
         }
-        failures.dedup();
-        anyhow::ensure!(failures.is_empty(), failures.join("\nerror: "));
-        Ok(())
+        problems.finish()
     }
 }
 

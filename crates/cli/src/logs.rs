@@ -9,7 +9,11 @@ use anyhow::{bail, ensure};
 use futures::future::join_all;
 use sluice_proto::v1::{Job, JobView, ReadLogsRequest};
 
-use crate::client::{Client, is_unprintable, printable};
+use crate::{
+    client::Client,
+    names::{self, Namespace},
+    terminal::{self, is_closed, is_unprintable, printable},
+};
 
 /// As many streams as one connection carries, less a few.
 const MOST_FOLLOWED: usize = 250;
@@ -27,11 +31,10 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// The job's name or id
-    #[arg(value_name = "NAME|ID")]
+    #[arg(value_name = "NAME|ID", value_parser = names::job)]
     job: String,
-    /// The namespace to look in
-    #[arg(short, long, default_value = "default", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    namespace: String,
+    #[command(flatten)]
+    namespace: Namespace,
     /// Only this one of the job's pods
     #[arg(long)]
     pod: Option<String>,
@@ -46,20 +49,6 @@ pub(crate) struct Args {
     tail: i64,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let outcome = runtime.enable_all().build()?.block_on(show(args));
-    match outcome {
-        Err(error) if is_closed(&error) => Ok(()),
-        outcome => outcome,
-    }
-}
-
-/// A reader such as `head` has had all that it wants.
-fn is_closed(error: &anyhow::Error) -> bool {
-    (error.downcast_ref::<io::Error>()).is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
-}
-
 fn pods_of(job: &Job) -> Vec<&str> {
     let pods = job.assignments.iter().map(|a| a.pod.as_str());
     let mut pods: Vec<_> = pods.filter(|pod| !pod.is_empty()).collect();
@@ -68,10 +57,14 @@ fn pods_of(job: &Job) -> Vec<&str> {
     pods
 }
 
-async fn show(args: &Args) -> anyhow::Result<()> {
+pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
     let client = &Client::from_env()?;
-    let mut job = (client.find_job(&args.namespace, &args.job, JobView::Full)).await?;
-    while args.follow && job.start_time.is_none() && job.finish_time.is_none() {
+    let mut job = (client.find_job(&args.namespace.name, &args.job, JobView::Full)).await?;
+    let is_waiting = |job: &Job| job.start_time.is_none() && job.finish_time.is_none();
+    if args.follow && is_waiting(&job) && io::stderr().is_terminal() {
+        terminal::remark(&format!("Waiting for job/{} to start.", job.name));
+    }
+    while args.follow && is_waiting(&job) {
         tokio::time::sleep(PAUSE).await;
         job = client.job_by_id(job.id, JobView::Full).await?;
     }
@@ -79,7 +72,7 @@ async fn show(args: &Args) -> anyhow::Result<()> {
         .pod
         .as_deref()
         .map_or_else(|| pods_of(&job), |pod| vec![pod]);
-    let name = printable(&job.name);
+    let (name, id) = (printable(&job.name), job.id);
     let copy = async |pod: &str| {
         let request = ReadLogsRequest {
             job_id: job.id,
@@ -93,14 +86,19 @@ async fn show(args: &Args) -> anyhow::Result<()> {
     };
     let report = |outcome: anyhow::Result<()>| match outcome {
         Err(error) if !is_closed(&error) => {
-            eprintln!("error: {error:#}");
+            terminal::report(&error);
             Ok(false)
         }
         outcome => outcome.map(|()| true),
     };
     let mut outcomes = Vec::new();
     match pods[..] {
-        [] => bail!("the job {name} has no pod on a node yet: `sluice get job {name}` says why"),
+        [] if job.finish_time.is_some() => {
+            bail!("the job {name} ended before it had a pod: `sluice why {id}` says how")
+        }
+        [] => bail!(
+            "the job {name} has no pod on a node yet: `sluice why {id}` says why, and -f waits"
+        ),
         [pod] => return copy(pod).await,
         _ if args.follow => {
             ensure!(
@@ -130,7 +128,8 @@ async fn copy(
 ) -> anyhow::Result<()> {
     let is_terminal = io::stdout().is_terminal();
     let mut pending = Vec::new();
-    let mut stream = client.read_logs(request).await?;
+    let call = client.call(request, async |mut to, it| to.read_logs(it).await);
+    let mut stream = call.await?;
     loop {
         let piece = stream
             .message()

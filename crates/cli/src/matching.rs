@@ -53,15 +53,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let graph = &args.graph;
     let matcher = load(graph, args.policy);
     let mut matcher = matcher.with_context(|| format!("cannot use the graph {graph:?}"))?;
-    let outcome = match args.jobspec.as_slice() {
+    match args.jobspec.as_slice() {
         [] => run_steps(&mut matcher),
         paths => reserve_files(&mut matcher, paths),
-    };
-    // A reader such as `head` has had all that it wants.
-    let closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    match outcome {
-        Err(error) if error.downcast_ref().is_some_and(closed) => Ok(()),
-        outcome => outcome,
     }
 }
 
@@ -130,7 +124,8 @@ fn read_jobspecs(path: &Path) -> anyhow::Result<Vec<Jobspec>> {
     let text = sluice_input::decode(File::open(path)?)?;
     text.take(Jobspec::MAX_BYTES as u64 + 1)
         .read_to_end(&mut bytes)?;
-    Ok(Jobspec::parse_all(&String::from_utf8_lossy(&bytes))?)
+    let text = String::from_utf8_lossy(&bytes);
+    Jobspec::parse_all(&text).map_err(|error| crate::documents::diagnosed(error, &text))
 }
 
 /// Flushes, so that another program can wait for each result before it writes the next step.

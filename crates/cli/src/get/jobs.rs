@@ -1,35 +1,48 @@
-//! `sluice get jobs`: what to fetch, and when.
+//! `sluice get jobs`: what to fetch.
 
-use std::{
-    collections::HashMap,
-    io::{self, Write},
-    time::{Duration, Instant},
-};
+use std::io;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use anyhow::bail;
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use sluice_model::State;
 use sluice_proto::v1::{Job, JobState, JobView, ListJobsRequest};
+use tonic::Code;
 
-use super::{Options, output::Output};
-use crate::client::{Client, Failure};
+use super::{
+    Format, Options,
+    output::Output,
+    watch::{self, Subject},
+};
+use crate::{
+    client::Client,
+    names,
+    show::record::Record,
+    terminal::{self, Palette, Problems},
+};
 
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-/// A watch rests this many times as long as its last poll took, so a deep queue is polled less often.
-const REST_RATIO: u32 = 5;
-/// A finish may be committed some time after its timestamp, or be timed by another clock.
-const LOOK_BACK_SECONDS: i64 = 60;
-
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub(super) struct Args {
-    /// One job: the newest with this name in the namespace, or else the one with this id
-    #[arg(value_name = "NAME|ID", conflicts_with_all = ["state", "queue"])]
-    job: Option<String>,
+    /// For each, the newest job of that name in the namespace, or else that id's, or that array's
+    #[arg(value_name = "NAME|ID", value_parser = names::job, conflicts_with_all = ["state", "queue", "selector"])]
+    jobs: Vec<String>,
     /// Only jobs in these states, separated by commas
     #[arg(long, value_delimiter = ',', value_parser = state_parser())]
     state: Vec<State>,
     /// Only jobs of this queue
     #[arg(long)]
     queue: Option<String>,
+    /// Only jobs with these labels, as kubectl takes them
+    #[arg(short = 'l', long, value_parser = NonEmptyStringValueParser::new())]
+    selector: Option<String>,
+}
+
+impl Args {
+    pub(super) fn named(jobs: Vec<String>) -> Self {
+        Self {
+            jobs,
+            ..Self::default()
+        }
+    }
 }
 
 fn state_parser() -> impl TypedValueParser<Value = State> {
@@ -37,54 +50,66 @@ fn state_parser() -> impl TypedValueParser<Value = State> {
         .try_map(|word| State::parse(&word).ok_or("not a state"))
 }
 
-/// What is being shown, and how far a watch of it has got.
-enum Subject {
-    One(i64, JobView),
-    Many(ListJobsRequest),
-}
-
 pub(super) async fn run(client: &Client, args: &Args, options: &Options) -> anyhow::Result<()> {
     let view = match options.output {
-        None => JobView::Basic,
+        None | Some(Format::Name) => JobView::Basic,
         Some(_) => JobView::Full,
     };
-    let (jobs, subject) = match &args.job {
-        Some(job) => {
-            let job = find(client, job, view, options).await?;
-            let subject = Subject::One(job.id, view);
-            (vec![job], subject)
-        }
-        None => {
-            let mut subject = Subject::Many(listing(args, view, options));
-            (subject.poll(client).await?, subject)
-        }
-    };
-    let mut output = Output::new(options, io::stdout());
-    if options.watch {
-        return watch(client, subject, jobs, output).await;
+    let (mut subjects, mut problems) = (Vec::new(), Problems::default());
+    if args.jobs.is_empty() {
+        subjects.push(Subject::list(client, listing(args, view, options)).await?);
     }
-    if jobs.is_empty() && output.is_table() {
-        match options.all_namespaces {
-            true => remark("No jobs found."),
-            false => remark(&format!(
-                "No jobs found in the namespace {}.",
-                options.namespace
-            )),
-        }
+    for job in &args.jobs {
+        subjects.extend(problems.check(find(client, job, view, options).await));
     }
-    match subject {
-        Subject::One(..) => output.each(&jobs),
-        Subject::Many(_) => output.list(&jobs),
+    if subjects.is_empty() {
+        return problems.finish();
     }
+    let mut output = Output::new::<Record>(options, io::stdout(), Palette::stdout());
+    let jobs = subjects.iter().flat_map(Subject::jobs);
+    let records = Vec::from_iter(jobs.map(Record::from));
+    if options.watch || (args.jobs.len() == 1 && matches!(subjects[..], [Subject::One(_)])) {
+        output.each(&records)?;
+    } else if records.is_empty() && output.is_table() {
+        terminal::remark(&match options.all_namespaces {
+            true => "No jobs found.".into(),
+            false => format!("No jobs found in the namespace {}.", options.namespace),
+        });
+    } else {
+        output.list(&records)?;
+    }
+    problems.finish()?;
+    if !options.watch {
+        return Ok(());
+    }
+    let show = |jobs: &[Job]| output.each(&Vec::from_iter(jobs.iter().map(Record::from)));
+    watch::follow(client, subjects, &args.state, view, show).await
 }
 
-async fn find(client: &Client, job: &str, view: JobView, options: &Options) -> anyhow::Result<Job> {
-    match (options.all_namespaces, job.parse()) {
-        (false, _) => Ok(client.find_job(&options.namespace, job, view).await?),
-        (true, Ok(id)) => Ok(client.job_by_id(id, view).await?),
-        (true, Err(_)) => anyhow::bail!(
-            "a name is only unique within a namespace: use -n in place of -A, or give an id"
-        ),
+async fn find(
+    client: &Client,
+    job: &str,
+    view: JobView,
+    options: &Options,
+) -> anyhow::Result<Subject> {
+    let found = match (options.all_namespaces, job.parse()) {
+        (false, _) => client.find_job(&options.namespace, job, view).await,
+        (true, Ok(id)) => client.job_by_id(id, view).await,
+        (true, Err(_)) => {
+            bail!("a name is only unique within a namespace: use -n in place of -A, or give an id")
+        }
+    };
+    let selector = names::array_selector(job).filter(|_| !options.all_namespaces);
+    match (found, selector) {
+        (Err(failure), Some(label_selector)) if failure.code == Code::NotFound => {
+            let request = ListJobsRequest {
+                label_selector,
+                ..listing(&Args::default(), view, options)
+            };
+            let array = Subject::list(client, request).await.ok();
+            Ok(array.filter(|it| !it.jobs().is_empty()).ok_or(failure)?)
+        }
+        (found, _) => Ok(Subject::One(found?.into())),
     }
 }
 
@@ -95,59 +120,8 @@ fn listing(args: &Args, view: JobView, options: &Options) -> ListJobsRequest {
         namespace: namespace.unwrap_or_default(),
         states: states.collect(),
         queue: args.queue.clone().unwrap_or_default(),
+        label_selector: args.selector.clone().unwrap_or_default(),
         view: view.into(),
         ..Default::default()
     }
-}
-
-impl Subject {
-    /// Later polls leave out jobs that had long finished, since those cannot change.
-    async fn poll(&mut self, client: &Client) -> Result<Vec<Job>, Failure> {
-        match self {
-            Self::One(id, view) => Ok(vec![client.job_by_id(*id, *view).await?]),
-            Self::Many(request) => {
-                let listed = client.list_jobs(request.clone()).await?;
-                request.min_finish_time = listed.read_time.map(|mut time| {
-                    time.seconds = time.seconds.saturating_sub(LOOK_BACK_SECONDS);
-                    time
-                });
-                Ok(listed.jobs)
-            }
-        }
-    }
-}
-
-/// Prints `jobs`, then each job that differs from the poll before. It outlasts a restart of the queue.
-async fn watch(
-    client: &Client,
-    mut subject: Subject,
-    mut jobs: Vec<Job>,
-    mut output: Output<impl Write>,
-) -> anyhow::Result<()> {
-    let mut shown = HashMap::new();
-    let mut pause = SHORTEST_PAUSE;
-    loop {
-        output.each(jobs.iter().filter(|&job| shown.get(&job.id) != Some(job)))?;
-        shown = jobs.into_iter().map(|job| (job.id, job)).collect();
-        let mut warned = false;
-        jobs = loop {
-            tokio::time::sleep(pause).await;
-            let began = Instant::now();
-            match subject.poll(client).await {
-                Ok(jobs) => {
-                    pause = SHORTEST_PAUSE.max(began.elapsed() * REST_RATIO);
-                    break jobs;
-                }
-                Err(failure) if !failure.is_worth_retrying() => return Err(failure.into()),
-                Err(failure) if !warned => remark(&format!("warning: {failure}. Still watching.")),
-                Err(_) => {}
-            }
-            warned = true;
-        };
-    }
-}
-
-/// Nothing depends on a remark being read, so a closed stderr is no failure.
-pub(super) fn remark(text: &str) {
-    let _ = writeln!(io::stderr(), "{text}");
 }

@@ -1,107 +1,98 @@
-//! Prints jobs in the format that was asked for.
+//! Prints things of one type in the format that was asked for.
 
 use std::io::{BufWriter, Write};
 
-use jiff::Timestamp;
 use serde::Serialize;
-use sluice_proto::v1::Job;
 
-use super::{Format, Options, record::Record, table::Table};
-use crate::client::is_unprintable;
+use super::{Format, Options};
+use crate::{
+    names::Kind,
+    show::{Cell, Columns, Documents},
+    terminal::{Palette, printable},
+};
 
-pub(super) struct Output<W: Write> {
+pub(super) trait Row: Serialize {
+    const KIND: Kind;
+
+    fn name(&self) -> &str;
+    fn titles(options: &Options) -> Vec<&'static str>;
+    fn cells(&self, options: &Options) -> Vec<Cell>;
+}
+
+pub(super) struct Output<'a, W: Write> {
     out: BufWriter<W>,
-    style: Style,
+    options: &'a Options,
+    form: Form,
 }
 
-enum Style {
-    Table(Table),
-    Json,
-    Yaml { begun: bool },
+enum Form {
+    Table(Columns),
+    Documents(Documents),
+    Names,
 }
 
-#[derive(Serialize)]
-struct List<'a> {
-    items: Vec<Record<'a>>,
-}
-
-impl<W: Write> Output<W> {
-    pub(super) fn new(options: &Options, out: W) -> Self {
-        let style = match options.output {
-            Some(Format::Json) => Style::Json,
-            Some(Format::Yaml) => Style::Yaml { begun: false },
-            Some(Format::Wide) | None => Style::Table(Table::new(options)),
+impl<'a, W: Write> Output<'a, W> {
+    pub(super) fn new<R: Row>(options: &'a Options, out: W, palette: Palette) -> Self {
+        let form = match options.syntax() {
+            Some(syntax) => Form::Documents(Documents::new(syntax)),
+            None if options.output == Some(Format::Name) => Form::Names,
+            None => {
+                let mut columns = Columns::new(R::titles(options), palette);
+                if options.watch {
+                    for (title, width) in [("STATE", 10), ("KIND", 5), ("AGE", 5)] {
+                        columns.widen(title, width);
+                    }
+                }
+                Form::Table(columns.with_header(!options.no_headers))
+            }
         };
-        Self {
-            out: BufWriter::new(out),
-            style,
-        }
+        let out = BufWriter::new(out);
+        Self { out, options, form }
     }
 
     pub(super) fn is_table(&self) -> bool {
-        matches!(self.style, Style::Table(_))
+        matches!(self.form, Form::Table(_))
     }
 
-    /// One row or one document for each job.
-    pub(super) fn each<'a>(
-        &mut self,
-        jobs: impl IntoIterator<Item = &'a Job>,
-    ) -> anyhow::Result<()> {
-        let records: Vec<_> = jobs.into_iter().map(Record::from).collect();
-        match &mut self.style {
-            Style::Table(table) => table.write(&mut self.out, &records, Timestamp::now())?,
-            _ => records
-                .iter()
-                .try_for_each(|record| self.document(record))?,
-        }
-        Ok(self.out.flush()?)
-    }
-
-    /// One table or one document for all the jobs.
-    pub(super) fn list(&mut self, jobs: &[Job]) -> anyhow::Result<()> {
-        if self.is_table() {
-            return self.each(jobs);
-        }
-        let items = jobs.iter().map(Record::from).collect();
-        self.document(&List { items })
-    }
-
-    pub(super) fn document(&mut self, value: &impl Serialize) -> anyhow::Result<()> {
-        let text = match &mut self.style {
-            Style::Yaml { begun } => {
-                let separator = if std::mem::replace(begun, true) {
-                    "---\n"
-                } else {
-                    ""
-                };
-                separator.to_owned() + &serde_saphyr::to_string(value)?
+    /// One line or one document for each.
+    pub(super) fn each<R: Row>(&mut self, rows: &[R]) -> anyhow::Result<()> {
+        let out = &mut self.out;
+        match &mut self.form {
+            Form::Table(table) => table.write(out, rows.iter().map(|it| it.cells(self.options)))?,
+            Form::Documents(documents) => {
+                for row in rows {
+                    documents.write(&mut *out, row)?;
+                }
             }
-            _ => serde_json::to_string_pretty(value)? + "\n",
-        };
-        self.out.write_all(escaped(&text).as_bytes())?;
+            Form::Names => {
+                for row in rows {
+                    writeln!(out, "{}/{}", R::KIND.as_str(), printable(row.name()))?;
+                }
+            }
+        }
         Ok(self.out.flush()?)
     }
-}
 
-/// JSON and YAML writers let some characters through that a terminal would act on.
-fn escaped(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if is_unprintable(c) && c != '\n' {
-            escaped.push_str(&format!("\\u{:04x}", u32::from(c)));
-        } else {
-            escaped.push(c);
+    /// As `each`, but one document holds them all.
+    pub(super) fn list(&mut self, rows: &[impl Row]) -> anyhow::Result<()> {
+        match &mut self.form {
+            Form::Documents(documents) => documents.write_list(&mut self.out, rows),
+            _ => self.each(rows),
         }
     }
-    escaped
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use sluice_proto::v1::{Assignment, JobState, Reason, SubmitStatus};
+    use sluice_proto::v1::{Assignment, Job, JobState, Reason, SubmitStatus};
 
     use super::*;
+    use crate::{show::record::Record, terminal::is_unprintable};
+
+    fn records(jobs: &[Job]) -> Vec<Record<'_>> {
+        jobs.iter().map(Record::from).collect()
+    }
 
     fn job(name: &str) -> Job {
         Job {
@@ -123,7 +114,7 @@ mod tests {
 
     fn printed(
         output: Option<Format>,
-        print: impl FnOnce(&mut Output<&mut Vec<u8>>) -> anyhow::Result<()>,
+        print: impl FnOnce(&mut Output<'_, &mut Vec<u8>>) -> anyhow::Result<()>,
     ) -> String {
         let options = Options {
             namespace: "team".into(),
@@ -133,15 +124,16 @@ mod tests {
             no_headers: false,
         };
         let mut bytes = Vec::new();
-        print(&mut Output::new(&options, &mut bytes)).unwrap();
+        let palette = Palette::default();
+        print(&mut Output::new::<Record>(&options, &mut bytes, palette)).unwrap();
         String::from_utf8(bytes).unwrap()
     }
 
     #[test]
     fn later_rows_line_up_with_earlier_ones() {
         let text = printed(None, |output| {
-            output.each(&[job("training")])?;
-            output.each(&[job("a")])
+            output.each(&records(&[job("training")]))?;
+            output.each(&records(&[job("a")]))
         });
         let expected = [
             "NAME       ID   KIND   STATE        PODS   AGE   EST-START   REASON",
@@ -162,7 +154,7 @@ mod tests {
             assignments,
             ..job("a")
         }];
-        let text = printed(Some(Format::Wide), |output| output.list(&jobs));
+        let text = printed(Some(Format::Wide), |output| output.list(&records(&jobs)));
         assert!(text.contains(" n1,n2,n3,+2 "), "{text}");
     }
 
@@ -176,7 +168,7 @@ mod tests {
             submit_time,
             ..job("a")
         }];
-        let text = printed(Some(Format::Json), |output| output.list(&jobs));
+        let text = printed(Some(Format::Json), |output| output.list(&records(&jobs)));
         let item = &serde_json::from_str::<Value>(&text).unwrap()["items"][0];
         assert_eq!(item["state"], "dispatched");
         assert_eq!(item["submit_status"], "statusSubmit");
@@ -189,8 +181,8 @@ mod tests {
     fn yaml_says_what_json_says() {
         let long = "a long name: with # marks ".repeat(9);
         let jobs = ["no", "123", "1e3", "null", "a\u{1b}\u{9b}\n", &long].map(job);
-        let json = printed(Some(Format::Json), |output| output.list(&jobs));
-        let yaml = printed(Some(Format::Yaml), |output| output.list(&jobs));
+        let json = printed(Some(Format::Json), |output| output.list(&records(&jobs)));
+        let yaml = printed(Some(Format::Yaml), |output| output.list(&records(&jobs)));
         let json: Value = serde_json::from_str(&json).unwrap();
         assert_eq!(
             serde_saphyr::from_str::<Value>(&yaml).unwrap(),
@@ -202,8 +194,13 @@ mod tests {
     #[test]
     fn no_format_lets_a_name_drive_the_terminal() {
         let jobs = [job("a\u{1b}[2J\u{9b}\u{202e}\r\u{7f}")];
-        for format in [None, Some(Format::Json), Some(Format::Yaml)] {
-            let text = printed(format, |output| output.list(&jobs));
+        for format in [
+            None,
+            Some(Format::Json),
+            Some(Format::Yaml),
+            Some(Format::Name),
+        ] {
+            let text = printed(format, |output| output.list(&records(&jobs)));
             assert!(!text.replace('\n', "").contains(is_unprintable), "{text:?}");
         }
     }

@@ -7,15 +7,14 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use serde_json::Value;
 use sluice_input::printable;
 use sluice_model::QueueSpec;
 use sluice_simulator::{Column, Sharing, Summary, show_seconds};
 use sluice_workloads::queue;
 
-const MOST_BYTES: u64 = 16 << 20;
+use crate::documents;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -51,25 +50,8 @@ impl Args {
 
 /// Objects of other kinds, such as the namespaces kept beside queues, are passed over.
 fn read(source: impl Read) -> anyhow::Result<Vec<QueueSpec>> {
-    let mut text = String::new();
-    (sluice_input::decode(source)?.take(MOST_BYTES + 1)).read_to_string(&mut text)?;
-    ensure!(
-        text.len() as u64 <= MOST_BYTES,
-        "it is larger than {} MiB",
-        MOST_BYTES >> 20
-    );
-    let documents: Vec<Value> = serde_saphyr::from_multiple(&text).map_err(|error| {
-        anyhow!(printable(
-            error.to_string().lines().next().unwrap_or(""),
-            400
-        ))
-    })?;
-    let objects = documents
-        .iter()
-        .flat_map(|document| match document["items"].as_array() {
-            Some(items) => items.as_slice(),
-            None => std::slice::from_ref(document),
-        });
+    let documents = documents::read(source)?;
+    let objects = documents.iter().map(|document| &document.value);
     let specs = objects
         .filter(|object| object["kind"] == queue::KIND)
         .map(|manifest| {

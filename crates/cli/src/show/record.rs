@@ -1,5 +1,7 @@
 //! A job in the words of the `dashboard` views, which is how every format shows it.
 
+use std::{collections::BTreeMap, fmt};
+
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use sluice_model::{State, SubmitStatus};
@@ -9,45 +11,56 @@ use sluice_proto::v1;
 const UNKNOWN: &str = "unknown";
 
 #[derive(Serialize)]
-pub(super) struct Record<'a> {
-    pub(super) id: i64,
-    pub(super) namespace: &'a str,
-    pub(super) name: &'a str,
-    pub(super) kind: &'a str,
-    pub(super) queue: &'a str,
-    pub(super) pool: Option<&'a str>,
-    pub(super) priority: i32,
-    pub(super) state: &'static str,
+pub(crate) struct Record<'a> {
+    pub(crate) id: i64,
+    pub(crate) namespace: &'a str,
+    pub(crate) name: &'a str,
+    pub(crate) kind: &'a str,
+    pub(crate) queue: &'a str,
+    pub(crate) pool: Option<&'a str>,
+    pub(crate) priority: i32,
+    pub(crate) state: &'static str,
     submit_status: &'static str,
-    pub(super) reason: Option<String>,
+    pub(crate) reason: Option<String>,
     reason_code: Option<&'a str>,
     reason_message: Option<&'a str>,
-    pub(super) pods: i32,
-    pub(super) attempt: i32,
-    pub(super) submitted_at: Option<Moment>,
-    pub(super) estimated_start: Option<Moment>,
-    started_at: Option<Moment>,
-    pub(super) finished_at: Option<Moment>,
+    pub(crate) pods: i32,
+    pub(crate) attempt: i32,
+    pub(crate) submitted_at: Option<Moment>,
+    pub(crate) estimated_start: Option<Moment>,
+    pub(crate) started_at: Option<Moment>,
+    pub(crate) finished_at: Option<Moment>,
     cluster: &'a str,
     pools_tried: &'a [String],
     submitter: &'a str,
-    time_limit: Option<String>,
-    pub(super) assignments: Vec<Assignment<'a>>,
+    pub(crate) time_limit: Option<String>,
+    labels: &'a BTreeMap<String, String>,
+    array_index: Option<i32>,
+    pub(crate) exit_code: Option<i32>,
+    backfilled: bool,
+    assignments: Vec<Assignment<'a>>,
     assignments_truncated: bool,
 }
 
 #[derive(Serialize)]
-pub(super) struct Assignment<'a> {
+struct Assignment<'a> {
     slot: i64,
     pod: Option<&'a str>,
-    pub(super) node: &'a str,
+    node: &'a str,
     assigned_at: Option<Moment>,
-    pub(super) released_at: Option<Moment>,
+    released_at: Option<Moment>,
 }
 
 /// Written as RFC 3339, in UTC.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Moment(pub(super) Timestamp);
+pub(crate) struct Moment(pub(crate) Timestamp);
+
+/// To the second, for people.
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.0}", self.0)
+    }
+}
 
 impl Serialize for Moment {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -67,7 +80,7 @@ impl<'a> From<&'a v1::Job> for Record<'a> {
             queue: &job.queue,
             pool: present(&job.pool),
             priority: job.priority,
-            state: v1::JobState::read("state", job.state).map_or(UNKNOWN, State::as_str),
+            state: state_word(job.state),
             submit_status: submit_status.map_or(UNKNOWN, SubmitStatus::as_str),
             reason: reason.map(|reason| format!("{}: {}", reason.code, reason.message)),
             reason_code: reason.map(|reason| reason.code.as_str()),
@@ -82,6 +95,10 @@ impl<'a> From<&'a v1::Job> for Record<'a> {
             pools_tried: &job.pools_tried,
             submitter: &job.submitter,
             time_limit: job.time_limit.map(|limit| clock(limit.seconds)),
+            labels: &job.labels,
+            array_index: job.array_index,
+            exit_code: job.exit_code,
+            backfilled: job.backfilled,
             assignments: job.assignments.iter().map(Assignment::from).collect(),
             assignments_truncated: job.assignments_truncated,
         }
@@ -106,10 +123,34 @@ fn clock(seconds: i64) -> String {
     format!("{hours:02}:{minutes:02}:{:02}", seconds % 60)
 }
 
-fn present(text: &str) -> Option<&str> {
+pub(crate) fn present(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-pub(super) fn moment(time: prost_types::Timestamp) -> Option<Moment> {
+pub(crate) fn moment(time: prost_types::Timestamp) -> Option<Moment> {
     Timestamp::new(time.seconds, time.nanos).ok().map(Moment)
+}
+
+pub(crate) fn state(number: i32) -> Option<State> {
+    v1::JobState::read("state", number).ok()
+}
+
+pub(crate) fn state_word(number: i32) -> &'static str {
+    state(number).map_or(UNKNOWN, State::as_str)
+}
+
+pub(crate) fn is_finished(job: &v1::Job) -> bool {
+    state(job.state).is_some_and(State::is_finished)
+}
+
+impl<'a> Record<'a> {
+    /// The nodes that the job holds or, once it has finished, held.
+    pub(crate) fn nodes(&self) -> Vec<&'a str> {
+        let places = self.assignments.iter();
+        let held = places.filter(|it| it.released_at.is_none() || self.finished_at.is_some());
+        let mut nodes = Vec::from_iter(held.map(|place| place.node));
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes
+    }
 }

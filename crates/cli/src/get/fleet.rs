@@ -1,0 +1,211 @@
+//! `sluice get pools` and `sluice get nodes`.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use sluice_proto::v1;
+
+use super::{
+    Options,
+    items::{Source, all_pages},
+    output::Row,
+};
+use crate::{
+    client::{Client, Failure},
+    names::Kind,
+    show::{Cell, words},
+    terminal::{BAD, GOOD, WARY},
+};
+
+const MOST_RESERVATIONS: usize = 3;
+
+#[derive(Clone, PartialEq, Serialize)]
+struct Room {
+    allocatable: BTreeMap<String, String>,
+    allocated: BTreeMap<String, String>,
+}
+
+impl Room {
+    const TITLES: [&str; 3] = ["CPU", "MEMORY", "OTHER"];
+
+    /// Held over offered. Only devices, and what is in use, count as other.
+    fn cells(&self) -> [Cell; 3] {
+        let share = |name: &str| {
+            let held = self.allocated.get(name).map_or("0", String::as_str);
+            let offered = self.allocatable.get(name);
+            offered.map_or(String::new(), |offered| format!("{held}/{offered}"))
+        };
+        let is_other = |name: &&String| {
+            let is_usual = ["cpu", "memory", "pods"].contains(&name.as_str());
+            !is_usual && (name.contains('/') || self.allocated.contains_key(*name))
+        };
+        let others = self.allocatable.keys().filter(is_other);
+        let others = Vec::from_iter(others.map(|name| format!("{name}={}", share(name))));
+        [share("cpu"), share("memory"), others.join(",")].map(Cell::from)
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub(super) struct Pool {
+    name: String,
+    cluster: String,
+    backend: String,
+    connected: bool,
+    nodes: i32,
+    usable_nodes: i32,
+    #[serde(flatten)]
+    room: Room,
+}
+
+impl From<v1::PoolInfo> for Pool {
+    fn from(pool: v1::PoolInfo) -> Self {
+        Self {
+            name: pool.name,
+            cluster: pool.cluster,
+            backend: pool.backend,
+            connected: pool.connected,
+            nodes: pool.nodes,
+            usable_nodes: pool.usable_nodes,
+            room: Room {
+                allocatable: pool.allocatable,
+                allocated: pool.allocated,
+            },
+        }
+    }
+}
+
+impl Row for Pool {
+    const KIND: Kind = Kind::Pool;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn titles(_: &Options) -> Vec<&'static str> {
+        let own = ["NAME", "CLUSTER", "BACKEND", "STATUS", "NODES"];
+        own.into_iter().chain(Room::TITLES).collect()
+    }
+
+    fn cells(&self, _: &Options) -> Vec<Cell> {
+        let own = [
+            self.name().into(),
+            self.cluster.as_str().into(),
+            self.backend.as_str().into(),
+            match self.connected {
+                true => Cell::styled(GOOD, "Connected"),
+                false => Cell::styled(BAD, "Disconnected"),
+            },
+            format!("{}/{}", self.usable_nodes, self.nodes).into(),
+        ];
+        own.into_iter().chain(self.room.cells()).collect()
+    }
+}
+
+pub(super) struct Pools;
+
+impl Source for Pools {
+    type Item = Pool;
+
+    async fn list(&self, client: &Client) -> Result<Vec<Pool>, Failure> {
+        all_pages(async |page_size, page_token| {
+            let request = v1::ListPoolsRequest {
+                page_size,
+                page_token,
+            };
+            let call = client.call(request, async |mut to, it| to.list_pools(it).await);
+            let page = call.await?;
+            let pools = page.pools.into_iter().map(Pool::from);
+            Ok((pools.collect(), page.next_page_token))
+        })
+        .await
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub(super) struct Node {
+    name: String,
+    pool: String,
+    ready: bool,
+    cordoned: bool,
+    labels: BTreeMap<String, String>,
+    #[serde(flatten)]
+    room: Room,
+    jobs: i32,
+    reservations: Vec<String>,
+}
+
+impl From<v1::NodeInfo> for Node {
+    fn from(node: v1::NodeInfo) -> Self {
+        Self {
+            name: node.name,
+            pool: node.pool,
+            ready: node.ready,
+            cordoned: node.cordoned,
+            labels: node.labels,
+            room: Room {
+                allocatable: node.allocatable,
+                allocated: node.allocated,
+            },
+            jobs: node.jobs,
+            reservations: node.reservations,
+        }
+    }
+}
+
+impl Row for Node {
+    const KIND: Kind = Kind::Node;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn titles(options: &Options) -> Vec<&'static str> {
+        let own = ["NAME", "STATUS", "POOL", "JOBS"].into_iter();
+        let usual = own.chain(Room::TITLES).chain(["RESERVATIONS"]);
+        usual.chain(options.is_wide().then_some("LABELS")).collect()
+    }
+
+    fn cells(&self, options: &Options) -> Vec<Cell> {
+        let status = match (self.ready, self.cordoned) {
+            (true, false) => Cell::styled(GOOD, "Ready"),
+            (true, true) => Cell::styled(WARY, "Ready,SchedulingDisabled"),
+            (false, false) => Cell::styled(BAD, "NotReady"),
+            (false, true) => Cell::styled(BAD, "NotReady,SchedulingDisabled"),
+        };
+        let mut cells = vec![
+            self.name().into(),
+            status,
+            self.pool.as_str().into(),
+            self.jobs.to_string().into(),
+        ];
+        cells.extend(self.room.cells());
+        cells.push(words::few(&self.reservations, MOST_RESERVATIONS).into());
+        if options.is_wide() {
+            cells.push(words::pairs(&self.labels).join(",").into());
+        }
+        cells
+    }
+}
+
+pub(super) struct Nodes {
+    pub(super) pool: Option<String>,
+}
+
+impl Source for Nodes {
+    type Item = Node;
+
+    async fn list(&self, client: &Client) -> Result<Vec<Node>, Failure> {
+        all_pages(async |page_size, page_token| {
+            let request = v1::ListNodesRequest {
+                page_size,
+                page_token,
+                pool: self.pool.clone().unwrap_or_default(),
+            };
+            let call = client.call(request, async |mut to, it| to.list_nodes(it).await);
+            let page = call.await?;
+            let nodes = page.nodes.into_iter().map(Node::from);
+            Ok((nodes.collect(), page.next_page_token))
+        })
+        .await
+    }
+}
