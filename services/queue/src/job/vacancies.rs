@@ -40,25 +40,32 @@ impl Job {
             slot.patience = slot.patience.filter(|_| !kept);
             !kept
         });
-        // A role may differ a little from what was planned, as pods do from their template.
-        vacant.retain_mut(|slot| {
-            let node = world.nodes.get(&slot.assignment.node);
-            let is_accepted =
-                |role: &Role| node.is_some_and(|node| node.refuses(&role.shape).is_none());
-            let ours = slot.assignment.role;
-            let heir = spec.roles.iter().find(|role| {
-                unmet.get(&role.id).is_some_and(|&left| left > 0)
-                    && will_do(&spec, ours, role.id)
-                    && is_accepted(role)
+        // A role may differ a little from what was planned, as pods do from their template. Equals
+        // are paired first, or a small pod could take the room of a large one.
+        for is_for_equals in [true, false] {
+            vacant.retain_mut(|slot| {
+                let node = world.nodes.get(&slot.assignment.node);
+                let is_accepted =
+                    |role: &Role| node.is_some_and(|node| node.refuses(&role.shape).is_none());
+                let ours = slot.assignment.role;
+                let is_equal = |role: &Role| {
+                    (spec.role(ours)).is_some_and(|it| it.shape.request == role.shape.request)
+                };
+                let heir = spec.roles.iter().find(|role| {
+                    unmet.get(&role.id).is_some_and(|&left| left > 0)
+                        && (!is_for_equals || is_equal(role))
+                        && will_do(&spec, ours, role.id)
+                        && is_accepted(role)
+                });
+                let heir = heir.map(|role| role.id);
+                if let Some(role) = heir {
+                    take(&mut unmet, role);
+                    slot.set_role(role);
+                    slot.patience = None;
+                }
+                heir.is_none()
             });
-            let heir = heir.map(|role| role.id);
-            if let Some(role) = heir {
-                take(&mut unmet, role);
-                slot.set_role(role);
-                slot.patience = None;
-            }
-            heir.is_none()
-        });
+        }
         // A Job says how many pods it wants. A group's owner does not, so it is given a while.
         let is_running_group =
             self.record.key.kind == WorkloadKind::Group && state == State::Running;
