@@ -40,6 +40,8 @@ pub(crate) struct Graph {
     nodes: Vec<Node>,
     kinds: Vec<String>,
     kind_numbers: HashMap<String, u16>,
+    /// Each type, trimmed and in lower case.
+    spellings: HashMap<String, String>,
     /// Edges may come before their vertices, so an id gets a link when it is first mentioned.
     links: Vec<Link>,
     numbered_links: HashMap<u64, u32>,
@@ -221,6 +223,13 @@ impl Graph {
             return Ok(number);
         }
         let number = u16::try_from(self.kinds.len()).map_err(|_| "too many types of vertex")?;
+        // A stray "Core" or "core " among the cores would silently shrink the machine.
+        let plain = kind.trim_matches(|c: char| c.is_whitespace() || c == '.');
+        if let Some(other) = self.spellings.insert(plain.to_lowercase(), kind.clone()) {
+            return Err(format!(
+                "metadata.type is {kind:?} here but {other:?} elsewhere; spell them alike"
+            ));
+        }
         self.kinds.push(kind.clone());
         self.kind_numbers.insert(kind, number);
         Ok(number)

@@ -118,6 +118,8 @@ fn a_bad_field_is_named() {
         ("size", json!(1_u64 << 60)),
         ("id", json!("two")),
         ("type", Value::Null),
+        ("type", json!("Node")),
+        ("type", json!("node ")),
         ("name", json!("n".repeat(999))),
         ("properties", json!(3)),
     ] {

@@ -46,6 +46,8 @@ pub(super) struct Reader {
     lines_before_header: u32,
     /// Reports for adjoining periods both list the jobs that span them.
     seen: HashSet<(String, Option<i64>)>,
+    first_step: Option<String>,
+    has_job: bool,
 }
 
 impl Reader {
@@ -72,9 +74,11 @@ impl Reader {
         }
         row.check_width()?;
         let id = row.text("JobID")?.or(row.text("JobIDRaw")?);
-        if id.is_some_and(|id| id.contains('.')) {
+        if let Some(step) = id.filter(|id| id.contains('.')) {
+            self.first_step.get_or_insert_with(|| step.into());
             return Ok(());
         }
+        self.has_job = true;
         match row.record()? {
             Err(why) => trace.drop_job(why),
             Ok(record) if id.is_some_and(|id| !self.seen.insert((id.into(), record.submitted))) => {
@@ -86,6 +90,12 @@ impl Reader {
     }
 
     pub(super) fn finish(&self) -> Result<(), String> {
+        // A spreadsheet writes the job 101 as 101.0, which is how sacct writes its first step.
+        if let Some(step) = self.first_step.as_ref().filter(|_| !self.has_job) {
+            return Err(format!(
+                "every JobID has a point, as in {step:?}, and so is a step and not a job; use {COMMAND}"
+            ));
+        }
         let problem = || format!("found no header with columns separated by |; use {COMMAND}");
         self.header.as_ref().map(drop).ok_or_else(problem)
     }

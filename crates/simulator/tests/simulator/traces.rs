@@ -75,6 +75,11 @@ fn bad_sacct_output_is_refused_with_its_line() {
         "line 1: the header has no Submit column; use sacct",
     );
     assert_refused(edited("|", "  "), "line 1: found no header");
+    let only_steps = "JobID|Submit|Elapsed|AllocCPUS\n101.0|2024-03-01T10:00:00|01:00|4";
+    assert_refused(
+        Trace::from_sacct(only_steps.as_bytes()),
+        r#"line 1: every JobID has a point, as in "101.0""#,
+    );
     assert_refused(
         edited("30:00|4", "soon|4"),
         r#"line 4: Timelimit is "soon", not a duration"#,
