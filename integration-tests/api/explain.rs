@@ -3,8 +3,10 @@
 use serde_json::json;
 use sluice_proto::v1::{
     BlockerRelation::{self, Ahead, Dependency, HoldsNodes, HoldsQuota},
-    ExplainJobRequest, ExplainJobResponse, JobState, ListNodesRequest, ListPoolsRequest, NodeInfo,
+    CancelJobsRequest, ExplainJobRequest, ExplainJobResponse, JobState, ListNodesRequest,
+    ListPoolsRequest, NodeInfo, Submission, SubmitJobRequest,
     explain_job_request::Job::Name,
+    submission::Work,
 };
 
 use super::{Caller, token_that_may};
@@ -166,4 +168,42 @@ async fn the_holder_of_a_shared_quota_is_named_only_to_those_who_may_see_it() {
     assert_eq!(blockers(&hidden), [("", HoldsQuota)]);
     let blocker = &hidden.blockers[0];
     assert_eq!((blocker.job_id, &*blocker.namespace), (holder.id, ""));
+}
+
+#[tokio::test]
+async fn the_last_of_a_submitted_array_has_a_place_in_line_while_it_is_only_a_row() {
+    let t = Scope::shared().await;
+    let caller = Caller::administrator(&t);
+    let queue = t.queue("q", json!({ "limit": { "cpu": "1" } })).await;
+    t.node("a").create().await;
+    let submission = Some(Submission {
+        namespace: t.namespace.clone(),
+        work: Some(Work::Manifest(
+            t.pod("many").key("queue", &queue).manifest(),
+        )),
+        array_size: 600,
+        ..Default::default()
+    });
+    let request = SubmitJobRequest {
+        submission,
+        ..Default::default()
+    };
+    caller.client().submit_job(request).await.unwrap();
+    t.until_state("many-0", State::Running).await;
+
+    let last = explain(&caller, &t, "many-599").await.unwrap();
+    assert_eq!((last.place_in_line, last.line_length), (599, 599));
+    assert_eq!(
+        blockers(&last),
+        ["many-598", "many-597", "many-596"].map(|name| (name, Ahead))
+    );
+    assert_eq!(last.needs[0].requests["cpu"], "1");
+    assert_eq!(last.job.unwrap().array_index, Some(599));
+
+    let request = CancelJobsRequest {
+        namespace: t.namespace.clone(),
+        label_selector: "!absent".into(),
+        validate_only: false,
+    };
+    caller.client().cancel_jobs(request).await.unwrap();
 }
