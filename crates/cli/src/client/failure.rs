@@ -11,10 +11,11 @@ use crate::terminal::printable;
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub(crate) code: Code,
-    pub(super) message: String,
+    message: String,
     pub(crate) violations: Vec<FieldViolation>,
     /// How long the server asked to be left alone.
     pub(crate) retry_after: Option<Duration>,
+    is_unsent: bool,
 }
 
 impl Failure {
@@ -27,12 +28,13 @@ impl Failure {
                 "cannot reach the queue at {address}: {cause}. Check that Sluice is running, and \
                  that SLUICE_ADDR and SLUICE_CA are current: {SOURCE_ENV}"
             );
-            // This is how TLS refuses a peer, and waiting will not change its mind.
-            let is_distrusted = (cause.downcast_ref::<io::Error>())
-                .is_some_and(|error| error.kind() == io::ErrorKind::InvalidData);
-            return match is_distrusted {
-                true => Self::plain(Code::Unauthenticated, message),
-                false => Self::plain(Code::Unavailable, message),
+            return match cause.downcast_ref().map(io::Error::kind) {
+                // This is how TLS refuses a peer, and waiting will not change its mind.
+                Some(io::ErrorKind::InvalidData) => Self::plain(Code::Unauthenticated, message),
+                kind => Self {
+                    is_unsent: kind == Some(io::ErrorKind::ConnectionRefused),
+                    ..Self::plain(Code::Unavailable, message)
+                },
             };
         }
         let message = match code {
@@ -64,6 +66,7 @@ impl Failure {
             message,
             violations: violations.unwrap_or_default(),
             retry_after: (details.retry_info()).map(|it| it.retry_delay.unwrap_or_default()),
+            is_unsent: false,
         }
     }
 
@@ -73,11 +76,16 @@ impl Failure {
             message,
             violations: Vec::new(),
             retry_after: None,
+            is_unsent: false,
         }
     }
 
     /// Whether the call may have taken effect all the same.
     pub(crate) fn leaves_doubt(&self) -> bool {
+        self.is_unanswered() && !self.is_unsent
+    }
+
+    pub(crate) fn is_unanswered(&self) -> bool {
         matches!(
             self.code,
             Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::Unknown
@@ -86,7 +94,7 @@ impl Failure {
 
     /// For calls that only read. The server's limit on calls in progress gives no `RetryInfo`.
     pub(crate) fn is_worth_retrying(&self) -> bool {
-        self.leaves_doubt() || self.code == Code::ResourceExhausted
+        self.is_unanswered() || self.code == Code::ResourceExhausted
     }
 }
 

@@ -106,7 +106,7 @@ async fn persist(
     let mut warned = false;
     let response = attempt
         .retry(pauses)
-        .when(|failure| failure.leaves_doubt() || failure.retry_after.is_some())
+        .when(|failure| failure.is_unanswered() || failure.retry_after.is_some())
         .adjust(|failure, pause| Some(pause?.max(failure.retry_after.unwrap_or_default())))
         .notify(|failure, _| {
             *in_doubt |= failure.leaves_doubt();
