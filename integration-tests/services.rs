@@ -9,7 +9,10 @@ use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
 
-use crate::harness::{Output, SLUICE, Scope, Stack, State, signal};
+use crate::{
+    dashboard,
+    harness::{Output, SLUICE, Scope, Stack, State, signal},
+};
 
 pub(crate) fn serve(service: Service) -> Command {
     let mut command = Command::new(SLUICE);
@@ -134,14 +137,27 @@ async fn every_service_is_healthy_logs_json_and_stops_gracefully() {
         t.pod(service.as_str()).create().await;
         t.until_state(service.as_str(), State::Running).await;
 
-        let serving = logged(service, "serving gRPC").pop().unwrap();
-        let channel = context.dial(serving["address"].as_str().unwrap(), service);
-        let mut health = HealthClient::new(channel.unwrap());
-        let answer = health.check(HealthCheckRequest::default()).await.unwrap();
-        assert_eq!(answer.into_inner().status(), ServingStatus::Serving);
+        let is_web = service == Service::Dashboard;
+        let serving = if is_web {
+            "serving HTTP"
+        } else {
+            "serving gRPC"
+        };
+        let event = logged(service, serving).pop().unwrap();
+        let address = event["address"].as_str().unwrap();
+        if is_web {
+            assert_eq!(
+                dashboard::get(address, "/healthz", &["Host: localhost"]).0,
+                200
+            );
+        } else {
+            let mut health = HealthClient::new(context.dial(address, service).unwrap());
+            let answer = health.check(HealthCheckRequest::default()).await.unwrap();
+            assert_eq!(answer.into_inner().status(), ServingStatus::Serving);
+        }
 
         signal(t.stack.pid(service.as_str()), Signal::SIGTERM);
-        let restarted = async || logged(service, "serving gRPC").len() == 2;
+        let restarted = async || logged(service, serving).len() == 2;
         t.eventually(&format!("the {service} to restart"), restarted)
             .await;
         let log = t.stack.log(service.as_str());

@@ -347,6 +347,9 @@ async fn a_given_cluster_and_database_are_used_and_left_usable() {
     let t = Scope::named(guest.clone(), "default").await;
     t.job("visitor", 2).seconds(0.1).create().await;
     t.until_state("visitor", State::Succeeded).await;
+    let (_, jobs) =
+        crate::dashboard::get(&guest.var("DASHBOARD_URL"), "/jobs", &["Host: localhost"]);
+    assert!(jobs.contains("visitor"), "{jobs}");
 
     assert!(guest.stop(Signal::SIGINT).success());
     let admitted = async || t.pod("later").try_create().await.is_ok();

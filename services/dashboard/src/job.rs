@@ -45,7 +45,9 @@ struct Job {
 const JOB: &str = "
     select id, namespace, name, kind, queue, pool, priority, state, reason_code, reason_message, pods,
            attempt, submitter, array_index, exit_code, backfilled,
-           array(select key || '=' || value from jsonb_each_text(labels) order by key) as labels,
+           array(select key || '=' || value from jsonb_each_text(labels)
+                 -- Kubernetes puts these on every Job.
+                 where key !~ '^(batch.kubernetes.io/)?(controller-uid|job-name)$' order by key) as labels,
            array(select node from dashboard.promises where job_id = $1
                  group by node order by length(node), node) as promised,
            date_part('epoch', time_limit) as time_limit,

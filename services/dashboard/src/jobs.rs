@@ -98,7 +98,7 @@ pub(crate) async fn page(
             @if rows.is_empty() {
                 p.empty { "No job matches." }
             } @else {
-                div.scroll { table.jobs {
+                div.scroll { table {
                     thead { tr {
                         th.number.extra { "ID" } th { "Name" } th { "State" } th.extra { "Namespace" }
                         th.extra { "Queue" } th.number.extra { "Pods" } th { "Submitted" }

@@ -88,7 +88,7 @@ pub(crate) async fn page(
     let body = html! {
         div.heading { h1 { "Timeline" } (choice.controls(&pools, page)) }
         @for (pool, _) in pools.iter().filter(|(pool, connected)| !connected && is_shown(pool)) {
-            p.notice data-key=(pool) {
+            p.notice data-key={ "/" (pool) } {
                 "The pool " b { (pool) } " has no controller connected, so this is its last known state."
             }
         }

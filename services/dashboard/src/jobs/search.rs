@@ -124,10 +124,11 @@ impl Search<'_> {
             Some(_) => ((low, high.min(low.saturating_add(NEARBY))), "asc"),
             None => ((low.max(high.saturating_sub(NEARBY)), high), "desc"),
         };
+        let queues = self.queues(at).await?;
         let mut ids = Vec::new();
         // Adding zero keeps the planner from walking the primary key.
         for (id, (low, high)) in [("id", near), ("id + 0", (low, high))] {
-            let mut query = self.matches();
+            let mut query = self.matches(&queues);
             query.push(format_args!(" and {id} > ")).push_bind(low);
             query.push(format_args!(" and {id} < ")).push_bind(high);
             query.push(format_args!(
@@ -142,7 +143,21 @@ impl Search<'_> {
         Ok(ids)
     }
 
-    fn matches(&self) -> QueryBuilder<Postgres> {
+    /// As in the overview's counts, a queue includes those below it.
+    async fn queues(&self, at: &mut Snapshot) -> sqlx::Result<Vec<String>> {
+        let Some(queue) = self.queue else {
+            return Ok(Vec::new());
+        };
+        let query = sqlx::query_scalar(
+            "with recursive below(name) as (
+                 select $1 union
+                 select child.name from dashboard.queues as child join below on child.parent = below.name
+             ) select name from below",
+        );
+        query.bind(queue).fetch_all(&mut *at.db).await
+    }
+
+    fn matches(&self, queues: &[String]) -> QueryBuilder<Postgres> {
         let mut query = QueryBuilder::new(match self.stage {
             Some(Stage::Running) => "select id from dashboard.active_jobs where ",
             _ => "select id from dashboard.jobs where ",
@@ -155,13 +170,8 @@ impl Search<'_> {
                     .push_bind(value);
             }
         }
-        if let Some(queue) = self.queue {
-            // As in the overview's counts, a queue includes those below it.
-            query.push(" and queue in (with recursive below(name) as (select ");
-            query.push_bind(queue).push(
-                " union select child.name from dashboard.queues as child
-                  join below on child.parent = below.name) select name from below)",
-            );
+        if self.queue.is_some() {
+            query.push(" and queue = any(").push_bind(queues).push(")");
         }
         if let Some(text) = self.text {
             query.push(r#" and (strpos(lower(name collate "C"), "#);

@@ -111,7 +111,7 @@ impl Tree {
                 }
                 div.scroll { table.queues {
                     thead { tr {
-                        th { "Queue" } th.number { "Running" } th.number { "Waiting" } th.number { "Weight" }
+                        th { "Queue" } th.number { "Running" } th.number { "Waiting" } th.number.extra { "Weight" }
                         @for resource in &columns { th.quota { (words::resource(resource)) } }
                     } }
                     tbody { @for (depth, queue) in &self.0 { (queue.row(*depth, &columns, capacity)) } }
@@ -134,7 +134,7 @@ impl Queue {
                 }
                 td.number { a href=(jobs("running")) { (words::count(self.running)) } }
                 td.number { a href=(jobs("waiting")) { (words::count(self.waiting)) } }
-                td.number.quiet { (self.weight) }
+                td.number.quiet.extra { (self.weight) }
                 @for &resource in resources {
                     @let quota = Quota {
                         used: self.usage.get(resource).unwrap_or(0.0),

@@ -22,6 +22,7 @@ const MARGIN: usize = 3;
 /// Fractions of the width.
 const THINNEST: f64 = 0.003;
 const THINNEST_LABELLED: f64 = 0.025;
+const LETTER: f64 = 0.0058;
 /// A node that is alone on the page has room for many more.
 const MOST_LANES: usize = 8;
 const MOST_LANES_ALONE: usize = 256;
@@ -93,7 +94,7 @@ pub(super) fn chart(rows: &[Row], window: &Window, with_pools: bool) -> Markup {
         div.axis {
             span { "Node" }
             svg {
-                @for (x, label) in window.ticks() { text.tick x=(percent(x)) y="20" { (label) } }
+                @for tick in window.ticks() { text.minor[tick.is_minor] x=(percent(tick.x)) y="20" { (tick.label) } }
                 svg.now x=(now) {
                     title { (words::utc(window.now)) }
                     rect x="-19" y="7" width="38" height="18" rx="9" {}
@@ -105,7 +106,7 @@ pub(super) fn chart(rows: &[Row], window: &Window, with_pools: bool) -> Markup {
         div.rows {
             svg.grid aria-hidden="true" {
                 rect width=(now) height="100%" {}
-                @for x in window.ticks().map(|(x, _)| percent(x)) { line x1=(x) x2=(x) y2="100%" {} }
+                @for x in window.ticks().map(|tick| percent(tick.x)) { line x1=(x) x2=(x) y2="100%" {} }
             }
             @for pool in rows.chunk_by(|a, b| a.node.pool == b.node.pool) {
                 @if with_pools { h2 data-key=(pool[0].node.pool) { (pool[0].node.pool) } }
@@ -127,6 +128,12 @@ fn row(row: &Row, window: &Window, most_lanes: usize) -> Markup {
     let places = lanes::stack(&Vec::from_iter(bars.iter().map(claim)), most_lanes);
     let lanes = places.iter().flatten().map(|place| place.of).max();
     let height = LOWEST_ROW.max(lanes.unwrap_or(1) * LANE);
+    // Where bars would cover an operator's reservation, its name gets a strip above them.
+    let is_covered = |it: &Reservation| {
+        let covers = |bar: Range<f64>| bar.start < it.ends_at && it.starts_at < bar.end;
+        it.starts_at < window.end && bars.iter().map(claim).any(covers)
+    };
+    let top = MARGIN + LANE * usize::from(row.reservations.iter().any(is_covered));
     let hidden = places.iter().filter(|place| place.is_none()).count();
     let node = &row.node;
     let alone = [
@@ -142,9 +149,9 @@ fn row(row: &Row, window: &Window, most_lanes: usize) -> Markup {
                 (note(node))
                 @if hidden > 0 { a.more href=(alone) { (hidden) " more not shown" } }
             }
-            svg height=(height + 2 * MARGIN) {
+            svg height=(top + height + MARGIN) {
                 @for it in row.reservations.iter().filter(|it| it.starts_at < window.end) {
-                    (reservation(it, window))
+                    (reservation(it, is_covered(it), window))
                 }
                 @if let Some(end) = row.complete_from {
                     foreignObject data-key="cut" width=(percent(window.x(end))) height="100%" {
@@ -152,7 +159,7 @@ fn row(row: &Row, window: &Window, most_lanes: usize) -> Markup {
                     }
                 }
                 @for ((work, extent), place) in bars.iter().zip(&places) {
-                    @if let Some(place) = place { (bar(work, extent, place, height, window)) }
+                    @if let Some(place) = place { (bar(work, extent, place, top..top + height, window)) }
                 }
             }
         }
@@ -195,7 +202,7 @@ fn note(node: &Node) -> Markup {
     }
 }
 
-fn reservation(it: &Reservation, window: &Window) -> Markup {
+fn reservation(it: &Reservation, is_covered: bool, window: &Window) -> Markup {
     let (left, right) = (window.x(it.starts_at), window.x(it.ends_at));
     let purpose = it
         .queue
@@ -204,7 +211,7 @@ fn reservation(it: &Reservation, window: &Window) -> Markup {
     let (from, until) = (words::utc(it.starts_at), words::utc(it.ends_at));
     html! {
         foreignObject data-key={ "/" (it.name) } x=(percent(left)) width=(percent(THINNEST.max(right - left))) height="100%" {
-            div.band.reserved title={
+            div.band.reserved.covered[is_covered] title={
                 (it.name) "\nReserved for " (purpose) " by " (it.actor) "\n" (from) " to " (until)
             } { span { (it.name) } }
         }
@@ -215,15 +222,20 @@ fn bar(
     work: &Work,
     extent: &Range<f64>,
     place: &Place,
-    row_height: usize,
+    row: Range<usize>,
     window: &Window,
 ) -> Markup {
     let left = window.x(extent.start);
     let width = THINNEST.max(window.x(extent.end) - left);
-    let edge = |lane| row_height * lane / place.of;
-    let y = MARGIN + edge(place.lanes.start) + 1;
+    let edge = |lane| row.len() * lane / place.of;
+    let y = row.start + edge(place.lanes.start) + 1;
     let height = edge(place.lanes.end) - edge(place.lanes.start) - 2;
     let is_held = !work.is_promise && !work.is_released;
+    let elapsed = window.x(window.now) - left;
+    // A name that the now-line would cut goes after it, if there is room.
+    let name_width = (work.name.len() + 2) as f64 * LETTER;
+    let is_cut = is_held && elapsed < name_width && name_width < width - elapsed;
+    let indent = if is_cut { elapsed } else { 0.0 };
     let x = percent(left);
     let rect = |class: &str, width: f64| {
         html! { rect class=(class) x=(x) y=(y) width=(percent(width)) height=(height) rx="4" {} }
@@ -234,12 +246,12 @@ fn bar(
             title { (describe(work, window.now)) }
             @if is_held {
                 (rect(if work.ends_at.is_some() { "left" } else { "left endless" }, width))
-                (rect("whole", window.x(window.now) - left))
+                (rect("whole", elapsed))
             } @else {
                 (rect("whole", width))
             }
             @if width >= THINNEST_LABELLED {
-                foreignObject x=(x) y=(y) width=(percent(width)) height=(height) {
+                foreignObject x=(percent(left + indent)) y=(y) width=(percent(width - indent)) height=(height) {
                     div { span { (work.name) @if work.slots > 1 { small { " ×" (work.slots) } } } }
                 }
             }

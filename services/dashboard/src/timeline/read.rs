@@ -86,10 +86,13 @@ const WORK: &str = "
             where node = page.node and pool_node = page.pool_node and released_at > to_timestamp($4)
             order by released_at desc limit $5
         ) as latest
+    ), promises as materialized (
+        -- Left to itself, the planner would read them again for each node.
+        select * from dashboard.promises where node = any($1) and starts_at is not null
     ), promised as (
         select place, page.cluster, job_id, starts_at, ends_at,
                row_number() over (partition by place order by starts_at, job_id) as rank
-        from page join dashboard.promises using (node) where node = pool_node and starts_at is not null
+        from page join promises using (node) where node = pool_node
     ), work as (
         select place, cluster, job_id, false as is_promise, released_at is not null as is_released,
                bool_or(preempted_by is not null) as preempted, count(*) as slots,

@@ -75,16 +75,24 @@ impl Window {
         ((at - self.start) / (self.end - self.start)).clamp(0.0, 1.0)
     }
 
-    /// The place and label of each step between the edges, but for now itself.
-    pub(super) fn ticks(&self) -> impl Iterator<Item = (f64, String)> {
+    /// Each step between the edges, but for now itself.
+    pub(super) fn ticks(&self) -> impl Iterator<Item = Tick> {
         let steps = (1 - self.span.past..self.span.future).filter(|&step| step != 0);
         steps.map(|step| {
             let offset = f64::from(step * self.span.step_seconds);
             let sign = if step < 0 { '−' } else { '+' };
-            (
-                self.x(self.now + offset),
-                format!("{sign}{}", words::duration(offset.abs())),
-            )
+            Tick {
+                x: self.x(self.now + offset),
+                label: format!("{sign}{}", words::duration(offset.abs())),
+                is_minor: step % 2 != 0 && self.span.past > 2,
+            }
         })
     }
+}
+
+pub(super) struct Tick {
+    pub(super) x: f64,
+    pub(super) label: String,
+    /// A narrow window has no room for its label.
+    pub(super) is_minor: bool,
 }
