@@ -18,6 +18,10 @@ async fn count(t: &Scope, sql: &'static str) -> i64 {
         .unwrap_or(-1)
 }
 
+async fn running(t: &Scope, job: &str) -> String {
+    t.until_pods(job, 1, "Running").await[0].name_any()
+}
+
 fn array(t: &Scope, name: &str, array_size: i32, manifest: String) -> v1::Submission {
     v1::Submission {
         name: name.into(),
@@ -37,8 +41,9 @@ async fn a_deep_backlog_stays_in_the_database_and_no_crash_loses_or_repeats_a_jo
     })
     .await;
 
+    let api = t.queue_api();
     let list = async || {
-        t.queue_api()
+        api.clone()
             .list_jobs(v1::ListJobsRequest {
                 page_size: 1,
                 ..Default::default()
@@ -76,20 +81,17 @@ async fn only_the_front_is_in_memory(t: &Scope) {
     );
 
     // A control reaches a job wherever it is in the line, and like jobs keep their order.
-    t.sluice(&["set-priority", "-n", &t.namespace, "deep-2000", "5"])
+    t.sluice(&["prioritize", "-n", &t.namespace, "deep-2000", "--to", "5"])
         .ok();
     assert_eq!(
         t.cancel("deep-1500").await.unwrap().state(),
         v1::JobState::Cancelled
     );
-    for (ending, next) in [
-        ("deep-0", "deep-2000"),
-        ("deep-2000", "deep-1"),
-        ("deep-1", "deep-2"),
-    ] {
-        t.finish(ending, 0).await;
-        t.until_pods(next, 1, "Running").await;
+    for (ending, next) in [("deep-2000", "deep-0"), ("deep-0", "deep-1")] {
+        t.finish(&running(t, ending).await, 0).await;
+        running(t, next).await;
     }
+    t.until_state("deep-0", State::Succeeded).await;
 
     let cancel = async |validate_only| {
         let label_selector = "sluice.dev/array=deep".into();
@@ -110,7 +112,7 @@ async fn only_the_front_is_in_memory(t: &Scope) {
         "select count(*) from dashboard.jobs where finished_at is null",
     )
     .await;
-    assert!(unfinished >= 2495);
+    assert_eq!(unfinished, 2497);
     assert_eq!(
         [cancel(true).await, cancel(false).await, cancel(false).await],
         [unfinished, unfinished, 0]

@@ -10,6 +10,7 @@ mod filter;
 mod fleet;
 mod jobs;
 mod logs;
+mod memo;
 mod names;
 mod queues;
 mod reading;
@@ -51,6 +52,7 @@ pub(crate) fn add_routes(
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(sluice_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(queue_server::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };

@@ -17,7 +17,7 @@ use sluice_proto::v1::{Identity, ReviewRequest, ReviewResponse, access_client::A
 use tokio::sync::Mutex;
 use tonic::{Request, Status, transport::Channel};
 
-use super::errors::exhausted;
+use super::{errors::exhausted, memo::Memo};
 
 /// How long a revoked right may still be used. Kubernetes' own delegating servers allow as much.
 const KEEP_ALLOWED: Duration = Duration::from_secs(10);
@@ -128,14 +128,9 @@ struct Question {
     namespace: Option<String>,
 }
 
-struct Answer {
-    review: ReviewResponse,
-    expires: Instant,
-}
-
 pub(super) struct Access {
     controller: AccessClient<Channel>,
-    answers: Mutex<LruCache<Question, Answer>>,
+    answers: Memo<Question, Result<ReviewResponse, Status>>,
     /// Tokens that were good, and when they were last found so.
     good: Mutex<LruCache<[u8; 32], Instant>>,
     rate: NonZeroU32,
@@ -152,7 +147,7 @@ impl Access {
                 Quota::per_second(rate).allow_burst(rate.saturating_add(rate.get())),
             ),
             controller: AccessClient::new(controller),
-            answers: Mutex::new(LruCache::new(MOST_REMEMBERED)),
+            answers: Memo::new(MOST_REMEMBERED),
         }
     }
 
@@ -251,10 +246,17 @@ impl Access {
             verb,
             namespace: namespace.map(str::to_owned),
         };
-        let review = match self.recall(&question).await {
-            Some(review) => review,
-            None => self.ask(token, question).await?,
+        let ask = async {
+            let asked = Instant::now();
+            let review = self.ask(token, verb, namespace).await;
+            let expires = match &review {
+                Ok(review) if review.allowed => asked + KEEP_ALLOWED,
+                Ok(_) => asked + KEEP_REFUSED,
+                Err(_) => asked,
+            };
+            (review, expires)
         };
+        let review = self.answers.get(question, ask).await?;
         if !review.authenticated {
             return Err(Status::unauthenticated(
                 "Kubernetes does not accept the token; it may have expired",
@@ -264,24 +266,22 @@ impl Access {
         Ok(review)
     }
 
-    async fn recall(&self, question: &Question) -> Option<ReviewResponse> {
-        let mut answers = self.answers.lock().await;
-        let answer = answers.get(question)?;
-        (Instant::now() < answer.expires).then(|| answer.review.clone())
-    }
-
-    async fn ask(&self, token: &Token, question: Question) -> Result<ReviewResponse, Status> {
+    async fn ask(
+        &self,
+        token: &Token,
+        verb: Verb,
+        namespace: Option<&str>,
+    ) -> Result<ReviewResponse, Status> {
         let request = ReviewRequest {
             token: token.secret().into(),
-            namespace: question.namespace.clone().unwrap_or_default(),
-            verb: question.verb.as_str().to_owned(),
-            resource: question.verb.resource().to_owned(),
-            subresource: match question.verb {
+            namespace: namespace.unwrap_or_default().into(),
+            verb: verb.as_str().to_owned(),
+            resource: verb.resource().to_owned(),
+            subresource: match verb {
                 Verb::ReadLogs => "log".into(),
                 _ => String::new(),
             },
         };
-        let asked = Instant::now();
         let mut controller = self.controller.clone();
         let review = tokio::time::timeout(REVIEW_TIMEOUT, controller.review(request))
             .await
@@ -295,18 +295,8 @@ impl Access {
             })?
             .into_inner();
         if review.authenticated {
-            self.good.lock().await.insert(token.hash, asked);
+            self.good.lock().await.insert(token.hash, Instant::now());
         }
-        let answer = Answer {
-            expires: asked
-                + if review.allowed {
-                    KEEP_ALLOWED
-                } else {
-                    KEEP_REFUSED
-                },
-            review: review.clone(),
-        };
-        self.answers.lock().await.insert(question, answer);
         Ok(review)
     }
 }

@@ -1,4 +1,4 @@
-//! Leadership of a cluster and its clusters: an expiring row, renewed only within its term.
+//! Leadership of a cluster and its pools: an expiring row, renewed only within its term.
 
 use std::time::Duration;
 
@@ -38,6 +38,7 @@ impl Lease {
         .fetch_optional(&db)
         .await?;
         let term = term.ok_or(Error::Taken)?;
+        sqlx::query(super::CATCH_UP).execute(&db).await?;
         Ok(Self { db, cluster, term })
     }
 

@@ -34,6 +34,12 @@ pub(crate) use queues::tenancy_since;
 pub(crate) use shelves::{Fate, cancel_shelved};
 pub(crate) use wakes::{Wakes, listen_for_ever};
 
+/// After a restore into another server, transactions' ids may be behind the log's positions.
+const CATCH_UP: &str = "update sluice.log_clock set lead = last + 1 - next
+     from (select max(position) as last from sluice.transitions) as log,
+          (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint as next) as server
+     where last >= next + lead";
+
 /// Any of these ends a leader's term. The controller then reconnects, and a new one begins.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -114,15 +120,7 @@ async fn migrate(mut connection: PgConnection) -> Result<(), sqlx::Error> {
     // During a rolling upgrade an old replica may restart on the new schema.
     migrator.set_ignore_missing(true);
     migrator.run_direct(None, &mut connection, false).await?;
-    // After a restore into another server, transactions' ids may be behind the stored positions.
-    sqlx::query(
-        "update sluice.log_clock set lead = last + 1 - next
-         from (select max(position) as last from sluice.transitions) as log,
-              (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint as next) as server
-         where last >= next + lead",
-    )
-    .execute(&mut connection)
-    .await?;
+    sqlx::query(CATCH_UP).execute(&mut connection).await?;
     connection.close().await
 }
 

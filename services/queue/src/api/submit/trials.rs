@@ -5,15 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hashlink::LruCache;
 use prost::Message;
 use sluice_model::JobSpec;
 use sluice_proto::v1::{self, manifests_client::ManifestsClient};
-use tokio::sync::{Mutex, OnceCell};
 use tonic::{Code, Status, transport::Channel};
 
 use super::draft::Draft;
-use crate::api::{access::Token, errors::violated};
+use crate::api::{access::Token, errors::violated, memo::Memo};
 
 /// How long a change of the cluster's policies may go unnoticed here. Pods meet them when created.
 const KEEP: Duration = Duration::from_secs(1);
@@ -27,11 +25,16 @@ pub(super) struct Tried {
 
 /// The hashes of the caller's token and of the draft.
 type Key = ([u8; 32], [u8; 32]);
-type Passed = Arc<OnceCell<(Instant, Tried)>>;
+
+#[derive(Clone)]
+enum Failure {
+    Refused(Vec<v1::ManifestFault>),
+    Unanswered,
+}
 
 pub(super) struct Trials {
     controller: ManifestsClient<Channel>,
-    passed: Mutex<LruCache<Key, Passed>>,
+    outcomes: Memo<Key, Result<Tried, Failure>>,
 }
 
 impl Trials {
@@ -39,7 +42,7 @@ impl Trials {
         Self {
             controller: ManifestsClient::new(controller)
                 .max_decoding_message_size(sluice_runtime::MAX_MESSAGE_BYTES),
-            passed: Mutex::new(LruCache::new(MOST_REMEMBERED)),
+            outcomes: Memo::new(MOST_REMEMBERED),
         }
     }
 
@@ -49,27 +52,30 @@ impl Trials {
         draft: &Draft,
         submitter: &str,
     ) -> Result<Tried, Status> {
-        let key = (token.hash(), draft.likeness);
-        let cell = {
-            let mut passed = self.passed.lock().await;
-            let is_fresh = |cell: &Passed| cell.get().is_none_or(|(at, _)| at.elapsed() < KEEP);
-            let cell = passed
-                .get(&key)
-                .cloned()
-                .filter(is_fresh)
-                .unwrap_or_default();
-            passed.insert(key, cell.clone());
-            cell
+        let ask = async {
+            let outcome = self.ask(token, draft, submitter).await;
+            let life = outcome.as_ref().map_or(Duration::ZERO, |_| KEEP);
+            (outcome, Instant::now() + life)
         };
-        let ask = || async {
-            self.ask(token, draft, submitter)
-                .await
-                .map(|it| (Instant::now(), it))
-        };
-        Ok(cell.get_or_try_init(ask).await?.1.clone())
+        match self.outcomes.get((token.hash(), draft.likeness), ask).await {
+            Ok(tried) => Ok(tried),
+            Err(Failure::Unanswered) => Err(Status::unavailable(
+                "the manifest cannot be checked with Kubernetes now; try again",
+            )),
+            Err(Failure::Refused(faults)) => {
+                let code = match faults.iter().all(|fault| fault.forbidden) {
+                    true => Code::FailedPrecondition,
+                    false => Code::InvalidArgument,
+                };
+                let faults = faults
+                    .iter()
+                    .map(|it| (draft.field(it.part, &it.field), &it.description));
+                Err(violated(code, faults))
+            }
+        }
     }
 
-    async fn ask(&self, token: &Token, draft: &Draft, submitter: &str) -> Result<Tried, Status> {
+    async fn ask(&self, token: &Token, draft: &Draft, submitter: &str) -> Result<Tried, Failure> {
         let request = v1::PrepareRequest {
             token: token.secret().into(),
             namespace: draft.namespace.clone(),
@@ -78,23 +84,14 @@ impl Trials {
         };
         let unanswered = |why: &str| {
             tracing::warn!(why, "the controller did not try a manifest");
-            Status::unavailable("the manifest cannot be checked with Kubernetes now; try again")
+            Failure::Unanswered
         };
         let answer = self.controller.clone().prepare(request).await;
         let answer = answer
             .map_err(|status| unanswered(status.message()))?
             .into_inner();
-        if let Some(first) = answer.faults.first() {
-            let code = if first.forbidden {
-                Code::FailedPrecondition
-            } else {
-                Code::InvalidArgument
-            };
-            let faults = answer
-                .faults
-                .iter()
-                .map(|it| (draft.field(it.part, &it.field), &it.description));
-            return Err(violated(code, faults));
+        if !answer.faults.is_empty() {
+            return Err(Failure::Refused(answer.faults));
         }
         let spec = JobSpec::try_from(answer.spec.ok_or_else(|| unanswered("it gave no spec"))?);
         let mut spec = spec.map_err(|error| unanswered(&error.to_string()))?;
