@@ -6,6 +6,7 @@
 mod ids;
 mod requests;
 mod review;
+mod strays;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -21,8 +22,8 @@ use sluice_proto::v1::{KeptPod, Launch, PodState, SlurmCluster, WatchResponse};
 use sluice_runner::Store;
 use tokio::sync::{broadcast, watch};
 
-use self::ids::Ids;
 pub(crate) use self::review::{Poll, States, Submission};
+use self::{ids::Ids, strays::Strays};
 use crate::{
     judge::Step,
     options::Site,
@@ -44,6 +45,7 @@ pub(crate) struct Ledger {
     owners: HashMap<String, String>,
     kept: BTreeMap<String, KeptPod>,
     ids: Ids,
+    strays: Strays,
     partitions: Option<Vec<Partition>>,
     cluster: SlurmCluster,
     /// What watchers have not been told.
@@ -90,6 +92,7 @@ impl Ledger {
             owners: HashMap::new(),
             kept: BTreeMap::new(),
             ids: Ids::default(),
+            strays: Strays::default(),
             partitions: None,
             cluster: SlurmCluster::default(),
             news: WatchResponse::default(),

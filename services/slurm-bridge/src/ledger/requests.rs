@@ -194,6 +194,7 @@ impl Ledger {
             for member in &entry.record.members {
                 self.owners.remove(&member.uid);
             }
+            self.strays.note_ended(name);
             self.news.launches.retain(|launch| launch.name != name);
             self.news.forgotten_launches.push(entry.record.name);
         }

@@ -115,14 +115,9 @@ impl Ledger {
         }
         let open = self.launches.values().filter(|e| !e.record.has_ended());
         telemetry::polled(problem.is_none(), open.count());
-        // A submission can reach Slurm after its launch has been forgotten.
-        let strays = poll
-            .jobs
-            .iter()
-            .flatten()
-            .flat_map(|(_, jobs)| jobs.values());
-        let strays = strays.filter(|job| job.phase == Phase::Pending);
-        commands.cancel.extend(strays.map(|job| job.id));
+        if let Ok(unclaimed) = &poll.jobs {
+            commands.cancel.extend(self.strays.to_cancel(unclaimed));
+        }
         commands
     }
 
