@@ -301,6 +301,24 @@ async fn a_dry_run_says_when_and_leaves_nothing() {
         (never.start_time, &*never.reason.unwrap().code),
         (None, "Unsatisfiable")
     );
+    let gang = v1::SubmitJobRequest {
+        submission: Some(t.gang("gang", &[("w", 4, t.pod("any").manifest())])),
+        validate_only: true,
+        ..Default::default()
+    };
+    let gang = t
+        .queue_api()
+        .submit_job(gang)
+        .await
+        .unwrap()
+        .into_inner()
+        .forecast
+        .unwrap();
+    assert_eq!(
+        gang.start_time.unwrap().seconds,
+        later.start_time.unwrap().seconds,
+        "{gang:?}"
+    );
     let held = forecast(t.pod("held").key("hold", "true").manifest()).await;
     assert_eq!(held.reason.unwrap().code, "Held");
     assert_eq!((t.rows().await.len(), t.pods_named("").await.len()), (1, 1));

@@ -34,6 +34,12 @@ async fn a_bad_submission_names_its_field_and_its_batch_stores_nothing() {
     let of = |manifest| t.submission(manifest);
     let cases = [
         (
+            of(t.pod("p").key("pool", "nowhere").manifest()),
+            FailedPrecondition,
+            "",
+            "the pools are default",
+        ),
+        (
             of(t.pod("p").container(privileged.clone()).manifest()),
             FailedPrecondition,
             ".manifest",

@@ -85,8 +85,8 @@ async fn an_impossible_control_is_refused_with_the_fix() {
     t.until_state("done", State::Succeeded).await;
     t.until_reason("waits", ReasonCode::Held).await;
     for (args, told) in [
-        (&["hold", "bare"][..], "delete its pods instead"),
-        (&["requeue", "bare"], "delete its pods instead"),
+        (&["hold", "bare"][..], "cancel it instead"),
+        (&["requeue", "bare"], "cancel it instead"),
         (&["requeue", "waits"], "in the queue already"),
         (&["hold", "done"], "submit it again"),
         (&["extend", "bare", "--by", "1h"], "has no time limit"),

@@ -67,7 +67,7 @@ impl Cluster {
     /// Reads only this file, whatever the environment names. It sends no request.
     pub(crate) async fn open(kubeconfig: &Path) -> Result<Self> {
         let kubeconfig = std::path::absolute(kubeconfig)?;
-        let file = Kubeconfig::read_from(&kubeconfig)?;
+        let file = Kubeconfig::read_from(&kubeconfig).map_err(sluice_runtime::unquoted)?;
         let document = serde_json::to_value(&file)?;
         let entry = |kind: &str, name: &Value| {
             let mut entries = document[format!("{kind}s")]

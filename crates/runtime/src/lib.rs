@@ -55,6 +55,11 @@ pub fn reconnect_backoff() -> backon::ExponentialBuilder {
         .without_max_times()
 }
 
+/// An error's first line. A parser's later lines quote its file, which may hold a credential.
+pub fn unquoted(error: impl std::fmt::Display) -> io::Error {
+    io::Error::other(error.to_string().lines().next().unwrap_or_default())
+}
+
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// The step that failed. None is helped by a retry until the configuration or the machine changes.

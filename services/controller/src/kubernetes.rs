@@ -24,7 +24,8 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<(Client
     let mut config = match kubeconfig {
         Some(path) => {
             let problem = || format!("cannot use controller.kubeconfig {path:?}");
-            let file = Kubeconfig::read_from(path).with_context(problem)?;
+            let file = Kubeconfig::read_from(path).map_err(sluice_runtime::unquoted);
+            let file = file.with_context(problem)?;
             let options = KubeConfigOptions::default();
             let config = Config::from_custom_kubeconfig(file, &options).await;
             config.with_context(problem)?

@@ -64,7 +64,8 @@ async fn connect(config: &Config) -> anyhow::Result<Client> {
     let mut settings = match &config.kubeconfig {
         Some(path) => {
             let problem = || format!("cannot use training.kubeconfig {path:?}");
-            let file = Kubeconfig::read_from(path).with_context(problem)?;
+            let file = Kubeconfig::read_from(path).map_err(sluice_runtime::unquoted);
+            let file = file.with_context(problem)?;
             let options = KubeConfigOptions::default();
             let settings = kube::Config::from_custom_kubeconfig(file, &options).await;
             settings.with_context(problem)?

@@ -23,8 +23,9 @@ impl Claims {
         let config = match kubeconfig {
             Some(path) => {
                 let load = async {
-                    let file = Kubeconfig::read_from(path)?;
-                    kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await
+                    let file = Kubeconfig::read_from(path).map_err(sluice_runtime::unquoted)?;
+                    let options = KubeConfigOptions::default();
+                    anyhow::Ok(kube::Config::from_custom_kubeconfig(file, &options).await?)
                 };
                 let failed = || format!("cannot use webhook.kubeconfig {path:?}");
                 load.await.with_context(failed)?

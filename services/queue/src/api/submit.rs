@@ -377,7 +377,8 @@ fn as_report(entry: &Entry) -> Option<Report> {
         spec: entry.spec.clone(),
         members: Vec::new(),
         run: Run::Untouched,
-        declared: false,
+        // Or a gang, having no pods, would be taken to have lost them.
+        declared: true,
         blocker: None,
         ending: None,
         labels: Arc::default(),

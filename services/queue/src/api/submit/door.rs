@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sluice_model::{ClusterName, JobSpec, Lifetime, ReasonCode};
+use sluice_model::{ClusterName, JobSpec, Lifetime, PoolName, Reason, ReasonCode};
 use sqlx::PgPool;
 use tokio::sync::{Mutex, MutexGuard};
 use tonic::{Code, Status};
@@ -18,8 +18,8 @@ use crate::{
 };
 
 const KEEP: Duration = Duration::from_millis(250);
-/// A Queue that was applied a moment ago is still on its way to the database.
-const PATIENCE: Duration = Duration::from_millis(750);
+/// A Queue or a pool that was made a moment ago is still on its way to the database.
+const PATIENCE: Duration = Duration::from_millis(1500);
 
 pub(super) struct Door {
     db: PgPool,
@@ -33,8 +33,20 @@ struct Known {
     read_at: Option<Instant>,
     version: i64,
     tenancy: Tenancy,
+    pools: Vec<String>,
     /// By queue, with what this replica has let in since.
     waiting: HashMap<String, u64>,
+}
+
+impl Known {
+    fn lacks_pool(&self, spec: &JobSpec) -> Option<Reason> {
+        let exists = |pool: &PoolName| self.pools.iter().any(|known| known == pool.as_str());
+        (!spec.pools.is_empty() && !spec.pools.iter().any(exists)).then(|| {
+            let (named, known) = (spec.pools.join(", "), self.pools.join(", "));
+            let message = format!("sluice.dev/pool names {named}, but the pools are {known}");
+            Reason::new(ReasonCode::UnknownPool, message)
+        })
+    }
 }
 
 impl Door {
@@ -64,6 +76,8 @@ impl Door {
                 .into_iter()
                 .map(|(queue, count)| (queue, count.unsigned_abs()))
                 .collect();
+            let pools = sqlx::query_scalar("select name from sluice.pools order by name");
+            known.pools = pools.fetch_all(&self.db).await.map_err(status)?;
             known.read_at = Some(Instant::now());
         }
         Ok(known)
@@ -77,7 +91,10 @@ impl Door {
             let refusal = known
                 .tenancy
                 .refuses(&spec.queue, &namespace, spec.lifetime);
-            let Some(refusal) = refusal.filter(|it| it.code != ReasonCode::QueuePaused) else {
+            let Some(refusal) = refusal
+                .filter(|it| it.code != ReasonCode::QueuePaused)
+                .or_else(|| known.lacks_pool(spec))
+            else {
                 return Ok(known.tenancy.lifetime(&spec.queue, spec.lifetime));
             };
             if began.elapsed() >= PATIENCE {
