@@ -103,10 +103,13 @@ const WORK: &str = "
         from promised where rank <= $6 group by place, cluster, job_id, starts_at, ends_at
     )
     select place, job_id, namespace, name, queue, state, backfilled, preempted, is_promise, is_released,
-           slots, date_part('epoch', starts_at) as starts_at,
+           -- Until a job starts, it is in Slurm's queue and on no real node.
+           slots, date_part('epoch', case when node <> pool_node and started_at < coalesce(ends_at, 'infinity')
+                                          then greatest(starts_at, started_at) else starts_at end) as starts_at,
            date_part('epoch', case when is_promise or is_released then ends_at
                                    else coalesce(started_at, now()) + time_limit end) as ends_at
-    from work, lateral (select * from dashboard.jobs where id = job_id offset 0) as job
+    from work join page using (place),
+         lateral (select * from dashboard.jobs where id = job_id offset 0) as job
     where job.cluster = work.cluster
     order by starts_at, job_id";
 
