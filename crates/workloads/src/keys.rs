@@ -280,6 +280,16 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     values::duration(text.trim()).map_err(|problem| problem.to_string())
 }
 
+/// Reads one name that `sluice.dev/pool` could list. The error begins "must be".
+pub fn pool_name(text: &str) -> Result<PoolName, String> {
+    values::pool(text).map_err(|problem| problem.to_string())
+}
+
+/// Reads the key of a node label. The error begins "must be".
+pub fn node_label(text: &str) -> Result<String, String> {
+    values::node_label(text).map_err(|problem| problem.to_string())
+}
+
 /// A key that Sluice does not know, or whose value it cannot use. Safe to show on a terminal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadKey {

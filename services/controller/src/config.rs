@@ -9,17 +9,24 @@ use std::{
 
 use serde::Deserialize;
 
+use crate::pools::PoolRule;
+
 /// The controller's settings.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub(crate) listen: SocketAddr,
+    /// The `host:port` at which queues reach it, if not the one listened on.
+    pub(crate) address: Option<String>,
     /// The queue's `host:port`.
     pub(crate) queue: String,
     /// Absent for in-cluster credentials.
     pub(crate) kubeconfig: Option<PathBuf>,
     pub(crate) cluster: String,
+    /// The pool of the nodes that are in none of `pools`.
     pub(crate) pool: String,
+    /// Such as `[{ name = "gpu", labels = { "example.com/kind" = "gpu" } }]`. The first match wins.
+    pub(crate) pools: Vec<PoolRule>,
     /// Sluice's own namespace, whose pods are left alone.
     pub(crate) namespace: String,
     /// Other values of `schedulerName` that mean Sluice.
@@ -50,10 +57,12 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 7402).into(),
+            address: None,
             queue: "127.0.0.1:7400".into(),
             kubeconfig: None,
             cluster: "home".into(),
             pool: "default".into(),
+            pools: Vec::new(),
             namespace: "sluice-system".into(),
             scheduler_aliases: Vec::new(),
             flux_jobs: true,

@@ -29,7 +29,7 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Budget, Labels, Namespace, Node, NodeName, PodUid, PoolName, QueueName, Report,
+    Attempt, Budget, Labels, Namespace, Node, NodeName, PodUid, QueueName, Report,
     Ticket, Time, WorkloadKey,
 };
 use sluice_workloads::{
@@ -48,7 +48,10 @@ pub(crate) use self::{
     tenants::QueueDigest,
     trial::{Trial, Verdict},
 };
-use crate::digest::{Asks, Blueprint, JobDigest, OwnerDigest, OwnerId, PodDigest, TemplateId};
+use crate::{
+    digest::{Asks, Blueprint, JobDigest, OwnerDigest, OwnerId, PodDigest, TemplateId},
+    pools::Pools,
+};
 
 /// What happened to the object with this identity.
 #[derive(Debug)]
@@ -131,7 +134,7 @@ type Dependents = HashMap<Namespace, HashSet<WorkloadKey>>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Index {
-    pool: PoolName,
+    pools: Pools,
     nodes: HashMap<NodeName, Node>,
     namespaces: HashMap<Namespace, Labels>,
     quotas: HashMap<Namespace, BTreeMap<String, Headroom>>,
@@ -159,9 +162,9 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub(crate) fn new(pool: PoolName, serves_devices: bool) -> Self {
+    pub(crate) fn new(pools: Pools, serves_devices: bool) -> Self {
         let mut index = Self {
-            pool,
+            pools,
             ..Self::default()
         };
         index.storage.serves_devices = serves_devices;

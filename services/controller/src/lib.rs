@@ -12,9 +12,11 @@ mod driver;
 mod index;
 mod kubelet;
 mod kubernetes;
+mod kuscia;
 mod link;
 mod notices;
 mod orders;
+mod pools;
 mod submitted;
 mod telemetry;
 
@@ -37,6 +39,7 @@ use crate::{
     index::Index,
     kubelet::{Bridge, Kubelet, endpoint, logs::Logs},
     kubernetes::{access::Reviewer, watch},
+    pools::Pools,
     submitted::{Inquiry, Preparer},
 };
 
@@ -45,6 +48,7 @@ const DRAIN: Duration = Duration::from_secs(3);
 
 /// Runs the controller until it is told to stop, or a vital task dies.
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
+    let pools = Pools::of(&config)?;
     let (client, bare_client) = kubernetes::connect(config.kubeconfig.as_deref()).await?;
     let queue = context.dial(&config.queue, Service::Queue)?;
     let routes = Routes::new(AccessServer::new(Reviewer(client.clone())));
@@ -65,7 +69,7 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let endpoint = serve_kubelet_api(&config, logs);
     let listen = config.listen;
     let server = async { Ok(context.serve(listen, routes).await?) };
-    let control = control(config.clone(), client, queue, bridge, inquiries, &context);
+    let control = control(config.clone(), pools, client, queue, bridge, inquiries, &context);
     tokio::try_join!(server, endpoint, control)?;
     Ok(())
 }
@@ -87,6 +91,7 @@ async fn serve_kubelet_api(config: &Config, logs: Logs) -> anyhow::Result<()> {
 
 async fn control(
     config: Arc<Config>,
+    pools: Pools,
     client: Client,
     queue: Channel,
     bridge: Option<Bridge>,
@@ -101,21 +106,23 @@ async fn control(
     let digester = Digester::new(config.clone());
     let (sighted, mut sightings) = mpsc::channel(SIGHTINGS_AT_ONCE);
     let (mut watches, listings) = watch::start(client.clone(), digester.clone(), devices, sighted);
-    let index = Index::new(config.pool.as_str().into(), devices);
+    let index = Index::new(pools.clone(), devices);
     let kubelet = bridge.map(|bridge| Kubelet::new(config.clone(), client.clone(), bridge));
     let (kubelet, kubelets_work) = kubelet.unzip();
     let kubelets_work = futures::future::OptionFuture::from(kubelets_work);
     let mut driver = Driver::new(
-        client,
+        client.clone(),
         kubelet,
         digester,
         index,
         listings,
         config.concurrent_writes.get().into(),
     );
+    let kuscia = kuscia::run(config.clone(), client, driver.leadership());
     let hello = Hello {
+        address: (config.address.clone()).unwrap_or_else(|| config.listen.to_string()),
         cluster: config.cluster.clone(),
-        pools: vec![config.pool.clone()],
+        pools: pools.names().map(ToString::to_string).collect(),
         instance: format!("{:016x}", rand::random::<u64>()),
     };
     let mut link = tokio::task::JoinSet::new();
@@ -128,6 +135,7 @@ async fn control(
     };
     tokio::select! {
         result = work => result?,
+        never = kuscia => match never {},
         Some(result) = kubelets_work => result?,
         ended = watches.join_next() => anyhow::bail!("a watch stopped: {ended:?}"),
         () = shutdown.cancelled() => {}

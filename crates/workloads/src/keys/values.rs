@@ -14,6 +14,12 @@ pub(crate) fn queue(text: &str) -> Result<QueueName, Problem> {
     ))
 }
 
+pub(super) fn pool(text: &str) -> Result<PoolName, Problem> {
+    is_name(text, 253).then(|| text.into()).ok_or(Expected(
+        r#"a name of up to 253 letters, digits, '-', '_' and '.', such as "gpu""#,
+    ))
+}
+
 pub(super) fn pools(text: &str) -> Result<Vec<PoolName>, Problem> {
     list(text, 64, |pool| is_name(pool, 253)).ok_or(Expected(
         r#"up to 64 pool names separated by commas, such as "default,slurm""#,

@@ -176,7 +176,7 @@ impl Index {
             return InventoryChange::RemoveNode(name);
         };
         if node.backend == sluice_model::Backend::Kubernetes {
-            node.pool = self.pool.clone();
+            node.pool = self.pools.of_node(&node.labels).clone();
         }
         self.storage.equip(&mut node);
         InventoryChange::PutNode(Arc::new(node))
@@ -193,7 +193,7 @@ impl Index {
         let resident = self.pods.get_mut(&uid).and_then(|pod| {
             let node = pod.resides_on()?.clone();
             pod.resolve(&self.storage);
-            Some(Resident {
+            Some(Resident { cells: Default::default(), placeholder: Default::default(),
                 uid: uid.clone(),
                 namespace: pod.digest.namespace.clone(),
                 node,

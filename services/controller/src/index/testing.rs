@@ -97,7 +97,7 @@ impl Cluster {
     /// Empty, and with its snapshot sent.
     pub(crate) fn new() -> Self {
         let mut cluster = Self {
-            index: Index::new("default".into(), true),
+            index: Index::new(crate::pools::Pools::of(&Default::default()).unwrap(), true),
             now: Instant::now(),
             digester: Digester::new(Arc::default()),
         };

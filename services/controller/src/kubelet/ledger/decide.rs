@@ -66,7 +66,7 @@ impl Ledger {
         let cluster = cluster.filter(|cluster| cluster.partitions_known);
         let mut partitions = cluster.into_iter().flat_map(|c| &c.partitions);
         let partition =
-            partitions.find(|p| name_of(&p.pool) == *name && p.pool != self.config.pool);
+            partitions.find(|p| name_of(&p.pool) == *name && !self.config.has_pool(&p.pool));
         let is_withdrawn = partition.is_none() && cluster.is_some_and(|c| c.answering);
         let is_empty = || {
             let mut tenants = self.tenants.values();
