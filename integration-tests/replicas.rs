@@ -58,7 +58,7 @@ async fn replicas_that_start_together_migrate_once() {
 async fn clusters_share_a_quota_and_a_deposed_leader_commits_nothing() {
     let home = Scope::private().await;
     let away = Launch::out_of_turn().arg("--cluster=away");
-    let away = away.arg(format!("--database-url={}", home.stack.var("DATABASE_URL")));
+    let away = away.arg(format!("--join={}", home.stack.dir().display()));
     let away = Scope::on(away.start()).await;
     racing_pools_never_exceed_one_quota([&home, &away]).await;
     a_deposed_leader_commits_nothing(&away).await;

@@ -152,6 +152,7 @@ async fn a_pool_is_synced_only_by_its_own_clusters_controller() {
     let t = Scope::shared().await;
     let sync = async |holder, cluster: &str| {
         let hello = Hello {
+            address: String::new(),
             cluster: cluster.into(),
             pools: vec!["default".into()],
             instance: "test".into(),

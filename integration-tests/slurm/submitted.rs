@@ -11,6 +11,16 @@ pub(super) async fn run(site: &Site) {
         &[("crew", 2, site.pod("any", script).manifest())],
     );
     t.try_submit(gang).await.unwrap();
+    let joint = sluice_proto::v1::BatchSubmitJobsRequest {
+        submissions: vec![t.submission(site.pod("party", "true").manifest())],
+        joint: Some(Default::default()),
+        ..Default::default()
+    };
+    let refusal = t.queue_api().batch_submit_jobs(joint).await.unwrap_err();
+    assert!(
+        refusal.message().contains("a Slurm pool cannot hold"),
+        "{refusal:?}"
+    );
     let failing = t
         .submit(site.pod("grpc-fails", "echo oh no; exit 7").manifest())
         .await;

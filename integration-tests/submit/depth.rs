@@ -129,6 +129,7 @@ async fn crashes(t: &Scope) {
     let pod = || t.pod("any").seconds(0.3).manifest();
     for victim in ["queue", "controller", "postgres"] {
         let request = v1::BatchSubmitJobsRequest {
+            joint: None,
             submissions: vec![
                 array(t, &format!("{victim}-pod"), 8, pod()),
                 array(

@@ -32,6 +32,7 @@ const MANIFESTS: &[&str] = &[
     include_str!("../../../deploy/crds/queues.yaml"),
     include_str!("../../../deploy/roles.yaml"),
     include_str!("../../../deploy/controller.yaml"),
+    include_str!("../../../deploy/controller-kuscia.yaml"),
     include_str!("../../../deploy/webhook.yaml"),
     include_str!("../../../deploy/training.yaml"),
 ];

@@ -8,6 +8,7 @@ mod cluster;
 mod control_plane;
 mod demo;
 mod directory;
+mod home;
 mod pki;
 mod ports;
 mod postgres;

@@ -11,6 +11,7 @@ use tokio::process::Command;
 use crate::{
     cluster::Cluster,
     directory::{Directory, replace},
+    home::Home,
     pki::Authority,
     ports::Ports,
     postgres::Urls,
@@ -24,7 +25,8 @@ use crate::{
 pub(crate) const ACCOUNTS: [&str; 3] = ["sluice-controller", "sluice-webhook", "sluice-training"];
 
 /// The schedulers that Sluice stands in for here, so that their manifests run in any namespace.
-const ALIASES: &str = "volcano,scheduler-plugins-scheduler,godel-scheduler,FluxionScheduler";
+const ALIASES: &str =
+    "volcano,scheduler-plugins-scheduler,godel-scheduler,kuscia-scheduler,FluxionScheduler";
 
 const SLURM_RIGHTS: &str = include_str!("../../../deploy/controller-slurm.yaml");
 
@@ -111,14 +113,19 @@ impl<'a> Services<'a> {
     }
 
     /// Starts the services that need only Postgres.
-    pub(crate) fn start_back_end(&self, database: &Urls) -> Result<()> {
-        let matcher = self.command("matcher", self.matcher)?;
+    pub(crate) fn start_back_end(&self, database: &Urls, home: Option<&Home>) -> Result<()> {
+        let mut matcher = self.command("matcher", self.matcher)?;
+        set(&mut matcher, "matcher.queue", self.queue);
         self.supervisor
             .start(Process::new("matcher", Tier::Server, matcher));
 
         let mut queue = self.command("queue", self.queue)?;
         set(&mut queue, "queue.matcher", self.matcher);
-        set(&mut queue, "queue.controller", self.controller);
+        set(
+            &mut queue,
+            "queue.controller",
+            home.map_or(self.controller, |home| home.controller),
+        );
         // It holds a password, and anybody may read a command line.
         queue.env("SLUICE_QUEUE__DATABASE_URL", &database.owner);
         self.supervisor

@@ -10,6 +10,7 @@ use crate::{
     control_plane::ControlPlane,
     demo,
     directory::{Directory, quote, user_directory},
+    home::Home,
     ports::Ports,
     postgres::{self, Urls},
     say,
@@ -47,8 +48,11 @@ pub struct Options {
     /// Use this Postgres database instead of a private one
     #[arg(long, value_name = "U")]
     database_url: Option<String>,
-    /// Join another stack's database as a further cluster, with a pool of the same name
-    #[arg(long, value_name = "NAME", default_value = HOME, requires = "database_url", value_parser = dns_label)]
+    /// Be a further cluster of the running stack whose directory this is
+    #[arg(long, value_name = "D", requires_all = ["cluster", "dir"], conflicts_with_all = ["database_url", "demo"])]
+    join: Option<PathBuf>,
+    /// With --join, the name of this cluster and of its pool
+    #[arg(long, value_name = "NAME", default_value = HOME, requires = "join", value_parser = dns_label)]
     cluster: String,
 }
 
@@ -125,6 +129,7 @@ struct Stack {
     options: Options,
     directory: Directory,
     nodes: u32,
+    home: Option<Home>,
     given_cluster: Option<Cluster>,
     kubernetes: Programs,
     postgres: Programs,
@@ -138,7 +143,7 @@ struct Started {
 }
 
 impl Stack {
-    async fn prepare(options: Options) -> Result<Self> {
+    async fn prepare(mut options: Options) -> Result<Self> {
         let root = match &options.dir {
             Some(root) => root.clone(),
             None => user_directory("XDG_STATE_HOME", ".local/state")?,
@@ -154,6 +159,17 @@ impl Stack {
         );
         directory.write("nodes", nodes.to_string())?;
 
+        let mut home = None;
+        if let Some(root) = &options.join {
+            ensure!(
+                options.cluster != HOME,
+                "give --cluster a name other than {HOME}, such as west"
+            );
+            let joined = Home::join(root, &directory).await;
+            let joined =
+                home.insert(joined.with_context(|| format!("cannot --join {}", root.display()))?);
+            options.database_url = Some(joined.database_url.clone());
+        }
         let slurm = match options.slurm {
             true => Some(Slurm::prepare(&directory).await?),
             false => None,
@@ -180,6 +196,7 @@ impl Stack {
             options,
             directory,
             nodes,
+            home,
             given_cluster,
             kubernetes,
             postgres,
@@ -252,14 +269,18 @@ impl Stack {
             };
             // A new database has no tables yet.
             let stale_lease = lease_end(&urls.owner, &self.options.cluster).await;
-            services.start_back_end(&urls)?;
+            services.start_back_end(&urls, self.home.as_ref())?;
             Ok((urls.owner, stale_lease.unwrap_or(None)))
         };
         let front_end = self.start_front_end(supervisor, &services, ports);
         let ((database_url, stale_lease), cluster, slurm_conf) =
             tokio::try_join!(back_end, front_end, slurm)?;
 
-        let mut variables = services.cli_variables(cluster.user_token().await?).to_vec();
+        let token = match &self.home {
+            Some(home) => home.token.clone(),
+            None => cluster.user_token().await?,
+        };
+        let mut variables = services.cli_variables(token).to_vec();
         services.until_answering(&variables).await?;
         until_leading(&database_url, &self.options.cluster, stale_lease).await?;
         if self.slurm.is_some() {

@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    Budget, Labels, Namespace, NodeName, PodShape, PodUid, PoolName, QueueName, QueueSpec,
-    Resources, Taint, TaintEffect,
+    Budget, CellSet, Cells, Labels, Namespace, NodeName, PodShape, PodUid, PoolName, QueueName,
+    QueueSpec, Resources, Taint, TaintEffect,
 };
 
 crate::state::words! {
@@ -28,6 +28,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub ready: bool,
+    pub cells: Cells,
 }
 
 /// Why a node would not take a pod even if it were empty, resources aside.
@@ -87,6 +88,9 @@ pub struct Resident {
     pub shape: Arc<PodShape>,
     /// Still uses its node, but no longer counts towards topology spread.
     pub terminating: bool,
+    pub cells: CellSet,
+    /// It is no pod, but keeps a deleted one's room for the job that inherits it.
+    pub placeholder: bool,
 }
 
 /// Each is safe to repeat. A resident may name a node that has not been put yet.

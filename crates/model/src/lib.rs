@@ -8,6 +8,7 @@
 mod constraints;
 mod ids;
 mod inventory;
+mod numa;
 mod planning;
 mod reason;
 mod resources;
@@ -26,6 +27,7 @@ pub use ids::{
     Attempt, ClusterName, JobId, Namespace, NodeName, PodUid, PoolName, QueueName, RoleId, SlurmId,
 };
 pub use inventory::{Backend, InventoryChange, Node, Refusal, Resident};
+pub use numa::{CellSet, Cells, NumaAsk};
 pub use planning::{Change, Demand, Placement, Plan, Promise, Start, Takeover, Victim, Wait};
 pub use reason::{Reason, ReasonCode};
 pub use resources::{ResourceName, Resources};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    Attempt, InventoryChange, JobId, JobSpec, Namespace, NodeName, NodeReservation, QueueUsage,
-    Reason, RoleId, Time,
+    Attempt, CellSet, InventoryChange, JobId, JobSpec, Namespace, NodeName, NodeReservation,
+    QueueUsage, Reason, RoleId, Time,
 };
 
 /// One slot's place.
@@ -12,6 +12,7 @@ use crate::{
 pub struct Placement {
     pub role: RoleId,
     pub node: NodeName,
+    pub cells: CellSet,
 }
 
 /// All that a matcher needs to know of one job: what it holds, and what more it wants.
@@ -52,6 +53,8 @@ pub enum Change {
     PutUsage(QueueUsage),
     PutReservation(NodeReservation),
     RemoveReservation(String),
+    /// In a snapshot, after its job: the start and nodes that an earlier matcher promised it.
+    KeepPromise(JobId, Time, Vec<NodeName>),
 }
 
 /// A proposal to give a job slots now. Its proposer counts them as held until told otherwise.

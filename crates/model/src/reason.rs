@@ -83,6 +83,10 @@ crate::state::words! {
         Cancelled,
         /// Its submitter may no longer create pods in its namespace.
         Unauthorized,
+        /// It is a party to a joint reservation, too few of whose parties hold their room.
+        Quorum,
+        /// No matcher is planning its pool.
+        NoMatcher,
     }
 }
 

@@ -5,8 +5,8 @@ use std::{hash::Hash, hash::Hasher, sync::Arc, time::Duration};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{
-    HostPort, Labels, NodeSelector, PodAffinityTerm, PoolName, Preemption, PreferredNodes,
-    QueueName, Resources, RoleId, Spread, Taint, Toleration, Trace,
+    HostPort, Labels, NodeName, NodeSelector, NumaAsk, PodAffinityTerm, PodUid, PoolName,
+    Preemption, PreferredNodes, QueueName, Resources, RoleId, Spread, Taint, Toleration, Trace,
 };
 
 /// Everything about a pod that bears on where it can run. It holds no `env` and no Secret.
@@ -25,6 +25,7 @@ pub struct PodShape {
     pub affinity: Vec<PodAffinityTerm>,
     pub anti_affinity: Vec<PodAffinityTerm>,
     pub spread: Vec<Spread>,
+    pub numa: Option<NumaAsk>,
 }
 
 impl PodShape {
@@ -79,6 +80,7 @@ impl PodShape {
             &self.affinity,
             &self.anti_affinity,
             &self.spread,
+            &self.numa,
         )
     }
 }
@@ -139,6 +141,10 @@ pub struct JobSpec {
     /// Replaces the time that it has to start once placed, or to make its pods once admitted.
     pub start_timeout: Option<Duration>,
     pub trace: Option<Trace>,
+    /// Placeholders whose room its pods may take, one each, and would rather have than any other.
+    pub inherits: Vec<PodUid>,
+    /// Nodes to try before any others, whatever the policy, each for one pod.
+    pub favoured: Vec<NodeName>,
 }
 
 impl Default for JobSpec {
@@ -160,6 +166,8 @@ impl Default for JobSpec {
             floor: Resources::default(),
             start_timeout: None,
             trace: None,
+            inherits: Vec::new(),
+            favoured: Vec::new(),
         }
     }
 }
@@ -187,7 +195,7 @@ impl JobSpec {
             &self.preemption,
         )
             .hash(&mut hasher);
-        self.floor.hash(&mut hasher);
+        (&self.floor, &self.inherits).hash(&mut hasher);
         for role in &self.roles {
             (role.count, role.shape.needs()).hash(&mut hasher);
         }

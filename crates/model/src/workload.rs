@@ -6,8 +6,8 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
-    Attempt, JobSpec, Labels, Namespace, NodeName, PodUid, Reason, RoleId, SlurmId, State, Time,
-    Trace,
+    Attempt, CellSet, JobSpec, Labels, Namespace, NodeName, PodUid, PoolName, Reason, RoleId,
+    SlurmId, State, Time, Trace,
 };
 
 crate::state::words! {
@@ -142,12 +142,17 @@ pub struct Report {
     /// That of the container that failed last, if any has.
     pub exit_code: Option<i32>,
     pub ticket: Option<Ticket>,
+    /// It is a party to a joint reservation: once placed it holds its slots, with no deadline, and
+    /// is not bound until this is false. A blocker makes it let go.
+    pub awaits_quorum: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Binding {
     pub pod: PodRef,
     pub node: NodeName,
+    pub cells: CellSet,
+    pub slot: u32,
 }
 
 /// What remains to be done to a workload. It stands until done or replaced, and may be empty.
@@ -194,4 +199,11 @@ pub struct Progress {
     pub admitted: bool,
     /// The node of each slot, in Slurm's own terms once it has started there.
     pub nodes: Vec<NodeName>,
+    /// It awaits a quorum, with slots committed and pods ready for its minimum.
+    pub holding: bool,
+    pub pool: Option<PoolName>,
+    /// The other pools that it has been offered to.
+    pub passed_over: Vec<PoolName>,
+    /// The nodes that are reserved for it, or being freed for it.
+    pub promised: Vec<NodeName>,
 }

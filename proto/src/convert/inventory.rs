@@ -20,6 +20,11 @@ impl From<&model::Node> for v1::Node {
             taints: messages(&node.taints),
             cordoned: node.cordoned,
             ready: node.ready,
+            cells: node
+                .cells
+                .iter()
+                .map(|(&cell, it)| (cell.into(), it.into()))
+                .collect(),
         }
     }
 }
@@ -35,6 +40,10 @@ impl TryFrom<v1::Node> for model::Node {
             labels: node.labels,
             allocatable: optional("allocatable", node.allocatable)?.unwrap_or_default(),
             taints: repeated("taints", node.taints)?,
+            cells: (node.cells.into_iter())
+                .filter_map(|(cell, it)| Some((u8::try_from(cell).ok()?, it)))
+                .map(|(cell, it)| Ok((cell, read("cells", it)?)))
+                .collect::<Result<_, Invalid>>()?,
             cordoned: node.cordoned,
             ready: node.ready,
         })
@@ -48,6 +57,8 @@ impl From<&model::Resident> for v1::Resident {
             namespace: resident.namespace.as_str().to_owned(),
             node: resident.node.as_str().to_owned(),
             shape: Some(resident.shape.as_ref().into()),
+            cells: resident.cells.0,
+            placeholder: resident.placeholder,
             terminating: resident.terminating,
         }
     }
@@ -62,6 +73,8 @@ impl TryFrom<v1::Resident> for model::Resident {
             namespace: resident.namespace.into(),
             node: resident.node.into(),
             shape: Arc::new(required("shape", resident.shape)?),
+            cells: model::CellSet(resident.cells),
+            placeholder: resident.placeholder,
             terminating: resident.terminating,
         })
     }

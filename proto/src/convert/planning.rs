@@ -12,6 +12,7 @@ impl From<&model::Placement> for v1::Placement {
         Self {
             role: placement.role.0,
             node: placement.node.as_str().to_owned(),
+            cells: placement.cells.0,
         }
     }
 }
@@ -23,6 +24,7 @@ impl TryFrom<v1::Placement> for model::Placement {
         Ok(Self {
             role: model::RoleId(placement.role),
             node: placement.node.into(),
+            cells: model::CellSet(placement.cells),
         })
     }
 }
@@ -78,6 +80,11 @@ impl From<&model::Change> for v1::Change {
             model::Change::RemoveJob(id) => Kind::RemoveJob(id.0),
             model::Change::PutUsage(usage) => Kind::PutUsage(usage.into()),
             model::Change::PutReservation(hold) => Kind::PutReservation(hold.into()),
+            model::Change::KeepPromise(job, start, nodes) => Kind::KeepPromise(v1::KeptPromise {
+                job: job.0,
+                start_millis: start.0,
+                nodes: nodes.iter().map(ToString::to_string).collect(),
+            }),
             model::Change::RemoveReservation(name) => Kind::RemoveReservation(name.clone()),
         };
         Self { kind: Some(kind) }
@@ -95,6 +102,11 @@ impl TryFrom<v1::Change> for model::Change {
             Kind::RemoveJob(id) => Ok(Self::RemoveJob(model::JobId(id))),
             Kind::PutUsage(usage) => read("put_usage", usage).map(Self::PutUsage),
             Kind::PutReservation(hold) => read("put_reservation", hold).map(Self::PutReservation),
+            Kind::KeepPromise(it) => Ok(Self::KeepPromise(
+                model::JobId(it.job),
+                model::Time(it.start_millis),
+                it.nodes.into_iter().map(Into::into).collect(),
+            )),
             Kind::RemoveReservation(name) => Ok(Self::RemoveReservation(name)),
         }
     }

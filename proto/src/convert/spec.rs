@@ -20,6 +20,10 @@ impl From<&model::PodShape> for v1::PodShape {
             affinity: messages(&shape.affinity),
             anti_affinity: messages(&shape.anti_affinity),
             spread: messages(&shape.spread),
+            numa: shape.numa.as_ref().map(|ask| v1::NumaAsk {
+                exclusive: ask.exclusive,
+                aligned: ask.aligned.iter().map(ToString::to_string).collect(),
+            }),
         }
     }
 }
@@ -39,6 +43,10 @@ impl TryFrom<v1::PodShape> for model::PodShape {
             affinity: repeated("affinity", shape.affinity)?,
             anti_affinity: repeated("anti_affinity", shape.anti_affinity)?,
             spread: repeated("spread", shape.spread)?,
+            numa: shape.numa.map(|ask| model::NumaAsk {
+                exclusive: ask.exclusive,
+                aligned: ask.aligned.into_iter().map(Into::into).collect(),
+            }),
         })
     }
 }
@@ -132,6 +140,8 @@ impl From<&model::JobSpec> for v1::JobSpec {
             submitter: spec.submitter.clone(),
             floor: (!spec.floor.is_empty()).then(|| (&spec.floor).into()),
             start_timeout_millis: spec.start_timeout.map(millis),
+            inherits: spec.inherits.iter().map(ToString::to_string).collect(),
+            favoured: spec.favoured.iter().map(ToString::to_string).collect(),
             trace: spec.trace.map(|it| it.to_string()).unwrap_or_default(),
         }
     }
@@ -157,6 +167,8 @@ impl TryFrom<v1::JobSpec> for model::JobSpec {
             submitter: spec.submitter,
             floor: optional("floor", spec.floor)?.unwrap_or_default(),
             start_timeout: spec.start_timeout_millis.map(Duration::from_millis),
+            inherits: spec.inherits.into_iter().map(Into::into).collect(),
+            favoured: spec.favoured.into_iter().map(Into::into).collect(),
             trace: model::Trace::parse(&spec.trace),
         })
     }

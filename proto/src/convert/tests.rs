@@ -47,6 +47,7 @@ fn shape() -> Arc<PodShape> {
         address: address.map(Into::into),
     };
     Arc::new(PodShape {
+        numa: Default::default(),
         request: Resources::from_iter([("cpu", 1500), ("memory", u64::MAX)]),
         labels: labels(),
         node_affinity: vec![NodeSelector(vec![term.clone()])],
@@ -80,6 +81,8 @@ fn shape() -> Arc<PodShape> {
 
 fn spec(lifetime: Lifetime) -> Arc<JobSpec> {
     Arc::new(JobSpec {
+        favoured: Default::default(),
+        inherits: Default::default(),
         trace: sluice_model::Trace::parse(
             "00-0af7651916cd43dd8448eb211c80319c-00ad6b7169203331-01",
         ),
@@ -149,6 +152,7 @@ fn report(ending: Option<Ending>) -> Report {
         owned: true,
     };
     Report {
+        awaits_quorum: Default::default(),
         labels: Arc::new([("a".into(), "b".into())].into()),
         exit_code: Some(3),
         ticket: Some(sluice_model::Ticket {
@@ -211,6 +215,8 @@ fn reports_orders_and_notices_survive_the_wire() {
             attempt: Attempt(3),
             run,
             bind: vec![Binding {
+                cells: Default::default(),
+                slot: Default::default(),
                 pod: pod(),
                 node: "n1".into(),
             }],
@@ -234,6 +240,7 @@ fn inventory_survives_the_wire() {
         effect,
     };
     let node = Node {
+        cells: Default::default(),
         pool: "slurm".into(),
         backend: Backend::Slurm,
         name: "n1".into(),
@@ -246,6 +253,8 @@ fn inventory_survives_the_wire() {
         ready: true,
     };
     let resident = Resident {
+        cells: Default::default(),
+        placeholder: Default::default(),
         uid: "uid".into(),
         namespace: "team".into(),
         node: "n1".into(),
@@ -267,6 +276,7 @@ fn inventory_survives_the_wire() {
 #[test]
 fn planning_survives_the_wire() {
     let placements = vec![Placement {
+        cells: Default::default(),
         role: RoleId(9),
         node: "n1".into(),
     }];

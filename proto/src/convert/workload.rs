@@ -167,6 +167,7 @@ impl From<&model::Report> for v1::Report {
             ending: report.ending.as_ref().map(Into::into),
             labels: (*report.labels).clone(),
             exit_code: report.exit_code,
+            awaits_quorum: report.awaits_quorum,
             ticket: report.ticket.as_ref().map(Into::into),
         }
     }
@@ -180,6 +181,7 @@ impl TryFrom<v1::Report> for model::Report {
             key: required("key", report.key)?,
             labels: report.labels.into(),
             exit_code: report.exit_code,
+            awaits_quorum: report.awaits_quorum,
             ticket: report.ticket.map(Into::into),
             name: report.name.into(),
             created_at: model::Time(report.created_at_millis),
@@ -199,6 +201,8 @@ impl From<&model::Binding> for v1::Binding {
         Self {
             pod: Some((&binding.pod).into()),
             node: binding.node.as_str().to_owned(),
+            cells: binding.cells.0,
+            slot: binding.slot,
         }
     }
 }
@@ -210,6 +214,8 @@ impl TryFrom<v1::Binding> for model::Binding {
         Ok(Self {
             pod: required("pod", binding.pod)?,
             node: binding.node.into(),
+            cells: model::CellSet(binding.cells),
+            slot: binding.slot,
         })
     }
 }
@@ -351,6 +357,18 @@ impl From<&model::Progress> for v1::Progress {
             state: v1::JobState::from(progress.state).into(),
             admitted: progress.admitted,
             nodes: progress.nodes.iter().map(ToString::to_string).collect(),
+            holding: progress.holding,
+            pool: progress
+                .pool
+                .as_ref()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
+            passed_over: progress
+                .passed_over
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+            promised: progress.promised.iter().map(ToString::to_string).collect(),
         }
     }
 }
@@ -364,6 +382,10 @@ impl TryFrom<v1::Progress> for model::Progress {
             state: v1::JobState::read("state", progress.state)?,
             admitted: progress.admitted,
             nodes: progress.nodes.into_iter().map(Into::into).collect(),
+            holding: progress.holding,
+            pool: (!progress.pool.is_empty()).then(|| progress.pool.into()),
+            passed_over: progress.passed_over.into_iter().map(Into::into).collect(),
+            promised: progress.promised.into_iter().map(Into::into).collect(),
         })
     }
 }

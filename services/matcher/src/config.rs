@@ -10,6 +10,9 @@ use sluice_scheduler::{Backfill, Policy, Settings};
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub(crate) listen: SocketAddr,
+    /// The `host:port` of the queue to enlist with, and that at which queues reach this matcher.
+    pub(crate) queue: Option<String>,
+    pub(crate) address: Option<String>,
     #[serde(deserialize_with = "choice")]
     backfill: Backfill,
     #[serde(deserialize_with = "choice")]
@@ -29,6 +32,8 @@ impl Default for Config {
         let settings = Settings::default();
         Self {
             listen: SocketAddr::from(([127, 0, 0, 1], 7401)),
+            queue: None,
+            address: None,
             backfill: settings.backfill,
             policy: settings.policy,
             reservation_depth: settings.reservation_depth,

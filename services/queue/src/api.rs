@@ -3,6 +3,7 @@
 mod access;
 mod audit;
 mod cancel;
+mod controllers;
 mod controls;
 mod errors;
 mod explain;
@@ -24,7 +25,6 @@ use std::{sync::Arc, time::Duration};
 use sluice_proto::v1::{
     self, GetJobRequest, Job, ListJobsRequest, ListJobsResponse, ReadLogsRequest,
     extend_job_request::Extension,
-    pod_logs_client::PodLogsClient,
     queue_server::{self, QueueServer},
 };
 use sqlx::PgPool;
@@ -32,6 +32,7 @@ use tonic::{Request, Response, Status, service::Routes, transport::Channel};
 
 use self::{
     access::{Access, Token},
+    controllers::Controllers,
     controls::{Control, LONGEST, Which},
     errors::invalid,
     submit::Submissions,
@@ -46,7 +47,7 @@ pub(crate) fn add_routes(
     db: PgPool,
     controller: Channel,
     config: &crate::Config,
-    shutdown: tokio_util::sync::CancellationToken,
+    context: &sluice_runtime::Context,
 ) -> anyhow::Result<Routes> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -56,15 +57,20 @@ pub(crate) fn add_routes(
             .with_service_name(queue_server::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
-    let logs = PodLogsClient::new(controller.clone());
-    let submissions = Submissions::new(&db, controller.clone(), config);
-    let access = Arc::new(Access::new(controller, config.calls_per_second));
+    let controllers = Arc::new(Controllers::new(
+        db.clone(),
+        context.clone(),
+        config.home_cluster.clone(),
+        controller,
+    ));
+    let submissions = Submissions::new(&db, controllers.clone(), config);
+    let access = Arc::new(Access::new(controllers.clone(), config.calls_per_second));
     Ok(routes
         .add_service(
             QueueServer::new(Api {
-                watches: Watches::new(db.clone(), config.retention, shutdown),
+                watches: Watches::new(db.clone(), config.retention, context.shutdown().clone()),
                 db,
-                logs,
+                controllers,
                 access,
                 submissions,
                 home_cluster: config.home_cluster.clone(),
@@ -81,7 +87,7 @@ struct Api {
     watches: Watches,
     submissions: Submissions,
     home_cluster: String,
-    logs: PodLogsClient<Channel>,
+    controllers: Arc<Controllers>,
 }
 
 #[tonic::async_trait]

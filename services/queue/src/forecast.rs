@@ -11,6 +11,7 @@ use tonic::{Status, transport::Channel};
 use crate::{
     batches::batches,
     cluster::{Cluster, Entrant, Trial},
+    matcher::Matchers,
     store::{Error, Lease},
 };
 
@@ -22,15 +23,13 @@ const MOST_NODES_IN_ALL: usize = 10_000;
 
 /// One at a time, since each costs the matcher a whole snapshot.
 pub(crate) struct Forecaster {
-    matcher: Channel,
     due_at: Time,
     working: Option<AbortOnDropHandle<()>>,
 }
 
 impl Forecaster {
-    pub(crate) fn new(matcher: Channel) -> Self {
+    pub(crate) fn new() -> Self {
         Self {
-            matcher,
             due_at: Time(0),
             working: None,
         }
@@ -49,7 +48,12 @@ impl Forecaster {
         (self.working, self.due_at) = (None, Time(0));
     }
 
-    pub(crate) async fn run(&mut self, cluster: &Cluster, lease: &Lease) -> Result<(), Error> {
+    pub(crate) async fn run(
+        &mut self,
+        cluster: &Cluster,
+        matchers: &Matchers,
+        lease: &Lease,
+    ) -> Result<(), Error> {
         if self.working.is_some() || now() < self.due_at {
             return Ok(());
         }
@@ -57,13 +61,14 @@ impl Forecaster {
         let Some((question, reports)) = lease.next_question().await? else {
             return Ok(());
         };
-        let (trial, matcher, lease) = (
-            cluster.trial(reports, now()),
-            self.matcher.clone(),
-            lease.clone(),
-        );
+        let (trial, lease) = (cluster.trial(reports, now()), lease.clone());
+        let matchers = trial
+            .snapshots
+            .keys()
+            .map(|pool| matchers.channel(pool))
+            .collect();
         self.working = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let forecasts = tokio::time::timeout(TIMEOUT, forecast(trial, matcher)).await;
+            let forecasts = tokio::time::timeout(TIMEOUT, forecast(trial, matchers)).await;
             let forecasts = forecasts.ok().and_then(Result::ok).unwrap_or_default();
             if let Err(error) = lease.answer(question, &forecasts).await {
                 tracing::warn!(%error, "cannot answer a dry run");
@@ -73,25 +78,16 @@ impl Forecaster {
     }
 }
 
-async fn forecast(trial: Trial, matcher: Channel) -> Result<Vec<v1::Forecast>, Status> {
+async fn forecast(trial: Trial, matchers: Vec<Channel>) -> Result<Vec<v1::Forecast>, Status> {
     let mut plans = Vec::new();
-    for (pool, changes) in &trial.snapshots {
-        plans.push((pool, plan(matcher.clone(), pool, changes, trial.now).await?));
+    for ((pool, changes), matcher) in trial.snapshots.iter().zip(matchers) {
+        plans.push((pool, plan(matcher, pool, changes, trial.now).await?));
     }
     let most_nodes = MOST_NODES.min(MOST_NODES_IN_ALL / trial.entrants.len().max(1));
     let best = |entrant: &Entrant| {
         let plan = |pool| plans.iter().find(|(planned, _)| *planned == pool);
         let offers = entrant.pools.iter().filter_map(plan);
         let offers = offers.map(|(pool, plan)| offer(entrant, pool, plan, trial.now));
-        let never_fits = |it: &v1::Reason| it.code == ReasonCode::Unsatisfiable.as_str();
-        let lateness = |it: &v1::Forecast| {
-            let start = it.start_time.map_or(i64::MAX, |time| time.seconds);
-            (
-                it.reason.is_some(),
-                start,
-                it.reason.as_ref().is_some_and(never_fits),
-            )
-        };
         let mut best = offers.min_by_key(lateness).unwrap_or_else(|| v1::Forecast {
             reason: entrant.obstacle.as_ref().map(Into::into),
             ..Default::default()
@@ -102,6 +98,24 @@ async fn forecast(trial: Trial, matcher: Channel) -> Result<Vec<v1::Forecast>, S
         best
     };
     Ok(trial.entrants.iter().map(best).collect())
+}
+
+/// Orders a job's forecasts, best first.
+pub(crate) fn lateness(forecast: &v1::Forecast) -> impl Ord + use<> {
+    let is = |code: ReasonCode| {
+        forecast
+            .reason
+            .as_ref()
+            .is_some_and(|it| it.code == code.as_str())
+    };
+    let start = forecast.start_time.filter(|_| forecast.reason.is_some());
+    let start = start.map_or(i64::MAX, |time| time.seconds);
+    (
+        forecast.reason.is_some(),
+        start,
+        is(ReasonCode::UnknownPool),
+        is(ReasonCode::Unsatisfiable),
+    )
 }
 
 fn offer(entrant: &Entrant, pool: &PoolName, plan: &v1::PlanResponse, now: Time) -> v1::Forecast {

@@ -12,7 +12,7 @@ use std::{
 use futures::{FutureExt, StreamExt};
 use sluice_model::{PoolName, Report, Time};
 use sluice_proto::v1;
-use sluice_runtime::now;
+use sluice_runtime::{Context, now};
 use tokio::sync::{mpsc, watch};
 use tonic::{Status, Streaming, transport::Channel};
 
@@ -20,10 +20,12 @@ use crate::{
     Config,
     batches::batches,
     cluster::{Cluster, Creation, Outbox, Survey},
+    dealer::Dealer,
     forecast::Forecaster,
     job::CreationFailure,
-    matcher::{Heard, Matchers},
+    matcher::{Matchers, Word},
     refresh::Refresher,
+    roam::Roaming,
     stock::{self, Stock},
     store::{self, Changes, Lease, Wakes},
     telemetry,
@@ -63,6 +65,7 @@ fn hung_up() -> Status {
 pub(crate) struct Term {
     pub(crate) pools: Vec<PoolName>,
     pub(crate) is_home: bool,
+    pub(crate) context: Context,
     pub(crate) notified: watch::Receiver<Wakes>,
     pub(crate) lease: Lease,
     pub(crate) requests: Streaming<v1::SyncRequest>,
@@ -87,7 +90,9 @@ impl Term {
         let _leading = telemetry::Leading::begin();
         let mut leader = Leader {
             cluster: Cluster::new(config.timing(), config.window.get(), open_jobs),
-            forecaster: Forecaster::new(matcher.clone()),
+            forecaster: Forecaster::new(),
+            dealer: Dealer::new(self.context.clone()),
+            roaming: Roaming::default(),
             matchers: Matchers::new(matcher),
             stock: Stock::default(),
             wakes: Wakes::default(),
@@ -134,10 +139,12 @@ struct Leader {
     matchers: Matchers,
     refresher: Refresher,
     stock: Stock,
+    dealer: Dealer,
+    roaming: Roaming,
     forecaster: Forecaster,
     /// Those that have been acted on.
     wakes: Wakes,
-    heard: Vec<(PoolName, Heard)>,
+    heard: Vec<Word>,
     surveyed: Vec<Survey>,
     received: u64,
     acknowledged: u64,
@@ -195,6 +202,7 @@ impl Leader {
             self.cluster.wake_at(),
             self.matchers.wake_at(&self.cluster),
             Some(self.stock.due_at(&self.cluster)),
+            Some(self.dealer.due_at().min(self.roaming.due_at())),
         ];
         let wake_at = wakes
             .into_iter()
@@ -231,7 +239,16 @@ impl Leader {
             }
             lease.put_nodes(&nodes).await?;
         }
+        if self.roaming.run(cluster, lease, now()).await? {
+            self.refresher.hurry();
+        }
         self.refresher.run(cluster, lease, now()).await?;
+        if self.dealer.due_at() <= now() {
+            self.matchers.explain_silence(cluster, now());
+        }
+        self.dealer
+            .run(cluster, &mut self.matchers, lease, now())
+            .await?;
         let arrivals = stock::sort_out(cluster.take_arrivals(), cluster, lease).await?;
         self.stock.run(cluster, lease, now()).await?;
         if !arrivals.is_empty() {
@@ -245,7 +262,10 @@ impl Leader {
         self.matchers.ask(&mut self.cluster, now());
         self.order_creations(&outbox.creations).await?;
         self.tell_controller(outbox).await?;
-        Ok(self.forecaster.run(&self.cluster, &self.term.lease).await?)
+        Ok(self
+            .forecaster
+            .run(&self.cluster, &self.matchers, &self.term.lease)
+            .await?)
     }
 
     async fn order_creations(&mut self, wanted: &[Creation]) -> Result<(), Status> {
@@ -264,7 +284,7 @@ impl Leader {
     async fn decide_and_commit(&mut self) -> Result<(), store::Error> {
         let (cluster, lease) = (&mut self.cluster, &self.term.lease);
         cluster.settle(now());
-        let limited = cluster.limits_on(self.heard.iter().flat_map(|it| it.1.starts()));
+        let limited = cluster.limits_on(self.heard.iter().flat_map(|it| it.heard.starts()));
         let mut commit = None;
         if !limited.is_empty() {
             let commit = commit.insert(lease.begin().await?);
@@ -274,6 +294,16 @@ impl Leader {
             self.matchers.hear(heard, cluster, now());
         }
         cluster.settle(now());
+        let roamers = cluster.roamers(true);
+        if !roamers.is_empty() {
+            let commit = match &mut commit {
+                Some(commit) => commit,
+                None => commit.insert(lease.begin().await?),
+            };
+            for id in commit.lock_roamers(&roamers).await? {
+                cluster.forget(id);
+            }
+        }
         let changes = Changes {
             holdings: cluster.take_holdings(),
             jobs: cluster.uncommitted(),

@@ -11,12 +11,16 @@ mod api;
 mod batches;
 mod cluster;
 mod config;
+mod deal;
+mod dealer;
 mod forecast;
 mod job;
+mod joint;
 mod leader;
 mod matcher;
 mod pools;
 mod refresh;
+mod roam;
 mod stock;
 mod store;
 mod telemetry;
@@ -54,21 +58,16 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
         config: config.clone(),
         db: db.clone(),
         matcher,
-        shutdown: context.shutdown().clone(),
+        context: context.clone(),
         terms: terms.clone(),
         notified,
     });
     let routes = Routes::new(pools.max_decoding_message_size(MAX_MESSAGE_BYTES));
-    let routes = api::add_routes(
-        routes,
-        api_db,
-        controller,
-        &config,
-        context.shutdown().clone(),
-    )?;
+    let routes = api::add_routes(routes, api_db, controller, &config, &context)?;
     tokio::select! {
         served = context.serve(config.listen, routes) => served?,
         never = store::listen_for_ever(&db, notify) => match never {},
+        never = store::arbitrate_for_ever(&db) => match never {},
         never = store::prune_for_ever(&db, config.retention) => match never {},
     }
     terms.close();

@@ -23,6 +23,9 @@ const EXPLAIN_PAUSE_PER_WAIT: Duration = Duration::from_millis(1);
 /// With this many binds outstanding, placing more would only run down their deadlines.
 const MOST_UNCONFIRMED_BINDS: usize = 2048;
 
+/// A matcher that restarts is back within this.
+const PATIENCE: Duration = Duration::from_secs(4);
+
 pub(crate) enum Heard {
     /// Lockstep bounds what this channel holds.
     Opened(mpsc::UnboundedSender<v1::PlanRequest>),
@@ -52,37 +55,47 @@ struct Stream {
     explain_at: Time,
 }
 
+/// What a pool's matcher has said, and which link it came by.
+pub(crate) struct Word {
+    pool: PoolName,
+    link: u64,
+    pub(crate) heard: Heard,
+}
+
 /// One stream for each of a cluster's pools.
 pub(crate) struct Matchers {
-    channel: Channel,
+    /// For when no matcher has enlisted.
+    fallback: Channel,
     links: BTreeMap<PoolName, Link>,
-    tell: mpsc::Sender<(PoolName, Heard)>,
-    heard: mpsc::Receiver<(PoolName, Heard)>,
+    links_made: u64,
+    tell: mpsc::Sender<Word>,
+    heard: mpsc::Receiver<Word>,
 }
 
 impl Matchers {
-    pub(crate) fn new(channel: Channel) -> Self {
-        let (tell, heard) = mpsc::channel(16);
+    pub(crate) fn new(fallback: Channel) -> Self {
+        let (tell, heard) = mpsc::channel(64);
         Self {
-            channel,
+            fallback,
             links: BTreeMap::new(),
+            links_made: 0,
             tell,
             heard,
         }
     }
 
-    pub(crate) async fn next(&mut self) -> Option<(PoolName, Heard)> {
+    pub(crate) async fn next(&mut self) -> Option<Word> {
         self.heard.recv().await
     }
 
-    pub(crate) fn hear(
-        &mut self,
-        (pool, heard): (PoolName, Heard),
-        cluster: &mut Cluster,
-        now: Time,
-    ) {
-        if let Some(link) = self.links.get_mut(&pool) {
-            link.hear(heard, cluster, now);
+    /// What a pool's former matcher proposed died with its link.
+    pub(crate) fn hear(&mut self, word: Word, cluster: &mut Cluster, now: Time) {
+        if let Some(link) = self
+            .links
+            .get_mut(&word.pool)
+            .filter(|it| it.number == word.link)
+        {
+            link.hear(word.heard, cluster, now);
         }
     }
 
@@ -91,23 +104,59 @@ impl Matchers {
         links.filter_map(|link| link.wake_at(cluster)).min()
     }
 
-    pub(crate) fn ask(&mut self, cluster: &mut Cluster, now: Time) {
-        for pool in cluster.pools() {
-            self.links.entry(pool.clone()).or_insert_with(|| {
-                let relay = Relay {
-                    pool: pool.clone(),
-                    tell: self.tell.clone(),
-                };
-                let span = tracing::info_span!("matcher", %pool);
-                let dialler =
-                    tokio::spawn(stay_connected(self.channel.clone(), relay).instrument(span));
-                Link {
-                    pool: pool.clone(),
-                    stream: None,
-                    _dialler: AbortOnDropHandle::new(dialler),
-                }
-            });
+    /// Has a pool planned by the matcher at this address, or else by the fallback.
+    pub(crate) fn give(&mut self, pool: PoolName, matcher: Option<(Channel, String)>, now: Time) {
+        let (channel, address) = matcher.unzip();
+        let old = self.links.get(&pool);
+        if old.is_some_and(|link| link.address == address) {
+            return;
         }
+        self.links_made += 1;
+        let relay = Relay {
+            pool: pool.clone(),
+            link: self.links_made,
+            tell: self.tell.clone(),
+        };
+        let span = tracing::info_span!("matcher", %pool, address);
+        let channel = channel.unwrap_or_else(|| self.fallback.clone());
+        let dialler = tokio::spawn(stay_connected(channel.clone(), relay).instrument(span));
+        let link = Link {
+            pool: pool.clone(),
+            number: self.links_made,
+            address,
+            channel,
+            stream: None,
+            silent_since: now,
+            _dialler: AbortOnDropHandle::new(dialler),
+        };
+        self.links.insert(pool, link);
+    }
+
+    pub(crate) fn has(&self, pool: &PoolName) -> bool {
+        self.links.contains_key(pool)
+    }
+
+    pub(crate) fn channel(&self, pool: &PoolName) -> Channel {
+        self.links
+            .get(pool)
+            .map_or(&self.fallback, |link| &link.channel)
+            .clone()
+    }
+
+    /// The enlisted matchers to which no stream can be opened.
+    pub(crate) fn unreachable(&self, now: Time) -> impl Iterator<Item = String> {
+        let links = self.links.values().filter(move |link| link.is_silent(now));
+        links.filter_map(|link| link.address.clone())
+    }
+
+    /// Gives a reason to the jobs of each pool that nobody is planning.
+    pub(crate) fn explain_silence(&self, cluster: &mut Cluster, now: Time) {
+        for link in self.links.values().filter(|link| link.is_silent(now)) {
+            cluster.explain_silence(&link.pool);
+        }
+    }
+
+    pub(crate) fn ask(&mut self, cluster: &mut Cluster, now: Time) {
         for link in self.links.values_mut() {
             link.ask(cluster, now);
         }
@@ -116,11 +165,20 @@ impl Matchers {
 
 struct Link {
     pool: PoolName,
+    number: u64,
+    address: Option<String>,
+    channel: Channel,
     stream: Option<Stream>,
+    /// When it last had a stream, or was made.
+    silent_since: Time,
     _dialler: AbortOnDropHandle<()>,
 }
 
 impl Link {
+    fn is_silent(&self, now: Time) -> bool {
+        self.stream.is_none() && self.silent_since + PATIENCE <= now
+    }
+
     fn hear(&mut self, heard: Heard, cluster: &mut Cluster, now: Time) {
         match heard {
             Heard::Opened(requests) => {
@@ -142,7 +200,11 @@ impl Link {
                 }
                 cluster.accept(&self.pool, proposals, now);
             }
-            Heard::Closed => self.stream = None,
+            Heard::Closed => {
+                if self.stream.take().is_some() {
+                    self.silent_since = now;
+                }
+            }
         }
     }
 
@@ -201,13 +263,21 @@ impl Link {
 
 struct Relay {
     pool: PoolName,
-    tell: mpsc::Sender<(PoolName, Heard)>,
+    link: u64,
+    tell: mpsc::Sender<Word>,
 }
 
 impl Relay {
     async fn send(&self, heard: Heard) {
         // Nobody listens only once the term has ended.
-        let _ = self.tell.send((self.pool.clone(), heard)).await;
+        let _ = self
+            .tell
+            .send(Word {
+                pool: self.pool.clone(),
+                link: self.link,
+                heard,
+            })
+            .await;
     }
 }
 

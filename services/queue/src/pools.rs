@@ -4,11 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use sluice_model::{ClusterName, PoolName};
 use sluice_proto::v1::{self, pools_server};
-use sluice_runtime::{Service, require_peer};
+use sluice_runtime::{Context, Service, require_peer};
 use sqlx::PgPool;
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::task::TaskTracker;
 use tonic::{Request, Response, Status, Streaming, transport::Channel};
 use tracing::Instrument;
 
@@ -25,7 +25,7 @@ pub(crate) struct Pools {
     pub(crate) config: Arc<Config>,
     pub(crate) db: PgPool,
     pub(crate) matcher: Channel,
-    pub(crate) shutdown: CancellationToken,
+    pub(crate) context: Context,
     pub(crate) terms: TaskTracker,
     pub(crate) notified: watch::Receiver<store::Wakes>,
 }
@@ -54,19 +54,20 @@ impl pools_server::Pools for Pools {
         }
         let span = tracing::info_span!("term", %cluster);
         let is_home = cluster.as_str() == self.config.home_cluster;
-        let lease = Lease::take(self.db.clone(), cluster, &hello.instance).await?;
+        let lease = Lease::take(self.db.clone(), cluster, &hello.instance, &hello.address).await?;
 
         let (responses, outbound) = mpsc::channel(16);
         let term = Term {
             pools: hello.pools.into_iter().map(PoolName::from).collect(),
             is_home,
+            context: self.context.clone(),
             notified: self.notified.clone(),
             lease: lease.clone(),
             requests,
             responses: responses.clone(),
         };
         let (config, matcher) = (self.config.clone(), self.matcher.clone());
-        let shutdown = self.shutdown.clone();
+        let shutdown = self.context.shutdown().clone();
         let lead = async move {
             let ended = shutdown
                 .run_until_cancelled(term.run(&config, matcher))
@@ -80,6 +81,18 @@ impl pools_server::Pools for Pools {
         };
         self.terms.spawn(lead.instrument(span));
         Ok(Response::new(ReceiverStream::new(outbound)))
+    }
+
+    async fn enlist(
+        &self,
+        request: Request<v1::EnlistRequest>,
+    ) -> Result<Response<v1::EnlistResponse>, Status> {
+        require_peer(&request, &[Service::Matcher])?;
+        let v1::EnlistRequest { address, leaving } = request.into_inner();
+        let dialled = self.context.dial(&address, Service::Matcher);
+        dialled.map_err(|error| Status::invalid_argument(format!("address: {error}")))?;
+        store::enlist(&self.db, &address, leaving).await?;
+        Ok(Response::new(v1::EnlistResponse {}))
     }
 
     async fn get_largest_node(

@@ -113,6 +113,11 @@ impl Refresher {
         if !cluster.dependents().is_empty() {
             cluster.set_dependencies(lease.dependencies(cluster.dependents()).await?);
         }
+        if !cluster.parties().is_empty() {
+            for (job, verdict) in lease.verdicts(cluster.parties().iter().copied()).await? {
+                cluster.set_verdict(job, verdict);
+            }
+        }
         cluster.set_remote(lease.held_elsewhere().await?);
         if self.books_due_at <= now {
             self.books_due_at = now + (self.half_life / 4).min(LONGEST_BOOKS_PERIOD);

@@ -74,7 +74,7 @@ pub(crate) async fn sort_out(
         };
         match fate {
             Fate::Unknown => rest.push(report),
-            Fate::Closed => cluster.discard(&report),
+            Fate::Gone => cluster.discard(&report),
             Fate::Shelved(job) => {
                 cluster.unshelve(lease.unshelve_these(&[job]).await?);
                 cluster.observe(report);

@@ -97,7 +97,7 @@ fn count(job: &Job, step: &Transition) {
     let labels = step_labels(step.from, step.to);
     METRICS.transitions.get_or_create(&labels).inc();
     match (step.to, &step.reason) {
-        (State::Running, _) => {
+        (State::Running, _) if !is_excluded(job) => {
             let wait = step.at.since(job.record.submitted_at);
             METRICS.waits.observe(wait.as_secs_f64());
         }
@@ -107,6 +107,11 @@ fn count(job: &Job, step: &Transition) {
         }
         _ => {}
     }
+}
+
+fn is_excluded(job: &Job) -> bool {
+    let value = job.record.labels.get("godel.bytedance.com/e2e-excluded");
+    value.is_some_and(|value| value == "true")
 }
 
 /// A job's time in one state, with the last reason that it had there.

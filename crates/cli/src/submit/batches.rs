@@ -52,6 +52,7 @@ pub(super) async fn send(
     let mut results = Vec::new();
     for (batch, number) in batches.into_iter().zip(1..) {
         let request = BatchSubmitJobsRequest {
+            joint: None,
             submissions: batch.iter().map(|it| it.submission.clone()).collect(),
             idempotency_key: match number {
                 _ if args.dry_run => String::new(),

@@ -78,7 +78,8 @@ pub(crate) struct Preparer {
 struct Case<'a> {
     preparer: &'a Preparer,
     work: Work,
-    caller: HeaderValue,
+    /// Absent for a caller of another cluster, whose token would mean nothing here.
+    caller: Option<HeaderValue>,
 }
 
 impl Preparer {
@@ -100,9 +101,9 @@ impl Preparer {
 
     fn open(&self, asked: PrepareRequest) -> Result<Case<'_>, Status> {
         let caller = HeaderValue::try_from(format!("Bearer {}", asked.token)).ok();
-        let caller = caller.filter(|_| !asked.token.trim().is_empty());
-        let mut caller = caller.ok_or_else(|| Status::unauthenticated("a token is required"))?;
+        let mut caller = caller.ok_or_else(|| Status::unauthenticated("the token is not text"))?;
         caller.set_sensitive(true);
+        let caller = Some(caller).filter(|_| !asked.token.is_empty());
         // No job has this id or this attempt, so no object has the fallback name.
         let stamp = Stamp {
             ticket: Ticket {
@@ -229,8 +230,12 @@ impl Case<'_> {
         forms: [Value; N],
     ) -> Result<Pod, Stop> {
         let (preparer, work) = (self.preparer, &self.work);
-        let pods = Endpoint::new(&preparer.bare_client, WorkloadKind::Pod, &work.namespace);
-        let pod: Pod = match dry_run(&pods.authorized_by(&self.caller), &forms).await {
+        let pods = |client| Endpoint::new(client, WorkloadKind::Pod, &work.namespace);
+        let pods = match &self.caller {
+            Some(caller) => pods(&preparer.bare_client).authorized_by(caller),
+            None => pods(&preparer.client),
+        };
+        let pod: Pod = match dry_run(&pods, &forms).await {
             Ok(admitted) => guess::typed(admitted).ok_or_else(unreadable)?,
             Err(Refusal::QuotaFull(_)) => {
                 let written = forms.into_iter().next().and_then(guess::typed);

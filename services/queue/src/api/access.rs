@@ -13,11 +13,11 @@ use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
 use hashlink::LruCache;
 use sha2::{Digest, Sha256};
 use sluice_model::Trace;
-use sluice_proto::v1::{Identity, ReviewRequest, ReviewResponse, access_client::AccessClient};
+use sluice_proto::v1::{Identity, Job, ReviewRequest, ReviewResponse, access_client::AccessClient};
 use tokio::sync::Mutex;
-use tonic::{Request, Status, transport::Channel};
+use tonic::{Request, Status};
 
-use super::{errors::exhausted, memo::Memo};
+use super::{controllers::Controllers, errors::exhausted, memo::Memo};
 
 /// How long a revoked right may still be used. Kubernetes' own delegating servers allow as much.
 const KEEP_ALLOWED: Duration = Duration::from_secs(10);
@@ -107,10 +107,20 @@ impl Verb {
         }
     }
 
+    pub(super) fn refusal_in(self, cluster: &str, user: &str, namespace: &str) -> Status {
+        let (verb, part) = (
+            self.as_str(),
+            if self == Self::ReadLogs { "/log" } else { "" },
+        );
+        Status::permission_denied(format!(
+            "{user:?} may not {verb} pods{part} in the namespace {namespace} of the cluster {cluster}"
+        ))
+    }
+
     /// For a right to Queues, without which the user may not do `deed`.
     pub(super) fn refusal(self, user: &str, deed: &str) -> Status {
         let role = match self {
-            Self::Operate => "sluice-operator",
+            Self::Operate | Self::ListNodes => "sluice-operator",
             _ => "sluice-viewer",
         };
         let (verb, resource) = (self.as_str(), self.resource());
@@ -126,10 +136,12 @@ struct Question {
     token_hash: [u8; 32],
     verb: Verb,
     namespace: Option<String>,
+    /// Absent for home.
+    cluster: Option<String>,
 }
 
 pub(super) struct Access {
-    controller: AccessClient<Channel>,
+    controllers: Arc<Controllers>,
     answers: Memo<Question, Result<ReviewResponse, Status>>,
     /// Tokens that were good, and when they were last found so.
     good: Mutex<LruCache<[u8; 32], Instant>>,
@@ -139,14 +151,14 @@ pub(super) struct Access {
 
 /// In each method, no namespace means all of them, and a bad token is UNAUTHENTICATED.
 impl Access {
-    pub(super) fn new(controller: Channel, rate: NonZeroU32) -> Self {
+    pub(super) fn new(controllers: Arc<Controllers>, rate: NonZeroU32) -> Self {
         Self {
             good: Mutex::new(LruCache::new(MOST_REMEMBERED)),
             rate,
             rates: RateLimiter::keyed(
                 Quota::per_second(rate).allow_burst(rate.saturating_add(rate.get())),
             ),
-            controller: AccessClient::new(controller),
+            controllers,
             answers: Memo::new(MOST_REMEMBERED),
         }
     }
@@ -215,6 +227,55 @@ impl Access {
         )))
     }
 
+    /// What another cluster says. The caller must have the same right at home, which is not checked here.
+    pub(super) async fn allows_in(
+        &self,
+        cluster: &str,
+        token: &Token,
+        verb: Verb,
+        namespace: &str,
+    ) -> Result<bool, Status> {
+        if cluster == self.controllers.home_cluster {
+            return Ok(true);
+        }
+        let identity = self
+            .authenticate(token, verb, Some(namespace))
+            .await?
+            .identity;
+        let abroad = Some((cluster, identity.unwrap_or_default()));
+        Ok(self
+            .review(token, verb, Some(namespace), abroad)
+            .await?
+            .allowed)
+    }
+
+    /// As [`Self::allows_in`], for a job. One that came through this API is home's to authorise, wherever it runs.
+    pub(super) async fn allows_for(
+        &self,
+        job: &Job,
+        token: &Token,
+        verb: Verb,
+    ) -> Result<bool, Status> {
+        Ok((job.from_api && verb != Verb::ReadLogs)
+            || self
+                .allows_in(&job.cluster, token, verb, &job.namespace)
+                .await?)
+    }
+
+    /// Requires the right both at home and in the job's cluster.
+    pub(super) async fn require_for(
+        &self,
+        job: &Job,
+        token: &Token,
+        verb: Verb,
+    ) -> Result<Identity, Status> {
+        let caller = self.require(token, verb, Some(&job.namespace)).await?;
+        match self.allows_for(job, token, verb).await? {
+            true => Ok(caller),
+            false => Err(verb.refusal_in(&job.cluster, &caller.name, &job.namespace)),
+        }
+    }
+
     /// Requires a right to Queues in order to do `deed`, and returns the caller's name.
     pub(super) async fn cluster_wide(
         &self,
@@ -241,22 +302,7 @@ impl Access {
         verb: Verb,
         namespace: Option<&str>,
     ) -> Result<ReviewResponse, Status> {
-        let question = Question {
-            token_hash: token.hash,
-            verb,
-            namespace: namespace.map(str::to_owned),
-        };
-        let ask = async {
-            let asked = Instant::now();
-            let review = self.ask(token, verb, namespace).await;
-            let expires = match &review {
-                Ok(review) if review.allowed => asked + KEEP_ALLOWED,
-                Ok(_) => asked + KEEP_REFUSED,
-                Err(_) => asked,
-            };
-            (review, expires)
-        };
-        let review = self.answers.get(question, ask).await?;
+        let review = self.review(token, verb, namespace, None).await?;
         if !review.authenticated {
             return Err(Status::unauthenticated(
                 "Kubernetes does not accept the token; it may have expired",
@@ -266,14 +312,44 @@ impl Access {
         Ok(review)
     }
 
+    async fn review(
+        &self,
+        token: &Token,
+        verb: Verb,
+        namespace: Option<&str>,
+        abroad: Option<(&str, Identity)>,
+    ) -> Result<ReviewResponse, Status> {
+        let question = Question {
+            token_hash: token.hash,
+            verb,
+            namespace: namespace.map(str::to_owned),
+            cluster: abroad.as_ref().map(|(cluster, _)| (*cluster).into()),
+        };
+        let ask = async {
+            let asked = Instant::now();
+            let review = self.ask(token, verb, namespace, abroad).await;
+            let expires = match &review {
+                Ok(review) if review.allowed => asked + KEEP_ALLOWED,
+                Ok(_) => asked + KEEP_REFUSED,
+                Err(_) => asked,
+            };
+            (review, expires)
+        };
+        self.answers.get(question, ask).await
+    }
+
+    /// The token goes to no cluster but home.
     async fn ask(
         &self,
         token: &Token,
         verb: Verb,
         namespace: Option<&str>,
+        abroad: Option<(&str, Identity)>,
     ) -> Result<ReviewResponse, Status> {
+        let (cluster, identity) = abroad.unzip();
         let request = ReviewRequest {
-            token: token.secret().into(),
+            token: cluster.map_or(token.secret(), |_| "").into(),
+            identity,
             namespace: namespace.unwrap_or_default().into(),
             verb: verb.as_str().to_owned(),
             resource: verb.resource().to_owned(),
@@ -282,7 +358,11 @@ impl Access {
                 _ => String::new(),
             },
         };
-        let mut controller = self.controller.clone();
+        let channel = self
+            .controllers
+            .of(cluster.unwrap_or(&self.controllers.home_cluster))
+            .await?;
+        let mut controller = AccessClient::new(channel);
         let review = tokio::time::timeout(REVIEW_TIMEOUT, controller.review(request))
             .await
             .unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")))
@@ -294,7 +374,7 @@ impl Access {
                 Status::unavailable("the token cannot be checked with Kubernetes now; try again")
             })?
             .into_inner();
-        if review.authenticated {
+        if review.authenticated && cluster.is_none() {
             self.good.lock().await.insert(token.hash, Instant::now());
         }
         Ok(review)

@@ -96,11 +96,22 @@ impl Api {
             .await?
             .name;
 
+        let mut clusters = vec![self.home_cluster.clone()];
+        for cluster in self.controllers.abroad().await?.keys() {
+            let may = |verb| self.access.allows_in(cluster, token, verb, namespace);
+            if matches!(
+                tokio::join!(may(Verb::List), may(Verb::Delete)),
+                (Ok(true), Ok(true))
+            ) {
+                clusters.push(cluster.clone());
+            }
+        }
+
         // The newest go first, so that cancelling one does not let the next of them start.
         let (mut before, mut cancelled_count, mut asked) = (i64::MAX, 0, Vec::new());
         loop {
             let mut db = self.db.begin().await.map_err(status)?;
-            let chosen = matching(&mut db, namespace, &selector, before)
+            let chosen = matching(&mut db, &clusters, namespace, &selector, before)
                 .await
                 .map_err(status)?;
             let Some(&oldest) = chosen.last() else { break };
@@ -126,6 +137,7 @@ impl Api {
 
 async fn matching(
     db: &mut PgConnection,
+    clusters: &[String],
     namespace: &str,
     selector: &LabelSelector,
     before: i64,
@@ -138,6 +150,10 @@ async fn matching(
         .push_bind(namespace)
         .push(" and id < ")
         .push_bind(before);
+    query
+        .push(" and (submission is not null or cluster = any(")
+        .push_bind(clusters)
+        .push("))");
     selector::push_tests(&mut query, selector);
     query
         .push(" order by id desc limit ")

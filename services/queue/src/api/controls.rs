@@ -83,8 +83,7 @@ impl Api {
             .await?;
         let (name, is_operator) = self.access.identify(token).await?;
         if !matches!(control, Control::ExtendTo(_) | Control::ExtendBy(_)) {
-            let namespace = Some(job.namespace.as_str());
-            self.access.require(token, Verb::Delete, namespace).await?;
+            self.access.require_for(&job, token, Verb::Delete).await?;
         }
         let caller = Caller { name, is_operator };
 

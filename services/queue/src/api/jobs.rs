@@ -20,7 +20,7 @@ const MOST_ASSIGNMENTS: u16 = 5000;
 const SELECT_JOBS: &str = "
     SELECT id, namespace, name, kind, queue, pool, priority, state, reason_code, reason_message,
            pods, attempt, submitter, cluster, pools_tried, labels::text AS label_json, array_index,
-           exit_code, backfilled,
+           exit_code, backfilled, from_api, joint_id,
            extract(epoch FROM time_limit)::float8 AS time_limit,
            extract(epoch FROM submitted_at)::float8 AS submitted,
            extract(epoch FROM estimated_start)::float8 AS estimated,
@@ -175,6 +175,8 @@ struct JobRow {
     array_index: Option<i32>,
     exit_code: Option<i32>,
     backfilled: bool,
+    from_api: bool,
+    joint_id: Option<i64>,
     time_limit: Option<f64>,
     submitted: f64,
     estimated: Option<f64>,
@@ -213,6 +215,8 @@ impl From<JobRow> for Job {
             array_index: row.array_index,
             exit_code: row.exit_code,
             backfilled: row.backfilled,
+            from_api: row.from_api,
+            joint_id: row.joint_id.unwrap_or_default(),
             time_limit: (row.time_limit)
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()?.try_into().ok()),
             ..Self::default()

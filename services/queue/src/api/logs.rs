@@ -1,7 +1,9 @@
-//! `ReadLogs`, which the home controller answers once the caller's rights are known.
+//! `ReadLogs`, which the job's controller answers once the caller's rights are known.
 
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use sluice_proto::v1::{ReadLogsRequest, ReadLogsResponse, ReadPodLogRequest};
+use sluice_proto::v1::{
+    ReadLogsRequest, ReadLogsResponse, ReadPodLogRequest, pod_logs_client::PodLogsClient,
+};
 use tonic::Status;
 
 use super::{
@@ -21,8 +23,8 @@ impl Api {
     ) -> Result<Output, Status> {
         filter::name("pod", &asked.pod)?;
         let job = self.job_by_id(token, None, asked.job_id).await?;
+        self.access.require_for(&job, token, Verb::ReadLogs).await?;
         let namespace = job.namespace;
-        (self.access.require(token, Verb::ReadLogs, Some(&namespace))).await?;
         // A pod that is made anew may have its forerunner's name, so the latest is meant.
         let query = sqlx::query_scalar(
             "select (date_part('epoch', released_at) * 1000)::bigint from sluice.assignments
@@ -43,9 +45,7 @@ impl Api {
         };
         // The status is made anew, so that a failed connection here is not taken for the caller's.
         let relay = |status: Status| Status::new(status.code(), status.message());
-        let pieces = self
-            .logs
-            .clone()
+        let pieces = PodLogsClient::new(self.controllers.of(&job.cluster).await?)
             .read_pod_log(request)
             .await
             .map_err(relay)?;

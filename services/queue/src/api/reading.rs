@@ -57,12 +57,24 @@ impl Api {
             jobs.truncate(filled);
         }
         let last = jobs.last().filter(|_| jobs.len() < found);
+        let next_page_token = last
+            .map(|job| filter.page_token(job.id))
+            .unwrap_or_default();
+        let (mut visible, mut unreachable) = (Vec::with_capacity(jobs.len()), Vec::new());
+        for job in jobs {
+            if !job.from_api && unreachable.contains(&job.cluster) {
+                continue;
+            }
+            match self.access.allows_for(&job, token, Verb::List).await {
+                Ok(is_allowed) => visible.extend(is_allowed.then_some(job)),
+                Err(_) => unreachable.push(job.cluster),
+            }
+        }
         Ok(ListJobsResponse {
             watch_token,
-            next_page_token: last
-                .map(|job| filter.page_token(job.id))
-                .unwrap_or_default(),
-            jobs,
+            next_page_token,
+            jobs: visible,
+            unreachable,
             read_time: Some(read_time.into()),
         })
     }
@@ -100,6 +112,20 @@ impl Api {
         namespace: Option<&str>,
         id: i64,
     ) -> Result<Job, Status> {
+        let job = self.job_as_home_allows(verb, token, namespace, id).await?;
+        match self.access.allows_for(&job, token, verb).await? {
+            true => Ok(job),
+            false => Err(Status::not_found(format!("no job has the id {id}"))),
+        }
+    }
+
+    async fn job_as_home_allows(
+        &self,
+        verb: Verb,
+        token: &Token,
+        namespace: Option<&str>,
+        id: i64,
+    ) -> Result<Job, Status> {
         let not_found = || Status::not_found(format!("no job has the id {id}"));
         if let Some(namespace) = namespace {
             self.access.require(token, verb, Some(namespace)).await?;
@@ -129,7 +155,12 @@ impl Api {
         self.access
             .require(token, Verb::Get, Some(namespace))
             .await?;
-        let job = jobs::newest_named(&self.db, namespace, name).await?;
+        let mut job = jobs::newest_named(&self.db, namespace, name).await?;
+        if let Some(found) = &job
+            && !self.access.allows_for(found, token, Verb::Get).await?
+        {
+            job = None;
+        }
         job.ok_or_else(|| {
             Status::not_found(format!(
                 "no job is named {name:?} in the namespace {namespace}"

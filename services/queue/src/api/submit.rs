@@ -2,6 +2,9 @@
 
 mod door;
 mod draft;
+mod dry_run;
+mod joint;
+mod routes;
 mod trials;
 
 use std::{
@@ -13,14 +16,11 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use sha2::{Digest, Sha256};
-use sluice_model::{
-    Attempt, ClusterName, JobSpec, Lifetime, Reason, ReasonCode, Report, Run, State, Trace,
-    WorkloadKey,
-};
+use sluice_model::{ClusterName, JobSpec, Lifetime, Reason, ReasonCode, State, Trace};
 use sluice_proto::v1::{self, BatchSubmitJobsRequest, BatchSubmitJobsResponse};
 use sluice_runtime::now;
 use sqlx::PgPool;
-use tonic::{Status, transport::Channel};
+use tonic::Status;
 
 use self::{
     door::Door,
@@ -30,6 +30,7 @@ use self::{
 use super::{
     Api,
     access::{Token, Verb},
+    controllers::Controllers,
     errors::invalid,
     jobs::{status, timestamp},
     missing,
@@ -37,7 +38,7 @@ use super::{
 use crate::{
     Config,
     job::Shelf,
-    store::{self, Entry, Intake, Receipt, Stored, Work},
+    store::{Entry, Intake, Receipt, Stored, Work},
     telemetry,
 };
 
@@ -49,20 +50,18 @@ const TRIALS_AT_ONCE: usize = 8;
 const MOST_BYTES_READ_IN_PLACE: usize = 16 << 10;
 
 pub(super) struct Submissions {
-    cluster: ClusterName,
     trials: Trials,
     door: Door,
     intake: Intake,
 }
 
 impl Submissions {
-    pub(super) fn new(db: &PgPool, controller: Channel, config: &Config) -> Self {
+    pub(super) fn new(db: &PgPool, controllers: Arc<Controllers>, config: &Config) -> Self {
         let cluster = ClusterName::from(config.home_cluster.as_str());
         Self {
-            trials: Trials::new(controller),
-            door: Door::new(db.clone(), cluster.clone(), config.max_backlog),
-            intake: Intake::start(db.clone(), cluster.clone()),
-            cluster,
+            trials: Trials::new(controllers),
+            door: Door::new(db.clone(), cluster, config.max_backlog),
+            intake: Intake::start(db.clone()),
         }
     }
 }
@@ -98,6 +97,7 @@ impl Api {
             submissions: vec![request.submission.ok_or_else(|| missing("submission"))?],
             idempotency_key: request.idempotency_key,
             validate_only: request.validate_only,
+            joint: None,
         };
         let mut response = self.submit(token, batch, |_| Path::Single).await?;
         Ok(response.results.pop().unwrap_or_default())
@@ -132,6 +132,10 @@ impl Api {
                 format!("must be at most {LONGEST_KEY} printable ASCII characters, such as a UUID");
             return Err(invalid("idempotency_key", rule));
         }
+        let joint = request
+            .joint
+            .map(|terms| joint::read(terms, &request.submissions))
+            .transpose()?;
         let is_keyed = !key.is_empty() && !is_dry;
         let is_small = request.encoded_len() <= MOST_BYTES_READ_IN_PLACE;
         let read = move || {
@@ -160,7 +164,9 @@ impl Api {
         });
 
         let stored = async {
-            let entries = self.entries(token, drafts, &submitter, is_dry).await?;
+            let entries = self
+                .entries(token, drafts, &submitter, is_dry, joint.is_some())
+                .await?;
             if is_dry {
                 return self.forecast(entries).await.map(Stored::Now);
             }
@@ -168,6 +174,7 @@ impl Api {
             let work = Work {
                 entries,
                 receipt: receipt.clone(),
+                joint,
             };
             self.submissions.intake.store(work).await.map_err(unstored)
         };
@@ -209,13 +216,9 @@ impl Api {
         drafts: Vec<Draft>,
         submitter: &Submitter,
         is_dry: bool,
+        is_party: bool,
     ) -> Result<Vec<Entry>, Status> {
-        let Submissions {
-            trials,
-            door,
-            cluster,
-            ..
-        } = &self.submissions;
+        let Submissions { trials, door, .. } = &self.submissions;
         let mut unlike = BTreeMap::new();
         for (index, draft) in drafts.iter().enumerate().rev() {
             unlike.insert(draft.likeness, index);
@@ -226,9 +229,12 @@ impl Api {
         let mut attempts = Vec::new();
         for draft in firsts.into_iter().filter_map(|index| drafts.get(index)) {
             attempts.push(async move {
-                let tried = trials.try_out(token, draft, &submitter.name).await?;
+                let tried = trials
+                    .try_out(&self.home_cluster, token, draft, &submitter.name)
+                    .await?;
                 let lifetime = door.terms(draft, &tried.spec).await?;
-                Ok::<_, Status>((draft.likeness, (tried, lifetime)))
+                let (tried, clusters) = self.route(token, draft, tried, is_party).await?;
+                Ok::<_, Status>((draft.likeness, (tried, clusters, lifetime)))
             });
         }
         let tried: HashMap<_, _> = stream::iter(attempts)
@@ -237,11 +243,15 @@ impl Api {
             .await?;
         let (parent, time) = (token.trace(), timestamp(now().0 as f64 / 1000.0));
         let entry = |draft: Draft| {
-            let (tried, lifetime) = tried.get(&draft.likeness)?;
+            let (tried, clusters, lifetime) = tried.get(&draft.likeness)?;
             let trace = (!is_dry).then(|| {
                 telemetry::submission(parent.or(tried.spec.trace), &draft.namespace, &draft.name).1
             });
-            let mut entry = entry(draft, tried, trace.flatten(), submitter, cluster);
+            let mut entry = entry(draft, tried, trace.flatten(), submitter, clusters);
+            if is_party {
+                // Its partners cannot wait for it to come to the front of a shelf.
+                entry.shelf = Shelf(rand::random());
+            }
             entry.job.submit_time = time;
             if let Lifetime::Limited(limit) = lifetime {
                 entry.job.time_limit = (*limit).try_into().ok();
@@ -270,22 +280,6 @@ impl Api {
             .for_each(|result| result.replayed = true);
         Ok(Some(response))
     }
-
-    async fn forecast(&self, entries: Vec<Entry>) -> Result<BatchSubmitJobsResponse, Status> {
-        let reports: Vec<_> = entries.iter().filter_map(as_report).collect();
-        let forecasts = store::ask(&self.db, &self.submissions.cluster, &reports).await;
-        let forecasts = forecasts.map_err(status)?.ok_or_else(|| {
-            Status::unavailable("it would be accepted, but no controller or matcher can say when it would start; try again")
-        })?;
-        let result = |(entry, forecast): (Entry, _)| v1::SubmitJobResponse {
-            job: Some(entry.job),
-            forecast: Some(forecast),
-            ..Default::default()
-        };
-        Ok(BatchSubmitJobsResponse {
-            results: entries.into_iter().zip(forecasts).map(result).collect(),
-        })
-    }
 }
 
 fn entry(
@@ -293,7 +287,7 @@ fn entry(
     tried: &Tried,
     trace: Option<Trace>,
     submitter: &Submitter,
-    cluster: &ClusterName,
+    clusters: &[ClusterName],
 ) -> Entry {
     let Tried {
         mut spec,
@@ -306,7 +300,8 @@ fn entry(
     let obstacle = obstacle(&spec);
     let state = obstacle.as_ref().map_or(State::Pending, |_| State::New);
     Entry {
-        shelf: shelf(cluster, &draft.namespace, &spec),
+        shelf: shelf(clusters, &draft.namespace, &spec),
+        clusters: clusters.into(),
         job: v1::Job {
             name: draft.first_name(),
             namespace: draft.namespace,
@@ -319,7 +314,11 @@ fn entry(
             pods: i32::try_from(spec.pods()).unwrap_or(i32::MAX),
             attempt: 1,
             submitter: submitter.name.clone(),
-            cluster: cluster.to_string(),
+            cluster: clusters
+                .first()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
+            from_api: true,
             labels: draft.labels,
             array_index: draft.array_size.map(|_| 0),
             ..Default::default()
@@ -350,10 +349,10 @@ fn obstacle(spec: &JobSpec) -> Option<Reason> {
 }
 
 /// A build that hashes differently only begins new shelves beside the old.
-fn shelf(cluster: &ClusterName, namespace: &str, spec: &JobSpec) -> Shelf {
+fn shelf(clusters: &[ClusterName], namespace: &str, spec: &JobSpec) -> Shelf {
     let mut hasher = DefaultHasher::new();
     (
-        cluster,
+        clusters,
         namespace,
         spec.likeness(),
         spec.priority,
@@ -362,29 +361,6 @@ fn shelf(cluster: &ClusterName, namespace: &str, spec: &JobSpec) -> Shelf {
     )
         .hash(&mut hasher);
     Shelf(hasher.finish().cast_signed())
-}
-
-fn as_report(entry: &Entry) -> Option<Report> {
-    Some(Report {
-        key: WorkloadKey {
-            kind: sluice_model::WorkloadKind::parse(&entry.job.kind)?,
-            namespace: entry.job.namespace.as_str().into(),
-            id: entry.name.as_str().into(),
-        },
-        name: entry.name.as_str().into(),
-        created_at: now(),
-        attempt: Attempt::FIRST,
-        spec: entry.spec.clone(),
-        members: Vec::new(),
-        run: Run::Untouched,
-        // Or a gang, having no pods, would be taken to have lost them.
-        declared: true,
-        blocker: None,
-        ending: None,
-        labels: Arc::default(),
-        exit_code: None,
-        ticket: None,
-    })
 }
 
 /// The error may be shared with other calls.

@@ -216,7 +216,18 @@ impl Watcher {
         if has_expired(self.cursor, *self.marks.borrow(), self.retention) {
             return Err(out_of_range());
         }
+        let mut visible = Vec::with_capacity(events.len());
+        for event in events {
+            if let Some(job) = &event.job
+                && self
+                    .access
+                    .allows_for(job, &self.token, Verb::Watch)
+                    .await?
+            {
+                visible.push(event);
+            }
+        }
         self.cursor = cursor;
-        Ok(events)
+        Ok(visible)
     }
 }

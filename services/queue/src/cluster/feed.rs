@@ -1,7 +1,7 @@
 //! What each pool's matcher has yet to hear, and what becomes of its answers.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     mem,
 };
 
@@ -24,7 +24,9 @@ pub(crate) struct Proposals {
 pub(super) struct Feed {
     changes: Vec<Change>,
     pub(super) usage: BTreeSet<QueueName>,
-    jobs: BTreeSet<JobId>,
+    pub(super) jobs: BTreeSet<JobId>,
+    /// For a new matcher, once it has heard of their jobs.
+    promises: Vec<Change>,
     /// Nodes that may take less than the matcher believes.
     pub(super) disturbed: HashSet<NodeName>,
     /// Whether a rule that any proposal may depend on has changed.
@@ -72,6 +74,7 @@ impl Cluster {
         let jobs = feed.jobs.into_iter().map(|id| {
             let demand = self.jobs.get(&id).and_then(|entry| entry.demand_in(pool));
             demand
+                .or_else(|| self.visitors.get(&id)?.demand_in(pool))
                 .cloned()
                 .map_or(Change::RemoveJob(id), Change::PutJob)
         });
@@ -79,7 +82,12 @@ impl Cluster {
             .usage
             .iter()
             .map(|queue| Change::PutUsage(self.ledger.unseen_in(pool, queue)));
-        feed.changes.into_iter().chain(usage).chain(jobs).collect()
+        feed.changes
+            .into_iter()
+            .chain(usage)
+            .chain(jobs)
+            .chain(feed.promises)
+            .collect()
     }
 
     /// Makes the pool's next changes a snapshot, for a matcher that knows nothing.
@@ -94,7 +102,45 @@ impl Cluster {
         );
         feed.usage = self.inventory.tenancy.queues.keys().cloned().collect();
         let shown = (self.jobs.iter()).filter(|(_, entry)| entry.demand_in(pool).is_some());
+        let promise = |(&id, entry): (_, &Entry)| {
+            let status = &entry.job.record.status;
+            let promise = status
+                .promise
+                .clone()
+                .filter(|_| status.pool.as_ref() == Some(pool))?;
+            Some((status.estimated_start?, id, promise.nodes))
+        };
+        let mut promises: Vec<_> = shown.clone().filter_map(promise).collect();
+        promises.sort_unstable();
+        feed.promises = promises
+            .into_iter()
+            .map(|(start, id, nodes)| Change::KeepPromise(id, start, nodes))
+            .collect();
         feed.jobs = shown.map(|(&id, _)| id).collect();
+        feed.jobs.extend(self.visitors.keys());
+    }
+
+    pub(crate) fn explain_silence(&mut self, pool: &PoolName) {
+        for (id, entry) in &mut self.jobs {
+            if entry.job.hear_silence(pool) {
+                self.uncommitted.insert(*id);
+            }
+        }
+    }
+
+    /// How much each pool's matcher has to keep in mind.
+    pub(crate) fn loads(&self) -> HashMap<PoolName, u64> {
+        let nodes = self.inventory.nodes.values().map(|node| &node.pool);
+        let jobs = self
+            .jobs
+            .values()
+            .flat_map(|entry| &entry.demands)
+            .map(|(pool, _)| pool);
+        let mut loads = HashMap::new();
+        for pool in self.pools().chain(nodes).chain(jobs) {
+            *loads.entry(pool.clone()).or_default() += 1;
+        }
+        loads
     }
 
     pub(super) fn update_demands(&mut self, entry: &mut Entry, now: Time) {
@@ -135,12 +181,14 @@ impl Cluster {
         for start in proposals.starts {
             named.push(start.job);
             if !feed.is_stale(start.job, &start.placements) {
+                self.consider_visitor(start.job, pool, None);
                 self.start(pool, start, now);
             }
         }
         feed.jobs.extend(named);
         self.feeds.insert(pool.clone(), feed);
         for wait in proposals.waits {
+            self.consider_visitor(wait.job, pool, Some(&wait));
             let Some(entry) = self.jobs.get_mut(&wait.job) else {
                 continue;
             };

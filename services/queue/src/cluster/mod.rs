@@ -12,9 +12,10 @@ mod tenancy;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod visitors;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     mem,
     time::Duration,
 };
@@ -28,6 +29,7 @@ use self::{
     feed::Feed,
     inventory::Inventory,
     lanes::{Lanes, Place, Standing},
+    visitors::Visitor,
 };
 pub(crate) use self::{
     feed::Proposals,
@@ -95,6 +97,10 @@ pub(crate) struct Cluster {
     /// How many of each shelf's jobs wait here.
     in_stock: HashMap<Shelf, usize>,
     discards: Vec<Order>,
+    parties: BTreeSet<JobId>,
+    roamers: BTreeSet<JobId>,
+    visitors: HashMap<JobId, Visitor>,
+    invitations: BTreeMap<JobId, PoolName>,
     ledger: Ledger,
     dependents: BTreeSet<JobId>,
     timers: BTreeSet<(Time, JobId)>,
@@ -120,6 +126,10 @@ impl Cluster {
             lanes: Lanes::new(window),
             in_stock: HashMap::new(),
             discards: Vec::new(),
+            parties: BTreeSet::new(),
+            roamers: BTreeSet::new(),
+            visitors: HashMap::new(),
+            invitations: BTreeMap::new(),
             ledger: Ledger::default(),
             dependents: BTreeSet::new(),
             timers: BTreeSet::new(),
@@ -157,7 +167,7 @@ impl Cluster {
             creating: None,
         };
         self.jobs.insert(id, entry);
-        self.count_stock(id);
+        self.index_submitted(id);
     }
 
     /// For a Kubernetes pool, which exists even while it has no nodes.
@@ -229,7 +239,7 @@ impl Cluster {
         let touched = mem::take(&mut self.unsettled);
         for &id in &touched {
             self.settle_job(id, now);
-            self.count_stock(id);
+            self.index_submitted(id);
             self.recharge(id, now);
         }
         for id in self.lanes.balance().into_iter().chain(touched) {
@@ -303,6 +313,7 @@ impl Cluster {
             self.update_creation(&mut entry, &mut outbox);
             if entry.job.record.status.closed {
                 self.by_workload.remove(&entry.job.record.key);
+                self.roamers.remove(&id);
                 // A group's remaining pods may be the start of another job.
                 let (is_submitted, report) = (entry.job.is_submitted(), entry.job.into_report());
                 if !is_submitted && Job::is_needed_for(&report, &self.inventory.nodes) {
@@ -372,7 +383,8 @@ impl Cluster {
 
     /// When there will next be something to settle.
     pub(crate) fn wake_at(&self) -> Option<Time> {
-        let is_due = self.has_arrivals() || !self.unsettled.is_empty();
+        let is_due =
+            self.has_arrivals() || !(self.unsettled.is_empty() && self.invitations.is_empty());
         (is_due.then_some(Time(0))).or_else(|| self.timers.first().map(|timer| timer.0))
     }
 }

@@ -1,11 +1,17 @@
 //! Submitted jobs: how many to take off their shelves, and whose objects a ticket marks.
 
-use std::{collections::BTreeMap, mem};
+use std::{
+    collections::{BTreeMap, BTreeSet, hash_map},
+    mem,
+};
 
 use sluice_model::{JobId, Order, Phase, Report, Run, Ticket, WorkloadKey, WorkloadKind};
 
 use super::{Cluster, Entry, MOST_ARRIVALS_PER_TURN, Outbox};
-use crate::job::{CreationFailure, Job, Shelf};
+use crate::{
+    job::{CreationFailure, Job, Shelf},
+    joint::Verdict,
+};
 
 /// A placed job's objects, to be created.
 pub(crate) struct Creation {
@@ -41,21 +47,58 @@ impl Cluster {
         jobs.into_iter().for_each(|job| self.insert(job));
     }
 
-    pub(super) fn count_stock(&mut self, id: JobId) {
-        let Some(entry) = self.jobs.get_mut(&id) else {
+    /// Brings the indexes of submitted jobs in line with one of them.
+    pub(super) fn index_submitted(&mut self, id: JobId) {
+        let Some(entry) = self.jobs.get_mut(&id).filter(|it| it.job.is_submitted()) else {
             return;
         };
         let shelf = entry.job.shelf();
-        if let Some(old) = mem::replace(&mut entry.shelf, shelf)
-            && let Some(count) = self.in_stock.get_mut(&old)
-        {
-            *count -= 1;
-            if *count == 0 {
-                self.in_stock.remove(&old);
-            }
+        let old = mem::replace(&mut entry.shelf, shelf);
+        // It can be taken until it is placed, and that is not so before the commit.
+        let was_waiting = entry
+            .job
+            .journal
+            .stored
+            .as_ref()
+            .is_some_and(|it| it.state.is_waiting());
+        if entry.job.roams && (was_waiting || entry.job.state().is_waiting()) {
+            self.roamers.insert(id);
+        } else {
+            self.roamers.remove(&id);
         }
+        if entry.job.awaits_verdict() {
+            self.parties.insert(id);
+        } else {
+            self.parties.remove(&id);
+        }
+        self.take_from_stock(old);
         if let Some(shelf) = shelf {
             *self.in_stock.entry(shelf).or_default() += 1;
+        }
+    }
+
+    pub(super) fn take_from_stock(&mut self, shelf: Option<Shelf>) {
+        if let Some(hash_map::Entry::Occupied(mut count)) = shelf.map(|it| self.in_stock.entry(it))
+        {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+    }
+
+    /// The jobs whose joint reservations are undecided.
+    pub(crate) fn parties(&self) -> &BTreeSet<JobId> {
+        &self.parties
+    }
+
+    pub(crate) fn set_verdict(&mut self, id: JobId, verdict: Verdict) {
+        if self
+            .jobs
+            .get_mut(&id)
+            .is_some_and(|it| it.job.set_verdict(verdict))
+        {
+            self.unsettled.insert(id);
         }
     }
 

@@ -111,6 +111,7 @@ impl Rig {
                 .checked_sub(count as usize)
                 .map(|at| free.split_off(at))?;
             let placements = nodes.into_iter().map(|node| Placement {
+                cells: Default::default(),
                 role,
                 node: node.into(),
             });

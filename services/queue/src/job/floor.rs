@@ -75,6 +75,15 @@ impl Job {
             state: status.state,
             admitted: !is_barred && !self.seeks_admission(),
             nodes: nodes.collect(),
+            holding: self.is_holding(),
+            pool: status.pool.clone(),
+            passed_over: (status.pools_tried.iter())
+                .filter(|&pool| Some(pool) != status.pool.as_ref())
+                .cloned()
+                .collect(),
+            promised: (status.promise.iter().flat_map(|it| &it.nodes))
+                .cloned()
+                .collect(),
         }
     }
 }

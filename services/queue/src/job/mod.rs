@@ -8,9 +8,11 @@
 mod floor;
 mod launches;
 mod outputs;
+mod party;
 mod pods;
 mod pools;
 mod preemption;
+mod roaming;
 mod slot;
 mod steps;
 mod submitted;
@@ -32,7 +34,8 @@ use sluice_model::{
     Promise, Reason, Report, Role, Run, State, Time, WorkloadKey,
 };
 
-use crate::tenants::Tenancy;
+use crate::{joint::Verdict, tenants::Tenancy};
+pub(crate) use pools::SLURM_CANNOT_HOLD;
 pub(crate) use slot::{Assignment, OnSlurm, Slot};
 use submitted::Submitted;
 pub(crate) use submitted::{CreationFailure, Shelf};
@@ -89,6 +92,7 @@ pub(crate) struct Status {
     pub(crate) promise: Option<Promise>,
     pub(crate) backfilled: bool,
     pub(crate) exit_code: Option<i32>,
+    pub(crate) held_round: Option<i32>,
     /// The gang's size. Unlike the spec's count, it does not fall as pods finish.
     pub(crate) pods: u32,
     pub(crate) not_before: Option<Time>,
@@ -149,6 +153,7 @@ struct Seen {
     blocker: Option<Reason>,
     ending: Option<Ending>,
     exit_code: Option<i32>,
+    awaits_quorum: bool,
 }
 
 impl Seen {
@@ -161,6 +166,7 @@ impl Seen {
             declared: false,
             blocker: None,
             ending,
+            awaits_quorum: false,
             exit_code: None,
         }
     }
@@ -175,6 +181,11 @@ pub(crate) struct Job {
     pub(crate) dependencies: Dependencies,
     seen: Seen,
     submitted: Option<Box<Submitted>>,
+    /// Whether another cluster may take it while it waits.
+    pub(crate) roams: bool,
+    verdict: Option<Box<Verdict>>,
+    /// When its time to start began to run. Neither a hold nor a lack of leader counts against it.
+    starting_since: Option<Time>,
     /// The pods that it had when it was cancelled. Any that their owner makes later are new work.
     condemned: Option<Vec<PodRef>>,
     /// Pods written off with their node, which must not be adopted again.
@@ -204,6 +215,7 @@ impl Job {
             estimated_start: None,
             promise: None,
             backfilled: false,
+            held_round: None,
             exit_code: None,
             pods: report.spec.pods(),
             not_before: None,
@@ -244,6 +256,9 @@ impl Job {
             },
             seen: Seen::nothing(&record.spec, Some(Ending::Vanished)),
             submitted: None,
+            roams: false,
+            verdict: None,
+            starting_since: None,
             condemned: None,
             lost: Vec::new(),
             fits_in: Vec::new(),
@@ -269,6 +284,7 @@ impl Job {
             blocker: report.blocker,
             ending: report.ending,
             exit_code: report.exit_code,
+            awaits_quorum: report.awaits_quorum,
         };
         self.follow_pods();
     }
@@ -302,6 +318,7 @@ impl Job {
     pub(crate) fn into_report(mut self) -> Report {
         self.seen.terms.impose_on(&mut self.record.spec);
         Report {
+            awaits_quorum: self.seen.awaits_quorum,
             labels: self.record.labels,
             exit_code: None,
             ticket: None,
@@ -363,6 +380,7 @@ impl Job {
         (status.estimated_start, status.promise) = (None, None);
         status.backfilled &= !to.is_waiting();
         status.assumed_at = (to == State::Assumed).then_some(now);
+        self.starting_since = status.assumed_at;
         status.finished_at = to.is_finished().then_some(now);
         if !to.is_finished() {
             status.started_at = (to == State::Running).then_some(now);

@@ -81,12 +81,14 @@ impl Job {
         let state = self.state();
         let slots_where = |test: fn(&Slot) -> bool| {
             let slots = self.slots.iter().filter(move |slot| test(slot));
-            slots.filter_map(|slot| Some((slot.assignment.pod.clone()?, &slot.assignment.node)))
+            slots.filter_map(|slot| Some((slot.assignment.pod.clone()?, &slot.assignment)))
         };
         let bind = slots_where(|slot| slot.is_active() && slot.stage == Stage::Offered);
-        let bind = bind.map(|(pod, node)| Binding {
+        let bind = bind.map(|(pod, at)| Binding {
             pod,
-            node: node.clone(),
+            node: at.node.clone(),
+            cells: at.cells,
+            slot: at.slot,
         });
         // A Job's pods are its own controller's to delete, which spends none of its retries.
         let doomed: fn(&Slot) -> bool = match state {

@@ -177,7 +177,14 @@ impl Job {
             .filter_map(|member| {
                 let node = occupied_node(member, world.nodes)?.clone();
                 let role = member.role;
-                Some((Placement { role, node }, member.clone()))
+                Some((
+                    Placement {
+                        cells: Default::default(),
+                        role,
+                        node,
+                    },
+                    member.clone(),
+                ))
             })
             .unzip();
         if strays.is_empty() {

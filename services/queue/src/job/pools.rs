@@ -9,6 +9,9 @@ use sluice_model::{Backend, Demand, Placement, PoolName, Reason, ReasonCode, Sta
 
 use super::{Job, World};
 
+pub(crate) const SLURM_CANNOT_HOLD: &str = "a Slurm pool cannot hold nodes for a joint reservation, since Slurm \
+     picks them only as it starts a job; name a Kubernetes pool in sluice.dev/pool";
+
 impl Job {
     /// First choice first.
     fn candidates<'a>(&'a self, world: World<'a>) -> impl Iterator<Item = &'a PoolName> {
@@ -16,7 +19,12 @@ impl Job {
         let by_default = (world.pools.iter())
             .filter(|&(_, &backend)| named.is_empty() && backend == Backend::Kubernetes);
         let named = named.iter().filter(|pool| world.pools.contains_key(*pool));
-        named.chain(by_default.map(|(pool, _)| pool))
+        let can_hold = move |pool: &&PoolName| {
+            !self.awaits_quorum() || world.pools.get(*pool) != Some(&Backend::Slurm)
+        };
+        named
+            .filter(can_hold)
+            .chain(by_default.map(|(pool, _)| pool))
     }
 
     pub(super) fn enter_pool(&mut self, pool: PoolName) {
@@ -39,6 +47,9 @@ impl Job {
         let first = self.candidates(world).next().cloned();
         let Some(first) = first else {
             self.record.status.pool = None;
+            if (self.record.spec.pools.iter()).any(|pool| world.pools.contains_key(pool)) {
+                return Err(Reason::new(ReasonCode::Unsupported, SLURM_CANNOT_HOLD));
+            }
             let named: Vec<_> = self
                 .record
                 .spec
@@ -101,6 +112,21 @@ impl Job {
         pools
             .filter_map(|pool| Some((pool, self.demand(false)?)))
             .collect()
+    }
+
+    /// Returns whether that was news. Its estimate and its promise stand, for the next matcher to keep.
+    pub(crate) fn hear_silence(&mut self, pool: &PoolName) -> bool {
+        let status = &self.record.status;
+        let is_told = status
+            .reason
+            .as_ref()
+            .is_some_and(|it| it.code == ReasonCode::NoMatcher);
+        let is_news = !is_told && status.pool.as_ref() == Some(pool) && self.wanted().is_some();
+        if is_news {
+            let message = format!("no matcher can be reached for the pool {pool}");
+            self.record.status.reason = Some(Reason::new(ReasonCode::NoMatcher, message));
+        }
+        is_news
     }
 
     pub(crate) fn hear(&mut self, pool: &PoolName, wait: Wait, now: Time) {

@@ -17,6 +17,7 @@ pub(crate) struct Assignment {
     pub(crate) attempt: Attempt,
     pub(crate) role: RoleId,
     pub(crate) node: NodeName,
+    pub(crate) cells: sluice_model::CellSet,
     /// The latest pod to be given the slot, even if it has ended.
     pub(crate) pod: Option<PodRef>,
     pub(crate) slurm: Option<OnSlurm>,
@@ -97,6 +98,7 @@ impl Slot {
         Placement {
             role: self.assignment.role,
             node: self.assignment.node.clone(),
+            cells: self.assignment.cells,
         }
     }
 
@@ -163,13 +165,14 @@ impl Job {
         let first = self.slots.len();
         let taken: HashSet<u32> = self.slots.iter().map(|s| s.assignment.slot).collect();
         let numbers = (0..).filter(|number| !taken.contains(number));
-        for (Placement { role, node }, slot) in placements.into_iter().zip(numbers) {
+        for (Placement { role, node, cells }, slot) in placements.into_iter().zip(numbers) {
             let assignment = Assignment {
                 serial: self.record.serials,
                 slot,
                 attempt: self.record.status.attempt,
                 role,
                 node,
+                cells,
                 pod: None,
                 slurm: None,
                 draining: false,

@@ -10,6 +10,7 @@ use super::{
     Job, Slot, World,
     slot::{Outcome, Stage},
 };
+use crate::joint;
 
 /// A second after the first failed try, doubling up to five minutes.
 fn backoff(failed: sluice_model::Attempt) -> Duration {
@@ -57,6 +58,7 @@ impl Job {
         }
         self.release_drained(world);
         self.condemn();
+        self.review_hold();
 
         let is_idle = self.slots.is_empty()
             && self.lost.is_empty()
@@ -83,7 +85,11 @@ impl Job {
     }
 
     pub(super) fn blocker(&self) -> Option<Reason> {
-        self.seen.blocker.clone().or_else(|| self.hold())
+        self.seen
+            .blocker
+            .clone()
+            .or_else(|| self.hold())
+            .or_else(|| self.joint_says(joint::Phase::Resting))
     }
 
     pub(super) fn missing_members(&self) -> Option<Reason> {
@@ -132,7 +138,7 @@ impl Job {
 
     /// Pinned pods have a deadline of their own, and Slurm's queue takes as long as it takes.
     pub(super) fn start_deadline(&self, world: World) -> Option<Time> {
-        let deadline = self.record.status.assumed_at? + self.start_timeout(world);
+        let deadline = self.starting_since? + self.start_timeout(world);
         let any_pinned = self.slots.iter().any(|slot| slot.stage == Stage::Pinned);
         let in_slurm = self.slots.iter().any(Slot::awaits_slurm)
             && !self.slots.iter().any(|slot| slot.stage == Stage::Offered);
@@ -162,9 +168,11 @@ impl Job {
                 Reason::new(ReasonCode::Cancelled, message),
             ));
         }
-        let (state, code, message) = match ending
-            .or_else(|| self.failed_dependency().map(Ending::Failed))
-        {
+        let (state, code, message) = match ending.or_else(|| {
+            self.failed_dependency()
+                .or_else(|| self.joint_says(joint::Phase::Failed))
+                .map(Ending::Failed)
+        }) {
             Some(Ending::Failed(reason)) => return Some((State::Failed, reason)),
             Some(Ending::Succeeded) => (State::Succeeded, ReasonCode::Completed, "it succeeded"),
             // What never left the queue has no outcome that could have been missed.
@@ -245,7 +253,8 @@ impl Job {
     fn keep_starting(&mut self, fault: Option<Reason>, world: World) {
         if let Some(blocker) = self.blocker().or_else(|| self.missing_members()) {
             // A blocker goes with the pods that showed it, so only backoff spaces out the next tries.
-            let is_forgotten = self.is_remade() && blocker.code != ReasonCode::Held;
+            let is_forgotten =
+                self.is_remade() && !matches!(blocker.code, ReasonCode::Held | ReasonCode::Quorum);
             let to = if is_forgotten {
                 State::Pending
             } else {
@@ -254,6 +263,8 @@ impl Job {
             return self.go_back(to, blocker, world.now);
         }
         self.trim_vacancies(world);
+        self.starting_since =
+            (!self.is_holding()).then(|| self.starting_since.unwrap_or(world.now));
         let minimum = self.record.spec.minimum;
         let usable = self.count_slots(|s| s.is_active() && s.stage != Stage::Terminating);
         let setback = fault.or_else(|| {
@@ -276,6 +287,7 @@ impl Job {
         });
         match setback {
             Some(reason) => self.go_back(State::Pending, reason, world.now),
+            None if self.awaits_quorum() => self.record.status.reason = None,
             None => {
                 self.offer_vacancies(world);
                 self.record.status.reason = self.slurm_wait();

@@ -175,6 +175,7 @@ impl Job {
             let spec = Arc::make_mut(&mut report.spec);
             spec.submitter.clone_from(&submitted.spec.submitter);
             spec.trace = submitted.spec.trace;
+            (spec.queue, spec.pools) = (submitted.spec.queue.clone(), submitted.spec.pools.clone());
             // Should they differ from what was planned, the next attempt plans for what they are.
             if is_remade && state == State::Assumed && spec.pods() == submitted.spec.pods() {
                 submitted.spec = report.spec.clone();

@@ -47,6 +47,7 @@ pub(crate) fn report(kind: WorkloadKind, name: &str, pods: u32) -> Report {
     let is_job = kind == WorkloadKind::Job;
     let members = (0..pods).filter(|_| !is_job);
     Report {
+        awaits_quorum: Default::default(),
         labels: Default::default(),
         exit_code: None,
         ticket: None,

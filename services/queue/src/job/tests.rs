@@ -74,6 +74,7 @@ impl Case {
 
     fn propose(&mut self, nodes: impl Iterator<Item = u32>) -> bool {
         let placements = nodes.map(|i| Placement {
+            cells: Default::default(),
             role: role(1000, 0).id,
             node: format!("n{i}").into(),
         });

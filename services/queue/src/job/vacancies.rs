@@ -11,7 +11,7 @@ use super::{
 };
 
 /// Uses up one of a role's count, if any is left.
-fn take(counts: &mut HashMap<RoleId, u32>, role: RoleId) -> bool {
+pub(super) fn take(counts: &mut HashMap<RoleId, u32>, role: RoleId) -> bool {
     let left = counts.get_mut(&role).filter(|left| **left > 0);
     left.map(|left| *left -= 1).is_some()
 }

@@ -118,18 +118,20 @@ async fn update_jobs(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> 
              submitter = new.submitter, time_limit = make_interval(secs => new.time_limit),
              admitted_at = to_timestamp(admitted), reserved_nodes = string_to_array(reserved, ','),
              reserved_until = to_timestamp(new.reserved_until), backfilled = new.backfilled,
-             exit_code = new.exit_code, labels = coalesce(new.labels::jsonb, jobs.labels)
+             exit_code = new.exit_code, labels = coalesce(new.labels::jsonb, jobs.labels),
+             held_round = new.held_round
          from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                     $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28)
+                     $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29)
            as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                   not_before, assumed, started, finished, failed_pods, closed, pool, tried,
                   submitter, time_limit, admitted, reserved, reserved_until, backfilled, exit_code,
-                  labels, old_state, old_attempt)
+                  labels, old_state, old_attempt, held_round)
          where jobs.id = new.id and jobs.state::text = old_state and jobs.attempt = old_attempt",
     )
     .changing_columns()
     .column(|job| job.journal.stored.as_ref().map(|old| old.state.as_str()))
     .column(|job| job.journal.stored.as_ref().map(|old| int(old.attempt.0)))
+    .column(|job| job.record.status.held_round)
     .write(db)
     .await
 }
@@ -169,12 +171,13 @@ async fn put_assignments(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Err
         assignments,
         "insert into sluice.assignments (
              job_id, serial, slot, attempt, role, node, pod, pod_uid, draining, assigned_at,
-             released_at, launch, slurm_id, slurm_node, preempted_by)
+             released_at, launch, slurm_id, slurm_node, preempted_by, cells)
          select job_id, serial, slot, attempt, role, node, pod, pod_uid, draining,
-                to_timestamp(assigned), to_timestamp(released), launch, slurm_id, slurm_node, preempted_by
-         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+                to_timestamp(assigned), to_timestamp(released), launch, slurm_id, slurm_node, preempted_by,
+                cells
+         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
            as new(job_id, serial, slot, attempt, role, node, pod, pod_uid, draining, assigned,
-                  released, launch, slurm_id, slurm_node, preempted_by)
+                  released, launch, slurm_id, slurm_node, preempted_by, cells)
          on conflict (job_id, serial) do update
          set role = excluded.role, pod = excluded.pod, pod_uid = excluded.pod_uid,
              draining = excluded.draining, released_at = excluded.released_at,
@@ -196,6 +199,7 @@ async fn put_assignments(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Err
     .column(|(_, it)| Some(i64::from(it.slurm.as_ref()?.id?.0)))
     .column(|(_, it)| Some(it.slurm.as_ref()?.node.as_ref()?.as_str()))
     .column(|(_, it)| it.preempted_by.as_deref())
+    .column(|(_, it)| it.cells.0.cast_signed())
     .write(db)
     .await
 }

@@ -135,10 +135,12 @@ impl Commit<'_> {
                 versions.iter().map(|it| (it.0.0, it.1)).unzip();
             sqlx::query(
                 "update sluice.overrides set applied = done.version
-                 from unnest($1, $2) as done(job_id, version) where overrides.job_id = done.job_id",
+                 from unnest($1, $2) as done(job_id, version) where overrides.job_id = done.job_id
+                   and exists (select from sluice.jobs where id = done.job_id and cluster = $3)",
             )
             .bind(jobs)
             .bind(versions)
+            .bind(self.lease.cluster.as_str())
             .execute(&mut *self.db)
             .await?;
         }

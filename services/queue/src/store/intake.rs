@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use prost::Message;
@@ -30,6 +31,8 @@ pub(crate) struct Entry {
     pub(crate) spec: Arc<JobSpec>,
     pub(crate) encoded_spec: Arc<[u8]>,
     pub(crate) shelf: Shelf,
+    /// Those that may take it. It begins in the first.
+    pub(crate) clusters: Vec<ClusterName>,
     /// Why it is `new`. Without one it is `pending`.
     pub(crate) obstacle: Option<Reason>,
 }
@@ -48,10 +51,19 @@ pub(crate) struct Receipt {
     pub(crate) digest: [u8; 32],
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct JointTerms {
+    pub(crate) quorum: i32,
+    pub(crate) hold_timeout: Duration,
+    pub(crate) retry_interval: Duration,
+    pub(crate) lifetime: Duration,
+}
+
 /// All of one call.
 pub(crate) struct Work {
     pub(crate) entries: Vec<Entry>,
     pub(crate) receipt: Option<Receipt>,
+    pub(crate) joint: Option<JointTerms>,
 }
 
 pub(crate) enum Stored {
@@ -63,22 +75,16 @@ type Outcome = Result<Stored, Arc<sqlx::Error>>;
 
 pub(crate) struct Intake {
     db: PgPool,
-    cluster: ClusterName,
     small: mpsc::Sender<(Work, oneshot::Sender<Outcome>)>,
     large: Semaphore,
 }
 
 impl Intake {
-    pub(crate) fn start(db: PgPool, cluster: ClusterName) -> Self {
+    pub(crate) fn start(db: PgPool) -> Self {
         let (small, calls) = mpsc::channel(MOST_CALLS_TOGETHER);
-        tokio::spawn(share_transactions(db.clone(), cluster.clone(), calls));
+        tokio::spawn(share_transactions(db.clone(), calls));
         let large = Semaphore::new(MOST_LARGE_AT_ONCE);
-        Self {
-            db,
-            cluster,
-            small,
-            large,
-        }
+        Self { db, small, large }
     }
 
     /// Returns once it is durable.
@@ -86,10 +92,7 @@ impl Intake {
         let closed = || Arc::new(sqlx::Error::PoolClosed);
         if work.entries.iter().map(Entry::jobs).sum::<usize>() > MOST_SHARING {
             let _turn = self.large.acquire().await;
-            return store(&self.db, &self.cluster, &[work])
-                .await?
-                .pop()
-                .ok_or_else(closed);
+            return store(&self.db, &[work]).await?.pop().ok_or_else(closed);
         }
         let (tell, told) = oneshot::channel();
         self.small.send((work, tell)).await.map_err(|_| closed())?;
@@ -113,14 +116,13 @@ impl Intake {
 
 async fn share_transactions(
     db: PgPool,
-    cluster: ClusterName,
     mut calls: mpsc::Receiver<(Work, oneshot::Sender<Outcome>)>,
 ) {
     let mut waiting = Vec::new();
     while calls.recv_many(&mut waiting, MOST_CALLS_TOGETHER).await > 0 {
         let still_wanted = waiting.drain(..).filter(|(_, caller)| !caller.is_closed());
         let (work, callers): (Vec<_>, Vec<_>) = still_wanted.unzip();
-        let mut outcomes = store(&db, &cluster, &work)
+        let mut outcomes = store(&db, &work)
             .await
             .map(Vec::into_iter)
             .map_err(Arc::new);
@@ -136,7 +138,7 @@ async fn share_transactions(
     }
 }
 
-async fn store(db: &PgPool, cluster: &ClusterName, calls: &[Work]) -> sqlx::Result<Vec<Stored>> {
+async fn store(db: &PgPool, calls: &[Work]) -> sqlx::Result<Vec<Stored>> {
     let count: usize = calls
         .iter()
         .flat_map(|it| &it.entries)
@@ -162,11 +164,22 @@ async fn store(db: &PgPool, cluster: &ClusterName, calls: &[Work]) -> sqlx::Resu
             ..Default::default()
         }
     };
-    let responses: Vec<_> = (calls.iter())
+    let mut responses: Vec<_> = (calls.iter())
         .map(|call| v1::BatchSubmitJobsResponse {
             results: call.entries.iter().map(&mut number).collect(),
         })
         .collect();
+
+    for (_, response) in calls
+        .iter()
+        .zip(&mut responses)
+        .filter(|it| it.0.joint.is_some())
+    {
+        let mut first = None;
+        for job in response.results.iter_mut().filter_map(|it| it.job.as_mut()) {
+            job.joint_id = *first.get_or_insert(job.id);
+        }
+    }
 
     let mut granted = take_keys(&mut db, calls, &responses).await?;
     let outcomes: Vec<_> = (calls.iter().zip(responses))
@@ -187,7 +200,12 @@ async fn store(db: &PgPool, cluster: &ClusterName, calls: &[Work]) -> sqlx::Resu
             );
         }
     }
-    insert(&mut db, cluster, &rows).await?;
+    insert(&mut db, &rows).await?;
+    for (call, outcome) in calls.iter().zip(&outcomes) {
+        if let (Some(terms), Stored::Now(response)) = (call.joint, outcome) {
+            join(&mut db, terms, response).await?;
+        }
+    }
     db.commit().await?;
     crate::telemetry::submitted(rows.iter().map(|(_, ids)| ids.len()).sum());
     Ok(outcomes)
@@ -231,11 +249,7 @@ async fn take_keys(
     Ok(granted.into_iter().collect())
 }
 
-async fn insert(
-    db: &mut PgConnection,
-    cluster: &ClusterName,
-    rows: &[(&Entry, &[i64])],
-) -> sqlx::Result<()> {
+async fn insert(db: &mut PgConnection, rows: &[(&Entry, &[i64])]) -> sqlx::Result<()> {
     let first = |ids: &[i64]| ids.first().copied();
     let jobs = rows.iter().flat_map(|&(entry, ids)| {
         let indexes = (0..).map(|index: i32| entry.array_size.map(|_| index));
@@ -273,11 +287,11 @@ async fn insert(
         .column(|(it, _)| it.obstacle.as_ref().map(|reason| reason.code.as_str()))
         .column(|(it, _)| it.obstacle.as_ref().map(Reason::message))
         .column(|(it, _)| it.spec.after.join(","))
+        .column(|(it, _)| it.clusters.join(","))
         .into_query()
         .bind(ids)
         .bind(submissions)
         .bind(indexes)
-        .bind(cluster.as_str())
         .execute(&mut *db)
         .await?;
 
@@ -286,7 +300,8 @@ async fn insert(
         rows.iter(),
         "with counted as (
              insert into sluice.shelves (lane, cluster, queue, jobs)
-             select lane, $4, min(queue), sum(jobs) from unnest($1, $2, $3) as new(lane, queue, jobs)
+             select lane, min(cluster), min(queue), sum(jobs)
+             from unnest($1, $2, $3, $4) as new(lane, queue, jobs, cluster)
              group by lane order by lane
              on conflict (lane) do update set jobs = shelves.jobs + excluded.jobs
          )
@@ -295,9 +310,36 @@ async fn insert(
     .column(|(it, _)| it.shelf.0)
     .column(|(it, _)| &*it.job.queue)
     .column(|(_, ids)| ids.len() as i64)
+    .column(|(it, _)| &*it.job.cluster)
     .into_query()
-    .bind(cluster.as_str())
     .execute(db)
     .await?;
     Ok(())
+}
+
+async fn join(
+    db: &mut PgConnection,
+    terms: JointTerms,
+    response: &v1::BatchSubmitJobsResponse,
+) -> sqlx::Result<()> {
+    let parties: Vec<_> = response
+        .results
+        .iter()
+        .flat_map(|it| it.job_ids.first().copied())
+        .collect();
+    sqlx::query(
+        "with joint as (
+             insert into sluice.joints (id, quorum, hold_timeout, retry_interval, ends_at)
+             values ($1[1], $2, make_interval(secs => $3), make_interval(secs => $4), now() + make_interval(secs => $5))
+         )
+         update sluice.jobs set joint = $1[1] where id = any($1)",
+    )
+    .bind(parties)
+    .bind(terms.quorum)
+    .bind(terms.hold_timeout.as_secs_f64())
+    .bind(terms.retry_interval.as_secs_f64())
+    .bind(terms.lifetime.as_secs_f64())
+    .execute(db)
+    .await
+    .map(drop)
 }

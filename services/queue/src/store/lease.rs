@@ -23,18 +23,21 @@ impl Lease {
         db: PgPool,
         cluster: ClusterName,
         holder: &str,
+        address: &str,
     ) -> Result<Self, Error> {
         let term = sqlx::query_scalar(
-            "insert into sluice.clusters as old (name, term, holder, expires_at)
-             values ($1, 1, $2, now() + make_interval(secs => $3))
+            "insert into sluice.clusters as old (name, term, holder, expires_at, address)
+             values ($1, 1, $2, now() + make_interval(secs => $3), $4)
              on conflict (name) do update
-             set term = old.term + 1, holder = excluded.holder, expires_at = excluded.expires_at
+             set term = old.term + 1, holder = excluded.holder, expires_at = excluded.expires_at,
+                 address = excluded.address
              where old.expires_at <= now() or old.holder = excluded.holder
              returning term",
         )
         .bind(cluster.as_str())
         .bind(holder)
         .bind(Self::LIFE.as_secs_f64())
+        .bind(address)
         .fetch_optional(&db)
         .await?;
         let term = term.ok_or(Error::Taken)?;

@@ -19,6 +19,7 @@ macro_rules! select_jobs {
             "select jobs.id, kind, namespace, workload, name, pods, jobs.spec, state::text, attempt,
                     reason_code, reason_message, failed_pods, pool, pools_tried, labels::text,
                     reserved_nodes, backfilled, exit_code, lane, submissions.spec as submitted_spec,
+                    roams is not null as roams, held_round, joint, phase, round, message,
                     date_part('epoch', submitted_at) as submitted_at,
                     date_part('epoch', estimated_start) as estimated_start,
                     date_part('epoch', reserved_until) as reserved_until,
@@ -29,7 +30,8 @@ macro_rules! select_jobs {
                     date_part('epoch', finished_at) as finished_at,
                     (select coalesce(max(step) + 1, 0) from sluice.transitions where job_id = jobs.id) as steps,
                     (select coalesce(max(serial) + 1, 0) from sluice.assignments where job_id = jobs.id) as serials
-             from sluice.jobs left join sluice.submissions on submissions.id = submission where ",
+             from sluice.jobs left join sluice.submissions on submissions.id = submission
+             left join sluice.joints on joints.id = joint where ",
             $which
         )
     };
@@ -40,7 +42,7 @@ impl Lease {
     pub(crate) async fn open_jobs(&self) -> Result<Vec<Job>, Error> {
         let mut assignments: HashMap<i64, Vec<Assignment>> = HashMap::new();
         let mut rows = sqlx::query(
-            "select job_id, serial, slot, assignments.attempt, role, node, pod, pod_uid, draining,
+            "select job_id, serial, slot, assignments.attempt, role, node, cells, pod, pod_uid, draining,
                     launch, slurm_id, slurm_node, preempted_by,
                     date_part('epoch', assigned_at) as assigned_at
              from sluice.assignments join sluice.jobs on id = job_id
@@ -74,7 +76,11 @@ pub(super) async fn unplaced(db: &mut PgConnection, ids: &[i64]) -> Result<Vec<J
 }
 
 fn job(row: &PgRow, assignments: Vec<Assignment>) -> Result<Job, Error> {
-    let job = Job::unreported(record(row)?, assignments);
+    let mut job = Job::unreported(record(row)?, assignments);
+    job.roams = row.try_get("roams")?;
+    if row.try_get::<Option<i64>, _>("joint")?.is_some() {
+        job.set_verdict(super::joints::verdict(row)?);
+    }
     let Some(lane) = row.try_get("lane")? else {
         return Ok(job);
     };
@@ -97,7 +103,7 @@ fn count(row: &PgRow, column: &str) -> sqlx::Result<u32> {
     Ok(row.try_get::<i32, _>(column)?.unsigned_abs())
 }
 
-fn time(row: &PgRow, column: &str) -> sqlx::Result<Option<Time>> {
+pub(super) fn time(row: &PgRow, column: &str) -> sqlx::Result<Option<Time>> {
     let seconds: Option<f64> = row.try_get(column)?;
     Ok(seconds.map(|seconds| Time((seconds * 1000.0).round() as i64)))
 }
@@ -114,6 +120,7 @@ fn assignment(row: &PgRow) -> sqlx::Result<Assignment> {
         attempt: Attempt(count(row, "attempt")?),
         role: RoleId(row.try_get::<i64, _>("role")?.cast_unsigned()),
         node: text(row, "node")?.into(),
+        cells: sluice_model::CellSet(row.try_get::<i64, _>("cells")?.cast_unsigned()),
         pod: uid.zip(name).map(|(uid, name)| PodRef {
             uid: uid.into(),
             name: name.into(),
@@ -176,6 +183,7 @@ fn record(row: &PgRow) -> Result<Record, Error> {
             }),
             backfilled: row.try_get("backfilled")?,
             exit_code: row.try_get("exit_code")?,
+            held_round: row.try_get("held_round")?,
             pods: count(row, "pods")?,
             not_before: time(row, "not_before")?,
             admitted_at: time(row, "admitted_at")?,

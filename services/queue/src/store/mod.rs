@@ -4,12 +4,15 @@ mod batch;
 mod commit;
 mod controls;
 mod intake;
+mod joints;
 mod lease;
 mod load;
+mod matchers;
 mod pools;
 mod prune;
 mod questions;
 mod queues;
+mod roaming;
 mod shelves;
 mod usage;
 mod wakes;
@@ -25,8 +28,10 @@ use sqlx::{
 
 pub(crate) use commit::{Changes, Commit};
 pub(crate) use controls::Version;
-pub(crate) use intake::{Entry, Intake, Receipt, Stored, Work};
+pub(crate) use intake::{Entry, Intake, JointTerms, Receipt, Stored, Work};
+pub(crate) use joints::arbitrate_for_ever;
 pub(crate) use lease::Lease;
+pub(crate) use matchers::enlist;
 pub(crate) use pools::largest_node;
 pub(crate) use prune::prune_for_ever;
 pub(crate) use questions::ask;

@@ -55,6 +55,8 @@ async fn prune(db: &PgPool, retention: Duration) -> sqlx::Result<i64> {
     .await?;
     let forget = sqlx::query("delete from sluice.submissions where id = any($1)");
     forget.bind(spent).execute(&mut *db).await?;
+    let forget = "delete from sluice.joints where ends_at < now() and not exists (select from sluice.jobs where joint = joints.id)";
+    sqlx::query(forget).execute(&mut *db).await?;
     db.commit().await?;
     Ok(pruned)
 }

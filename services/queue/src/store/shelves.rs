@@ -19,7 +19,8 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fate {
     Shelved(JobId),
-    Closed,
+    /// It has ended, or is another cluster's.
+    Gone,
     Unknown,
 }
 
@@ -78,12 +79,15 @@ impl Lease {
             return Ok(Fate::Unknown);
         };
         let found = sqlx::query_as(
-            "select shelved, closed from sluice.jobs where id = $1 and workload = $2",
+            "select shelved and cluster = $3, closed or cluster <> $3 from sluice.jobs where id = $1 and workload = $2",
         );
-        let found = found.bind(job.0).bind(&*ticket.token);
+        let found = found
+            .bind(job.0)
+            .bind(&*ticket.token)
+            .bind(self.cluster.as_str());
         Ok(match found.fetch_optional(&self.db).await? {
             Some((true, _)) => Fate::Shelved(job),
-            Some((_, true)) => Fate::Closed,
+            Some((_, true)) => Fate::Gone,
             _ => Fate::Unknown,
         })
     }
@@ -147,7 +151,7 @@ pub(crate) async fn cancel_shelved(
 }
 
 /// For jobs that have just left their shelves.
-async fn count_off(db: &mut PgConnection, jobs: &[i64]) -> sqlx::Result<()> {
+pub(super) async fn count_off(db: &mut PgConnection, jobs: &[i64]) -> sqlx::Result<()> {
     if jobs.is_empty() {
         return Ok(());
     }

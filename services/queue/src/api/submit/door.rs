@@ -28,21 +28,31 @@ pub(super) struct Door {
     known: Mutex<Known>,
 }
 
+#[derive(Clone)]
+pub(super) struct Pool {
+    pub(super) name: PoolName,
+    pub(super) cluster: ClusterName,
+    pub(super) is_slurm: bool,
+}
+
 #[derive(Default)]
 struct Known {
     read_at: Option<Instant>,
     version: i64,
     tenancy: Tenancy,
-    pools: Vec<String>,
+    pools: Vec<Pool>,
     /// By queue, with what this replica has let in since.
     waiting: HashMap<String, u64>,
 }
 
 impl Known {
     fn lacks_pool(&self, spec: &JobSpec) -> Option<Reason> {
-        let exists = |pool: &PoolName| self.pools.iter().any(|known| known == pool.as_str());
+        let exists = |pool: &PoolName| self.pools.iter().any(|known| known.name == *pool);
         (!spec.pools.is_empty() && !spec.pools.iter().any(exists)).then(|| {
-            let (named, known) = (spec.pools.join(", "), self.pools.join(", "));
+            let (named, known) = (
+                spec.pools.join(", "),
+                Vec::from_iter(self.pools.iter().map(|it| it.name.as_str())).join(", "),
+            );
             let message = format!("sluice.dev/pool names {named}, but the pools are {known}");
             Reason::new(ReasonCode::UnknownPool, message)
         })
@@ -76,8 +86,17 @@ impl Door {
                 .into_iter()
                 .map(|(queue, count)| (queue, count.unsigned_abs()))
                 .collect();
-            let pools = sqlx::query_scalar("select name from sluice.pools order by name");
-            known.pools = pools.fetch_all(&self.db).await.map_err(status)?;
+            let pools = sqlx::query_as(
+                "select name, cluster, backend = 'slurm' from sluice.pools order by name",
+            );
+            let pools: Vec<(String, String, bool)> =
+                pools.fetch_all(&self.db).await.map_err(status)?;
+            let pool = |(name, cluster, is_slurm): (String, String, _)| Pool {
+                name: name.into(),
+                cluster: cluster.into(),
+                is_slurm,
+            };
+            known.pools = pools.into_iter().map(pool).collect();
             known.read_at = Some(Instant::now());
         }
         Ok(known)
@@ -106,6 +125,13 @@ impl Door {
             drop(known);
             tokio::time::sleep(KEEP).await;
         }
+    }
+
+    /// Those of these that exist, in the same order.
+    pub(super) async fn pools(&self, named: &[PoolName]) -> Result<Vec<Pool>, Status> {
+        let known = self.known().await?;
+        let find = |name: &PoolName| known.pools.iter().find(|pool| pool.name == *name).cloned();
+        Ok(named.iter().filter_map(find).collect())
     }
 
     pub(super) async fn count_in(&self, entries: &[Entry]) -> Result<(), Status> {

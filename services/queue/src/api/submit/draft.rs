@@ -90,13 +90,13 @@ impl Draft {
         if !is_name(&namespace, "-") {
             return Err(bad(
                 "namespace",
-                "is required: at most 63 lower-case letters, digits and '-'",
+                "must be 1 to 63 lower-case letters, digits and '-'",
             ));
         }
         let longest =
             array_size.map_or_else(|| name.clone(), |size| format!("{name}-{}", size - 1));
         if !is_name(&name, "-.") || longest.len() > LONGEST_NAME {
-            let why = "is required: at most 63 lower-case letters, digits, '-' and '.', an array's index included, \
+            let why = "must be 1 to 63 lower-case letters, digits, '-' and '.', an array's index included, \
                        beginning and ending with a letter or digit";
             return Err(bad(name_field, why));
         }
@@ -212,7 +212,7 @@ fn roles(gang: v1::Gang, path: Path) -> Result<Vec<Part>, Status> {
     for (index, role) in gang.roles.into_iter().enumerate() {
         let field = |name| format!("{path}.gang.roles[{index}].{name}");
         if !is_name(&role.name, "-") || !names.insert(role.name.clone()) {
-            let why = "is required, and unique in its gang: at most 63 lower-case letters, digits and '-'";
+            let why = "must be unique in its gang, and 1 to 63 lower-case letters, digits and '-'";
             return Err(invalid(field("name"), why));
         }
         let count = u32::try_from(role.count)

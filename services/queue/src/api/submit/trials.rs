@@ -8,10 +8,10 @@ use std::{
 use prost::Message;
 use sluice_model::JobSpec;
 use sluice_proto::v1::{self, manifests_client::ManifestsClient};
-use tonic::{Code, Status, transport::Channel};
+use tonic::{Code, Status};
 
 use super::draft::Draft;
-use crate::api::{access::Token, errors::violated, memo::Memo};
+use crate::api::{access::Token, controllers::Controllers, errors::violated, memo::Memo};
 
 /// How long a change of the cluster's policies may go unnoticed here. Pods meet them when created.
 const KEEP: Duration = Duration::from_secs(1);
@@ -23,8 +23,17 @@ pub(super) struct Tried {
     pub(super) encoded_spec: Arc<[u8]>,
 }
 
-/// The hashes of the caller's token and of the draft.
-type Key = ([u8; 32], [u8; 32]);
+impl Tried {
+    pub(super) fn of(spec: JobSpec) -> Self {
+        Self {
+            encoded_spec: v1::JobSpec::from(&spec).encode_to_vec().into(),
+            spec: Arc::new(spec),
+        }
+    }
+}
+
+/// The cluster, and the hashes of the caller's token and of the draft.
+type Key = (String, [u8; 32], [u8; 32]);
 
 #[derive(Clone)]
 enum Failure {
@@ -33,31 +42,35 @@ enum Failure {
 }
 
 pub(super) struct Trials {
-    controller: ManifestsClient<Channel>,
+    controllers: Arc<Controllers>,
     outcomes: Memo<Key, Result<Tried, Failure>>,
 }
 
 impl Trials {
-    pub(super) fn new(controller: Channel) -> Self {
+    pub(super) fn new(controllers: Arc<Controllers>) -> Self {
         Self {
-            controller: ManifestsClient::new(controller)
-                .max_decoding_message_size(sluice_runtime::MAX_MESSAGE_BYTES),
+            controllers,
             outcomes: Memo::new(MOST_REMEMBERED),
         }
     }
 
     pub(super) async fn try_out(
         &self,
+        cluster: &str,
         token: &Token,
         draft: &Draft,
         submitter: &str,
     ) -> Result<Tried, Status> {
         let ask = async {
-            let outcome = self.ask(token, draft, submitter).await;
+            let outcome = self.ask(cluster, token, draft, submitter).await;
             let life = outcome.as_ref().map_or(Duration::ZERO, |_| KEEP);
             (outcome, Instant::now() + life)
         };
-        match self.outcomes.get((token.hash(), draft.likeness), ask).await {
+        match self
+            .outcomes
+            .get((cluster.into(), token.hash(), draft.likeness), ask)
+            .await
+        {
             Ok(tried) => Ok(tried),
             Err(Failure::Unanswered) => Err(Status::unavailable(
                 "the manifest cannot be checked with Kubernetes now; try again",
@@ -75,9 +88,19 @@ impl Trials {
         }
     }
 
-    async fn ask(&self, token: &Token, draft: &Draft, submitter: &str) -> Result<Tried, Failure> {
+    async fn ask(
+        &self,
+        cluster: &str,
+        token: &Token,
+        draft: &Draft,
+        submitter: &str,
+    ) -> Result<Tried, Failure> {
         let request = v1::PrepareRequest {
-            token: token.secret().into(),
+            token: if cluster == self.controllers.home_cluster {
+                token.secret().into()
+            } else {
+                String::new()
+            },
             namespace: draft.namespace.clone(),
             name: draft.first_name(),
             manifest: Some(draft.manifest.clone()),
@@ -86,7 +109,14 @@ impl Trials {
             tracing::warn!(why, "the controller did not try a manifest");
             Failure::Unanswered
         };
-        let answer = self.controller.clone().prepare(request).await;
+        let channel = self
+            .controllers
+            .of(cluster)
+            .await
+            .map_err(|status| unanswered(status.message()))?;
+        let mut controller = ManifestsClient::new(channel)
+            .max_decoding_message_size(sluice_runtime::MAX_MESSAGE_BYTES);
+        let answer = controller.prepare(request).await;
         let answer = answer
             .map_err(|status| unanswered(status.message()))?
             .into_inner();
@@ -96,9 +126,6 @@ impl Trials {
         let spec = JobSpec::try_from(answer.spec.ok_or_else(|| unanswered("it gave no spec"))?);
         let mut spec = spec.map_err(|error| unanswered(&error.to_string()))?;
         spec.submitter = submitter.into();
-        Ok(Tried {
-            encoded_spec: v1::JobSpec::from(&spec).encode_to_vec().into(),
-            spec: Arc::new(spec),
-        })
+        Ok(Tried::of(spec))
     }
 }

@@ -3,6 +3,7 @@ use super::*;
 impl Case {
     fn preempt(&mut self, nodes: &[u32]) {
         let slots = nodes.iter().map(|i| Placement {
+            cells: Default::default(),
             role: role(1000, 0).id,
             node: format!("n{i}").into(),
         });

@@ -15,6 +15,7 @@ fn place(case: &mut Case) {
     case.with_world(Job::settle);
     case.job.dispatch(case.now);
     let placements = ["n0", "n1"].map(|node| Placement {
+        cells: Default::default(),
         role: role(1000, 0).id,
         node: node.into(),
     });

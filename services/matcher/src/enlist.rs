@@ -1,0 +1,39 @@
+//! Tells the queue that this matcher is alive, so that pools are dealt to it.
+
+use std::time::Duration;
+
+use sluice_proto::v1::{EnlistRequest, pools_client::PoolsClient};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Channel;
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+pub(crate) async fn until_shutdown(queue: Channel, address: String, shutdown: &CancellationToken) {
+    let enlist = async |leaving| {
+        let request = EnlistRequest {
+            address: address.clone(),
+            leaving,
+        };
+        match timeout(2 * PERIOD, PoolsClient::new(queue.clone()).enlist(request)).await {
+            Ok(answer) => answer
+                .map(drop)
+                .map_err(|status| status.message().to_owned()),
+            Err(elapsed) => Err(elapsed.to_string()),
+        }
+    };
+    let stay = async {
+        let mut has_complained = false;
+        loop {
+            let error = enlist(false).await.err();
+            if let Some(error) = error.as_ref().filter(|_| !has_complained) {
+                tracing::warn!(error, "cannot enlist with the queue");
+            }
+            has_complained = error.is_some();
+            sleep(if has_complained { PERIOD / 4 } else { PERIOD }).await;
+        }
+    };
+    shutdown.run_until_cancelled(stay).await;
+    // Failing this costs its pools only the wait for expiry.
+    enlist(true).await.ok();
+}

@@ -1,0 +1,117 @@
+//! Other clusters' waiting jobs that could run here, and ours that they have taken.
+
+use std::{collections::BTreeMap, mem};
+
+use sluice_model::{Demand, JobId, PoolName, ReasonCode, Time, Wait};
+
+use super::Cluster;
+use crate::job::Job;
+
+pub(super) struct Visitor {
+    demands: Vec<(PoolName, Demand)>,
+    /// Its own cluster has no leader or no node for it, so it is better off waiting here.
+    is_stranded: bool,
+}
+
+impl Visitor {
+    pub(super) fn demand_in(&self, pool: &PoolName) -> Option<&Demand> {
+        let found = self.demands.iter().find(|(shown_in, _)| shown_in == pool);
+        found.map(|(_, demand)| demand)
+    }
+}
+
+impl Cluster {
+    pub(crate) fn window(&self) -> usize {
+        self.lanes.size()
+    }
+
+    /// Keeps the visitors that are as listed, and returns the listed jobs that it lacks.
+    pub(crate) fn keep_visitors(&mut self, listed: &BTreeMap<JobId, bool>) -> Vec<JobId> {
+        let has_changed = |id: &JobId, it: &mut Visitor| {
+            listed.get(id) != Some(&it.is_stranded) || it.demands.is_empty()
+        };
+        for (id, visitor) in self.visitors.extract_if(has_changed).collect::<Vec<_>>() {
+            self.retell(id, &visitor.demands);
+        }
+        let lacking = listed
+            .keys()
+            .filter(|id| !self.visitors.contains_key(id) && !self.has_job(**id));
+        lacking.copied().collect()
+    }
+
+    pub(crate) fn add_visitor(&mut self, job: Job, is_stranded: bool, now: Time) {
+        let (id, demands) = (
+            job.record.id,
+            job.into_visits(self.inventory.world(&self.timing, now)),
+        );
+        self.retell(id, &demands);
+        self.visitors.insert(
+            id,
+            Visitor {
+                demands,
+                is_stranded,
+            },
+        );
+    }
+
+    fn retell(&mut self, id: JobId, demands: &[(PoolName, Demand)]) {
+        for (pool, _) in demands {
+            self.feeds.entry(pool.clone()).or_default().jobs.insert(id);
+        }
+    }
+
+    /// Call with a matcher's word on any job: a wait, or none for a start.
+    pub(super) fn consider_visitor(&mut self, id: JobId, pool: &PoolName, wait: Option<&Wait>) {
+        let could_fit = |wait: &Wait| {
+            !matches!(
+                wait.reason.code,
+                ReasonCode::Unsatisfiable | ReasonCode::OverLimit
+            )
+        };
+        let is_wanted =
+            |visitor: &Visitor| wait.is_none_or(|wait| visitor.is_stranded && could_fit(wait));
+        if self.visitors.get(&id).is_some_and(is_wanted) {
+            self.invitations.entry(id).or_insert_with(|| pool.clone());
+        }
+    }
+
+    /// The visitors to take if they are still there, each with its pool here. They are visitors no more.
+    pub(crate) fn take_invitations(&mut self) -> BTreeMap<JobId, PoolName> {
+        let invitations = mem::take(&mut self.invitations);
+        for id in invitations.keys() {
+            if let Some(visitor) = self.visitors.remove(id) {
+                self.retell(*id, &visitor.demands);
+            }
+        }
+        invitations
+    }
+
+    /// Those of our jobs that another cluster could have taken: all, or just those about to be written.
+    pub(crate) fn roamers(&self, only_uncommitted: bool) -> Vec<JobId> {
+        let roamers = self.roamers.iter().copied();
+        roamers
+            .filter(|id| !only_uncommitted || self.uncommitted.contains(id))
+            .collect()
+    }
+
+    /// Drops a job that another cluster has taken, with whatever had been decided for it here.
+    pub(crate) fn forget(&mut self, id: JobId) {
+        let Some(entry) = self.jobs.remove(&id) else {
+            return;
+        };
+        self.roamers.remove(&id);
+        self.by_workload.remove(&entry.job.record.key);
+        self.dependents.remove(&id);
+        self.retell(id, &entry.demands);
+        self.take_from_stock(entry.shelf);
+        if let Some(place) = entry.place {
+            self.lanes.leave(place);
+        }
+        if let Some(at) = entry.wake_at {
+            self.timers.remove(&(at, id));
+        }
+        self.ledger
+            .replace(&entry.charges, &[], &self.inventory.tenancy);
+        self.ledger.recount(entry.tally.as_ref(), None);
+    }
+}

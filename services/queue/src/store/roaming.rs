@@ -1,0 +1,121 @@
+//! Jobs that pass between clusters. A job is the cluster's that its row names, and whoever locks
+//! that row first, to take the job or to place it, has it.
+
+use std::collections::BTreeMap;
+
+use sluice_model::JobId;
+
+use super::{Commit, Error, Lease, load, shelves::count_off};
+use crate::job::Job;
+
+/// A job may move only while nothing of it is on a node, and a Job only until it is first created.
+macro_rules! may_move {
+    () => {
+        "roams is not null and started_at is null and not closed and $1 = any(roams) and cluster <> $1
+         and state in ('pending', 'dispatched') and (not_before is null or not_before < now())
+         and not exists (select from sluice.assignments
+                         where job_id = jobs.id and (released_at is null or kind = 'Job'))"
+    };
+}
+
+fn numbers(jobs: &[JobId]) -> Vec<i64> {
+    jobs.iter().map(|id| id.0).collect()
+}
+
+impl Lease {
+    /// The first few of each lane of other clusters' jobs that may come here, each with whether it is stranded.
+    pub(crate) async fn visitors(&self, per_lane: usize) -> Result<BTreeMap<JobId, bool>, Error> {
+        let rows: Vec<(i64, bool)> = sqlx::query_as(concat!(
+            "with recursive lanes as (
+                 select min(lane) as lane from sluice.jobs
+                 where roams is not null and started_at is null and not closed
+                 union all
+                 select (select min(lane) from sluice.jobs
+                         where roams is not null and started_at is null and not closed and lane > lanes.lane)
+                 from lanes where lane is not null
+             )
+             select id, coalesce(reason_code in ('Unsatisfiable', 'NoMatcher'), false) or not exists (
+                        select from sluice.clusters where name = cluster and expires_at > now())
+             from lanes, lateral (
+                 select * from sluice.jobs
+                 where lane = lanes.lane and roams is not null and started_at is null and not closed
+                 order by id limit $2) as jobs
+             where ",
+            may_move!()
+        ))
+        .bind(self.cluster.as_str())
+        .bind(per_lane as i64)
+        .fetch_all(&self.db)
+        .await?;
+        Ok(rows
+            .into_iter()
+            .map(|(id, is_stranded)| (JobId(id), is_stranded))
+            .collect())
+    }
+
+    pub(crate) async fn look_at(&self, jobs: &[JobId]) -> Result<Vec<Job>, Error> {
+        if jobs.is_empty() {
+            return Ok(Vec::new());
+        }
+        load::unplaced(&mut *self.db.acquire().await?, &numbers(jobs)).await
+    }
+
+    /// Takes those of these jobs that may still come here.
+    pub(crate) async fn adopt(&self, jobs: &[JobId]) -> Result<Vec<Job>, Error> {
+        let mut commit = self.begin().await?;
+        let taken: Vec<(i64, bool)> = sqlx::query_as(concat!(
+            "with chosen as (select id, shelved from sluice.jobs where id = any($2) and ",
+            may_move!(),
+            " for update skip locked),
+             controls as (update sluice.overrides set applied = 0 from chosen where job_id = id)
+             update sluice.jobs set cluster = $1, shelved = false from chosen where jobs.id = chosen.id
+             returning jobs.id, chosen.shelved"
+        ))
+        .bind(self.cluster.as_str())
+        .bind(numbers(jobs))
+        .fetch_all(&mut *commit.db)
+        .await?;
+        let ids = |only_shelved: bool| -> Vec<_> {
+            taken
+                .iter()
+                .filter(|it| it.1 || !only_shelved)
+                .map(|it| it.0)
+                .collect()
+        };
+        let jobs = load::unplaced(&mut commit.db, &ids(false)).await?;
+        count_off(&mut commit.db, &ids(true)).await?;
+        commit.finish().await?;
+        Ok(jobs)
+    }
+
+    /// Those of these jobs that another cluster has taken.
+    pub(crate) async fn lost(&self, jobs: &[JobId]) -> Result<Vec<JobId>, Error> {
+        let lost =
+            sqlx::query_scalar("select id from sluice.jobs where id = any($2) and cluster <> $1");
+        let lost = lost.bind(self.cluster.as_str()).bind(numbers(jobs));
+        Ok(lost
+            .fetch_all(&self.db)
+            .await?
+            .into_iter()
+            .map(JobId)
+            .collect())
+    }
+}
+
+impl Commit<'_> {
+    /// Keeps other clusters from these jobs until the commit ends, and returns those that it is too late for.
+    pub(crate) async fn lock_roamers(&mut self, jobs: &[JobId]) -> Result<Vec<JobId>, Error> {
+        let ours: Vec<i64> = sqlx::query_scalar(
+            "select id from sluice.jobs where id = any($2) and cluster = $1 order by id for update",
+        )
+        .bind(self.lease.cluster.as_str())
+        .bind(numbers(jobs))
+        .fetch_all(&mut *self.db)
+        .await?;
+        Ok(jobs
+            .iter()
+            .copied()
+            .filter(|id| ours.binary_search(&id.0).is_err())
+            .collect())
+    }
+}
