@@ -3,10 +3,13 @@
 use std::{collections::BTreeSet, hash::Hash, sync::Arc};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sluice_model::{JobId, LabelSelector, Namespace, PodAffinityTerm, PodShape};
+use sluice_model::{CellSet, JobId, LabelSelector, Namespace, PodAffinityTerm, PodShape};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::labels::{self, Key, Label, Postings};
+use super::{
+    CellNeed,
+    labels::{self, Key, Label, Postings},
+};
 use crate::graph::{Amounts, ResourceId, VertexId, Window};
 
 /// A shape, with what the search needs of it worked out once.
@@ -15,6 +18,7 @@ pub(crate) struct Pod {
     pub(crate) shape: Arc<PodShape>,
     pub(crate) namespace: Namespace,
     pub(crate) request: Amounts,
+    pub(crate) numa: Option<Box<CellNeed>>,
 }
 
 impl Pod {
@@ -27,7 +31,11 @@ impl Pod {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
     Job(JobId),
-    Resident { terminating: bool },
+    Resident {
+        terminating: bool,
+    },
+    /// It keeps room, but is no pod to affinity or spread.
+    Placeholder,
 }
 
 /// How far the end of a hold can be trusted.
@@ -56,20 +64,24 @@ impl Hold {
     }
 }
 
-/// The part of a hold that is like pods on one node.
+/// A node, and the cells of it that a pod is bound to.
+pub(crate) type Spot = (VertexId, CellSet);
+
+/// The part of a hold that is like pods in one spot.
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
     pub(crate) owner: Owner,
     pub(crate) pod: Arc<Pod>,
     pub(crate) node: VertexId,
+    pub(crate) cells: CellSet,
     pub(crate) count: u32,
     pub(crate) window: Window,
     pub(crate) ending: Ending,
 }
 
 impl Claim {
-    pub(crate) fn is_of(&self, node: VertexId, shape: &Arc<PodShape>) -> bool {
-        self.node == node && self.pod.shape == *shape
+    pub(crate) fn is_of(&self, spot: Spot, shape: &Arc<PodShape>) -> bool {
+        (self.node, self.cells) == spot && self.pod.shape == *shape
     }
 }
 

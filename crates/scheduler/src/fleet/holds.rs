@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sluice_model::{PodShape, ResourceName};
 
-use super::{Claim, Ending, Fleet, Hold, Owner, Pod, claims::ClaimId, eligibility::devices};
+use super::{Claim, Ending, Fleet, Hold, Owner, Pod, Spot, claims::ClaimId, eligibility::devices};
 use crate::graph::{VertexId, When, Window};
 
 /// How many grades of fullness the policies tell apart.
@@ -26,13 +26,14 @@ impl Fleet {
         owner: Owner,
         window: Window,
         ending: Ending,
-        pods: impl IntoIterator<Item = (Arc<Pod>, VertexId, u32)>,
+        pods: impl IntoIterator<Item = (Arc<Pod>, Spot, u32)>,
     ) -> Hold {
-        let claims = pods.into_iter().map(|(pod, node, count)| {
+        let claims = pods.into_iter().map(|(pod, (node, cells), count)| {
             self.stake(Claim {
                 owner,
                 pod,
                 node,
+                cells,
                 count,
                 window,
                 ending,
@@ -69,10 +70,10 @@ impl Fleet {
     pub(crate) fn lift_pod(
         &mut self,
         hold: &mut Hold,
-        node: VertexId,
+        spot: Spot,
         shape: &Arc<PodShape>,
     ) -> Option<Claim> {
-        let at = self.position(hold, node, shape)?;
+        let at = self.position(hold, spot, shape)?;
         let claim = self.withdraw(hold.claims.remove(at))?;
         if claim.count > 1 {
             let count = claim.count - 1;
@@ -92,9 +93,9 @@ impl Fleet {
             .extend(claims.into_iter().map(|claim| self.stake(claim)));
     }
 
-    fn position(&self, hold: &Hold, node: VertexId, shape: &Arc<PodShape>) -> Option<usize> {
+    fn position(&self, hold: &Hold, spot: Spot, shape: &Arc<PodShape>) -> Option<usize> {
         let mut claims = hold.claims.iter().map(|&id| self.claims.get(id));
-        claims.position(|claim| claim.is_some_and(|claim| claim.is_of(node, shape)))
+        claims.position(|claim| claim.is_some_and(|claim| claim.is_of(spot, shape)))
     }
 
     pub(crate) fn claims_of<'a>(&'a self, hold: &'a Hold) -> impl Iterator<Item = &'a Claim> {
@@ -133,8 +134,7 @@ impl Fleet {
 
     fn account(&mut self, claim: &Claim, sign: i64) {
         let (node, window) = (claim.node, claim.window);
-        let times = sign * i64::from(claim.count);
-        self.graph.book(node, &claim.pod.request, times, window);
+        self.book(claim, sign);
         let host = &mut self.hosts[node];
         if !claim.pod.shape.host_ports.is_empty() {
             host.with_ports += sign;

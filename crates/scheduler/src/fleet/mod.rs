@@ -1,5 +1,6 @@
 //! A pool's Kubernetes nodes as a graph, and the pods that hold room on them.
 
+mod cells;
 mod claims;
 mod closures;
 mod eligibility;
@@ -20,7 +21,8 @@ use crate::{
     Policy, Settings,
     graph::{Amounts, Filter, Graph, Horizon, Set, VertexId},
 };
-pub(crate) use claims::{Claim, Ending, Hold, Owner, Pod};
+pub(crate) use cells::{Cell, CellNeed, aligned};
+pub(crate) use claims::{Claim, Ending, Hold, Owner, Pod, Spot};
 use claims::{ClaimId, Claims, Repeller};
 use closures::Closures;
 pub(crate) use closures::Entry;
@@ -35,13 +37,14 @@ pub(crate) use scopes::{Load, Meter};
 /// What is known of a vertex that stands for a node.
 #[derive(Debug, Default)]
 struct Host {
-    /// Absent once the vertex is vacant, and for the vertices of levels.
+    /// Absent once the vertex is vacant, and for the vertices of levels and cells.
     name: Option<NodeName>,
     /// Absent while pods name a node that is not in the pool.
     node: Option<Arc<Node>>,
     labels: Vec<(Key, Label)>,
     size: (u32, u32),
     band: Option<Band>,
+    cells: Vec<Cell>,
     claims: Vec<ClaimId>,
     /// How many of `claims` are of running jobs, have a guessed end, are reservations, and have
     /// host ports.
@@ -78,6 +81,8 @@ pub(crate) struct Fleet {
     pub(crate) promised: Set,
     /// The nodes with work whose end is only guessed.
     pub(crate) uncertain: Set,
+    /// The nodes that have cells.
+    pub(crate) divided: Set,
     /// Where `spread` starts to look, so that nodes of one band take turns.
     pub(crate) turn: VertexId,
     levels: Vec<Key>,
@@ -107,6 +112,7 @@ impl Fleet {
             closures: Closures::default(),
             promised: Set::default(),
             uncertain: Set::default(),
+            divided: Set::default(),
             turn: 0,
             levels: settings.levels.iter().map(|key| Key::new(key)).collect(),
             groups: FxHashMap::default(),
@@ -136,6 +142,11 @@ impl Fleet {
         vertex
     }
 
+    /// Absent unless the node is in the pool.
+    pub(crate) fn find(&self, name: &NodeName) -> Option<VertexId> {
+        (self.by_name.get(name).copied()).filter(|&vertex| self.nodes.contains(vertex))
+    }
+
     /// Puts or removes a node, and says whether that changed anything. Its claims stay.
     pub(crate) fn set_node(&mut self, name: &NodeName, node: Option<Arc<Node>>) -> bool {
         let old = self.by_name.get(name).and_then(|&vertex| self.node(vertex));
@@ -144,6 +155,7 @@ impl Fleet {
         }
         let vertex = self.vertex(name);
         self.list(vertex, false);
+        self.divide(vertex, node.as_deref());
         let capacity = node.as_ref().map(|node| self.amounts(&node.allocatable));
         (self.graph).set_capacity(vertex, &capacity.unwrap_or_default());
         let host = &mut self.hosts[vertex];
@@ -299,6 +311,7 @@ impl Fleet {
     pub(crate) fn pod(&mut self, shape: &Arc<PodShape>, namespace: &Namespace) -> Arc<Pod> {
         Arc::new(Pod {
             request: self.amounts(&shape.request),
+            numa: (shape.numa.as_ref()).map(|ask| Box::new(self.cell_need(&shape.request, ask))),
             shape: shape.clone(),
             namespace: namespace.clone(),
         })

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Share;
 use crate::{
-    fleet::{Fleet, Key, Label, Pod, Ticket},
+    fleet::{Fleet, Key, Label, Pod, Spot, Ticket},
     graph::{ResourceId, VertexId, Window},
     tenants::QueueId,
 };
@@ -55,7 +55,7 @@ pub(crate) struct Part {
     pub(crate) pod: Arc<Pod>,
     pub(crate) count: u32,
     /// A position in [`Ask::kinds`].
-    pub(super) kind: usize,
+    pub(crate) kind: usize,
 }
 
 /// The parts that ask the same of a node, so that roles that differ only in labels cost no more
@@ -125,7 +125,11 @@ impl Ask {
         self.has_rules |=
             self.is_sociable || !shape.host_ports.is_empty() || !shape.anti_affinity.is_empty();
         self.total = self.total.saturating_add(count).min(MOST_PODS);
-        let alike = |kind: &Kind| kind.ticket == ticket && kind.pod.request == pod.request;
+        let alike = |kind: &Kind| {
+            kind.ticket == ticket
+                && kind.pod.request == pod.request
+                && kind.pod.shape.numa == shape.numa
+        };
         let kind = self.kinds.iter().position(alike).unwrap_or_else(|| {
             let (pod, count) = (pod.clone(), 0);
             self.kinds.push(Kind { pod, ticket, count });
@@ -165,11 +169,14 @@ impl Ask {
     }
 
     /// `shares` in the form that [`Fleet::hold`] takes.
-    pub(crate) fn claims(
-        &self,
-        shares: &[Share],
-    ) -> impl Iterator<Item = (Arc<Pod>, VertexId, u32)> {
-        (shares.iter()).map(|share| (self.parts[share.part].pod.clone(), share.node, share.count))
+    pub(crate) fn claims(&self, shares: &[Share]) -> impl Iterator<Item = (Arc<Pod>, Spot, u32)> {
+        (shares.iter()).map(|share| {
+            (
+                self.parts[share.part].pod.clone(),
+                (share.node, share.cells),
+                share.count,
+            )
+        })
     }
 
     /// The required domain that `node` is in. Absent if it lacks one of the labels.

@@ -4,7 +4,7 @@ use sluice_model::{HostPort, PodAffinityTerm};
 
 use super::Ask;
 use crate::{
-    fleet::{Fleet, Key},
+    fleet::{Fleet, Key, Owner},
     graph::{VertexId, When},
 };
 
@@ -53,7 +53,9 @@ impl<'a> Aversions<'a> {
             if fleet.domain(node, key).is_none() {
                 continue;
             }
-            if others().any(|claim| fleet.selects(term, &claim.pod)) {
+            if others()
+                .any(|claim| claim.owner != Owner::Placeholder && fleet.selects(term, &claim.pod))
+            {
                 return 0;
             }
             if is_mutual {

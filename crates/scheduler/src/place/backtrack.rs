@@ -4,6 +4,7 @@
 //! another. Trying the ways in turn finds those fits, and is bounded so that it stays cheap.
 
 use rustc_hash::FxHashSet;
+use sluice_model::CellSet;
 
 use super::{Search, Share, route::Route};
 
@@ -39,9 +40,11 @@ impl Search<'_> {
         for at in (0..trail.choices.len()).filter(|_| found) {
             while trail.taken.len() < self.limit as usize && self.push(&mut trail, at) {}
         }
-        self.reset();
+        // Placing them once more says which cells they get.
+        let found = found && self.allows(&trail.taken);
+        let shares = self.reset();
         self.obstacle = obstacle;
-        found.then_some(trail.taken)
+        found.then_some(shares)
     }
 
     /// Absent if there are too many, or too few to be enough.
@@ -54,8 +57,13 @@ impl Search<'_> {
             for node in candidates.fork().and(route.domain).without(route.avoided) {
                 let here = self.room(kind, node, false);
                 room = room.saturating_add(here);
-                let count = 1;
-                choices.extend((here > 0).then_some(Share { part, node, count }));
+                let (cells, count) = (CellSet::default(), 1);
+                choices.extend((here > 0).then_some(Share {
+                    part,
+                    node,
+                    cells,
+                    count,
+                }));
                 if choices.len() > MOST_CHOICES {
                     return None;
                 }

@@ -2,17 +2,19 @@
 
 use std::ops::ControlFlow;
 
-use rustc_hash::FxHashMap;
+use sluice_model::CellSet;
 use smallvec::SmallVec;
 
 use super::{
-    Ask, Cap, Kind, Rule, Share, pods,
+    Ask, Cap, First, Rule, Share,
+    cells::{self, Aim, Taken},
+    pods,
     route::{Order, Route, Stage, walk},
     rules::Rules,
 };
 use crate::{
-    fleet::{Ending, Entry, Fleet},
-    graph::{Filter, Horizon, ResourceId, Set, VertexId, When, Window},
+    fleet::{Entry, Fleet, Spot},
+    graph::{Horizon, Set, VertexId, When},
 };
 
 /// How many orders of unlike roles are tried, packed and then dealt out, before giving up.
@@ -20,8 +22,8 @@ const ORDERS: usize = 6;
 
 /// The pods of parts that are alike to every node and every rule. They are placed together.
 #[derive(Clone, Copy)]
-struct Batch {
-    kind: usize,
+pub(super) struct Batch {
+    pub(super) kind: usize,
     family: usize,
     /// The part that the next pod belongs to, and how many more of it there are.
     part: usize,
@@ -44,11 +46,14 @@ pub(crate) struct Search<'a> {
     pub(super) caps: &'a [Cap],
     /// By cap.
     pub(super) spent: Vec<u64>,
-    entry: Entry,
+    pub(super) firsts: &'a [First],
+    /// No pod goes anywhere but to one of `firsts`.
+    pub(super) is_confined: bool,
+    pub(super) entry: Entry,
     rules: Option<Box<Rules<'a>>>,
     shares: Vec<Share>,
     placed: u32,
-    taken: FxHashMap<(VertexId, ResourceId), u64>,
+    pub(super) taken: Taken,
 }
 
 impl<'a> Search<'a> {
@@ -71,11 +76,13 @@ impl<'a> Search<'a> {
             obstacle: None,
             caps: &[],
             spent: Vec::new(),
+            firsts: &[],
+            is_confined: false,
             entry: Entry::As(ask.queue),
             rules: None,
             shares: Vec::new(),
             placed: 0,
-            taken: FxHashMap::default(),
+            taken: Taken::default(),
         }
     }
 
@@ -87,70 +94,7 @@ impl<'a> Search<'a> {
         Self { only, ..self }
     }
 
-    fn is_closed(&self, node: VertexId) -> bool {
-        let closures = &self.fleet.closures;
-        matches!(self.when, When::During(window) if !closures.is_empty()
-            && closures.against(window, self.entry).any(|closure| closure.nodes.contains(node)))
-    }
-
-    /// The nodes that may have room for a pod of `kind`.
-    pub(super) fn candidates(&self, kind: &Kind) -> Filter<'a> {
-        Filter::of(&self.fleet.eligibility(&kind.ticket).nodes)
-            .and((self.fleet.graph).with_room(&kind.pod.request, self.when.horizon()))
-            .and(self.only)
-    }
-
-    /// How many more pods of `kind` the resources of `node`, and the caps, allow.
-    pub(super) fn room(&self, kind: &Kind, node: VertexId, free_already: bool) -> u32 {
-        let fleet = self.fleet;
-        let is_doubted =
-            |draining: &Set| fleet.uncertain.contains(node) && !draining.contains(node);
-        let when = match self.when {
-            When::During(window) if free_already || self.draining.is_some_and(is_doubted) => {
-                When::During(Window::until(window.end))
-            }
-            when => when,
-        };
-        let mut room = u64::from(u32::MAX);
-        for &(resource, amount) in &kind.pod.request {
-            let taken = self.taken.get(&(node, resource)).copied().unwrap_or(0);
-            let free = self.free(node, resource, when).saturating_sub(taken);
-            if free < amount {
-                return 0;
-            }
-            room = room.min(free / amount);
-        }
-        if self.is_closed(node) {
-            return 0;
-        }
-        (room as u32).min(self.allowed(kind, Some(node)))
-    }
-
-    /// Work that was let in beside a reservation goes on counting against what is left beside it,
-    /// or a stream of such work could fill the node.
-    fn free(&self, node: VertexId, resource: ResourceId, when: When) -> u64 {
-        let fleet = self.fleet;
-        let free = fleet.graph.free(node, resource, when);
-        let is_contested = fleet.promised.contains(node) && fleet.uncertain.contains(node);
-        if !is_contested || when.horizon() != Horizon::Now {
-            return free;
-        }
-        let promises = fleet.claims_on(node).map(|claim| claim.window);
-        let promises = promises.filter(|&window| !window.has_begun() && when.meets(window));
-        promises.fold(free, |free, Window { start, .. }| {
-            let lingering = (fleet.claims_on(node))
-                .filter(|c| c.ending == Ending::GuessedBesideReservation && c.window.end <= start)
-                .filter_map(|claim| {
-                    let (_, amount) = claim.pod.request.iter().find(|r| r.0 == resource)?;
-                    Some(amount.saturating_mul(claim.count.into()))
-                });
-            let end = start + std::time::Duration::from_millis(1);
-            let then = (fleet.graph).free(node, resource, When::During(Window { start, end }));
-            free.min(lingering.fold(then, u64::saturating_sub))
-        })
-    }
-
-    /// Whether exactly these shares could be placed.
+    /// Whether exactly these shares could be placed. One that names no cells may have any.
     pub(crate) fn allows(&mut self, shares: &[Share]) -> bool {
         let (fleet, ask) = (self.fleet, self.ask);
         let first = || ask.domain(fleet, shares.first()?.node);
@@ -158,13 +102,20 @@ impl<'a> Search<'a> {
             return false;
         };
         self.reset();
-        shares.iter().all(|&Share { part, node, count }| {
-            let kind = &ask.kinds[ask.parts[part].kind];
-            fleet.eligibility(&kind.ticket).nodes.contains(node)
-                && ask.domain(fleet, node) == Some(home)
-                && self.room(kind, node, false) >= count
-                && self.put(part, node, count) == count
-        })
+        shares.iter().all(
+            |&Share {
+                 part,
+                 node,
+                 cells,
+                 count,
+             }| {
+                let kind = &ask.kinds[ask.parts[part].kind];
+                fleet.eligibility(&kind.ticket).nodes.contains(node)
+                    && ask.domain(fleet, node) == Some(home)
+                    && self.room(kind, node, false) >= count
+                    && self.put(part, node, count, Aim::Exactly(cells)) == count
+            },
+        )
     }
 
     /// The most pods that could be placed along `route`, up to the limit.
@@ -251,6 +202,12 @@ impl<'a> Search<'a> {
     /// Returns the batches with what is left of each.
     fn run(&mut self, batches: &[Batch], route: Route<'_>) -> SmallVec<[Batch; 2]> {
         let mut batches = SmallVec::from_slice(batches);
+        for first in self.firsts {
+            self.take_first(first, &mut batches, route);
+        }
+        if self.is_confined {
+            return batches;
+        }
         loop {
             let before = self.placed;
             for batch in &mut batches {
@@ -278,6 +235,11 @@ impl<'a> Search<'a> {
         } else {
             u32::MAX
         };
+        let aim = if stage.free_already {
+            Aim::FreeAlready
+        } else {
+            Aim::Rather(CellSet::default())
+        };
         let is_gang = self.limit > 1 && route.order == Order::Fullest;
         for tier in fleet.eligibility(&kind.ticket).tiers.values() {
             let favoured = route.favoured.map(|nodes| (Some(nodes), None));
@@ -287,7 +249,7 @@ impl<'a> Search<'a> {
                     let before = self.placed;
                     walk(fleet, &nodes, route.order, is_gang, &mut |node| {
                         let room = self.room(kind, node, stage.free_already);
-                        self.take(batch, node, room.min(most));
+                        self.take(batch, node, room.min(most), aim);
                         self.go_on(batch)
                     })?;
                     if most > 1 || self.placed == before {
@@ -307,7 +269,9 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn take(&mut self, batch: &mut Batch, node: VertexId, room: u32) {
+    /// Says whether it placed any.
+    pub(super) fn take(&mut self, batch: &mut Batch, node: VertexId, room: u32, aim: Aim) -> bool {
+        let before = self.placed;
         let mut wanted = room.min(batch.left).min(self.limit - self.placed);
         while wanted > 0 {
             while batch.left_in_part == 0 {
@@ -320,15 +284,28 @@ impl<'a> Search<'a> {
                 };
             }
             let offered = wanted.min(batch.left_in_part);
-            let put = self.put(batch.part, node, offered);
+            let put = self.put(batch.part, node, offered, aim);
             batch.left_in_part -= put;
             batch.left -= put;
             wanted = if put < offered { 0 } else { wanted - put };
         }
+        self.placed > before
     }
 
     /// Places as many of `most` pods, for which there is room, as the rules allow.
-    fn put(&mut self, part: usize, node: VertexId, most: u32) -> u32 {
+    fn put(&mut self, part: usize, node: VertexId, most: u32, aim: Aim) -> u32 {
+        let pod = &*self.ask.parts[part].pod;
+        if pod.numa.is_none() {
+            return self.put_in(part, (node, CellSet::default()), most);
+        }
+        let seated = (0..most).take_while(|_| {
+            let cells = self.cells_for(pod, node, aim);
+            cells.is_some_and(|cells| self.put_in(part, (node, cells), 1) == 1)
+        });
+        seated.count() as u32
+    }
+
+    fn put_in(&mut self, part: usize, (node, cells): Spot, most: u32) -> u32 {
         let mut count = most;
         if let Some(rules) = &mut self.rules {
             for allowed in 0..most {
@@ -344,14 +321,24 @@ impl<'a> Search<'a> {
         }
         self.placed += count;
         self.spend(part, node, count);
-        if self.placed != self.limit {
-            for &(resource, amount) in &self.ask.parts[part].pod.request {
+        let pod = &*self.ask.parts[part].pod;
+        if pod.numa.is_some() {
+            cells::note(&mut self.taken, self.fleet.footprint(pod, node, cells));
+        } else if self.placed != self.limit {
+            for &(resource, amount) in &pod.request {
                 *self.taken.entry((node, resource)).or_default() += amount * u64::from(count);
             }
         }
         match self.shares.last_mut() {
-            Some(last) if (last.part, last.node) == (part, node) => last.count += count,
-            _ => self.shares.push(Share { part, node, count }),
+            Some(last) if (last.part, last.node, last.cells) == (part, node, cells) => {
+                last.count += count
+            }
+            _ => self.shares.push(Share {
+                part,
+                node,
+                cells,
+                count,
+            }),
         }
         count
     }

@@ -4,8 +4,11 @@ mod ask;
 mod aversions;
 mod backtrack;
 mod caps;
+mod cells;
 mod earliest;
 mod fill;
+mod firsts;
+mod room;
 mod route;
 mod rules;
 mod shortlist;
@@ -15,7 +18,10 @@ pub(crate) use ask::{Ask, Kind, MOST_PODS, Term};
 pub(crate) use caps::Cap;
 pub(crate) use earliest::Outlook;
 pub(crate) use fill::Search;
+pub(crate) use firsts::First;
 pub(crate) use rules::Rule;
+
+use sluice_model::CellSet;
 
 use crate::graph::VertexId;
 
@@ -25,6 +31,8 @@ pub(crate) struct Share {
     /// A position in [`Ask::parts`].
     pub(crate) part: usize,
     pub(crate) node: VertexId,
+    /// Those of each of the pods.
+    pub(crate) cells: CellSet,
     pub(crate) count: u32,
 }
 

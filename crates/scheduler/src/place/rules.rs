@@ -68,6 +68,7 @@ impl Subject<'_> {
             _ => when.meets(claim.window),
         };
         match self {
+            _ if claim.owner == Owner::Placeholder => false,
             Self::SelectedBy(_) | Self::Bearing(_) => when.meets(claim.window),
             Self::Companions(..) => is_there || when == When::Eventually,
             Self::Spread(..) => is_there && claim.owner != Owner::Resident { terminating: true },

@@ -52,6 +52,9 @@ impl Search<'_> {
             ..Route::new(order)
         };
         let shares = self.find(route)?;
+        if self.uses_a_first(&shares) {
+            return Some(shares);
+        }
         self.limit = pods(&shares);
         Some(self.tighten(route).unwrap_or(shares))
     }
@@ -91,10 +94,11 @@ impl Search<'_> {
         if !self.could_fit() {
             return None;
         }
-        let mut best = Vec::new();
+        let mut best;
         if ask.required.is_empty() {
             best = self.attempt(route);
         } else {
+            best = self.beside_firsts(route);
             self.improve(&mut best, &[], route);
         }
         // A gang's first pod ties the rest to its domain, which may have been too small.
@@ -106,7 +110,27 @@ impl Search<'_> {
             }
         }
         let greedy = (pods(&best) >= ask.minimum).then_some(best);
-        greedy.or_else(|| self.backtrack(route))
+        if greedy.is_some() || self.is_confined {
+            return greedy;
+        }
+        self.backtrack(route)
+    }
+
+    /// The pods that fit in the required domain with the most firsts that has room for the minimum.
+    fn beside_firsts(&mut self, route: Route<'_>) -> Vec<Share> {
+        if self.firsts.is_empty() {
+            return Vec::new();
+        }
+        let mut firsts = FxHashMap::<_, usize>::default();
+        for first in self.firsts {
+            *firsts.entry(self.label(first.node, &[])).or_default() += 1;
+        }
+        let mut domains = self.domains(&[], route);
+        domains.retain(|domain| firsts.contains_key(&Some(domain.label)));
+        domains.sort_by_key(|domain| Reverse(firsts.get(&Some(domain.label))));
+        let minimum = self.ask.minimum;
+        let mut tries = (domains.iter()).map(|one| self.attempt(route.within(Some(&one.set()))));
+        (tries.find(|shares| pods(shares) >= minimum)).unwrap_or_default()
     }
 
     /// Replaces `best` with more pods in one domain of `keys`, if any can take more.

@@ -74,6 +74,7 @@ pub(crate) struct Measures {
 enum Standing {
     /// The reservation's serial number.
     Reserved(u64),
+    Honoured,
     ByAge,
     BySize(u128),
 }
@@ -107,6 +108,8 @@ struct Class {
     members: BTreeSet<(Time, JobId)>,
     findings: Findings,
     reservation: Option<u64>,
+    /// Its reservation was promised by an earlier matcher.
+    is_honoured: bool,
     /// The head's places in `line` and `backfill`. Absent while the class is parked.
     listed: Option<(Rank, Rank)>,
 }
@@ -163,6 +166,7 @@ impl Queue {
             members: BTreeSet::new(),
             findings: Findings::default(),
             reservation: None,
+            is_honoured: false,
             listed: None,
         });
         class.members.insert(member);
@@ -201,8 +205,23 @@ impl Queue {
         {
             self.reservations_given += 1;
             class.reservation = is_reserved.then_some(self.reservations_given);
+            class.is_honoured = false;
             self.relist(id);
         }
+    }
+
+    /// Puts a class ahead of the others of its priority, for as long as it has its reservation.
+    pub(crate) fn honour(&mut self, id: ClassId) {
+        if let Some(class) = self.classes.get_mut(&id) {
+            class.is_honoured = true;
+            let queue = class.measures.queue;
+            self.relist(id);
+            self.touch(queue);
+        }
+    }
+
+    pub(crate) fn is_honoured(&self, id: ClassId) -> bool {
+        self.classes.get(&id).is_some_and(|class| class.is_honoured)
     }
 
     /// Takes a class out of every pass until [`Self::unpark`].
@@ -288,6 +307,7 @@ impl Queue {
             (Backfill::SmallFirst, None) if submitted_at + SENIORITY > self.now => {
                 Standing::BySize(class.measures.area)
             }
+            _ if class.is_honoured => Standing::Honoured,
             _ => Standing::ByAge,
         };
         let rank = Rank {

@@ -5,6 +5,7 @@ use sluice_model::{JobId, Promise, Reason, Time, Wait};
 
 use super::{
     Scheduler,
+    heirs::Kept,
     job::Job,
     reserve,
     why::{Cause, Need, Why},
@@ -28,6 +29,7 @@ impl Scheduler {
             return Vec::new();
         }
         let line: Vec<_> = self.queue.everyone().iter().map(|rank| rank.job).collect();
+        let kept = self.kept_out(&line);
         let mut by_class = FxHashMap::default();
         let mut hopeful = Vec::new();
         let mut reasons = Vec::with_capacity(line.len());
@@ -41,7 +43,11 @@ impl Scheduler {
                 .entry(class)
                 .or_insert_with(|| match self.withheld(id, prospect) {
                     Some((reason, until)) => (Some(reason), true, until),
-                    None => (self.reason(id, prospect, now), false, None),
+                    None => (
+                        self.reason(id, prospect, kept.get(&class), now),
+                        false,
+                        None,
+                    ),
                 })
                 .clone();
             reasons.push((id, reason, until));
@@ -135,7 +141,13 @@ impl Scheduler {
         estimates
     }
 
-    fn reason(&mut self, id: JobId, prospect: Prospect, now: Time) -> Option<Reason> {
+    fn reason(
+        &mut self,
+        id: JobId,
+        prospect: Prospect,
+        kept: Option<&Kept>,
+        now: Time,
+    ) -> Option<Reason> {
         // Its own reservation is not in its way.
         self.lift(id);
         let reason = self.waiting(id).map(|(job, waiting)| {
@@ -145,7 +157,7 @@ impl Scheduler {
                     &waiting.ask,
                     &job.demand.spec.topology.required,
                 ),
-                cause: self.cause(job, &waiting.ask, prospect),
+                cause: self.cause(job, &waiting.ask, prospect, kept),
                 prospect,
                 reserved_for: job.reservation().map(|promised| promised.start),
                 is_growing: job.running.is_some(),
@@ -157,7 +169,13 @@ impl Scheduler {
         reason
     }
 
-    fn cause<'a>(&'a self, job: &Job, ask: &'a Ask, prospect: Prospect) -> Cause<'a> {
+    fn cause<'a>(
+        &'a self,
+        job: &Job,
+        ask: &'a Ask,
+        prospect: Prospect,
+        kept: Option<&Kept>,
+    ) -> Cause<'a> {
         let fleet = &self.fleet;
         let when = match prospect {
             Prospect::Unsatisfiable => When::Empty,
@@ -166,6 +184,9 @@ impl Scheduler {
         let mut search = Search::new(fleet, ask, when);
         if search.fits() {
             return self.precedence(job, ask);
+        }
+        if let Some(&kept) = kept {
+            return Cause::Kept(kept);
         }
         let mut by_resources = Search::without_rules(fleet, ask, when);
         match search.obstacle {
@@ -197,7 +218,7 @@ impl Scheduler {
                 claims.filter(|c| !c.window.has_begun() && c.window.overlaps(window));
             promises.find_map(|claim| match claim.owner {
                 Owner::Job(owner) => Some((claim.window.start, owner)),
-                Owner::Resident { .. } => None,
+                Owner::Resident { .. } | Owner::Placeholder => None,
             })
         });
         match on_its_nodes

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use sluice_model::{Demand, JobId, JobSpec, Lifetime, Time, Wait};
+use sluice_model::{Demand, JobId, JobSpec, Lifetime, NodeName, Time, Wait};
 
 use super::preempt::Vacancy;
 use crate::{
@@ -62,7 +62,7 @@ pub(super) struct Reservation {
     pub(super) hold: Option<Hold>,
 }
 
-/// The nodes being emptied for a job. Chasing each new guess would empty none, so it keeps to
+/// The nodes and cells being emptied for a job. Chasing each new guess would empty none, so it keeps to
 /// them; but work that never ends must not trap it, so it may choose again after ever longer waits.
 #[derive(Debug)]
 pub(super) struct Drain {
@@ -74,6 +74,11 @@ pub(super) struct Drain {
 impl Job {
     pub(super) fn member(&self) -> (Time, JobId) {
         (self.demand.submitted_at, self.demand.id)
+    }
+
+    pub(super) fn slots_on(&self, node: &NodeName) -> usize {
+        let held = self.demand.held.iter();
+        held.filter(|slot| slot.node == *node).count()
     }
 
     pub(super) fn reservation(&self) -> Option<&Reservation> {
@@ -176,6 +181,7 @@ pub(super) fn measures(demand: &Demand, ask: &Ask, fleet: &Fleet, estimate: Dura
         .hash(&mut shape);
     for kind in &ask.kinds {
         (&kind.ticket, &kind.pod.request, kind.count).hash(&mut shape);
+        kind.pod.shape.numa.hash(&mut shape);
     }
     let length = term(spec, estimate).expected_end(Time(0)).since(Time(0));
     let areas = ask.kinds.iter().map(|kind| {

@@ -2,6 +2,8 @@
 
 mod explain;
 mod floors;
+mod handover;
+mod heirs;
 mod job;
 mod order;
 mod pass;
@@ -9,22 +11,22 @@ mod preempt;
 mod quota;
 mod reach;
 mod reserve;
+mod residents;
 #[cfg(test)]
 mod tests;
 mod usage;
 mod why;
+mod why_cells;
 mod withheld;
 
 use std::{collections::BTreeSet, ops::ControlFlow, time::Duration};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sluice_model::{
-    Change, Demand, InventoryChange, JobId, Lifetime, Plan, PodUid, Resident, Time,
-};
+use sluice_model::{Change, Demand, InventoryChange, JobId, Lifetime, NodeName, Plan, Time};
 
 use crate::{
     Backfill, Settings,
-    fleet::{Ending, Fleet, Hold, Owner},
+    fleet::{Ending, Fleet, Owner},
     graph::Window,
     place::Ask,
     queue::{ClassId, Epoch, Queue},
@@ -34,6 +36,7 @@ use floors::Floors;
 use job::{Job, Running, Waiting};
 use preempt::{Preemptor, Sequel};
 use quota::Earmarks;
+use residents::Residents;
 
 /// Each reservation is looked at again whenever room frees up, so even `conservative` stops here.
 const CONSERVATIVE_DEPTH: u32 = 256;
@@ -55,7 +58,11 @@ pub struct Scheduler {
     floors: Floors,
     preemptor: Preemptor,
     jobs: FxHashMap<JobId, Job>,
-    residents: FxHashMap<PodUid, (Resident, Hold)>,
+    residents: Residents,
+    /// The waiting jobs that name placeholders, oldest first.
+    heirs: BTreeSet<(Time, JobId)>,
+    /// What an earlier matcher promised, until a plan takes it up.
+    handed_over: Vec<(Time, JobId, Vec<NodeName>)>,
     /// Jobs that were put, and wait for a plan to tell them the time.
     arrivals: Vec<JobId>,
     /// When each running job is planned to end.
@@ -97,7 +104,9 @@ impl Scheduler {
             floors: Floors::default(),
             preemptor: Preemptor::new(&settings),
             jobs: FxHashMap::default(),
-            residents: FxHashMap::default(),
+            residents: Residents::default(),
+            heirs: BTreeSet::new(),
+            handed_over: Vec::new(),
             arrivals: Vec::new(),
             ends: BTreeSet::new(),
             reserved: FxHashSet::default(),
@@ -121,11 +130,13 @@ impl Scheduler {
             Change::RemoveReservation(name) => {
                 self.closures_changed |= self.fleet.closures.remove(&name)
             }
+            Change::KeepPromise(id, start, nodes) => self.handed_over.push((start, id, nodes)),
             Change::RemoveJob(id) => {
                 self.drop_floor(id);
                 self.stop_waiting(id);
                 self.stop_running(id);
                 self.jobs.remove(&id);
+                self.check_bequests(id);
             }
         }
     }
@@ -197,6 +208,7 @@ impl Scheduler {
             self.replan_end(id);
         }
         self.slide_overdue_reservations();
+        self.keep_promises();
     }
 
     fn room_changed(&mut self, is_lasting: bool) {
@@ -250,26 +262,6 @@ impl Scheduler {
         }
     }
 
-    fn put_resident(&mut self, resident: Resident) -> bool {
-        if (self.residents.get(&resident.uid)).is_some_and(|(old, _)| *old == resident) {
-            return false;
-        }
-        self.remove_resident(&resident.uid);
-        let terminating = resident.terminating;
-        let pod = self.fleet.pod(&resident.shape, &resident.namespace);
-        let pods = [(pod, self.fleet.vertex(&resident.node), 1)];
-        let (owner, window) = (Owner::Resident { terminating }, Window::until(Time::NEVER));
-        let hold = self.fleet.hold(owner, window, Ending::Known, pods);
-        self.residents
-            .insert(resident.uid.clone(), (resident, hold));
-        true
-    }
-
-    fn remove_resident(&mut self, uid: &PodUid) -> bool {
-        let removed = self.residents.remove(uid);
-        removed.map(|(_, hold)| self.fleet.release(hold)).is_some()
-    }
-
     /// Keeps whatever the new demand leaves true, above all its reservation.
     fn put_job(&mut self, demand: Demand) {
         let id = demand.id;
@@ -320,6 +312,7 @@ impl Scheduler {
         if let Some(since) = since {
             self.start_running(id, since, ending);
         }
+        self.check_bequests(id);
         self.arrivals.push(id);
     }
 
@@ -344,6 +337,9 @@ impl Scheduler {
         };
         let measures = || job::measures(&job.demand, &ask, &self.fleet, self.estimate);
         self.queue.insert(class, job.member(), measures);
+        if !job.demand.spec.inherits.is_empty() {
+            self.heirs.insert(job.member());
+        }
         self.sociable += usize::from(ask.is_sociable);
         self.needs_pass = true;
         job.waiting = Some(Box::new(Waiting {
@@ -374,7 +370,11 @@ impl Scheduler {
             .filter_map(|like| {
                 let count = u32::try_from(like.len()).unwrap_or(u32::MAX);
                 let pod = roles.get(&like[0].role)?.clone();
-                Some((pod, self.fleet.vertex(&like[0].node), count))
+                Some((
+                    pod,
+                    (self.fleet.vertex(&like[0].node), like[0].cells),
+                    count,
+                ))
             })
             .collect();
         let ending = match (demand.spec.lifetime, ending) {
@@ -444,6 +444,7 @@ impl Scheduler {
             && let Some(waiting) = job.waiting.take()
         {
             self.queue.remove(waiting.class, job.member());
+            self.heirs.remove(&job.member());
             self.sociable -= usize::from(waiting.ask.is_sociable);
             self.needs_pass = true;
         }
@@ -480,7 +481,10 @@ impl Scheduler {
 
 fn is_permutation(ours: &[sluice_model::Placement], theirs: &[sluice_model::Placement]) -> bool {
     fn sorted(slots: &[sluice_model::Placement]) -> Vec<impl Ord> {
-        let mut slots: Vec<_> = slots.iter().map(|slot| (slot.role, &slot.node)).collect();
+        let mut slots: Vec<_> = slots
+            .iter()
+            .map(|slot| (slot.role, &slot.node, slot.cells))
+            .collect();
         slots.sort_unstable();
         slots
     }

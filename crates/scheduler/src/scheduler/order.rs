@@ -106,7 +106,8 @@ impl Scheduler {
         let ([share], Some((_, waiting))) = (shares, self.waiting(id)) else {
             return true;
         };
-        let request = &waiting.ask.parts[share.part].pod.request;
+        let pod = &waiting.ask.parts[share.part].pod;
+        let request = self.fleet.charge(pod, share.node, share.cells);
         let mut running = (self.fleet.claims_on(share.node))
             .filter(|claim| claim.window.has_begun() && matches!(claim.owner, Owner::Job(_)));
         share.count > 1

@@ -1,4 +1,4 @@
-//! One pass over the queues: start preemptors, start or reserve in line, preempt, then fill in
+//! One pass over the queues: start preemptors and heirs, start or reserve in line, preempt, then fill in
 //! around the reservations.
 
 use std::ops::ControlFlow;
@@ -14,8 +14,8 @@ use super::{
 use crate::{
     Backfill,
     fleet::{Ending, Owner},
-    graph::{When, Window},
-    place::{Search, Share},
+    graph::Window,
+    place::Share,
     queue::{ClassId, Prospect},
     tenants::QueueId,
 };
@@ -30,8 +30,10 @@ impl Scheduler {
     /// Breaks if it started a job that has like jobs waiting unseen behind it.
     pub(super) fn pass(&mut self, starts: &mut Vec<Start>) -> ControlFlow<(), Sequel> {
         self.fill_vacancies(starts)?;
+        self.seat_heirs(starts)?;
         self.grant_floors(starts);
         self.walk_line(starts)?;
+        self.offer_heirs(starts)?;
         let sequel = self.sweep(starts);
         match self.queue.sole_tenant() {
             _ if self.backfill == Backfill::Fcfs => {}
@@ -212,28 +214,25 @@ impl Scheduler {
 
     /// The job's own reservation must have been lifted.
     pub(super) fn try_start(&mut self, id: JobId) -> Option<Start> {
-        let (job, waiting) = self.waiting(id)?;
+        let (job, _) = self.waiting(id)?;
         let window = Window::until(job.term(self.estimate).latest_end(self.now));
+        let loans = self.lend(id, false);
         let mut caps = self.caps(id, window.end);
         caps.extend(self.floor_caps(id, window.end));
-        let search = || Search::new(&self.fleet, &waiting.ask, When::During(window)).within(&caps);
-        let shares = search().start().or_else(|| {
-            let kept = job.vacancy().map(|vacancy| &vacancy.shares);
-            let promised = kept.or_else(|| Some(&job.reservation()?.shares))?;
-            search().allows(promised).then(|| promised.clone())
-        });
-        if let Some(shares) = shares {
-            if !self.upsets_reservation(id, &shares, window) {
-                return self.start(id, &shares);
-            }
+        let mut shares = self.room_now(id, window, &caps, &loans);
+        if (shares.take_if(|shares| self.upsets_reservation(id, shares, window))).is_some() {
             self.reclass(id, ClassId::Alone(id));
+        }
+        self.settle(id, loans, shares.as_deref().unwrap_or_default());
+        if let Some(shares) = shares {
+            return self.start(id, &shares);
         }
         let (class, epoch) = (self.waiting(id)?.1.class, self.room);
         (self.queue).note(class, |found| found.cannot_start = Some(epoch));
         None
     }
 
-    fn start(&mut self, id: JobId, shares: &[Share]) -> Option<Start> {
+    pub(super) fn start(&mut self, id: JobId, shares: &[Share]) -> Option<Start> {
         let (fleet, now) = (&mut self.fleet, self.now);
         let job = self.jobs.get_mut(&id)?;
         let ask = &job.waiting.as_ref()?.ask;
@@ -244,7 +243,11 @@ impl Scheduler {
                 fleet.node(share.node)?.name.clone(),
             );
             placements.extend(std::iter::repeat_n(
-                Placement { role, node },
+                Placement {
+                    cells: share.cells,
+                    role,
+                    node,
+                },
                 share.count as usize,
             ));
         }

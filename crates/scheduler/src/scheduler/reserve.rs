@@ -117,9 +117,16 @@ impl Scheduler {
             return false;
         };
         let found = self.beside_itself(id, |this| this.look_ahead(id, term, only_sooner));
-        let Some((start, shares)) = found else {
-            return false;
-        };
+        found.is_some_and(|(start, shares)| self.reserve_at(id, term, start, shares))
+    }
+
+    pub(super) fn reserve_at(
+        &mut self,
+        id: JobId,
+        term: Term,
+        start: Time,
+        shares: Vec<Share>,
+    ) -> bool {
         self.reclass(id, ClassId::Alone(id));
         let is_gathering = self.must_gather(id, &shares);
         let Some(job) = self.jobs.get_mut(&id) else {
@@ -133,7 +140,9 @@ impl Scheduler {
         {
             self.room.advance();
         }
-        let nodes: Set = shares.iter().map(|share| share.node).collect();
+        let cells = (shares.iter()).flat_map(|share| self.fleet.cells_in(share.node, share.cells));
+        let nodes = shares.iter().map(|share| share.node);
+        let nodes: Set = nodes.chain(cells.map(|cell| cell.vertex)).collect();
         let (since, patience) = match waiting.drain.take() {
             Some(drain) if drain.since + drain.patience > self.now => (drain.since, drain.patience),
             Some(drain) => (self.now, drain.patience.saturating_mul(2)),

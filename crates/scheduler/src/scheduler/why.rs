@@ -7,6 +7,7 @@ use sluice_model::{
     ResourceName, Time,
 };
 
+use super::{heirs::Kept, why_cells::CellShortage};
 use crate::{
     fleet::Fleet,
     graph::{Filter, Horizon, ResourceId, VertexId, When},
@@ -41,6 +42,9 @@ pub(super) enum Cause<'a> {
     Refused(&'a Kind),
     /// No node that accepts this kind has that much of one resource.
     Lacks(&'a Kind, &'a ResourceName, u64),
+    /// No node has the cells for one pod of this kind.
+    Cells(&'a Kind, CellShortage),
+    Kept(Kept),
     /// Only so many pods fit; with a required topology, in the domain of this node.
     Room(u32, Option<VertexId>),
     /// Resources suffice, but with this rule only so many pods fit.
@@ -105,9 +109,10 @@ impl<'a> Cause<'a> {
                 return Some(Self::Refused(kind));
             }
             let mut named = kind.pod.shape.request.iter().zip(&kind.pod.request);
-            let ((name, amount), _) =
-                named.find(|(_, one)| !any_node_has(fleet, kind, &[**one], when))?;
-            Some(Self::Lacks(kind, name, amount))
+            match named.find(|(_, one)| !any_node_has(fleet, kind, &[**one], when)) {
+                Some(((name, amount), _)) => Some(Self::Lacks(kind, name, amount)),
+                None => Some(Self::Cells(kind, CellShortage::of(fleet, ask, kind, when)?)),
+            }
         });
         particular.unwrap_or(Self::Room(fit, place))
     }
@@ -118,6 +123,7 @@ impl Why<'_> {
         match (self.prospect, &self.cause) {
             (Prospect::Unsatisfiable, _) => ReasonCode::Unsatisfiable,
             (_, Cause::Rule(..)) => ReasonCode::PodConstraints,
+            (_, Cause::Kept(kept)) if !kept.is_own => ReasonCode::Reserved,
             (_, Cause::Promised { .. }) => ReasonCode::Reserved,
             (_, Cause::Behind(_)) => ReasonCode::Behind,
             _ => ReasonCode::Resources,
@@ -190,6 +196,21 @@ impl Why<'_> {
                     Some(most) => write!(f, " (the most is {})", name.show(most as u64)),
                 }
             }
+            Cause::Cells(_, ref shortage) => shortage.fmt(f),
+            Cause::Kept(Kept { node, is_own }) => {
+                let node = fleet.name(node).map_or("", |name| name.as_str());
+                if is_own {
+                    write!(
+                        f,
+                        "room is kept for it on node {node}, but not all that it needs is free"
+                    )
+                } else {
+                    write!(
+                        f,
+                        "the room on node {node} is kept for a deleted pod's successor"
+                    )
+                }
+            }
             Cause::Room(fit, place) => {
                 self.write_room(f, fit, place)?;
                 f.write_str(if is_idle {
@@ -251,7 +272,7 @@ impl Why<'_> {
 
     fn write_refusals(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let kind = match (&self.cause, &self.need.ask.kinds[..]) {
-            (Cause::Refused(kind) | Cause::Lacks(kind, ..), _) => *kind,
+            (Cause::Refused(kind) | Cause::Lacks(kind, ..) | Cause::Cells(kind, _), _) => *kind,
             (Cause::Room(..), [kind]) => kind,
             _ => return Ok(()),
         };
@@ -281,6 +302,7 @@ impl Display for Why<'_> {
         self.write_refusals(f)?;
         match (self.reserved_for, self.prospect, self.code()) {
             (Some(start), ..) => write!(f, "; reserved for {}", Clock(start, self.now)),
+            _ if matches!(self.cause, Cause::Kept(_)) => Ok(()),
             (None, Prospect::Blocked, ReasonCode::Resources) => {
                 let own = if self.is_growing {
                     "its own pods, "
@@ -371,7 +393,7 @@ fn join(parts: impl Iterator<Item = String>, between: &str) -> String {
     parts.collect::<Vec<_>>().join(between)
 }
 
-struct Counted(usize, &'static str);
+pub(super) struct Counted(pub(super) usize, pub(super) &'static str);
 
 impl Display for Counted {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -163,7 +163,8 @@ impl Scheduler {
             let running = self.jobs.get(&piece.job).and_then(|j| j.running.as_ref());
             let whole = running.into_iter().filter(|_| piece.pod.is_none());
             let claims = whole.flat_map(|running| self.fleet.claims_of(&running.hold));
-            let nodes = (claims.map(|claim| claim.node)).chain(piece.pod.iter().map(|pod| pod.0));
+            let nodes = (claims.map(|claim| claim.node))
+                .chain(piece.pod.iter().map(|&((node, _), _)| node));
             for node in nodes.filter(|&node| only.is_none_or(|only| only.contains(node))) {
                 let pieces = by_node.entry(node).or_default();
                 if !pieces.last().is_some_and(|&last| std::ptr::eq(last, piece)) {
@@ -190,15 +191,12 @@ impl Scheduler {
             cost = cost.and(piece, piece.pods, floor);
             for (resource, amount) in &mut lacking {
                 let freed = match &piece.pod {
-                    Some((_, pod)) => pod.wants(*resource),
+                    Some(((_, cells), pod)) => (fleet.charge(pod, node, *cells).iter())
+                        .find_map(|&(of, amount)| (of == *resource).then_some(amount))
+                        .unwrap_or(0),
                     None => (fleet.claims_on(node))
                         .filter(|claim| claim.owner == crate::fleet::Owner::Job(piece.job))
-                        .map(|claim| {
-                            claim
-                                .pod
-                                .wants(*resource)
-                                .saturating_mul(claim.count.into())
-                        })
+                        .map(|claim| fleet.booked(claim, node, *resource))
                         .fold(0, u64::saturating_add),
                 };
                 *amount = amount.saturating_sub(freed);

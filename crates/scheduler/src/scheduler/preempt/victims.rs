@@ -7,8 +7,8 @@ use sluice_model::{JobId, JobSpec, Placement, Time, Victim, VictimFilter};
 
 use super::{NEXT_PASS, Scheduler};
 use crate::{
-    fleet::{Claim, Load, Pod},
-    graph::{Set, VertexId},
+    fleet::{Claim, Load, Pod, Spot},
+    graph::Set,
     place::Cap,
     scheduler::job::Job,
     tenants::{Cut, QueueId},
@@ -33,7 +33,7 @@ pub(super) struct Bid {
 /// A running job, or one pod of a divisible one.
 pub(super) struct Piece {
     pub(super) job: JobId,
-    pub(super) pod: Option<(VertexId, Arc<Pod>)>,
+    pub(super) pod: Option<(Spot, Arc<Pod>)>,
     pub(super) priority: i32,
     pub(super) pods: u32,
     /// Its dominant share of the pool, and that times how long it has run.
@@ -142,7 +142,7 @@ impl Scheduler {
             return;
         };
         let claims: Vec<_> = self.fleet.claims_of(&running.hold).cloned().collect();
-        let mut offer = |claims: &[Claim], pod: Option<(VertexId, Arc<Pod>)>, times| {
+        let mut offer = |claims: &[Claim], pod: Option<(Spot, Arc<Pod>)>, times| {
             let load = self.fleet.load(claims);
             if !claims.is_empty() && self.may_take(bid, job, claims, &load) {
                 let size = self.fleet.dominant_share(&[&load]);
@@ -165,7 +165,11 @@ impl Scheduler {
                 },
                 claim.pod.clone(),
             );
-            offer(&[one], Some((claim.node, pod)), claim.count.min(spare));
+            offer(
+                &[one],
+                Some(((claim.node, claim.cells), pod)),
+                claim.count.min(spare),
+            );
         }
         offer(&claims, None, 1);
     }
@@ -185,8 +189,8 @@ impl Scheduler {
         let claims: Vec<_> = match &piece.pod {
             None => held.by_ref().collect(),
             Some(_) if self.spare_pods(job) == 0 => return None,
-            Some((node, pod)) => {
-                let claim = held.find(|claim| claim.is_of(*node, &pod.shape))?;
+            Some((spot, pod)) => {
+                let claim = held.find(|claim| claim.is_of(*spot, &pod.shape))?;
                 vec![Claim { count: 1, ..claim }]
             }
         };
@@ -198,8 +202,8 @@ impl Scheduler {
     pub(super) fn take(&mut self, piece: &Piece) -> Taken {
         let running = (self.jobs.get_mut(&piece.job)).and_then(|job| job.running.as_mut());
         let claims = running.map(|running| match &piece.pod {
-            Some((node, pod)) => {
-                Vec::from_iter(self.fleet.lift_pod(&mut running.hold, *node, &pod.shape))
+            Some((spot, pod)) => {
+                Vec::from_iter(self.fleet.lift_pod(&mut running.hold, *spot, &pod.shape))
             }
             None => self.fleet.lift_all(&mut running.hold),
         });
@@ -238,7 +242,8 @@ impl Scheduler {
                 let lifted = demand.leaving.iter().filter_map(|slot| {
                     let (node, role) =
                         (self.fleet.vertex(&slot.node), demand.spec.role(slot.role)?);
-                    self.fleet.lift_pod(&mut running.hold, node, &role.shape)
+                    self.fleet
+                        .lift_pod(&mut running.hold, (node, slot.cells), &role.shape)
                 });
                 lifted.collect()
             };
@@ -279,7 +284,11 @@ impl Scheduler {
                 slots.extend(parts().flat_map(|taken| &taken.claims).filter_map(|claim| {
                     let role = (demand.spec.roles.iter()).find(|r| r.shape == claim.pod.shape)?;
                     let (role, node) = (role.id, self.fleet.name(claim.node)?.clone());
-                    Some(Placement { role, node })
+                    Some(Placement {
+                        cells: claim.cells,
+                        role,
+                        node,
+                    })
                 }));
                 demand.leaving.extend_from_slice(&slots);
             }

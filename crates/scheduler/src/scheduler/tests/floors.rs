@@ -12,6 +12,7 @@ impl Pool {
     fn admitted(&mut self, id: i64, cpus: u64, nodes: &[&str]) -> &str {
         let spec = with_floor(cpus, open(pod(1), 1));
         let held = nodes.iter().map(|&node| Placement {
+            cells: Default::default(),
             role: spec.roles[0].id,
             node: node.into(),
         });

@@ -1,8 +1,12 @@
 //! Scenarios, told through the public calls. Times are seconds, and CPUs are whole.
 
 mod backfill;
+mod cells;
+mod churn;
 mod closures;
 mod floors;
+mod handover;
+mod heirs;
 mod placement;
 mod preemption;
 mod promises;
@@ -92,6 +96,7 @@ struct Pool {
     waits: BTreeMap<i64, Wait>,
     /// The nodes that each job was last given, sorted and joined by spaces.
     placed: BTreeMap<i64, String>,
+    slots: BTreeMap<i64, Vec<Placement>>,
     /// Of the last plan.
     takeovers: Vec<Takeover>,
 }
@@ -118,6 +123,7 @@ impl Pool {
             wake_at: None,
             waits: BTreeMap::new(),
             placed: BTreeMap::new(),
+            slots: BTreeMap::new(),
             takeovers: Vec::new(),
         };
         nodes.into_iter().for_each(|node| pool.put_node(node));
@@ -169,6 +175,7 @@ impl Pool {
     fn grow(&mut self, id: i64, spec: JobSpec, nodes: &[&str]) {
         let role = spec.roles[0].id;
         let held = nodes.iter().map(|&node| Placement {
+            cells: Default::default(),
             role,
             node: node.into(),
         });
@@ -211,6 +218,7 @@ impl Pool {
             let mut nodes: Vec<_> = start.placements.iter().map(|p| p.node.as_str()).collect();
             nodes.sort_unstable();
             self.placed.insert(start.job.0, nodes.join(" "));
+            self.slots.insert(start.job.0, start.placements.clone());
         }
         plan.starts.iter().map(|start| start.job.0).collect()
     }
@@ -230,6 +238,8 @@ impl Pool {
 
 fn resident(uid: &str, node: &str, shape: PodShape) -> Resident {
     Resident {
+        cells: Default::default(),
+        placeholder: false,
         uid: uid.into(),
         namespace: "default".into(),
         node: node.into(),
@@ -316,4 +326,21 @@ fn usage(queue: &str, elsewhere: u64, past: u64) -> Change {
         elsewhere: [(Scope::Everywhere, cpus(elsewhere))].into(),
         past: cpus(past),
     })
+}
+
+/// A node of so many cells, with four CPUs in each.
+fn divided(name: &str, cells: u8) -> Node {
+    let cell = |number| (number, Resources::from_iter([("cpu", 4000)]));
+    Node {
+        cells: (0..cells).map(cell).collect(),
+        ..node(name, 4 * u64::from(cells), &[])
+    }
+}
+
+fn bound(cpus: u64, exclusive: bool) -> PodShape {
+    let aligned = vec![GPU.into()];
+    PodShape {
+        numa: Some(NumaAsk { exclusive, aligned }),
+        ..pod(cpus)
+    }
 }

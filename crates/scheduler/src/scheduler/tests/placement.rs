@@ -224,3 +224,17 @@ fn a_large_pool_finds_the_one_rack_whose_room_is_not_scattered() {
     close.topology.preferred = vec!["rack".into()];
     assert_eq!(pool.end(1).run(2, close), "1200 1200 1201 1201 1202 1202");
 }
+
+#[test]
+fn best_effort_and_node_manager_capacity_are_no_devices_to_keep_free() {
+    let mut shared = node("a", 4, &[]);
+    for name in [
+        "reclaimed-millicpu",
+        "reclaimed-memory",
+        "node-manager-pods",
+    ] {
+        shared.allocatable.set(name.into(), 1000);
+    }
+    let mut pool = Pool::new([shared, node("b", 4, &[])]);
+    assert_eq!(pool.run(1, open(pod(1), 1)), "a");
+}

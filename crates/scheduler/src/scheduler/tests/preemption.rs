@@ -18,6 +18,7 @@ impl Pool {
         let held: Vec<_> = nodes
             .iter()
             .map(|&node| Placement {
+                cells: Default::default(),
                 role,
                 node: node.into(),
             })

@@ -90,6 +90,8 @@ impl World {
                 terminating,
             } => {
                 let resident = Resident {
+                    cells: Default::default(),
+                    placeholder: Default::default(),
                     uid: uid.to_string().into(),
                     namespace: NAMESPACES[0].into(),
                     node: node_name(*node),

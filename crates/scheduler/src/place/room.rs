@@ -1,0 +1,85 @@
+//! How much room one node has for a search.
+
+use std::time::Duration;
+
+use super::{Kind, Search};
+use crate::{
+    fleet::Ending,
+    graph::{Filter, Horizon, ResourceId, Set, VertexId, When, Window},
+};
+
+impl<'a> Search<'a> {
+    fn is_closed(&self, node: VertexId) -> bool {
+        let closures = &self.fleet.closures;
+        matches!(self.when, When::During(window) if !closures.is_empty()
+            && closures.against(window, self.entry).any(|closure| closure.nodes.contains(node)))
+    }
+
+    /// The nodes that may have room for a pod of `kind`.
+    pub(super) fn candidates(&self, kind: &Kind) -> Filter<'a> {
+        Filter::of(&self.fleet.eligibility(&kind.ticket).nodes)
+            .and((self.fleet.graph).with_room(&kind.pod.request, self.when.horizon()))
+            .and(kind.pod.numa.as_ref().map(|_| &self.fleet.divided))
+            .and(self.only)
+    }
+
+    /// How many more pods of `kind` the resources of `node`, and the caps, allow.
+    pub(super) fn room(&self, kind: &Kind, node: VertexId, free_already: bool) -> u32 {
+        let when = self.when_on(node, node, free_already);
+        let mut room = u64::from(u32::MAX);
+        for &(resource, amount) in &kind.pod.request {
+            let free = self.left(node, node, resource, when);
+            if free < amount {
+                return 0;
+            }
+            room = room.min(free / amount);
+        }
+        if self.is_closed(node) {
+            return 0;
+        }
+        let room = (room as u32).min(self.allowed(kind, Some(node)));
+        match kind.pod.numa {
+            None => room,
+            Some(_) => self.room_in_cells(&kind.pod, node, free_already, room.min(kind.count)),
+        }
+    }
+
+    /// For how long room must be free on `vertex`, which is `node` or one of its cells.
+    pub(super) fn when_on(&self, node: VertexId, vertex: VertexId, free_already: bool) -> When {
+        let is_doubted =
+            |draining: &Set| self.fleet.uncertain.contains(node) && !draining.contains(vertex);
+        match self.when {
+            When::During(window) if free_already || self.draining.is_some_and(is_doubted) => {
+                When::During(Window::until(window.end))
+            }
+            when => when,
+        }
+    }
+
+    /// What is free on `vertex`, beside the pods that the search has placed.
+    pub(super) fn left(&self, node: VertexId, vertex: VertexId, of: ResourceId, when: When) -> u64 {
+        let taken = self.taken.get(&(vertex, of)).copied().unwrap_or(0);
+        self.free(node, vertex, of, when).saturating_sub(taken)
+    }
+
+    /// Work that was let in beside a reservation goes on counting against what is left beside it,
+    /// or a stream of such work could fill the node.
+    fn free(&self, node: VertexId, vertex: VertexId, resource: ResourceId, when: When) -> u64 {
+        let fleet = self.fleet;
+        let free = fleet.graph.free(vertex, resource, when);
+        let is_contested = fleet.promised.contains(node) && fleet.uncertain.contains(node);
+        if !is_contested || when.horizon() != Horizon::Now {
+            return free;
+        }
+        let promises = fleet.claims_on(node).map(|claim| claim.window);
+        let promises = promises.filter(|&window| !window.has_begun() && when.meets(window));
+        promises.fold(free, |free, Window { start, .. }| {
+            let lingering = (fleet.claims_on(node))
+                .filter(|c| c.ending == Ending::GuessedBesideReservation && c.window.end <= start)
+                .map(|claim| fleet.booked(claim, vertex, resource));
+            let end = start + Duration::from_millis(1);
+            let then = (fleet.graph).free(vertex, resource, When::During(Window { start, end }));
+            free.min(lingering.fold(then, u64::saturating_sub))
+        })
+    }
+}

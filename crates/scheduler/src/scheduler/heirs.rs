@@ -1,0 +1,285 @@
+//! Letting a job have the room of the placeholders that it inherits.
+//!
+//! While the job is tried, each of them lends it as much as one of its pods asks for. A loan that a
+//! proposal uses lasts until the placeholder is removed, or until the job has lost that slot.
+
+use std::ops::ControlFlow;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use sluice_model::{CellSet, JobId, NodeName, PodShape, PodUid, Start};
+
+use super::Scheduler;
+use crate::{
+    Backfill,
+    graph::{VertexId, When, Window},
+    place::{Cap, First, Search, Share},
+    queue::{ClassId, Prospect},
+};
+
+pub(super) struct Loan {
+    placeholder: PodUid,
+    node: VertexId,
+    cells: CellSet,
+    kind: usize,
+}
+
+/// Room that is kept for a deleted pod's successor, and that a job could otherwise have.
+#[derive(Clone, Copy)]
+pub(super) struct Kept {
+    pub(super) node: VertexId,
+    /// The job is that successor.
+    pub(super) is_own: bool,
+}
+
+/// Whether `pod` needs no more room than `old` had.
+fn is_within(pod: &PodShape, old: &PodShape) -> bool {
+    let has_as_much = |(name, amount): (&sluice_model::ResourceName, u64)| {
+        old.request.get(name.as_str()) >= amount
+    };
+    (pod.numa.is_none() || pod.numa == old.numa) && pod.request.iter().all(has_as_much)
+}
+
+impl Scheduler {
+    /// Starts the heirs that need no room but their placeholders', which was never anybody else's.
+    pub(super) fn seat_heirs(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
+        let heirs = self.hopeful_heirs();
+        if heirs.is_empty() {
+            return ControlFlow::Continue(());
+        }
+        let mut reserved: Vec<_> = self.reserved.iter().copied().collect();
+        reserved.sort_unstable();
+        reserved.iter().for_each(|&id| self.lift(id));
+        let (mut failed, mut flow) = (FxHashSet::default(), ControlFlow::Continue(()));
+        for id in heirs {
+            self.mind_labels(id);
+            let class = self.waiting(id).map(|(_, waiting)| waiting.class);
+            if failed.contains(&class) {
+                continue;
+            }
+            let Some(start) = self.seat_heir(id) else {
+                failed.insert(class);
+                continue;
+            };
+            // The pod's affinity may have spoilt a reservation.
+            self.room.advance();
+            if self.propose(start, starts).is_break() {
+                flow = ControlFlow::Break(());
+            }
+        }
+        for id in reserved {
+            self.put_back(id);
+        }
+        flow
+    }
+
+    /// Lets the other heirs fill in before any of them is taken to need victims.
+    pub(super) fn offer_heirs(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
+        if self.backfill == Backfill::Fcfs {
+            return ControlFlow::Continue(());
+        }
+        (self.hopeful_heirs().into_iter()).try_for_each(|id| self.offer(id, starts))
+    }
+
+    fn hopeful_heirs(&self) -> Vec<JobId> {
+        let is_free =
+            |uid| (self.residents.placeholders.get(uid)).is_some_and(|p| p.heir.is_none());
+        let heirs = self.heirs.iter().filter_map(|(_, id)| self.jobs.get(id));
+        let hopeful = heirs
+            .filter(|job| job.vacancy().is_none() && job.demand.spec.inherits.iter().any(is_free));
+        hopeful.map(|job| job.demand.id).collect()
+    }
+
+    fn seat_heir(&mut self, id: JobId) -> Option<Start> {
+        let loans = self.lend(id, true);
+        let shares = self.waiting(id).and_then(|(job, waiting)| {
+            let end = job.term(self.estimate).latest_end(self.now);
+            let (caps, firsts) = (self.caps(id, end), Vec::from_iter(loans.iter().map(first)));
+            let search = Search::new(&self.fleet, &waiting.ask, When::During(Window::until(end)));
+            search.within(&caps).only_trying(&firsts).start()
+        });
+        self.settle(id, loans, shares.as_deref().unwrap_or_default());
+        self.start(id, &shares?)
+    }
+
+    /// With `only_enough`, none lends to a pod that would need more than its room.
+    pub(super) fn lend(&mut self, id: JobId, only_enough: bool) -> Vec<Loan> {
+        let mut loans = Vec::new();
+        if self.heirs.is_empty() {
+            return loans;
+        }
+        let job = self.jobs.get(&id);
+        let Some((job, waiting)) = job.and_then(|job| Some((job, job.waiting.as_ref()?))) else {
+            return loans;
+        };
+        let (kinds, fleet) = (&waiting.ask.kinds, &mut self.fleet);
+        let (mut seen, mut lent) = (FxHashSet::default(), FxHashMap::<_, u32>::default());
+        for uid in (job.demand.spec.inherits.iter()).filter(|&uid| seen.insert(uid)) {
+            let placeholder = self.residents.placeholders.get_mut(uid);
+            let Some(placeholder) = placeholder.filter(|it| it.heir.is_none()) else {
+                continue;
+            };
+            let (old, cells) = (&placeholder.resident.shape, placeholder.resident.cells);
+            let Some(node) = fleet.find(&placeholder.resident.node) else {
+                continue;
+            };
+            let takers = kinds.iter().enumerate().filter(|&(at, kind)| {
+                fleet.eligibility(&kind.ticket).nodes.contains(node)
+                    && lent.get(&(node, at)).is_none_or(|&lent| lent < kind.count)
+                    && (!only_enough || is_within(&kind.pod.shape, old))
+            });
+            let likest = takers.min_by_key(|(_, kind)| {
+                let shape = &kind.pod.shape;
+                (shape.request != old.request, !is_within(shape, old))
+            });
+            if let Some((kind, taker)) = likest {
+                placeholder.keep_beside(fleet, &taker.pod.shape, cells);
+                *lent.entry((node, kind)).or_default() += 1;
+                loans.push(Loan {
+                    placeholder: uid.clone(),
+                    node,
+                    cells,
+                    kind,
+                });
+            }
+        }
+        loans
+    }
+
+    /// Ends the loans, but for one to each pod that is about to start on `shares`.
+    pub(super) fn settle(&mut self, id: JobId, mut loans: Vec<Loan>, shares: &[Share]) {
+        let job = self.jobs.get(&id).filter(|_| !loans.is_empty());
+        let Some((job, waiting)) = job.and_then(|job| Some((job, job.waiting.as_ref()?))) else {
+            return;
+        };
+        let (parts, mut unmatched) = (&waiting.ask.parts, shares.to_vec());
+        let is_in_its_cells = |loan: &Loan, share: &Share| share.cells.0 & loan.cells.0 != 0;
+        loans.sort_by_cached_key(|loan| {
+            !(shares.iter()).any(|share| share.node == loan.node && is_in_its_cells(loan, share))
+        });
+        for loan in loans {
+            let Some(placeholder) = self.residents.placeholders.get_mut(&loan.placeholder) else {
+                continue;
+            };
+            let takers = unmatched.iter_mut().filter(|share| {
+                share.count > 0 && (share.node, parts[share.part].kind) == (loan.node, loan.kind)
+            });
+            let Some(share) = takers.min_by_key(|share| !is_in_its_cells(&loan, share)) else {
+                placeholder.keep_all(&mut self.fleet);
+                continue;
+            };
+            share.count -= 1;
+            placeholder.keep_beside(&mut self.fleet, &parts[share.part].pod.shape, share.cells);
+            placeholder.heir = Some(id);
+            let new = shares.iter().filter(|share| share.node == loan.node);
+            let slots = job.slots_on(&placeholder.resident.node)
+                + new.map(|share| share.count as usize).sum::<usize>();
+            let bequests = self.residents.bequests.entry(id).or_default();
+            bequests.push((loan.placeholder, slots));
+            // Room that was held for ever now has an end.
+            self.lasting.advance();
+        }
+    }
+
+    /// Has placeholders keep their room again if the job no longer holds the slots that took it.
+    pub(super) fn check_bequests(&mut self, id: JobId) {
+        if self.residents.bequests.is_empty() {
+            return;
+        }
+        let mut bequests = self.residents.bequests.remove(&id).unwrap_or_default();
+        let held = |node: &NodeName| self.jobs.get(&id).map_or(0, |job| job.slots_on(node));
+        let mut is_any_back = false;
+        bequests.retain(|(uid, slots)| {
+            let placeholder = self.residents.placeholders.get_mut(uid);
+            let Some(placeholder) = placeholder.filter(|it| it.heir == Some(id)) else {
+                return false;
+            };
+            if held(&placeholder.resident.node) < *slots {
+                placeholder.heir = None;
+                placeholder.keep_all(&mut self.fleet);
+                is_any_back = true;
+            }
+            placeholder.heir.is_some()
+        });
+        if !bequests.is_empty() {
+            self.residents.bequests.insert(id, bequests);
+        }
+        if is_any_back {
+            self.room_changed(true);
+        }
+    }
+
+    /// Room for the job now: in what it was lent, then on its favoured nodes, then anywhere.
+    pub(super) fn room_now(
+        &self,
+        id: JobId,
+        window: Window,
+        caps: &[Cap],
+        loans: &[Loan],
+    ) -> Option<Vec<Share>> {
+        let (job, waiting) = self.waiting(id)?;
+        let search = || Search::new(&self.fleet, &waiting.ask, When::During(window)).within(caps);
+        let favoured = job.demand.spec.favoured.iter().filter_map(|name| {
+            Some(First {
+                node: self.fleet.find(name)?,
+                cells: CellSet::default(),
+                kind: None,
+            })
+        });
+        let firsts: Vec<_> = loans.iter().map(first).chain(favoured).collect();
+        // One pod on a favoured node may take the only place of another.
+        let favouring = (!firsts.is_empty()).then(|| search().first_trying(&firsts).start());
+        (favouring.flatten().or_else(|| search().start())).or_else(|| {
+            let kept = job.vacancy().map(|vacancy| &vacancy.shares);
+            let promised = kept.or_else(|| Some(&job.reservation()?.shares))?;
+            search().allows(promised).then(|| promised.clone())
+        })
+    }
+
+    /// The classes in `line` that would have room if there were no placeholders.
+    pub(super) fn kept_out(&mut self, line: &[JobId]) -> FxHashMap<ClassId, Kept> {
+        let mut kept = FxHashMap::default();
+        if self.residents.placeholders.is_empty() {
+            return kept;
+        }
+        let mut classes = FxHashMap::default();
+        for &id in line {
+            self.mind_labels(id);
+            let when = match self.prospect(id) {
+                Prospect::Fits => When::During(Window::INSTANT),
+                Prospect::Blocked => When::Eventually,
+                Prospect::Unsatisfiable => continue,
+            };
+            classes.extend(self.waiting(id).map(|(_, it)| (it.class, (id, when))));
+        }
+        let mut lifted = FxHashMap::<_, Vec<_>>::default();
+        let placeholders = self.residents.placeholders.iter_mut();
+        for (uid, placeholder) in placeholders.filter(|(_, it)| it.heir.is_none()) {
+            placeholder.lift(&mut self.fleet);
+            let node = self.fleet.find(&placeholder.resident.node);
+            lifted.entry(node).or_default().push(uid.clone());
+        }
+        kept.extend(classes.into_iter().filter_map(|(class, (id, when))| {
+            let (job, waiting) = self.waiting(id)?;
+            let shares = Search::new(&self.fleet, &waiting.ask, when).least()?;
+            let in_its_way = shares.iter().filter_map(|&Share { node, .. }| {
+                let inherits = |uid| job.demand.spec.inherits.contains(uid);
+                let is_own = lifted.get(&Some(node))?.iter().any(inherits);
+                Some(Kept { node, is_own })
+            });
+            Some((class, in_its_way.min_by_key(|kept| kept.is_own)?))
+        }));
+        let placeholders = self.residents.placeholders.values_mut();
+        for placeholder in placeholders.filter(|it| it.heir.is_none()) {
+            placeholder.keep_all(&mut self.fleet);
+        }
+        kept
+    }
+}
+
+fn first(loan: &Loan) -> First {
+    First {
+        node: loan.node,
+        cells: loan.cells,
+        kind: Some(loan.kind),
+    }
+}

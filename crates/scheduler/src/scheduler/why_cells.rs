@@ -1,0 +1,128 @@
+//! Saying why no node has the cells for a pod.
+
+use std::fmt::{self, Display, Formatter};
+
+use sluice_model::{NodeName, Resources};
+
+use super::why::Counted;
+use crate::{
+    fleet::{Cell, Fleet, aligned},
+    graph::{Filter, When},
+    place::{Ask, Kind, Search},
+};
+
+pub(super) enum CellShortage {
+    /// So many nodes accept the pod, and none has cells.
+    NoCells(usize),
+    /// No cell has any of this.
+    NotOffered(String),
+    /// What the cell that comes nearest has, of what the pod needs.
+    NoneLargeEnough { most: Resources, is_idle: bool },
+    /// Of the node that comes nearest.
+    TooFew {
+        node: NodeName,
+        needed: usize,
+        free: usize,
+        is_idle: bool,
+    },
+}
+
+impl CellShortage {
+    /// Absent unless it is cells that keep a pod of `kind` off every node.
+    pub(super) fn of(fleet: &Fleet, ask: &Ask, kind: &Kind, when: When) -> Option<Self> {
+        let (shape, need) = (&kind.pod.shape, kind.pod.numa.as_ref()?);
+        let accepting = &fleet.eligibility(&kind.ticket).nodes;
+        let nodes = Vec::from_iter(Filter::of(accepting).and([&fleet.divided]));
+        if nodes.is_empty() {
+            return Some(Self::NoCells(accepting.len()));
+        }
+        if Search::without_rules(fleet, ask, when).has_room_for(kind) {
+            return None;
+        }
+        let names = aligned(&shape.request, shape.numa.as_ref()?).map(|(name, _)| name);
+        let needs: Vec<_> = names.zip(need.amounts.iter().copied()).collect();
+        let has = |cell: &Cell, of, when| fleet.graph.free(cell.vertex, of, when);
+        let cells = || nodes.iter().flat_map(|&node| fleet.cells(node));
+        let is_offered = |of| cells().any(|cell| has(cell, of, When::Empty) > 0);
+        if let Some((name, _)) = needs.iter().find(|(_, (of, _))| !is_offered(*of)) {
+            return Some(Self::NotOffered(name.to_string()));
+        }
+        let (&(seat, seats), is_idle) = (need.booking.first()?, when == When::Empty);
+        let is_open = |cell: &&Cell| has(cell, seat, when) >= seats;
+        if !need.is_exclusive {
+            let nearness = |cell: &&Cell| {
+                let part = |&(of, all)| (u128::from(has(cell, of, when)) << 32) / u128::from(all);
+                need.amounts.iter().map(part).min()
+            };
+            let nearest = cells().filter(is_open).max_by_key(nearness);
+            let free = |of| nearest.map_or(0, |cell| has(cell, of, when));
+            let is_short = nearest.is_none() || needs.iter().any(|&(_, (of, all))| free(of) < all);
+            let most = needs
+                .iter()
+                .map(|&(name, (of, _))| (name.clone(), free(of)));
+            let most = most.collect();
+            return is_short.then_some(Self::NoneLargeEnough { most, is_idle });
+        }
+        let counts = nodes.iter().filter_map(|&node| {
+            let cells = fleet.cells(node);
+            let needed = need.amounts.iter().try_fold(1, |needed, &(of, amount)| {
+                let each = cells.iter().map(|cell| has(cell, of, When::Empty)).max();
+                Some(amount.div_ceil(each.filter(|&each| each > 0)?).max(needed))
+            });
+            let needed = usize::try_from(needed?).ok()?;
+            Some((node, needed, cells.iter().filter(is_open).count()))
+        });
+        let (node, needed, free) = counts.min_by_key(|&(_, all, free)| all.saturating_sub(free))?;
+        Some(Self::TooFew {
+            node: fleet.name(node)?.clone(),
+            needed,
+            free,
+            is_idle,
+        })
+    }
+}
+
+impl Display for CellShortage {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let state = |is_idle: bool| if is_idle { "" } else { " free" };
+        match self {
+            Self::NoCells(nodes) => {
+                let nodes = Counted(*nodes, "node");
+                write!(
+                    f,
+                    "it must be bound to NUMA nodes, and there are 0 on the {nodes} that would take it"
+                )
+            }
+            Self::NotOffered(name) => {
+                write!(
+                    f,
+                    "its {name} must come from its NUMA nodes, and none has any"
+                )
+            }
+            Self::NoneLargeEnough { most, .. } if most.is_empty() => {
+                f.write_str("it must fit in one NUMA node, and all are taken")
+            }
+            Self::NoneLargeEnough { most, is_idle } => {
+                let state = state(*is_idle);
+                write!(
+                    f,
+                    "it must fit in one NUMA node, and the roomiest has {most}{state}"
+                )
+            }
+            Self::TooFew {
+                node,
+                needed,
+                free,
+                is_idle,
+            } => {
+                let (cells, state) = (Counted(*needed, "whole NUMA node"), state(*is_idle));
+                write!(f, "it takes {cells}, and node {node} has {free}{state}")?;
+                f.write_str(match (free >= needed, is_idle) {
+                    (false, _) => "",
+                    (true, false) => ", but too little would be left for its other pods",
+                    (true, true) => ", but too little else",
+                })
+            }
+        }
+    }
+}
