@@ -8,6 +8,7 @@ mod defaults;
 mod endings;
 mod exits;
 pub mod flux_job;
+pub mod godel;
 mod job;
 pub mod job_set;
 pub mod keys;

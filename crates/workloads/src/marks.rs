@@ -24,8 +24,9 @@ pub fn ticket(meta: &ObjectMeta) -> Option<Ticket> {
     })
 }
 
+/// Gödel's comes first, since the webhook begins a trace where it finds none of ours.
 pub fn trace(meta: &ObjectMeta) -> Option<Trace> {
-    Trace::parse(meta.annotations.as_ref()?.get(TRACE)?)
+    crate::godel::trace(meta).or_else(|| Trace::parse(meta.annotations.as_ref()?.get(TRACE)?))
 }
 
 #[cfg(test)]

@@ -46,7 +46,7 @@ fn victims(text: &str) -> Option<Vec<VictimFilter>> {
 }
 
 /// An annotation, else a label. As in Gödel, an empty value is no value.
-fn value<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+pub(crate) fn value<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     let places = [&meta.annotations, &meta.labels].into_iter().flatten();
     let mut values = places.filter_map(|place| Some(place.get(key)?.trim()));
     values.find(|value| !value.is_empty())
@@ -107,10 +107,16 @@ impl PreemptionTerms {
     }
 }
 
-struct Reader<'a>(&'a ObjectMeta, Vec<String>);
+/// Gathers a sentence for each value that cannot be read.
+pub(crate) struct Reader<'a>(pub(crate) &'a ObjectMeta, pub(crate) Vec<String>);
 
 impl Reader<'_> {
-    fn read<T>(&mut self, key: &str, good: &str, parse: fn(&str) -> Option<T>) -> Option<T> {
+    pub(crate) fn read<T>(
+        &mut self,
+        key: &str,
+        good: &str,
+        parse: fn(&str) -> Option<T>,
+    ) -> Option<T> {
         let text = value(self.0, key)?;
         let parsed = parse(text);
         if parsed.is_none() {

@@ -10,6 +10,7 @@ use sluice_model::{
 };
 
 use crate::{
+    godel::Qos,
     pin,
     request::{is_sidecar, resized_request},
     selectors::{all_of, equalities, label_selector, node_selector, node_term, taint_effect},
@@ -52,7 +53,9 @@ pub fn pod_shape(meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) 
         affinity,
         anti_affinity,
         spread,
+        numa: None,
     };
+    Qos::read(meta).0.apply(&mut shape);
     if !shape.selects_on(COMPLETION_INDEX) {
         shape.labels.remove(COMPLETION_INDEX);
     }

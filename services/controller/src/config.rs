@@ -33,6 +33,11 @@ pub struct Config {
     pub(crate) scheduler_aliases: Vec<String>,
     /// Whether to mirror jobs as FluxJobs, where that CRD is installed.
     pub(crate) flux_jobs: bool,
+    /// Whether to repeat each pod's progress in Gödel's annotations.
+    pub(crate) godel_mirror: bool,
+    /// The longest that a deleted pod's place is kept, whatever it asks for. Zero keeps none.
+    #[serde(with = "humantime_serde")]
+    pub(crate) godel_longest_reservation: Duration,
     /// How many binds and other writes may be in flight at once.
     pub(crate) concurrent_writes: NonZeroU16,
     /// How long the Pods and Jobs of submitted jobs, and so their logs, outlast their end.
@@ -66,6 +71,8 @@ impl Default for Config {
             namespace: "sluice-system".into(),
             scheduler_aliases: Vec::new(),
             flux_jobs: true,
+            godel_mirror: false,
+            godel_longest_reservation: Duration::from_hours(1),
             concurrent_writes: const { NonZeroU16::new(32).expect("not zero") },
             keep_finished: Duration::from_hours(1),
             slurm_bridge: None,

@@ -22,6 +22,7 @@ use sluice_model::{
 };
 use sluice_workloads::{
     self as workloads, Charge, ClaimRef, FailedExit, PreemptionTerms, Wanted,
+    godel::{Marks, PlaceTerms, Qos, Treatment},
     job_set::{self, Keeper},
     keys::{self, Keys, Suspension},
     pod_group::Link,
@@ -115,6 +116,7 @@ impl Owner {
 pub(crate) struct Asks {
     pub(crate) keys: Keys,
     pub(crate) preemption: PreemptionTerms,
+    pub(crate) place: PlaceTerms,
     pub(crate) submitter: Option<String>,
     /// A PriorityClass's value.
     pub(crate) priority: Option<i32>,
@@ -140,6 +142,8 @@ impl Asks {
 
     fn read(meta: &ObjectMeta, submitter: Option<&String>) -> Arc<Self> {
         let (preemption, mut problems) = PreemptionTerms::read(meta);
+        let (place, more) = PlaceTerms::read(meta);
+        problems.extend(more.into_iter().chain(Qos::read(meta).1));
         let keys = Keys::read(meta).unwrap_or_else(|bad| {
             problems.extend(bad.iter().map(ToString::to_string));
             Keys::default()
@@ -148,6 +152,7 @@ impl Asks {
         let asks = Self {
             keys,
             preemption,
+            place,
             submitter: submitter.cloned(),
             priority: None,
             bad: (!problems.is_empty()).then(bad),
@@ -182,6 +187,7 @@ impl Asks {
         Arc::new(Self {
             keys: self.keys.clone().or(&outer.keys),
             preemption: self.preemption.clone().or(&outer.preemption),
+            place: self.place.or(outer.place),
             submitter: self.submitter.clone().or_else(|| outer.submitter.clone()),
             priority: self.priority.or(outer.priority),
             bad: self.bad.clone().or_else(|| outer.bad.clone()),
@@ -229,6 +235,7 @@ pub(crate) struct Blueprint {
     pub(crate) priority: i32,
     pub(crate) priority_class: Option<Arc<str>>,
     pub(crate) never_preempts: bool,
+    pub(crate) treatment: Treatment,
     /// Slurm would refuse it. Known only for templates, and for pods that name a pool.
     pub(crate) needs_kubelet: bool,
     pub(crate) grace: Duration,
@@ -247,6 +254,7 @@ impl Blueprint {
             priority: spec.priority.unwrap_or(0),
             priority_class: spec.priority_class_name.as_deref().map(Into::into),
             never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
+            treatment: Treatment::of(meta, spec),
             grace: seconds(grace.unwrap_or(DEFAULT_GRACE_SECONDS)),
         }
     }
@@ -295,6 +303,7 @@ pub(crate) struct PodDigest {
     /// Known only with a `link`, since nothing but a PodGroup's status tells it.
     pub(crate) running: bool,
     pub(crate) slurm: Option<Box<SlurmProgress>>,
+    pub(crate) godel: Option<Arc<Marks>>,
     /// Kept only if it is ours, as are the next three.
     pub(crate) labels: Arc<Labels>,
     pub(crate) trace: Option<Box<Trace>>,
@@ -368,6 +377,7 @@ pub(crate) struct Digester {
     pub(crate) config: Arc<Config>,
     shapes: Sharing<PodShape>,
     labels: Sharing<Labels>,
+    marks: Sharing<Marks>,
 }
 
 impl Digester {
@@ -376,10 +386,11 @@ impl Digester {
             config,
             shapes: Sharing::default(),
             labels: Sharing::default(),
+            marks: Sharing::default(),
         }
     }
 
-    fn names_us(&self, spec: &PodSpec) -> bool {
+    pub(crate) fn names_us(&self, spec: &PodSpec) -> bool {
         let aliases = &self.config.scheduler_aliases;
         let name = spec.scheduler_name.as_ref();
         name.is_some_and(|name| name == keys::SCHEDULER_NAME || aliases.contains(name))
@@ -420,6 +431,7 @@ impl Digester {
             true => self.labels.share(shape.id, &shape.pod.labels),
             false => NO_LABELS.clone(),
         };
+        let godel = Marks::read(meta).map(|marks| self.marks.share(shape.id, &marks));
         // A Job's pods have whatever its template says, which nobody vouches for.
         let may_be_submitted = ours && owner.iter().all(|owner| owner.kind != OwnerKind::Job);
         let gates = || spec.scheduling_gates.iter().flatten().map(|g| &g.name);
@@ -452,6 +464,7 @@ impl Digester {
             running: link.is_some() && status.phase.as_deref() == Some("Running"),
             link,
             slurm: workloads::slurm_progress(status).map(Box::new),
+            godel,
             labels,
             trace: ours.then(|| workloads::trace(meta)).flatten().map(Box::new),
             submitted: may_be_submitted

@@ -10,17 +10,17 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
     digest::{Digester, Size, TemplateId},
-    index::{Change, Chore, Index, Observation},
+    index::{Change, Chore, Index, Observation, godel::Subject},
     kubelet::{Kubelet, Term},
     kubernetes::{
-        cleanup, events, mirrors, queues,
+        cleanup, events, godel, mirrors, queues,
         sizing::Sizer,
         watch::{Listings, Sighting},
         writes::{self, WriteError},
     },
     link::{News, Session},
     notices::Notices,
-    orders::{Orders, Task, Write},
+    orders::{Disrupt, Orders, Task, Write},
     submitted::{Creations, Inquiry},
     telemetry,
 };
@@ -59,16 +59,19 @@ pub(crate) struct Driver {
     /// The kubelet works only while there is a session.
     term: Option<Term>,
     lease_until: Instant,
+    leads: tokio::sync::watch::Sender<bool>,
     last_flush: Instant,
     last_event: Instant,
     last_write: Instant,
     last_status: Instant,
     last_flux_job: Instant,
+    last_godel_write: Instant,
     most_writes: usize,
     writes: JoinSet<Written>,
     sizings: JoinSet<(TemplateId, Size)>,
     events: JoinSet<()>,
     mirrors: JoinSet<Option<PodUid>>,
+    godel_writes: JoinSet<Option<Subject>>,
     chores: JoinSet<(Chore, bool)>,
 }
 
@@ -96,18 +99,25 @@ impl Driver {
             kubelet,
             term: None,
             lease_until: now,
+            leads: tokio::sync::watch::Sender::new(false),
             last_flush: now,
             last_event: now,
             last_write: now,
             last_status: now,
             last_flux_job: now,
+            last_godel_write: now,
             most_writes,
             writes: JoinSet::new(),
             sizings: JoinSet::new(),
             events: JoinSet::new(),
             mirrors: JoinSet::new(),
+            godel_writes: JoinSet::new(),
             chores: JoinSet::new(),
         }
+    }
+
+    pub(crate) fn leadership(&self) -> tokio::sync::watch::Receiver<bool> {
+        self.leads.subscribe()
     }
 
     /// Returns once every kind has been listed.
@@ -150,6 +160,11 @@ impl Driver {
                 Some(recorded) = self.events.join_next() => recorded?,
                 Some(mirrored) = self.mirrors.join_next() => {
                     mirrored?.inspect(|pod| self.index.tell_again(pod, Instant::now()));
+                }
+                Some(written) = self.godel_writes.join_next() => {
+                    if let Some(subject) = written? {
+                        self.index.retry_godel(subject, Instant::now());
+                    }
                 }
                 Some(done) = self.chores.join_next() => {
                     let (chore, succeeded) = done?;
@@ -222,6 +237,7 @@ impl Driver {
                     self.creations.receive(creation);
                 }
                 for progress in heard.progress {
+                    self.index.suspect_godel_mirror(&progress.key, now);
                     self.index.hear_progress(progress, now);
                 }
                 for notice in heard.notices {
@@ -275,6 +291,11 @@ impl Driver {
                 tracing::warn!(namespace = %key.namespace, ?write, %error, "a write failed");
             }
         }
+        if let (Ok(_), Write::Evict(pod, _) | Write::Disrupt(Disrupt { pod, .. })) =
+            (&outcome, write)
+        {
+            index.forfeit_place(&key.namespace, pod, Instant::now());
+        }
         self.orders
             .finish(task, outcome.is_ok(), index, Instant::now());
     }
@@ -285,6 +306,7 @@ impl Driver {
         self.orders.tick(now);
         let leads = self.session.is_some() && now < self.lease_until;
         telemetry::leading(leads);
+        (self.leads).send_if_modified(|led| std::mem::replace(led, leads) != leads);
         if leads {
             self.start_writes(now);
             self.creations.start(&self.index);
@@ -297,6 +319,7 @@ impl Driver {
             next_flush,
             leads.then(|| self.start_event(now)).flatten(),
             leads.then(|| self.start_mirrors(now)).flatten(),
+            leads.then(|| self.start_godel_write(now)).flatten(),
             self.index.next_tick(),
             self.orders.next_retry(),
         ];
@@ -317,7 +340,7 @@ impl Driver {
             self.last_write = now;
             let client = self.client.clone();
             self.writes.spawn(async move {
-                let work = writes::perform(&client, &task.key, &task.write);
+                let work = writes::perform(&client, &task.key, &task.write, &task.annotations);
                 let outcome = telemetry::writing(&task.write, task.trace, work).await;
                 (task, outcome)
             });
@@ -375,6 +398,24 @@ impl Driver {
             .into_iter()
             .chain(self.flux_job_due())
             .min()
+    }
+
+    fn start_godel_write(&mut self, now: Instant) -> Option<Instant> {
+        if self.godel_writes.len() >= MOST_EVENTS_IN_FLIGHT || !self.listings.are_complete() {
+            return None;
+        }
+        if self.godel_write_due()? <= now
+            && let Some((subject, write)) = self.index.next_godel_write(now, &mirrors::stamp())
+        {
+            (self.godel_writes).spawn(godel::write(self.client.clone(), subject, write));
+            self.last_godel_write = now;
+        }
+        self.godel_write_due()
+    }
+
+    fn godel_write_due(&self) -> Option<Instant> {
+        let due = self.index.next_godel_write_due()?;
+        Some(due.max(self.last_godel_write + self.event_interval()))
     }
 
     fn statuses_due(&self, now: Instant) -> Option<Instant> {

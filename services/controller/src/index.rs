@@ -6,6 +6,7 @@
 mod cleanup;
 mod flux_jobs;
 mod gangs;
+pub(crate) mod godel;
 mod inventory;
 mod job_sets;
 mod jobs;
@@ -29,8 +30,8 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Budget, Labels, Namespace, Node, NodeName, PodUid, QueueName, Report,
-    Ticket, Time, WorkloadKey,
+    Attempt, Budget, Labels, Namespace, Node, NodeName, PodUid, QueueName, Report, Ticket, Time,
+    WorkloadKey,
 };
 use sluice_workloads::{
     AttachLimits, DeviceClaim, DeviceSlice, FailedExit, Headroom, Storage, Volume, VolumeClaim,
@@ -86,6 +87,7 @@ pub(crate) enum Observation {
     JobSet(Change<OwnerId, job_sets::JobSetDigest>),
     FluxJob(Change<Named, FluxJobDigest>),
     FluxJobsServed(bool),
+    Godel(godel::Observation),
 }
 
 #[derive(Debug, Default)]
@@ -120,6 +122,7 @@ enum Timer {
     ForgetSize(TemplateId),
     Expire(WorkloadKey),
     Chore(Chore),
+    Godel(godel::Timer),
 }
 
 /// A deleted object that is kept until the queue knows how it ended.
@@ -154,6 +157,7 @@ pub(crate) struct Index {
     job_sets: HashMap<OwnerId, Arc<JobSet>>,
     flux_jobs: flux_jobs::FluxJobs,
     mirrors: mirrors::Mirrors,
+    godel: godel::Godel,
     cleanup: cleanup::Cleanup,
     tombstones: VecDeque<(Instant, Tombstone)>,
     timers: BTreeSet<(Instant, Timer)>,
@@ -195,6 +199,7 @@ impl Index {
             Observation::JobSet(change) => self.observe_job_set(change),
             Observation::FluxJob(change) => self.observe_flux_job(change, now),
             Observation::FluxJobsServed(served) => self.serve_flux_jobs(served, now),
+            Observation::Godel(observation) => self.observe_godel(observation, now),
         }
     }
 
@@ -211,6 +216,7 @@ impl Index {
                 Some((_, Timer::Expire(key))) => self.expire_pod_group(key, now),
                 Some((_, Timer::ForgetSize(template))) => self.sizes.forget(template, &self.jobs),
                 Some((_, Timer::Chore(chore))) => self.cleanup.ready.push_back(chore),
+                Some((_, Timer::Godel(timer))) => self.tick_godel(timer, now),
                 None => {}
             }
         }
@@ -232,7 +238,7 @@ impl Index {
     }
 
     pub(crate) fn has_node(&self, node: &NodeName) -> bool {
-        self.nodes.contains_key(node)
+        self.nodes.contains_key(node) || self.godel.managed_nodes.contains_key(node)
     }
 
     pub(crate) fn has_quota(&self, namespace: &Namespace) -> bool {

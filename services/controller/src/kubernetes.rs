@@ -4,6 +4,7 @@ pub(crate) mod access;
 pub(crate) mod cleanup;
 mod disruption;
 pub(crate) mod events;
+pub(crate) mod godel;
 pub(crate) mod mirrors;
 pub(crate) mod queues;
 pub(crate) mod sizing;

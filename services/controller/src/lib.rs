@@ -69,7 +69,15 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let endpoint = serve_kubelet_api(&config, logs);
     let listen = config.listen;
     let server = async { Ok(context.serve(listen, routes).await?) };
-    let control = control(config.clone(), pools, client, queue, bridge, inquiries, &context);
+    let control = control(
+        config.clone(),
+        pools,
+        client,
+        queue,
+        bridge,
+        inquiries,
+        &context,
+    );
     tokio::try_join!(server, endpoint, control)?;
     Ok(())
 }
@@ -106,7 +114,8 @@ async fn control(
     let digester = Digester::new(config.clone());
     let (sighted, mut sightings) = mpsc::channel(SIGHTINGS_AT_ONCE);
     let (mut watches, listings) = watch::start(client.clone(), digester.clone(), devices, sighted);
-    let index = Index::new(pools.clone(), devices);
+    let mut index = Index::new(pools.clone(), devices);
+    index.configure_godel(&config);
     let kubelet = bridge.map(|bridge| Kubelet::new(config.clone(), client.clone(), bridge));
     let (kubelet, kubelets_work) = kubelet.unzip();
     let kubelets_work = futures::future::OptionFuture::from(kubelets_work);

@@ -10,7 +10,7 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Binding, Namespace, NodeName, Order, PodRef, PodUid, Reason, Run, Trace, WorkloadKey,
+    Attempt, Binding, Labels, Namespace, Order, PodRef, PodUid, Reason, Run, Trace, WorkloadKey,
 };
 use sluice_workloads::{Charge, keys::Suspension};
 
@@ -78,6 +78,8 @@ enum Step {
 pub(crate) struct Task {
     pub(crate) key: WorkloadKey,
     pub(crate) write: Write,
+    /// What to write on a pod as it is bound or pinned.
+    pub(crate) annotations: Labels,
     pub(crate) trace: Option<Trace>,
     step: Step,
 }
@@ -94,7 +96,7 @@ struct Standing {
     run: Run,
     expire: bool,
     trace: Option<Trace>,
-    nodes: HashMap<PodUid, NodeName>,
+    binds: HashMap<PodUid, Binding>,
     /// Why its pods are preempted, and their grace period.
     disruption: Option<(Reason, Option<Duration>)>,
     /// Each step that is not known to be done, with its failures so far. It is in flight, or else
@@ -137,10 +139,7 @@ impl Orders {
                 former = old.steps;
             }
         }
-        let binds = order
-            .bind
-            .iter()
-            .map(|b| (b.pod.uid.clone(), b.node.clone()));
+        let binds = order.bind.iter().map(|b| (b.pod.uid.clone(), b.clone()));
         let disruption = order.disruption.map(|it| (it.pods, (it.reason, it.grace)));
         let (victims, disruption) = disruption.unzip();
         let mut standing = Standing {
@@ -148,7 +147,7 @@ impl Orders {
             run: order.run,
             expire: order.expire,
             trace: order.trace,
-            nodes: binds.collect(),
+            binds: binds.collect(),
             disruption,
             steps: HashMap::new(),
             in_flight,
@@ -233,7 +232,14 @@ impl Orders {
                     if let Write::Job(_, JobWrite::Resume(Some(_))) = write {
                         self.turns.insert(key.namespace.clone(), (key.clone(), now));
                     }
+                    let annotations = match &write {
+                        Write::Bind(to) | Write::Pin(to) | Write::BindToSlurm(to) => {
+                            index.annotations_for(to)
+                        }
+                        _ => Labels::new(),
+                    };
                     return Some(Task {
+                        annotations,
                         key,
                         write,
                         trace: standing.trace,
@@ -331,16 +337,16 @@ impl Orders {
 fn bind_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index) -> Need {
     let pod = index.pod(uid).filter(|pod| pod.home.as_ref() == Some(key));
     let pod = pod.filter(|pod| pod.is_waiting() && pod.evicted.is_none());
-    let Some((pod, node)) = pod.zip(order.nodes.get(uid)) else {
+    let Some((pod, ordered)) = pod.zip(order.binds.get(uid)) else {
         return Need::Nothing;
     };
     let binding = Binding {
         pod: pod.digest.id.clone(),
-        node: node.clone(),
+        ..ordered.clone()
     };
     match (pod.blocker(), pod.digest.has_our_gate) {
         (Some(_), _) => Need::Later,
-        (None, _) if index.is_slurm_node(node) => Need::Now(Write::BindToSlurm(binding)),
+        (None, _) if index.is_slurm_node(&ordered.node) => Need::Now(Write::BindToSlurm(binding)),
         (None, true) => Need::Now(Write::Pin(binding)),
         (None, false) => Need::Now(Write::Bind(binding)),
     }

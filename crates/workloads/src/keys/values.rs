@@ -130,7 +130,7 @@ fn is_subdomain(text: &str) -> bool {
         && text.split('.').all(|part| is_name(part, 253))
 }
 
-fn is_label_key(text: &str) -> bool {
+pub(crate) fn is_label_key(text: &str) -> bool {
     match text.split_once('/') {
         Some((prefix, name)) => is_subdomain(prefix) && is_name(name, 63),
         None => is_name(text, 63),

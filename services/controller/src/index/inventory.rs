@@ -8,7 +8,7 @@ use std::{
 
 use sluice_model::{InventoryChange, Labels, Namespace, Node, NodeName, PodUid, Resident};
 use sluice_workloads::{
-    AttachLimits, DeviceClaim, DeviceSlice, Headroom, Volume, VolumeClaim, VolumeClass, keys,
+    AttachLimits, DeviceClaim, DeviceSlice, Headroom, Volume, VolumeClaim, VolumeClass, godel, keys,
 };
 
 use super::{Change, Index, Named};
@@ -134,7 +134,7 @@ impl Index {
         }
     }
 
-    fn touch_node(&mut self, node: NodeName) {
+    pub(super) fn touch_node(&mut self, node: NodeName) {
         if let Some(outbox) = &mut self.outbox {
             outbox.nodes.insert(node);
         }
@@ -167,12 +167,17 @@ impl Index {
         }
         self.touch_claimants(None);
         if let Some(outbox) = &mut self.outbox {
-            outbox.nodes.extend(self.nodes.keys().cloned());
+            let managed = self.godel.managed_nodes.keys();
+            (outbox.nodes).extend(self.nodes.keys().chain(managed).cloned());
         }
     }
 
     pub(super) fn describe_node(&self, name: NodeName) -> InventoryChange {
-        let Some(mut node) = self.nodes.get(&name).cloned() else {
+        let Some(mut node) = godel::machine(
+            self.nodes.get(&name),
+            self.godel.managed_nodes.get(&name),
+            self.godel.resources.get(&name),
+        ) else {
             return InventoryChange::RemoveNode(name);
         };
         if node.backend == sluice_model::Backend::Kubernetes {
@@ -193,15 +198,17 @@ impl Index {
         let resident = self.pods.get_mut(&uid).and_then(|pod| {
             let node = pod.resides_on()?.clone();
             pod.resolve(&self.storage);
-            Some(Resident { cells: Default::default(), placeholder: Default::default(),
+            Some(Resident {
                 uid: uid.clone(),
                 namespace: pod.digest.namespace.clone(),
                 node,
                 shape: pod.shape().pod.clone(),
                 terminating: pod.digest.deleting,
+                cells: (pod.digest.godel.as_ref()).map_or_else(Default::default, |it| it.cells),
+                placeholder: false,
             })
         });
-        resident.map_or(
+        resident.or_else(|| self.describe_place(&uid)).map_or(
             InventoryChange::RemoveResident(uid),
             InventoryChange::PutResident,
         )

@@ -126,7 +126,9 @@ impl Index {
             workloads.push(key.clone());
         }
         self.outbox = Some(Outbox {
-            nodes: self.nodes.keys().cloned().collect(),
+            nodes: (self.nodes.keys().chain(self.godel.managed_nodes.keys()))
+                .cloned()
+                .collect(),
             namespaces: self.namespaces.keys().cloned().collect(),
             tenants: self.tenants.start_over(),
             residents,
@@ -137,6 +139,7 @@ impl Index {
             workloads,
             ..Outbox::default()
         });
+        self.restart_godel(now);
     }
 
     pub(crate) fn close_stream(&mut self) {
@@ -160,6 +163,7 @@ impl Index {
     /// What the queue does not know yet, if anything.
     pub(crate) fn flush(&mut self, now: Instant) -> Option<Batch> {
         self.survey_storage();
+        self.review_movements(now);
         let mut outbox = self.outbox.take()?;
         let mut batch = Batch {
             number: BatchNumber(outbox.sent.0 + 1),

@@ -38,6 +38,8 @@ pub(crate) struct Pod {
     pub(super) tie: Option<Arc<Tie>>,
     /// The reason that its `PodScheduled` condition was last given.
     pub(super) told: Option<&'static str>,
+    /// Whether it has been seen to be deleted from its node.
+    pub(super) has_left: bool,
     inherited: Arc<Asks>,
     awaits_owner: bool,
     /// For a pod with claims, its shape with theirs, and why they are not ready.
@@ -136,14 +138,18 @@ fn keep_irreversible(new: &mut PodDigest, old: &PodDigest) {
 
 impl Index {
     pub(super) fn observe_pod(&mut self, change: Change<PodUid, Box<PodDigest>>, now: Instant) {
-        match change {
-            Change::Put(_, digest) => self.put_pod(*digest, now),
-            Change::Deleted(uid, digest) => {
-                self.put_pod(*digest, now);
-                self.bury_pod(uid, Ending::Deleted, now);
-            }
-            Change::Vanished(uid) => self.bury_pod(uid, Ending::Vanished, now),
+        let (uid, digest, ending) = match change {
+            Change::Put(uid, digest) => (uid, Some(digest), None),
+            Change::Deleted(uid, digest) => (uid, Some(digest), Some(Ending::Deleted)),
+            Change::Vanished(uid) => (uid, None, Some(Ending::Vanished)),
+        };
+        if let Some(digest) = digest {
+            self.put_pod(*digest, now);
         }
+        if let Some(ending) = ending {
+            self.bury_pod(uid.clone(), ending, now);
+        }
+        self.follow_pod(&uid, now);
     }
 
     fn put_pod(&mut self, mut digest: PodDigest, now: Instant) {
@@ -175,6 +181,7 @@ impl Index {
                 asks: Asks::none(),
                 tie: None,
                 told: None,
+                has_left: false,
                 inherited: Asks::none(),
                 resolved: None,
                 gone: None,
@@ -196,6 +203,7 @@ impl Index {
     /// Takes a pod out of everything but its workload.
     fn take_pod(&mut self, uid: &PodUid) -> Option<Pod> {
         let pod = self.pods.remove(uid)?;
+        self.forget_seeker(&pod);
         if let Some(owner) = &pod.digest.owner {
             unlink(&mut self.owned_pods, &owner.id, uid);
         }

@@ -186,6 +186,7 @@ impl Index {
             declared: false,
             blocker: None,
             ending: None,
+            awaits_quorum: false,
         };
         match self.job(key) {
             Some(job) => self.describe_job(job, &roster, &mut report),
@@ -194,6 +195,7 @@ impl Index {
         if let Some(gang) = gang {
             gang.apply(roster.any_placed, &mut report);
         }
+        self.add_godel(&pods, roster.any_placed, &mut report);
         self.steer_from_refusal(&pods, &mut report);
         if report.ending.is_some() {
             report.blocker = None;

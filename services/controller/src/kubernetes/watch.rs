@@ -1,6 +1,7 @@
 //! One watch for each kind, turning objects into digests as they arrive.
 
 mod foreign;
+mod godel;
 mod lean;
 
 use std::{collections::HashSet, fmt::Debug, hash::Hash, time::Duration};
@@ -110,6 +111,7 @@ pub(crate) fn start(
         tasks: JoinSet::new(),
     };
     all.add_foreign(&digester);
+    all.add_godel(digester.clone());
     let (jobs, nodes) = (digester.clone(), digester.clone());
     all.add(O::Job, OwnerId::of, move |job: &Job, deleted| {
         jobs.job(job, deleted).into()
@@ -159,12 +161,16 @@ pub(crate) fn start(
 }
 
 fn is_not_served(error: &watcher::Error) -> bool {
+    has_code(error, 404)
+}
+
+fn has_code(error: &watcher::Error, code: u16) -> bool {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     match error {
         InitialListFailed(kube::Error::Api(status))
         | WatchStartFailed(kube::Error::Api(status))
         | WatchFailed(kube::Error::Api(status))
-        | WatchError(status) => status.code == 404,
+        | WatchError(status) => status.code == code,
         _ => false,
     }
 }
@@ -179,6 +185,13 @@ fn named(meta: &ObjectMeta) -> Named {
 
 trait Kind: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Kind for K {}
+
+/// An optional kind that we may not read counts as not installed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Required,
+    Optional,
+}
 
 struct Watches {
     client: Client,
@@ -198,14 +211,29 @@ impl Watches {
         &mut self,
         wrap: fn(Change<I, T>) -> Observation,
         identify: fn(&ObjectMeta) -> I,
-        mut digest: impl FnMut(&K, bool) -> T + Send + 'static,
+        digest: impl FnMut(&K, bool) -> T + Send + 'static,
     ) {
         let api = Api::<K>::all(self.client.clone());
+        self.add_api(api, &K::plural(&()), Need::Required, wrap, identify, digest);
+    }
+
+    fn add_api<K, I: Clone + Eq + Hash + Send + 'static, T: Send + 'static>(
+        &mut self,
+        api: Api<K>,
+        plural: &str,
+        need: Need,
+        wrap: fn(Change<I, T>) -> Observation,
+        identify: fn(&ObjectMeta) -> I,
+        mut digest: impl FnMut(&K, bool) -> T + Send + 'static,
+    ) where
+        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let is_forbidden = move |error: &_| need == Need::Optional && has_code(error, 403);
         let open = move || watcher(api.clone(), watcher::Config::default()).boxed();
         let (sightings, mut rounds) = (self.sightings.clone(), self.round.subscribe());
         let task = async move {
             let (mut events, mut owed) = (open(), Some(Round::default()));
-            let mut census = Census::default();
+            let (mut census, mut has_complained) = (Census::default(), false);
             let mut pauses = reconnect_backoff().build();
             loop {
                 let event = tokio::select! {
@@ -219,7 +247,10 @@ impl Watches {
                 let event = match event {
                     Ok(event) => event,
                     // It has no objects until it is installed.
-                    Err(error) if is_not_served(&error) => {
+                    Err(error) if is_not_served(&error) || is_forbidden(&error) => {
+                        if is_forbidden(&error) && !std::mem::replace(&mut has_complained, true) {
+                            tracing::warn!(%error, "cannot watch; carrying on without it");
+                        }
                         let empty = stream::iter([Ok(Event::Init), Ok(Event::InitDone)]);
                         let later = open();
                         let later = tokio::time::sleep(INSTALL_PAUSE).map(|()| later);
@@ -245,7 +276,7 @@ impl Watches {
                 }
             }
         };
-        let span = tracing::info_span!("watch", kind = %K::plural(&()));
+        let span = tracing::info_span!("watch", kind = plural);
         self.tasks.spawn(task.instrument(span));
     }
 }

@@ -12,7 +12,7 @@ use kube::{
     core::Request,
 };
 use serde_json::{Value, json};
-use sluice_model::{Binding, PodRef, Reason, WorkloadKey};
+use sluice_model::{Binding, Labels, PodRef, Reason, WorkloadKey};
 use sluice_workloads::{
     Charge, Headroom,
     keys::{SUSPENSION, Suspension},
@@ -61,16 +61,17 @@ pub(crate) async fn perform(
     client: &Client,
     key: &WorkloadKey,
     write: &Write,
+    annotations: &Labels,
 ) -> Result<Option<Box<Job>>, WriteError> {
     let pods = Request::new(Pod::url_path(&(), Some(key.namespace.as_str())));
     let work = async {
         match write {
-            Write::Bind(binding) => bind(client, &pods, binding).await?,
+            Write::Bind(binding) => bind(client, &pods, binding, annotations).await?,
             Write::BindToSlurm(binding) => {
                 ready_for_slurm(client, &pods, binding).await?;
-                bind(client, &pods, binding).await?;
+                bind(client, &pods, binding, annotations).await?;
             }
-            Write::Pin(binding) => pin(client, &pods, binding).await?,
+            Write::Pin(binding) => pin(client, &pods, binding, annotations).await?,
             Write::Evict(pod, how) => evict(client, &pods, pod, *how).await?,
             Write::Disrupt(write) => disrupt(client, &pods, write).await?,
             Write::Job(name, write) => {
@@ -85,12 +86,17 @@ pub(crate) async fn perform(
     outcome.unwrap_or(Err(WriteError::TimedOut))
 }
 
-async fn bind(client: &Client, pods: &Request, binding: &Binding) -> Result<(), WriteError> {
-    let Binding { pod, node } = binding;
+async fn bind(
+    client: &Client,
+    pods: &Request,
+    binding: &Binding,
+    annotations: &Labels,
+) -> Result<(), WriteError> {
+    let Binding { pod, node, .. } = binding;
     let body = json!({
         "apiVersion": "v1",
         "kind": "Binding",
-        "metadata": {"name": pod.name, "uid": pod.uid.as_str()},
+        "metadata": {"name": pod.name, "uid": pod.uid.as_str(), "annotations": annotations},
         "target": {"kind": "Node", "name": node.as_str()},
     });
     let (params, body) = (PostParams::default(), body.to_string().into());
@@ -99,14 +105,22 @@ async fn bind(client: &Client, pods: &Request, binding: &Binding) -> Result<(), 
     Ok(())
 }
 
-async fn pin(client: &Client, pods: &Request, binding: &Binding) -> Result<(), WriteError> {
-    let Binding { pod, node } = binding;
+async fn pin(
+    client: &Client,
+    pods: &Request,
+    binding: &Binding,
+    annotations: &Labels,
+) -> Result<(), WriteError> {
+    let Binding { pod, node, .. } = binding;
     let request = pods.get(&pod.name, &GetParams::default())?;
     let current: Value = client.request(request).await?;
     let same = current["metadata"]["uid"] == pod.uid.as_str();
     let patch = pin_patch(&current, node).filter(|_| same);
-    let patch = Patch::Merge(patch.ok_or(WriteError::Overtaken)?);
-    let request = pods.patch(&pod.name, &PatchParams::default(), &patch)?;
+    let mut patch = patch.ok_or(WriteError::Overtaken)?;
+    for (key, value) in annotations {
+        patch["metadata"]["annotations"][key] = value.as_str().into();
+    }
+    let request = pods.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch))?;
     client.request_text(request).await?;
     Ok(())
 }
@@ -117,7 +131,7 @@ async fn ready_for_slurm(
     pods: &Request,
     binding: &Binding,
 ) -> Result<(), WriteError> {
-    let Binding { pod, node } = binding;
+    let Binding { pod, node, .. } = binding;
     let request = pods.get(&pod.name, &GetParams::default())?;
     let current: Value = client.request(request).await?;
     if current["metadata"]["uid"] != pod.uid.as_str() {

@@ -34,6 +34,8 @@ fn named(name: &str) -> PodRef {
 
 fn bind(pods: &[&str]) -> Order {
     let binding = |pod: &&str| Binding {
+        cells: Default::default(),
+        slot: Default::default(),
         pod: named(pod),
         node: "n".into(),
     };
