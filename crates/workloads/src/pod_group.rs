@@ -2,6 +2,7 @@
 //! written from one [`Standing`].
 
 mod godel;
+pub mod kuscia;
 mod plugins;
 #[cfg(test)]
 mod tests;
@@ -22,10 +23,25 @@ pub enum Dialect {
     /// scheduler-plugins, before it moved to `x-k8s.io`.
     OldPlugins,
     Godel,
+    /// Its kind is TaskResource.
+    Kuscia,
 }
 
 impl Dialect {
-    pub const ALL: [Self; 4] = [Self::Volcano, Self::Plugins, Self::OldPlugins, Self::Godel];
+    pub const ALL: [Self; 5] = [
+        Self::Volcano,
+        Self::Plugins,
+        Self::OldPlugins,
+        Self::Godel,
+        Self::Kuscia,
+    ];
+
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Kuscia => "TaskResource",
+            _ => "PodGroup",
+        }
+    }
 
     pub fn api_version(self) -> &'static str {
         match self {
@@ -33,6 +49,7 @@ impl Dialect {
             Self::Plugins => "scheduling.x-k8s.io/v1alpha1",
             Self::OldPlugins => "scheduling.sigs.k8s.io/v1alpha1",
             Self::Godel => "scheduling.godel.kubewharf.io/v1alpha1",
+            Self::Kuscia => kuscia::API_VERSION,
         }
     }
 
@@ -42,6 +59,7 @@ impl Dialect {
             Self::Volcano => "volcano",
             Self::Plugins | Self::OldPlugins => "scheduler-plugins-scheduler",
             Self::Godel => "godel-scheduler",
+            Self::Kuscia => "kuscia-scheduler",
         }
     }
 
@@ -58,6 +76,8 @@ impl Dialect {
                 "pod-group.scheduling.sigs.k8s.io/name",
             ],
             Self::Godel => &["godel.bytedance.com/pod-group-name"],
+            // Its link counts even when empty, and so is read apart.
+            Self::Kuscia => &[],
         }
     }
 
@@ -72,6 +92,7 @@ impl Dialect {
             Self::Volcano => volcano::read(spec, &mut group),
             Self::Plugins | Self::OldPlugins => plugins::read(spec, &mut group),
             Self::Godel => godel::read(spec, &mut group),
+            Self::Kuscia => kuscia::read(spec, &mut group),
         });
         let refuse = |why| Reason::new(ReasonCode::Unsupported, format!("its PodGroup's {why}"));
         group.refusal = outcome.err().map(refuse);
@@ -85,6 +106,8 @@ impl Dialect {
         let was_scheduled =
             conditions.any(|it| it["type"] == "Scheduled" && it["status"] == "True");
         match phase(status) {
+            "Schedulable" if self == Self::Kuscia => Past::Ran,
+            _ if self == Self::Kuscia => Past::Fresh,
             "Timeout" => Past::TimedOut,
             "Scheduled" | "Running" | "Unknown" | "Completed" | "Finished" | "Failed" => Past::Ran,
             _ if was_scheduled || counted != [0; 3] => Past::Ran,
@@ -98,6 +121,7 @@ impl Dialect {
             Self::Volcano => volcano::status(standing, old, now),
             Self::Plugins | Self::OldPlugins => plugins::status(self, standing, old, now),
             Self::Godel => godel::status(standing, old, now),
+            Self::Kuscia => return kuscia::status(standing, old, now),
         };
         // Its last counts stay when its pods are cleared away.
         if standing.pods() > 0 || !matches!(phase(&status), "Completed" | "Finished" | "Failed") {
@@ -120,10 +144,26 @@ pub struct Link {
     pub task: Option<String>,
     /// The group's size, in the oldest form of scheduler-plugins, which has no object.
     pub minimum: Option<u32>,
+    /// That of its TaskResource.
+    pub uid: Option<String>,
 }
 
 impl Link {
+    fn to(dialect: Dialect, name: &str) -> Self {
+        Self {
+            dialect,
+            // No object has a longer name.
+            name: name[..name.floor_char_boundary(254)].replace(char::is_control, " "),
+            task: None,
+            minimum: None,
+            uid: None,
+        }
+    }
+
     pub fn read(meta: &ObjectMeta) -> Option<Self> {
+        if let Some(link) = kuscia::link(meta) {
+            return Some(link);
+        }
         let get = |key: &str| {
             let mut places = meta.annotations.iter().chain(&meta.labels);
             places.find_map(|place| place.get(key).filter(|value| !value.is_empty()))
@@ -132,11 +172,9 @@ impl Link {
             let name = dialect.links().iter().find_map(|key| get(key))?;
             let minimum = get(plugins::MIN_AVAILABLE).filter(|_| dialect == Dialect::OldPlugins);
             Some(Self {
-                dialect,
-                // No object has a longer name.
-                name: name[..name.floor_char_boundary(254)].replace(char::is_control, " "),
                 task: get(volcano::TASK).cloned(),
                 minimum: minimum.and_then(|text| text.parse().ok()),
+                ..Self::to(dialect, name)
             })
         })
     }
@@ -176,6 +214,8 @@ pub enum Past {
 pub struct Standing {
     pub past: Past,
     pub admitted: bool,
+    /// It has room for its minimum, and awaits a quorum.
+    pub holding: bool,
     /// Why it waits.
     pub reason: Option<Reason>,
     pub minimum: u32,

@@ -36,7 +36,12 @@ fn each_dialect_tells_one_life_in_its_own_words_and_remembers_it() {
         at(Past::Ran, true, [0, 0, 2]),
         at(Past::Ran, false, [0, 0, 0]),
     ];
-    let told = Dialect::ALL.map(|dialect| phases(dialect, &life).join(" "));
+    let pod_groups = Dialect::ALL
+        .into_iter()
+        .filter(|it| it.kind() == "PodGroup");
+    let told: Vec<_> = pod_groups
+        .map(|dialect| phases(dialect, &life).join(" "))
+        .collect();
     let expected = [
         "Pending Inqueue Running Completed Completed",
         "Pending Scheduling Running Finished Finished",
@@ -87,4 +92,46 @@ fn a_hard_constraint_that_is_not_honoured_is_refused_by_name() {
     }
     let soft = json!({"networkTopology": {"mode": "soft"}});
     assert_eq!(Dialect::Volcano.read(&soft).refusal, None);
+}
+
+#[test]
+fn a_task_resource_is_reserved_only_while_it_holds_and_no_other_phase_is_touched() {
+    for (old, holding, new) in [
+        ("Reserving", true, Some("Reserved")),
+        ("Reserving", false, None),
+        ("Reserved", false, Some("Reserving")),
+        ("Reserved", true, None),
+        ("Pending", true, None),
+        ("Failed", true, None),
+        ("Schedulable", false, None),
+    ] {
+        let standing = Standing {
+            holding,
+            ..Standing::default()
+        };
+        let patch = Dialect::Kuscia.status(&standing, &json!({"phase": old}), "now");
+        assert_eq!(patch.as_ref().map(phase), new, "{old}");
+    }
+}
+
+#[test]
+fn a_task_resource_s_conditions_are_true_only_of_its_present_attempt() {
+    use kuscia::TaskPhase::{Failed, Reserved, Reserving, Schedulable};
+    let mut status = Value::Null;
+    for (phase, expected) in [
+        (Reserving, "Reserving"),
+        (Reserved, "Reserving Reserved"),
+        (Failed, "Failed"),
+        (Reserving, "Reserving"),
+        (Reserved, "Reserving Reserved"),
+        (Schedulable, "Reserving Reserved Schedulable"),
+    ] {
+        status = phase.enter(&status, "why", "now");
+        let true_ones = items(&status["conditions"])
+            .iter()
+            .filter(|it| it["status"] == "True");
+        let types: Vec<_> = true_ones.filter_map(|it| word(&it["type"])).collect();
+        assert_eq!(types.join(" "), expected);
+        assert_eq!(status["completionTime"].is_null(), phase.awaits_quorum());
+    }
 }

@@ -60,11 +60,19 @@ pub(super) struct Gang {
     pub(super) nodes: Option<NodeSelector>,
     /// When, if it is a job even without pods.
     pub(super) declared: Option<Time>,
+    /// Its place in line, if not that of its oldest pod.
+    pub(super) created_at: Option<Time>,
     pub(super) blocker: Option<Reason>,
+    pub(super) awaits_quorum: bool,
+    /// It defines no group, and adds only its blocker.
+    pub(super) only_blocks: bool,
 }
 
 impl Gang {
     pub(super) fn asks(&self) -> Arc<Asks> {
+        if self.only_blocks {
+            return Asks::none();
+        }
         let keys = Keys {
             group_size: Some(self.minimum),
             ..Keys::default()
@@ -86,6 +94,11 @@ impl Gang {
             .blocker
             .filter(|_| !any_placed)
             .or(report.blocker.take());
+        if self.only_blocks {
+            return;
+        }
+        report.created_at = self.created_at.unwrap_or(report.created_at);
+        report.awaits_quorum = self.awaits_quorum;
         let spec = Arc::make_mut(&mut report.spec);
         spec.minimum = self.minimum.max(1);
         (spec.floor, spec.start_timeout) = (self.floor, self.start_timeout);
@@ -145,6 +158,21 @@ impl Index {
 
     /// Also leaves out the pods that must wait until the rest have started.
     pub(super) fn foreign_gang(&self, key: &WorkloadKey, pods: &mut Vec<&Pod>) -> Option<Gang> {
+        let gang = self.defined_gang(key, pods);
+        let Some(refusal) = self.partnership(&key.namespace) else {
+            return gang;
+        };
+        let no_gang = || Gang {
+            only_blocks: true,
+            ..Gang::default()
+        };
+        Some(Gang {
+            blocker: Some(refusal),
+            ..gang.unwrap_or_else(no_gang)
+        })
+    }
+
+    fn defined_gang(&self, key: &WorkloadKey, pods: &mut Vec<&Pod>) -> Option<Gang> {
         if key.kind != WorkloadKind::Group {
             return None;
         }

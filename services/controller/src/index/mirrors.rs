@@ -21,12 +21,19 @@ use crate::notices::Object;
 /// Most pods start within this, and so cost no write.
 const CONDITION_DELAY: Duration = Duration::from_secs(1);
 
-/// One write. None bears on where or when a pod runs.
+/// One write. Only a TaskResource's bears on where or when a pod runs.
 #[derive(Debug)]
 pub(crate) enum Mirror {
     PodGroup {
         namespace: Namespace,
         object: Object,
+        status: Value,
+    },
+    /// Its group writes its status too, so this is only for the `version` that was seen.
+    TaskResource {
+        namespace: Namespace,
+        object: Object,
+        version: Arc<str>,
         status: Value,
     },
     /// `PodScheduled=False`, with this reason.

@@ -1,5 +1,7 @@
 //! PodGroups: which are ours, what they add to a report, and the status that they should have.
 
+mod kuscia;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -7,7 +9,10 @@ use std::{
 
 use serde_json::Value;
 use sluice_model::{Namespace, Phase, Reason, ReasonCode, Time, WorkloadKey, WorkloadKind};
-use sluice_workloads::pod_group::{Dialect, Link, Past, PodGroup, Standing};
+use sluice_workloads::pod_group::{
+    Dialect, Link, Past, PodGroup, Standing,
+    kuscia::{TaskPhase, UNLINKED},
+};
 
 use super::{Change, Index, Pod, Timer, gangs::Gang, mirrors::Mirror};
 use crate::{digest::Asks, notices::Object};
@@ -22,6 +27,7 @@ pub(crate) struct PodGroupDigest {
     pub(crate) dialect: Dialect,
     pub(crate) name: Arc<str>,
     pub(crate) uid: Arc<str>,
+    pub(crate) version: Arc<str>,
     pub(crate) created_at: Time,
     pub(crate) expires: Option<Instant>,
     pub(crate) asks: Arc<Asks>,
@@ -30,6 +36,8 @@ pub(crate) struct PodGroupDigest {
     /// Whether Sluice answers to the name of its dialect's scheduler.
     pub(crate) aliased: bool,
     pub(crate) exempt: bool,
+    /// It is the TaskResource of a party in another cluster, which writes its status.
+    pub(crate) remote: bool,
 }
 
 #[derive(Debug)]
@@ -56,8 +64,11 @@ pub(crate) fn key(dialect: Dialect, namespace: Namespace, name: &str) -> Workloa
 }
 
 fn missing(dialect: Dialect, name: &str) -> Reason {
-    let version = dialect.api_version();
-    let message = format!("its PodGroup {name} ({version}) does not exist, or cannot be read");
+    let (kind, version) = (dialect.kind(), dialect.api_version());
+    let message = match (dialect, name) {
+        (Dialect::Kuscia, UNLINKED) => "no TaskResourceGroup has linked its pods yet".into(),
+        _ => format!("its {kind} {name} ({version}) does not exist, or cannot be read"),
+    };
     Reason::new(ReasonCode::ObjectMissing, message)
 }
 
@@ -146,11 +157,12 @@ impl Index {
 
     fn is_ours(&self, key: &WorkloadKey, group: &Known) -> bool {
         let is_claimed = group.digest.aliased || self.is_managed(&key.namespace);
-        !group.deleted && !group.digest.exempt && (is_claimed || group.had_our_pods)
+        let is_remote = group.digest.remote || self.partnership(&key.namespace).is_some();
+        !group.deleted && !group.digest.exempt && !is_remote && (is_claimed || group.had_our_pods)
     }
 
     pub(super) fn is_declared(&self, key: &WorkloadKey) -> bool {
-        let group = self.pod_groups.get(key);
+        let group = self.pod_groups.get(key).filter(|it| !it.digest.is_task());
         group.is_some_and(|group| group.past == Past::Fresh && self.is_ours(key, group))
     }
 
@@ -227,6 +239,7 @@ impl Index {
         let group = self.pod_groups.get(key)?;
         let (digest, spec) = (&group.digest, &group.digest.spec);
         keep_to_tasks(spec, pods);
+        let task_blocker = digest.task_blocker(pods);
         let mut own = Asks::default();
         own.keys.queue = spec.queue.clone();
         let asks = digest.asks.or(&Arc::new(own));
@@ -241,11 +254,12 @@ impl Index {
                 ReasonCode::ObjectMissing,
                 format!("its PodGroup's PriorityClass {name} does not exist"),
             )),
-            _ => spec.refusal.clone(),
+            _ => task_blocker.or_else(|| spec.refusal.clone()),
         };
         let class = class.and_then(|(_, class)| class);
         // Pods that have done their part are not waited for again.
-        let done = tally(pods.iter().copied(), group.past).succeeded;
+        let included = pods.iter().copied().filter(|pod| digest.includes(pod));
+        let done = tally(included, group.past).succeeded;
         let floor = (!group.spent && !group.deleted).then(|| spec.floor.clone());
         Some(Gang {
             asks: class.map_or(asks.clone(), |class| asks.or(class)),
@@ -257,7 +271,10 @@ impl Index {
             topology: spec.topology.clone(),
             nodes: spec.nodes.clone(),
             declared: self.is_declared(key).then_some(digest.created_at),
+            created_at: digest.is_task().then_some(digest.created_at),
             blocker,
+            awaits_quorum: digest.task_phase().is_some_and(TaskPhase::awaits_quorum),
+            only_blocks: false,
         })
     }
 
@@ -287,29 +304,46 @@ impl Index {
         let (digest, heard) = (&group.digest, self.workloads.get(key).map(|w| &w.mirror));
         let progress = heard.and_then(|it| it.progress());
         let admitted = match group.past {
+            // Only the queue knows whether pods hold room, but with no pods nothing does.
+            _ if digest.is_task() => heard.is_some() && progress?.admitted,
             Past::Fresh => progress.filter(|it| !it.state.is_finished())?.admitted,
             Past::Ran | Past::TimedOut => false,
         };
         let standing = Standing {
             past: group.past,
             admitted,
+            holding: progress.is_some_and(|it| it.holding),
             reason: heard.and_then(|it| it.reason.clone()),
             minimum: digest.spec.minimum,
             ..tally(self.all_members(key), group.past)
         };
-        Some(Mirror::PodGroup {
-            object: digest.object(),
-            namespace: key.namespace.clone(),
-            status: digest.dialect.status(&standing, &digest.status, stamp)?,
+        let status = digest.dialect.status(&standing, &digest.status, stamp)?;
+        let (namespace, object) = (key.namespace.clone(), digest.object());
+        Some(match digest.is_task() {
+            true => Mirror::TaskResource {
+                namespace,
+                object,
+                version: digest.version.clone(),
+                status,
+            },
+            false => Mirror::PodGroup {
+                namespace,
+                object,
+                status,
+            },
         })
     }
 }
 
 impl PodGroupDigest {
+    fn is_task(&self) -> bool {
+        self.dialect == Dialect::Kuscia
+    }
+
     pub(super) fn object(&self) -> Object {
         Object {
             api_version: self.dialect.api_version(),
-            kind: "PodGroup",
+            kind: self.dialect.kind(),
             name: self.name.clone(),
             uid: self.uid.clone(),
         }

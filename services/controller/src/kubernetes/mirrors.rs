@@ -40,6 +40,9 @@ pub(crate) async fn write(client: Client, mirror: Mirror) -> Option<PodUid> {
     let (kind, namespace, name) = match &mirror {
         Mirror::PodGroup {
             namespace, object, ..
+        }
+        | Mirror::TaskResource {
+            namespace, object, ..
         } => (object.kind, namespace, &*object.name),
         Mirror::Unscheduled { namespace, pod, .. } => ("Pod", namespace, &*pod.name),
         Mirror::FluxJob { id, .. } | Mirror::RefuseFluxJob(id, _) => {
@@ -70,6 +73,19 @@ async fn perform(client: Client, mirror: &Mirror) -> kube::Result<()> {
             let api = api(namespace, object.api_version, object.kind);
             let patch = json!({"metadata": {"uid": object.uid}, "status": status});
             patch_status(&api, &object.name, patch).await
+        }
+        Mirror::TaskResource {
+            namespace,
+            object,
+            version,
+            status,
+        } => {
+            let api = api(namespace, object.api_version, object.kind);
+            let patch =
+                Patch::Merge(json!({"metadata": {"resourceVersion": version}, "status": status}));
+            api.patch(&object.name, &PatchParams::default(), &patch)
+                .await
+                .map(drop)
         }
         Mirror::Unscheduled {
             namespace,

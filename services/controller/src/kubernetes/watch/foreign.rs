@@ -23,7 +23,7 @@ use sluice_workloads::{
     flux_job,
     job_set::{self, JobSet},
     keys::SCHEDULER_NAME,
-    pod_group::Dialect,
+    pod_group::{Dialect, kuscia},
 };
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
@@ -43,7 +43,7 @@ impl Watches {
         for dialect in Dialect::ALL {
             let digester = digester.clone();
             self.add_optional(
-                resource(dialect.api_version(), "PodGroup"),
+                resource(dialect.api_version(), dialect.kind()),
                 Observation::PodGroup,
                 move |meta| pod_group_key(dialect, text(&meta.namespace), text(&meta.name)),
                 move |group| pod_group(&digester, dialect, group).into(),
@@ -159,6 +159,7 @@ fn pod_group(digester: &Digester, dialect: Dialect, group: &DynamicObject) -> Po
         dialect,
         name: text(&meta.name),
         uid: text(&meta.uid),
+        version: text(&meta.resource_version),
         created_at: created_at(meta),
         expires: (spec.expiry).and_then(|it| Instant::now().checked_add(it.saturating_sub(age))),
         asks: OwnerDigest::of(meta).asks,
@@ -166,6 +167,7 @@ fn pod_group(digester: &Digester, dialect: Dialect, group: &DynamicObject) -> Po
         status: group.data["status"].clone(),
         aliased: aliases.iter().any(|alias| alias == dialect.scheduler()),
         exempt: digester.is_exempt(meta),
+        remote: dialect == Dialect::Kuscia && kuscia::is_partner(group.labels()),
     }
 }
 
