@@ -1,4 +1,4 @@
-//! Benchmarks of the whole stack: `cargo bench --bench stack [-- replay|backlog|slurm|submit]`.
+//! Benchmarks of the whole stack: `cargo bench --bench stack [-- replay|backlog|slurm|submit|matchers]`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a check fails")]
 
@@ -6,6 +6,7 @@ mod backlog;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod ledger;
+mod matchers;
 mod openb;
 mod replay;
 mod slurm;
@@ -34,6 +35,8 @@ struct Flags {
     slurm: slurm::Flags,
     #[command(flatten)]
     submit: submit::Flags,
+    #[command(flatten)]
+    matchers: matchers::Flags,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -49,6 +52,8 @@ enum Benchmark {
     Slurm,
     /// Durable submission by gRPC, beside pgbench
     Submit,
+    /// Costly decisions with one matcher, and with two
+    Matchers,
 }
 
 #[tokio::main]
@@ -69,6 +74,9 @@ async fn main() {
     }
     if is_wanted(Benchmark::Submit) {
         submit::run(&flags.submit).await;
+    }
+    if is_wanted(Benchmark::Matchers) {
+        matchers::run(&flags.matchers).await;
     }
 }
 

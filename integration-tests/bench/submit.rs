@@ -60,7 +60,7 @@ jobs as (
         spec, state, attempt, reason_code, reason_message, submitted_at, failed_pods, closed, submitter,
         labels, submission, lane, shelved)
     select ids.id, 'pgbench', '{}', kind, namespace, to_hex(ids.id) || workload, 'job-' || ids.id, queue,
-        priority, pods, spec, 'pending', 1, 'Behind', 'it is planned after any earlier jobs just like it',
+        priority, pods, spec, 'pending', 1, 'Behind', 'it is stored, and is planned next unless jobs just like it came first',
         now(), 0, false, submitter, labels, ids.id, 1, true from ids, model_job),
 requests as (
     insert into sluice.requests (submitter, key, digest, response)
@@ -178,6 +178,7 @@ async fn client(mut api: Api, model: v1::Submission, case: Case, until: Instant)
         } else {
             let submissions = (jobs..jobs + case.jobs_per_call).map(submission).collect();
             let request = v1::BatchSubmitJobsRequest {
+            joint: None,
                 submissions,
                 idempotency_key,
                 validate_only: false,

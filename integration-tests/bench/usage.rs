@@ -8,6 +8,10 @@ use crate::harness::{Stack, descendants, stat};
 
 /// What the named children, and all their own, have used since they started.
 pub(crate) fn cpu(stack: &Stack, names: &[&str]) -> Duration {
+    cpu_of(processes(stack, names))
+}
+
+pub(crate) fn cpu_of(pids: impl IntoIterator<Item = u32>) -> Duration {
     // utime, stime, and the same for children that have ended.
     let ticks = |fields: Vec<String>| {
         fields[11..15]
@@ -15,7 +19,7 @@ pub(crate) fn cpu(stack: &Stack, names: &[&str]) -> Duration {
             .map(|f| f.parse::<u64>().unwrap())
             .sum::<u64>()
     };
-    let total: u64 = processes(stack, names).filter_map(stat).map(ticks).sum();
+    let total: u64 = pids.into_iter().filter_map(stat).map(ticks).sum();
     let per_second = sysconf(SysconfVar::CLK_TCK).unwrap().unwrap();
     Duration::from_secs_f64(total as f64 / per_second as f64)
 }
