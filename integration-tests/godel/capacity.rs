@@ -132,9 +132,21 @@ async fn the_other_keys_are_honoured_accepted_or_given_a_reason() {
         ("increase-percentage-of-nodes-to-score", "true"),
         ("assumed-cross-node", "true"),
     ];
-    pod(&t, "first", &needless).create().await;
+    let trace = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+    let context = format!("traceparent:={trace};tracestate:=");
+    let first = pod(&t, "first", &needless).annotation("trace-context", &context);
+    first.create().await;
     assert_eq!(t.until_state("first", State::Running).await.priority, 0);
     assert_eq!(annotation(&t, "first", "pod-state").await, None);
+    let stored = "SELECT position($1 IN spec) > 0 FROM sluice.jobs WHERE namespace = $2";
+    let is_traced = sqlx::query_scalar::<_, bool>(stored).bind(trace.as_bytes());
+    assert!(
+        is_traced
+            .bind(&t.namespace)
+            .fetch_one(&t.database)
+            .await
+            .unwrap()
+    );
     t.pod("counted").create().await;
     t.until_reason("counted", ReasonCode::Resources).await;
     let keys = [("ignore-pods-limit", ""), ("e2e-excluded", "true")];

@@ -47,7 +47,8 @@ async fn the_mirror_overwrites_what_is_wrong(t: &Scope, node: &str) {
         ("assumed-node", "elsewhere"),
         ("failed-schedulers", "nobody"),
     ];
-    pod(t, "shown", &stale).key("hold", "true").create().await;
+    let shown = pod(t, "shown", &stale).key("pool", "default,gpu");
+    shown.key("hold", "true").create().await;
     let pending = [
         ("pod-state", Some("pending")),
         ("assumed-node", None),
@@ -59,7 +60,13 @@ async fn the_mirror_overwrites_what_is_wrong(t: &Scope, node: &str) {
 
     let release = json!({"metadata": {"annotations": {"sluice.dev/hold": null}}});
     t.patch_pod("shown", release).await;
-    until_shown(t, "shown", &[("selected-scheduler", Some("gpu"))]).await;
+    let nominated = json!({"node": node, "victims": []}).to_string();
+    let promised = [
+        ("selected-scheduler", Some("gpu")),
+        ("failed-schedulers", Some("default")),
+        ("nominated-node", Some(&nominated)),
+    ];
+    until_shown(t, "shown", &promised).await;
     t.delete_pod("picky").await;
     t.until_bound("shown").await;
     let bound = [
