@@ -96,7 +96,7 @@ async fn a_bad_submission_names_its_field_and_its_batch_stores_nothing() {
                 ],
             ),
             InvalidArgument,
-            ".gang.roles[1].template",
+            ".gang.roles[1].template.spec.containers[0].resources.requests.cpu",
             "",
         ),
     ];

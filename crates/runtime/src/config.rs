@@ -78,10 +78,7 @@ impl Layers {
 fn is_foreign(name: &str) -> bool {
     let is_link = name.contains("_SERVICE_") || name.ends_with("_PORT") || name.contains("_PORT_");
     (is_link && !name.contains("__"))
-        || matches!(
-            name,
-            "SLUICE_ADDR" | "SLUICE_TOKEN" | "SLUICE_CA" | "SLUICE_DASHBOARD"
-        )
+        || matches!(name, "SLUICE_ADDR" | "SLUICE_TOKEN" | "SLUICE_CA")
 }
 
 fn merge(base: &mut Map<String, Value>, layer: Map<String, Value>) {

@@ -61,9 +61,18 @@ impl LogConfig {
             Format::Json => lines.json().flatten_event(true).boxed(),
             Format::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
         };
-        let mut layers = vec![lines.with_filter(filter).boxed()];
-        layers.extend(tracer.map(spans::layer));
-        let _ = tracing_subscriber::registry().with(layers).try_init();
+        let (layers, filter) = match tracer {
+            None => (vec![lines], filter),
+            Some(tracer) => (
+                vec![
+                    lines.with_filter(filter.clone()).boxed(),
+                    spans::layer(tracer),
+                ],
+                filter.with_target(spans::TARGET, LevelFilter::INFO),
+            ),
+        };
+        // With only the layers' own filters, a library that asks `enabled!` costs the next line.
+        let _ = (tracing_subscriber::registry().with(layers).with(filter)).try_init();
     }
 }
 

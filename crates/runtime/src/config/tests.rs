@@ -111,7 +111,6 @@ fn the_variables_of_the_cli_and_of_kubernetes_are_not_configuration() {
         "SLUICE_ADDR",
         "SLUICE_TOKEN",
         "SLUICE_CA",
-        "SLUICE_DASHBOARD",
         "SLUICE_PORT",
         "SLUICE_SERVICE_HOST",
         "SLUICE_QUEUE_SERVICE_PORT_GRPC",

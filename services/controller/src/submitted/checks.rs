@@ -1,12 +1,13 @@
 //! What Sluice itself refuses in a manifest, whether or not a webhook sees its namespace.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta};
 use serde_json::Value;
 use sluice_model::{Labels, WorkloadKind};
 use sluice_workloads::{
     job_set::Keeper,
     keys::{GROUP, GROUP_SIZE, Keys, MIN_AVAILABLE},
     pod_group::Link,
+    thousandths,
 };
 
 use super::{
@@ -41,9 +42,40 @@ pub(super) fn unconverted_node_name(work: &Work) -> Fault {
     )
 }
 
+/// The API server would refuse these too, but without saying which.
+fn quantities(pod: &Value, path: &str) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for list in ["initContainers", "containers"] {
+        for (index, container) in pod["spec"][list]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .enumerate()
+        {
+            for side in ["requests", "limits"] {
+                for (name, amount) in container["resources"][side]
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                {
+                    let is_bad = |text: &&str| thousandths(&Quantity((*text).into())).is_none();
+                    faults.extend(amount.as_str().filter(is_bad).map(|text| {
+                        Fault::new(
+                            format!("{path}spec.{list}[{index}].resources.{side}.{name}"),
+                            format!("{text:?} is not an amount; write one as 2, 500m, 64M or 4Gi"),
+                        )
+                    }));
+                }
+            }
+        }
+    }
+    faults
+}
+
 pub(super) fn part(work: &Work, part: &Part) -> Vec<Fault> {
     let (pod, path) = (work.pod_of(&part.written), work.pod_path());
     let mut faults = keys(&metadata(pod), path);
+    faults.extend(quantities(pod, path));
     let gates = pod["spec"]["schedulingGates"].as_array();
     if gates.is_some_and(|gates| !gates.is_empty()) {
         faults.push(Fault::new(
