@@ -54,6 +54,12 @@ webhooks:
         expression: >-
           (oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sluice.dev/queue') &&
             !object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sluice.dev/queue')) ||
+          [
+            'katalyst.kubewharf.io/qos_level', 'katalyst.kubewharf.io/memory_enhancement',
+            'godel.bytedance.com/pod-resource-type', 'godel.bytedance.com/pod-launcher',
+            'godel.bytedance.com/ignore-pods-limit', 'godel.bytedance.com/aligned-resources'
+          ].exists(key, ['labels', 'annotations'].exists(place,
+            object.metadata[?place][?key] != oldObject.metadata[?place][?key])) ||
           [[object.metadata, oldObject.metadata], [oldObject.metadata, object.metadata]].exists(meta,
             ['labels', 'annotations'].exists(place,
               meta[0][?place].orValue({}).exists(key,

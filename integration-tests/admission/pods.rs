@@ -170,3 +170,18 @@ async fn a_user_cannot_ungate_pin_or_regroup_a_pod() {
     patch(json!({ "spec": { "schedulingGates": ours } })).ok();
     assert_eq!(get(&t, "pod/p")["spec"]["schedulingGates"], ours);
 }
+
+#[tokio::test]
+async fn a_bound_pod_cannot_shed_its_charge_by_becoming_best_effort() {
+    let t = Scope::shared().await;
+    t.node("a").create().await;
+    t.pod("steady").create().await;
+    t.until_bound("steady").await;
+    let key = "godel.bytedance.com/pod-resource-type=best-effort";
+    assert!(
+        t.kubectl(&["annotate", "pod", "steady", key])
+            .err()
+            .contains("a bound pod keeps")
+    );
+    t.kubectl(&["annotate", "pod", "steady", "note=fine"]).ok();
+}

@@ -178,7 +178,7 @@ async fn client(mut api: Api, model: v1::Submission, case: Case, until: Instant)
         } else {
             let submissions = (jobs..jobs + case.jobs_per_call).map(submission).collect();
             let request = v1::BatchSubmitJobsRequest {
-            joint: None,
+                joint: None,
                 submissions,
                 idempotency_key,
                 validate_only: false,

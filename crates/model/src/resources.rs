@@ -22,8 +22,9 @@ impl ResourceName {
                 _ => format!("{amount}m"),
             };
         }
-        let is_bytes =
-            name == Self::MEMORY || name == "ephemeral-storage" || name.starts_with("hugepages-");
+        let is_bytes = name.ends_with(Self::MEMORY)
+            || name == "ephemeral-storage"
+            || name.starts_with("hugepages-");
         let unit = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")]
             .into_iter()
             .find(|&(shift, _)| is_bytes && amount > 0 && amount.trailing_zeros() >= shift);

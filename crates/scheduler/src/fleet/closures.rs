@@ -1,7 +1,7 @@
 //! Operators' reservations of nodes, called closures here to tell them from jobs' reservations.
 //!
-//! Nothing is planned past a closure until it has ended: a promise of its nodes for afterwards
-//! would keep its own queue's open-ended work off them.
+//! Nothing is planned past a queue's closure until it has ended: a promise of its nodes for
+//! afterwards would keep that queue's open-ended work off them. Maintenance has no such work.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -62,6 +62,15 @@ impl Closures {
         self.by_name.values().map(|closure| closure.terms.end).min()
     }
 
+    /// When each node comes back from maintenance, in order.
+    pub(crate) fn reopenings(&self) -> Vec<(Time, VertexId)> {
+        let maintenance = self.by_name.values().filter(|it| it.terms.queue.is_none());
+        let nodes = maintenance.flat_map(|it| it.nodes.iter().map(|node| (it.terms.end, node)));
+        let mut reopenings: Vec<_> = nodes.collect();
+        reopenings.sort_unstable();
+        reopenings
+    }
+
     pub(crate) fn admit(&mut self, mut queues: impl FnMut(&NodeReservation) -> Set) {
         for closure in self.by_name.values_mut() {
             closure.admitted = queues(&closure.terms);
@@ -76,6 +85,7 @@ impl Closures {
         };
         self.by_name.values().filter(move |closure| {
             closure.terms.start < end
+                && (closure.terms.queue.is_some() || window.start < closure.terms.end)
                 && match entry {
                     Entry::As(queue) => !closure.admitted.contains(queue),
                     Entry::AsAnyQueue => closure.terms.queue.is_none(),

@@ -1,6 +1,6 @@
 //! Finding the earliest time at which a gang's minimum fits.
 //!
-//! Room appears only where a hold ends. So the search goes through the ends in order, recounts
+//! Room appears only where a hold or maintenance ends. So the search goes through the ends in order, recounts
 //! just those nodes, and tries to place the gang only when the counts say that it might fit.
 
 use rustc_hash::FxHashMap;
@@ -34,6 +34,7 @@ impl<'a> Outlook<'a> {
     /// The first fit after `now` and within `from..=until`.
     pub(crate) fn earliest(self, now: Time, from: Time, until: Time) -> Option<(Time, Vec<Share>)> {
         let mut ends = self.fleet.graph.ends().peekable();
+        let mut reopenings = self.fleet.closures.reopenings().into_iter().peekable();
         let mut tally = Tally::new(self);
         let mut at = from.max(now);
         let present = Search::without_rules(self.fleet, self.ask, When::During(Window::INSTANT));
@@ -45,11 +46,20 @@ impl<'a> Outlook<'a> {
             .collect();
         let (mut tries, mut skipped) = (0u32, Vec::new());
         while at <= until && at < self.term.latest_end(at) {
-            while let Some((_, node)) = ends.next_if(|&(end, _)| end <= at) {
+            let is_past = |&(end, _): &(Time, VertexId)| end <= at;
+            while let Some((_, node)) = ends
+                .next_if(is_past)
+                .or_else(|| reopenings.next_if(is_past))
+            {
                 changed.push(node);
             }
             tally.recount(changed.drain(..), at);
-            let next = ends.peek().map(|&(end, _)| end);
+            let next = ends
+                .peek()
+                .into_iter()
+                .chain(reopenings.peek())
+                .map(|&(end, _)| end)
+                .min();
             if at > now && tally.is_promising() {
                 let stride = 2usize.saturating_pow(tries.saturating_sub(PATIENT_TRIES));
                 let is_last =

@@ -110,9 +110,9 @@ impl Scheduler {
              {end}{advice}",
             terms.name
         );
-        let estimate = job
-            .reservation()
-            .map_or(terms.end, |promised| promised.start);
-        Some((Reason::new(ReasonCode::Reserved, message), Some(estimate)))
+        // Its end says when the job starts only if nothing else is in the way.
+        let reopening = || search().entering(Entry::Always).fits().then_some(terms.end);
+        let estimate = job.reservation().map(|it| it.start).or_else(reopening);
+        Some((Reason::new(ReasonCode::Reserved, message), estimate))
     }
 }

@@ -73,7 +73,7 @@ fn level(text: &str) -> Option<Level> {
 }
 
 /// What a pod's keys say of its resources. An invalid value counts as its default.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Qos {
     is_stated: bool,
     is_best_effort: bool,

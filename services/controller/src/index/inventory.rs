@@ -64,7 +64,12 @@ impl Index {
         };
         let [before, after] = states.map(|labels| {
             let mut labels = labels.unwrap_or_default();
-            [keys::QUEUE, keys::MANAGED].map(|key| labels.remove(key))
+            [
+                keys::QUEUE,
+                keys::MANAGED,
+                sluice_workloads::pod_group::kuscia::ROLE,
+            ]
+            .map(|key| labels.remove(key))
         });
         if before != after {
             let inside = self.workloads.keys().filter(|key| key.namespace == name);

@@ -31,6 +31,10 @@ pub(crate) struct Logs {
 
 fn api_failure(error: kube::Error) -> Status {
     let code = match &error {
+        kube::Error::Api(status) if status.message.contains("no preferred addresses found") => {
+            let message = "its node has no kubelet to ask for logs; simulated nodes run nothing";
+            return Status::failed_precondition(message);
+        }
         kube::Error::Api(status) if status.is_not_found() => Code::NotFound,
         kube::Error::Api(status) if status.code == 400 => Code::FailedPrecondition,
         _ => Code::Unavailable,

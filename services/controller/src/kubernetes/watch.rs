@@ -186,13 +186,6 @@ fn named(meta: &ObjectMeta) -> Named {
 trait Kind: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Kind for K {}
 
-/// An optional kind that we may not read counts as not installed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Need {
-    Required,
-    Optional,
-}
-
 struct Watches {
     client: Client,
     sightings: mpsc::Sender<Sighting>,
@@ -211,29 +204,14 @@ impl Watches {
         &mut self,
         wrap: fn(Change<I, T>) -> Observation,
         identify: fn(&ObjectMeta) -> I,
-        digest: impl FnMut(&K, bool) -> T + Send + 'static,
+        mut digest: impl FnMut(&K, bool) -> T + Send + 'static,
     ) {
         let api = Api::<K>::all(self.client.clone());
-        self.add_api(api, &K::plural(&()), Need::Required, wrap, identify, digest);
-    }
-
-    fn add_api<K, I: Clone + Eq + Hash + Send + 'static, T: Send + 'static>(
-        &mut self,
-        api: Api<K>,
-        plural: &str,
-        need: Need,
-        wrap: fn(Change<I, T>) -> Observation,
-        identify: fn(&ObjectMeta) -> I,
-        mut digest: impl FnMut(&K, bool) -> T + Send + 'static,
-    ) where
-        K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    {
-        let is_forbidden = move |error: &_| need == Need::Optional && has_code(error, 403);
         let open = move || watcher(api.clone(), watcher::Config::default()).boxed();
         let (sightings, mut rounds) = (self.sightings.clone(), self.round.subscribe());
         let task = async move {
             let (mut events, mut owed) = (open(), Some(Round::default()));
-            let (mut census, mut has_complained) = (Census::default(), false);
+            let mut census = Census::default();
             let mut pauses = reconnect_backoff().build();
             loop {
                 let event = tokio::select! {
@@ -247,10 +225,7 @@ impl Watches {
                 let event = match event {
                     Ok(event) => event,
                     // It has no objects until it is installed.
-                    Err(error) if is_not_served(&error) || is_forbidden(&error) => {
-                        if is_forbidden(&error) && !std::mem::replace(&mut has_complained, true) {
-                            tracing::warn!(%error, "cannot watch; carrying on without it");
-                        }
+                    Err(error) if is_not_served(&error) => {
                         let empty = stream::iter([Ok(Event::Init), Ok(Event::InitDone)]);
                         let later = open();
                         let later = tokio::time::sleep(INSTALL_PAUSE).map(|()| later);
@@ -276,7 +251,7 @@ impl Watches {
                 }
             }
         };
-        let span = tracing::info_span!("watch", kind = plural);
+        let span = tracing::info_span!("watch", kind = %K::plural(&()));
         self.tasks.spawn(task.instrument(span));
     }
 }

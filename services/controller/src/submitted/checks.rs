@@ -100,8 +100,8 @@ fn keys(meta: &ObjectMeta, path: &str) -> Vec<Fault> {
         Fault::new(field(place, key), advice)
     });
     let link = Link::read(meta).map(|link| {
-        let name = link.name;
-        let advice = format!("a submitted job cannot join the PodGroup {name:?}; {USE_ROLES}");
+        let (kind, name) = (link.dialect.kind(), link.name);
+        let advice = format!("a submitted job cannot join the {kind} {name:?}; {USE_ROLES}");
         Fault::new(format!("{path}metadata"), advice)
     });
     bad.chain(groups).chain(link).collect()

@@ -2,7 +2,10 @@
 
 use kube::{ResourceExt, core::DynamicObject};
 use serde_json::json;
-use sluice_workloads::keys::{GATE, PIN, SCHEDULER_NAME};
+use sluice_workloads::{
+    godel::Qos,
+    keys::{GATE, PIN, SCHEDULER_NAME},
+};
 
 use super::{
     Edits, Facts, Request,
@@ -104,6 +107,14 @@ pub(super) fn tampering(pod: &DynamicObject, old: &DynamicObject) -> Vec<String>
         problems.push(format!(
             "metadata.annotations: only Sluice may add, change or remove {PIN}; leave it as it is"
         ));
+    }
+    let is_bound = field(old, "spec.nodeName").is_string();
+    if is_bound && Qos::read(&pod.metadata).0 != Qos::read(&old.metadata).0 {
+        problems.push(
+            "metadata: a bound pod keeps the QoS level, resource type, launcher and NUMA binding \
+             that it was placed with; make a new pod to change them"
+                .into(),
+        );
     }
     problems
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::PodSpec;
 use serde::Deserialize;
 use sluice_model::Resources;
-use sluice_workloads::pod_request;
+use sluice_workloads::pod_shape;
 
 use super::{
     Facts, Kind, Request,
@@ -39,7 +39,12 @@ fn late_edit(request: &Request) -> Option<String> {
 /// A larger node may yet join.
 fn oversize(request: &Request, largest: &Resources) -> Vec<String> {
     let spec = field(request.object, request.kind.pod_spec_path());
-    let asked = PodSpec::deserialize(spec).map(|spec| pod_request(&spec));
+    let (_, meta) = request
+        .kind
+        .metadata(request.object)
+        .pop()
+        .unwrap_or_default();
+    let asked = PodSpec::deserialize(spec).map(|spec| pod_shape(&meta, &spec, None).request);
     let warning = |(name, amount): (&sluice_model::ResourceName, u64)| {
         let most = largest.get(name.as_str());
         (amount > most).then(|| {

@@ -67,3 +67,15 @@ fn it_follows_nodes_as_they_come_and_change_and_can_be_withdrawn() {
         .apply(Change::RemoveReservation("works".into()));
     assert_eq!(pool.plan(), [2]);
 }
+
+#[test]
+fn a_promise_outlasts_maintenance_before_it_and_moves_past_maintenance_across_it() {
+    let mut pool = Pool::new(racks(&["a1", "b1"], 8));
+    pool.run(1, limited(pod(6), 1, 7200));
+    pool.run(2, limited(pod(7), 2, 900));
+    assert_eq!(pool.run(3, limited(pod(4), 1, 36_000)), "");
+    for (window, start) in [((2400, 3600), 7200), ((7000, 9000), 9000)] {
+        close(&mut pool, window, None);
+        assert_eq!((pool.plan(), pool.estimate(2)), (vec![], Some(start)));
+    }
+}

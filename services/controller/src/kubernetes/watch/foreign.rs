@@ -72,7 +72,7 @@ impl Watches {
     }
 
     /// One that cannot be read counts as listed, and keeps the objects that it had.
-    fn add_optional<I: Clone + Eq + Hash + Send + 'static, T: Send + 'static>(
+    pub(super) fn add_optional<I: Clone + Eq + Hash + Send + 'static, T: Send + 'static>(
         &mut self,
         kind: ApiResource,
         wrap: fn(Change<I, T>) -> Observation,

@@ -1,22 +1,19 @@
 //! Watches of Gödel's and Katalyst's resources, any of which may be absent or forbidden.
 
-use std::{
-    hash::Hash,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::{Api, api::DynamicObject};
+use kube::api::DynamicObject;
 use sluice_workloads::godel::{
     KATALYST_API, Movement, NODE_API, NodeResources, Reservation, ReservationPhase, SCHEDULING_API,
     managed_node,
 };
 
-use super::{Need, Watches, name, named};
+use super::{Watches, name, named};
 use crate::{
     digest::{Digester, created_at, text},
     index::{
-        Change, Observation,
+        Observation,
         godel::{MovementDigest, Observation as Seen, ReservationDigest},
     },
     kubernetes::mirrors::resource,
@@ -27,26 +24,29 @@ const MOVEMENT_PATIENCE: Duration = Duration::from_secs(120);
 
 impl Watches {
     pub(super) fn add_godel(&mut self, digester: Digester) {
-        self.add_dynamic(
-            (KATALYST_API, "CustomNodeResource"),
+        self.add_optional(
+            resource(KATALYST_API, "CustomNodeResource"),
             |change| Observation::Godel(Seen::NodeResources(change)),
             name,
             |object| NodeResources::read(&object.data["status"]),
+            |_| None,
         );
-        self.add_dynamic(
-            (NODE_API, "NMNode"),
+        self.add_optional(
+            resource(NODE_API, "NMNode"),
             |change| Observation::Godel(Seen::ManagedNode(change)),
             name,
             |object| managed_node(&object.metadata, &object.data),
+            |_| None,
         );
-        self.add_dynamic(
-            (SCHEDULING_API, "Reservation"),
+        self.add_optional(
+            resource(SCHEDULING_API, "Reservation"),
             |change| Observation::Godel(Seen::Reservation(change)),
             named,
             move |object| reservation(&digester, object),
+            |_| None,
         );
-        self.add_dynamic(
-            (SCHEDULING_API, "Movement"),
+        self.add_optional(
+            resource(SCHEDULING_API, "Movement"),
             |change| Observation::Godel(Seen::Movement(change)),
             name,
             |DynamicObject { metadata, data, .. }| MovementDigest {
@@ -54,20 +54,8 @@ impl Watches {
                 version: text(&metadata.resource_version),
                 patient_until: after_creation(metadata, MOVEMENT_PATIENCE),
             },
+            |_| None,
         );
-    }
-
-    fn add_dynamic<I: Clone + Eq + Hash + Send + 'static, T: Send + 'static>(
-        &mut self,
-        (api_version, kind): (&str, &str),
-        wrap: fn(Change<I, T>) -> Observation,
-        identify: fn(&ObjectMeta) -> I,
-        digest: impl Fn(&DynamicObject) -> T + Send + 'static,
-    ) {
-        let kind = resource(api_version, kind);
-        let api = Api::all_with(self.client.clone(), &kind);
-        let digest = move |object: &DynamicObject, _| digest(object);
-        self.add_api(api, &kind.plural, Need::Optional, wrap, identify, digest);
     }
 }
 
