@@ -12,6 +12,7 @@ pub(super) async fn run(pair: &Pair) {
     racing_clusters_run_each_job_once(pair).await;
     each_cluster_says_what_a_caller_may_do(pair).await;
     an_outage_stalls_no_other(pair).await;
+    a_cluster_that_cannot_create_pods_loses_the_job(pair).await;
 }
 
 async fn the_first_with_room_takes_it(pair @ Pair { home, away }: &Pair) {
@@ -187,6 +188,12 @@ async fn an_outage_stalls_no_other(pair @ Pair { home, away }: &Pair) {
     home.until_state("later", State::Succeeded).await;
     assert_eq!(home.row("there").await.unwrap().state, "running");
 
+    assert!(
+        home.sluice(&["why", "-n", NAMESPACE, "there"])
+            .ok()
+            .contains("The cluster away cannot be reached")
+    );
+
     away.finish("there", 0).await;
     away.stack.thaw("controller");
     assert_eq!(home.until_state("there", State::Succeeded).await.attempt, 1);
@@ -194,4 +201,25 @@ async fn an_outage_stalls_no_other(pair @ Pair { home, away }: &Pair) {
     assert!(
         home.pods_named("there").await.is_empty() && away.pods_named("stranded").await.is_empty()
     );
+}
+
+async fn a_cluster_that_cannot_create_pods_loses_the_job(pair @ Pair { home, away }: &Pair) {
+    away.kubectl(&["create", "quota", "one", "--hard=pods=1"])
+        .ok();
+    let filler = async || {
+        away.pod("filler")
+            .key("hold", "true")
+            .try_create()
+            .await
+            .is_ok()
+    };
+    away.eventually("the quota to be counted", filler).await;
+    pair.submit(pair.whole("refused", "away,default")).await;
+    home.until_pods("refused", 1, "Running").await;
+    assert!(home.row("refused").await.unwrap().attempt > 1);
+    away.kubectl(&["delete", "quota", "one"]).ok();
+    for name in ["filler", "refused"] {
+        home.cancel(name).await.unwrap();
+    }
+    pair.until_empty().await;
 }

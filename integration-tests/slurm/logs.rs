@@ -138,7 +138,7 @@ async fn the_kubelet_endpoint_serves_only_the_api_server(site: &Site) {
     assert!((0..100).any(|_| ask(Some("kubelet-client")).success));
 }
 
-/// A simulated node has no kubelet, so the API server's own complaint is what comes back.
+/// A simulated node has no kubelet, so the API server's own complaint comes back, in plainer words.
 async fn a_kubernetes_pods_logs_are_asked_of_its_own_kubelet(site: &Site) {
     let t = &site.t;
     t.pod("plain").seconds(0.1).create().await;
@@ -148,6 +148,6 @@ async fn a_kubernetes_pods_logs_are_asked_of_its_own_kubelet(site: &Site) {
         t.sluice(&["logs", "plain"]).err(),
         t.kubectl(&["logs", "plain"]).err(),
     );
-    let complaint = ours.trim().trim_start_matches("error: ");
-    assert!(theirs.contains(complaint), "{ours} {theirs}");
+    assert!(theirs.contains("no preferred addresses"), "{theirs}");
+    assert!(ours.contains("its node has no kubelet"), "{ours}");
 }

@@ -21,6 +21,18 @@ pub(super) async fn run(site: &Site) {
         refusal.message().contains("a Slurm pool cannot hold"),
         "{refusal:?}"
     );
+    t.kubectl(&["cordon", "sim-1"]).ok();
+    t.submit(
+        site.pod("either", "true")
+            .key("pool", "default,slurm")
+            .manifest(),
+    )
+    .await;
+    assert_eq!(
+        t.until_state("either", State::Succeeded).await.pool,
+        "slurm"
+    );
+    t.kubectl(&["uncordon", "sim-1"]).ok();
     let failing = t
         .submit(site.pod("grpc-fails", "echo oh no; exit 7").manifest())
         .await;

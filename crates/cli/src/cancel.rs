@@ -102,7 +102,11 @@ impl Canceller<'_> {
     }
 
     fn confirm(&self, job: &Job) {
-        let remark = if self.dry_run { " (dry run)" } else { "" };
+        let remark = match job.finish_time {
+            _ if self.dry_run => " (dry run)",
+            None => " (it will stop once its cluster's controller is reached)",
+            Some(_) => "",
+        };
         confirm(&format!("job/{} cancelled{remark}", job.name));
     }
 

@@ -6,8 +6,9 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
+use sqlx::{Connection, PgConnection};
 
 use crate::{
     directory::Directory,
@@ -23,8 +24,9 @@ pub(crate) struct Home {
 }
 
 impl Home {
-    /// Also gives `ours` the same authority, so that the services of the two trust one another.
-    pub(crate) async fn join(root: &Path, ours: &Directory) -> Result<Self> {
+    /// Also gives `ours` the same authority, so that the services of the two trust one another,
+    /// and has it join again whenever it resumes.
+    pub(crate) async fn join(root: &Path, cluster: &str, ours: &Directory) -> Result<Self> {
         let private = |name| fs::read_to_string(root.join("private").join(name));
         let env = fs::canonicalize(root.join("env"))
             .context("it has no env file, so it is not running")?;
@@ -40,6 +42,17 @@ impl Home {
         let (database_url, token) = printed
             .split_once('\n')
             .context("its env file is incomplete")?;
+        let mut db = PgConnection::connect(database_url).await?;
+        let clash =
+            sqlx::query("select from sluice.pools where name = $1 and cluster <> $1").bind(cluster);
+        let clash = clash.fetch_optional(&mut db).await?;
+        db.close().await?;
+        ensure!(
+            clash.is_none(),
+            "it has a pool named {cluster} already; give --cluster another name"
+        );
+        ours.write("cluster", cluster)?;
+        ours.write("join", fs::canonicalize(root)?.to_string_lossy())?;
         ours.write(AUTHORITY_KEY, private(AUTHORITY_KEY)?)?;
         Ok(Self {
             database_url: database_url.into(),

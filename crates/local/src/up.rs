@@ -159,13 +159,21 @@ impl Stack {
         );
         directory.write("nodes", nodes.to_string())?;
 
+        if options.join.is_none()
+            && let Some(root) = directory.read("join")?
+        {
+            (options.join, options.cluster) = (
+                Some(root.into()),
+                directory.read("cluster")?.unwrap_or_default(),
+            );
+        }
         let mut home = None;
         if let Some(root) = &options.join {
             ensure!(
                 options.cluster != HOME,
                 "give --cluster a name other than {HOME}, such as west"
             );
-            let joined = Home::join(root, &directory).await;
+            let joined = Home::join(root, &options.cluster, &directory).await;
             let joined =
                 home.insert(joined.with_context(|| format!("cannot --join {}", root.display()))?);
             options.database_url = Some(joined.database_url.clone());

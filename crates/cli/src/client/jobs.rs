@@ -101,7 +101,13 @@ impl Client {
             request.page_token = all.next_page_token;
             let next = page(request.clone()).await?;
             all.jobs.extend(next.jobs);
+            all.unreachable.extend(next.unreachable);
             all.next_page_token = next.next_page_token;
+        }
+        for cluster in std::collections::BTreeSet::from_iter(&all.unreachable) {
+            crate::terminal::warn(&format!(
+                "the cluster {cluster} cannot be reached, so work that was applied to it is left out"
+            ));
         }
         Ok(all)
     }

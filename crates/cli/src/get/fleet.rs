@@ -51,6 +51,7 @@ pub(super) struct Pool {
     cluster: String,
     backend: String,
     connected: bool,
+    matcher: String,
     nodes: i32,
     usable_nodes: i32,
     #[serde(flatten)]
@@ -64,6 +65,7 @@ impl From<v1::PoolInfo> for Pool {
             cluster: pool.cluster,
             backend: pool.backend,
             connected: pool.connected,
+            matcher: pool.matcher,
             nodes: pool.nodes,
             usable_nodes: pool.usable_nodes,
             room: Room {

@@ -38,6 +38,8 @@ pub(crate) struct Record<'a> {
     array_index: Option<i32>,
     pub(crate) exit_code: Option<i32>,
     backfilled: bool,
+    from_api: bool,
+    joint_id: Option<i64>,
     assignments: Vec<Assignment<'a>>,
     assignments_truncated: bool,
 }
@@ -99,6 +101,8 @@ impl<'a> From<&'a v1::Job> for Record<'a> {
             array_index: job.array_index,
             exit_code: job.exit_code,
             backfilled: job.backfilled,
+            from_api: job.from_api,
+            joint_id: Some(job.joint_id).filter(|&id| id != 0),
             assignments: job.assignments.iter().map(Assignment::from).collect(),
             assignments_truncated: job.assignments_truncated,
         }

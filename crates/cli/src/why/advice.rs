@@ -1,15 +1,33 @@
 //! What a job's owner can do next.
 
 use sluice_model::{ReasonCode as Code, State};
-use sluice_proto::v1::Job;
+use sluice_proto::v1::{ExplainJobResponse, Job};
 
 use crate::show::record::state;
 
 /// Commands name the job by its id, which needs no namespace and no quoting.
-pub(super) fn next(job: &Job) -> Option<String> {
+pub(super) fn next(job: &Job, response: &ExplainJobResponse) -> Option<String> {
     let (id, state) = (job.id, state(job.state)?);
     let code = job.reason.as_ref().and_then(|it| Code::parse(&it.code));
+    let is_party = code == Some(Code::Quorum) || job.joint_id != 0;
     Some(match state {
+        _ if response.cluster_unreachable => format!(
+            "The cluster {} cannot be reached, so this is as it was last seen.{} `sluice get pools` shows when it is back.",
+            job.cluster,
+            if response.cancelling {
+                " It will be cancelled then."
+            } else {
+                ""
+            },
+        ),
+        _ if response.cancelling => "It is being cancelled.".into(),
+        State::Assumed if code == Some(Code::Quorum) => {
+            "It starts if enough parties hold in time. Ask `sluice why` of those that lag.".into()
+        }
+        State::New | State::Pending | State::Dispatched if is_party => format!(
+            "{} It is a party to a joint reservation, which fails if too few find room within its lifetime.",
+            waiting(job, code)
+        ),
         State::New | State::Pending | State::Dispatched => waiting(job, code),
         State::Assumed => "Its pods are being created and bound. Nothing needs doing.".into(),
         State::Running => format!("`sluice logs {id} -f` follows its output."),
@@ -38,6 +56,7 @@ fn waiting(job: &Job, code: Option<Code>) -> String {
         }
         Code::Quota => format!("Wait. `sluice describe queue {queue}` shows its usage and limit."),
         Code::Held => format!("`sluice release {id}` lets it join the queue."),
+        Code::NoMatcher => "Ask an operator to start a matcher.".into(),
         Code::Suspended => "Set the Job's spec.suspend to false.".into(),
         Code::MembersMissing => "Create the rest of its pods, or correct its size.".into(),
         Code::SchedulingGate => "Wait for the gate's owner to lift it.".into(),

@@ -106,7 +106,7 @@ impl<'a> Explanation<'a> {
             reserved_nodes: &response.reserved_nodes,
             needs: response.needs.iter().map(need).collect(),
             transitions: response.transitions.iter().map(step).collect(),
-            next: advice::next(job),
+            next: advice::next(job, response),
         }
     }
 

@@ -41,7 +41,8 @@ pub(super) fn provide(
         }
         if pod.is_bound {
             return Err(about(&format!(
-                "was bound before it could be linked; create it again with the annotation {TASK_RESOURCE}: \"\""
+                "was bound before it could be linked; create it again with the annotation {TASK_RESOURCE}: \"\", \
+                 and with schedulerName: sluice unless its namespace is managed"
             )));
         }
         writes.extend(task.map(|task| Write::Link(id.clone(), link(group, task, pod))));

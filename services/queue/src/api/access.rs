@@ -1,22 +1,21 @@
 //! Who a caller is and what they may do, as Kubernetes says through a controller.
 
+mod token;
+mod verb;
+
 use std::{
     num::NonZeroU32,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
 use hashlink::LruCache;
-use sha2::{Digest, Sha256};
-use sluice_model::Trace;
 use sluice_proto::v1::{Identity, Job, ReviewRequest, ReviewResponse, access_client::AccessClient};
 use tokio::sync::Mutex;
-use tonic::{Request, Status};
+use tonic::Status;
 
+pub(super) use self::{token::Token, verb::Verb};
 use super::{controllers::Controllers, errors::exhausted, memo::Memo};
 
 /// How long a revoked right may still be used. Kubernetes' own delegating servers allow as much.
@@ -25,111 +24,6 @@ const KEEP_ALLOWED: Duration = Duration::from_secs(10);
 const KEEP_REFUSED: Duration = Duration::from_secs(1);
 const MOST_REMEMBERED: usize = 4096;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A caller's bearer token. It has no `Debug`, so that it cannot be logged by accident.
-#[derive(Clone)]
-pub(super) struct Token {
-    secret: Arc<str>,
-    hash: [u8; 32],
-    trace: Option<Trace>,
-    /// Whether this call has been counted against its user's rate.
-    counted: Arc<AtomicBool>,
-}
-
-impl Token {
-    pub(super) fn hash(&self) -> [u8; 32] {
-        self.hash
-    }
-
-    /// The call's `traceparent`.
-    pub(super) fn trace(&self) -> Option<Trace> {
-        self.trace
-    }
-
-    /// Only for a controller, to act as the caller.
-    pub(super) fn secret(&self) -> &str {
-        &self.secret
-    }
-
-    pub(super) fn of<T>(request: &Request<T>) -> Result<Self, Status> {
-        let header = request.metadata().get("authorization");
-        let token = header
-            .and_then(|header| header.to_str().ok()?.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim())
-            .filter(|token| !token.is_empty());
-        let trace = request.metadata().get("traceparent");
-        let token = token.map(|token| Self {
-            secret: token.into(),
-            hash: Sha256::digest(token).into(),
-            trace: trace.and_then(|header| Trace::parse(header.to_str().ok()?)),
-            counted: Arc::default(),
-        });
-        token.ok_or_else(|| {
-            Status::unauthenticated("send the metadata `authorization: Bearer <Kubernetes token>`")
-        })
-    }
-}
-
-/// What a caller must be allowed to do to pods or, for the last three, to nodes or Queues.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Verb {
-    Get,
-    List,
-    ReadLogs,
-    Watch,
-    Create,
-    Delete,
-    ListNodes,
-    ListQueues,
-    Operate,
-}
-
-impl Verb {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Get | Self::ReadLogs => "get",
-            Self::List | Self::ListNodes | Self::ListQueues => "list",
-            Self::Watch => "watch",
-            Self::Create => "create",
-            Self::Delete => "delete",
-            Self::Operate => "operate",
-        }
-    }
-
-    fn resource(self) -> &'static str {
-        match self {
-            Self::Get | Self::List | Self::ReadLogs | Self::Watch | Self::Create | Self::Delete => {
-                ""
-            }
-            Self::ListNodes => "nodes",
-            Self::ListQueues | Self::Operate => "queues.sluice.dev",
-        }
-    }
-
-    pub(super) fn refusal_in(self, cluster: &str, user: &str, namespace: &str) -> Status {
-        let (verb, part) = (
-            self.as_str(),
-            if self == Self::ReadLogs { "/log" } else { "" },
-        );
-        Status::permission_denied(format!(
-            "{user:?} may not {verb} pods{part} in the namespace {namespace} of the cluster {cluster}"
-        ))
-    }
-
-    /// For a right to Queues, without which the user may not do `deed`.
-    pub(super) fn refusal(self, user: &str, deed: &str) -> Status {
-        let role = match self {
-            Self::Operate | Self::ListNodes => "sluice-operator",
-            _ => "sluice-viewer",
-        };
-        let (verb, resource) = (self.as_str(), self.resource());
-        Status::permission_denied(format!(
-            "{user:?} may not {deed}: that takes the right to {verb} {resource}, \
-             which the ClusterRole {role} gives"
-        ))
-    }
-}
 
 #[derive(PartialEq, Eq, Hash)]
 struct Question {
@@ -165,7 +59,7 @@ impl Access {
 
     /// Requires only that the token is good, or was so lately.
     pub(super) async fn know(&self, token: &Token) -> Result<(), Status> {
-        let checked = self.good.lock().await.get(&token.hash).copied();
+        let checked = self.good.lock().await.get(&token.hash()).copied();
         match checked.is_some_and(|at| at.elapsed() < 2 * KEEP_ALLOWED) {
             true => Ok(()),
             false => self.identify(token).await.map(drop),
@@ -173,7 +67,7 @@ impl Access {
     }
 
     fn count(&self, token: &Token, user: &String) -> Result<(), Status> {
-        if token.counted.swap(true, Ordering::Relaxed) {
+        if !token.is_uncounted() {
             return Ok(());
         }
         if self.rates.len() > MOST_REMEMBERED {
@@ -320,7 +214,7 @@ impl Access {
         abroad: Option<(&str, Identity)>,
     ) -> Result<ReviewResponse, Status> {
         let question = Question {
-            token_hash: token.hash,
+            token_hash: token.hash(),
             verb,
             namespace: namespace.map(str::to_owned),
             cluster: abroad.as_ref().map(|(cluster, _)| (*cluster).into()),
@@ -375,30 +269,8 @@ impl Access {
             })?
             .into_inner();
         if review.authenticated && cluster.is_none() {
-            self.good.lock().await.insert(token.hash, Instant::now());
+            self.good.lock().await.insert(token.hash(), Instant::now());
         }
         Ok(review)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn token(header: &str) -> Option<String> {
-        let mut request = Request::new(());
-        request
-            .metadata_mut()
-            .insert("authorization", header.parse().unwrap());
-        Token::of(&request).ok().map(|token| token.secret().into())
-    }
-
-    #[test]
-    fn only_a_bearer_token_is_taken() {
-        assert_eq!(token("Bearer abc").as_deref(), Some("abc"));
-        assert_eq!(token("bearer  abc").as_deref(), Some("abc"));
-        for header in ["", "abc", "Bearer", "Bearer ", "Basic abc"] {
-            assert_eq!(token(header), None, "{header}");
-        }
     }
 }

@@ -31,19 +31,26 @@ impl Api {
         let job = self.find(token, namespace, job).await?;
         let stored = sqlx::query_as(
             "select coalesce(nullif(jobs.spec, ''), submissions.spec, ''),
-                    coalesce(reserved_nodes[:$2], '{}')
+                    coalesce(reserved_nodes[:$2], '{}'),
+                    finished_at is null and not exists (
+                        select from sluice.clusters where clusters.name = cluster and expires_at > now()),
+                    finished_at is null and exists (
+                        select from sluice.overrides where job_id = $1 and cancelled)
              from sluice.jobs left join sluice.submissions on submissions.id = submission
              where jobs.id = $1",
         );
         let stored = stored.bind(job.id).bind(MOST_NODES);
         let stored = stored.fetch_optional(&self.db).await.map_err(status)?;
-        let (spec, reserved_nodes): (Vec<u8>, _) = stored.unwrap_or_default();
+        let (spec, reserved_nodes, cluster_unreachable, cancelling): (Vec<u8>, _, _, _) =
+            stored.unwrap_or_default();
         let (place_in_line, line_length) = line(&self.db, &job).await?;
         Ok(ExplainJobResponse {
             place_in_line,
             line_length,
             blockers: self.blockers(token, &job).await?,
             reserved_nodes,
+            cluster_unreachable,
+            cancelling,
             needs: needs(JobSpec::decode(&*spec).unwrap_or_default()),
             transitions: history::latest(&self.db, job.id, MOST_STEPS).await?,
             job: Some(job),

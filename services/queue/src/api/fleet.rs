@@ -65,11 +65,11 @@ impl Api {
             .cluster_wide(token, Verb::ListQueues, "see pools"))
         .await?;
         let query = sqlx::query_as(
-            "select name, cluster, backend, connected from dashboard.pools
+            "select name, cluster, backend, connected, coalesce(matcher, '') from dashboard.pools
              where name > $1 order by name limit $2",
         );
         let rows = query.bind(page.after).bind(page.rows()).fetch_all(&self.db);
-        let mut rows: Vec<(String, String, String, bool)> = rows.await.map_err(status)?;
+        let mut rows: Vec<(String, String, String, bool, String)> = rows.await.map_err(status)?;
         let next_page_token = page.finish(&mut rows, |row| &row.0);
         let names: Vec<_> = rows.iter().map(|row| row.0.clone()).collect();
 
@@ -80,26 +80,29 @@ impl Api {
         let alike = query.bind(&names).fetch_all(&self.db).await;
         let alike: Vec<(String, bool, String, i32)> = alike.map_err(status)?;
         let mut held = held(&self.db, "nodes.pool", &names).await?;
-        let pools = rows.into_iter().map(|(name, cluster, backend, connected)| {
-            let (mut nodes, mut usable_nodes, mut allocatable) = (0, 0, Amounts::default());
-            for (_, is_usable, amounts, count) in alike.iter().filter(|row| row.0 == name) {
-                nodes += count;
-                if *is_usable {
-                    usable_nodes += count;
-                    allocatable.add(&json(amounts), count.unsigned_abs() as usize);
+        let pools = rows
+            .into_iter()
+            .map(|(name, cluster, backend, connected, matcher)| {
+                let (mut nodes, mut usable_nodes, mut allocatable) = (0, 0, Amounts::default());
+                for (_, is_usable, amounts, count) in alike.iter().filter(|row| row.0 == name) {
+                    nodes += count;
+                    if *is_usable {
+                        usable_nodes += count;
+                        allocatable.add(&json(amounts), count.unsigned_abs() as usize);
+                    }
                 }
-            }
-            PoolInfo {
-                allocated: quantities(held.remove(&name).unwrap_or_default().amounts.0),
-                allocatable: quantities(allocatable.0),
-                name,
-                cluster,
-                backend,
-                connected,
-                nodes,
-                usable_nodes,
-            }
-        });
+                PoolInfo {
+                    allocated: quantities(held.remove(&name).unwrap_or_default().amounts.0),
+                    allocatable: quantities(allocatable.0),
+                    name,
+                    cluster,
+                    backend,
+                    connected,
+                    matcher,
+                    nodes,
+                    usable_nodes,
+                }
+            });
         Ok(ListPoolsResponse {
             pools: pools.collect(),
             next_page_token,

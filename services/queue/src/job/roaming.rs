@@ -33,6 +33,7 @@ impl Job {
                 now,
             );
         }
+        self.record.status.not_before = None;
         self.enter_pool(pool);
     }
 }

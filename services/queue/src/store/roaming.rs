@@ -8,11 +8,12 @@ use sluice_model::JobId;
 use super::{Commit, Error, Lease, load, shelves::count_off};
 use crate::job::Job;
 
-/// A job may move only while nothing of it is on a node, and a Job only until it is first created.
+/// A job may move only while nothing of it is on a node, and a Job only until it is first placed.
+/// The end of a backoff is another cluster's chance, since its own may be unable to start anything.
 macro_rules! may_move {
     () => {
         "roams is not null and started_at is null and not closed and $1 = any(roams) and cluster <> $1
-         and state in ('pending', 'dispatched') and (not_before is null or not_before < now())
+         and state in ('pending', 'dispatched') and (not_before is null or not_before < now() + interval '2 s')
          and not exists (select from sluice.assignments
                          where job_id = jobs.id and (released_at is null or kind = 'Job'))"
     };

@@ -62,3 +62,12 @@ fn a_gang_that_loses_a_pod_while_in_slurms_queue_goes_back() {
     assert_eq!(case.job.state(), State::Pending);
     assert!(case.launches().is_empty());
 }
+
+#[test]
+fn a_party_to_a_joint_reservation_is_kept_off_slurm() {
+    let mut case = Case::waiting(Group, 2);
+    (case.backend, case.report.awaits_quorum) = (Backend::Slurm, true);
+    case.spec().pools = vec!["default".into()];
+    case.settle();
+    assert_eq!(case.status(), (State::New, Some(ReasonCode::Unsupported)));
+}
