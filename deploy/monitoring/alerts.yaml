@@ -96,7 +96,7 @@ groups:
         annotations:
           summary: The controller fails to {{ $labels.kind }} {{ $value | humanizePercentage }} of the time.
           description: >-
-            Its log has the API server's answer. Check its rights against deploy/controller.yaml, and
+            Its log has the API server's answer. Check its rights with `sluice doctor`, and
             any other admission webhooks.
 
       - alert: SluiceJobsGoingBack

@@ -111,7 +111,8 @@ async fn the_queue_resource_may_come_and_go(t: &Scope) {
         .await;
     t.until_bound("plain").await;
     t.until_reason("tenant", ReasonCode::UnknownQueue).await;
-    let crd = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/crds/queues.yaml");
+    let crd = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../deploy/helm/sluice/files/crds/queues.yaml");
     t.kubectl(&["apply", "-f", crd.to_str().unwrap()]).ok();
     t.eventually("the kind to be served", async || {
         t.apply_queue("team", &json!({})).success

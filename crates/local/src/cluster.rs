@@ -29,21 +29,22 @@ use crate::{directory::Directory, say, wait};
 const NAMESPACE: &str = "sluice-system";
 const MANIFESTS: &[&str] = &[
     include_str!("namespaces.yaml"),
-    include_str!("../../../deploy/crds/queues.yaml"),
-    include_str!("../../../deploy/roles.yaml"),
-    include_str!("../../../deploy/controller.yaml"),
-    include_str!("../../../deploy/controller-kuscia.yaml"),
-    include_str!("../../../deploy/webhook.yaml"),
-    include_str!("../../../deploy/training.yaml"),
+    include_str!("../../../deploy/helm/sluice/files/crds/queues.yaml"),
+    include_str!("../../../deploy/helm/sluice/files/rbac/roles.yaml"),
+    include_str!("../../../deploy/helm/sluice/files/rbac/controller.yaml"),
+    include_str!("../../../deploy/helm/sluice/files/rbac/controller-kuscia.yaml"),
+    include_str!("../../../deploy/helm/sluice/files/rbac/webhook.yaml"),
+    include_str!("../../../deploy/helm/sluice/files/rbac/training.yaml"),
+    include_str!("../../../deploy/helm/sluice/files/rbac/training-gangs.yaml"),
 ];
 /// Those of their own projects serve as well, so these never replace them.
 const FOREIGN_CRDS: [&str; 3] = [
-    include_str!("../../../deploy/crds/fluxjobs.yaml"),
-    include_str!("../../../deploy/crds/pytorchjobs.yaml"),
-    include_str!("../../../deploy/crds/tfjobs.yaml"),
+    include_str!("../../../deploy/helm/sluice/files/crds/fluxjobs.yaml"),
+    include_str!("../../../deploy/helm/sluice/files/crds/pytorchjobs.yaml"),
+    include_str!("../../../deploy/helm/sluice/files/crds/tfjobs.yaml"),
 ];
 const USER_ACCOUNT: &str = include_str!("user.yaml");
-const WEBHOOK_RULES: &str = include_str!("../../../deploy/webhook-rules.yaml");
+const WEBHOOK_RULES: &str = include_str!("../../../deploy/helm/sluice/files/webhook-rules.yaml");
 
 /// Asked for, though a cluster may grant less.
 const TOKEN_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -119,7 +120,7 @@ impl Cluster {
         .await
     }
 
-    /// Applies the manifests of `deploy/`, with the webhook at `admission`.
+    /// Applies the Helm chart's plain manifests, with the webhook at `admission`.
     pub(crate) async fn install(&self, admission: SocketAddr, authority: &str) -> Result<()> {
         for manifests in MANIFESTS {
             self.apply(manifests).await?;

@@ -28,7 +28,8 @@ pub(crate) const ACCOUNTS: [&str; 3] = ["sluice-controller", "sluice-webhook", "
 const ALIASES: &str =
     "volcano,scheduler-plugins-scheduler,godel-scheduler,kuscia-scheduler,FluxionScheduler";
 
-const SLURM_RIGHTS: &str = include_str!("../../../deploy/controller-slurm.yaml");
+const SLURM_RIGHTS: &str =
+    include_str!("../../../deploy/helm/sluice/files/rbac/controller-slurm.yaml");
 
 /// The cluster whose Queue resources count, and whose pool is named `default`.
 pub(crate) const HOME: &str = "home";

@@ -1,4 +1,4 @@
-//! The `Queue` resource: its `spec` in, and its `status` out. `deploy/crds/queues.yaml` is its schema.
+//! The `Queue` resource: its `spec` in, and its `status` out. Its schema is a CRD of the Helm chart.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 

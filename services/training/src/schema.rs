@@ -137,10 +137,11 @@ pub(crate) mod crd {
         })
     }
 
-    /// Fails if the kind's file in `deploy/crds` is out of date, or with `UPDATE_CRDS` set rewrites it.
+    /// Fails if the kind's CRD in the chart is out of date, or with `UPDATE_CRDS` set rewrites it.
     pub(crate) fn check<K: Kind>() {
         const COMMAND: &str = "UPDATE_CRDS=1 cargo test -p sluice-training crds";
-        let name = format!("../../deploy/crds/{}.yaml", K::resource().plural);
+        let plural = K::resource().plural;
+        let name = format!("../../deploy/helm/sluice/files/crds/{plural}.yaml");
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
         if env::var_os("UPDATE_CRDS").is_some() {
             let yaml = serde_saphyr::to_string(&definition::<K>()).unwrap();

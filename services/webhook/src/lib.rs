@@ -2,7 +2,7 @@
 //!
 //! `server` takes an AdmissionReview, gathers the facts that it needs from `claims` and
 //! `largest_node`, and hands both to `decide`, which is pure. Nothing here writes anywhere, and no
-//! answer waits for the queue. `deploy/webhook-rules.yaml` says which requests arrive at all.
+//! answer waits for the queue. The chart's `webhook-rules.yaml` says which requests arrive at all.
 
 mod claims;
 mod config;

@@ -203,7 +203,7 @@ impl Case<'_> {
             Err(Refusal::QuotaFull(_)) => forms[0].clone(),
             // It is the controller that asked, so neither is the caller's fault.
             Err(Refusal::Denied(_) | Refusal::Unauthenticated) => {
-                let advice = "the controller may not create Jobs; apply deploy/controller.yaml";
+                let advice = "the controller may not create Jobs; upgrade the Helm release";
                 return Err(Status::unavailable(advice).into());
             }
             Err(refusal) => return Err(self.stop(refusal, 0, part, "")),

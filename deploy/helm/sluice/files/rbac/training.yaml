@@ -35,13 +35,6 @@ rules:
   - apiGroups: [sluice.dev]
     resources: [queues]
     verbs: [list]
-  # Unused while training.gang is none.
-  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
-    resources: [podgroups]
-    verbs: [get, create, patch, delete]
-  - apiGroups: [scheduling.k8s.io]
-    resources: [priorityclasses]
-    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

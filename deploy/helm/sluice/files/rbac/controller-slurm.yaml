@@ -1,5 +1,5 @@
-# What the controller needs to be the kubelet of Slurm's virtual nodes. Apply it only if
-# controller.slurm_bridge is set: it can read every Secret, and act as any ServiceAccount.
+# What the controller needs to be the kubelet of Slurm's virtual nodes. The chart applies it only
+# with slurm.bridge set: it can read every Secret, and act as any ServiceAccount.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -9,7 +9,7 @@ rules:
     resources: [nodes]
     verbs: [create, patch, delete]
   - apiGroups: [""]
-    resources: [nodes/status, pods/status]
+    resources: [nodes/status]
     verbs: [patch]
   # What pods refer to.
   - apiGroups: [""]

@@ -1,6 +1,6 @@
 # Which requests the webhook sees. Each fails while no replica answers, so the conditions let
 # through whatever the webhook would not change or refuse: DaemonSets' pods, finalizers, scaling,
-# and the controller's own writes. Add a caBundle to the clientConfig before applying this.
+# and the controller's own writes. The chart and `sluice up` complete each clientConfig.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
