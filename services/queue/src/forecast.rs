@@ -9,9 +9,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, transport::Channel};
 
 use crate::{
-    batches::batches,
     cluster::{Cluster, Entrant, Trial},
-    matcher::Matchers,
+    matcher::{Matchers, Question},
     store::{Error, Lease},
 };
 
@@ -153,21 +152,16 @@ async fn plan(
     changes: &[Change],
     now: Time,
 ) -> Result<v1::PlanResponse, Status> {
-    let batches = batches(changes.iter().map(v1::Change::from));
-    let count = batches.len();
-    let requests: Vec<_> = (batches.into_iter().zip(1..))
-        .map(|(changes, number)| v1::PlanRequest {
-            pool: pool.to_string(),
-            changes,
-            more: number < count,
-            now_millis: now.0,
-            explain: true,
-        })
-        .collect();
+    let question = Question {
+        pool: pool.clone(),
+        changes: changes.to_vec(),
+        now,
+        explain: true,
+    };
     let mut client =
         MatcherClient::new(matcher).max_decoding_message_size(sluice_runtime::MAX_MESSAGE_BYTES);
     let plan = client
-        .plan(tokio_stream::iter(requests))
+        .plan(tokio_stream::iter(question.into_requests()))
         .await?
         .into_inner()
         .message()

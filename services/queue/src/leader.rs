@@ -18,13 +18,14 @@ use tonic::{Status, Streaming, transport::Channel};
 
 use crate::{
     Config,
-    batches::batches,
+    batches::{batches, next_batch},
     cluster::{Cluster, Creation, Outbox, Survey},
     dealer::Dealer,
     forecast::Forecaster,
     job::CreationFailure,
     matcher::{Matchers, Word},
     refresh::Refresher,
+    restore,
     roam::Roaming,
     stock::{self, Stock},
     store::{self, Changes, Lease, Wakes},
@@ -39,6 +40,9 @@ const CONTROLLER_LEASE_MILLIS: u32 = (Lease::LIFE.as_millis() - 2 * HEARTBEAT.as
 /// batches, which leaves the CPU to the API server.
 const BUSY_BINDS: usize = 128;
 const BUSY_PAUSE: Duration = Duration::from_millis(40);
+
+/// A plan that comes within this shares the commit of the jobs that it places.
+const PLAN_WAIT: Duration = Duration::from_millis(2);
 
 /// Bounds a turn's intake, so that a flood of reports cannot put off the commit.
 const MOST_MESSAGES_PER_TURN: usize = 1024;
@@ -113,6 +117,7 @@ impl Term {
                 break;
             }
         }
+        restore::catch_up(&mut leader.cluster, &leader.term.lease, now()).await?;
         loop {
             leader.turn().await?;
             leader.listen().await?;
@@ -257,6 +262,10 @@ impl Leader {
                 cluster.admit(id, report, now);
             }
         }
+        if self.heard.is_empty() && cluster.preview(now()) && self.matchers.ask(cluster, now()) {
+            let plan = tokio::time::timeout(PLAN_WAIT, self.matchers.next()).await;
+            self.heard.extend(plan.ok().flatten());
+        }
         self.decide_and_commit().await?;
         let outbox = self.cluster.committed(now());
         self.matchers.ask(&mut self.cluster, now());
@@ -323,9 +332,9 @@ impl Leader {
     }
 
     async fn tell_controller(&mut self, outbox: Outbox) -> Result<(), Status> {
-        let mut orders = batches(outbox.orders.iter().map(v1::Order::from)).into_iter();
-        let mut notices = batches(outbox.notices.iter().map(v1::Notice::from)).into_iter();
-        let mut progress = batches(outbox.progress.iter().map(v1::Progress::from)).into_iter();
+        let mut orders = outbox.orders.iter().map(v1::Order::from);
+        let mut notices = outbox.notices.iter().map(v1::Notice::from);
+        let mut progress = outbox.progress.iter().map(v1::Progress::from);
         let committed = match self.cluster.has_arrivals() {
             true => self.acknowledged,
             false => self.received,
@@ -333,10 +342,10 @@ impl Leader {
         loop {
             let statuses = self.refresher.changed_statuses.drain(..);
             let response = v1::SyncResponse {
-                orders: orders.next().unwrap_or_default(),
-                notices: notices.next().unwrap_or_default(),
+                orders: next_batch(&mut orders),
+                notices: next_batch(&mut notices),
                 queues: statuses.map(|status| (&status).into()).collect(),
-                progress: progress.next().unwrap_or_default(),
+                progress: next_batch(&mut progress),
                 committed,
                 ..Default::default()
             };

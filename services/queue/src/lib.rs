@@ -20,6 +20,7 @@ mod leader;
 mod matcher;
 mod pools;
 mod refresh;
+mod restore;
 mod roam;
 mod stock;
 mod store;
@@ -47,9 +48,9 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
         return Ok(());
     };
     let options = options?;
-    // A turn and a heartbeat each find a connection ready, and no caller can take theirs.
-    let db = store::pool(options.clone(), config.database_connections, 3);
-    let api_db = store::pool(options, config.api_connections, 0);
+    // No caller can take a leader's connections.
+    let db = store::pool(options.clone(), config.database_connections, store::Users::Leaders);
+    let api_db = store::pool(options, config.api_connections, store::Users::Callers);
 
     let config = Arc::new(config);
     let terms = TaskTracker::new();

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use backon::BackoffBuilder;
-use sluice_model::{PoolName, Start, Takeover, Time, Wait};
+use futures::{StreamExt, stream};
+use sluice_model::{Change, PoolName, Start, Takeover, Time, Wait};
 use sluice_proto::v1::{self, matcher_client::MatcherClient};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -12,7 +13,7 @@ use tonic::{Status, transport::Channel};
 use tracing::Instrument;
 
 use crate::{
-    batches::batches,
+    batches::next_batch,
     cluster::{Cluster, Proposals},
 };
 
@@ -26,9 +27,36 @@ const MOST_UNCONFIRMED_BINDS: usize = 2048;
 /// A matcher that restarts is back within this.
 const PATIENCE: Duration = Duration::from_secs(4);
 
+/// What has changed in a pool, for a matcher to answer with a plan.
+pub(crate) struct Question {
+    pub(crate) pool: PoolName,
+    pub(crate) changes: Vec<Change>,
+    pub(crate) now: Time,
+    pub(crate) explain: bool,
+}
+
+impl Question {
+    /// Each is made only as it is sent, since a snapshot's would together dwarf the working copy.
+    pub(crate) fn into_requests(self) -> impl Iterator<Item = v1::PlanRequest> + Send {
+        let mut changes = self.changes.into_iter().map(|it| v1::Change::from(&it));
+        let mut more = true;
+        std::iter::from_fn(move || {
+            let batch = more.then(|| next_batch(&mut changes))?;
+            more = changes.len() > 0;
+            Some(v1::PlanRequest {
+                pool: self.pool.to_string(),
+                changes: batch,
+                more,
+                now_millis: self.now.0,
+                explain: self.explain,
+            })
+        })
+    }
+}
+
 pub(crate) enum Heard {
     /// Lockstep bounds what this channel holds.
-    Opened(mpsc::UnboundedSender<v1::PlanRequest>),
+    Opened(mpsc::UnboundedSender<Question>),
     Plan {
         proposals: Proposals,
         wake_at: Option<Time>,
@@ -47,7 +75,7 @@ impl Heard {
 
 /// An open stream, and whose turn it is.
 struct Stream {
-    requests: mpsc::UnboundedSender<v1::PlanRequest>,
+    requests: mpsc::UnboundedSender<Question>,
     awaiting_plan: bool,
     wake_at: Option<Time>,
     /// Whether a pass has run since reasons were last asked for.
@@ -156,10 +184,13 @@ impl Matchers {
         }
     }
 
-    pub(crate) fn ask(&mut self, cluster: &mut Cluster, now: Time) {
+    /// Returns whether any was asked.
+    pub(crate) fn ask(&mut self, cluster: &mut Cluster, now: Time) -> bool {
+        let mut any = false;
         for link in self.links.values_mut() {
-            link.ask(cluster, now);
+            any |= link.ask(cluster, now);
         }
+        any
     }
 }
 
@@ -215,7 +246,8 @@ impl Link {
             .as_ref()
             .filter(|stream| !stream.awaiting_plan)?;
         // An arrival may have pods on nodes, which must be counted before anything is placed.
-        if cluster.unconfirmed_binds() >= MOST_UNCONFIRMED_BINDS || cluster.has_arrivals() {
+        let is_partial = cluster.has_arrivals() || cluster.stocks.ran_dry();
+        if cluster.unconfirmed_binds() >= MOST_UNCONFIRMED_BINDS || is_partial {
             return None;
         }
         let for_changes = cluster.has_changes(&self.pool).then_some(Time(0));
@@ -224,16 +256,16 @@ impl Link {
         times.into_iter().flatten().min()
     }
 
-    /// Sends what has been committed and asks for a plan, if one is due.
-    fn ask(&mut self, cluster: &mut Cluster, now: Time) {
+    /// Sends what has changed and asks for a plan, if one is due.
+    fn ask(&mut self, cluster: &mut Cluster, now: Time) -> bool {
         let is_due = self.wake_at(cluster).is_some_and(|at| at <= now);
         let Some(stream) = &mut self.stream else {
             // The next stream opens with a snapshot, so these need not pile up.
             cluster.take_changes(&self.pool);
-            return;
+            return false;
         };
         if !is_due {
-            return;
+            return false;
         }
         let explain = stream.explain_at <= now;
         if explain {
@@ -241,23 +273,14 @@ impl Link {
         }
         stream.unexplained = !explain;
         stream.awaiting_plan = true;
-        let mut batches = batches(
-            cluster
-                .take_changes(&self.pool)
-                .iter()
-                .map(v1::Change::from),
-        )
-        .into_iter();
-        while let Some(changes) = batches.next() {
-            // If the stream has ended, `Closed` is on its way.
-            let _ = stream.requests.send(v1::PlanRequest {
-                pool: self.pool.to_string(),
-                changes,
-                more: batches.len() > 0,
-                now_millis: now.0,
-                explain,
-            });
-        }
+        // If the stream has ended, `Closed` is on its way.
+        let _ = stream.requests.send(Question {
+            pool: self.pool.clone(),
+            changes: cluster.take_changes(&self.pool),
+            now,
+            explain,
+        });
+        true
     }
 }
 
@@ -298,13 +321,19 @@ async fn stay_connected(channel: Channel, tell: Relay) {
     }
 }
 
+fn as_requests(
+    questions: mpsc::UnboundedReceiver<Question>,
+) -> impl futures::Stream<Item = v1::PlanRequest> + Send + 'static {
+    UnboundedReceiverStream::new(questions).flat_map(|it| stream::iter(it.into_requests()))
+}
+
 async fn relay(
     client: &mut MatcherClient<Channel>,
     tell: &Relay,
     has_planned: &mut bool,
 ) -> Result<(), Status> {
     let (requests, outbound) = mpsc::unbounded_channel();
-    let plans = client.plan(UnboundedReceiverStream::new(outbound)).await?;
+    let plans = client.plan(as_requests(outbound)).await?;
     let mut plans = plans.into_inner();
     tell.send(Heard::Opened(requests)).await;
     while let Some(plan) = plans.message().await? {

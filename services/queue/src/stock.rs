@@ -1,12 +1,11 @@
 //! Brings submitted jobs from the database into a leader's working copy, as their turn nears.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use sluice_model::{Report, Time};
 
 use crate::{
     cluster::Cluster,
-    job::Shelf,
     store::{Error, Fate, Lease},
 };
 
@@ -16,8 +15,8 @@ const LEAST_PAUSE: Duration = Duration::from_millis(25);
 
 #[derive(Default)]
 pub(crate) struct Stock {
-    shelved: BTreeMap<Shelf, usize>,
     read_at: Time,
+    slowed_at: Time,
     has_news: bool,
 }
 
@@ -31,7 +30,7 @@ impl Stock {
     }
 
     pub(crate) fn due_at(&self, cluster: &Cluster) -> Time {
-        match cluster.restock(&self.shelved).is_empty() {
+        match cluster.stocks.wanted().next().is_none() {
             true => self.read_due_at(),
             false => Time(0),
         }
@@ -45,16 +44,17 @@ impl Stock {
     ) -> Result<(), Error> {
         if self.read_due_at() <= now {
             (self.read_at, self.has_news) = (now, false);
-            self.shelved = lease.shelves().await?;
+            cluster.stocks.set_shelved(lease.shelves().await?);
         }
-        let wanted = cluster.restock(&self.shelved);
+        if self.slowed_at + POLL <= now {
+            self.slowed_at = now;
+            cluster.stocks.slow_down();
+        }
+        let wanted: Vec<_> = cluster.stocks.wanted().collect();
         if !wanted.is_empty() {
             cluster.unshelve(lease.unshelve(&wanted).await?);
         }
-        // Any that could not be taken are left until the next reading.
-        for (shelf, count) in wanted {
-            self.shelved.entry(shelf).and_modify(|left| *left -= count);
-        }
+        cluster.stocks.count_off(&wanted);
         Ok(())
     }
 }

@@ -196,8 +196,10 @@ impl Watcher {
                     return Ok((events, self));
                 }
                 Ok(_) => {
-                    let next = self.cursor.next;
-                    let news = self.marks.wait_for(|mark| next.position < mark.end);
+                    let at = self.cursor.next.position;
+                    let news = self
+                        .marks
+                        .wait_for(|mark| at < mark.end || at > mark.horizon);
                     drop(timeout_at(due, news).await);
                 }
                 // The controller or the database is away, so the watch pauses.
@@ -211,6 +213,11 @@ impl Watcher {
         let namespace = self.scope.namespace.as_deref();
         (self.access.require(&self.token, Verb::Watch, namespace)).await?;
         let mark = *self.marks.borrow();
+        // A physical restore takes the log back, and it would grow again behind this watch.
+        let position = self.cursor.next.position;
+        if position > mark.horizon && position > self.log.mark().await?.horizon {
+            return Err(out_of_range());
+        }
         let (events, cursor) = self.log.read(&self.scope, self.cursor, mark).await?;
         // Checked last, since pruning may have overtaken a read that had to wait.
         if has_expired(self.cursor, *self.marks.borrow(), self.retention) {

@@ -6,11 +6,14 @@ use std::{
 };
 
 use sluice_model::{
-    Change, InventoryChange, JobId, NodeName, Placement, PoolName, QueueName, Start, Takeover,
-    Time, Wait,
+    Change, InventoryChange, JobId, NodeName, Placement, PoolName, QueueName, Start, State,
+    Takeover, Time, Wait,
 };
 
 use super::{Cluster, Entry, lanes::Standing, tenancy::tenancy_changes};
+
+/// With more, a second commit costs each of them little.
+const MOST_PREVIEWED: usize = 16;
 
 /// A matcher's answer.
 #[derive(Default)]
@@ -68,7 +71,27 @@ impl Cluster {
         })
     }
 
-    /// What has been committed since the pool's matcher was last told.
+    /// If a few jobs have changed and one has just been dispatched, lets matchers hear of that before
+    /// it is committed, so that one commit may do for its placement too. Returns whether it did.
+    pub(crate) fn preview(&mut self, now: Time) -> bool {
+        self.settle(now);
+        let is_dispatched = |id| {
+            let step = (self.jobs.get(id)).and_then(|it| it.job.journal.transitions.last());
+            step.is_some_and(|step| step.to == State::Dispatched)
+        };
+        if self.uncommitted.len() > MOST_PREVIEWED || !self.uncommitted.iter().any(is_dispatched) {
+            return false;
+        }
+        for id in self.uncommitted.clone() {
+            if let Some(mut entry) = self.jobs.remove(&id) {
+                self.update_demands(&mut entry, now);
+                self.jobs.insert(id, entry);
+            }
+        }
+        true
+    }
+
+    /// What has changed since the pool's matcher was last told.
     pub(crate) fn take_changes(&mut self, pool: &PoolName) -> Vec<Change> {
         let feed = self.feeds.get_mut(pool).map(mem::take).unwrap_or_default();
         let jobs = feed.jobs.into_iter().map(|id| {
@@ -101,8 +124,9 @@ impl Cluster {
                 .map(Change::Inventory),
         );
         feed.usage = self.inventory.tenancy.queues.keys().cloned().collect();
-        let shown = (self.jobs.iter()).filter(|(_, entry)| entry.demand_in(pool).is_some());
-        let promise = |(&id, entry): (_, &Entry)| {
+        let shown = self.jobs.iter().map(|(&id, entry)| (id, &**entry));
+        let shown = shown.filter(|(_, entry)| entry.demand_in(pool).is_some());
+        let promise = |(id, entry): (JobId, &Entry)| {
             let status = &entry.job.record.status;
             let promise = status
                 .promise
@@ -116,7 +140,7 @@ impl Cluster {
             .into_iter()
             .map(|(start, id, nodes)| Change::KeepPromise(id, start, nodes))
             .collect();
-        feed.jobs = shown.map(|(&id, _)| id).collect();
+        feed.jobs = shown.map(|(id, _)| id).collect();
         feed.jobs.extend(self.visitors.keys());
     }
 
@@ -146,8 +170,12 @@ impl Cluster {
     pub(super) fn update_demands(&mut self, entry: &mut Entry, now: Time) {
         let id = entry.job.record.id;
         let standing = entry.place.and_then(|place| self.lanes.standing(place));
-        let more_behind = matches!(standing, Some(Standing::Window { more_behind: true }));
+        let more_behind = match standing {
+            Some(Standing::Window { more_behind }) => more_behind || self.stocks.is_edge(id),
+            _ => false,
+        };
         let demands = (entry.job).demands(more_behind, self.inventory.world(&self.timing, now));
+        let demands = demands.into_boxed_slice();
         if demands == entry.demands {
             return;
         }
@@ -202,7 +230,7 @@ impl Cluster {
 
     fn start(&mut self, pool: &PoolName, start: Start, now: Time) {
         let (id, world) = (start.job, self.inventory.world(&self.timing, now));
-        let Some(Entry { job, charges, .. }) = self.jobs.get_mut(&id) else {
+        let Some(Entry { job, charges, .. }) = self.jobs.get_mut(&id).map(Box::as_mut) else {
             return;
         };
         let is_free = world

@@ -2,11 +2,14 @@
 //!
 //! Each turn takes in reports and proposals, [settles](Cluster::settle) the jobs that they touched,
 //! and offers those [to commit](Cluster::uncommitted). Only [after that](Cluster::committed) is anything
-//! said to the controller or a matcher. If a commit fails, the whole copy is thrown away.
+//! said to the controller. If a commit fails, the whole copy is thrown away, and with it the streams
+//! to matchers, which may therefore be given a [preview](Cluster::preview).
 
 mod feed;
 mod inventory;
 mod lanes;
+mod restore;
+mod stocks;
 mod submissions;
 mod tenancy;
 #[cfg(test)]
@@ -17,11 +20,12 @@ mod visitors;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
+    sync::Arc,
     time::Duration,
 };
 
 use sluice_model::{
-    Attempt, Backend, Change, Demand, InventoryChange, JobId, NodeName, Notice, Order, PoolName,
+    Attempt, Backend, Change, Demand, Interner, InventoryChange, JobId, JobSpec, Labels, NodeName, Notice, Order, PoolName,
     Progress, QueueName, Reason, Report, Run, Time, WorkloadKey,
 };
 
@@ -29,6 +33,7 @@ use self::{
     feed::Feed,
     inventory::Inventory,
     lanes::{Lanes, Place, Standing},
+    stocks::Stocks,
     visitors::Visitor,
 };
 pub(crate) use self::{
@@ -43,18 +48,20 @@ use crate::{
 };
 
 /// Bounds a commit, and so how long it can keep the lease from being renewed.
-const MOST_ARRIVALS_PER_TURN: usize = 4096;
+const MOST_ARRIVALS_PER_TURN: usize = 2048;
 
 /// A job, and what has been derived from it, kept to notice when that changes.
 struct Entry {
     job: Job,
     place: Option<Place>,
     wake_at: Option<Time>,
-    demands: Vec<(PoolName, Demand)>,
-    charges: Vec<Charge>,
+    demands: Box<[(PoolName, Demand)]>,
+    charges: Arc<Vec<Charge>>,
     /// The queue whose backlog counts it, and whether as running.
     tally: Option<(QueueName, bool)>,
-    order: Option<Order>,
+    /// The last that was sent, unless it asked for nothing, and its attempt in any case.
+    order: Option<Box<Order>>,
+    ordered_attempt: Attempt,
     news: Option<Reason>,
     progress: Option<Progress>,
     shelf: Option<Shelf>,
@@ -78,6 +85,15 @@ impl Entry {
     }
 }
 
+fn asks_nothing(order: &Order) -> bool {
+    order.bind.is_empty()
+        && order.evict.is_empty()
+        && order.launches.is_empty()
+        && order.disruption.is_none()
+        && !order.expire
+        && order.run == Run::Untouched
+}
+
 /// What the controller is to hear.
 #[derive(Default)]
 pub(crate) struct Outbox {
@@ -90,12 +106,15 @@ pub(crate) struct Outbox {
 pub(crate) struct Cluster {
     timing: Timing,
     inventory: Inventory,
-    jobs: HashMap<JobId, Entry>,
+    /// Boxed, since up to half of a map's places are empty.
+    jobs: HashMap<JobId, Box<Entry>>,
+    specs: Interner<JobSpec>,
+    labels: Interner<Labels>,
+    charges: Interner<Vec<Charge>>,
     by_workload: HashMap<WorkloadKey, JobId>,
     by_node: BTreeSet<(NodeName, JobId)>,
     lanes: Lanes,
-    /// How many of each shelf's jobs wait here.
-    in_stock: HashMap<Shelf, usize>,
+    pub(crate) stocks: Stocks,
     discards: Vec<Order>,
     parties: BTreeSet<JobId>,
     roamers: BTreeSet<JobId>,
@@ -121,10 +140,13 @@ impl Cluster {
             timing,
             inventory: Inventory::default(),
             jobs: HashMap::new(),
+            specs: Interner::default(),
+            labels: Interner::default(),
+            charges: Interner::default(),
             by_workload: HashMap::new(),
             by_node: BTreeSet::new(),
             lanes: Lanes::new(window),
-            in_stock: HashMap::new(),
+            stocks: Stocks::new(window),
             discards: Vec::new(),
             parties: BTreeSet::new(),
             roamers: BTreeSet::new(),
@@ -157,16 +179,17 @@ impl Cluster {
             job,
             place: None,
             wake_at: None,
-            demands: Vec::new(),
-            charges: Vec::new(),
+            demands: Box::default(),
+            charges: self.charges.share(&Vec::new()),
             tally: None,
             order: None,
+            ordered_attempt: Attempt::FIRST,
             news: None,
             progress: None,
             shelf: None,
             creating: None,
         };
-        self.jobs.insert(id, entry);
+        self.jobs.insert(id, Box::new(entry));
         self.index_submitted(id);
     }
 
@@ -201,7 +224,11 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn observe(&mut self, report: Report) {
+    pub(crate) fn observe(&mut self, mut report: Report) {
+        report.spec = self.specs.share(&report.spec);
+        report.labels = self.labels.share(&report.labels);
+        // Decoding leaves room for several.
+        report.members = report.members.to_vec();
         let id = self.by_workload.get(&report.key);
         if let Some(entry) = id.and_then(|id| self.jobs.get_mut(id)) {
             entry.job.observe(report);
@@ -242,6 +269,7 @@ impl Cluster {
             self.index_submitted(id);
             self.recharge(id, now);
         }
+        self.uncommitted.extend(self.stocks.find_edges());
         for id in self.lanes.balance().into_iter().chain(touched) {
             let Some(entry) = self.jobs.get_mut(&id) else {
                 continue;
@@ -332,20 +360,14 @@ impl Cluster {
             (entry.order, entry.progress, entry.news) = (None, None, None);
             return;
         };
+        if entry.progress.as_ref().is_none_or(|last| last.key != key) {
+            entry.ordered_attempt = Attempt::FIRST;
+        }
         let order = entry.job.order(&self.timing);
-        let is_news = match &entry.order {
-            Some(last) => *last != order,
-            None => {
-                let is_idle = order.bind.is_empty()
-                    && order.evict.is_empty()
-                    && order.launches.is_empty()
-                    && !order.expire;
-                !is_idle || order.run != Run::Untouched || order.attempt > Attempt::FIRST
-            }
-        };
-        if is_news {
+        let standing = Some(&order).filter(|order| !asks_nothing(order));
+        if standing != entry.order.as_deref() || order.attempt != entry.ordered_attempt {
             self.unconfirmed_binds = self.unconfirmed_binds - entry.binds() + order.bind.len();
-            entry.order = Some(order.clone());
+            (entry.order, entry.ordered_attempt) = (standing.cloned().map(Box::new), order.attempt);
             outbox.orders.push(order);
         }
         let progress = Progress {

@@ -1,15 +1,12 @@
-//! Submitted jobs: how many to take off their shelves, and whose objects a ticket marks.
+//! Submitted jobs: their indexes, and whose objects a ticket marks.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, hash_map},
-    mem,
-};
+use std::{collections::BTreeSet, mem};
 
 use sluice_model::{JobId, Order, Phase, Report, Run, Ticket, WorkloadKey, WorkloadKind};
 
-use super::{Cluster, Entry, MOST_ARRIVALS_PER_TURN, Outbox};
+use super::{Cluster, Entry, Outbox};
 use crate::{
-    job::{CreationFailure, Job, Shelf},
+    job::{CreationFailure, Job},
     joint::Verdict,
 };
 
@@ -28,21 +25,6 @@ pub(crate) fn job_of(ticket: &Ticket) -> Option<JobId> {
 }
 
 impl Cluster {
-    /// How many jobs to take off each shelf. Even when a pass starts a whole window, more than
-    /// another is left, so the matcher always knows that a lane goes on.
-    pub(crate) fn restock(&self, shelved: &BTreeMap<Shelf, usize>) -> Vec<(Shelf, usize)> {
-        let mut room = MOST_ARRIVALS_PER_TURN;
-        let low = self.lanes.size().saturating_mul(2);
-        let wanted = shelved.iter().filter_map(|(&shelf, &there)| {
-            let here = self.in_stock.get(&shelf).copied().unwrap_or(0);
-            let count = low.checked_sub(here)?.saturating_add(self.lanes.size());
-            let count = count.min(there).min(room);
-            room -= count;
-            (count > 0).then_some((shelf, count))
-        });
-        wanted.collect()
-    }
-
     pub(crate) fn unshelve(&mut self, jobs: Vec<Job>) {
         jobs.into_iter().for_each(|job| self.insert(job));
     }
@@ -71,19 +53,9 @@ impl Cluster {
         } else {
             self.parties.remove(&id);
         }
-        self.take_from_stock(old);
-        if let Some(shelf) = shelf {
-            *self.in_stock.entry(shelf).or_default() += 1;
-        }
-    }
-
-    pub(super) fn take_from_stock(&mut self, shelf: Option<Shelf>) {
-        if let Some(hash_map::Entry::Occupied(mut count)) = shelf.map(|it| self.in_stock.entry(it))
-        {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
+        if old != shelf {
+            old.inspect(|&old| self.stocks.remove(old, id));
+            shelf.inspect(|&shelf| self.stocks.add(shelf, id));
         }
     }
 

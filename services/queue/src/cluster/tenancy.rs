@@ -102,11 +102,12 @@ impl Cluster {
         };
         let world = self.inventory.world(&self.timing, now);
         let charges = entry.job.charges(None, world);
-        if charges != entry.charges {
+        if charges != *entry.charges {
+            let charges = self.charges.share(&charges);
             self.ledger.replace(&entry.charges, &charges, world.tenancy);
             for charge in mem::replace(&mut entry.charges, charges)
                 .iter()
-                .chain(&entry.charges)
+                .chain(entry.charges.iter())
             {
                 let others = self.feeds.iter_mut().filter(|it| *it.0 != charge.pool);
                 for (_, feed) in others {

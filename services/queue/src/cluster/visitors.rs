@@ -103,7 +103,9 @@ impl Cluster {
         self.by_workload.remove(&entry.job.record.key);
         self.dependents.remove(&id);
         self.retell(id, &entry.demands);
-        self.take_from_stock(entry.shelf);
+        if let Some(shelf) = entry.shelf {
+            self.stocks.remove(shelf, id);
+        }
         if let Some(place) = entry.place {
             self.lanes.leave(place);
         }

@@ -12,6 +12,7 @@ mod party;
 mod pods;
 mod pools;
 mod preemption;
+mod restore;
 mod roaming;
 mod slot;
 mod steps;
@@ -145,6 +146,7 @@ pub(crate) struct Journal {
 /// The rest of the latest report, after its spec has been taken into the record.
 #[derive(Debug)]
 struct Seen {
+    created_at: Time,
     attempt: Attempt,
     terms: Terms,
     members: Vec<Member>,
@@ -159,6 +161,7 @@ struct Seen {
 impl Seen {
     fn nothing(spec: &JobSpec, ending: Option<Ending>) -> Self {
         Self {
+            created_at: Time(0),
             attempt: Attempt::default(),
             terms: Terms::of(spec),
             members: Vec::new(),
@@ -276,6 +279,7 @@ impl Job {
             self.journal.labels_changed = true;
         }
         self.seen = Seen {
+            created_at: report.created_at,
             attempt: report.attempt,
             terms,
             members: report.members,

@@ -20,12 +20,11 @@ impl Job {
             .filter(|verdict| verdict.phase == phase)
     }
 
-    /// The reason that its joint gives it in this phase.
+    /// The reason that its joint gives it in this phase. That of a party which runs was agreed,
+    /// whatever a restored database says.
     pub(super) fn joint_says(&self, phase: joint::Phase) -> Option<Reason> {
-        Some(Reason::new(
-            ReasonCode::Quorum,
-            &self.verdict_in(phase)?.message,
-        ))
+        let verdict = self.verdict_in(phase)?;
+        (self.state() != State::Running).then(|| Reason::new(ReasonCode::Quorum, &verdict.message))
     }
 
     /// Whether its joint is one that the database decides, and has yet to.

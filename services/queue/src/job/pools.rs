@@ -35,6 +35,7 @@ impl Job {
     fn note_tried(&mut self, pool: &PoolName) {
         let tried = &mut self.record.status.pools_tried;
         if !tried.contains(pool) {
+            tried.reserve_exact(1);
             tried.push(pool.clone());
         }
     }

@@ -163,6 +163,7 @@ impl Job {
     /// Opens a slot for each placement, under the lowest numbers that are free.
     pub(super) fn open_slots(&mut self, placements: Vec<Placement>, now: Time) -> &mut [Slot] {
         let first = self.slots.len();
+        self.slots.reserve_exact(placements.len());
         let taken: HashSet<u32> = self.slots.iter().map(|s| s.assignment.slot).collect();
         let numbers = (0..).filter(|number| !taken.contains(number));
         for (Placement { role, node, cells }, slot) in placements.into_iter().zip(numbers) {

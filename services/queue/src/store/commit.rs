@@ -8,6 +8,9 @@ use sqlx::{PgConnection, PgTransaction};
 use super::{Error, Lease, Version, batch::Batch};
 use crate::{job::Job, tenants::Holdings};
 
+/// Each connection keeps a buffer as large as the largest statement that it has sent.
+const MOST_JOBS_AT_ONCE: usize = 512;
+
 /// All that one turn has changed.
 pub(crate) struct Changes<'a> {
     pub(crate) jobs: Vec<&'a Job>,
@@ -30,13 +33,17 @@ pub(crate) struct Commit<'a> {
 
 impl Commit<'_> {
     pub(crate) async fn write(&mut self, changes: &Changes<'_>) -> Result<(), Error> {
-        let jobs = &changes.jobs;
-        update_jobs(&mut self.db, jobs).await?;
-        self.lease.insert_jobs(&mut self.db, jobs).await?;
-        insert_transitions(&mut self.db, jobs).await?;
-        put_assignments(&mut self.db, jobs).await?;
+        // A workload's old job must be closed before its next is inserted.
+        for jobs in changes.jobs.chunks(MOST_JOBS_AT_ONCE) {
+            update_jobs(&mut self.db, jobs).await?;
+        }
+        for jobs in changes.jobs.chunks(MOST_JOBS_AT_ONCE) {
+            self.lease.insert_jobs(&mut self.db, jobs).await?;
+            insert_transitions(&mut self.db, jobs).await?;
+            put_assignments(&mut self.db, jobs).await?;
+        }
         self.put_holdings(&changes.holdings).await?;
-        self.put_dependencies(jobs).await?;
+        self.put_dependencies(&changes.jobs).await?;
         self.mark_applied(&changes.applied).await
     }
 

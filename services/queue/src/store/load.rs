@@ -4,8 +4,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use futures::TryStreamExt;
 use sluice_model::{
-    Attempt, JobId, JobSpec, PodRef, Promise, Reason, ReasonCode, RoleId, SlurmId, State, Time,
-    WorkloadKey, WorkloadKind,
+    Attempt, Interner, JobId, JobSpec, PodRef, Promise, Reason, ReasonCode, RoleId, SlurmId, State,
+    Time, WorkloadKey, WorkloadKind,
 };
 use sluice_proto::v1;
 use sqlx::{PgConnection, Row, postgres::PgRow};
@@ -56,13 +56,13 @@ impl Lease {
             of_job.push(assignment(&row)?);
         }
 
-        let mut jobs = Vec::new();
+        let (mut jobs, mut specs) = (Vec::new(), Interner::default());
         let mut rows = sqlx::query(select_jobs!("cluster = $1 and not closed and not shelved"))
             .bind(self.cluster.as_str())
             .fetch(&self.db);
         while let Some(row) = rows.try_next().await? {
             let slots = assignments.remove(&row.try_get("id")?).unwrap_or_default();
-            jobs.push(job(&row, slots)?);
+            jobs.push(job(&row, slots, &mut specs)?);
         }
         Ok(jobs)
     }
@@ -71,12 +71,22 @@ impl Lease {
 /// For jobs that have had no assignments.
 pub(super) async fn unplaced(db: &mut PgConnection, ids: &[i64]) -> Result<Vec<Job>, Error> {
     let rows = sqlx::query(select_jobs!("jobs.id = any($1)")).bind(ids);
-    let rows = rows.fetch_all(db).await?;
-    rows.iter().map(|row| job(row, Vec::new())).collect()
+    let mut rows = rows.fetch(db);
+    let (mut jobs, mut specs) = (Vec::with_capacity(ids.len()), Interner::default());
+    while let Some(row) = rows.try_next().await? {
+        jobs.push(job(&row, Vec::new(), &mut specs)?);
+    }
+    Ok(jobs)
 }
 
-fn job(row: &PgRow, assignments: Vec<Assignment>) -> Result<Job, Error> {
-    let mut job = Job::unreported(record(row)?, assignments);
+fn job(
+    row: &PgRow,
+    assignments: Vec<Assignment>,
+    specs: &mut Interner<JobSpec>,
+) -> Result<Job, Error> {
+    let mut record = record(row)?;
+    record.spec = specs.share(&record.spec);
+    let mut job = Job::unreported(record, assignments);
     job.roams = row.try_get("roams")?;
     if row.try_get::<Option<i64>, _>("joint")?.is_some() {
         job.set_verdict(super::joints::verdict(row)?);
@@ -87,7 +97,7 @@ fn job(row: &PgRow, assignments: Vec<Assignment>) -> Result<Job, Error> {
     let submitted: &[u8] = row.try_get("submitted_spec")?;
     let spec = match submitted == row.try_get::<&[u8], _>("spec")? {
         true => job.record.spec.clone(),
-        false => Arc::new(decode::<v1::JobSpec, _>(
+        false => specs.share(&decode::<v1::JobSpec, _>(
             || format!("job {}", job.record.id),
             submitted,
         )?),

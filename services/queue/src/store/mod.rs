@@ -12,8 +12,10 @@ mod pools;
 mod prune;
 mod questions;
 mod queues;
+mod restore;
 mod roaming;
 mod shelves;
+mod upkeep;
 mod usage;
 mod wakes;
 
@@ -54,7 +56,7 @@ pub(crate) enum Error {
     Taken,
     #[error("another cluster has a pool named {0}: give this one another name")]
     PoolTaken(sluice_model::PoolName),
-    #[error("another leader has taken over this cluster")]
+    #[error("another leader has taken over this cluster, or the database was restored")]
     Deposed,
     #[error("a job was changed by something other than its leader")]
     Conflict,
@@ -83,8 +85,15 @@ pub(crate) async fn open(url: &str) -> anyhow::Result<PgConnectOptions> {
     Ok(options)
 }
 
-/// Connects as it is used, beyond the `ready` connections that it keeps.
-pub(crate) fn pool(options: PgConnectOptions, most: NonZeroU32, ready: u32) -> PgPool {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Users {
+    Leaders,
+    Callers,
+}
+
+/// Connects as it is used, but a turn and a heartbeat each find a connection ready.
+pub(crate) fn pool(options: PgConnectOptions, most: NonZeroU32, users: Users) -> PgPool {
+    let ready = if users == Users::Leaders { 3 } else { 0 };
     PgPoolOptions::new()
         .max_connections(most.get())
         .min_connections(most.get().min(ready))
@@ -97,10 +106,18 @@ pub(crate) fn pool(options: PgConnectOptions, most: NonZeroU32, ready: u32) -> P
                 Ok(is_fresh || connection.ping().await.is_ok())
             })
         })
-        .after_connect(|connection, _| {
+        .after_connect(move |connection, _| {
             // A frozen leader must not keep its successor waiting on the cluster's row.
             let settings = "set idle_in_transaction_session_timeout = '5s'; set jit = off";
-            Box::pin(async move { sqlx::raw_sql(settings).execute(connection).await.map(drop) })
+            Box::pin(async move {
+                sqlx::raw_sql(settings).execute(&mut *connection).await?;
+                if users == Users::Leaders {
+                    // Plans are kept, so one that read a small table whole would read a large one too.
+                    let by_index = sqlx::raw_sql("set enable_seqscan = off");
+                    by_index.execute(connection).await?;
+                }
+                Ok(())
+            })
         })
         .connect_lazy_with(options)
 }

@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fate {
     Shelved(JobId),
-    /// It has ended, or is another cluster's.
+    /// It has ended, or has gone on to another cluster.
     Gone,
     Unknown,
 }
@@ -36,11 +36,12 @@ impl Lease {
     pub(crate) async fn unshelve(&self, wanted: &[(Shelf, usize)]) -> Result<Vec<Job>, Error> {
         let as_row = |&(shelf, count): &(Shelf, usize)| (shelf.0, count as i64);
         let (lanes, counts): (Vec<_>, Vec<_>) = wanted.iter().map(as_row).unzip();
+        // With `lane =`, the plan may walk the primary key through all older jobs.
         let take = sqlx::query_scalar(
             "update sluice.jobs set shelved = false where id = any(array(
                  select id from unnest($1, $2) as wanted(lane, count), lateral (
-                     select id from sluice.jobs where shelved and lane = wanted.lane
-                     order by id limit wanted.count for update skip locked) as front))
+                     select id from sluice.jobs where shelved and lane between wanted.lane and wanted.lane
+                     order by lane, id limit wanted.count for update skip locked) as front))
              returning id",
         );
         self.unshelve_by(take.bind(lanes).bind(counts)).await
@@ -79,12 +80,14 @@ impl Lease {
             return Ok(Fate::Unknown);
         };
         let found = sqlx::query_as(
-            "select shelved and cluster = $3, closed or cluster <> $3 from sluice.jobs where id = $1 and workload = $2",
+            "select shelved and cluster = $3, closed or (cluster <> $3 and attempt > $4)
+             from sluice.jobs where id = $1 and workload = $2",
         );
         let found = found
             .bind(job.0)
             .bind(&*ticket.token)
-            .bind(self.cluster.as_str());
+            .bind(self.cluster.as_str())
+            .bind(i64::from(ticket.attempt.0));
         Ok(match found.fetch_optional(&self.db).await? {
             Some((true, _)) => Fate::Shelved(job),
             Some((_, true)) => Fate::Gone,

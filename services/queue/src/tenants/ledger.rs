@@ -11,7 +11,7 @@ use sluice_model::{
 
 use super::Tenancy;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Account {
     pub(crate) queue: QueueName,
     pub(crate) namespace: Namespace,
@@ -20,7 +20,7 @@ pub(crate) struct Account {
 }
 
 /// What some of one job's slots hold.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Charge {
     pub(crate) pool: PoolName,
     pub(crate) account: Account,

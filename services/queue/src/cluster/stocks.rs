@@ -1,0 +1,184 @@
+//! How many submitted jobs of each shelf to keep in memory.
+//!
+//! A short backlog is all here. Of a long one, each shelf has a few jobs here, and more while they
+//! are starting quickly. The last of them is its *edge*: the matcher ends a pass that starts it, and
+//! is not asked again until the shelf has been restocked, so no younger job passes the unseen ones.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    mem,
+};
+
+use sluice_model::JobId;
+
+use crate::job::Shelf;
+
+/// The depth of a shelf whose jobs are not starting.
+const LEAST: usize = 8;
+/// Up to this many jobs in all, shelves are stocked in full whether or not they are moving.
+const ALLOWANCE: usize = 1024;
+/// Bounds a turn.
+const MOST_AT_ONCE: usize = 2048;
+
+#[derive(Default)]
+struct Stock {
+    jobs: BTreeSet<JobId>,
+    /// How many have left lately.
+    pace: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Stocks {
+    window: usize,
+    here: HashMap<Shelf, Stock>,
+    total: usize,
+    /// What the database is believed to hold. No count is zero.
+    shelved: BTreeMap<Shelf, usize>,
+    edges: BTreeSet<JobId>,
+    ran_dry: bool,
+}
+
+impl Stocks {
+    pub(super) fn new(window: usize) -> Self {
+        Self {
+            window,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn add(&mut self, shelf: Shelf, job: JobId) {
+        self.total += usize::from(self.here.entry(shelf).or_default().jobs.insert(job));
+    }
+
+    pub(super) fn remove(&mut self, shelf: Shelf, job: JobId) {
+        if let Some(stock) = self.here.get_mut(&shelf)
+            && stock.jobs.remove(&job)
+        {
+            self.total -= 1;
+            stock.pace += 1;
+            self.ran_dry |= stock.jobs.is_empty() && self.shelved.contains_key(&shelf);
+        }
+    }
+
+    pub(crate) fn set_shelved(&mut self, mut shelved: BTreeMap<Shelf, usize>) {
+        shelved.retain(|_, count| *count > 0);
+        self.shelved = shelved;
+    }
+
+    /// Call about once a second.
+    pub(crate) fn slow_down(&mut self) {
+        self.here.retain(|_, stock| {
+            stock.pace /= 2;
+            stock.pace > 0 || !stock.jobs.is_empty()
+        });
+    }
+
+    /// How many jobs to take off each shelf now.
+    pub(crate) fn wanted(&self) -> impl Iterator<Item = (Shelf, usize)> {
+        let full = self.window.saturating_mul(3);
+        let (mut spare, mut room) = (ALLOWANCE.saturating_sub(self.total), MOST_AT_ONCE);
+        self.shelved.iter().filter_map(move |(&shelf, &there)| {
+            let stock = self.here.get(&shelf);
+            let (here, pace) = stock.map_or((0, 0), |it| (it.jobs.len(), it.pace));
+            // Refilling only once a third has gone keeps the batches large.
+            let up_to = |depth: usize| match here <= depth - depth.div_ceil(3) {
+                true => (depth - here).min(there),
+                false => 0,
+            };
+            let count = match up_to(full) {
+                count if count <= spare => count,
+                _ => up_to((3 * pace).max(LEAST).min(full)),
+            };
+            let count = count.min(room);
+            (spare, room) = (spare.saturating_sub(count), room - count);
+            (count > 0).then_some((shelf, count))
+        })
+    }
+
+    /// Any that could not be taken are left until the next reading.
+    pub(crate) fn count_off(&mut self, taken: &[(Shelf, usize)]) {
+        self.ran_dry = false;
+        for (shelf, count) in taken {
+            match self.shelved.get_mut(shelf) {
+                Some(left) if *left > *count => *left -= count,
+                _ => drop(self.shelved.remove(shelf)),
+            }
+        }
+    }
+
+    /// Returns the jobs that have become edges, or ceased to be.
+    pub(super) fn find_edges(&mut self) -> Vec<JobId> {
+        let last = |shelf| self.here.get(shelf)?.jobs.last().copied();
+        let edges = self.shelved.keys().filter_map(last).collect();
+        let old = mem::replace(&mut self.edges, edges);
+        old.symmetric_difference(&self.edges).copied().collect()
+    }
+
+    pub(super) fn is_edge(&self, job: JobId) -> bool {
+        self.edges.contains(&job)
+    }
+
+    /// Whether a shelf that has more has lost its last job here since the last restocking.
+    pub(crate) fn ran_dry(&self) -> bool {
+        self.ran_dry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WINDOW: usize = 256;
+
+    fn shelved(shelves: i64, each: usize) -> Stocks {
+        let mut stocks = Stocks::new(WINDOW);
+        stocks.set_shelved((0..shelves).map(|shelf| (Shelf(shelf), each)).collect());
+        restock(&mut stocks);
+        stocks
+    }
+
+    fn restock(stocks: &mut Stocks) {
+        let wanted: Vec<_> = stocks.wanted().collect();
+        for &(shelf, count) in &wanted {
+            let there = stocks.shelved[&shelf];
+            for left in (there - count..there).rev() {
+                stocks.add(shelf, JobId((shelf.0 << 32) - left as i64));
+            }
+        }
+        stocks.count_off(&wanted);
+        stocks.find_edges();
+    }
+
+    /// Starts all that are here, and returns how many that was.
+    fn drain(stocks: &mut Stocks, shelf: Shelf) -> usize {
+        let jobs = stocks.here[&shelf].jobs.clone();
+        assert!(stocks.is_edge(*jobs.last().unwrap()));
+        jobs.iter().for_each(|&job| stocks.remove(shelf, job));
+        assert!(stocks.ran_dry());
+        jobs.len()
+    }
+
+    #[test]
+    fn a_short_backlog_is_all_here_and_a_long_one_is_not_much_more() {
+        let short = shelved(50, 20);
+        assert_eq!((short.total, short.edges.len()), (1000, 0));
+        let long = shelved(50, 20_000);
+        assert_eq!((long.total, long.edges.len()), (768 + 49 * LEAST, 50));
+        assert_eq!(long.wanted().count(), 0);
+    }
+
+    #[test]
+    fn a_shelf_deepens_while_its_jobs_start_and_not_afterwards() {
+        let (mut stocks, shelf) = (shelved(50, 20_000), Shelf(7));
+        let depths = [(); 6].map(|()| {
+            let depth = drain(&mut stocks, shelf);
+            restock(&mut stocks);
+            depth
+        });
+        assert_eq!(depths, [8, 24, 96, 384, 768, 768]);
+        drain(&mut stocks, shelf);
+        (0..12).for_each(|_| stocks.slow_down());
+        restock(&mut stocks);
+        assert_eq!(drain(&mut stocks, shelf), LEAST);
+    }
+}
