@@ -6,7 +6,7 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use sluice_model::{Change, PoolName, Time};
+use sluice_model::{Change, Interner, JobSpec, PoolName, Time};
 use sluice_proto::v1::{PlanRequest, PlanResponse, matcher_server};
 use sluice_runtime::{Service, require_peer};
 use sluice_scheduler::{Scheduler, Settings};
@@ -33,6 +33,7 @@ impl matcher_server::Matcher for Matcher {
             requests: request.into_inner(),
             pool: None,
             scheduler: Scheduler::new(self.settings.clone()),
+            specs: Interner::default(),
             traces: Traces::default(),
         };
         let responses = stream::try_unfold(session, Session::next_response)
@@ -48,6 +49,7 @@ struct Session {
     /// Absent until the first request.
     pool: Option<PoolName>,
     scheduler: Scheduler,
+    specs: Interner<JobSpec>,
     traces: Traces,
 }
 
@@ -58,8 +60,7 @@ impl Session {
             self.check_pool(&request.pool)?;
             // A long pass must not hold up keepalives, health checks or other pools.
             let pass = tokio::task::spawn_blocking(move || {
-                step(&mut self.scheduler, &mut self.traces, request)
-                    .map(|response| (response, self))
+                step(&mut self, request).map(|response| (response, self))
             });
             let crashed = |error| Status::internal(format!("the scheduler failed: {error}"));
             match pass.await.map_err(crashed)?? {
@@ -89,15 +90,15 @@ impl Session {
 }
 
 /// Applies a request's changes and, unless more are to follow, plans.
-fn step(
-    scheduler: &mut Scheduler,
-    traces: &mut Traces,
-    request: PlanRequest,
-) -> Result<Option<PlanResponse>, Status> {
+fn step(session: &mut Session, request: PlanRequest) -> Result<Option<PlanResponse>, Status> {
+    let (scheduler, traces) = (&mut session.scheduler, &mut session.traces);
     let began = Instant::now();
     for (index, change) in request.changes.into_iter().enumerate() {
         let change = Change::try_from(change);
-        let change = change.map_err(|invalid| invalid.within(&format!("changes[{index}]")))?;
+        let mut change = change.map_err(|invalid| invalid.within(&format!("changes[{index}]")))?;
+        if let Change::PutJob(demand) = &mut change {
+            demand.spec = session.specs.share(&demand.spec);
+        }
         traces.follow(&change);
         scheduler.apply(change);
     }

@@ -49,7 +49,11 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     };
     let options = options?;
     // No caller can take a leader's connections.
-    let db = store::pool(options.clone(), config.database_connections, store::Users::Leaders);
+    let db = store::pool(
+        options.clone(),
+        config.database_connections,
+        store::Users::Leaders,
+    );
     let api_db = store::pool(options, config.api_connections, store::Users::Callers);
 
     let config = Arc::new(config);

@@ -98,6 +98,8 @@ pub(crate) struct Fleet {
     namespaces: FxHashMap<Namespace, Labels>,
     /// Vertices that may have neither a node nor a claim any more.
     departed: Vec<VertexId>,
+    /// Like jobs come in runs, and share it.
+    last_pod: Option<Arc<Pod>>,
 }
 
 impl Fleet {
@@ -125,6 +127,7 @@ impl Fleet {
             eligibilities: Eligibilities::default(),
             namespaces: FxHashMap::default(),
             departed: Vec::new(),
+            last_pod: None,
         }
     }
 
@@ -309,12 +312,17 @@ impl Fleet {
     }
 
     pub(crate) fn pod(&mut self, shape: &Arc<PodShape>, namespace: &Namespace) -> Arc<Pod> {
-        Arc::new(Pod {
+        let is_like = |it: &&Arc<Pod>| Arc::ptr_eq(&it.shape, shape) && it.namespace == *namespace;
+        if let Some(pod) = self.last_pod.as_ref().filter(is_like) {
+            return pod.clone();
+        }
+        let pod = Arc::new(Pod {
             request: self.amounts(&shape.request),
             numa: (shape.numa.as_ref()).map(|ask| Box::new(self.cell_need(&shape.request, ask))),
             shape: shape.clone(),
             namespace: namespace.clone(),
-        })
+        });
+        self.last_pod.insert(pod).clone()
     }
 
     /// Readies the indexes that a search for room now reads.

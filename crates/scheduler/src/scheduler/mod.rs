@@ -57,7 +57,8 @@ pub struct Scheduler {
     earmarks: Earmarks,
     floors: Floors,
     preemptor: Preemptor,
-    jobs: FxHashMap<JobId, Job>,
+    /// Boxed, since up to half of a map's places are empty.
+    jobs: FxHashMap<JobId, Box<Job>>,
     residents: Residents,
     /// The waiting jobs that name placeholders, oldest first.
     heirs: BTreeSet<(Time, JobId)>,
@@ -263,7 +264,8 @@ impl Scheduler {
     }
 
     /// Keeps whatever the new demand leaves true, above all its reservation.
-    fn put_job(&mut self, demand: Demand) {
+    fn put_job(&mut self, mut demand: Demand) {
+        demand.held.shrink_to_fit();
         let id = demand.id;
         self.drop_floor(id);
         let mut since = demand.started_at;
@@ -302,12 +304,12 @@ impl Scheduler {
         }
         self.jobs.insert(
             id,
-            Job {
+            Box::new(Job {
                 queue: self.tenants.id(&demand.spec.queue),
                 demand,
                 running,
                 waiting,
-            },
+            }),
         );
         if let Some(since) = since {
             self.start_running(id, since, ending);

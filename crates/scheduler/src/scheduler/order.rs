@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, ops::ControlFlow};
 use rustc_hash::{FxHashMap, FxHashSet};
 use sluice_model::{JobId, Start};
 
-use super::{Scheduler, job::Job};
+use super::Scheduler;
 use crate::{
     fleet::{Entry, Owner},
     graph::{When, Window},
@@ -63,7 +63,7 @@ impl Scheduler {
 
     pub(super) fn count_reservation(&mut self, walk: &mut Walk, rank: Rank) {
         if walk.sole.is_none() {
-            let reservation = self.jobs.get(&rank.job).and_then(Job::reservation);
+            let reservation = self.jobs.get(&rank.job).and_then(|job| job.reservation());
             let hold = reservation.and_then(|reservation| reservation.hold.as_ref());
             let load = (self.fleet).load(hold.iter().flat_map(|hold| self.fleet.claims_of(hold)));
             let share = self.fleet.dominant_share(&[&load]);

@@ -231,7 +231,7 @@ impl Scheduler {
 
     /// Puts a lifted reservation back if it still stands, and cancels it if not.
     pub(super) fn restore(&mut self, id: JobId) -> bool {
-        match self.jobs.get(&id).and_then(Job::reservation) {
+        match self.jobs.get(&id).and_then(|job| job.reservation()) {
             None => return false,
             Some(Reservation { hold: Some(_), .. }) => return true,
             Some(_) => {}
@@ -287,7 +287,7 @@ impl Scheduler {
     /// Keeps the room of reservations that are due until the pass gives each its turn.
     pub(super) fn slide_overdue_reservations(&mut self) {
         let is_due = |id: &JobId| {
-            let reservation = self.jobs.get(id).and_then(Job::reservation);
+            let reservation = self.jobs.get(id).and_then(|job| job.reservation());
             reservation.is_some_and(|reservation| reservation.start <= self.now)
         };
         let due: Vec<_> = self.reserved.iter().copied().filter(is_due).collect();

@@ -25,8 +25,8 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Backend, Change, Demand, Interner, InventoryChange, JobId, JobSpec, Labels, NodeName, Notice, Order, PoolName,
-    Progress, QueueName, Reason, Report, Run, Time, WorkloadKey,
+    Attempt, Backend, Change, Demand, Interner, InventoryChange, JobId, JobSpec, Labels, NodeName,
+    Notice, Order, PoolName, Progress, QueueName, Reason, Report, Run, Time, WorkloadKey,
 };
 
 use self::{
