@@ -57,6 +57,12 @@ name!(Namespace);
 name!(NodeName);
 name!(PodUid);
 
+impl From<PodUid> for Arc<str> {
+    fn from(uid: PodUid) -> Self {
+        uid.0
+    }
+}
+
 /// A job's number in the database. Ids rise with submission and are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct JobId(pub i64);

@@ -7,6 +7,7 @@
 
 mod constraints;
 mod ids;
+mod interner;
 mod inventory;
 mod numa;
 mod planning;
@@ -26,6 +27,7 @@ pub use constraints::{
 pub use ids::{
     Attempt, ClusterName, JobId, Namespace, NodeName, PodUid, PoolName, QueueName, RoleId, SlurmId,
 };
+pub use interner::Interner;
 pub use inventory::{Backend, InventoryChange, Node, Refusal, Resident};
 pub use numa::{CellSet, Cells, NumaAsk};
 pub use planning::{Change, Demand, Placement, Plan, Promise, Start, Takeover, Victim, Wait};

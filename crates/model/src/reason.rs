@@ -91,7 +91,7 @@ crate::state::words! {
 }
 
 /// A code for programs, and a sentence with the figures for people.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reason {
     pub code: ReasonCode,
     message: Arc<str>,

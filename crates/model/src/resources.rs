@@ -38,22 +38,27 @@ impl ResourceName {
 /// CPU counts thousandths of a core, and all else whole units, as in kube-scheduler.
 /// An absent resource and a zero amount are the same thing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Resources(BTreeMap<ResourceName, u64>);
+pub struct Resources(
+    /// Sorted by name. There are seldom more than four, and one of these for every node and shape.
+    Vec<(ResourceName, u64)>,
+);
 
 impl Resources {
     pub fn get(&self, name: &str) -> u64 {
-        self.0.get(name).copied().unwrap_or(0)
+        self.find(name).map_or(0, |index| self.0[index].1)
     }
 
     pub fn set(&mut self, name: ResourceName, amount: u64) {
-        match amount {
-            0 => self.0.remove(&name),
-            _ => self.0.insert(name, amount),
-        };
+        match (self.find(name.as_str()), amount) {
+            (Ok(index), 0) => drop(self.0.remove(index)),
+            (Ok(index), _) => self.0[index].1 = amount,
+            (Err(_), 0) => {}
+            (Err(index), _) => self.0.insert(index, (name, amount)),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&ResourceName, u64)> {
-        self.0.iter().map(|(name, &amount)| (name, amount))
+        self.0.iter().map(|(name, amount)| (name, *amount))
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -62,7 +67,6 @@ impl Resources {
 
     pub fn subtract(&mut self, other: &Self) {
         self.merge(other, u64::saturating_sub);
-        self.0.retain(|_, amount| *amount > 0);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -74,10 +78,13 @@ impl Resources {
         self.merge(other, u64::max);
     }
 
+    fn find(&self, name: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(own, _)| own.as_str().cmp(name))
+    }
+
     fn merge(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
         for (name, amount) in other.iter() {
-            let ours = self.0.entry(name.clone()).or_default();
-            *ours = combine(*ours, amount);
+            self.set(name.clone(), combine(self.get(name.as_str()), amount));
         }
     }
 }
@@ -85,11 +92,8 @@ impl Resources {
 impl<N: Into<ResourceName>> FromIterator<(N, u64)> for Resources {
     fn from_iter<I: IntoIterator<Item = (N, u64)>>(amounts: I) -> Self {
         let present = amounts.into_iter().filter(|&(_, amount)| amount > 0);
-        Self(
-            present
-                .map(|(name, amount)| (name.into(), amount))
-                .collect(),
-        )
+        let sorted: BTreeMap<_, _> = present.map(|(name, it)| (name.into(), it)).collect();
+        Self(sorted.into_iter().collect())
     }
 }
 

@@ -86,7 +86,7 @@ impl PodShape {
 }
 
 /// A count of identical pods.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Role {
     pub id: RoleId,
     pub shape: Arc<PodShape>,
@@ -114,7 +114,7 @@ pub struct Topology {
     pub preferred: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct JobSpec {
     pub queue: QueueName,
     pub priority: i32,

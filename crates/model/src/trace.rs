@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The span that a job's later spans descend from. Only a job whose trace is sampled has one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Trace {
     pub trace_id: u128,
     pub span_id: u64,

@@ -34,7 +34,7 @@ pub struct PodRef {
     pub name: Arc<str>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Phase {
     /// Unbound, and free to be given any slot of its role.
     Waiting,
@@ -56,7 +56,7 @@ impl Phase {
 }
 
 /// One of a workload's pods. Unbound pods that are being deleted are left out.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Member {
     pub pod: PodRef,
     /// One of the report's roles, unless the pod has ended.
@@ -69,7 +69,7 @@ pub struct Member {
 }
 
 /// How far a pod has got in Slurm.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SlurmProgress {
     pub id: Option<SlurmId>,
     /// The real node, once Slurm has started it.
@@ -89,7 +89,7 @@ pub struct Launch {
     pub slurm_id: Option<SlurmId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Ending {
     Succeeded,
     Failed(Reason),
@@ -100,7 +100,7 @@ pub enum Ending {
 }
 
 /// The position of a Job's `spec.suspend`, and who put it there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Run {
     /// Suspended by Sluice, which may resume it.
     Parked,
@@ -119,7 +119,7 @@ pub struct Ticket {
 }
 
 /// Everything that a controller now sees of one workload.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Report {
     pub key: WorkloadKey,
     pub name: Arc<str>,

@@ -34,7 +34,7 @@ const REQUEST_TEMPLATE: &str = "godel.bytedance.com/request-template";
 const TRACE_CONTEXT: &str = "trace-context";
 
 /// What ties one pod to places, movements and cells.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Marks {
     /// Shared with the deleted pods whose places it may take.
     pub index: Option<Arc<str>>,

@@ -122,7 +122,7 @@ impl Suspension {
 }
 
 /// What one object's keys ask for. Lists are never empty, and counts never zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Keys {
     pub queue: Option<QueueName>,
     pub pool: Option<Vec<PoolName>>,

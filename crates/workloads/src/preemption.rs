@@ -19,7 +19,7 @@ const APPLICATION: &str = "godel.bytedance.com/application-name";
 const MOST_VICTIMS: usize = 1000;
 
 /// What one pod, owner or PriorityClass says. Whatever it leaves unset, the next one out decides.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PreemptionTerms {
     preemptible: Option<bool>,
     protected_for: Option<Duration>,

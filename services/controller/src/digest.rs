@@ -1,6 +1,5 @@
 //! The little that is kept of each pod, Job and owner. An update that leaves it equal costs nothing.
 
-mod sharing;
 mod submitted;
 
 use std::{
@@ -17,8 +16,8 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use sluice_model::{
-    Ending, Labels, Namespace, NodeName, Phase, PodRef, PodShape, Reason, ReasonCode, RoleId,
-    SlurmProgress, Time, Trace, WorkloadKey, WorkloadKind,
+    Ending, Interner, Labels, Namespace, NodeName, Phase, PodRef, PodShape, Reason, ReasonCode,
+    RoleId, SlurmProgress, Time, Trace, WorkloadKey, WorkloadKind,
 };
 use sluice_workloads::{
     self as workloads, Charge, ClaimRef, FailedExit, PreemptionTerms, Wanted,
@@ -29,7 +28,6 @@ use sluice_workloads::{
 };
 use xxhash_rust::xxh3::xxh3_128;
 
-use self::sharing::Sharing;
 pub(crate) use self::submitted::Submitted;
 use crate::Config;
 
@@ -112,7 +110,7 @@ impl Owner {
 }
 
 /// An object's keys, or what is wrong with them.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Asks {
     pub(crate) keys: Keys,
     pub(crate) preemption: PreemptionTerms,
@@ -375,18 +373,23 @@ pub(crate) struct JobDigest {
 #[derive(Clone, Debug)]
 pub(crate) struct Digester {
     pub(crate) config: Arc<Config>,
-    shapes: Sharing<PodShape>,
-    labels: Sharing<Labels>,
-    marks: Sharing<Marks>,
+    shapes: Interner<PodShape>,
+    labels: Interner<Labels>,
+    marks: Interner<Marks>,
+    asks: Interner<Asks>,
+    /// That of the last pod, which the next is likely to share.
+    namespace: Namespace,
 }
 
 impl Digester {
     pub(crate) fn new(config: Arc<Config>) -> Self {
         Self {
             config,
-            shapes: Sharing::default(),
-            labels: Sharing::default(),
-            marks: Sharing::default(),
+            shapes: Interner::default(),
+            labels: Interner::default(),
+            marks: Interner::default(),
+            asks: Interner::default(),
+            namespace: Namespace::default(),
         }
     }
 
@@ -426,12 +429,12 @@ impl Digester {
         let mut blueprint = Blueprint::of(meta, spec, Some(status));
         let (ours, owner) = (self.claims(meta, spec), Owner::of(meta));
         let shape = &mut blueprint.shape;
-        shape.pod = self.shapes.share(shape.id, &shape.pod);
+        shape.pod = self.shapes.share(&shape.pod);
         let labels = match ours {
-            true => self.labels.share(shape.id, &shape.pod.labels),
+            true => self.labels.share(&shape.pod.labels),
             false => NO_LABELS.clone(),
         };
-        let godel = Marks::read(meta).map(|marks| self.marks.share(shape.id, &marks));
+        let godel = Marks::read(meta).map(|marks| self.marks.share(&marks));
         // A Job's pods have whatever its template says, which nobody vouches for.
         let may_be_submitted = ours && owner.iter().all(|owner| owner.kind != OwnerKind::Job);
         let gates = || spec.scheduling_gates.iter().flatten().map(|g| &g.name);
@@ -441,15 +444,18 @@ impl Digester {
         let node = spec.node_name.as_deref().filter(|node| !node.is_empty());
         let deleting = deleted || meta.deletion_timestamp.is_some();
         let link = Link::read(meta).map(Box::new);
+        if meta.namespace.as_deref() != Some(self.namespace.as_str()) {
+            self.namespace = text(&meta.namespace);
+        }
         PodDigest {
             id: PodRef {
                 uid: text(&meta.uid),
                 name: text(&meta.name),
             },
-            namespace: text(&meta.namespace),
+            namespace: self.namespace.clone(),
             created_at: created_at(meta),
             owner,
-            asks: Asks::of(meta),
+            asks: self.asks.share(&Asks::of(meta)),
             blueprint,
             deadline: spec.active_deadline_seconds.map(seconds),
             ours,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use k8s_openapi::api::batch::v1::Job;
 use kube::Client;
-use sluice_model::PodUid;
+use sluice_model::{PodUid, State};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
@@ -27,6 +27,9 @@ use crate::{
 
 /// The least time between two flushes. The first change after a lull goes at once.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(4);
+/// With this many writes waiting their turn, fuller batches leave more CPU to the API server.
+const BUSY_BACKLOG: usize = 256;
+const BUSY_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 const EVENT_INTERVAL: Duration = Duration::from_millis(20);
 /// Events and Queues' statuses yield to other writes, but not for ever.
 const BUSY_EVENT_INTERVAL: Duration = Duration::from_millis(500);
@@ -39,7 +42,7 @@ const MOST_CHORES_IN_FLIGHT: usize = 8;
 /// How long a standby remembers a deletion, in case the active controller dies before reporting it.
 const STANDBY_MEMORY: Duration = Duration::from_secs(60);
 const IDLE_TICK: Duration = Duration::from_secs(1);
-pub(crate) const SIGHTINGS_AT_ONCE: usize = 1024;
+pub(crate) const SIGHTINGS_AT_ONCE: usize = 256;
 
 type Written = (Task, Result<Option<Box<Job>>, WriteError>);
 
@@ -237,6 +240,9 @@ impl Driver {
                     self.creations.receive(creation);
                 }
                 for progress in heard.progress {
+                    if progress.state == State::Assumed {
+                        self.notices.withdraw(&progress.key);
+                    }
                     self.index.suspect_godel_mirror(&progress.key, now);
                     self.index.hear_progress(progress, now);
                 }
@@ -363,9 +369,13 @@ impl Driver {
     }
 
     fn flush(&mut self, now: Instant) -> Option<Instant> {
+        let interval = match self.orders.backlog() >= BUSY_BACKLOG {
+            true => BUSY_FLUSH_INTERVAL,
+            false => FLUSH_INTERVAL,
+        };
         let ready = |session: &&mut Session| session.is_idle() && self.index.has_news(now);
         let session = self.session.as_mut().filter(ready)?;
-        let due = self.last_flush + FLUSH_INTERVAL;
+        let due = self.last_flush + interval;
         if now < due {
             return Some(due);
         }

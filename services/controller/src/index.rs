@@ -30,8 +30,8 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Budget, Labels, Namespace, Node, NodeName, PodUid, QueueName, Report, Ticket, Time,
-    WorkloadKey,
+    Attempt, Budget, Interner, JobSpec, Labels, Namespace, Node, NodeName, PodUid, QueueName,
+    Ticket, Time, WorkloadKey,
 };
 use sluice_workloads::{
     AttachLimits, DeviceClaim, DeviceSlice, FailedExit, Headroom, Storage, Volume, VolumeClaim,
@@ -97,7 +97,7 @@ struct Workload {
     /// Includes pods that are gone, until the queue has committed that.
     members: BTreeSet<PodUid>,
     /// For a Job, its newest real pod since the template last changed.
-    sample: Option<(Time, Blueprint)>,
+    sample: Option<Box<(Time, Blueprint)>>,
     /// For a group that some other resource defines, its newest pod's.
     tie: Option<Arc<gangs::Tie>>,
     /// This and the next outlast the objects that they were read from.
@@ -109,7 +109,7 @@ struct Workload {
     announced: bool,
     /// Whether it may have changed since `sent`.
     stale: bool,
-    sent: Option<(BatchNumber, Report)>,
+    sent: Option<outbox::Sent>,
     quiet_until: Option<Instant>,
     /// Its ending is committed and none of its pods is live, so there is nothing more to say.
     settled: bool,
@@ -143,12 +143,14 @@ pub(crate) struct Index {
     quotas: HashMap<Namespace, BTreeMap<String, Headroom>>,
     storage: Storage,
     storage_needs_survey: bool,
-    pods: HashMap<PodUid, Pod>,
+    /// Boxed, as are the workloads, since a table has up to twice the room that it needs.
+    pods: HashMap<PodUid, Box<Pod>>,
     jobs: HashMap<OwnerId, Job>,
     owners: HashMap<OwnerId, OwnerDigest>,
     owned_pods: HashMap<OwnerId, HashSet<PodUid>>,
     owned_owners: HashMap<OwnerId, HashSet<OwnerId>>,
-    workloads: HashMap<WorkloadKey, Workload>,
+    workloads: HashMap<WorkloadKey, Box<Workload>>,
+    specs: Interner<JobSpec>,
     claimants: Dependents,
     parked: Dependents,
     sizes: jobs::Sizes,
@@ -224,7 +226,12 @@ impl Index {
 
     /// A pod that still exists.
     pub(crate) fn pod(&self, uid: &PodUid) -> Option<&Pod> {
-        self.pods.get(uid).filter(|pod| pod.gone.is_none())
+        self.kept_pod(uid).filter(|pod| pod.gone.is_none())
+    }
+
+    /// A pod that exists, or whose end the queue has yet to commit.
+    fn kept_pod(&self, uid: &PodUid) -> Option<&Pod> {
+        self.pods.get(uid).map(Box::as_ref)
     }
 
     /// A workload's pods that still exist.
@@ -234,7 +241,7 @@ impl Index {
 
     fn all_members(&self, key: &WorkloadKey) -> impl Iterator<Item = &Pod> {
         let members = self.workloads.get(key).into_iter().flat_map(|w| &w.members);
-        members.filter_map(|uid| self.pods.get(uid))
+        members.filter_map(|uid| self.kept_pod(uid))
     }
 
     pub(crate) fn has_node(&self, node: &NodeName) -> bool {

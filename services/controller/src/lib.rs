@@ -76,8 +76,12 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
         queue,
         bridge,
         inquiries,
-        &context,
+        context.clone(),
     );
+    // Beside the tasks that it talks to, a message seldom has to wake another thread.
+    let mut task = tokio::task::JoinSet::new();
+    task.spawn(control);
+    let control = async { task.join_next().await.transpose()?.unwrap_or(Ok(())) };
     tokio::try_join!(server, endpoint, control)?;
     Ok(())
 }
@@ -104,7 +108,7 @@ async fn control(
     queue: Channel,
     bridge: Option<Bridge>,
     mut inquiries: mpsc::Receiver<Inquiry>,
-    context: &Context,
+    context: Context,
 ) -> anyhow::Result<()> {
     let shutdown = context.shutdown();
     let devices = shutdown.run_until_cancelled(watch::serves_devices(&client));

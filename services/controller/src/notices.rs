@@ -87,6 +87,13 @@ impl Notices {
         self.untold.insert(key, (due, reason));
     }
 
+    /// Its job has been placed, so why it waited is no longer worth a write.
+    pub(crate) fn withdraw(&mut self, key: &WorkloadKey) {
+        if let Some((at, _)) = self.untold.remove(key) {
+            self.schedule.remove(&(at, key.clone()));
+        }
+    }
+
     pub(crate) fn next_due(&self, now: Instant) -> Option<Instant> {
         let scheduled = self.schedule.first().map(|(at, _)| *at);
         self.ready.front().map(|_| now).or(scheduled)

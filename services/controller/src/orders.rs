@@ -190,6 +190,11 @@ impl Orders {
         }
     }
 
+    /// How many steps are waiting to start.
+    pub(crate) fn backlog(&self) -> usize {
+        self.ready.len()
+    }
+
     pub(crate) fn next_retry(&self) -> Option<Instant> {
         self.retries.first().map(|(at, ..)| *at)
     }

@@ -27,7 +27,7 @@ const DEFAULT_TTL: Duration = Duration::from_secs(60);
 const LONGEST_UID: usize = 64;
 
 /// What one pod or owner says. Whatever it leaves unset, the next one out decides.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PlaceTerms {
     keep: Option<bool>,
     seconds: Option<u32>,

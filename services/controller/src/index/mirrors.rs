@@ -130,7 +130,11 @@ fn condition(pod: &Pod, why: &Reason) -> Option<&'static str> {
 }
 
 impl Index {
-    pub(crate) fn hear_progress(&mut self, progress: Progress, now: Instant) {
+    pub(crate) fn hear_progress(&mut self, mut progress: Progress, now: Instant) {
+        // Its own copy of the key would be kept for as long as the job runs.
+        if let Some((key, _)) = self.workloads.get_key_value(&progress.key) {
+            progress.key = key.clone();
+        }
         let key = progress.key.clone();
         let Some(heard) = self.workloads.get_mut(&key).map(|w| &mut w.mirror) else {
             return;

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashSet, VecDeque},
+    hash::Hash,
     mem::take,
     time::{Duration, Instant},
 };
@@ -9,6 +10,7 @@ use std::{
 use sluice_model::{
     Attempt, InventoryChange, Namespace, NodeName, Phase, PodUid, Report, WorkloadKey,
 };
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{Index, Timer, Tombstone, cleanup::Leftovers, jobs::job_id, tenants::Untold, unlink};
 
@@ -19,6 +21,8 @@ const MOST_TOMBSTONES: usize = 100_000;
 /// A report lists every member, so a large gang pauses between reports in proportion to its size.
 const PAUSE_PER_MEMBER: Duration = Duration::from_micros(50);
 const LARGE_GANG: u32 = 100;
+/// Keeps a snapshot from being built, and encoded, all at once.
+const MOST_WORKLOADS_PER_BATCH: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct BatchNumber(u64);
@@ -32,6 +36,23 @@ pub(crate) struct Batch {
     pub(crate) reports: Vec<Report>,
     /// Whether it completes the snapshot.
     pub(crate) synced: bool,
+}
+
+/// Enough of the last report to know it again.
+#[derive(Debug)]
+pub(super) struct Sent {
+    batch: BatchNumber,
+    attempt: Attempt,
+    /// Of all but the attempt.
+    fingerprint: u128,
+    is_over: bool,
+}
+
+fn fingerprint(report: &mut Report) -> u128 {
+    let (attempt, mut hasher) = (take(&mut report.attempt), Xxh3Default::new());
+    report.hash(&mut hasher);
+    report.attempt = attempt;
+    hasher.digest128()
 }
 
 /// A report after whose commit something can be forgotten.
@@ -51,7 +72,7 @@ pub(super) struct Outbox {
     pub(super) tenants: Untold,
     pub(super) together: Vec<WorkloadKey>,
     residents: HashSet<PodUid>,
-    workloads: Vec<WorkloadKey>,
+    workloads: VecDeque<WorkloadKey>,
     /// Workloads whose mirrors may be out of date, until the end of this flush.
     described: Vec<WorkloadKey>,
     snapshot: Option<Snapshot>,
@@ -84,7 +105,7 @@ impl Index {
             && let Some(workload) = self.workloads.get_mut(key)
             && !std::mem::replace(&mut workload.stale, true)
         {
-            outbox.workloads.push(key.clone());
+            outbox.workloads.push_back(key.clone());
         }
     }
 
@@ -100,7 +121,7 @@ impl Index {
 
     pub(super) fn requeue(&mut self, key: WorkloadKey) {
         if let Some(outbox) = &mut self.outbox {
-            outbox.workloads.push(key);
+            outbox.workloads.push_back(key);
         }
     }
 
@@ -120,10 +141,10 @@ impl Index {
 
         let mut by_age: Vec<_> = self.workloads.iter_mut().collect();
         by_age.sort_by(|(_, a), (_, b)| (a.created_at, &a.name).cmp(&(b.created_at, &b.name)));
-        let mut workloads = Vec::with_capacity(by_age.len());
+        let mut workloads = VecDeque::with_capacity(by_age.len());
         for (key, workload) in by_age {
             (workload.stale, workload.sent, workload.quiet_until) = (true, None, None);
-            workloads.push(key.clone());
+            workloads.push_back(key.clone());
         }
         self.outbox = Some(Outbox {
             nodes: (self.nodes.keys().chain(self.godel.managed_nodes.keys()))
@@ -178,14 +199,18 @@ impl Index {
             self.workloads
                 .entry(key.clone())
                 .and_modify(|w| w.stale = true);
-            outbox.workloads.push(key.clone());
+            outbox.workloads.push_back(key.clone());
         }
         for key in take(&mut outbox.together) {
             batch
                 .together
                 .extend(self.flush_workload(&key, &mut outbox, now));
         }
-        for key in take(&mut outbox.workloads) {
+        let most = match outbox.snapshot.as_ref().is_some_and(|s| s.is_late(now)) {
+            true => outbox.workloads.len(),
+            false => outbox.workloads.len().min(MOST_WORKLOADS_PER_BATCH),
+        };
+        for key in Vec::from_iter(outbox.workloads.drain(..most)) {
             let quiet_until = self.workloads.get(&key).and_then(|w| w.quiet_until);
             match quiet_until.filter(|until| now < *until) {
                 Some(until) => drop(self.timers.insert((until, Timer::Report(key)))),
@@ -238,7 +263,7 @@ impl Index {
         if let Some(snapshot) = &mut outbox.snapshot {
             snapshot.owed.remove(key);
         }
-        let report = report?;
+        let mut report = report?;
         outbox.described.push(key.clone());
         self.reflect(&report);
         let gone = self.all_members(key).filter(|pod| pod.gone.is_some());
@@ -247,13 +272,14 @@ impl Index {
         let workload = self.workloads.get_mut(key)?;
         let over = is_over(&report);
         workload.settled &= over;
+        let fingerprint = fingerprint(&mut report);
         let known = workload.settled
-            || workload.sent.as_mut().is_some_and(|(_, sent)| {
+            || workload.sent.as_mut().is_some_and(|sent| {
                 // Nothing was written before the first attempt, so its echo alone is no news.
                 if report.attempt == Attempt::FIRST {
                     sent.attempt = Attempt::FIRST;
                 }
-                *sent == report
+                (sent.attempt, sent.fingerprint) == (report.attempt, fingerprint)
             });
         let batch = BatchNumber(outbox.sent.0 + u64::from(!known));
         if over || !gone.is_empty() || !leftovers.is_empty() {
@@ -270,7 +296,12 @@ impl Index {
         let members = u32::try_from(report.members.len()).unwrap_or(u32::MAX);
         workload.quiet_until = (members >= LARGE_GANG).then(|| now + PAUSE_PER_MEMBER * members);
         workload.announced = true;
-        workload.sent = Some((batch, report.clone()));
+        workload.sent = Some(Sent {
+            batch,
+            attempt: report.attempt,
+            fingerprint,
+            is_over: over,
+        });
         Some(report)
     }
 
@@ -294,7 +325,7 @@ impl Index {
             let Some(workload) = self.workloads.get_mut(&key).filter(|w| !w.stale) else {
                 continue;
             };
-            let ended = |(sent, report): &mut (_, Report)| *sent <= batch && is_over(report);
+            let ended = |sent: &mut Sent| sent.batch <= batch && sent.is_over;
             workload.settled |= workload.sent.take_if(ended).is_some();
             if workload.settled {
                 self.drop_if_empty(&key);

@@ -117,7 +117,7 @@ impl Pod {
             (Some(group), _) => (WorkloadKind::Group, group.as_str().into()),
             (None, _) if let Some(tie) = &self.tie => (WorkloadKind::Group, tie.id()),
             (None, Some(owner)) if owner.kind == OwnerKind::Job => return owner.id.job_key(),
-            _ => (WorkloadKind::Pod, self.digest.id.uid.as_str().into()),
+            _ => (WorkloadKind::Pod, self.digest.id.uid.clone().into()),
         };
         WorkloadKey {
             kind,
@@ -129,6 +129,7 @@ impl Pod {
 
 /// Keeps what cannot be undone, which a watch event older than our own write would lack.
 fn keep_irreversible(new: &mut PodDigest, old: &PodDigest) {
+    new.id = old.id.clone();
     new.ours |= old.ours;
     new.node = new.node.take().or_else(|| old.node.clone());
     new.has_our_gate &= old.has_our_gate;
@@ -143,7 +144,9 @@ impl Index {
             Change::Deleted(uid, digest) => (uid, Some(digest), Some(Ending::Deleted)),
             Change::Vanished(uid) => (uid, None, Some(Ending::Vanished)),
         };
-        if let Some(digest) = digest {
+        if let Some(mut digest) = digest {
+            // One copy of the text serves the watch, the tables and the workload's key.
+            digest.id.uid = uid.clone();
             self.put_pod(*digest, now);
         }
         if let Some(ending) = ending {
@@ -172,7 +175,7 @@ impl Index {
                 pod.digest = digest;
                 pod
             }
-            None => Pod {
+            None => Box::new(Pod {
                 awaits_owner: digest.ours,
                 digest,
                 home: None,
@@ -185,7 +188,7 @@ impl Index {
                 inherited: Asks::none(),
                 resolved: None,
                 gone: None,
-            },
+            }),
         };
         if let Some(owner) = &pod.digest.owner {
             link(&mut self.owned_pods, &owner.id, uid.clone());
@@ -201,7 +204,7 @@ impl Index {
     }
 
     /// Takes a pod out of everything but its workload.
-    fn take_pod(&mut self, uid: &PodUid) -> Option<Pod> {
+    fn take_pod(&mut self, uid: &PodUid) -> Option<Box<Pod>> {
         let pod = self.pods.remove(uid)?;
         self.forget_seeker(&pod);
         if let Some(owner) = &pod.digest.owner {
@@ -301,9 +304,9 @@ impl Index {
                     _ => pod.id.name.clone(),
                 };
             }
-            let newest = (workload.sample.iter()).all(|(at, _)| *at <= pod.created_at);
+            let newest = (workload.sample.iter()).all(|sample| sample.0 <= pod.created_at);
             if home.kind == WorkloadKind::Job && newest {
-                workload.sample = Some((pod.created_at, pod.blueprint.clone()));
+                workload.sample = Some(Box::new((pod.created_at, pod.blueprint.clone())));
             }
             if let Some(former) = former {
                 self.leave(uid, former, &home);

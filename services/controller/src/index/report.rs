@@ -200,6 +200,7 @@ impl Index {
         if report.ending.is_some() {
             report.blocker = None;
         }
+        report.spec = self.specs.share(&report.spec);
         Some(report)
     }
 
@@ -366,7 +367,7 @@ impl Index {
 
     /// What a Job's next pod is likely to ask for.
     fn expected<'a>(&'a self, key: &WorkloadKey, job: &'a Job) -> Option<&'a Blueprint> {
-        let sample = self.workloads.get(key)?.sample.as_ref();
+        let sample = self.workloads.get(key)?.sample.as_deref();
         let template = job.size.as_ref().map(|size| &size.blueprint);
         sample.map(|(_, blueprint)| blueprint).or(template)
     }

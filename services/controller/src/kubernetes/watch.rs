@@ -45,6 +45,8 @@ use crate::{
 
 /// How often to look for a custom resource that is not installed.
 const INSTALL_PAUSE: Duration = Duration::from_secs(2);
+/// A page of a listing is held several times over while it is decoded.
+const PAGE: u32 = 250;
 
 #[derive(Debug)]
 pub(crate) enum Sighting {
@@ -207,7 +209,7 @@ impl Watches {
         mut digest: impl FnMut(&K, bool) -> T + Send + 'static,
     ) {
         let api = Api::<K>::all(self.client.clone());
-        let open = move || watcher(api.clone(), watcher::Config::default()).boxed();
+        let open = move || watcher(api.clone(), watcher::Config::default().page_size(PAGE)).boxed();
         let (sightings, mut rounds) = (self.sightings.clone(), self.round.subscribe());
         let task = async move {
             let (mut events, mut owed) = (open(), Some(Round::default()));

@@ -93,12 +93,15 @@ async fn bind(
     annotations: &Labels,
 ) -> Result<(), WriteError> {
     let Binding { pod, node, .. } = binding;
-    let body = json!({
+    let mut body = json!({
         "apiVersion": "v1",
         "kind": "Binding",
-        "metadata": {"name": pod.name, "uid": pod.uid.as_str(), "annotations": annotations},
+        "metadata": {"name": pod.name, "uid": pod.uid.as_str()},
         "target": {"kind": "Node", "name": node.as_str()},
     });
+    if !annotations.is_empty() {
+        body["metadata"]["annotations"] = json!(annotations);
+    }
     let (params, body) = (PostParams::default(), body.to_string().into());
     let request = pods.create_subresource("binding", &pod.name, &params, body)?;
     client.request_text(request).await?;

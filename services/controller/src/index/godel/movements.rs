@@ -100,7 +100,7 @@ impl Index {
         for (name, known) in &movements.all {
             let is_owned = |pod| known.owners.iter().any(|owner| owns(owner, pod));
             if known.object.movement.departing.contains(uid)
-                || self.pods.get(uid).is_some_and(is_owned)
+                || self.pods.get(uid).map(Box::as_ref).is_some_and(is_owned)
             {
                 movements.stale.insert(name.clone());
             }
@@ -208,14 +208,19 @@ impl Index {
     fn pods_of(&self, owner: &MovingOwner) -> Vec<&Pod> {
         let is_owned = |pod: &&Pod| owns(owner, pod);
         let Some(uid) = owner.uid() else {
-            return self.pods.values().filter(is_owned).collect();
+            return self
+                .pods
+                .values()
+                .map(Box::as_ref)
+                .filter(is_owned)
+                .collect();
         };
         let id = OwnerId {
             namespace: owner.namespace().into(),
             uid: uid.into(),
         };
         let uids = self.owned_pods.get(&id).into_iter().flatten();
-        let pods = uids.filter_map(|uid| self.pods.get(uid));
+        let pods = uids.filter_map(|uid| self.kept_pod(uid));
         pods.filter(is_owned).collect()
     }
 }

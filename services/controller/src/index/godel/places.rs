@@ -133,7 +133,7 @@ impl Index {
     /// Pairs a waiting pod with a place, and settles that once it waits no longer.
     pub(super) fn follow_heir(&mut self, uid: &PodUid, now: Instant) {
         let places = &mut self.godel.places;
-        let pod = self.pods.get(uid);
+        let pod = self.pods.get(uid).map(Box::as_ref);
         let line = pod.and_then(line_of);
         let is_waiting = line.is_some() && pod.is_some_and(Pod::is_waiting);
         if let Some(id) = places.heirs.get(uid).cloned() {
