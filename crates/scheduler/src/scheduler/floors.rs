@@ -98,7 +98,7 @@ impl Scheduler {
     /// Keeps what an admitted job's slots do not use of its floor.
     pub(super) fn keep_floor(&mut self, id: JobId) {
         let has_floor = |job: &&Job| job.demand.admitted && !job.demand.spec.floor.is_empty();
-        let Some(job) = self.jobs.get(&id).filter(has_floor) else {
+        let Some(job) = self.jobs.get(&id).map(Box::as_ref).filter(has_floor) else {
             return;
         };
         let (queue, spec) = (job.queue, &job.demand.spec);
@@ -121,7 +121,7 @@ impl Scheduler {
     /// Whether the job must get its floor before any slot. If its minimum covers it, it need not.
     pub(super) fn seek_floor(&mut self, id: JobId, ask: Option<&Ask>) -> bool {
         let seeks = |job: &&Job| !job.demand.admitted && !job.demand.spec.floor.is_empty();
-        let Some(job) = self.jobs.get(&id).filter(seeks) else {
+        let Some(job) = self.jobs.get(&id).map(Box::as_ref).filter(seeks) else {
             return false;
         };
         let floor = self

@@ -236,7 +236,7 @@ impl Scheduler {
     /// A job that is growing may be waiting for its own pods to end.
     fn deserves_earmark(&mut self, id: JobId) -> bool {
         let may_wait = |job: &super::Job| job.demand.spec.may_reserve && job.running.is_none();
-        self.jobs.get(&id).is_some_and(may_wait)
+        self.jobs.get(&id).is_some_and(|job| may_wait(job))
             && self.prospect(id) == Prospect::Fits
             && !self.is_shut_out(id)
     }

@@ -112,7 +112,7 @@ impl Scheduler {
                     demand,
                     ..
                 },
-            ) = self.jobs.get(id)
+            ) = self.jobs.get(id).map(Box::as_ref)
             else {
                 continue;
             };
@@ -231,7 +231,7 @@ impl Scheduler {
                 running: Some(running),
                 demand,
                 ..
-            }) = self.jobs.get_mut(id)
+            }) = self.jobs.get_mut(id).map(Box::as_mut)
             else {
                 continue;
             };
