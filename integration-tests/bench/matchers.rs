@@ -57,7 +57,6 @@ pub(crate) async fn run(flags: &Flags) {
     let mut pin = Command::new("taskset");
     pin.args(["-apc", &first_core.to_string()]);
     Output::of(pin.arg(stack.pid("matcher").to_string())).ok();
-    stack.freeze("controller");
     let feed = Feed::start(&stack, flags.matchers_nodes).await;
 
     let mut tallies = [Tally::default(), Tally::default()];
@@ -70,7 +69,6 @@ pub(crate) async fn run(flags: &Flags) {
         measure(&stack, &feed, second.as_ref(), length, tally).await;
     }
     drop(feed);
-    stack.thaw("controller");
     print(flags, &tallies);
 }
 

@@ -2,28 +2,24 @@
 
 use std::{
     collections::HashMap,
-    fs,
     sync::{Arc, Mutex},
 };
 
-use futures::channel::mpsc::{UnboundedSender, unbounded};
 use sluice_model::*;
-use sluice_proto::v1::{self, pools_client::PoolsClient};
+use sluice_proto::v1;
 use tokio::task::JoinHandle;
-use tonic::{
-    Streaming,
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
-};
 
 use super::POOLS;
-use crate::harness::Stack;
+use crate::{
+    harness::Stack,
+    stand_in::{self, Link},
+};
 
 /// Jobs in each pool at any time.
 pub(super) const WAITING: u64 = 4;
 pub(super) const PODS_PER_NODE: usize = 20;
 /// Topology keys, and how many nodes share a value.
 const LEVELS: [(&str, usize); 3] = [("zone", 250), ("rack", 25), ("host", 1)];
-const CHANGES_PER_MESSAGE: usize = 2000;
 
 type Decisions = [u64; POOLS];
 
@@ -33,33 +29,20 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    /// Waits until the real controller's lease has run out.
     pub(super) async fn start(stack: &Stack, nodes: usize) -> Self {
-        let lease = stack.eventually("the cluster's lease", async || open(stack).await);
-        let (requests, responses) = lease.await;
         let mut cluster = Cluster {
-            requests,
-            sequence: 0,
+            link: Link::usurp(stack, (0..POOLS).map(pool_name).collect()).await,
             specs: (0..POOLS).map(spec).collect(),
             waiting: HashMap::new(),
             made: 0,
         };
-        let inventory: Vec<_> = (0..POOLS).flat_map(|pool| inventory(pool, nodes)).collect();
-        for changes in inventory.chunks(CHANGES_PER_MESSAGE) {
-            cluster.send(v1::SyncRequest {
-                inventory: changes.iter().map(Into::into).collect(),
-                ..Default::default()
-            });
-        }
+        let inventory = (0..POOLS).flat_map(|pool| inventory(pool, nodes));
+        let inventory: Vec<_> = inventory.map(|it| (&it).into()).collect();
         let pools = (0..WAITING).flat_map(|_| 0..POOLS);
         let reports = pools.map(|pool| cluster.create(pool)).collect();
-        cluster.send(v1::SyncRequest {
-            reports,
-            synced: true,
-            ..Default::default()
-        });
+        cluster.link.send_snapshot(&inventory, reports);
         let decisions = Arc::<Mutex<_>>::default();
-        let task = tokio::spawn(cluster.obey(responses, decisions.clone()));
+        let task = tokio::spawn(cluster.obey(decisions.clone()));
         Self { decisions, task }
     }
 
@@ -77,8 +60,7 @@ impl Drop for Feed {
 }
 
 struct Cluster {
-    requests: UnboundedSender<v1::SyncRequest>,
-    sequence: u64,
+    link: Link,
     /// By pool.
     specs: Vec<Arc<JobSpec>>,
     waiting: HashMap<WorkloadKey, (usize, Report)>,
@@ -86,52 +68,17 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn send(&mut self, mut request: v1::SyncRequest) {
-        self.sequence += 1;
-        request.sequence = self.sequence;
-        self.requests.unbounded_send(request).unwrap();
-    }
-
     fn create(&mut self, pool: usize) -> v1::Report {
         self.made += 1;
         let (name, spec) = (format!("job-{}", self.made), self.specs[pool].clone());
-        let member = Member {
-            pod: PodRef {
-                uid: name.as_str().into(),
-                name: name.as_str().into(),
-            },
-            role: spec.roles[0].id,
-            phase: Phase::Waiting,
-            owned: false,
-            slurm: None,
-        };
-        let report = Report {
-            key: WorkloadKey {
-                kind: WorkloadKind::Pod,
-                namespace: "bench".into(),
-                id: name.as_str().into(),
-            },
-            name: name.into(),
-            created_at: Time(jiff::Timestamp::now().as_millisecond()),
-            attempt: Attempt::FIRST,
-            spec,
-            members: vec![member],
-            run: Run::Untouched,
-            declared: false,
-            blocker: None,
-            ending: None,
-            labels: Arc::default(),
-            exit_code: None,
-            ticket: None,
-            awaits_quorum: false,
-        };
+        let report = stand_in::pod("bench", &name, spec);
         let sent = (&report).into();
         self.waiting.insert(report.key.clone(), (pool, report));
         sent
     }
 
-    async fn obey(mut self, mut responses: Streaming<v1::SyncResponse>, of: Arc<Mutex<Decisions>>) {
-        while let Some(response) = responses.message().await.unwrap() {
+    async fn obey(mut self, of: Arc<Mutex<Decisions>>) {
+        while let Some(response) = self.link.responses.message().await.unwrap() {
             let mut reports = Vec::new();
             for order in response.orders.into_iter().filter(|it| !it.bind.is_empty()) {
                 let order = Order::try_from(order).unwrap();
@@ -142,47 +89,9 @@ impl Cluster {
                     reports.extend([(&report).into(), self.create(pool)]);
                 }
             }
-            if !reports.is_empty() {
-                self.send(v1::SyncRequest {
-                    reports,
-                    ..Default::default()
-                });
-            }
+            self.link.send_reports(reports);
         }
     }
-}
-
-async fn open(
-    stack: &Stack,
-) -> Option<(
-    UnboundedSender<v1::SyncRequest>,
-    Streaming<v1::SyncResponse>,
-)> {
-    let (requests, outbound) = unbounded();
-    let hello = v1::Hello {
-        cluster: "home".into(),
-        pools: (0..POOLS).map(pool_name).collect(),
-        instance: "bench".into(),
-        ..Default::default()
-    };
-    let first = v1::SyncRequest {
-        hello: Some(hello),
-        ..Default::default()
-    };
-    requests.unbounded_send(first).unwrap();
-    let responses = PoolsClient::new(dial(stack)).sync(outbound).await;
-    let mut responses = responses.ok()?.into_inner();
-    responses.message().await.ok()??;
-    Some((requests, responses))
-}
-
-fn dial(stack: &Stack) -> Channel {
-    let private = |file| fs::read(stack.dir().join("private").join(file)).unwrap();
-    let identity = Identity::from_pem(private("controller.crt"), private("controller.key"));
-    let ca = Certificate::from_pem(fs::read(stack.var("SLUICE_CA")).unwrap());
-    let tls = ClientTlsConfig::new().ca_certificate(ca).identity(identity);
-    let endpoint = Endpoint::from_shared(format!("https://{}", stack.var("SLUICE_ADDR")));
-    endpoint.unwrap().tls_config(tls).unwrap().connect_lazy()
 }
 
 fn pool_name(pool: usize) -> String {
@@ -212,12 +121,7 @@ fn spec(pool: usize) -> Arc<JobSpec> {
     };
     Arc::new(JobSpec {
         pools: vec![pool_name(pool).into()],
-        roles: vec![Role {
-            id: shape.role_id(),
-            shape: Arc::new(shape),
-            count: 1,
-        }],
-        ..JobSpec::default()
+        ..stand_in::spec_of(shape)
     })
 }
 
