@@ -45,6 +45,16 @@ groups:
           summary: The {{ $labels.component }} at {{ $labels.instance }} keeps restarting.
           description: Read the end of its previous log, and compare its memory with its limit.
 
+      - alert: SluiceCertificateExpiring
+        expr: sluice_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The certificate of the {{ $labels.component }} at {{ $labels.instance }} expires within a week.
+          description: >-
+            Check the CronJob sluice-renew, or cert-manager, and look in the service's log for
+            "ignoring changed TLS files". The bridge needs its renewed files copied to it.
+
       - alert: SluiceAdmissionFailing
         expr: sum(rate(sluice_webhook_unanswered_total[5m])) > 0
         for: 10m

@@ -1,7 +1,8 @@
 {{- /* Without cert-manager. The webhook's rules are here too, since only this file knows a new authority. */}}
 {{- if not .Values.certificates.certManager.enabled }}
 {{- $authority := "" }}
-{{- with (lookup "v1" "Secret" .Release.Namespace "sluice-authority").data }}
+{{- $kept := (lookup "v1" "Secret" .Release.Namespace "sluice-authority").data | default dict }}
+{{- with $kept }}
 {{- $authority = buildCustomCert (get . "tls.crt") (get . "tls.key") }}
 {{- else }}
 {{- $authority = genCA "Sluice" 3650 }}
@@ -15,7 +16,8 @@ data:
   tls.crt: {{ b64enc $authority.Cert }}
   tls.key: {{ b64enc $authority.Key }}
 {{- end }}
-{{- $bundle := b64enc $authority.Cert }}
+{{- /* While one authority replaces another, an administrator lists both under ca.crt. */}}
+{{- $bundle := get $kept "ca.crt" | default (b64enc $authority.Cert) }}
 
 {{- range $service, $names := include "sluice.dnsNames" . | fromYaml }}
 {{- $found := lookup "v1" "Secret" $.Release.Namespace (printf "sluice-%s-tls" $service) }}
