@@ -33,6 +33,7 @@ static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 /// How to start a stack: by default with no nodes and short timeouts.
 pub(crate) struct Launch {
+    program: PathBuf,
     home: PathBuf,
     dir: PathBuf,
     nodes: u32,
@@ -55,6 +56,7 @@ impl Launch {
     pub(crate) fn out_of_turn() -> Self {
         let home = new_home();
         Self {
+            program: SLUICE.into(),
             dir: home.join("stack"),
             home,
             nodes: 0,
@@ -74,6 +76,11 @@ impl Launch {
             config: text.into(),
             ..self
         }
+    }
+
+    /// Another build of `sluice`.
+    pub(crate) fn program(self, program: PathBuf) -> Self {
+        Self { program, ..self }
     }
 
     pub(crate) fn dir(self, dir: PathBuf) -> Self {
@@ -107,11 +114,12 @@ impl Launch {
             .append(true)
             .open(self.home.join("up.log"))
             .unwrap();
-        let mut command = Command::new(SLUICE);
+        let mut command = Command::new(&self.program);
         command
             .args(["tether", "--parent", &std::process::id().to_string()])
-            .args(["--signal", "SIGKILL", "--", SLUICE, "up"])
-            .args(["--nodes", &self.nodes.to_string(), "--dir"])
+            .args(["--signal", "SIGKILL", "--"])
+            .arg(&self.program)
+            .args(["up", "--nodes", &self.nodes.to_string(), "--dir"])
             .arg(&self.dir)
             .arg("--config")
             .arg(self.home.join("config.toml"))

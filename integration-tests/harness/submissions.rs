@@ -33,8 +33,17 @@ impl Scope {
     }
 
     pub(crate) fn queue_api_as(&self, token: &str) -> Api {
-        let ca = Certificate::from_pem(fs::read(self.stack.var("SLUICE_CA")).unwrap());
         let port = fs::read_to_string(self.stack.dir().join("private/queue.port")).unwrap();
+        self.dial_queue(port.parse().unwrap(), token)
+    }
+
+    /// Of another replica, or a proxy.
+    pub(crate) fn queue_api_at(&self, port: u16) -> Api {
+        self.dial_queue(port, &self.stack.var("SLUICE_TOKEN"))
+    }
+
+    fn dial_queue(&self, port: u16, token: &str) -> Api {
+        let ca = Certificate::from_pem(fs::read(self.stack.var("SLUICE_CA")).unwrap());
         let endpoint = Endpoint::from_shared(format!("https://127.0.0.1:{port}")).unwrap();
         let endpoint = endpoint.tls_config(ClientTlsConfig::new().ca_certificate(ca));
         let bearer = Bearer(format!("Bearer {token}").parse().unwrap());

@@ -1,0 +1,104 @@
+//! Mixed work under faults that a seed chooses, judged by a checker that shares no logic with Sluice.
+//!
+//! `FAULT_SEEDS=1..50` or `FAULT_SEEDS=4,9` runs other seeds than the usual, and `FAULT_PROGRAM`
+//! another build of `sluice`. A seed fixes the work and the faults, but not the race between them.
+
+mod application;
+mod checker;
+mod history;
+mod inject;
+mod leaders;
+mod plan;
+mod proxy;
+mod recorder;
+mod replica;
+mod rig;
+mod trial;
+mod users;
+
+use std::{fs, io::Write, panic::AssertUnwindSafe, path::PathBuf, time::Instant};
+
+use futures::FutureExt;
+
+use self::{plan::Plan, rig::Rig};
+use crate::harness::Launch;
+
+/// Between them, these have every fault.
+const USUAL_SEEDS: &str = "1..3";
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn mixed_work_survives_seeded_faults() {
+    let seeds = std::env::var("FAULT_SEEDS").unwrap_or_else(|_| USUAL_SEEDS.into());
+    let seeds = parse(&seeds).expect("FAULT_SEEDS must be such as 1..50 or 4,9");
+    let (mut sound_rig, mut failed) = (None, Vec::new());
+    for (round, seed) in seeds.into_iter().enumerate() {
+        let rig = match sound_rig.take() {
+            Some(rig) => rig,
+            None => Rig::with_slurm(launch().await).await,
+        };
+        let (plan, began) = (Plan::of(seed), Instant::now());
+        let namespace = format!("r{round}-seed{seed}");
+        let outcome = AssertUnwindSafe(trial::run(&rig, &namespace, &plan)).catch_unwind();
+        let outcome = outcome.await;
+        let (seconds, faults) = (began.elapsed().as_secs(), plan.describe_faults());
+        let (violations, history) = match outcome {
+            Ok(Ok(summary)) => {
+                say(&format!(
+                    "seed {seed} ok in {seconds} s; {summary}; {faults}"
+                ));
+                sound_rig = Some(rig);
+                continue;
+            }
+            Ok(Err((violations, history))) => (format!("{violations:#?}"), history.to_string()),
+            Err(_) => ("the test panicked".to_owned(), String::new()),
+        };
+        say(&format!("seed {seed} FAILED in {seconds} s; {faults}"));
+        let evidence = keep_evidence(&rig, seed, &history);
+        say(&format!("{violations}\nsee {}", evidence.display()));
+        failed.push(seed);
+    }
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+}
+
+async fn launch() -> Launch {
+    let launch = Launch::private().await;
+    match std::env::var_os("FAULT_PROGRAM") {
+        Some(program) => launch.program(program.into()),
+        None => launch,
+    }
+}
+
+/// Ranges include both ends.
+fn parse(seeds: &str) -> Option<Vec<u64>> {
+    let mut all = Vec::new();
+    for part in seeds.split(',') {
+        let (first, last) = part.split_once("..").unwrap_or((part, part));
+        all.extend(first.parse::<u64>().ok()?..=last.parse().ok()?);
+    }
+    Some(all).filter(|all| !all.is_empty())
+}
+
+/// Straight to the stream, since the test runner hides what passing tests print.
+fn say(line: &str) {
+    writeln!(std::io::stderr(), "{line}").unwrap();
+}
+
+fn keep_evidence(rig: &Rig, seed: u64, history: &str) -> PathBuf {
+    let prefix = format!("sluice-seed{seed}-");
+    let kept = tempfile::TempDir::with_prefix(prefix).unwrap().keep();
+    fs::write(kept.join("history.txt"), history).unwrap();
+    for log in fs::read_dir(rig.stack.dir().join("logs")).unwrap() {
+        let log = log.unwrap();
+        fs::copy(log.path(), kept.join(log.file_name())).unwrap();
+    }
+    kept
+}
+
+#[test]
+fn the_usual_seeds_have_every_fault() {
+    let plans = parse(USUAL_SEEDS).unwrap().into_iter().map(Plan::of);
+    let dealt: Vec<_> = plans.flat_map(|plan| plan.strikes).collect();
+    for fault in plan::DECK {
+        assert!(dealt.iter().any(|it| it.fault == fault), "{fault:?}");
+    }
+}
