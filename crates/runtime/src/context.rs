@@ -1,8 +1,8 @@
 //! Serving and dialling, as one service.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
-use http::uri::Authority;
+use http::{Uri, uri::Authority};
 use tokio_util::sync::CancellationToken;
 use tonic::{
     service::Routes,
@@ -13,6 +13,7 @@ use tonic_health::ServingStatus;
 use crate::{
     Cause, Error, Service, TlsConfig,
     calls::measured,
+    connector::connect,
     limits::limited,
     listener::Listener,
     tls::{Tls, install_provider},
@@ -21,7 +22,6 @@ use crate::{
 /// Together these notice a frozen peer within 8 s.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long calls in progress may go on once the service is told to stop.
 const DRAIN: Duration = Duration::from_secs(5);
 const MOST_STREAMS_PER_CONNECTION: u32 = 256;
@@ -34,7 +34,7 @@ const MOST_HTTPS_CONNECTIONS: usize = 4096;
 #[derive(Clone)]
 pub struct Context {
     service: Service,
-    tls: Option<Arc<Tls>>,
+    tls: Option<Tls>,
     shutdown: CancellationToken,
 }
 
@@ -44,7 +44,7 @@ impl Context {
         let tls = match service {
             // It talks only to Postgres and browsers.
             Service::Dashboard => None,
-            _ => Some(Arc::new(Tls::load(service, tls)?)),
+            _ => Some(Tls::start(service, tls)?),
         };
         Ok(Self {
             service,
@@ -54,7 +54,11 @@ impl Context {
     }
 
     fn tls(&self) -> Result<&Tls, Error> {
-        self.tls.as_deref().ok_or(Error::UseTls(self.service))
+        self.tls.as_ref().ok_or(Error::UseTls(self.service))
+    }
+
+    pub(crate) fn export_metrics(&self) {
+        self.tls.iter().for_each(Tls::export_metrics);
     }
 
     /// Under [`crate::run`], cancelled by SIGTERM or SIGINT. Streams must end on it.
@@ -68,8 +72,7 @@ impl Context {
     }
 
     async fn listen(&self, address: SocketAddr) -> Result<Listener, Error> {
-        let tls = Arc::clone(&self.tls()?.grpc);
-        Listener::bind(address, tls, MOST_PUBLIC_CONNECTIONS).await
+        Listener::bind(address, self.tls()?.grpc(), MOST_PUBLIC_CONNECTIONS).await
     }
 
     async fn serve_on(&self, listener: Listener, routes: Routes) -> Result<(), Error> {
@@ -101,8 +104,7 @@ impl Context {
 
     /// Serves `router` over TLS to any client, until shutdown. The router brings its own limits.
     pub async fn serve_https(&self, listen: SocketAddr, router: axum::Router) -> Result<(), Error> {
-        let tls = Arc::clone(&self.tls()?.https);
-        let listener = Listener::bind(listen, tls, MOST_HTTPS_CONNECTIONS).await?;
+        let listener = Listener::bind(listen, self.tls()?.https(), MOST_HTTPS_CONNECTIONS).await?;
         tracing::info!(address = %listener.address(), "serving HTTPS");
         let stopping = self.shutdown.clone().cancelled_owned();
         let server = axum::serve(listener, router).with_graceful_shutdown(stopping);
@@ -147,21 +149,23 @@ impl Context {
     /// after a failure.
     pub fn dial(&self, address: &str, peer: Service) -> Result<Channel, Error> {
         let is_whole = |parsed: Authority| parsed.port().is_some() && !parsed.host().is_empty();
-        let endpoint = Endpoint::from_shared(format!("https://{address}")).ok();
-        let endpoint = endpoint.filter(|_| address.parse().is_ok_and(is_whole));
-        let endpoint = endpoint.ok_or_else(|| Error::ParseAddress {
-            peer,
-            address: address.to_owned(),
-        })?;
+        let uri = |scheme| {
+            let uri = format!("{scheme}://{address}").parse::<Uri>().ok();
+            let uri = uri.filter(|_| address.parse().is_ok_and(is_whole));
+            uri.ok_or_else(|| Error::ParseAddress {
+                peer,
+                address: address.to_owned(),
+            })
+        };
+        // Told of `https`, tonic would add a layer of TLS whose certificates never change.
+        let endpoint = Endpoint::from(uri("http")?).origin(uri("https")?);
+        let tls = self.tls()?.clone();
+        let connector = tower::service_fn(move |uri| connect(tls.clone(), peer, uri));
         Ok(endpoint
-            .tls_config(self.tls()?.client.clone().domain_name(peer.dns_name()))
-            .map_err(|error| Error::SetUpTls(error.into()))?
-            .tcp_nodelay(true)
-            .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .keep_alive_while_idle(true)
-            .connect_lazy())
+            .connect_with_connector_lazy(connector))
     }
 }
 

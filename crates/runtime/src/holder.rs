@@ -3,10 +3,10 @@
 use axum::{extract::connect_info::Connected, serve::IncomingStream};
 use rustls::pki_types::CertificateDer;
 
-use crate::listener::Listener;
+use crate::{certificate::Certificate, listener::Listener};
 
-const COMMON_NAME: &[u8] = &[85, 4, 3];
-const ORGANIZATION: &[u8] = &[85, 4, 10];
+const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
+const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
 
 /// The `ConnectInfo` of [`crate::Context::serve_https_to`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,36 +19,18 @@ pub struct Holder {
 
 impl Holder {
     /// Reads the subject only: verifying the certificate is the handshake's job.
-    fn named_in(certificate: &CertificateDer<'_>) -> Option<Self> {
-        let certificate = webpki::EndEntityCert::try_from(certificate).ok()?;
+    pub(crate) fn named_in(certificate: &CertificateDer<'_>) -> Option<Self> {
         let mut holder = Self::default();
-        for attribute in contents(certificate.subject()).flat_map(contents) {
-            let mut parts = contents(attribute);
-            let (kind, text) = (parts.next()?, parts.next()?);
-            match kind {
-                COMMON_NAME => holder.user = str::from_utf8(text).ok()?.into(),
-                ORGANIZATION => holder.groups.push(str::from_utf8(text).ok()?.into()),
+        for (kind, value) in Certificate::read(certificate)?.subject {
+            let text = || str::from_utf8(value.value()).ok().map(str::to_owned);
+            match &*kind {
+                COMMON_NAME => holder.user = text()?,
+                ORGANIZATION => holder.groups.push(text()?),
                 _ => {}
             }
         }
         Some(holder)
     }
-}
-
-/// The contents of each DER value in a row of them.
-fn contents(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let (length, rest) = match bytes {
-            [_, length @ ..=0x7f, rest @ ..] | [_, 0x81, length, rest @ ..] => {
-                (u16::from(*length), rest)
-            }
-            [_, 0x82, high, low, rest @ ..] => (u16::from_be_bytes([*high, *low]), rest),
-            _ => return None,
-        };
-        let (content, rest) = rest.split_at_checked(length.into())?;
-        bytes = rest;
-        Some(content)
-    })
 }
 
 impl Connected<IncomingStream<'_, Listener>> for Holder {

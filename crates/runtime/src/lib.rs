@@ -4,8 +4,11 @@
 //! service gets a [`Context`], through which it serves, dials its peers and hears that it should
 //! stop. It tells of its work through [`metrics`] and [`spans`].
 
+mod authority;
 mod calls;
+mod certificate;
 mod config;
+mod connector;
 mod context;
 mod holder;
 mod identity;
@@ -15,6 +18,7 @@ mod log;
 pub mod metrics;
 mod otlp;
 mod process;
+mod rotating;
 pub mod spans;
 mod telemetry;
 mod tls;
@@ -29,6 +33,8 @@ use std::{
 use sluice_model::Time;
 
 pub use crate::{
+    authority::{Authority, Issued, Standing},
+    certificate::{certificate_expiry, certificate_lives},
     config::{ConfigError, Layers},
     context::Context,
     holder::Holder,
@@ -76,6 +82,8 @@ pub enum Error {
     },
     #[error("tls.cert must have the DNS name {}", .0.dns_name())]
     ProveIdentity(Service),
+    #[error("tls.cert is not valid under tls.ca")]
+    VerifyOwn(#[source] Cause),
     #[error("cannot set up TLS from tls.ca, tls.cert and tls.key")]
     SetUpTls(#[source] Cause),
     #[error(

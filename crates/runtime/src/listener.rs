@@ -10,7 +10,6 @@ use std::{
     time::Duration,
 };
 
-use rustls::ServerConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
@@ -22,7 +21,11 @@ use tokio_stream::Stream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::server::Connected;
 
-use crate::{Cause, Error, Peer, identity::Caller, tls::HANDSHAKE_TIMEOUT};
+use crate::{
+    Cause, Error, Peer,
+    identity::Caller,
+    tls::{HANDSHAKE_TIMEOUT, Serving},
+};
 
 /// Past this the oldest is dropped, so that silent clients cannot block a prompt one.
 const MOST_HANDSHAKES: usize = 256;
@@ -38,14 +41,14 @@ impl Listener {
     /// Clients that are not Sluice's services may hold `most_strangers` connections between them.
     pub(crate) async fn bind(
         address: SocketAddr,
-        tls: Arc<ServerConfig>,
+        tls: Serving,
         most_strangers: usize,
     ) -> Result<Self, Error> {
         let failed = |source| Error::Listen { address, source };
         let socket = TcpListener::bind(address).await.map_err(failed)?;
         let (ready, connections) = mpsc::channel(MOST_HANDSHAKES);
         let greeter = Greeter {
-            tls: tls.into(),
+            tls,
             strangers: Arc::new(Semaphore::new(most_strangers)),
             ready,
         };
@@ -84,7 +87,7 @@ async fn accept(socket: TcpListener, greeter: Greeter) {
 
 #[derive(Clone)]
 struct Greeter {
-    tls: TlsAcceptor,
+    tls: Serving,
     strangers: Arc<Semaphore>,
     ready: mpsc::Sender<(Connection, SocketAddr)>,
 }
@@ -100,7 +103,8 @@ impl Greeter {
 
     async fn shake_hands(&self, stream: TcpStream) -> Result<Connection, Cause> {
         stream.set_nodelay(true)?;
-        let stream = timeout(HANDSHAKE_TIMEOUT, self.tls.accept(stream)).await??;
+        let handshake = TlsAcceptor::from((self.tls)()?).accept(stream);
+        let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
         let chain = stream.get_ref().1.peer_certificates();
         let peer = chain.and_then(<[_]>::first).and_then(Peer::named_in);
         let take_seat = || Arc::clone(&self.strangers).try_acquire_owned();

@@ -29,6 +29,7 @@ pub fn run<E: From<Error>>(
         .build()
         .map_err(Error::Start)?;
     metrics::start(service);
+    context.export_metrics();
     let export = runtime.block_on(async { Export::start(service, telemetry) })?;
     log.install_with(export.as_ref().map(Export::tracer));
     let result = runtime.block_on(async {

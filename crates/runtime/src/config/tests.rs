@@ -149,3 +149,34 @@ fn deep_nesting_and_exploding_aliases_are_refused() {
         );
     }
 }
+
+fn is_loaded(outcome: Result<Section, String>) -> bool {
+    let outcome = outcome.inspect_err(|told| assert!(!told.contains(char::is_control), "{told:?}"));
+    outcome.is_ok()
+}
+
+#[test]
+fn fuzz_files() {
+    let samples = [
+        "[queue]\nname = 'a'\nwindow = 10\nusers = [\"a\", 'b']\ngrace = '1h 30m'",
+        "queue:\n  name: &n a\n  window: 10\n  users: [*n, b]\n---\nqueue: {grace: 5s}\n",
+    ];
+    sluice_fuzz::text(&samples, |text| is_loaded(load(("s", text), &[], &[])));
+}
+
+#[test]
+fn fuzz_variables_and_flags() {
+    let samples = [
+        "queue.window=10",
+        "queue.users=a, b",
+        "queue.grace=1h 30m",
+        "queue.name=postgres://me:pw@db Bearer x",
+    ];
+    sluice_fuzz::text(&samples, |text| {
+        let (key, value) = text.split_once('=').unwrap_or((text, ""));
+        let variable = format!("SLUICE_{}", key.to_uppercase().replace('.', "__"));
+        assert!(!redacted(text.into()).contains("postgres://me"));
+        is_loaded(load(EMPTY, &[(&variable, value)], &[]))
+            & is_loaded(load(EMPTY, &[], &[(key, value)]))
+    });
+}
