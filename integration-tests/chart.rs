@@ -1,0 +1,55 @@
+//! The Helm chart: what it renders, and what becomes of that on a real API server.
+
+mod install;
+mod pods;
+mod release;
+mod render;
+
+use std::{
+    env,
+    io::{ErrorKind, Seek, Write},
+    process::Command,
+};
+
+use serde_json::Value;
+
+use crate::harness::Output;
+
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/helm/sluice");
+
+/// Says so if the calling test must be skipped.
+fn has_helm() -> bool {
+    let probe = Command::new("helm").arg("version").output();
+    let is_missing = probe.is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    if is_missing {
+        assert!(env::var_os("CI").is_none(), "helm is not on PATH");
+        eprintln!("skipped: helm is not on PATH");
+    }
+    !is_missing
+}
+
+fn with_input(command: &mut Command, text: &str) -> Output {
+    let mut input = tempfile::tempfile().unwrap();
+    input.write_all(text.as_bytes()).unwrap();
+    input.rewind().unwrap();
+    Output::of(command.stdin(input))
+}
+
+/// Runs a `helm` command that takes the chart as its last argument.
+fn with_chart(helm: &mut Command, values: &Value) -> Output {
+    with_input(helm.args([CHART, "--values=-"]), &values.to_string())
+}
+
+/// A list, which may be absent.
+fn each(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+#[track_caller]
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
