@@ -232,4 +232,17 @@ mod tests {
             assert!(error.contains(named), "{error}");
         }
     }
+
+    #[test]
+    fn fuzz_documents() {
+        let samples = [
+            "# a\n---\nkind: Pod\nmetadata: &m {mode: 0644, cpu: 1.0}\nspec:\n  <<: *m\n  a: |\n    b\n\
+             ---\nkind: JobList\nitems: [{}, {kind: Pod}]\n",
+            "{\"kind\":\n\t\"Pod\", \"a\": 1e3}\n\n[{\"kind\": \"Job\"}]",
+        ];
+        sluice_fuzz::bytes(&samples, |bytes| {
+            let is_safe = |error: &anyhow::Error| assert!(!error.to_string().contains('\u{1b}'));
+            read(bytes).inspect_err(is_safe).is_ok()
+        });
+    }
 }

@@ -99,4 +99,12 @@ mod tests {
         assert_eq!(array_selector("a-1").unwrap(), "sluice.dev/array=a-1");
         assert_eq!(array_selector("a,b"), None);
     }
+
+    #[test]
+    fn fuzz_names() {
+        sluice_fuzz::text(&["a-1", "job.batch/a", "jobs/17"], |text| {
+            let same = |name: &String| assert_eq!(job(&format!("job/{name}")).as_ref(), Ok(name));
+            job(text).inspect(same).is_ok()
+        });
+    }
 }

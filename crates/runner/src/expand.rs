@@ -146,4 +146,14 @@ mod tests {
             assert_eq!(words.join(&b' '), expected.as_bytes());
         }
     }
+
+    #[test]
+    fn fuzz_expansion() {
+        let variables: Variables = [("A".into(), vec![b'a'; 100])].into();
+        sluice_fuzz::text(&["x $(A) $$(A) $(B) $"], move |text| {
+            let escaped = expand(&text.replace('$', "$$"), &variables);
+            assert_eq!(escaped.unwrap(), text.as_bytes());
+            expand(text, &variables).is_ok()
+        });
+    }
 }

@@ -127,4 +127,17 @@ mod tests {
                 .contains("\"nobody\"")
         );
     }
+
+    #[test]
+    fn fuzz_users_and_their_tables() {
+        sluice_fuzz::text(
+            &["app:staff\napp:x:7:8::/app:/bin/sh\nstaff:x:9:"],
+            |text| {
+                let (user, table) = text.split_once('\n').unwrap_or((text, ""));
+                let who = Identity::choose(&PodContainer::default(), user, table, table);
+                who.inspect(|who| assert!(who.home.starts_with('/')))
+                    .is_ok()
+            },
+        );
+    }
 }

@@ -134,4 +134,20 @@ mod tests {
                 .is_covered_by("https://index.docker.io/v1/")
         );
     }
+
+    #[test]
+    fn fuzz_references() {
+        let samples = ["busybox", "localhost:5000/a/b:1.2", "r.example/a@sha256:ab"];
+        sluice_fuzz::text(&samples, |text| {
+            let Some(image) = Reference::parse(text) else {
+                return false;
+            };
+            let whole = image.to_string();
+            assert!(!whole.contains("/../") && !whole.starts_with('-'));
+            assert!(image.is_covered_by(&image.registry));
+            image.is_covered_by(text);
+            assert!(whole.len() > 1024 || Reference::parse(&whole) == Some(image));
+            true
+        });
+    }
 }

@@ -84,3 +84,41 @@ fn number(bytes: &[u8], start: usize, length: usize) -> u64 {
     let digits = field(bytes, start, length).iter().rev();
     digits.fold(0, |sum, &byte| sum << 8 | u64::from(byte))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A header, the descriptors of a file system and a configuration, and the latter.
+    fn sample() -> Vec<u8> {
+        let config = br#"{"Cmd": ["sh"], "User": "app"}"#;
+        let [first, second, end] = [0, 1, 2].map(|index| 128 + index * DESCRIPTOR_BYTES);
+        let mut bytes = [&vec![0; end][..], config].concat();
+        bytes[32..][..9].copy_from_slice(b"SIF_MAGIC");
+        bytes[second + 73..][..15].copy_from_slice(b"oci-config.json");
+        for (at, number) in [
+            (88, 2),
+            (96, first as u64),
+            (first, PARTITION),
+            (first + 4, 1),
+            (first + 201, SQUASHFS),
+            (first + 205, PRIMARY),
+            (second + 4, 1),
+            (second + 17, end as u64),
+            (second + 25, config.len() as u64),
+        ] {
+            bytes[at..][..8].copy_from_slice(&number.to_le_bytes());
+        }
+        bytes
+    }
+
+    #[test]
+    fn fuzz_headers() {
+        let file = tempfile::tempfile().unwrap();
+        sluice_fuzz::bytes(&[sample()], move |bytes| {
+            file.set_len(bytes.len() as u64).unwrap();
+            file.write_all_at(bytes, 0).unwrap();
+            Sif::read(&file).is_ok_and(|sif| sif.config.user == "app")
+        });
+    }
+}

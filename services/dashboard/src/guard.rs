@@ -212,4 +212,18 @@ mod tests {
             assert!(with_host(host).is_err(), "{host}");
         }
     }
+
+    #[test]
+    fn fuzz_headers() {
+        let guards = [
+            with_password("sesame").unwrap(),
+            Guard::new(&Config::default()).unwrap(),
+        ];
+        let basic = format!("Basic {}", BASE64_STANDARD.encode("a:sesame"));
+        sluice_fuzz::text(&[&basic, "[::1]:7480", "localhost:80"], move |value| {
+            let is_let_in = |(guard, name)| status(guard, name, value) == 200;
+            HeaderValue::from_str(value).is_ok()
+                && guards.iter().zip(["authorization", "host"]).any(is_let_in)
+        });
+    }
 }

@@ -137,3 +137,32 @@ fn row(job: &Row, now: f64) -> Markup {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(link: &str) -> Option<Filter> {
+        Some(
+            Query::try_from_uri(&format!("/{link}").parse().ok()?)
+                .ok()?
+                .0,
+        )
+    }
+
+    #[test]
+    fn fuzz_searches() {
+        let samples =
+            ["jobs?q=a+%3Cscript%3E&state=failed&namespace=n&queue=%C3%A9&pool=p&before=9"];
+        sluice_fuzz::text(&samples, |link| {
+            let Some(filter) = read(link).filter(|filter| filter.search().is_ok()) else {
+                return false;
+            };
+            let form = filter.form().into_string();
+            assert!(!form.contains("<script"));
+            let again = read(&filter.link("after", 1)).unwrap();
+            assert_eq!(again.form().into_string(), form);
+            true
+        });
+    }
+}

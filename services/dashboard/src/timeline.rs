@@ -117,3 +117,34 @@ pub(crate) async fn page(
     };
     Ok(Page::new("Timeline", body))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(link: &str) -> Option<Choice> {
+        Some(
+            Query::try_from_uri(&format!("/{link}").parse().ok()?)
+                .ok()?
+                .0,
+        )
+    }
+
+    #[test]
+    fn fuzz_choices() {
+        sluice_fuzz::text(
+            &["timeline?span=6h&pool=p&node=%3Cscript%3E&page=2"],
+            |link| {
+                let Some(choice) = read(link) else {
+                    return false;
+                };
+                let window = Window::around(1.8e9, choice.span);
+                assert!(window.ticks().all(|tick| 0.0 < tick.x && tick.x < 1.0));
+                assert!(!choice.controls(&[], 1).into_string().contains("<script"));
+                let again = read(&choice.link(choice.span, 1));
+                assert!(again.is_some_and(|it| it.span == choice.span && it.node == choice.node));
+                true
+            },
+        );
+    }
+}

@@ -258,4 +258,20 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_flags() {
+        let samples = [
+            "--constr 'a&b' -t 10 --contiguous",
+            "-wn[1-2] --comment=\"a b\"",
+        ];
+        sluice_fuzz::text(&samples, |text| {
+            let Ok(arguments) = parse(text) else {
+                return false;
+            };
+            let again = shlex::try_join(arguments.iter().map(String::as_str)).unwrap();
+            assert!(again.len() > LONGEST || parse(&again) == Ok(arguments));
+            true
+        });
+    }
 }

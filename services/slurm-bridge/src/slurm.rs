@@ -225,4 +225,15 @@ mod tests {
         let refusal = classify("sbatch: error: Invalid feature specification\n");
         assert!(matches!(refusal, Failure::Refused(why) if why == "Invalid feature specification"));
     }
+
+    #[test]
+    fn fuzz_durations() {
+        sluice_fuzz::text(&["10", "1:30", "1-2", "2-00:00:00"], |text| {
+            let Some(seconds) = parse_duration(text).filter(|&it| it <= u32::MAX.into()) else {
+                return false;
+            };
+            assert_eq!(parse_duration(&format!("0:{seconds}")), Some(seconds));
+            true
+        });
+    }
 }

@@ -188,4 +188,30 @@ mod tests {
             request.min_finish_time.get_or_insert_default().seconds = i64::MAX;
         });
     }
+
+    #[test]
+    fn fuzz_listings() {
+        let mut request = ListJobsRequest {
+            namespace: "team".into(),
+            queue: "physics".into(),
+            states: vec![JobState::Running.into()],
+            label_selector: "a=b".into(),
+            page_size: 7,
+            ..Default::default()
+        };
+        request.min_finish_time.get_or_insert_default().seconds = 1;
+        request.page_token = Filter::of(&request).unwrap().page_token(42);
+        sluice_fuzz::messages(&[request], |request| {
+            let Ok(filter) = Filter::of(&request) else {
+                return false;
+            };
+            assert_eq!(
+                filter.position(&filter.page_token(i64::MAX)),
+                Some(i64::MAX)
+            );
+            let page = Page::of(&request, &filter);
+            page.inspect(|page| assert!([0, 42].contains(&page.after)))
+                .is_ok()
+        });
+    }
 }

@@ -89,4 +89,16 @@ mod tests {
             assert!(Page::new(2, token).is_err(), "{token}");
         }
     }
+
+    #[test]
+    fn fuzz_page_tokens() {
+        sluice_fuzz::text(&["after:node-1/home"], |token| {
+            let Ok(page) = Page::new(1, token) else {
+                return false;
+            };
+            let again = page.finish(&mut vec![page.after, "next"], |name| name);
+            assert!(token.is_empty() || again == token);
+            true
+        });
+    }
 }

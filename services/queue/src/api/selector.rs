@@ -123,4 +123,29 @@ mod tests {
             assert_eq!(parse(text), None, "{text}");
         }
     }
+
+    #[test]
+    fn fuzz_selectors() {
+        let print = |Requirement {
+                         key,
+                         operator,
+                         values,
+                     }: &Requirement| match operator {
+            Operator::In => format!("{key} in ({})", values.join(",")),
+            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
+            Operator::DoesNotExist => format!("!{key}"),
+            _ => key.to_string(),
+        };
+        sluice_fuzz::text(
+            &["a.io/b = 1, c in (d, e),!f,g,h!=i,j notin (k)"],
+            move |text| {
+                let Some(selector) = parse(text) else {
+                    return false;
+                };
+                let again = Vec::from_iter(selector.0.iter().map(print)).join(",");
+                assert!(again.len() > LONGEST || parse(&again) == Some(selector));
+                true
+            },
+        );
+    }
 }

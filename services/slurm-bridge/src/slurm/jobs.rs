@@ -207,4 +207,11 @@ mod tests {
         let error = jobs("a|9|RUNNING|/d/a\n").unwrap_err();
         assert!(error.starts_with("squeue printed"));
     }
+
+    #[test]
+    fn fuzz_squeue() {
+        let printed = "a|9|9|RUNNING|0|42|1798170686|1-0:00:05|UNLIMITED|n1|None|/d/a\n\
+                       a|10|9|TIMEOUT|253|0|N/A|0:00|2:00||QOSMinCpu|/d/a\n";
+        sluice_fuzz::text(&[printed], |text| jobs(text).is_ok_and(|it| !it.is_empty()));
+    }
 }

@@ -172,4 +172,19 @@ mod tests {
         assert_eq!(gpu.largest_node.unwrap().amounts["cpu"], 64_000);
         assert_eq!((batch.pool.as_str(), batch.available), ("slurm", false));
     }
+
+    #[test]
+    fn fuzz_sinfo() {
+        let printed = "GPU_a|up|2-00:00:00|n/a|1-2|g1|mixed|8+|1024|gpu:a100:4(S:0,1),gpu:2\n\
+                       GPU_a|up|infinite|10|1-infinite|g2|idle|64|512|(null)\n";
+        sluice_fuzz::text(&[printed], |text| {
+            let partitions = parse(text, &BTreeMap::new()).unwrap_or_default();
+            for partition in &partitions {
+                let pool = v1::Partition::from(partition).pool;
+                assert!((1..=63).contains(&pool.len()) && pool == pool_name(&pool));
+                partition.node_sets();
+            }
+            !partitions.is_empty()
+        });
+    }
 }

@@ -400,3 +400,37 @@ fn an_invalid_job_fails_with_the_field_named() {
         assert!(w.settle().events[0].message.contains(field));
     }
 }
+
+#[test]
+fn fuzz_jobs_and_their_ledgers() {
+    let policy = json!({
+        "backoffLimit": 2, "activeDeadlineSeconds": 60, "ttlSecondsAfterFinished": 60,
+        "schedulingPolicy": {"minAvailable": 2, "scheduleTimeoutSeconds": 60},
+    });
+    let spec = json!({"runPolicy": policy});
+    let tensorflow = World::new::<TfJob>(json!({"PS": 1, "Worker": 2}), "ExitCode", spec);
+    for mut world in [World::pair("OnFailure", policy), tensorflow] {
+        world.settle();
+        let ledger = json!({"uid": "u", "run": 1, "retries": 1, "refusals": 1, "runningSince": 9, "notBefore": 9});
+        let (sample, decide) = (
+            json!({"job": world.seen.job, "ledger": ledger}),
+            world.decide,
+        );
+        sluice_fuzz::json(&[sample], move |case| {
+            let Ok(job) = serde_json::from_value(case["job"].clone()) else {
+                return false;
+            };
+            let mut world = World {
+                decide,
+                ..World::pair("Never", json!({}))
+            };
+            world.seen.job = job;
+            (world.seen.job.annotations_mut()).insert(LEDGER.into(), case["ledger"].to_string());
+            for action in world.crash().actions {
+                world.act(action);
+            }
+            world.crash();
+            !world.created.is_empty()
+        });
+    }
+}

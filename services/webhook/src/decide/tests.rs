@@ -1,3 +1,4 @@
+mod fuzz;
 mod marks;
 
 use serde_json::{Value, from_value, json};

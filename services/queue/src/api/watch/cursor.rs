@@ -92,4 +92,12 @@ mod tests {
         cursor.advance(Place::start_of(5), 9);
         assert_eq!(cursor, CURSOR);
     }
+
+    #[test]
+    fn fuzz_tokens() {
+        sluice_fuzz::text(&[CURSOR.token()], |token| {
+            let is_unaltered = |cursor: &Cursor| assert_eq!(*cursor, CURSOR);
+            Cursor::parse(token).inspect(is_unaltered).is_some()
+        });
+    }
 }

@@ -160,3 +160,18 @@ fn each_fault_names_its_field() {
         );
     }
 }
+
+#[test]
+fn fuzz_manifests() {
+    let job = "apiVersion: batch/v1\nkind: Job\nmetadata: {name: a, namespace: b, labels: &l {c: d}}\n\
+               spec: {parallelism: 2, template: {metadata: {labels: *l}, spec: {}}}";
+    sluice_fuzz::text(&[POD, job], |text| read(of(text)).is_ok());
+}
+
+#[test]
+fn fuzz_submissions() {
+    let mut array = gang(&[("lead", 1, POD), ("crew", 3, "{spec: {}}")]);
+    array.array_size = 2;
+    array.annotations = [("sluice.dev/duration".into(), "1h".into())].into();
+    sluice_fuzz::messages(&[of(POD), array], |submission| read(submission).is_ok());
+}
