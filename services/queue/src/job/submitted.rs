@@ -170,7 +170,9 @@ impl Job {
             whole,
         });
         if is_former || !whole {
-            (report.spec, report.blocker, report.ending) = (submitted.spec.clone(), None, None);
+            // Its pods may have run to their end before the order to stop them took effect.
+            let ending = (all_exist && report.exit_code == Some(0)).then_some(Ending::Succeeded);
+            (report.spec, report.blocker, report.ending) = (submitted.spec.clone(), None, ending);
         } else {
             let spec = Arc::make_mut(&mut report.spec);
             spec.submitter.clone_from(&submitted.spec.submitter);
@@ -206,6 +208,12 @@ impl Job {
         }
         let what = |slot: &Slot| match (slot.stage, world.nodes.get(&slot.assignment.node)) {
             (Stage::Spoiled(super::slot::Spoilage::Rejected), _) => Some("refused to run its pod"),
+            // Kubernetes fails the pods of a removed node, though none of their containers has exited.
+            (Stage::Ended(Outcome::Failed), None)
+                if self.seen.exit_code.is_none() && slot.assignment.slurm.is_none() =>
+            {
+                Some("was removed")
+            }
             (Stage::Terminating | Stage::Ended(Outcome::Deleted), node) => match node {
                 None => Some("was removed"),
                 Some(node) if !node.ready => Some("is not ready"),

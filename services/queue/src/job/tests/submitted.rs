@@ -111,6 +111,33 @@ fn a_lost_node_sends_the_whole_gang_back() {
 }
 
 #[test]
+fn a_pod_that_kubernetes_failed_for_its_lost_node_sends_the_gang_back_too() {
+    let mut case = placed();
+    see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
+    see(&mut case, 1, &[on(0), on(1)]);
+    case.nodes.remove("n1");
+    see(&mut case, 1, &[on(0), Phase::Failed]);
+    assert_eq!(case.status(), (State::Pending, Some(ReasonCode::NodeLost)));
+}
+
+#[test]
+fn a_gang_that_succeeds_unasked_while_going_back_is_not_run_again() {
+    for (exit_code, state) in [(Some(0), State::Succeeded), (None, State::Pending)] {
+        let mut case = placed();
+        see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
+        see(&mut case, 1, &[on(0), on(1)]);
+        let reason = Reason::new(ReasonCode::Preempted, "by another");
+        case.job.go_back(State::Pending, reason, case.now);
+        let mut report = report(Group, "t-1", 2);
+        (report.members.iter_mut()).for_each(|member| member.phase = Phase::Succeeded);
+        report.exit_code = exit_code;
+        assert!(case.job.observe_objects(report, Attempt(1)).is_none());
+        case.with_world(Job::settle);
+        assert_eq!((case.job.state(), case.job.slots.len()), (state, 0));
+    }
+}
+
+#[test]
 fn pods_that_a_restored_database_has_forgotten_are_adopted() {
     let mut case = Case::waiting(Group, 2);
     let spec = case.job.record.spec.clone();
