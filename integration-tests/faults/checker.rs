@@ -155,12 +155,14 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// Jobs and submitted work go back to the queue. Only bare pods, which nobody makes again, may fail.
-    fn may_fail(&self, work: &Work) -> bool {
+    /// Jobs and submitted work go back to the queue. Bare pods, which nobody makes again, may fail.
+    fn may_fail(&self, work: &Work, reason: &str) -> bool {
         let count = |test: fn(&Pod) -> bool| self.count(|it| it.work == work.name && test(it));
         let mut slots = self.history.slots.iter();
         let lost_a_node = slots.any(|slot| slot.work == work.name && !self.exists(&slot.node));
-        let was_preempted = !work.urgent && count(|it| it.is_preempted) > 0;
+        // The verdict is committed before the eviction, by when the pods may have ended unmarked.
+        let was_too_late = reason.starts_with("Preempted") && count(|it| it.is_deleting) > 0;
+        let was_preempted = !work.urgent && (was_too_late || count(|it| it.is_preempted) > 0);
         let was_rolled_back = (1..work.pods).contains(&count(|it| it.node.is_some()));
         let is_bare = work.form != Form::Job && !work.by_grpc;
         is_bare && (lost_a_node || was_preempted || was_rolled_back)
@@ -180,12 +182,15 @@ impl<'a> Replay<'a> {
             return self.forbid(Breach::Lost, true, format!("{name} has no record"));
         };
         let has_succeeded = self.has_succeeded(work);
-        let (breach, is_so) = match record.state.as_str() {
+        let (state, reason) = (&record.state, record.reason.as_deref().unwrap_or_default());
+        // docs/api.md: a submitted job fails if admission refuses its objects.
+        let was_refused = reason.ends_with("refused by the fault test");
+        let (breach, is_so) = match state.as_str() {
             "succeeded" => (Breach::Lost, !has_succeeded),
-            "failed" | "cancelled" => (Breach::Lost, !self.may_fail(work)),
+            "failed" if work.by_grpc && was_refused => (Breach::Lost, has_succeeded),
+            "failed" | "cancelled" => (Breach::Lost, !self.may_fail(work, reason)),
             _ => (Breach::Unfinished, true),
         };
-        let (state, reason) = (&record.state, &record.reason);
         let what = format!("{name} is {state} ({reason:?}); its pods succeeded: {has_succeeded}");
         self.forbid(breach, is_so, what);
     }

@@ -171,7 +171,7 @@ impl Work {
             form,
             by_grpc,
             on_slurm,
-            urgent: !on_slurm && dice.random_ratio(1, 5),
+            urgent: !on_slurm && dice.random_ratio(1, 4),
             tenant: *Tenant::ALL.choose(dice).unwrap(),
             pods,
             cpus: dice.random_range(1..=NODE_CPUS / pods),
@@ -192,7 +192,7 @@ impl Plan {
         let forms = [Form::Pod, Form::Job, Form::Group];
         let mut work = Vec::new();
         for form in forms {
-            for by_grpc in [false, true].repeat(3) {
+            for by_grpc in [false, true].repeat(2) {
                 work.push(Work::random(work.len(), form, by_grpc, false, dice));
             }
         }

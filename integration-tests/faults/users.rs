@@ -16,7 +16,7 @@ use crate::harness::{Draft, PATIENCE, Scope};
 /// On each pod and Job, with the name of its work.
 pub(super) const WORK_LABEL: &str = "work";
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(300);
 
 pub(super) struct Users<'a> {

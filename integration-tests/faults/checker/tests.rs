@@ -130,6 +130,16 @@ fn work_with_no_record_an_invented_success_or_a_needless_failure_is_lost() {
 }
 
 #[test]
+fn only_submitted_work_may_fail_for_a_policys_refusal() {
+    let mut story = Story::of(&[job("x", 1, 1)]);
+    story.0.jobs[0].state = "failed".into();
+    story.0.jobs[0].reason = Some("PodsRefused: refused by the fault test".into());
+    story.has(&[Lost]);
+    story.but(|it| it.work[0].by_grpc = true).has(&[]);
+    story.but(|it| it.jobs[0].reason = None).has(&[Lost]);
+}
+
+#[test]
 fn a_second_record_a_second_copy_or_a_run_after_success_is_running_twice() {
     let twin = |it: &mut History| it.jobs.push(it.jobs[0].clone());
     sound().but(twin).has(&[RunTwice]);
