@@ -5,11 +5,14 @@ mod client;
 mod completions;
 mod controls;
 mod describe;
+mod disengage;
+mod doctor;
 mod documents;
 mod get;
 mod logs;
 mod matching;
 mod names;
+mod renew;
 mod run_pod;
 mod serve;
 mod show;
@@ -24,6 +27,10 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::terminal::unless_closed;
+
+/// glibc's allocator took a fifth of the services' CPU.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const OVERVIEW: &str = "\
 Examples:
@@ -78,6 +85,12 @@ Examples:
   sluice serve queue --config /etc/sluice/config.toml
   sluice serve matcher --config /etc/sluice/config.toml --set log.level=debug")]
     Serve(serve::Args),
+    /// Check an installation, and name the fix for each fault
+    Doctor(doctor::Args),
+    /// Let go of all that Sluice holds in a cluster, before uninstalling it
+    Disengage(disengage::Args),
+    /// Reissue the services' certificates before they expire
+    Renew(renew::Args),
     /// Print the script that completes commands and flags in a shell
     Completions(completions::Args),
     #[command(hide = true)]
@@ -99,6 +112,9 @@ fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     let outcome = match command {
         Command::Submit(args) => return block_on(submit::run(&args)),
+        Command::Doctor(args) => return block_on(doctor::run(&args)),
+        Command::Disengage(args) => return block_on(disengage::run(&args)),
+        Command::Renew(args) => return block_on(renew::run(&args)),
         Command::Get(args) => unless_closed(block_on(get::run(args))),
         Command::Describe(args) => unless_closed(block_on(describe::run(&args))),
         Command::Why(args) => unless_closed(block_on(why::run(&args))),

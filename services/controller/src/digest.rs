@@ -1,5 +1,7 @@
 //! The little that is kept of each pod, Job and owner. An update that leaves it equal costs nothing.
 
+mod asks;
+mod owner;
 mod submitted;
 
 use std::{
@@ -11,53 +13,32 @@ use k8s_openapi::{
     api::{
         batch::v1::Job,
         core::v1::{Node, Pod, PodSpec, PodStatus},
-        scheduling::v1::PriorityClass,
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use sluice_model::{
-    Ending, Interner, Labels, Namespace, NodeName, Phase, PodRef, PodShape, Reason, ReasonCode,
-    RoleId, SlurmProgress, Time, Trace, WorkloadKey, WorkloadKind,
+    Ending, Interner, Labels, Namespace, NodeName, Phase, PodRef, PodShape, RoleId, SlurmProgress,
+    Time, Trace,
 };
 use sluice_workloads::{
-    self as workloads, Charge, ClaimRef, FailedExit, PreemptionTerms, Wanted,
-    godel::{Marks, PlaceTerms, Qos, Treatment},
-    job_set::{self, Keeper},
-    keys::{self, Keys, Suspension},
+    self as workloads, Charge, ClaimRef, FailedExit, Wanted,
+    godel::{Marks, Treatment},
+    job_set::Keeper,
+    keys::{self, Suspension},
     pod_group::Link,
 };
 use xxhash_rust::xxh3::xxh3_128;
 
-pub(crate) use self::submitted::Submitted;
+pub(crate) use self::{
+    asks::Asks,
+    owner::{Owner, OwnerDigest, OwnerId, OwnerKind},
+    submitted::Submitted,
+};
 use crate::Config;
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 pub(crate) static NO_LABELS: LazyLock<Arc<Labels>> = LazyLock::new(Arc::default);
-
-/// An owner's UID, with its namespace so that a made-up reference cannot reach into another.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct OwnerId {
-    pub(crate) namespace: Namespace,
-    pub(crate) uid: Arc<str>,
-}
-
-impl OwnerId {
-    pub(crate) fn of(meta: &ObjectMeta) -> Self {
-        Self {
-            namespace: text(&meta.namespace),
-            uid: text(&meta.uid),
-        }
-    }
-
-    pub(crate) fn job_key(&self) -> WorkloadKey {
-        WorkloadKey {
-            kind: WorkloadKind::Job,
-            namespace: self.namespace.clone(),
-            id: self.uid.clone(),
-        }
-    }
-}
 
 pub(crate) fn text<'a, T: From<&'a str>>(field: &'a Option<String>) -> T {
     field.as_deref().unwrap_or_default().into()
@@ -70,142 +51,6 @@ fn seconds(seconds: i64) -> Duration {
 pub(crate) fn created_at(meta: &ObjectMeta) -> Time {
     let stamp = meta.creation_timestamp.as_ref();
     Time(stamp.map_or(0, |stamp| stamp.0.as_millisecond()))
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum OwnerKind {
-    Job,
-    CronJob,
-    JobSet,
-    /// A ReplicaSet, Deployment or StatefulSet.
-    Service,
-    /// A kind that is not watched, and so passes on no keys.
-    Other,
-}
-
-/// An object's controlling owner.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Owner {
-    pub(crate) kind: OwnerKind,
-    pub(crate) id: OwnerId,
-}
-
-impl Owner {
-    fn of(meta: &ObjectMeta) -> Option<Self> {
-        let mut owners = meta.owner_references.iter().flatten();
-        let owner = owners.find(|owner| owner.controller == Some(true))?;
-        let kind = match (owner.api_version.as_str(), owner.kind.as_str()) {
-            ("batch/v1", "Job") => OwnerKind::Job,
-            ("batch/v1", "CronJob") => OwnerKind::CronJob,
-            (job_set::API_VERSION, "JobSet") => OwnerKind::JobSet,
-            ("apps/v1", "ReplicaSet" | "Deployment" | "StatefulSet") => OwnerKind::Service,
-            _ => OwnerKind::Other,
-        };
-        let id = OwnerId {
-            namespace: text(&meta.namespace),
-            uid: owner.uid.as_str().into(),
-        };
-        Some(Self { kind, id })
-    }
-}
-
-/// An object's keys, or what is wrong with them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Asks {
-    pub(crate) keys: Keys,
-    pub(crate) preemption: PreemptionTerms,
-    pub(crate) place: PlaceTerms,
-    pub(crate) submitter: Option<String>,
-    /// A PriorityClass's value.
-    pub(crate) priority: Option<i32>,
-    pub(crate) bad: Option<Reason>,
-}
-
-impl Asks {
-    /// Shared, since most objects ask for nothing.
-    pub(crate) fn none() -> Arc<Self> {
-        static NONE: LazyLock<Arc<Asks>> = LazyLock::new(Arc::default);
-        NONE.clone()
-    }
-
-    fn of(meta: &ObjectMeta) -> Arc<Self> {
-        let mut marks = meta.annotations.iter();
-        Self::read(meta, marks.find_map(|marks| marks.get(keys::SUBMITTER)))
-    }
-
-    /// The webhook does not stamp templates, so a submitter there is not believed.
-    fn of_template(meta: &ObjectMeta) -> Arc<Self> {
-        Self::read(meta, None)
-    }
-
-    fn read(meta: &ObjectMeta, submitter: Option<&String>) -> Arc<Self> {
-        let (preemption, mut problems) = PreemptionTerms::read(meta);
-        let (place, more) = PlaceTerms::read(meta);
-        problems.extend(more.into_iter().chain(Qos::read(meta).1));
-        let keys = Keys::read(meta).unwrap_or_else(|bad| {
-            problems.extend(bad.iter().map(ToString::to_string));
-            Keys::default()
-        });
-        let bad = || Reason::new(ReasonCode::InvalidKey, problems.join("; "));
-        let asks = Self {
-            keys,
-            preemption,
-            place,
-            submitter: submitter.cloned(),
-            priority: None,
-            bad: (!problems.is_empty()).then(bad),
-        };
-        match asks == Self::default() {
-            true => Self::none(),
-            false => Arc::new(asks),
-        }
-    }
-
-    /// A class speaks only of preemption.
-    pub(crate) fn of_class(class: &PriorityClass) -> Arc<Self> {
-        let (terms, problems) = PreemptionTerms::read(&class.metadata);
-        let name: &str = text(&class.metadata.name);
-        let bad = || format!("on the PriorityClass {name}, {}", problems.join("; "));
-        Arc::new(Self {
-            priority: Some(class.value),
-            preemption: terms.with_policy(class.preemption_policy.as_deref() == Some("Never")),
-            bad: (!problems.is_empty()).then(|| Reason::new(ReasonCode::InvalidKey, bad())),
-            ..Self::default()
-        })
-    }
-
-    /// Fills whatever is unset from `outer`.
-    pub(crate) fn or(self: &Arc<Self>, outer: &Arc<Self>) -> Arc<Self> {
-        if **outer == Self::default() || self == outer {
-            return self.clone();
-        }
-        if **self == Self::default() {
-            return outer.clone();
-        }
-        Arc::new(Self {
-            keys: self.keys.clone().or(&outer.keys),
-            preemption: self.preemption.clone().or(&outer.preemption),
-            place: self.place.or(outer.place),
-            submitter: self.submitter.clone().or_else(|| outer.submitter.clone()),
-            priority: self.priority.or(outer.priority),
-            bad: self.bad.clone().or_else(|| outer.bad.clone()),
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct OwnerDigest {
-    pub(crate) asks: Arc<Asks>,
-    pub(crate) owner: Option<Owner>,
-}
-
-impl OwnerDigest {
-    pub(crate) fn of(meta: &ObjectMeta) -> Self {
-        Self {
-            asks: Asks::of(meta),
-            owner: Owner::of(meta),
-        }
-    }
 }
 
 /// A shape, and the role that it names.

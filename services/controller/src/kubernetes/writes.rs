@@ -108,6 +108,13 @@ async fn bind(
     Ok(())
 }
 
+async fn read(client: &Client, pods: &Request, pod: &PodRef) -> Result<Value, WriteError> {
+    let request = pods.get(&pod.name, &GetParams::default())?;
+    let current: Value = client.request(request).await?;
+    let is_same = current["metadata"]["uid"] == pod.uid.as_str();
+    is_same.then_some(current).ok_or(WriteError::Overtaken)
+}
+
 async fn pin(
     client: &Client,
     pods: &Request,
@@ -115,11 +122,8 @@ async fn pin(
     annotations: &Labels,
 ) -> Result<(), WriteError> {
     let Binding { pod, node, .. } = binding;
-    let request = pods.get(&pod.name, &GetParams::default())?;
-    let current: Value = client.request(request).await?;
-    let same = current["metadata"]["uid"] == pod.uid.as_str();
-    let patch = pin_patch(&current, node).filter(|_| same);
-    let mut patch = patch.ok_or(WriteError::Overtaken)?;
+    let current = read(client, pods, pod).await?;
+    let mut patch = pin_patch(&current, node).ok_or(WriteError::Overtaken)?;
     for (key, value) in annotations {
         patch["metadata"]["annotations"][key] = value.as_str().into();
     }
@@ -135,11 +139,7 @@ async fn ready_for_slurm(
     binding: &Binding,
 ) -> Result<(), WriteError> {
     let Binding { pod, node, .. } = binding;
-    let request = pods.get(&pod.name, &GetParams::default())?;
-    let current: Value = client.request(request).await?;
-    if current["metadata"]["uid"] != pod.uid.as_str() {
-        return Err(WriteError::Overtaken);
-    }
+    let current = read(client, pods, pod).await?;
     let mut patch = pin_patch(&current, node).unwrap_or_default();
     if let Some(tolerations) = lasting_tolerations(&current["spec"]["tolerations"]) {
         patch["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"].clone();

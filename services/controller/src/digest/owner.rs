@@ -1,0 +1,85 @@
+//! The objects that own pods, and pass their keys down to them.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use sluice_model::{Namespace, WorkloadKey, WorkloadKind};
+use sluice_workloads::job_set;
+
+use super::{Asks, text};
+
+/// An owner's UID, with its namespace so that a made-up reference cannot reach into another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct OwnerId {
+    pub(crate) namespace: Namespace,
+    pub(crate) uid: Arc<str>,
+}
+
+impl OwnerId {
+    pub(crate) fn of(meta: &ObjectMeta) -> Self {
+        Self {
+            namespace: text(&meta.namespace),
+            uid: text(&meta.uid),
+        }
+    }
+
+    pub(crate) fn job_key(&self) -> WorkloadKey {
+        WorkloadKey {
+            kind: WorkloadKind::Job,
+            namespace: self.namespace.clone(),
+            id: self.uid.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OwnerKind {
+    Job,
+    CronJob,
+    JobSet,
+    /// A ReplicaSet, Deployment or StatefulSet.
+    Service,
+    /// A kind that is not watched, and so passes on no keys.
+    Other,
+}
+
+/// An object's controlling owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub(crate) kind: OwnerKind,
+    pub(crate) id: OwnerId,
+}
+
+impl Owner {
+    pub(super) fn of(meta: &ObjectMeta) -> Option<Self> {
+        let mut owners = meta.owner_references.iter().flatten();
+        let owner = owners.find(|owner| owner.controller == Some(true))?;
+        let kind = match (owner.api_version.as_str(), owner.kind.as_str()) {
+            ("batch/v1", "Job") => OwnerKind::Job,
+            ("batch/v1", "CronJob") => OwnerKind::CronJob,
+            (job_set::API_VERSION, "JobSet") => OwnerKind::JobSet,
+            ("apps/v1", "ReplicaSet" | "Deployment" | "StatefulSet") => OwnerKind::Service,
+            _ => OwnerKind::Other,
+        };
+        let id = OwnerId {
+            namespace: text(&meta.namespace),
+            uid: owner.uid.as_str().into(),
+        };
+        Some(Self { kind, id })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct OwnerDigest {
+    pub(crate) asks: Arc<Asks>,
+    pub(crate) owner: Option<Owner>,
+}
+
+impl OwnerDigest {
+    pub(crate) fn of(meta: &ObjectMeta) -> Self {
+        Self {
+            asks: Asks::of(meta),
+            owner: Owner::of(meta),
+        }
+    }
+}
