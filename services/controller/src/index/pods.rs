@@ -10,7 +10,7 @@ use sluice_model::{
 };
 use sluice_workloads::Storage;
 
-use super::{Change, Index, Timer, Tombstone, gangs::Tie, link, unlink};
+use super::{Change, Index, Timer, Tombstone, gangs::Tie, jobs::job_id, link, unlink};
 use crate::digest::{Asks, Owner, OwnerDigest, OwnerId, OwnerKind, PodDigest, Shape};
 
 /// Watches of different kinds are seldom this far apart, so by then the owner is taken not to exist.
@@ -40,6 +40,8 @@ pub(crate) struct Pod {
     pub(super) told: Option<&'static str>,
     /// Whether it has been seen to be deleted from its node.
     pub(super) has_left: bool,
+    /// Whether it was seen to succeed before any deletion. One that is told to stop may exit with 0 too.
+    pub(super) succeeded_unasked: bool,
     inherited: Arc<Asks>,
     awaits_owner: bool,
     /// For a pod with claims, its shape with theirs, and why they are not ready.
@@ -185,6 +187,7 @@ impl Index {
                 tie: None,
                 told: None,
                 has_left: false,
+                succeeded_unasked: false,
                 inherited: Asks::none(),
                 resolved: None,
                 gone: None,
@@ -193,6 +196,8 @@ impl Index {
         if let Some(owner) = &pod.digest.owner {
             link(&mut self.owned_pods, &owner.id, uid.clone());
         }
+        pod.succeeded_unasked |=
+            pod.digest.finished == Some(Phase::Succeeded) && !pod.digest.deleting;
         pod.awaits_owner &= !self.inheritance(pod.digest.owner.as_ref()).1;
         if pod.awaits_owner {
             let timer = Timer::StopAwaitingOwner(uid.clone());
@@ -300,6 +305,10 @@ impl Index {
                     WorkloadKind::Group => {
                         let owner = pod.owner.as_ref().map(|owner| &*owner.id.uid);
                         sluice_workloads::keys::group_name(&home.id, owner).into()
+                    }
+                    // A Job that is older than its namespace's opt-in has no workload until now.
+                    _ if let Some(job) = job_id(&home).and_then(|id| self.jobs.get(&id)) => {
+                        job.digest.name.clone()
                     }
                     _ => pod.id.name.clone(),
                 };

@@ -172,9 +172,15 @@ impl Index {
             &pods,
             self.job(key).is_some_and(|job| job.digest.is_indexed),
         );
+        let has_run_to_its_end = workload.ticket.is_some()
+            && !pods.is_empty()
+            && pods.iter().all(|pod| pod.succeeded_unasked);
         let mut report = Report {
             labels: NO_LABELS.clone(),
-            exit_code: workload.failure.map(|failure| failure.code),
+            exit_code: match has_run_to_its_end {
+                true => Some(0),
+                false => workload.failure.map(|failure| failure.code),
+            },
             ticket: workload.ticket.clone(),
             key: key.clone(),
             name: workload.name.clone(),
