@@ -193,6 +193,8 @@ async fn run_work(release: &Release, mut t: Scope) {
     let (status, page) = get(&dashboard, "/jobs", &[&header]);
     assert!(status == 200 && page.contains("gang"), "{page}");
 
+    // Nothing may be sent to the webhook once its Service has a cluster address again.
+    release.kubectl(&["label", "namespace", &t.namespace, "sluice.dev/managed-"]);
     for workload in deployments.iter().map(name) {
         assert!(!pods.log(workload).contains("is forbidden"), "{workload}");
     }
@@ -205,7 +207,6 @@ fn set_up_postgres(release: &Release, pods: &mut Pods, server: PgConnectOptions)
     let variables: HashMap<_, _> = variables.into_iter().collect();
     let setup = pods.path("sluice-postgres", "/docker-entrypoint-initdb.d/reader.sql");
     let script = r"
-        \connect postgres
         \getenv user POSTGRES_USER
         \getenv secret POSTGRES_PASSWORD
         \getenv database POSTGRES_DB
@@ -217,7 +218,10 @@ fn set_up_postgres(release: &Release, pods: &mut Pods, server: PgConnectOptions)
     .to_owned()
         + &fs::read_to_string(setup).unwrap();
     let mut psql = release.stack.command("psql");
-    psql.arg(release.stack.var("DATABASE_URL"));
+    let password = fs::read_to_string(release.stack.dir().join("private/postgres.password"));
+    psql.env("PGPASSWORD", password.unwrap().trim());
+    psql.args(["--host=127.0.0.1", "--username=sluice", "--dbname=postgres"]);
+    psql.arg(format!("--port={}", server.get_port()));
     with_input(psql.arg("--set=ON_ERROR_STOP=1").envs(&variables), &script).ok();
     PgPool::connect_lazy_with(server.password(&variables["POSTGRES_PASSWORD"]))
 }
@@ -253,10 +257,10 @@ fn route_to_webhook(release: &Release, port: u16) {
     let patch = |object, edits: Value| {
         release.kubectl(&["patch", object, "--type=json", "-p", &edits.to_string()])
     };
-    patch("mutatingwebhookconfiguration/sluice", json!(edits));
     let spec = json!({ "type": "ExternalName", "externalName": "127.0.0.1" });
     let edit = json!([{ "op": "replace", "path": "/spec", "value": spec }]);
     patch("service/sluice-webhook", edit);
+    patch("mutatingwebhookconfiguration/sluice", json!(edits));
 }
 
 /// cert-manager itself does not run, and its CRDs here take any fields.
