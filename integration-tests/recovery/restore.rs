@@ -17,7 +17,8 @@ use crate::harness::{
     Draft, Launch, PATIENCE, ReasonCode, Scope, State, images, node_of, phase_of,
 };
 
-#[tokio::test]
+// Its watches must answer pings while it waits for a command.
+#[tokio::test(flavor = "multi_thread")]
 async fn after_a_restore_running_pods_are_adopted_and_nothing_runs_twice() {
     let disk = TempDir::new().unwrap();
     let config = format!(

@@ -50,7 +50,7 @@ async fn released_migrations_are_never_edited() {
 #[tokio::test]
 async fn a_released_database_opens_whole_and_a_later_one_is_tolerated() {
     // The fixture's finished jobs grow no younger.
-    let launch = Launch::private().await;
+    let launch = Launch::private().await.nodes(1);
     let stack = launch.config("[queue]\nretention = \"36500d\"\n").start();
     let t = Scope::named(stack, "default").await;
     t.node("a").label("disk", "fast").create().await;

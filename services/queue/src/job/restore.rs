@@ -2,7 +2,10 @@
 
 use sluice_model::{Ending, Phase, Reason, ReasonCode, Run, State, Time, WorkloadKind};
 
-use super::{Job, Slot};
+use super::{
+    Job, Slot,
+    slot::{Outcome, Stage},
+};
 
 impl Job {
     /// Call with a term's first report. Drops whatever in the record would stop the pods that run
@@ -23,7 +26,7 @@ impl Job {
                 self.go_back(State::Pending, reason, now);
             }
             // Its time limit must not count from an earlier attempt's start.
-            State::Running if self.record.status.attempt > stored => {
+            State::Running if self.record.status.attempt > stored || self.has_only_new_pods() => {
                 self.record.status.started_at = Some(now);
             }
             state if state.is_waiting() && self.has_unknown_pods() => {
@@ -36,6 +39,12 @@ impl Job {
 
     fn has_unknown_pods(&self) -> bool {
         !self.has_former_pods() && (self.unslotted()).any(|it| matches!(it.phase, Phase::Bound(_)))
+    }
+
+    /// The only sign of a later attempt, once the controller has restarted too.
+    fn has_only_new_pods(&self) -> bool {
+        let has_vanished = |slot: &Slot| slot.stage == Stage::Ended(Outcome::Vanished);
+        self.slots.iter().all(has_vanished) && self.has_unknown_pods()
     }
 
     /// Whether it is stored as waiting, though it has pods that only Sluice can have started.

@@ -1,5 +1,6 @@
 mod floors;
 mod preemption;
+mod restore;
 mod slurm;
 mod submitted;
 
