@@ -29,6 +29,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::terminal::unless_closed;
 
 /// glibc's allocator took a fifth of the services' CPU.
+// The fuzz tests bring their own, which counts.
+#[cfg(not(test))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
