@@ -3,8 +3,11 @@
 use std::{
     env,
     fmt::Debug,
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::mpsc,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::{
+        Arc, Mutex, PoisonError,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -27,21 +30,46 @@ fn setting(name: &str, usual: u64) -> u64 {
     })
 }
 
+/// Searches on a thread of its own, so that a hang can be reported with its case.
 pub(crate) fn run<T: Clone + Debug + Send + 'static>(
     samples: Vec<T>,
-    mutate: impl Fn(&mut Random, &T) -> T,
+    mutate: impl Fn(&mut Random, &T) -> T + Send + 'static,
     check: impl Fn(&T) -> bool + Send + 'static,
+) {
+    let latest = Arc::new(Mutex::new(None));
+    let (watched, (alive, ended)) = (Arc::clone(&latest), mpsc::channel::<()>());
+    let searcher = thread::spawn(move || {
+        let _alive = alive;
+        search(&samples, mutate, |case| {
+            let begun = Some((Instant::now(), case.clone()));
+            *latest.lock().unwrap_or_else(PoisonError::into_inner) = begun;
+            measured(case, &check)
+        });
+    });
+    while ended.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+        if let Some((start, case)) = &*watched.lock().unwrap_or_else(PoisonError::into_inner) {
+            assert!(start.elapsed() < PATIENCE, "hung on {}", quote(case));
+        }
+    }
+    if let Err(panic) = searcher.join() {
+        resume_unwind(panic);
+    }
+}
+
+fn search<T: Clone + Debug>(
+    samples: &[T],
+    mutate: impl Fn(&mut Random, &T) -> T,
+    accepts: impl Fn(&T) -> bool,
 ) {
     let (cases, seed) = (setting("FUZZ_CASES", USUAL_CASES), setting("FUZZ_SEED", 0));
     let mut random = Random::seed_from_u64(seed);
-    let accepts = watched(check);
-    for sample in &samples {
+    for sample in samples {
         assert!(accepts(sample), "refused the sample {}", quote(sample));
     }
 
-    let (mut kept, mut accepted, mut slowest) = (samples.clone(), 0, Duration::ZERO);
+    let (mut kept, mut accepted, mut slowest) = (samples.to_vec(), 0, Duration::ZERO);
     for _ in 0..cases {
-        let parents = if random.random() { &samples } else { &kept };
+        let parents = if random.random() { samples } else { &kept[..] };
         let parent = &parents[random.random_range(..parents.len())];
         let mut case = mutate(&mut random, parent);
         while random.random_ratio(1, 3) {
@@ -60,30 +88,15 @@ pub(crate) fn run<T: Clone + Debug + Send + 'static>(
     println!("{cases} cases from seed {seed}: {accepted} accepted, the slowest in {slowest:.0?}");
 }
 
-/// `check`, on a thread of its own so that a hang can be reported with its case.
-fn watched<T: Clone + Debug + Send + 'static>(
-    check: impl Fn(&T) -> bool + Send + 'static,
-) -> impl Fn(&T) -> bool {
-    let (ask, asked) = mpsc::channel::<T>();
-    let (answer, answers) = mpsc::channel();
-    thread::spawn(move || {
-        for case in asked {
-            let mut verdict = None;
-            let used = allocation_counter::measure(|| {
-                verdict = catch_unwind(AssertUnwindSafe(|| check(&case))).ok();
-            });
-            // Fails only once the test has.
-            let _ = answer.send((verdict, used.bytes_max));
-        }
+fn measured<T: Debug>(case: &T, check: impl Fn(&T) -> bool) -> bool {
+    let mut verdict = None;
+    let used = allocation_counter::measure(|| {
+        verdict = catch_unwind(AssertUnwindSafe(|| check(case))).ok();
     });
-    move |case| {
-        let _ = ask.send(case.clone());
-        match answers.recv_timeout(PATIENCE) {
-            Ok((Some(verdict), ..=MOST_BYTES)) => verdict,
-            Ok((Some(_), bytes)) => panic!("took {} MiB on {}", bytes >> 20, quote(case)),
-            Ok((None, _)) => panic!("panicked on {}", quote(case)),
-            Err(_) => panic!("hung on {}", quote(case)),
-        }
+    match (verdict, used.bytes_max) {
+        (Some(verdict), ..=MOST_BYTES) => verdict,
+        (Some(_), bytes) => panic!("took {} MiB on {}", bytes >> 20, quote(case)),
+        (None, _) => panic!("panicked on {}", quote(case)),
     }
 }
 

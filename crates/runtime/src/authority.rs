@@ -76,9 +76,6 @@ impl Authority {
 
     /// With a new key. `names` are DNS names or IP addresses. It does not outlast the authority.
     pub fn issue(&self, names: &[String], now: Time, lifetime: Duration) -> Result<Issued, Cause> {
-        if let Some(name) = names.iter().find(|name| example_of(name).is_none()) {
-            return Err(format!("{name:?} is neither a DNS name nor an IP address").into());
-        }
         let first = names.first().ok_or("there are no names")?;
         let common_name = &first[..first.floor_char_boundary(LONGEST_COMMON_NAME)];
         let expires = self.expires.min(now + lifetime);
@@ -96,8 +93,12 @@ impl Authority {
             ExtendedKeyUsagePurpose::ClientAuth,
         ];
         let key = KeyPair::generate()?;
+        let cert = params.signed_by(&key, &self.issuer)?;
+        if let Some(name) = names.iter().find(|name| !is_valid_for(cert.der(), name)) {
+            return Err(format!("{name:?} is neither a DNS name nor an IP address").into());
+        }
         Ok(Issued {
-            cert: params.signed_by(&key, &self.issuer)?.pem(),
+            cert: cert.pem(),
             key: key.serialize_pem(),
             expires,
         })
@@ -118,11 +119,7 @@ impl Authority {
         let Ok((pair, read)) = pair(cert, key) else {
             return Standing::Broken;
         };
-        let leaf = (pair.cert.first()).and_then(|der| webpki::EndEntityCert::try_from(der).ok());
-        let has = |name: &String| {
-            let both = leaf.as_ref().zip(example_of(name));
-            both.is_some_and(|(leaf, name)| leaf.verify_is_valid_for_subject_name(&name).is_ok())
-        };
+        let has = |name: &String| pair.cert.first().is_some_and(|der| is_valid_for(der, name));
         let expires = read.expires;
         if expires.since(now) <= expires.since(read.starts) / 3 {
             Standing::Ageing
@@ -136,12 +133,12 @@ impl Authority {
     }
 }
 
-/// A name that a certificate for `name`, which may be a wildcard, is valid for.
-fn example_of(name: &str) -> Option<ServerName<'static>> {
-    // No verifier accepts a wildcard for a whole top-level domain.
-    let domain = name.strip_prefix("*.").filter(|it| it.contains('.'));
-    let example = domain.map_or(name.into(), |domain| format!("any.{domain}"));
-    ServerName::try_from(example).ok()
+/// `name` may be a wildcard.
+fn is_valid_for(certificate: &CertificateDer<'_>, name: &str) -> bool {
+    let example = (name.strip_prefix("*.")).map_or(name.into(), |domain| format!("any.{domain}"));
+    let leaf = webpki::EndEntityCert::try_from(certificate).ok();
+    let both = leaf.zip(ServerName::try_from(example).ok());
+    both.is_some_and(|(leaf, name)| leaf.verify_is_valid_for_subject_name(&name).is_ok())
 }
 
 fn pair(cert: &[u8], key: &[u8]) -> Result<(CertifiedKey, Certificate), Cause> {

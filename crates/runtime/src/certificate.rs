@@ -123,8 +123,3 @@ mod tests {
         });
     }
 }
-
-/// When the first certificate in a PEM text expires.
-pub fn certificate_expiry(pem: &[u8]) -> Option<Time> {
-    Some(certificate_lives(pem).first()?.end)
-}

@@ -34,7 +34,7 @@ use sluice_model::Time;
 
 pub use crate::{
     authority::{Authority, Issued, Standing},
-    certificate::{certificate_expiry, certificate_lives},
+    certificate::certificate_lives,
     config::{ConfigError, Layers},
     context::Context,
     holder::Holder,

@@ -15,6 +15,18 @@ where
     assert_eq!(M::try_from(message).as_ref(), Ok(value));
 }
 
+/// As `survives`, and so does whatever is accepted of its mutations.
+fn survives_fuzzing<W, M>(value: &M)
+where
+    W: Message + Default + Clone + Debug + for<'a> From<&'a M> + 'static,
+    M: TryFrom<W, Error = Invalid> + PartialEq + Debug,
+{
+    survives::<W, M>(value);
+    sluice_fuzz::messages(&[W::from(value)], |message| {
+        M::try_from(message).inspect(survives::<W, M>).is_ok()
+    });
+}
+
 fn labels() -> Labels {
     Labels::from([("app".into(), "a".into()), ("empty".into(), String::new())])
 }
@@ -181,14 +193,14 @@ fn specs_survive_the_wire() {
 }
 
 #[test]
-fn reports_orders_and_notices_survive_the_wire() {
+fn reports_orders_and_notices_survive_the_wire_and_fuzzing() {
     let failed = Ending::Failed(Reason::new(ReasonCode::TimeLimit, "late"));
     for ending in [Ending::Succeeded, failed, Ending::Deleted, Ending::Vanished] {
         survives::<v1::Report, _>(&report(Some(ending)));
     }
-    survives::<v1::Report, _>(&report(None));
+    survives_fuzzing::<v1::Report, _>(&report(None));
     for run in [Run::Parked, Run::Released, Run::Untouched] {
-        survives::<v1::Order, _>(&Order {
+        survives_fuzzing::<v1::Order, _>(&Order {
             trace: Some(sluice_model::Trace {
                 trace_id: 1,
                 span_id: 2,
@@ -233,7 +245,7 @@ fn reports_orders_and_notices_survive_the_wire() {
 }
 
 #[test]
-fn inventory_survives_the_wire() {
+fn inventory_survives_the_wire_and_fuzzing() {
     let taint = |effect| Taint {
         key: "gpu".into(),
         value: "a100".into(),
@@ -269,19 +281,19 @@ fn inventory_survives_the_wire() {
         InventoryChange::PutNamespace("team".into(), labels()),
         InventoryChange::RemoveNamespace("team".into()),
     ] {
-        survives::<v1::Change, _>(&Change::Inventory(change));
+        survives_fuzzing::<v1::Change, _>(&Change::Inventory(change));
     }
 }
 
 #[test]
-fn planning_survives_the_wire() {
+fn planning_survives_the_wire_and_fuzzing() {
     let placements = vec![Placement {
         cells: Default::default(),
         role: RoleId(9),
         node: "n1".into(),
     }];
     for time in [None, Some(Time(0)), Some(Time::NEVER)] {
-        survives::<v1::Change, _>(&Change::PutJob(Demand {
+        survives_fuzzing::<v1::Change, _>(&Change::PutJob(Demand {
             admitted: true,
             leaving: Vec::new(),
             id: JobId(1),
@@ -295,7 +307,7 @@ fn planning_survives_the_wire() {
             minimum: 5,
             more_behind: true,
         }));
-        survives::<v1::Wait, _>(&Wait {
+        survives_fuzzing::<v1::Wait, _>(&Wait {
             promise: Some(sluice_model::Promise {
                 nodes: vec!["n1".into()],
                 until: Some(Time(7)),
@@ -306,7 +318,7 @@ fn planning_survives_the_wire() {
         });
     }
     survives::<v1::Change, _>(&Change::RemoveJob(JobId(1)));
-    survives::<v1::Start, _>(&Start {
+    survives_fuzzing::<v1::Start, _>(&Start {
         backfill: true,
         job: JobId(1),
         attempt: Attempt(2),
@@ -353,4 +365,39 @@ fn a_token_is_not_shown() {
         ..Default::default()
     };
     assert!(!format!("{request:?}").contains("hunter2"));
+}
+
+#[test]
+fn tenants_survive_the_wire_and_fuzzing() {
+    let scope = Scope::Labelled {
+        key: "gpu".into(),
+        value: "h100".into(),
+    };
+    let quota = Quota {
+        guaranteed: [("cpu".into(), 0)].into(),
+        limit: [("cpu".into(), 8000)].into(),
+    };
+    survives_fuzzing::<v1::QueueSpec, _>(&QueueSpec {
+        name: "physics".into(),
+        parent: Some("science".into()),
+        weight: 2,
+        quotas: [(Scope::Everywhere, quota.clone()), (scope, quota)].into(),
+        namespaces: Some(["team".into()].into()),
+        default_duration: Some(Duration::from_secs(60)),
+        max_duration: Some(Duration::from_secs(90)),
+        paused: true,
+    });
+    survives_fuzzing::<v1::NodeHold, _>(&NodeReservation {
+        name: "repairs".into(),
+        nodes: shape().node_affinity[0].clone(),
+        start: Time(1),
+        end: Time(2),
+        queue: Some("physics".into()),
+    });
+    survives_fuzzing::<v1::Budget, _>(&Budget {
+        namespace: "team".into(),
+        name: "web".into(),
+        selector: selector(),
+        allowed: 1,
+    });
 }

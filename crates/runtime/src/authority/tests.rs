@@ -65,7 +65,7 @@ fn fuzz_names_to_issue_for() {
 
 #[test]
 fn a_name_that_could_never_be_verified_is_refused() {
-    for name in ["*.ab", "a b", ""] {
+    for name in ["*.ab", "*.a.", "a b", ""] {
         let issued = authority().0.issue(&[name.into()], NOW, DAY);
         assert!(issued.is_err(), "{name}");
     }
