@@ -142,10 +142,7 @@ fn time(text: &str) -> Result<prost_types::Timestamp, String> {
     let time = time.map_err(|_| {
         "must be a time with its zone, such as 2030-01-05T08:00:00Z, or a time from now, such as +2h"
     })?;
-    Ok(prost_types::Timestamp {
-        seconds: time.as_second(),
-        nanos: time.subsec_nanosecond(),
-    })
+    Ok(std::time::SystemTime::from(time).into())
 }
 
 /// Every duration that the parser lets through fits.
@@ -299,5 +296,25 @@ impl Reserve {
         });
         confirm("reservation", &call.await?.name, "created");
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fraction_of_a_second_before_1970_counts_forwards() {
+        let time = time("1969-12-31T23:59:59.5Z").unwrap();
+        assert_eq!((time.seconds, time.nanos), (-1, 500_000_000));
+    }
+
+    #[test]
+    fn fuzz_times() {
+        let samples = ["+2h", "2030-01-05T08:00:00Z", "1969-12-31T23:59:59.5+01:00"];
+        sluice_fuzz::text(&samples, |text| {
+            // Protobuf's timestamps count their nanoseconds forwards.
+            time(text).inspect(|time| assert!(time.nanos >= 0)).is_ok()
+        });
     }
 }
