@@ -36,10 +36,10 @@ $$;
 alter table sluice.transitions drop constraint transitions_job_id_fkey;
 
 create function sluice.require_jobs() returns trigger language plpgsql set enable_seqscan = off as $$
-declare
-    ids bigint[] := array(select distinct job_id from added);
 begin
-    if cardinality(ids) <> (select count(*) from sluice.jobs where id = any(ids)) then
+    -- Not a join, whose plan would be kept from when the table was small.
+    if exists (select from (select distinct job_id from added offset 0) as named
+               where (select true from sluice.jobs where id = job_id) is null) then
         raise foreign_key_violation using message = 'a transition is of a job', constraint = tg_name;
     end if;
     return null;

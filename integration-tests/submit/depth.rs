@@ -9,6 +9,7 @@ use tonic_types::StatusExt;
 use crate::harness::{Launch, ReasonCode, Scope, State};
 
 const CONFIG: &str = "[queue]\nwindow = 2\nmax_backlog = 3000\ncalls_per_second = 50\n\
+                      max_active_backlog = 40\n\
                       [controller]\nkeep_finished = \"20s\"\n";
 
 async fn count(t: &Scope, sql: &'static str) -> i64 {
@@ -40,6 +41,7 @@ async fn a_deep_backlog_stays_in_the_database_and_no_crash_loses_or_repeats_a_jo
         t.pods_named("").await.is_empty()
     })
     .await;
+    unlike_jobs_are_limited(&t).await;
 
     let api = t.queue_api();
     let list = async || {
@@ -123,6 +125,33 @@ async fn only_the_front_is_in_memory(t: &Scope) {
     })
     .await;
     assert_eq!(count(t, "select count(*) from sluice.shelves").await, 0);
+}
+
+async fn unlike_jobs_are_limited(t: &Scope) {
+    let queue = t.queue("unlike", json!({})).await;
+    let huge = |cpus: u32| {
+        let pod = t.pod("unlike").cpu(&cpus.to_string()).key("queue", &queue);
+        t.submission(pod.label("unlike", "yes").manifest())
+    };
+    let request = v1::BatchSubmitJobsRequest {
+        submissions: (100..140).map(huge).collect(),
+        ..Default::default()
+    };
+    t.queue_api().batch_submit_jobs(request).await.unwrap();
+    let refusal = t.eventually("a refusal", async || t.try_submit(huge(300)).await.err());
+    let refusal = refusal.await;
+    assert!(
+        refusal.code() == Code::ResourceExhausted
+            && refusal.message().contains("max_active_backlog"),
+        "{refusal:?}"
+    );
+    let request = v1::CancelJobsRequest {
+        namespace: t.namespace.clone(),
+        label_selector: "unlike=yes".into(),
+        validate_only: false,
+    };
+    t.queue_api().cancel_jobs(request).await.unwrap();
+    t.until_all_closed().await;
 }
 
 async fn crashes(t: &Scope) {

@@ -60,7 +60,7 @@ impl Submissions {
         let cluster = ClusterName::from(config.home_cluster.as_str());
         Self {
             trials: Trials::new(controllers),
-            door: Door::new(db.clone(), cluster, config.max_backlog),
+            door: Door::new(db.clone(), cluster, config),
             intake: Intake::start(db.clone()),
         }
     }

@@ -1,4 +1,4 @@
-//! Whether a queue takes a submission: its rules, and the limit on its backlog.
+//! Whether a queue takes a submission: its rules, and the limits on its backlog.
 
 use std::{
     collections::HashMap,
@@ -12,6 +12,7 @@ use tonic::{Code, Status};
 
 use super::draft::Draft;
 use crate::{
+    Config,
     api::{errors::violated, jobs::status},
     store::{self, Entry},
     tenants::Tenancy,
@@ -25,6 +26,7 @@ pub(super) struct Door {
     db: PgPool,
     cluster: ClusterName,
     max_backlog: u64,
+    max_active_backlog: Option<u64>,
     known: Mutex<Known>,
 }
 
@@ -43,6 +45,8 @@ struct Known {
     pools: Vec<Pool>,
     /// By queue, with what this replica has let in since.
     waiting: HashMap<String, u64>,
+    /// By queue, the waiting jobs that are in leaders' memory, or are first on a shelf and soon will be.
+    active: HashMap<String, u64>,
 }
 
 impl Known {
@@ -60,11 +64,12 @@ impl Known {
 }
 
 impl Door {
-    pub(super) fn new(db: PgPool, cluster: ClusterName, max_backlog: u64) -> Self {
+    pub(super) fn new(db: PgPool, cluster: ClusterName, config: &Config) -> Self {
         Self {
             db,
             cluster,
-            max_backlog,
+            max_backlog: config.max_backlog,
+            max_active_backlog: config.max_active_backlog,
             known: Mutex::default(),
         }
     }
@@ -79,13 +84,19 @@ impl Door {
                 (known.version, known.tenancy) = (version, tenancy);
             }
             let rows = sqlx::query_as(
-                "select queue, sum(waiting)::bigint from sluice.all_backlog group by queue",
+                "select queue, sum(waiting)::bigint, sum(active)::bigint
+                 from (select queue, waiting, waiting as active from sluice.backlog
+                       union all select queue, jobs, 1 from sluice.shelves) as parts
+                 group by queue",
             );
-            let rows: Vec<(String, i64)> = rows.fetch_all(&self.db).await.map_err(status)?;
-            known.waiting = rows
-                .into_iter()
-                .map(|(queue, count)| (queue, count.unsigned_abs()))
-                .collect();
+            let rows: Vec<(String, i64, i64)> = rows.fetch_all(&self.db).await.map_err(status)?;
+            let counts = rows.into_iter().map(|(queue, waiting, active)| {
+                (
+                    (queue.clone(), waiting.unsigned_abs()),
+                    (queue, active.unsigned_abs()),
+                )
+            });
+            (known.waiting, known.active) = counts.unzip();
             let pools = sqlx::query_as(
                 "select name, cluster, backend = 'slurm' from sluice.pools order by name",
             );
@@ -141,6 +152,15 @@ impl Door {
         }
         let mut known = self.known().await?;
         for (&queue, more) in &adding {
+            if let Some(active) = (known.active.get(queue))
+                .filter(|&&it| self.max_active_backlog.is_some_and(|most| it >= most))
+            {
+                return Err(Status::resource_exhausted(format!(
+                    "the queue {queue} has {active} waiting jobs that must be kept in memory, as jobs that are \
+                     unlike all others must; wait for some to start, give jobs the same requests and limits, \
+                     or have queue.max_active_backlog raised"
+                )));
+            }
             let (waiting, most) = (
                 known.waiting.get(queue).copied().unwrap_or(0),
                 self.max_backlog,
