@@ -62,6 +62,19 @@ fn a_jobs_marks_are_its_own_and_its_exit_code_outlasts_its_pods() {
 }
 
 #[test]
+fn only_success_before_any_deletion_is_told_as_an_exit_code() {
+    for (was_first, expected) in [(true, Some(0)), (false, None)] {
+        let mut cluster = Cluster::new();
+        let done = || exited(submitted(pod("p")), 0, 10);
+        if was_first {
+            cluster.put_pod(done());
+        }
+        cluster.put_pod(done().with("/metadata/deletionTimestamp", "1970-01-01T00:00:09Z"));
+        assert_eq!(cluster.report().exit_code, expected);
+    }
+}
+
+#[test]
 fn a_restarted_container_counts_but_a_sidecar_or_a_stopped_peer_does_not() {
     let mut cluster = Cluster::new();
     let sidecar = json!([{"name": "side", "restartPolicy": "Always"}]);
