@@ -205,14 +205,11 @@ impl<'a> Replay<'a> {
             self.forbid(Breach::RunTwice, runs > 1, what.clone());
             let is_invented = runs == 0 && pod.phase == Phase::Succeeded;
             self.forbid(Breach::Lost, is_invented, what);
+            let mut slots = history.slots.iter().filter(|it| it.slurm_id.is_some());
+            let has_id = slots.any(|it| it.pod_uid.as_ref() == Some(&pod.uid));
+            let what = format!("{} ran on Slurm with no id committed", pod.name);
+            self.forbid(Breach::Uncommitted, runs > 0 && !has_id, what);
         }
-        let mut slots = history.slots.iter().filter(|slot| {
-            let has_run = |uid| history.slurm_runs.contains(uid);
-            slot.work == work.name && slot.pod_uid.as_ref().is_some_and(has_run)
-        });
-        let is_uncommitted = slots.any(|slot| slot.slurm_id.is_none());
-        let what = format!("{} ran on Slurm with no id committed", work.name);
-        self.forbid(Breach::Uncommitted, is_uncommitted, what);
     }
 
     fn check_leaks(&mut self) {

@@ -154,10 +154,12 @@ fn a_container_on_slurm_runs_once_and_only_with_its_id_committed() {
     let mut story = sound();
     story.but(|it| it.work[0].on_slurm = true).has(&[Lost]);
     let runs = |it: &mut History| it.slurm_runs.extend(["x0".into(), "x1".into()]);
-    story.but(runs).has(&[]);
+    story.but(runs).has(&[Uncommitted]);
+    for (slot, pod) in story.0.slots.iter_mut().zip(["x0", "x1"]) {
+        (slot.pod_uid, slot.slurm_id) = (Some(pod.into()), Some(7));
+    }
+    story.has(&[]);
     story.but(runs).has(&[RunTwice]);
-    story.0.slots[0].pod_uid = Some("x0".into());
-    story.has(&[RunTwice, Uncommitted]);
 }
 
 #[test]
