@@ -80,7 +80,7 @@ fn parse(seeds: &str) -> Option<Vec<u64>> {
 
 /// Straight to the stream, since the test runner hides what passing tests print.
 fn say(line: &str) {
-    writeln!(std::io::stderr(), "{line}").unwrap();
+    writeln!(std::io::stderr(), "{line}").ok();
 }
 
 fn keep_evidence(rig: &Rig, seed: u64, history: &str) -> PathBuf {
