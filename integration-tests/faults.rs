@@ -23,8 +23,8 @@ use futures::FutureExt;
 use self::{plan::Plan, rig::Rig};
 use crate::harness::Launch;
 
-/// Between them, these have every fault.
-const USUAL_SEEDS: &str = "1..3";
+/// The first three have every fault between them. The rest have each failed once.
+const USUAL_SEEDS: &str = "1..3,32,34..36";
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn mixed_work_survives_seeded_faults() {

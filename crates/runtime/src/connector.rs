@@ -9,12 +9,11 @@ use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::ServiceExt;
 
-use crate::{
-    Cause, Service,
-    tls::{HANDSHAKE_TIMEOUT, Tls},
-};
+use crate::{Cause, Service, tls::Tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A frozen replica still accepts connections, so each try that lands on it delays a failover by this.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) async fn connect(
     tls: Tls,

@@ -144,6 +144,8 @@ impl Index {
         let mut workloads = VecDeque::with_capacity(by_age.len());
         for (key, workload) in by_age {
             (workload.stale, workload.sent, workload.quiet_until) = (true, None, None);
+            // The database may have been restored to before it ended.
+            workload.settled = false;
             workloads.push_back(key.clone());
         }
         self.outbox = Some(Outbox {

@@ -37,11 +37,11 @@ fn a_deleted_pods_result_is_repeated_until_it_is_committed() {
 }
 
 #[test]
-fn a_committed_ending_is_never_told_again() {
+fn a_committed_ending_is_told_again_only_to_a_new_stream() {
     let mut cluster = Cluster::new();
     cluster.put_pod(ended(pod("p"), "Succeeded"));
-    cluster.report();
-    assert_eq!(cluster.reconnect(), []);
+    let report = cluster.report();
+    assert_eq!(cluster.reconnect(), [report]);
     cluster.delete_pod(ended(pod("p"), "Succeeded"));
     assert_eq!(cluster.reports(), []);
     assert_forgotten(&cluster);
