@@ -139,7 +139,7 @@ pub struct Report {
     pub ending: Option<Ending>,
     /// The Pod's or Job's own, or those of a group's oldest pod.
     pub labels: Arc<Labels>,
-    /// That of the container that failed last, if any has.
+    /// That of the container that failed last, if any has; 0 if all its pods succeeded before any was deleted.
     pub exit_code: Option<i32>,
     pub ticket: Option<Ticket>,
     /// It is a party to a joint reservation: once placed it holds its slots, with no deadline, and
