@@ -9,9 +9,8 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
-    Api, Client, Config, ResourceExt,
+    Api, Client, ResourceExt,
     api::{Patch, PatchParams},
-    config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::json;
 use sluice_model::Time;
@@ -89,17 +88,8 @@ pub(crate) async fn run(args: &Args) -> Result<ExitCode> {
     problems.finish().map(|()| ExitCode::SUCCESS)
 }
 
-/// Never from `KUBECONFIG` or `~/.kube`.
 async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
-    let mut config = match kubeconfig {
-        Some(path) => {
-            let problem = || format!("cannot use --kubeconfig {path:?}");
-            let file = Kubeconfig::read_from(path).map_err(sluice_runtime::unquoted);
-            let (file, options) = (file.with_context(problem)?, KubeConfigOptions::default());
-            (Config::from_custom_kubeconfig(file, &options).await).with_context(problem)?
-        }
-        None => Config::incluster().context("not in a cluster: give --kubeconfig")?,
-    };
+    let mut config = sluice_runtime::kubeconfig("--kubeconfig", kubeconfig).await?;
     config.read_timeout = Some(PATIENCE);
     Client::try_from(config).context("cannot make a Kubernetes client")
 }

@@ -12,6 +12,7 @@ mod connector;
 mod context;
 mod holder;
 mod identity;
+mod kubeconfig;
 mod limits;
 mod listener;
 mod log;
@@ -39,6 +40,7 @@ pub use crate::{
     context::Context,
     holder::Holder,
     identity::{Peer, Service, require_peer},
+    kubeconfig::{kubeconfig, unquoted},
     log::LogConfig,
     process::run,
     telemetry::TelemetryConfig,
@@ -59,11 +61,6 @@ pub fn reconnect_backoff() -> backon::ExponentialBuilder {
         .with_max_delay(Duration::from_secs(1))
         .with_jitter()
         .without_max_times()
-}
-
-/// An error's first line. A parser's later lines quote its file, which may hold a credential.
-pub fn unquoted(error: impl std::fmt::Display) -> io::Error {
-    io::Error::other(error.to_string().lines().next().unwrap_or_default())
 }
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -103,4 +100,12 @@ pub enum Error {
     Serve(#[source] Cause),
     #[error("cannot start threads or watch for signals")]
     Start(#[source] io::Error),
+    #[error("not in a cluster: give {key} the path of a kubeconfig file")]
+    FindCluster { key: &'static str, source: Cause },
+    #[error("cannot use {key} {path:?}")]
+    UseKubeconfig {
+        key: &'static str,
+        path: PathBuf,
+        source: Cause,
+    },
 }

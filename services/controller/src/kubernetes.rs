@@ -14,25 +14,11 @@ pub(crate) mod writes;
 use std::path::Path;
 
 use anyhow::Context;
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::Client;
 
-/// Uses only the credentials that it is given, never `KUBECONFIG` or `~/.kube`. The second client
-/// has none at all, and is for requests that carry a caller's token.
+/// The second client has no credentials, and is for requests that carry a caller's token.
 pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<(Client, Client)> {
-    let mut config = match kubeconfig {
-        Some(path) => {
-            let problem = || format!("cannot use controller.kubeconfig {path:?}");
-            let file = Kubeconfig::read_from(path).map_err(sluice_runtime::unquoted);
-            let file = file.with_context(problem)?;
-            let options = KubeConfigOptions::default();
-            let config = Config::from_custom_kubeconfig(file, &options).await;
-            config.with_context(problem)?
-        }
-        None => Config::incluster().context("not in a cluster: set controller.kubeconfig")?,
-    };
+    let mut config = sluice_runtime::kubeconfig("controller.kubeconfig", kubeconfig).await?;
     // A retry must be ours to withhold, since its order may have been replaced meanwhile.
     config.default_retry = false;
     let mut bare = config.clone();

@@ -23,10 +23,7 @@ mod telemetry;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use kube::{
-    Client,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::Client;
 use sluice_runtime::Context;
 use tonic::service::Routes;
 
@@ -59,19 +56,9 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     Ok(served?)
 }
 
-/// Uses only the credentials that it is given, never `KUBECONFIG` or `~/.kube`.
 async fn connect(config: &Config) -> anyhow::Result<Client> {
-    let mut settings = match &config.kubeconfig {
-        Some(path) => {
-            let problem = || format!("cannot use training.kubeconfig {path:?}");
-            let file = Kubeconfig::read_from(path).map_err(sluice_runtime::unquoted);
-            let file = file.with_context(problem)?;
-            let options = KubeConfigOptions::default();
-            let settings = kube::Config::from_custom_kubeconfig(file, &options).await;
-            settings.with_context(problem)?
-        }
-        None => kube::Config::incluster().context("not in a cluster: set training.kubeconfig")?,
-    };
+    let path = config.kubeconfig.as_deref();
+    let mut settings = sluice_runtime::kubeconfig("training.kubeconfig", path).await?;
     // A retry starts from a new snapshot.
     settings.default_retry = false;
     Client::try_from(settings).context("cannot make a Kubernetes client")

@@ -2,13 +2,9 @@
 
 use std::{path::Path, time::Duration};
 
-use anyhow::Context;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::{
-    Api, Client, ResourceExt,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use kube::{Api, Client, ResourceExt};
 use tokio::time::timeout;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -18,21 +14,8 @@ const MOST_LOOKUPS: usize = 64;
 pub(crate) struct Claims(pub(crate) Client);
 
 impl Claims {
-    /// Uses the given file or the pod's own account, and never the user's current cluster.
     pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Self> {
-        let config = match kubeconfig {
-            Some(path) => {
-                let load = async {
-                    let file = Kubeconfig::read_from(path).map_err(sluice_runtime::unquoted)?;
-                    let options = KubeConfigOptions::default();
-                    anyhow::Ok(kube::Config::from_custom_kubeconfig(file, &options).await?)
-                };
-                let failed = || format!("cannot use webhook.kubeconfig {path:?}");
-                load.await.with_context(failed)?
-            }
-            None => kube::Config::incluster()
-                .context("webhook.kubeconfig is not set, and this is not a pod in a cluster")?,
-        };
+        let config = sluice_runtime::kubeconfig("webhook.kubeconfig", kubeconfig).await?;
         Ok(Self(Client::try_from(config)?))
     }
 
