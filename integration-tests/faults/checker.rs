@@ -156,13 +156,11 @@ impl<'a> Replay<'a> {
     }
 
     /// Jobs and submitted work go back to the queue. Bare pods, which nobody makes again, may fail.
-    fn may_fail(&self, work: &Work, reason: &str) -> bool {
+    fn may_fail(&self, work: &Work) -> bool {
         let count = |test: fn(&Pod) -> bool| self.count(|it| it.work == work.name && test(it));
         let mut slots = self.history.slots.iter();
         let lost_a_node = slots.any(|slot| slot.work == work.name && !self.exists(&slot.node));
-        // The verdict is committed before the eviction, by when the pods may have ended unmarked.
-        let was_too_late = reason.starts_with("Preempted") && count(|it| it.is_deleting) > 0;
-        let was_preempted = !work.urgent && (was_too_late || count(|it| it.is_preempted) > 0);
+        let was_preempted = !work.urgent && count(|it| it.is_preempted) > 0;
         let was_rolled_back = (1..work.pods).contains(&count(|it| it.node.is_some()));
         let is_bare = work.form != Form::Job && !work.by_grpc;
         is_bare && (lost_a_node || was_preempted || was_rolled_back)
@@ -188,7 +186,7 @@ impl<'a> Replay<'a> {
         let (breach, is_so) = match state.as_str() {
             "succeeded" => (Breach::Lost, !has_succeeded),
             "failed" if work.by_grpc && was_refused => (Breach::Lost, has_succeeded),
-            "failed" | "cancelled" => (Breach::Lost, !self.may_fail(work, reason)),
+            "failed" | "cancelled" => (Breach::Lost, !self.may_fail(work)),
             _ => (Breach::Unfinished, true),
         };
         let what = format!("{name} is {state} ({reason:?}); its pods succeeded: {has_succeeded}");

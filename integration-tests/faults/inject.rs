@@ -1,6 +1,6 @@
 //! Causing one fault, and healing it.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use k8s_openapi::api::{core::v1::Namespace, rbac::v1::ClusterRoleBinding};
 use kube::{
@@ -12,13 +12,16 @@ use nix::{
     unistd::Pid,
 };
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::{
     plan::{Fault, Link, NODE_CPUS, Process, Strike},
     rig::Rig,
 };
 use crate::harness::Scope;
+
+/// Longer than a controller pauses before it resumes a watch.
+const RESUME_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Refuses the controller's writes in a namespace for as long as that has one of two labels.
 pub(super) const POLICY: &str = r#"
@@ -95,7 +98,7 @@ pub(super) async fn strike(rig: &Rig, t: &Scope, strike: &Strike, number: usize)
             lasting().await;
             rig.trouble(link, |it| it.stalls -= 1);
         }
-        Fault::ExpireWatches => expire_watches(rig, t, lasting()).await,
+        Fault::ExpireWatches => expire_watches(rig, t, strike.lasts).await,
         Fault::RemoveNode => {
             remove_a_node(t, number).await;
             lasting().await;
@@ -108,18 +111,26 @@ pub(super) async fn strike(rig: &Rig, t: &Scope, strike: &Strike, number: usize)
     }
 }
 
-/// The controllers miss what happens `meanwhile`, and can learn of it only by listing again.
-async fn expire_watches(rig: &Rig, t: &Scope, meanwhile: impl Future<Output = ()>) {
+async fn expire_watches(rig: &Rig, t: &Scope, lasts: Duration) {
+    let before = rig.tap.expiries.load(Relaxed);
+    let has_expired = async || rig.tap.expiries.load(Relaxed) > before;
+    // A controller that is starting, or listing anyway, has no watch to expire yet.
+    t.eventually("a watch to expire", async || {
+        outdate_watches(rig, t, lasts).await;
+        let answer = t.eventually("the API server to answer 410", &has_expired);
+        timeout(RESUME_PATIENCE, answer).await.is_ok()
+    })
+    .await;
+}
+
+/// The controllers miss what happens while it `lasts`, and can learn of it only by listing again.
+async fn outdate_watches(rig: &Rig, t: &Scope, lasts: Duration) {
     rig.trouble(Link::ApiServer, |it| it.cuts += 1);
-    meanwhile.await;
+    sleep(lasts).await;
     let now = t.nodes().list_metadata(&ListParams::default()).await;
     let now = now.unwrap().metadata.resource_version.unwrap();
-    let before = rig.tap.expiries.load(Relaxed);
     rig.tap.oldest_version.store(now.parse().unwrap(), Relaxed);
     rig.trouble(Link::ApiServer, |it| it.cuts -= 1);
-    let has_expired = async || rig.tap.expiries.load(Relaxed) > before;
-    t.eventually("the API server to answer 410", has_expired)
-        .await;
 }
 
 async fn remove_a_node(t: &Scope, number: usize) {

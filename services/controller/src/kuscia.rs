@@ -124,7 +124,13 @@ async fn pass(
         let is_idle = decide(group, &seen).is_empty();
         let is_due = match pauses.get(&group.name) {
             Some(pause) => !is_idle && !pause.after_failure,
-            None => !is_idle || matches!(group.status.phase, Phase::Creating | Phase::Reserving),
+            None => {
+                !is_idle
+                    || matches!(
+                        group.status.phase,
+                        Phase::Creating | Phase::Reserving | Phase::Reserved
+                    )
+            }
         };
         if is_due {
             looks.push(look(kuscia, group, seen, is_idle));

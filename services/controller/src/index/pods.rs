@@ -55,8 +55,12 @@ impl Pod {
     pub(crate) fn phase(&self) -> Option<Phase> {
         let pod = &self.digest;
         if let Some(finished) = &pod.finished {
-            // A kubelet marks the pods that it stops as failed, which is no result of theirs.
-            return (pod.ending != Some(Ending::Deleted)).then(|| finished.clone());
+            // A kubelet gives the pods that it stops a last phase, which is no result of theirs.
+            let was_stopped = match finished {
+                Phase::Succeeded => pod.ending != Some(Ending::Succeeded),
+                _ => pod.ending == Some(Ending::Deleted),
+            };
+            return (!was_stopped).then(|| finished.clone());
         }
         match (&pod.node, &pod.pin) {
             _ if self.gone.is_some() => None,

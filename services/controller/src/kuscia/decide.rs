@@ -323,7 +323,13 @@ impl Case<'_> {
     }
 
     fn let_bind(&self) -> Vec<Write> {
-        let writes = self.move_all(TaskPhase::Schedulable, "a quorum of its group held room");
+        let mut writes = self.move_all(TaskPhase::Schedulable, "a quorum of its group held room");
+        let Some(pods) = self.seen.pods else {
+            return writes;
+        };
+        // The quorum may have held before the other parties' pods were linked.
+        let needs = self.needs(pods).flatten().flatten();
+        writes.extend(needs.filter(|write| matches!(write, Write::Link(..))));
         self.complete(writes, self.say(Topic::Scheduled, Truth::True, ""))
     }
 

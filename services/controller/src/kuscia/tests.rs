@@ -347,6 +347,16 @@ fn a_deleted_task_resource_is_made_again_and_its_pods_linked_to_it() {
 }
 
 #[test]
+fn a_pod_whose_link_had_not_landed_when_the_quorum_held_is_linked_after() {
+    let mut w = World::with(&[("/spec/minReservedMembers", json!(1))]);
+    let late = ("bob".into(), "g".into());
+    let linked = w.pods.insert(late.clone(), Default::default()).unwrap();
+    w.set("g", "alice", TaskPhase::Reserved);
+    assert_eq!(w.state("g"), "Reserved 0 [Schedulable, Schedulable]");
+    assert!(linked.task.is_some() && w.pods[&late].task == linked.task);
+}
+
+#[test]
 fn a_group_with_a_remote_initiator_is_not_judged_here_and_no_party_speaks_for_another() {
     let remote = [
         ("/spec/initiator", json!("carol")),

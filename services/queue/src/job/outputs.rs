@@ -18,6 +18,7 @@ impl Job {
                 return self.seeks_admission().then(Default::default);
             }
             State::Dispatched => spec.minimum,
+            State::Running if self.yielding().is_some() => return None,
             State::Running if self.slots.iter().any(Slot::is_active) => 1,
             // With nothing left running it is a gang again, though of no more pods than it has.
             State::Running => spec.minimum.min(spec.pods()),
@@ -43,7 +44,7 @@ impl Job {
             Arc::make_mut(&mut spec).floor = Default::default();
         }
         let assigned_at = self.slots.iter().map(|s| s.assignment.assigned_at).min();
-        let started_at = if status.state.is_finished() || status.state.is_waiting() {
+        let started_at = if !self.has_place() || self.yielding().is_some() {
             // Whatever it was promised, its slots are free once its pods have stopped.
             if !self.slots.is_empty() {
                 Arc::make_mut(&mut spec).lifetime = Lifetime::Limited(Duration::ZERO);

@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
-use sluice_model::{Attempt, Disruption, Reason, ReasonCode, State, Time, Victim};
+use sluice_model::{
+    Attempt, Disruption, Ending, Member, Phase, Reason, ReasonCode, State, Time, Victim,
+};
 
-use super::{Job, Timing, slot::Stage};
+use super::{
+    Job, Slot, Timing,
+    slot::{Outcome, Stage},
+};
 
 fn preempted(by: &str) -> Reason {
     Reason::new(ReasonCode::Preempted, format!("by {by}"))
@@ -25,6 +30,7 @@ impl Job {
         matches!(self.state(), State::Assumed | State::Running)
             && self.record.status.attempt == victim.attempt
             && !terms.protected
+            && self.yielding().is_none()
             && (victim.slots.is_empty() || is_cut_allowed)
     }
 
@@ -44,7 +50,28 @@ impl Job {
         if self.can_restart() || self.state() == State::Assumed {
             self.go_back(State::Pending, preempted(preemptor), now);
         } else {
-            self.finish(State::Failed, preempted(preemptor), now);
+            let status = &mut self.record.status;
+            (status.reason, status.admitted_at) = (Some(preempted(preemptor)), None);
+        }
+    }
+
+    /// Why it must stop, if it cannot restart and has been preempted whole. It is running until a
+    /// pod is seen to stop, since they may all succeed before the controller reaches them.
+    pub(super) fn yielding(&self) -> Option<&Reason> {
+        let reason = self.record.status.reason.as_ref();
+        reason.filter(|it| self.state() == State::Running && it.code == ReasonCode::Preempted)
+    }
+
+    pub(super) fn victim_ending(&self, reason: &Reason) -> Option<Ending> {
+        let slot_is_spared =
+            |slot: &Slot| matches!(slot.stage, Stage::Bound | Stage::Ended(Outcome::Succeeded));
+        let pod_is_spared = |pod: &Member| matches!(pod.phase, Phase::Bound(_) | Phase::Succeeded);
+        let is_spared = self.lost.is_empty()
+            && self.slots.iter().all(slot_is_spared)
+            && self.seen.members.iter().all(pod_is_spared);
+        match is_spared {
+            true => (self.slots.iter().all(Slot::is_vacant)).then_some(Ending::Succeeded),
+            false => Some(Ending::Failed(reason.clone())),
         }
     }
 

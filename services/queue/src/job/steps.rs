@@ -47,7 +47,7 @@ impl Job {
         }
         match self.state() {
             State::Assumed => self.keep_starting(fault, world),
-            State::Running => self.keep_running(fault, world),
+            State::Running if self.yielding().is_none() => self.keep_running(fault, world),
             _ => {}
         }
         if self.state().is_waiting() {
@@ -76,7 +76,7 @@ impl Job {
         };
     }
 
-    fn has_place(&self) -> bool {
+    pub(super) fn has_place(&self) -> bool {
         matches!(self.state(), State::Assumed | State::Running)
     }
 
@@ -120,6 +120,7 @@ impl Job {
         going_back
             || self.has_former_pods()
             || self.state().is_finished()
+            || self.yielding().is_some()
             || self.recall().is_some()
     }
 
@@ -151,6 +152,7 @@ impl Job {
             return None;
         }
         let ending = match self.kind() {
+            _ if let Some(reason) = self.yielding() => self.victim_ending(reason),
             WorkloadKind::Group if self.is_submitted() => self.gang_ending(fault),
             WorkloadKind::Group => self.group_ending(fault),
             WorkloadKind::Pod if self.state() == State::Running => {

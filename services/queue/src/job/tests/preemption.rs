@@ -50,8 +50,30 @@ fn a_group_may_lose_some_pods_and_run_on_or_all_and_fail() {
         (State::Running, vec!["w-1".into()])
     );
     case.preempt(&[]);
-    assert_eq!(case.status(), (State::Failed, Some(ReasonCode::Preempted)));
+    assert_eq!(case.status(), (State::Running, Some(ReasonCode::Preempted)));
     assert_eq!((case.disrupted(), case.evictions().len()), (3, 3));
+    assert_eq!(case.job.wanted(), None);
+    case.set("w-0", Phase::Succeeded);
+    case.set("w-1", Phase::Terminating("n1".into()));
+    assert_eq!(case.status(), (State::Failed, Some(ReasonCode::Preempted)));
+    assert_eq!(case.evictions(), ["w-2"]);
+}
+
+#[test]
+fn a_victim_succeeds_if_all_its_pods_do_before_they_are_stopped() {
+    for (kind, pods) in [(Pod, 1), (Group, 3)] {
+        let mut case = Case::running(kind, pods);
+        case.preempt(&[]);
+        (0..pods).for_each(|i| case.set(&format!("w-{i}"), Phase::Succeeded));
+        assert_eq!(case.job.state(), State::Succeeded);
+        assert!(case.job.record.status.closed);
+
+        let mut case = Case::running(kind, pods);
+        case.preempt(&[]);
+        (1..pods).for_each(|i| case.set(&format!("w-{i}"), Phase::Succeeded));
+        case.delete("w-0");
+        assert_eq!(case.status(), (State::Failed, Some(ReasonCode::Preempted)));
+    }
 }
 
 #[test]
