@@ -138,7 +138,7 @@ impl Job {
     pub(super) fn drop_faulty_slots(&mut self, world: World) -> Option<Reason> {
         let spec = self.record.spec.clone();
         let mut first = None;
-        let mut lost = Vec::new();
+        let (mut lost, mut irreplaceable) = (Vec::new(), 0);
         self.release(world.now, |slot| {
             let Some(reason) = fault(slot, &spec, world) else {
                 return false;
@@ -152,12 +152,16 @@ impl Job {
                     slot.set_draining(true);
                     return false;
                 }
-                Stage::Bound => lost.extend(slot.assignment.pod.clone()),
+                Stage::Bound => {
+                    lost.extend(slot.assignment.pod.clone());
+                    irreplaceable += u32::from(slot.is_active() && !slot.owned);
+                }
                 _ => {}
             }
             true
         });
         self.lost.extend(lost);
+        self.record.status.failed_pods += irreplaceable;
         first
     }
 

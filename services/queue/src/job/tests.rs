@@ -351,6 +351,17 @@ fn a_dead_nodes_slot_is_freed_after_the_grace_though_its_pod_stays() {
 }
 
 #[test]
+fn a_group_that_lost_a_pod_with_its_node_fails_though_the_rest_succeed() {
+    let mut case = Case::running(Group, 2);
+    case.nodes.remove("n0");
+    case.settle();
+    assert_eq!(case.wait(), Timing::default().lost_node_grace);
+    assert_eq!(case.evictions(), ["w-0"]);
+    case.set("w-1", Phase::Succeeded);
+    assert_eq!(case.job.state(), State::Failed);
+}
+
+#[test]
 fn a_pod_whose_node_is_removed_fails_and_is_deleted() {
     let mut case = Case::running(Pod, 1);
     case.nodes.clear();
