@@ -387,6 +387,10 @@ fn evict_need(key: &WorkloadKey, uid: &PodUid, index: &Index) -> Need {
     let how = match &pod.digest.node {
         Some(node) if !index.has_node(node) => Eviction::Forced,
         _ if pod.digest.deleting => return Need::Nothing,
+        // The watch may lag, and a submitted job that is not known to have succeeded runs again.
+        _ if pod.digest.submitted.is_some() && pod.digest.finished.is_none() => {
+            Eviction::UnlessSucceeded
+        }
         _ => Eviction::Graceful,
     };
     if pod.evicted >= Some(how) {

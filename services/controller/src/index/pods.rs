@@ -20,6 +20,8 @@ const LONGEST_CHAIN: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Eviction {
+    /// Once it is being deleted, nothing would show that its success came first.
+    UnlessSucceeded,
     Graceful,
     /// Without waiting for a kubelet to confirm.
     Forced,

@@ -158,11 +158,20 @@ async fn evict(
     pod: &PodRef,
     how: Eviction,
 ) -> Result<(), WriteError> {
+    let mut resource_version = None;
+    if how == Eviction::UnlessSucceeded {
+        let current = read(client, pods, pod).await?;
+        let (metadata, phase) = (&current["metadata"], &current["status"]["phase"]);
+        if phase == "Succeeded" && metadata["deletionTimestamp"].is_null() {
+            return Err(WriteError::Overtaken);
+        }
+        resource_version = metadata["resourceVersion"].as_str().map(Into::into);
+    }
     let params = DeleteParams {
         grace_period_seconds: (how == Eviction::Forced).then_some(0),
         preconditions: Some(Preconditions {
             uid: Some(pod.uid.to_string()),
-            resource_version: None,
+            resource_version,
         }),
         ..DeleteParams::default()
     };

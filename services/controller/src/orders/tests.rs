@@ -168,6 +168,31 @@ fn an_eviction_is_forced_only_where_the_node_is_gone() {
 }
 
 #[test]
+fn a_submitted_pod_is_deleted_after_its_success_only_once_that_has_been_seen() {
+    let submitted = || {
+        let marked = member("a").key("ticket", "abc.1");
+        marked.with(
+            "/metadata/finalizers",
+            serde_json::json!(["sluice.dev/result"]),
+        )
+    };
+    let mut rig = Rig::with([submitted()]);
+    rig.receive(Order {
+        evict: vec![named("a")],
+        ..bind(&[])
+    });
+    let wary = Write::Evict(named("a"), Eviction::UnlessSucceeded);
+    let task = rig.next().unwrap();
+    assert_eq!(task.write, wary);
+    rig.finish(task, false);
+    rig.cluster
+        .put_pod(submitted().with("/status/phase", "Succeeded"));
+    rig.cluster.now += FIRST_RETRY;
+    let plain = Write::Evict(named("a"), Eviction::Graceful);
+    assert_eq!(rig.next().unwrap().write, plain);
+}
+
+#[test]
 fn a_users_suspension_is_never_lifted() {
     let mut rig = Rig::with([]);
     rig.cluster.put_job(job("j", 1).marked("user"));
