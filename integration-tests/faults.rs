@@ -50,7 +50,10 @@ async fn mixed_work_survives_seeded_faults() {
                 continue;
             }
             Ok(Err((violations, history))) => (format!("{violations:#?}"), history.to_string()),
-            Err(_) => ("the test panicked".to_owned(), String::new()),
+            Err(panic) => {
+                let message = panic.downcast_ref::<String>().map_or("", String::as_str);
+                (format!("the test panicked: {message}"), String::new())
+            }
         };
         say(&format!("seed {seed} FAILED in {seconds} s; {faults}"));
         let evidence = keep_evidence(&rig, seed, &history);

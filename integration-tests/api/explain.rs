@@ -106,7 +106,12 @@ async fn a_blocked_line_is_explained_and_shows_in_pools_and_nodes() {
         (long.place_in_line, blockers(&long)),
         (2, vec![("large", Ahead)])
     );
-    let later = explain(&caller, &t, "later").await.unwrap();
+    // A name in `after` is looked up a moment after its job is recorded.
+    let resolved = async || {
+        let later = explain(&caller, &t, "later").await;
+        later.filter(|it| !it.blockers.is_empty())
+    };
+    let later = t.eventually("the dependency to be found", resolved).await;
     assert_eq!(
         (later.place_in_line, blockers(&later)),
         (0, vec![("large", Dependency)])

@@ -226,12 +226,9 @@ impl Draft<'_, Node> {
             .all(|c| c.type_ != "Ready" || c.status == "True")
         {
             let usable = async || {
-                let taints = api
-                    .get(&name)
-                    .await
-                    .unwrap()
-                    .spec
-                    .and_then(|spec| spec.taints);
+                // The fault test may remove a node as soon as it exists.
+                let node = api.get_opt(&name).await.unwrap();
+                let taints = node.and_then(|node| node.spec?.taints);
                 !taints
                     .iter()
                     .flatten()
