@@ -6,7 +6,7 @@ use k8s_openapi::api::{
     scheduling::v1::PriorityClass,
 };
 
-use crate::quantity::ResourceList;
+use crate::{node::OUTAGES, quantity::ResourceList};
 
 /// The objects that admission consults.
 #[derive(Debug, Default)]
@@ -68,10 +68,7 @@ fn fill(list: &mut Option<ResourceList>, defaults: Option<&ResourceList>) {
 
 fn tolerate_brief_outages(spec: &mut PodSpec) {
     let tolerations = spec.tolerations.get_or_insert_default();
-    for key in [
-        "node.kubernetes.io/not-ready",
-        "node.kubernetes.io/unreachable",
-    ] {
+    for key in OUTAGES {
         let covers = |part: &Option<String>, wanted| {
             let part = part.as_deref().unwrap_or_default();
             part.is_empty() || part == wanted

@@ -5,6 +5,7 @@ mod mirror;
 mod movement;
 mod numa;
 mod qos;
+mod reader;
 mod reservation;
 
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use sluice_model::{CellSet, Labels, Trace};
 
+pub(crate) use self::reader::Reader;
+use self::reader::value;
 pub use self::{
     machines::{NodeResources, machine, managed_node},
     mirror::{Stage, View},
@@ -20,7 +23,6 @@ pub use self::{
     qos::{Qos, Treatment},
     reservation::{PlaceTerms, Reservation, ReservationPhase},
 };
-use crate::preemption::value;
 
 pub const SCHEDULING_API: &str = "scheduling.godel.kubewharf.io/v1alpha1";
 pub const NODE_API: &str = "node.godel.kubewharf.io/v1alpha1";

@@ -9,7 +9,7 @@ use sluice_model::{ResourceName, Resources};
 
 use crate::{
     Defaults,
-    pod_group::{count, items},
+    json::{count, items},
     pod_request,
 };
 

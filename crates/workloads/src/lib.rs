@@ -11,6 +11,7 @@ pub mod flux_job;
 pub mod godel;
 mod job;
 pub mod job_set;
+mod json;
 pub mod keys;
 mod marks;
 mod node;

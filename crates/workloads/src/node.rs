@@ -8,6 +8,12 @@ use crate::{
     selectors::taint_effect,
 };
 
+/// What a node is tainted with while its heartbeats are missing.
+pub(crate) const OUTAGES: [&str; 2] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+];
+
 /// What a node offers, and to which pods. Its pool is the caller's to choose.
 pub fn node(node: &core::Node) -> Node {
     let (spec, status) = (node.spec.as_ref(), node.status.as_ref());

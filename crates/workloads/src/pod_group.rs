@@ -14,7 +14,10 @@ use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Ob
 use serde_json::{Value, json};
 use sluice_model::{NodeSelector, QueueName, Reason, ReasonCode, Resources, Topology};
 
-use crate::quantity::{round_up, thousandths};
+use crate::{
+    json::{as_text, count, items, word},
+    quantity::{round_up, thousandths},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -48,7 +51,7 @@ impl Dialect {
             Self::Volcano => "scheduling.volcano.sh/v1beta1",
             Self::Plugins => "scheduling.x-k8s.io/v1alpha1",
             Self::OldPlugins => "scheduling.sigs.k8s.io/v1alpha1",
-            Self::Godel => "scheduling.godel.kubewharf.io/v1alpha1",
+            Self::Godel => crate::godel::SCHEDULING_API,
             Self::Kuscia => kuscia::API_VERSION,
         }
     }
@@ -64,7 +67,7 @@ impl Dialect {
     }
 
     /// The annotations or labels by which a pod names its group.
-    fn links(self) -> &'static [&'static str] {
+    pub fn links(self) -> &'static [&'static str] {
         match self {
             Self::Volcano => &[
                 "scheduling.k8s.io/group-name",
@@ -252,10 +255,7 @@ fn read_floor(amounts: &Value, floor: &mut Resources) -> Result<(), String> {
         let Some(name) = node_resource(written) else {
             continue;
         };
-        let text = amount
-            .as_str()
-            .map_or_else(|| amount.to_string(), Into::into);
-        let amount = thousandths(&Quantity(text));
+        let amount = thousandths(&Quantity(as_text(amount)));
         let bad = || format!("minResources.{written} must be a quantity, such as \"2\" or \"4Gi\"");
         let amount = round_up(name, amount.ok_or_else(bad)?);
         floor.set(name.into(), amount.max(floor.get(name)));
@@ -271,18 +271,6 @@ fn node_resource(written: &str) -> Option<&str> {
         && !name.contains(".storage.k8s.io/");
     let is_native = matches!(name, "cpu" | "memory" | "ephemeral-storage");
     (is_native || is_extended || name.starts_with("hugepages-")).then_some(name)
-}
-
-pub(crate) fn count(value: &Value) -> u32 {
-    u32::try_from(value.as_u64().unwrap_or(0)).unwrap_or(u32::MAX)
-}
-
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn word(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
 }
 
 fn phase(status: &Value) -> &str {

@@ -8,7 +8,7 @@ use k8s_openapi::{
 use serde::Deserialize;
 use sluice_model::{Budget, Preemption, VictimFilter};
 
-use crate::{keys::quoted, selectors::label_selector};
+use crate::{godel::Reader, selectors::label_selector};
 
 const CAN_BE_PREEMPTED: &str = "godel.bytedance.com/can-be-preempted";
 const PROTECTION: &str = "godel.bytedance.com/protection-duration-from-preemption";
@@ -45,17 +45,10 @@ fn victims(text: &str) -> Option<Vec<VictimFilter>> {
     (listed.len() <= MOST_VICTIMS).then(|| listed.into_iter().map(filter).collect())
 }
 
-/// An annotation, else a label. As in Gödel, an empty value is no value.
-pub(crate) fn value<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
-    let places = [&meta.annotations, &meta.labels].into_iter().flatten();
-    let mut values = places.filter_map(|place| Some(place.get(key)?.trim()));
-    values.find(|value| !value.is_empty())
-}
-
 impl PreemptionTerms {
     /// What could be read, and a sentence for each value that could not.
     pub fn read(meta: &ObjectMeta) -> (Self, Vec<String>) {
-        let mut reader = Reader(meta, Vec::new());
+        let mut reader = Reader::new(meta);
         let terms = Self {
             preemptible: reader.read(CAN_BE_PREEMPTED, r#""true" or "false""#, |text| {
                 text.to_ascii_lowercase().parse().ok()
@@ -75,7 +68,7 @@ impl PreemptionTerms {
                 victims,
             ),
         };
-        (terms, reader.1)
+        (terms, reader.problems)
     }
 
     /// Fills whatever is unset from `outer`.
@@ -104,26 +97,6 @@ impl PreemptionTerms {
         gang.protected_for = (gang.protected_for).max(self.protected_for.unwrap_or_default());
         gang.application = gang.application.take().or(self.application);
         gang.victims = gang.victims.take().or(self.victims);
-    }
-}
-
-/// Gathers a sentence for each value that cannot be read.
-pub(crate) struct Reader<'a>(pub(crate) &'a ObjectMeta, pub(crate) Vec<String>);
-
-impl Reader<'_> {
-    pub(crate) fn read<T>(
-        &mut self,
-        key: &str,
-        good: &str,
-        parse: fn(&str) -> Option<T>,
-    ) -> Option<T> {
-        let text = value(self.0, key)?;
-        let parsed = parse(text);
-        if parsed.is_none() {
-            let text = quoted(text);
-            self.1.push(format!("{key} is {text}, but must be {good}"));
-        }
-        parsed
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use sluice_model::{Amounts, QueueSpec, QueueStatus, Quota, Resources, Scope};
 
 use crate::{
+    json::as_text,
     keys::values,
     quantity::{round_down, thousandths},
 };
@@ -96,11 +97,6 @@ pub fn read_spec(name: &str, spec: &Value) -> Result<QueueSpec, BadQueue> {
     } else {
         Err(bad)
     }
-}
-
-/// YAML lets a quantity or a count of seconds go unquoted.
-fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
 impl BadQueue {

@@ -4,7 +4,10 @@ use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use serde_json::{Value, json};
 use sluice_model::{Backend, Node, Reason, ReasonCode, SlurmId, SlurmProgress};
 
-use crate::keys::{SLURM_POOL, SLURM_TAINT};
+use crate::{
+    keys::{SLURM_POOL, SLURM_TAINT},
+    node::OUTAGES,
+};
 
 /// Its message is the Slurm job's id.
 const SUBMITTED: &str = "sluice.dev/SlurmSubmitted";
@@ -12,12 +15,6 @@ const SUBMITTED: &str = "sluice.dev/SlurmSubmitted";
 const STARTED: &str = "sluice.dev/SlurmStarted";
 /// Its reason is a [`ReasonCode`].
 const HINDERED: &str = "sluice.dev/SlurmHindered";
-
-/// What a node is tainted with while its heartbeats are missing.
-const OUTAGES: [&str; 2] = [
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-];
 
 /// Absent unless [`slurm_conditions`] are in the status.
 pub fn slurm_progress(status: &PodStatus) -> Option<SlurmProgress> {

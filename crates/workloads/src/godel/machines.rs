@@ -9,7 +9,10 @@ use serde_json::Value;
 use sluice_model::{Cells, Node, ResourceName, Resources};
 
 use super::qos::{RECLAIMED, reclaim};
-use crate::quantity::{round_down, thousandths};
+use crate::{
+    json::{as_text, items},
+    quantity::{round_down, thousandths},
+};
 
 pub(super) const NODE_MANAGER: &str = "node-manager";
 /// What such a pod requests in place of one of `pods`.
@@ -19,15 +22,9 @@ pub(super) const LAUNCHERS: &str = "sluice.dev/launchers";
 const NO_PODS_LIMIT: u64 = 1_000_000;
 const MOST_CELLS: u8 = 64;
 
-pub(super) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// These CRDs let a quantity be a number.
 fn supply(list: &Value) -> Resources {
     let read = |(name, value): (&String, &Value)| {
-        let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-        let amount = round_down(name, thousandths(&Quantity(text))?);
+        let amount = round_down(name, thousandths(&Quantity(as_text(value)))?);
         Some((ResourceName::from(name.as_str()), amount))
     };
     let entries = list.as_object().into_iter().flatten();

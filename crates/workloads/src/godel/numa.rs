@@ -3,7 +3,8 @@
 use serde_json::{Map, Value};
 use sluice_model::{CellSet, Cells, NumaAsk, PodShape, ResourceName};
 
-use crate::{keys::values::is_label_key, preemption::Reader};
+use super::Reader;
+use crate::keys::values::is_label_key;
 
 const MEMORY_ENHANCEMENT: &str = "katalyst.kubewharf.io/memory_enhancement";
 const ALIGNED_RESOURCES: &str = "godel.bytedance.com/aligned-resources";

@@ -9,17 +9,14 @@ use super::{
     E2E_EXCLUDED,
     machines::{LAUNCHERS, MANAGED_PODS, NODE_MANAGER},
     numa,
+    reader::{Reader, value},
 };
-use crate::{
-    preemption::{Reader, value},
-    selectors::all_of,
-};
+use crate::{pod_group::Dialect, selectors::all_of};
 
 const LEVEL: &str = "katalyst.kubewharf.io/qos_level";
 const RESOURCE_TYPE: &str = "godel.bytedance.com/pod-resource-type";
 const LAUNCHER: &str = "godel.bytedance.com/pod-launcher";
 const IGNORE_PODS_LIMIT: &str = "godel.bytedance.com/ignore-pods-limit";
-const SCHEDULER_NAME: &str = "godel-scheduler";
 
 const GUARANTEED_PRIORITY: u8 = 100;
 const BEST_EFFORT_PRIORITY: u8 = 40;
@@ -85,7 +82,7 @@ pub struct Qos {
 impl Qos {
     /// What could be read, and a sentence for each value that could not.
     pub fn read(meta: &ObjectMeta) -> (Self, Vec<String>) {
-        let mut reader = Reader(meta, Vec::new());
+        let mut reader = Reader::new(meta);
         let levels = r#""dedicated_cores", "shared_cores", "reclaimed_cores" or "system_cores""#;
         let level = reader.read(LEVEL, levels, level);
         let best_effort = match level {
@@ -107,7 +104,7 @@ impl Qos {
                 .any(|all| all.contains_key(IGNORE_PODS_LIMIT)),
             numa: is_dedicated.then(|| numa::ask(&mut reader)).flatten(),
         };
-        (qos, reader.1)
+        (qos, reader.problems)
     }
 
     pub(crate) fn apply(self, shape: &mut PodShape) {
@@ -152,7 +149,8 @@ pub struct Treatment {
 impl Treatment {
     pub fn of(meta: &ObjectMeta, spec: &PodSpec) -> Self {
         let (qos, _) = Qos::read(meta);
-        let is_godels = qos.is_stated || spec.scheduler_name.as_deref() == Some(SCHEDULER_NAME);
+        let is_godels =
+            qos.is_stated || spec.scheduler_name.as_deref() == Some(Dialect::Godel.scheduler());
         // Admission gives priority 0 to a pod that names no class.
         let has_own = spec.priority_class_name.iter().any(|name| !name.is_empty())
             || spec.priority.is_some_and(|priority| priority != 0);

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sluice_model::{Labels, Namespace, NodeName, PodRef, ResourceName, Resources};
 
-use super::{SCHEDULING_API, machines::MANAGED_PODS};
-use crate::{
-    keys::SCHEDULER_NAME,
-    pod_request,
-    preemption::{Reader, value},
+use super::{
+    SCHEDULING_API,
+    machines::MANAGED_PODS,
+    reader::{Reader, value},
 };
+use crate::{keys::SCHEDULER_NAME, pod_request};
 
 const KEEP: &str = "godel.bytedance.com/reservation";
 const KEEP_ALIAS: &str = "pod.tce.kubernetes.io/reservation";
@@ -36,7 +36,7 @@ pub struct PlaceTerms {
 impl PlaceTerms {
     /// What could be read, and a sentence for each value that could not.
     pub fn read(meta: &ObjectMeta) -> (Self, Vec<String>) {
-        let mut reader = Reader(meta, Vec::new());
+        let mut reader = Reader::new(meta);
         let [keep, alias] = [KEEP, KEEP_ALIAS]
             .map(|key| reader.read(key, r#""true" or "false""#, |text| text.parse().ok()));
         let good = r#"whole seconds, such as "60""#;
@@ -45,7 +45,7 @@ impl PlaceTerms {
             keep: keep.max(alias),
             seconds: seconds.filter(|seconds| *seconds > 0),
         };
-        (terms, reader.1)
+        (terms, reader.problems)
     }
 
     #[must_use]

@@ -4,8 +4,11 @@ use k8s_openapi::api::core::v1::NodeSelector;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Past, PodGroup, Standing, items, phase, timeout, with_start_time, word};
-use crate::selectors::node_selector;
+use super::{Past, PodGroup, Standing, phase, timeout, with_start_time};
+use crate::{
+    json::{items, word},
+    selectors::node_selector,
+};
 
 const MOST_CONDITIONS: usize = 8;
 

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sluice_model::{Labels, Reason, ReasonCode};
 
-use super::{Dialect, Link, PodGroup, Standing, count, items, word};
+use super::{Dialect, Link, PodGroup, Standing};
+use crate::json::{count, items, word};
 
 pub const API_VERSION: &str = "kuscia.secretflow/v1alpha1";
 /// A pod's annotation. It is empty until a group links the pod.

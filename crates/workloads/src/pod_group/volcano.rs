@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Past, PodGroup, Standing, count, is_short_of_nodes, items, phase, word};
+use super::{Past, PodGroup, Standing, is_short_of_nodes, phase};
+use crate::json::{count, items, word};
 
 pub(super) const TASK: &str = "volcano.sh/task-spec";
 
