@@ -6,20 +6,12 @@ use kube::{api::ApiResource, core::GroupVersionKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sluice_model::{ResourceName, Resources};
-use sluice_workloads::{keys, pod_request};
+use sluice_workloads::{keys, pod_group::Dialect, pod_request};
 
 use crate::{job::Job, kinds::Kind, ledger::RUN, render::Run};
 
 const VOLCANO_LINK: &str = "scheduling.k8s.io/group-name";
 const PLUGINS_LINK: &str = "scheduling.x-k8s.io/pod-group";
-/// A template with any of these has chosen its gang for itself.
-const LINKS: [&str; 5] = [
-    keys::GROUP,
-    VOLCANO_LINK,
-    PLUGINS_LINK,
-    "pod-group.scheduling.sigs.k8s.io",
-    "godel.bytedance.com/pod-group-name",
-];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -48,12 +40,14 @@ impl<K: Kind> Run<'_, K> {
         let meta = &mut pod["metadata"];
         let has =
             |key: &&str| meta["labels"][key].is_string() || meta["annotations"][key].is_string();
-        if LINKS.iter().any(has) {
+        // A template with any of these has chosen its gang for itself.
+        let mut links = Dialect::ALL.into_iter().flat_map(Dialect::links);
+        if has(&keys::GROUP) || links.any(has) {
             return;
         }
-        let (place, link, scheduler) = match self.gang {
-            Gang::Volcano => ("annotations", VOLCANO_LINK, "volcano"),
-            Gang::SchedulerPlugins => ("labels", PLUGINS_LINK, "scheduler-plugins-scheduler"),
+        let (place, link, dialect) = match self.gang {
+            Gang::Volcano => ("annotations", VOLCANO_LINK, Dialect::Volcano),
+            Gang::SchedulerPlugins => ("labels", PLUGINS_LINK, Dialect::Plugins),
             Gang::None => {
                 let uid = self.job.meta.uid.as_deref().unwrap_or_default();
                 let group = keys::owned_group(self.job.name, uid, self.number);
@@ -65,7 +59,7 @@ impl<K: Kind> Run<'_, K> {
         meta[place][link] = self.job.name.into();
         let own = &mut pod["spec"]["schedulerName"];
         if own.as_str().is_none_or(str::is_empty) {
-            *own = scheduler.into();
+            *own = dialect.scheduler().into();
         }
     }
 

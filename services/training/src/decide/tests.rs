@@ -365,6 +365,22 @@ fn a_pod_group_asks_for_its_most_important_pods() {
 }
 
 #[test]
+fn a_template_keeps_the_pod_group_that_it_names_in_any_spelling() {
+    for link in [
+        "scheduling.k8s.io/group-name",
+        "scheduling.volcano.sh/group-name",
+        "pod-group.scheduling.sigs.k8s.io/name",
+    ] {
+        let mut w = World::new::<PyTorchJob>(json!({"Master": 1}), "", json!({}));
+        w.seen.job.data["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["metadata"] =
+            json!({"annotations": {link: "own"}});
+        w.settle();
+        assert_eq!(w.keys(link), ["own"]);
+        assert!(w.keys(keys::GROUP).is_empty(), "{link}");
+    }
+}
+
+#[test]
 fn an_invalid_job_fails_with_the_field_named() {
     let pytorch = |roles| World::new::<PyTorchJob>(roles, "", json!({}));
     for (mut w, field) in [
