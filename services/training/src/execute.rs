@@ -83,27 +83,21 @@ impl Executor<'_> {
             whole["status"] = json!(plan.status);
             let body = whole.to_string().into();
             let request = jobs.replace_subresource("status", &name, &PostParams::default(), body);
-            (self
-                .client
-                .request_text(request.map_err(kube::Error::BuildRequest)?))
-            .await?;
+            let request = request.map_err(kube::Error::BuildRequest)?;
+            self.client.request_text(request).await?;
         }
         Ok(())
     }
 
     fn request(&self, target: Target) -> Request {
         let namespace = self.seen.job.metadata.namespace.as_deref();
-        let group = self
-            .seen
-            .gang
-            .resource()
-            .filter(|_| target == Target::PodGroup);
         Request::new(match target {
             Target::Pod => Pod::url_path(&(), namespace),
             Target::Service => Service::url_path(&(), namespace),
             Target::Job => DynamicObject::url_path(&self.resource, namespace),
             Target::PodGroup => {
-                (group.map(|it| DynamicObject::url_path(&it, namespace))).unwrap_or_default()
+                let group = self.seen.gang.resource();
+                group.map_or_else(String::new, |it| DynamicObject::url_path(&it, namespace))
             }
         })
     }

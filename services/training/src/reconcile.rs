@@ -99,20 +99,14 @@ async fn reconcile<K: Kind>(
     while let Some(mut seen) = observe::<K>(client, config, namespace, name).await? {
         seen.refusal = refusal.take();
         let plan = decide::<K>(&seen, config);
-        let (resource, seen) = (K::resource(), &seen);
-        match (Executor {
+        let executor = Executor {
             client,
-            resource,
-            seen,
-        })
-        .execute(&plan)
-        .await
-        {
-            Ok(()) => {
-                return Ok(Action::requeue(
-                    plan.wake.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT),
-                ));
-            }
+            resource: K::resource(),
+            seen: &seen,
+        };
+        let wait = plan.wake.unwrap_or(LONGEST_WAIT).min(LONGEST_WAIT);
+        match executor.execute(&plan).await {
+            Ok(()) => return Ok(Action::requeue(wait)),
             Err(Failure::Refused(why)) => refusal = Some(why),
             Err(Failure::Overtaken) => return Ok(Action::requeue(RETRY)),
             Err(Failure::Failed(error)) => return Err(error),

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, time::Duration};
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 use sluice_workloads::keys;
@@ -76,6 +77,25 @@ impl Pass<'_> {
         let wanted: HashSet<_> = job.replicas().map(|it| Some(job.name_of(it))).collect();
         for service in seen.services.iter().filter(|it| !wanted.contains(&it.name)) {
             self.delete(Target::Service, service);
+        }
+    }
+
+    /// Deletes the chosen pods, the Services of all but the others, and the PodGroup.
+    pub(super) fn delete_children(&mut self, chosen: impl Fn(&Pod) -> bool) {
+        let seen = self.seen;
+        let (doomed, kept): (Vec<_>, Vec<_>) = seen.pods.iter().partition(|pod| chosen(pod));
+        for pod in doomed {
+            self.delete(Target::Pod, &pod.metadata);
+        }
+        let kept = kept
+            .iter()
+            .filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        let kept: HashSet<_> = kept.map(|pod| &pod.metadata.name).collect();
+        for service in seen.services.iter().filter(|it| !kept.contains(&it.name)) {
+            self.delete(Target::Service, service);
+        }
+        if let Some(group) = &seen.group {
+            self.delete(Target::PodGroup, &group.metadata);
         }
     }
 

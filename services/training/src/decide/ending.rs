@@ -177,10 +177,8 @@ impl Pass<'_> {
 }
 
 fn fatal_failure<K: Kind>(job: &Job<K>, members: &[Member]) -> Option<String> {
-    let is_final = |it: &&Member| it.health == Health::Failed && !it.is_retried::<K>();
-    let is_over = |it: &&Member| is_final(it) || it.health == Health::Succeeded;
-    let is_all_over = members.iter().filter(is_over).count() == job.size() as usize;
-    let mut failed = members.iter().filter(is_final);
+    let is_all_over = members.iter().filter(|it| it.is_over::<K>()).count() == job.size() as usize;
+    let mut failed = members.iter().filter(|it| it.has_failed_for_good::<K>());
     let fatal = failed.find(|it| is_all_over || !job.spec.tolerates_failure(it.replica.role))?;
     Some(pods::obituary(fatal.pod))
 }

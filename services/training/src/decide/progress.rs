@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::{
-    ACTIONS_AT_ONCE, Pass, Refusal, Target,
+    ACTIONS_AT_ONCE, Pass, Refusal,
     pods::{self, Health},
 };
 use crate::{
@@ -34,6 +34,15 @@ impl Member<'_> {
     pub(super) fn is_retried<K: Kind>(&self) -> bool {
         let policy = self.replica.role.restart;
         self.health == Health::Failed && pods::is_retried(self.pod, policy, K::CONTAINER)
+    }
+
+    pub(super) fn has_failed_for_good<K: Kind>(&self) -> bool {
+        self.health == Health::Failed && !self.is_retried::<K>()
+    }
+
+    /// Whether its replica has a result, and so does not run again.
+    pub(super) fn is_over<K: Kind>(&self) -> bool {
+        self.health == Health::Succeeded || self.has_failed_for_good::<K>()
     }
 }
 
@@ -144,10 +153,7 @@ impl<'a> Pass<'a> {
 
     /// How many pods of this run must start together. It is never zero.
     pub(super) fn minimum<K: Kind>(&self, job: &Job<K>, members: &[Member]) -> u32 {
-        let sits_out = |it: &&Member| {
-            let is_final = it.health == Health::Failed && !it.is_retried::<K>();
-            run_of(it.pod) < self.plan.ledger.run && (is_final || it.health == Health::Succeeded)
-        };
+        let sits_out = |it: &&Member| run_of(it.pod) < self.plan.ledger.run && it.is_over::<K>();
         let taking_part = job.size() - members.iter().filter(sits_out).count() as u32;
         job.minimum().min(taking_part).max(1)
     }
@@ -235,24 +241,5 @@ impl<'a> Pass<'a> {
         let luck =
             xxhash_rust::xxh3::xxh3_64_with_seed(ledger.uid.as_bytes(), ledger.refusals.into());
         self.plan.ledger.not_before = Some(self.after(wait / 200 * (100 + (luck % 100) as u32)));
-    }
-
-    /// Deletes the chosen pods, the Services of all but the others, and the PodGroup.
-    pub(super) fn delete_children(&mut self, chosen: impl Fn(&Pod) -> bool) {
-        let seen = self.seen;
-        let (doomed, kept): (Vec<_>, Vec<_>) = seen.pods.iter().partition(|pod| chosen(pod));
-        for pod in doomed {
-            self.delete(Target::Pod, &pod.metadata);
-        }
-        let kept = kept
-            .iter()
-            .filter(|pod| pod.metadata.deletion_timestamp.is_none());
-        let kept: std::collections::HashSet<_> = kept.map(|pod| &pod.metadata.name).collect();
-        for service in seen.services.iter().filter(|it| !kept.contains(&it.name)) {
-            self.delete(Target::Service, service);
-        }
-        if let Some(group) = &seen.group {
-            self.delete(Target::PodGroup, &group.metadata);
-        }
     }
 }
