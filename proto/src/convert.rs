@@ -1,4 +1,4 @@
-//! Conversions between the model and its messages, one module for each `.proto` file.
+//! Conversions between the model and its messages. Each module is named after its `.proto` file.
 
 use std::time::Duration;
 

@@ -7,8 +7,6 @@ mod convert;
 mod invalid;
 mod redacted;
 
-use std::fmt;
-
 pub use invalid::Invalid;
 
 /// The package `sluice.v1`.
@@ -19,15 +17,3 @@ pub mod v1 {
 
 /// The encoded `FileDescriptorSet` of [`v1`] and its imports, comments included, for reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
-
-/// Leaves out the token.
-impl fmt::Debug for v1::ReviewRequest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReviewRequest")
-            .field("namespace", &self.namespace)
-            .field("verb", &self.verb)
-            .field("resource", &self.resource)
-            .field("subresource", &self.subresource)
-            .finish_non_exhaustive()
-    }
-}

@@ -1,8 +1,19 @@
-//! `Debug` for the parts of a pod that may be secret, which it leaves out.
+//! `Debug` for the messages that may hold a secret, which it leaves out.
 
 use std::fmt;
 
 use crate::v1;
+
+impl fmt::Debug for v1::ReviewRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReviewRequest")
+            .field("namespace", &self.namespace)
+            .field("verb", &self.verb)
+            .field("resource", &self.resource)
+            .field("subresource", &self.subresource)
+            .finish_non_exhaustive()
+    }
+}
 
 impl fmt::Debug for v1::EnvEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

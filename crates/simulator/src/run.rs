@@ -169,14 +169,13 @@ pub fn show_spans(summaries: &[Summary], seconds: fn(&Summary) -> f64) -> Vec<St
 
 /// Shows spans all in the unit that suits the least.
 pub fn show_seconds(spans: impl Iterator<Item = f64> + Clone) -> Vec<String> {
-    let spans = || spans.clone();
-    let least = spans().filter(|&span| span > 0.0).reduce(f64::min);
+    let least = spans.clone().filter(|&span| span > 0.0).reduce(f64::min);
     let (unit, name, decimals) = match least.unwrap_or(0.0) {
         ..120.0 => (1.0, "s", 0),
         ..10_800.0 => (60.0, "min", 1),
         _ => (3600.0, "h", 1),
     };
-    spans()
+    spans
         .map(|span| format!("{:.decimals$} {name}", span / unit))
         .collect()
 }

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use sluice_model::{JobSpec, QueueName, QueueSpec, ResourceName, Scope};
 
-use crate::{Column, Dropped, Trace, trace::Job};
+use crate::{
+    Column, Dropped, Trace,
+    trace::{Job, limit_of},
+};
 
 /// A tree of queues, `default` among them, in order of name.
 #[derive(Debug)]
@@ -90,13 +93,12 @@ impl Sharing {
 
     /// Gives a job its queue's default limit, and says whether its queues allow it.
     fn apply_terms(&self, job: &mut Job) -> bool {
-        let seconds = |span: Duration| span.as_secs().clamp(1, u32::MAX.into()) as i64;
         let path = || self.path(job.owner);
         let longest = path()
             .filter_map(|spec| spec.max_duration)
             .min()
-            .map(seconds);
-        let usual = path().find_map(|spec| spec.default_duration).map(seconds);
+            .map(limit_of);
+        let usual = path().find_map(|spec| spec.default_duration).map(limit_of);
         let quotas = path().filter_map(|spec| spec.quotas.get(&Scope::Everywhere));
         let most = quotas
             .filter_map(|quota| quota.limit.get(ResourceName::CPU))

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use serde::Serialize;
 
-use crate::{Dropped, Sharing, Trace, trace::Job};
+use crate::{
+    Dropped, Sharing, Trace,
+    trace::{Job, limit_of},
+};
 
 /// At least one job, in order of submission. Each fits the machine and keeps its limit.
 #[derive(Debug)]
@@ -25,7 +28,7 @@ pub struct Census {
     pub cut_at_limit: usize,
     /// Replayed jobs that have no limit, and so never borrow reserved processors.
     pub without_limit: usize,
-    /// Jobs that went to `default` because no queue is named for their owner. Absent without queues.
+    /// Jobs whose owner names no queue, even if they were then dropped. Absent without queues.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub without_queue: Option<usize>,
 }
@@ -62,8 +65,7 @@ impl Workload {
         }
         jobs.sort_by_key(|job| job.submitted);
 
-        let default_limit =
-            default_limit.map(|limit| limit.as_secs().clamp(1, u32::MAX.into()) as i64);
+        let default_limit = default_limit.map(limit_of);
         let mut cut_at_limit = 0;
         for job in &mut jobs {
             job.limit = job.limit.or(default_limit);

@@ -5,7 +5,7 @@ mod sacct;
 mod slurm;
 mod swf;
 
-use std::{collections::BTreeMap, fmt, io::Read};
+use std::{collections::BTreeMap, fmt, io::Read, time::Duration};
 
 use serde::Serialize;
 use sluice_input::{Lines, printable};
@@ -40,6 +40,11 @@ pub(crate) struct Job {
     pub(crate) processors: u32,
     /// In a trace, the number of its owner; in a shared workload, the position of its queue.
     pub(crate) owner: usize,
+}
+
+/// A span as a [`Job::limit`]: at least a second, and far from overflow.
+pub(crate) fn limit_of(span: Duration) -> i64 {
+    span.as_secs().clamp(1, u32::MAX.into()) as i64
 }
 
 /// Why a job of the log is left out.
