@@ -20,10 +20,10 @@ mod selector;
 mod submit;
 mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use sluice_proto::v1::{
-    self, GetJobRequest, Job, ListJobsRequest, ListJobsResponse, ReadLogsRequest,
+    self, Job,
     extend_job_request::Extension,
     queue_server::{self, QueueServer},
 };
@@ -33,8 +33,9 @@ use tonic::{Request, Response, Status, service::Routes, transport::Channel};
 use self::{
     access::{Access, Token},
     controllers::Controllers,
-    controls::{Control, LONGEST, Which},
-    errors::invalid,
+    controls::{Control, Which},
+    errors::missing,
+    filter::span,
     submit::Submissions,
     watch::Watches,
 };
@@ -95,25 +96,20 @@ impl queue_server::Queue for Api {
     type ReadLogsStream = logs::Output;
     type WatchJobsStream = watch::Events;
 
-    async fn read_logs(
-        &self,
-        request: Request<ReadLogsRequest>,
-    ) -> Result<Response<logs::Output>, Status> {
-        let token = Token::of(&request)?;
-        self.logs(&token, request.into_inner())
-            .await
-            .map(Response::new)
+    async fn read_logs(&self, request: Request<v1::ReadLogsRequest>) -> Reply<logs::Output> {
+        let (token, request) = open(request)?;
+        reply(self.logs(&token, request)).await
     }
 
-    async fn get_job(&self, request: Request<GetJobRequest>) -> Result<Response<Job>, Status> {
+    async fn get_job(&self, request: Request<v1::GetJobRequest>) -> Reply<Job> {
         let (token, request) = open(request)?;
         reply(self.job(&token, request)).await
     }
 
     async fn list_jobs(
         &self,
-        request: Request<ListJobsRequest>,
-    ) -> Result<Response<ListJobsResponse>, Status> {
+        request: Request<v1::ListJobsRequest>,
+    ) -> Reply<v1::ListJobsResponse> {
         let (token, request) = open(request)?;
         reply(self.jobs(&token, request)).await
     }
@@ -280,39 +276,3 @@ fn open<T>(request: Request<T>) -> Result<(Token, T), Status> {
 async fn reply<T>(outcome: impl Future<Output = Result<T, Status>>) -> Reply<T> {
     outcome.await.map(Response::new)
 }
-
-fn missing(field: &str) -> Status {
-    invalid(field, "is required")
-}
-
-fn span(field: &str, given: prost_types::Duration) -> Result<Duration, Status> {
-    let allowed = Duration::from_secs(1)..=LONGEST;
-    let span = Duration::try_from(given).ok();
-    span.filter(|span| allowed.contains(span))
-        .ok_or_else(|| invalid(field, "must be from 1 second to 3650 days"))
-}
-
-/// Each request has its own type for the same choice.
-macro_rules! names_a_job {
-    ($($request:ident),*) => {$(
-        impl From<v1::$request::Job> for Which {
-            fn from(job: v1::$request::Job) -> Self {
-                match job {
-                    v1::$request::Job::Id(id) => Self::Id(id),
-                    v1::$request::Job::Name(name) => Self::Name(name),
-                }
-            }
-        }
-    )*};
-}
-
-names_a_job!(
-    get_job_request,
-    cancel_job_request,
-    explain_job_request,
-    hold_job_request,
-    release_job_request,
-    requeue_job_request,
-    set_job_priority_request,
-    extend_job_request
-);

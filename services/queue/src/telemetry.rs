@@ -97,7 +97,7 @@ fn count(job: &Job, step: &Transition) {
     let labels = step_labels(step.from, step.to);
     METRICS.transitions.get_or_create(&labels).inc();
     match (step.to, &step.reason) {
-        (State::Running, _) if !is_excluded(job) => {
+        (State::Running, _) if !is_excluded_from_waits(job) => {
             let wait = step.at.since(job.record.submitted_at);
             METRICS.waits.observe(wait.as_secs_f64());
         }
@@ -109,7 +109,7 @@ fn count(job: &Job, step: &Transition) {
     }
 }
 
-fn is_excluded(job: &Job) -> bool {
+fn is_excluded_from_waits(job: &Job) -> bool {
     let value = job.record.labels.get("godel.bytedance.com/e2e-excluded");
     value.is_some_and(|value| value == "true")
 }
@@ -198,12 +198,13 @@ impl Drop for Leading {
     }
 }
 
-/// The span of one submission, under the caller's `traceparent` if it sent one, and its jobs' trace.
-pub(crate) fn submission(
+/// Records the span of one submission, under the caller's `traceparent` if it sent one, and
+/// returns its jobs' trace.
+pub(crate) fn trace_submission(
     parent: Option<Trace>,
     namespace: &str,
     name: &str,
-) -> (tracing::Span, Option<Trace>) {
+) -> Option<Trace> {
     let span = root_span!(
         parent,
         "submit",
@@ -211,6 +212,5 @@ pub(crate) fn submission(
         sluice.job.name = name,
         k8s.namespace.name = namespace,
     );
-    let trace = spans::trace_of(&span);
-    (span, trace)
+    spans::trace_of(&span)
 }

@@ -67,7 +67,7 @@ impl Access {
     }
 
     fn count(&self, token: &Token, user: &String) -> Result<(), Status> {
-        if !token.is_uncounted() {
+        if !token.mark_counted() {
             return Ok(());
         }
         if self.rates.len() > MOST_REMEMBERED {

@@ -10,9 +10,10 @@ use super::{
     access::{Token, Verb},
     audit::Entry,
     controls::{Control, Which},
+    errors::missing,
     filter,
     jobs::{self, status},
-    missing, selector,
+    selector,
 };
 use crate::store;
 

@@ -12,19 +12,45 @@ use super::{
     Api,
     access::{Token, Verb},
     audit::Entry,
-    filter,
+    errors::no_such_job,
+    filter::{self, LONGEST_SPAN},
     jobs::{self, status},
 };
 
 /// Longer than a leader takes to poll. Past it, the control still stands.
 const PATIENCE: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(25);
-pub(super) const LONGEST: Duration = Duration::from_hours(3650 * 24);
 
+/// How a request names a job.
 pub(super) enum Which {
     Id(i64),
     Name(String),
 }
+
+/// Each request has its own type for the same choice.
+macro_rules! names_a_job {
+    ($($request:ident),*) => {$(
+        impl From<v1::$request::Job> for Which {
+            fn from(job: v1::$request::Job) -> Self {
+                match job {
+                    v1::$request::Job::Id(id) => Self::Id(id),
+                    v1::$request::Job::Name(name) => Self::Name(name),
+                }
+            }
+        }
+    )*};
+}
+
+names_a_job!(
+    get_job_request,
+    cancel_job_request,
+    explain_job_request,
+    hold_job_request,
+    release_job_request,
+    requeue_job_request,
+    set_job_priority_request,
+    extend_job_request
+);
 
 #[derive(Clone, Copy)]
 pub(super) enum Control {
@@ -89,7 +115,7 @@ impl Api {
 
         let mut db = self.db.begin().await.map_err(status)?;
         let subject = lock(&mut db, job.id).await.map_err(status)?;
-        let subject = subject.ok_or_else(|| gone(job.id))?;
+        let subject = subject.ok_or_else(|| no_such_job(job.id))?;
         if let Some((overrides, detail)) = subject.decide(control, &caller)? {
             put(&mut db, job.id, overrides, &caller.name)
                 .await
@@ -107,7 +133,7 @@ impl Api {
             db.rollback().await.map_err(status)?;
         }
         let after = jobs::by_id(&self.db, job.id).await?;
-        after.ok_or_else(|| gone(job.id))
+        after.ok_or_else(|| no_such_job(job.id))
     }
 
     pub(super) async fn until_applied(&self, jobs: &[i64]) {
@@ -122,10 +148,6 @@ impl Api {
             }
         }
     }
-}
-
-fn gone(id: i64) -> Status {
-    Status::not_found(format!("no job has the id {id}"))
 }
 
 /// Makes controls of one job take turns, without locking the row that its leader writes.
@@ -299,7 +321,7 @@ impl Subject {
         }
         let after = lengthen(before);
         let [was, now] = [before, after].map(humantime::format_duration);
-        if !(before..=LONGEST).contains(&after) {
+        if !(before..=LONGEST_SPAN).contains(&after) {
             return Err(self.cannot(format!(
                 "has a limit of {was}; give a longer one, of at most 3650 days"
             )));

@@ -14,6 +14,10 @@ pub(super) fn invalid(field: impl Display, description: impl Display) -> Status 
     violated(Code::InvalidArgument, [(field, description)])
 }
 
+pub(super) fn missing(field: &str) -> Status {
+    invalid(field, "is required")
+}
+
 /// The message repeats the first of them, for clients that do not read details.
 pub(super) fn violated(
     code: Code,
@@ -38,4 +42,8 @@ pub(super) fn violated(
 pub(super) fn exhausted(message: impl Into<String>, retry_after: Duration) -> Status {
     let details = ErrorDetails::with_retry_info(Some(retry_after));
     Status::with_error_details(Code::ResourceExhausted, message, details)
+}
+
+pub(super) fn no_such_job(id: i64) -> Status {
+    Status::not_found(format!("no job has the id {id}"))
 }

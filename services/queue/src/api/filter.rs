@@ -1,5 +1,7 @@
 //! Checks what a request asks for, and makes and reads page tokens.
 
+use std::time::Duration;
+
 use sha2::{Digest, Sha256};
 use sluice_model::{LabelSelector, State};
 use sluice_proto::v1::{JobState, ListJobsRequest};
@@ -9,6 +11,7 @@ use super::{errors::invalid, jobs::TIMESTAMP_SECONDS, selector};
 
 const DEFAULT_PAGE: u16 = 100;
 const LARGEST_PAGE: u16 = 1000;
+pub(super) const LONGEST_SPAN: Duration = Duration::from_hours(3650 * 24);
 /// Kubernetes' limits.
 const LONGEST_NAMESPACE: usize = 63;
 const LONGEST_NAME: usize = 253;
@@ -131,6 +134,13 @@ pub(super) fn name<'a>(field: &str, text: &'a str) -> Result<Option<&'a str>, St
         ));
     }
     Ok(Some(text).filter(|text| !text.is_empty()))
+}
+
+pub(super) fn span(field: &str, given: prost_types::Duration) -> Result<Duration, Status> {
+    let allowed = Duration::from_secs(1)..=LONGEST_SPAN;
+    let span = Duration::try_from(given).ok();
+    span.filter(|span| allowed.contains(span))
+        .ok_or_else(|| invalid(field, "must be from 1 second to 3650 days"))
 }
 
 #[cfg(test)]

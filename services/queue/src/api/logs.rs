@@ -22,7 +22,7 @@ impl Api {
         asked: ReadLogsRequest,
     ) -> Result<Output, Status> {
         filter::name("pod", &asked.pod)?;
-        let job = self.job_by_id(token, None, asked.job_id).await?;
+        let job = self.job_by_id(Verb::Get, token, None, asked.job_id).await?;
         self.access.require_for(&job, token, Verb::ReadLogs).await?;
         let namespace = job.namespace;
         // A pod that is made anew may have its forerunner's name, so the latest is meant.

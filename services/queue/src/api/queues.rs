@@ -16,6 +16,8 @@ use super::{
     names::{self, Page},
 };
 
+const TO_SEE: &str = "see queues";
+
 #[derive(FromRow)]
 struct Row {
     name: String,
@@ -72,10 +74,7 @@ impl From<Row> for QueueInfo {
 impl Api {
     pub(super) async fn queue(&self, token: &Token, name: &str) -> Result<QueueInfo, Status> {
         let name = names::checked("name", name)?;
-        (self
-            .access
-            .cluster_wide(token, Verb::ListQueues, "see queues"))
-        .await?;
+        (self.access.cluster_wide(token, Verb::ListQueues, TO_SEE)).await?;
         Ok(self.queue_row(name).await?.into())
     }
 
@@ -85,10 +84,7 @@ impl Api {
         request: &ListQueuesRequest,
     ) -> Result<ListQueuesResponse, Status> {
         let page = Page::new(request.page_size, &request.page_token)?;
-        (self
-            .access
-            .cluster_wide(token, Verb::ListQueues, "see queues"))
-        .await?;
+        (self.access.cluster_wide(token, Verb::ListQueues, TO_SEE)).await?;
         let mut rows = self.queue_rows(None, page.after, page.rows()).await?;
         Ok(ListQueuesResponse {
             next_page_token: page.finish(&mut rows, |row| &row.name),

@@ -8,7 +8,7 @@ use super::{
     Api,
     access::{Token, Verb},
     controls::Which,
-    errors::invalid,
+    errors::{invalid, no_such_job},
     filter::{self, Filter, Page},
     jobs, names,
 };
@@ -86,7 +86,7 @@ impl Api {
         job: Option<Which>,
     ) -> Result<Job, Status> {
         match (job, namespace) {
-            (Some(Which::Id(id)), _) => self.job_by_id(token, namespace, id).await,
+            (Some(Which::Id(id)), _) => self.job_by_id(Verb::Get, token, namespace, id).await,
             (Some(Which::Name(name)), Some(namespace)) => {
                 self.job_by_name(token, namespace, &name).await
             }
@@ -95,17 +95,8 @@ impl Api {
         }
     }
 
-    pub(super) async fn job_by_id(
-        &self,
-        token: &Token,
-        namespace: Option<&str>,
-        id: i64,
-    ) -> Result<Job, Status> {
-        self.job_by_id_for(Verb::Get, token, namespace, id).await
-    }
-
     /// Without a namespace, a job that the caller may not `verb` is not found.
-    pub(super) async fn job_by_id_for(
+    pub(super) async fn job_by_id(
         &self,
         verb: Verb,
         token: &Token,
@@ -115,7 +106,7 @@ impl Api {
         let job = self.job_as_home_allows(verb, token, namespace, id).await?;
         match self.access.allows_for(&job, token, verb).await? {
             true => Ok(job),
-            false => Err(Status::not_found(format!("no job has the id {id}"))),
+            false => Err(no_such_job(id)),
         }
     }
 
@@ -126,7 +117,7 @@ impl Api {
         namespace: Option<&str>,
         id: i64,
     ) -> Result<Job, Status> {
-        let not_found = || Status::not_found(format!("no job has the id {id}"));
+        let not_found = || no_such_job(id);
         if let Some(namespace) = namespace {
             self.access.require(token, verb, Some(namespace)).await?;
             let job = jobs::by_id(&self.db, id).await?;

@@ -15,11 +15,11 @@ use super::{
     Api,
     access::{Token, Verb},
     audit::Entry,
-    controls::LONGEST,
     errors,
+    filter::{LONGEST_SPAN, span},
     jobs::{status, timestamp},
     names::{self, Page},
-    selector, span,
+    selector,
 };
 
 const MOST_NODES: usize = 5000;
@@ -126,15 +126,16 @@ fn window(asked: &NodeReservation) -> Result<[Duration; 2], Status> {
         Some(Expiration::Duration(it)) => start + span("node_reservation.duration", it)?,
         None => return Err(invalid("end_time", "give this or a duration")),
     };
-    match () {
-        () if end <= now => Err(invalid("end_time", "must be in the future")),
-        () if end > now + LONGEST => Err(invalid("end_time", "must be within 3650 days")),
-        () if end.saturating_sub(start).as_secs() == 0 => Err(invalid(
-            "end_time",
-            "must be at least a second after start_time",
-        )),
-        () => Ok([start, end]),
-    }
+    let rule = if end <= now {
+        "must be in the future"
+    } else if end > now + LONGEST_SPAN {
+        "must be within 3650 days"
+    } else if end.saturating_sub(start).as_secs() == 0 {
+        "must be at least a second after start_time"
+    } else {
+        return Ok([start, end]);
+    };
+    Err(invalid("end_time", rule))
 }
 
 impl Api {

@@ -31,9 +31,8 @@ use super::{
     Api,
     access::{Token, Verb},
     controllers::Controllers,
-    errors::invalid,
+    errors::{invalid, missing},
     jobs::{status, timestamp},
-    missing,
 };
 use crate::{
     Config,
@@ -244,10 +243,15 @@ impl Api {
         let (parent, time) = (token.trace(), timestamp(now().0 as f64 / 1000.0));
         let entry = |draft: Draft| {
             let (tried, clusters, lifetime) = tried.get(&draft.likeness)?;
-            let trace = (!is_dry).then(|| {
-                telemetry::submission(parent.or(tried.spec.trace), &draft.namespace, &draft.name).1
-            });
-            let mut entry = entry(draft, tried, trace.flatten(), submitter, clusters);
+            let trace = match is_dry {
+                true => None,
+                false => telemetry::trace_submission(
+                    parent.or(tried.spec.trace),
+                    &draft.namespace,
+                    &draft.name,
+                ),
+            };
+            let mut entry = entry(draft, tried, trace, submitter, clusters);
             if is_party {
                 // Its partners cannot wait for it to come to the front of a shelf.
                 entry.shelf = Shelf(rand::random());

@@ -85,7 +85,7 @@ impl Api {
             })?),
         };
         if let Some(id) = scope.job_id {
-            let job = self.job_by_id_for(Verb::Watch, token, scope.namespace.as_deref(), id);
+            let job = self.job_by_id(Verb::Watch, token, scope.namespace.as_deref(), id);
             scope.namespace = Some(job.await?.namespace);
         }
         let namespace = scope.namespace.as_deref();

@@ -35,7 +35,7 @@ impl Token {
     }
 
     /// True only the first time, so that a call counts once however many rights it needs.
-    pub(super) fn is_uncounted(&self) -> bool {
+    pub(super) fn mark_counted(&self) -> bool {
         !self.counted.swap(true, Ordering::Relaxed)
     }
 

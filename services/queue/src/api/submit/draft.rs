@@ -1,17 +1,21 @@
 //! A submission, read and checked as far as can be without the cluster.
 
+mod part;
+
 use std::collections::HashSet;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use sluice_model::{Labels, WorkloadKind};
 use sluice_proto::v1::{self, submission::Work};
 use tonic::Status;
 
+use self::part::Part;
 use super::{MOST_JOBS, Path};
 use crate::api::errors::invalid;
 
 const MOST_BYTES: usize = 1 << 20;
+const TOO_LARGE: &str = "is more than 1 MiB; put large data in a ConfigMap or a volume";
 /// Kubernetes' limit for a Job's name and for a host's.
 const LONGEST_NAME: usize = 63;
 const MOST_ROLES: usize = 64;
@@ -28,15 +32,6 @@ pub(super) struct Draft {
     pub(super) manifest: v1::Manifest,
     /// Equal for drafts that the cluster would treat alike.
     pub(super) likeness: [u8; 32],
-}
-
-/// One object, with its metadata taken out.
-struct Part {
-    role: String,
-    count: u32,
-    object: Map<String, Value>,
-    labels: Labels,
-    annotations: Labels,
 }
 
 impl Draft {
@@ -131,10 +126,7 @@ impl Draft {
             .sum::<usize>()
             > MOST_BYTES
         {
-            return Err(invalid(
-                path,
-                "is more than 1 MiB; put large data in a ConfigMap or a volume",
-            ));
+            return Err(invalid(path, TOO_LARGE));
         }
         let likeness = likeness(&namespace, &name, &manifest);
         Ok(Self {
@@ -233,115 +225,6 @@ fn roles(gang: v1::Gang, path: Path) -> Result<Vec<Part>, Status> {
     (pods <= MOST_GANG_PODS)
         .then_some(parts)
         .ok_or_else(bad_roles)
-}
-
-impl Part {
-    /// Also returns the rest of its metadata.
-    fn read(text: &str, field: &str) -> Result<(Self, Map<String, Value>), Status> {
-        if text.len() > MOST_BYTES {
-            return Err(invalid(
-                field,
-                "is more than 1 MiB; put large data in a ConfigMap or a volume",
-            ));
-        }
-        let Value::Object(mut object) = parse(text).map_err(|why| invalid(field, why))? else {
-            return Err(invalid(
-                field,
-                "must be an object, with `spec` and perhaps `metadata`",
-            ));
-        };
-        object.remove("status");
-        let mut meta = match object.remove("metadata") {
-            Some(Value::Object(meta)) => meta,
-            None | Some(Value::Null) => Map::new(),
-            Some(_) => {
-                return Err(invalid(
-                    format_args!("{field}.metadata"),
-                    "must be an object",
-                ));
-            }
-        };
-        let mut strings = |key| strings(meta.remove(key), &format!("{field}.metadata.{key}"));
-        let (labels, annotations) = (strings("labels")?, strings("annotations")?);
-        Ok((
-            Self {
-                role: String::new(),
-                count: 1,
-                object,
-                labels,
-                annotations,
-            },
-            meta,
-        ))
-    }
-
-    fn kind(&self, field: &str) -> Result<WorkloadKind, Status> {
-        let text = |key| self.object.get(key).and_then(Value::as_str);
-        let version = |right| {
-            invalid(
-                format_args!("{field}.apiVersion"),
-                format_args!("must be {right}"),
-            )
-        };
-        match (text("apiVersion"), text("kind")) {
-            (Some("v1"), Some("Pod")) => Ok(WorkloadKind::Pod),
-            (Some("batch/v1"), Some("Job")) => Ok(WorkloadKind::Job),
-            (_, Some("Pod")) => Err(version("v1")),
-            (_, Some("Job")) => Err(version("batch/v1")),
-            _ => Err(invalid(
-                format_args!("{field}.kind"),
-                "must be Pod or Job; send each item of a List by itself, and create anything else with kubectl",
-            )),
-        }
-    }
-
-    /// A Job's are its own over its template's, since Kubernetes fills the one from the other.
-    fn selectable_labels(&self) -> Labels {
-        let template = self
-            .object
-            .get("spec")
-            .and_then(|spec| spec.pointer("/template/metadata/labels"));
-        let mut labels = strings(template.cloned(), "").unwrap_or_default();
-        labels.extend(self.labels.clone());
-        labels
-    }
-}
-
-fn strings(map: Option<Value>, field: &str) -> Result<Labels, Status> {
-    let map = match map {
-        Some(Value::Object(map)) => map,
-        None | Some(Value::Null) => Map::new(),
-        Some(_) => return Err(invalid(field, "must map keys to strings")),
-    };
-    let string = |(key, value)| match value {
-        Value::String(value) => Ok((key, value)),
-        Value::Null => Ok((key, String::new())),
-        _ => Err(invalid(
-            format_args!("{field}[{key}]"),
-            "must be a string: put the value in quotes",
-        )),
-    };
-    map.into_iter().map(string).collect()
-}
-
-/// As kubectl does, it takes `0644` for an octal number.
-fn parse(text: &str) -> Result<Value, String> {
-    let text = text.trim_start_matches('\u{feff}');
-    if let Ok(json) = serde_json::from_str(text) {
-        return Ok(json);
-    }
-    let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true };
-    let mut documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| {
-            let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            format!("is neither JSON nor YAML: {problem}")
-        })?;
-    documents.retain(|document| !document.is_null());
-    match (documents.pop(), documents.len()) {
-        (Some(document), 0) => Ok(document),
-        (None, _) => Err("is empty".into()),
-        _ => Err("has several documents; send each as its own submission of a batch".into()),
-    }
 }
 
 #[cfg(test)]

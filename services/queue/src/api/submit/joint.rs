@@ -7,7 +7,7 @@ use tonic::Status;
 
 use super::Path;
 use crate::{
-    api::{errors::invalid, span},
+    api::{errors::invalid, filter::span},
     store::JointTerms,
 };
 

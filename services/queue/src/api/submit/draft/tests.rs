@@ -1,4 +1,4 @@
-use super::*;
+use super::{part::parse, *};
 
 const POD: &str = "apiVersion: v1
 kind: Pod
