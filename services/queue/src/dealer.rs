@@ -10,7 +10,7 @@ use crate::{
     cluster::Cluster,
     deal::{Hand, deal},
     matcher::Matchers,
-    store::{Error, Lease},
+    store::{Error, Hands, Lease},
 };
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -55,29 +55,12 @@ impl Dealer {
             return Ok(());
         }
         self.due_at = now + PERIOD;
-        let mut live = lease.live_matchers().await?;
-        // One that has expired and enlisted again has been restarted, and deserves another try.
-        self.shunned
-            .retain(|matcher, until| now < *until && live.contains(matcher));
-        self.shunned.extend(
-            matchers
-                .unreachable(now)
-                .map(|matcher| (matcher, now + SHUNNED_FOR)),
-        );
-        if !live
-            .iter()
-            .all(|matcher| self.shunned.contains_key(matcher))
-        {
-            live.retain(|matcher| !self.shunned.contains_key(matcher));
-        }
-        let is_weighing = self.weighed_at + WEIGHING_PERIOD <= now || live != self.live;
-        let (ours, others): (Vec<_>, Vec<_>) =
-            lease.hands().await?.into_iter().partition(|it| it.1);
-        let before: HashMap<PoolName, Hand> = ours
-            .into_iter()
-            .map(|(it, _)| (it.pool.clone(), it))
-            .collect();
-        let is_weighing = is_weighing || cluster.pools().any(|pool| !before.contains_key(pool));
+        let live = self.without_shunned(lease.live_matchers().await?, matchers, now);
+        let Hands { ours, others } = lease.hands().await?;
+        let before: HashMap<_, _> = ours.into_iter().map(|it| (it.pool.clone(), it)).collect();
+        let is_weighing = self.weighed_at + WEIGHING_PERIOD <= now
+            || live != self.live
+            || cluster.pools().any(|pool| !before.contains_key(pool));
         let loads = is_weighing.then(|| cluster.loads());
         if is_weighing {
             self.weighed_at = now;
@@ -93,11 +76,7 @@ impl Dealer {
                 matcher: old.and_then(|it| it.matcher.clone()),
             }
         };
-        let mut hands: Vec<_> = cluster
-            .pools()
-            .map(hand)
-            .chain(others.into_iter().map(|it| it.0))
-            .collect();
+        let mut hands: Vec<_> = cluster.pools().map(hand).chain(others).collect();
         deal(&mut hands, &live);
         hands.retain(|hand| cluster.pools().any(|pool| *pool == hand.pool));
         if hands.len() != before.len() || hands.iter().any(|it| before.get(&it.pool) != Some(it)) {
@@ -112,6 +91,30 @@ impl Dealer {
             matchers.give(hand.pool, dealt, now);
         }
         Ok(())
+    }
+
+    /// Leaves out the matchers that this replica cannot reach, unless that would leave none.
+    fn without_shunned(
+        &mut self,
+        mut live: Vec<String>,
+        matchers: &Matchers,
+        now: Time,
+    ) -> Vec<String> {
+        // One that has expired and enlisted again has been restarted, and deserves another try.
+        self.shunned
+            .retain(|matcher, until| now < *until && live.contains(matcher));
+        self.shunned.extend(
+            matchers
+                .unreachable(now)
+                .map(|matcher| (matcher, now + SHUNNED_FOR)),
+        );
+        if !live
+            .iter()
+            .all(|matcher| self.shunned.contains_key(matcher))
+        {
+            live.retain(|matcher| !self.shunned.contains_key(matcher));
+        }
+        live
     }
 
     fn channel(&mut self, address: &str) -> Option<Channel> {

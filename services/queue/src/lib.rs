@@ -74,6 +74,7 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
         never = store::listen_for_ever(&db, notify) => match never {},
         never = store::arbitrate_for_ever(&db) => match never {},
         never = store::prune_for_ever(&db, config.retention) => match never {},
+        never = store::keep_up_for_ever(&db) => match never {},
     }
     terms.close();
     terms.wait().await;

@@ -151,36 +151,7 @@ async fn store(db: &PgPool, calls: &[Work]) -> sqlx::Result<Vec<Stored>> {
     .bind(count as i64)
     .fetch_one(&mut *db)
     .await?;
-    let mut ids = ids.into_iter();
-    let mut number = |entry: &Entry| {
-        let job_ids: Vec<_> = ids.by_ref().take(entry.jobs()).collect();
-        let id = job_ids.first().copied().unwrap_or_default();
-        v1::SubmitJobResponse {
-            job: Some(v1::Job {
-                id,
-                ..entry.job.clone()
-            }),
-            job_ids,
-            ..Default::default()
-        }
-    };
-    let mut responses: Vec<_> = (calls.iter())
-        .map(|call| v1::BatchSubmitJobsResponse {
-            results: call.entries.iter().map(&mut number).collect(),
-        })
-        .collect();
-
-    for (_, response) in calls
-        .iter()
-        .zip(&mut responses)
-        .filter(|it| it.0.joint.is_some())
-    {
-        let mut first = None;
-        for job in response.results.iter_mut().filter_map(|it| it.job.as_mut()) {
-            job.joint_id = *first.get_or_insert(job.id);
-        }
-    }
-
+    let responses = number(calls, ids);
     let mut granted = take_keys(&mut db, calls, &responses).await?;
     let outcomes: Vec<_> = (calls.iter().zip(responses))
         .map(|(call, response)| match &call.receipt {
@@ -209,6 +180,29 @@ async fn store(db: &PgPool, calls: &[Work]) -> sqlx::Result<Vec<Stored>> {
     db.commit().await?;
     crate::telemetry::submitted(rows.iter().map(|(_, ids)| ids.len()).sum());
     Ok(outcomes)
+}
+
+/// Hands out `ids` in order, as each call's response. A joint has the id of its first party.
+fn number(calls: &[Work], ids: Vec<i64>) -> Vec<v1::BatchSubmitJobsResponse> {
+    let mut ids = ids.into_iter();
+    let respond = |call: &Work| {
+        let (mut results, mut joint_id) = (Vec::with_capacity(call.entries.len()), None);
+        for entry in &call.entries {
+            let job_ids: Vec<_> = ids.by_ref().take(entry.jobs()).collect();
+            let mut job = entry.job.clone();
+            job.id = job_ids.first().copied().unwrap_or_default();
+            if call.joint.is_some() {
+                job.joint_id = *joint_id.get_or_insert(job.id);
+            }
+            results.push(v1::SubmitJobResponse {
+                job: Some(job),
+                job_ids,
+                ..Default::default()
+            });
+        }
+        v1::BatchSubmitJobsResponse { results }
+    };
+    calls.iter().map(respond).collect()
 }
 
 /// Returns the keys that were free. Of calls with the same key, the first gets it.

@@ -10,6 +10,13 @@ use crate::deal::Hand;
 /// How long a silent matcher keeps its pools.
 const LIFE: Duration = Duration::from_secs(5);
 
+/// The deal, as far as it concerns clusters that have a leader.
+#[derive(Default)]
+pub(crate) struct Hands {
+    pub(crate) ours: Vec<Hand>,
+    pub(crate) others: Vec<Hand>,
+}
+
 pub(crate) async fn enlist(db: &PgPool, address: &str, is_leaving: bool) -> Result<(), Error> {
     sqlx::query(
         "with forgotten as (
@@ -33,8 +40,7 @@ impl Lease {
         Ok(sqlx::query_scalar(sql).fetch_all(&self.db).await?)
     }
 
-    /// Those of every cluster that has a leader, each with whether it is of this one.
-    pub(crate) async fn hands(&self) -> Result<Vec<(Hand, bool)>, Error> {
+    pub(crate) async fn hands(&self) -> Result<Hands, Error> {
         let rows: Vec<(String, i64, Option<String>, bool)> = sqlx::query_as(
             "select pool, load, matcher, cluster = $1 from sluice.deals
              join sluice.clusters on name = cluster where expires_at > now()",
@@ -42,18 +48,19 @@ impl Lease {
         .bind(self.cluster.as_str())
         .fetch_all(&self.db)
         .await?;
-        let read = |(pool, load, matcher, is_ours): (String, i64, _, _)| {
-            let (pool, load) = (pool.into(), load.unsigned_abs());
-            (
-                Hand {
-                    pool,
-                    load,
-                    matcher,
-                },
-                is_ours,
-            )
-        };
-        Ok(rows.into_iter().map(read).collect())
+        let mut hands = Hands::default();
+        for (pool, load, matcher, is_ours) in rows {
+            let hand = Hand {
+                pool: pool.into(),
+                load: load.unsigned_abs(),
+                matcher,
+            };
+            match is_ours {
+                true => hands.ours.push(hand),
+                false => hands.others.push(hand),
+            }
+        }
+        Ok(hands)
     }
 
     /// Replaces this cluster's.

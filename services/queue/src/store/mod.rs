@@ -1,7 +1,8 @@
-//! All SQL that writes, and the reading of what it wrote.
+//! The SQL of leaders, of submissions and of upkeep. That of controls and listings is in `api`.
 
 mod batch;
 mod commit;
+mod connection;
 mod controls;
 mod intake;
 mod joints;
@@ -19,26 +20,19 @@ mod upkeep;
 mod usage;
 mod wakes;
 
-use std::{num::NonZeroU32, time::Duration};
-
-use anyhow::Context as _;
-use backon::Retryable;
-use sqlx::{
-    ConnectOptions, Connection, PgConnection, PgPool,
-    postgres::{PgConnectOptions, PgPoolOptions},
-};
-
 pub(crate) use commit::{Changes, Commit};
+pub(crate) use connection::{Users, open, pool};
 pub(crate) use controls::Version;
 pub(crate) use intake::{Entry, Intake, JointTerms, Receipt, Stored, Work};
 pub(crate) use joints::arbitrate_for_ever;
 pub(crate) use lease::Lease;
-pub(crate) use matchers::enlist;
+pub(crate) use matchers::{Hands, enlist};
 pub(crate) use pools::largest_node;
 pub(crate) use prune::prune_for_ever;
 pub(crate) use questions::ask;
 pub(crate) use queues::tenancy_since;
 pub(crate) use shelves::{Fate, cancel_shelved};
+pub(crate) use upkeep::keep_up_for_ever;
 pub(crate) use wakes::{Wakes, listen_for_ever};
 
 /// After a restore into another server, transactions' ids may be behind the log's positions.
@@ -62,88 +56,6 @@ pub(crate) enum Error {
     Conflict,
     #[error("{what} cannot be read: {problem}")]
     Corrupt { what: String, problem: String },
-}
-
-/// Waits for Postgres to be reachable, and brings its schema up to date.
-pub(crate) async fn open(url: &str) -> anyhow::Result<PgConnectOptions> {
-    // The parser's error could quote the URL, password and all.
-    let options: PgConnectOptions = url.parse().ok().context(
-        "queue.database_url is not a Postgres URL, such as postgres://user:password@host/sluice",
-    )?;
-    let options = options
-        .application_name("sluice-queue")
-        .disable_statement_logging();
-    let first = (|| PgConnection::connect_with(&options))
-        .retry(sluice_runtime::reconnect_backoff())
-        .when(is_passing)
-        .notify(|error, _| tracing::warn!(%error, "waiting for Postgres"))
-        .await
-        .context("cannot connect to queue.database_url")?;
-    migrate(first)
-        .await
-        .context("cannot migrate the database")?;
-    Ok(options)
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Users {
-    Leaders,
-    Callers,
-}
-
-/// Connects as it is used, but a turn and a heartbeat each find a connection ready.
-pub(crate) fn pool(options: PgConnectOptions, most: NonZeroU32, users: Users) -> PgPool {
-    let ready = if users == Users::Leaders { 3 } else { 0 };
-    PgPoolOptions::new()
-        .max_connections(most.get())
-        .min_connections(most.get().min(ready))
-        .acquire_timeout(Duration::from_secs(10))
-        .test_before_acquire(false)
-        .before_acquire(|connection, state| {
-            // A busy leader would otherwise pay a round trip for every query.
-            Box::pin(async move {
-                let is_fresh = state.idle_for < Duration::from_millis(250);
-                Ok(is_fresh || connection.ping().await.is_ok())
-            })
-        })
-        .after_connect(move |connection, _| {
-            // A frozen leader must not keep its successor waiting on the cluster's row.
-            let settings = "set idle_in_transaction_session_timeout = '5s'; set jit = off";
-            Box::pin(async move {
-                sqlx::raw_sql(settings).execute(&mut *connection).await?;
-                if users == Users::Leaders {
-                    // Plans are kept, so one that read a small table whole would read a large one too.
-                    let by_index = sqlx::raw_sql("set enable_seqscan = off");
-                    by_index.execute(connection).await?;
-                }
-                Ok(())
-            })
-        })
-        .connect_lazy_with(options)
-}
-
-/// Whether Postgres is merely absent, starting, stopping or full.
-fn is_passing(error: &sqlx::Error) -> bool {
-    match error {
-        sqlx::Error::Io(_) => true,
-        sqlx::Error::Database(error) => {
-            (error.code()).is_some_and(|code| code.starts_with("57") || code.starts_with("53"))
-        }
-        _ => false,
-    }
-}
-
-/// The migrator holds an advisory lock throughout, so replicas may start together.
-async fn migrate(mut connection: PgConnection) -> Result<(), sqlx::Error> {
-    let mut migrator = sqlx::migrate!("../../migrations");
-    // Unqualified, this table would move with `search_path`, which by default names the user.
-    migrator.create_schema("sluice");
-    migrator.dangerous_set_table_name("sluice.migrations");
-    // During a rolling upgrade an old replica may restart on the new schema.
-    migrator.set_ignore_missing(true);
-    migrator.run_direct(None, &mut connection, false).await?;
-    sqlx::query(CATCH_UP).execute(&mut connection).await?;
-    connection.close().await
 }
 
 /// Reads a stored message into the model.

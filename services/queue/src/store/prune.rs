@@ -8,13 +8,6 @@ use sqlx::PgPool;
 const BATCH: i64 = 1000;
 
 pub(crate) async fn prune_for_ever(db: &PgPool, retention: Duration) -> Infallible {
-    tokio::select! {
-        never = delete_for_ever(db, retention) => never,
-        never = super::upkeep::keep_up_for_ever(db) => never,
-    }
-}
-
-async fn delete_for_ever(db: &PgPool, retention: Duration) -> Infallible {
     let period = retention.clamp(Duration::from_secs(1), Duration::from_mins(1));
     loop {
         match prune(db, retention).await {

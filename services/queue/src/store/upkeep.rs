@@ -20,7 +20,7 @@ const OVERDUE: &str = "
     where oid = any('{sluice.jobs, sluice.transitions, sluice.assignments, sluice.submissions}'::regclass[])
       and (is_littered or live > 30000 + 4 * reltuples)";
 
-pub(super) async fn keep_up_for_ever(db: &PgPool) -> Infallible {
+pub(crate) async fn keep_up_for_ever(db: &PgPool) -> Infallible {
     loop {
         let began = Instant::now();
         if let Err(error) = keep_up(db).await {
