@@ -27,7 +27,7 @@ use crate::{
     refresh::Refresher,
     restore,
     roam::Roaming,
-    stock::{self, Stock},
+    stock::{self, Restocker},
     store::{self, Changes, Lease, Wakes},
     telemetry,
 };
@@ -98,7 +98,7 @@ impl Term {
             dealer: Dealer::new(self.context.clone()),
             roaming: Roaming::default(),
             matchers: Matchers::new(matcher),
-            stock: Stock::default(),
+            restocker: Restocker::default(),
             wakes: Wakes::default(),
             refresher: Refresher::new(self.is_home, config.half_life),
             heard: Vec::new(),
@@ -110,7 +110,7 @@ impl Term {
         for pool in &leader.term.pools {
             leader.cluster.add_pool(pool.clone());
         }
-        // Rule 1: nothing is settled, let alone placed, until all existing usage is known.
+        // Nothing is settled, let alone placed, until all existing usage is known.
         loop {
             let request = leader.term.requests.next().await;
             if leader.absorb(request)? {
@@ -143,7 +143,7 @@ struct Leader {
     cluster: Cluster,
     matchers: Matchers,
     refresher: Refresher,
-    stock: Stock,
+    restocker: Restocker,
     dealer: Dealer,
     roaming: Roaming,
     forecaster: Forecaster,
@@ -191,7 +191,7 @@ impl Leader {
             self.refresher.hurry();
         }
         if wakes.shelves != before.shelves {
-            self.stock.hurry();
+            self.restocker.hurry();
         }
         if wakes.questions != before.questions {
             self.forecaster.hurry();
@@ -206,7 +206,7 @@ impl Leader {
         let wakes = [
             self.cluster.wake_at(),
             self.matchers.wake_at(&self.cluster),
-            Some(self.stock.due_at(&self.cluster)),
+            Some(self.restocker.due_at(&self.cluster)),
             Some(self.dealer.due_at().min(self.roaming.due_at())),
         ];
         let wake_at = wakes
@@ -255,7 +255,7 @@ impl Leader {
             .run(cluster, &mut self.matchers, lease, now())
             .await?;
         let arrivals = stock::sort_out(cluster.take_arrivals(), cluster, lease).await?;
-        self.stock.run(cluster, lease, now()).await?;
+        self.restocker.run(cluster, lease, now()).await?;
         if !arrivals.is_empty() {
             let (ids, now) = (lease.new_ids(arrivals.len()).await?, now());
             for (id, report) in ids.into_iter().zip(arrivals) {
@@ -303,7 +303,7 @@ impl Leader {
             self.matchers.hear(heard, cluster, now());
         }
         cluster.settle(now());
-        let roamers = cluster.roamers(true);
+        let roamers = cluster.uncommitted_roamers();
         if !roamers.is_empty() {
             let commit = match &mut commit {
                 Some(commit) => commit,

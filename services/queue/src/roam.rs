@@ -55,7 +55,7 @@ impl Roaming {
         lease: &Lease,
         now: Time,
     ) -> Result<(), Error> {
-        let roamers = cluster.roamers(false);
+        let roamers = cluster.roamers();
         if !roamers.is_empty() {
             for id in lease.lost(&roamers).await? {
                 cluster.forget(id);

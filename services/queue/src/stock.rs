@@ -14,13 +14,13 @@ const POLL: Duration = Duration::from_secs(1);
 const LEAST_PAUSE: Duration = Duration::from_millis(25);
 
 #[derive(Default)]
-pub(crate) struct Stock {
+pub(crate) struct Restocker {
     read_at: Time,
     slowed_at: Time,
     has_news: bool,
 }
 
-impl Stock {
+impl Restocker {
     pub(crate) fn hurry(&mut self) {
         self.has_news = true;
     }

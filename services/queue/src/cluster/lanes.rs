@@ -33,6 +33,14 @@ impl Place {
     }
 }
 
+/// Whether a matcher has said that no node or quota could ever take a job.
+pub(super) fn is_hopeless(reason: &Reason) -> bool {
+    matches!(
+        reason.code,
+        ReasonCode::Unsatisfiable | ReasonCode::OverLimit
+    )
+}
+
 pub(super) enum Standing<'a> {
     Window { more_behind: bool },
     Behind(&'a Reason),
@@ -138,11 +146,7 @@ impl Lanes {
     /// Shares what the matcher said of one job with those that it cannot see, if it holds for
     /// them too. Returns the jobs whose reason changes.
     pub(super) fn learn(&mut self, place: Place, reason: &Reason) -> Vec<JobId> {
-        let parked = matches!(
-            reason.code,
-            ReasonCode::Unsatisfiable | ReasonCode::OverLimit
-        )
-        .then(|| reason.clone());
+        let parked = is_hopeless(reason).then(|| reason.clone());
         let lane = self.lanes.get_mut(&place.lane);
         // A change of figures alone is not worth rewriting a whole lane for.
         let Some(lane) = lane.filter(|lane| lane.parked.is_some() != parked.is_some()) else {

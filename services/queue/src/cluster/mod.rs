@@ -5,9 +5,11 @@
 //! said to the controller. If a commit fails, the whole copy is thrown away, and with it the streams
 //! to matchers, which may therefore be given a [preview](Cluster::preview).
 
+mod dependencies;
 mod feed;
 mod inventory;
 mod lanes;
+mod outbox;
 mod restore;
 mod stocks;
 mod submissions;
@@ -26,7 +28,7 @@ use std::{
 
 use sluice_model::{
     Attempt, Backend, Change, Demand, Interner, InventoryChange, JobId, JobSpec, Labels, NodeName,
-    Notice, Order, PoolName, Progress, QueueName, Reason, Report, Run, Time, WorkloadKey,
+    Order, PoolName, Progress, QueueName, Reason, Report, Time, WorkloadKey,
 };
 
 use self::{
@@ -39,7 +41,8 @@ use self::{
 pub(crate) use self::{
     feed::Proposals,
     inventory::{NodeNews, Survey},
-    submissions::{Creation, job_of},
+    outbox::{Creation, Outbox},
+    submissions::job_of,
     trial::{Entrant, Trial},
 };
 use crate::{
@@ -76,8 +79,7 @@ impl Entry {
     }
 
     fn demand_in(&self, pool: &PoolName) -> Option<&Demand> {
-        let found = self.demands.iter().find(|(shown_in, _)| shown_in == pool);
-        found.map(|(_, demand)| demand)
+        demand_in(&self.demands, pool)
     }
 
     fn binds(&self) -> usize {
@@ -85,22 +87,9 @@ impl Entry {
     }
 }
 
-fn asks_nothing(order: &Order) -> bool {
-    order.bind.is_empty()
-        && order.evict.is_empty()
-        && order.launches.is_empty()
-        && order.disruption.is_none()
-        && !order.expire
-        && order.run == Run::Untouched
-}
-
-/// What the controller is to hear.
-#[derive(Default)]
-pub(crate) struct Outbox {
-    pub(crate) orders: Vec<Order>,
-    pub(crate) notices: Vec<Notice>,
-    pub(crate) progress: Vec<Progress>,
-    pub(crate) creations: Vec<Creation>,
+fn demand_in<'a>(demands: &'a [(PoolName, Demand)], pool: &PoolName) -> Option<&'a Demand> {
+    let found = demands.iter().find(|(shown_in, _)| shown_in == pool);
+    found.map(|(_, demand)| demand)
 }
 
 pub(crate) struct Cluster {
@@ -352,39 +341,6 @@ impl Cluster {
             }
         }
         outbox
-    }
-
-    fn update_order(&mut self, entry: &mut Entry, outbox: &mut Outbox) {
-        let Some(key) = entry.job.workload().cloned() else {
-            self.unconfirmed_binds -= entry.binds();
-            (entry.order, entry.progress, entry.news) = (None, None, None);
-            return;
-        };
-        if entry.progress.as_ref().is_none_or(|last| last.key != key) {
-            entry.ordered_attempt = Attempt::FIRST;
-        }
-        let order = entry.job.order(&self.timing);
-        let standing = Some(&order).filter(|order| !asks_nothing(order));
-        if standing != entry.order.as_deref() || order.attempt != entry.ordered_attempt {
-            self.unconfirmed_binds = self.unconfirmed_binds - entry.binds() + order.bind.len();
-            (entry.order, entry.ordered_attempt) = (standing.cloned().map(Box::new), order.attempt);
-            outbox.orders.push(order);
-        }
-        let progress = Progress {
-            key: key.clone(),
-            ..entry.job.progress()
-        };
-        if entry.progress.as_ref() != Some(&progress) {
-            outbox
-                .progress
-                .push(entry.progress.insert(progress).clone());
-        }
-        if entry.job.news() != entry.news.as_ref() {
-            entry.news = entry.job.news().cloned();
-            outbox
-                .notices
-                .extend(entry.news.clone().map(|reason| Notice { key, reason }));
-        }
     }
 
     /// Absent unless the nodes have changed. It looks at every node, so at most once a second.

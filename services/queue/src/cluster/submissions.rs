@@ -2,21 +2,13 @@
 
 use std::{collections::BTreeSet, mem};
 
-use sluice_model::{JobId, Order, Phase, Report, Run, Ticket, WorkloadKey, WorkloadKind};
+use sluice_model::{JobId, Order, Report, Run, Ticket, WorkloadKey, WorkloadKind};
 
-use super::{Cluster, Entry, Outbox};
+use super::Cluster;
 use crate::{
-    job::{CreationFailure, Job},
+    job::{CreationFailure, Job, is_live},
     joint::Verdict,
 };
-
-/// A placed job's objects, to be created.
-pub(crate) struct Creation {
-    pub(crate) job: JobId,
-    pub(crate) ticket: Ticket,
-    pub(crate) repeated: bool,
-    pub(crate) trace: Option<sluice_model::Trace>,
-}
 
 /// A token is the job's id in hexadecimal, a hyphen, and a random part.
 pub(crate) fn job_of(ticket: &Ticket) -> Option<JobId> {
@@ -110,13 +102,7 @@ impl Cluster {
     /// Has objects stopped that were created for an attempt that is over.
     pub(crate) fn discard(&mut self, report: &Report) {
         let is_job = report.key.kind == WorkloadKind::Job;
-        let live = report.members.iter().filter(|member| {
-            !is_job
-                && matches!(
-                    member.phase,
-                    Phase::Waiting | Phase::Pinned(_) | Phase::Bound(_)
-                )
-        });
+        let live = report.members.iter().filter(|it| !is_job && is_live(it));
         let order = Order {
             key: report.key.clone(),
             attempt: report.attempt.max(sluice_model::Attempt::FIRST),
@@ -130,28 +116,6 @@ impl Cluster {
         };
         if order.expire || !order.evict.is_empty() {
             self.discards.push(order);
-        }
-    }
-
-    pub(super) fn update_creation(&mut self, entry: &mut Entry, outbox: &mut Outbox) {
-        let record = &entry.job.record;
-        let wanted = entry.job.creation();
-        let attempt = wanted.as_ref().map(|(ticket, _)| ticket.attempt);
-        if attempt == entry.creating.map(|(attempt, _)| attempt) {
-            return;
-        }
-        // Each of its pods will need a bind, so it holds back further placement as those do.
-        let pods = entry.job.slots.len();
-        let before = mem::replace(&mut entry.creating, attempt.map(|it| (it, pods)));
-        self.unconfirmed_binds -= before.map_or(0, |(_, pods)| pods);
-        if let Some((ticket, repeated)) = wanted {
-            self.unconfirmed_binds += pods;
-            outbox.creations.push(Creation {
-                job: record.id,
-                ticket,
-                repeated,
-                trace: record.spec.trace,
-            });
         }
     }
 }

@@ -46,7 +46,7 @@ impl Cluster {
             if obstacle.is_none() {
                 job.dispatch(now);
             }
-            for (pool, demand) in job.trial_demands(world) {
+            for (pool, demand) in job.candidate_demands(world) {
                 let changes = snapshots
                     .entry(pool.clone())
                     .or_insert_with(|| self.snapshot(&pool));

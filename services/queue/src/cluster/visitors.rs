@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, mem};
 
-use sluice_model::{Demand, JobId, PoolName, ReasonCode, Time, Wait};
+use sluice_model::{Demand, JobId, PoolName, Time, Wait};
 
-use super::Cluster;
+use super::{Cluster, demand_in, lanes::is_hopeless};
 use crate::job::Job;
 
 pub(super) struct Visitor {
@@ -15,8 +15,7 @@ pub(super) struct Visitor {
 
 impl Visitor {
     pub(super) fn demand_in(&self, pool: &PoolName) -> Option<&Demand> {
-        let found = self.demands.iter().find(|(shown_in, _)| shown_in == pool);
-        found.map(|(_, demand)| demand)
+        demand_in(&self.demands, pool)
     }
 }
 
@@ -62,14 +61,9 @@ impl Cluster {
 
     /// Call with a matcher's word on any job: a wait, or none for a start.
     pub(super) fn consider_visitor(&mut self, id: JobId, pool: &PoolName, wait: Option<&Wait>) {
-        let could_fit = |wait: &Wait| {
-            !matches!(
-                wait.reason.code,
-                ReasonCode::Unsatisfiable | ReasonCode::OverLimit
-            )
+        let is_wanted = |visitor: &Visitor| {
+            wait.is_none_or(|wait| visitor.is_stranded && !is_hopeless(&wait.reason))
         };
-        let is_wanted =
-            |visitor: &Visitor| wait.is_none_or(|wait| visitor.is_stranded && could_fit(wait));
         if self.visitors.get(&id).is_some_and(is_wanted) {
             self.invitations.entry(id).or_insert_with(|| pool.clone());
         }
@@ -86,12 +80,15 @@ impl Cluster {
         invitations
     }
 
-    /// Those of our jobs that another cluster could have taken: all, or just those about to be written.
-    pub(crate) fn roamers(&self, only_uncommitted: bool) -> Vec<JobId> {
+    /// Those of our jobs that another cluster could have taken.
+    pub(crate) fn roamers(&self) -> Vec<JobId> {
+        self.roamers.iter().copied().collect()
+    }
+
+    /// Those of them that are about to be written.
+    pub(crate) fn uncommitted_roamers(&self) -> Vec<JobId> {
         let roamers = self.roamers.iter().copied();
-        roamers
-            .filter(|id| !only_uncommitted || self.uncommitted.contains(id))
-            .collect()
+        roamers.filter(|id| self.uncommitted.contains(id)).collect()
     }
 
     /// Drops a job that another cluster has taken, with whatever had been decided for it here.

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use sluice_model::{Placement, Progress, Reason, ReasonCode, Resources, State, Time};
+use sluice_model::{Placement, Reason, ReasonCode, Resources, State, Time};
 
 use super::{Job, World};
 
@@ -55,35 +55,6 @@ impl Job {
                 (status.admitted_at, status.not_before) = (None, Some(world.now + PAUSE));
             }
             Some(_) => status.admitted_at = None,
-        }
-    }
-
-    pub(crate) fn progress(&self) -> Progress {
-        let status = &self.record.status;
-        let is_barred = status.state == State::New
-            && (status.reason.as_ref()).is_none_or(|it| it.code != ReasonCode::MembersMissing);
-        let nodes = self.slots.iter().map(|slot| {
-            let real = slot
-                .assignment
-                .slurm
-                .as_ref()
-                .and_then(|it| it.node.as_ref());
-            real.unwrap_or(&slot.assignment.node).clone()
-        });
-        Progress {
-            key: self.record.key.clone(),
-            state: status.state,
-            admitted: !is_barred && !self.seeks_admission(),
-            nodes: nodes.collect(),
-            holding: self.is_holding(),
-            pool: status.pool.clone(),
-            passed_over: (status.pools_tried.iter())
-                .filter(|&pool| Some(pool) != status.pool.as_ref())
-                .cloned()
-                .collect(),
-            promised: (status.promise.iter().flat_map(|it| &it.nodes))
-                .cloned()
-                .collect(),
         }
     }
 }

@@ -5,6 +5,7 @@
 //! so a leader that starts from the database and a fresh report carries on exactly where its
 //! predecessor stopped.
 
+mod endings;
 mod floor;
 mod launches;
 mod outputs;
@@ -12,6 +13,7 @@ mod party;
 mod pods;
 mod pools;
 mod preemption;
+mod record;
 mod restore;
 mod roaming;
 mod slot;
@@ -31,12 +33,14 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Backend, Ending, JobId, JobSpec, Labels, Member, Node, NodeName, PodRef, PoolName,
-    Promise, Reason, Report, Role, Run, State, Time, WorkloadKey,
+    Attempt, Backend, Ending, JobId, JobSpec, Member, Node, NodeName, PodRef, PoolName, Reason,
+    Report, Role, Run, State, Time,
 };
 
 use crate::{joint::Verdict, tenants::Tenancy};
+pub(crate) use pods::is_live;
 pub(crate) use pools::SLURM_CANNOT_HOLD;
+pub(crate) use record::{Journal, Record, Status, Transition};
 pub(crate) use slot::{Assignment, OnSlurm, Slot};
 use submitted::Submitted;
 pub(crate) use submitted::{CreationFailure, Shelf};
@@ -78,69 +82,6 @@ pub(crate) struct World<'a> {
     pub(crate) pools: &'a Pools,
     pub(crate) tenancy: &'a Tenancy,
     pub(crate) timing: &'a Timing,
-}
-
-/// The columns of a job's row that change as it moves.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Status {
-    pub(crate) state: State,
-    pub(crate) attempt: Attempt,
-    /// Where it runs, or waits with the right to a reservation.
-    pub(crate) pool: Option<PoolName>,
-    pub(crate) pools_tried: Vec<PoolName>,
-    pub(crate) reason: Option<Reason>,
-    pub(crate) estimated_start: Option<Time>,
-    pub(crate) promise: Option<Promise>,
-    pub(crate) backfilled: bool,
-    pub(crate) exit_code: Option<i32>,
-    pub(crate) held_round: Option<i32>,
-    /// The gang's size. Unlike the spec's count, it does not fall as pods finish.
-    pub(crate) pods: u32,
-    pub(crate) not_before: Option<Time>,
-    pub(crate) admitted_at: Option<Time>,
-    pub(crate) assumed_at: Option<Time>,
-    pub(crate) started_at: Option<Time>,
-    pub(crate) finished_at: Option<Time>,
-    pub(crate) failed_pods: u32,
-    pub(crate) closed: bool,
-}
-
-/// A job as the database holds it.
-#[derive(Clone, Debug)]
-pub(crate) struct Record {
-    pub(crate) id: JobId,
-    /// For a submitted job, its `id` is the token of its tickets.
-    pub(crate) key: WorkloadKey,
-    pub(crate) labels: Arc<Labels>,
-    pub(crate) name: Arc<str>,
-    pub(crate) submitted_at: Time,
-    pub(crate) spec: Arc<JobSpec>,
-    pub(crate) status: Status,
-    /// How many transitions and assignments it has ever had, which numbers the next of each.
-    pub(crate) steps: u32,
-    pub(crate) serials: u32,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Transition {
-    pub(crate) step: u32,
-    pub(crate) at: Time,
-    pub(crate) attempt: Attempt,
-    pub(crate) from: Option<State>,
-    pub(crate) to: State,
-    pub(crate) reason: Option<Reason>,
-}
-
-/// What has changed since the last commit.
-#[derive(Debug, Default)]
-pub(crate) struct Journal {
-    /// The status last committed, which guards the next write. Absent for a job not yet stored.
-    pub(crate) stored: Option<Status>,
-    pub(crate) spec_changed: bool,
-    pub(crate) labels_changed: bool,
-    pub(crate) after_changed: bool,
-    pub(crate) transitions: Vec<Transition>,
-    pub(crate) released: Vec<Assignment>,
 }
 
 /// The rest of the latest report, after its spec has been taken into the record.

@@ -3,11 +3,11 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use sluice_model::{
-    Binding, Demand, Lifetime, Member, Order, Phase, Reason, ReasonCode, RoleId, Run, State, Time,
-    WorkloadKind,
+    Binding, Demand, Lifetime, Member, Order, Phase, Progress, Reason, ReasonCode, RoleId, Run,
+    State, Time, WorkloadKind,
 };
 
-use super::{Job, Slot, Timing, World, slot::Stage};
+use super::{Job, Slot, Timing, World, is_live, slot::Stage};
 
 impl Job {
     /// The slots that it is queueing for, and the fewest of them worth having.
@@ -168,13 +168,8 @@ impl Job {
         if !is_over || self.kind() == WorkloadKind::Job || self.must_expire() {
             return;
         }
-        let is_live = |it: &&Member| {
-            matches!(
-                it.phase,
-                Phase::Waiting | Phase::Pinned(_) | Phase::Bound(_)
-            )
-        };
-        let live = self.seen.members.iter().filter(is_live).map(|it| &it.pod);
+        let live = self.seen.members.iter().filter(|it| is_live(it));
+        let live = live.map(|it| &it.pod);
         let earlier = self.condemned.take().filter(|_| !self.is_submitted());
         let earlier: Option<HashSet<_>> = earlier.map(|pods| pods.into_iter().collect());
         let still = live.filter(|pod| earlier.as_ref().is_none_or(|it| it.contains(pod)));
@@ -188,6 +183,35 @@ impl Job {
             && reason.is_some_and(|it| it.code == ReasonCode::DependencyFailed);
         (self.seen.members.iter())
             .filter(move |member| is_refused && member.phase == Phase::Waiting)
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        let status = &self.record.status;
+        let is_barred = status.state == State::New
+            && (status.reason.as_ref()).is_none_or(|it| it.code != ReasonCode::MembersMissing);
+        let nodes = self.slots.iter().map(|slot| {
+            let real = slot
+                .assignment
+                .slurm
+                .as_ref()
+                .and_then(|it| it.node.as_ref());
+            real.unwrap_or(&slot.assignment.node).clone()
+        });
+        Progress {
+            key: self.record.key.clone(),
+            state: status.state,
+            admitted: !is_barred && !self.seeks_admission(),
+            nodes: nodes.collect(),
+            holding: self.is_holding(),
+            pool: status.pool.clone(),
+            passed_over: (status.pools_tried.iter())
+                .filter(|&pool| Some(pool) != status.pool.as_ref())
+                .cloned()
+                .collect(),
+            promised: (status.promise.iter().flat_map(|it| &it.nodes))
+                .cloned()
+                .collect(),
+        }
     }
 
     /// The reason, unless it only repeats what the workload's own status says.

@@ -1,10 +1,8 @@
 //! A party to a joint reservation is placed like any job, and then holds its slots, unbound.
 
-use std::collections::HashMap;
-
 use sluice_model::{Phase, Reason, ReasonCode, State};
 
-use super::Job;
+use super::{Job, vacancies::take};
 use crate::joint::{self, Verdict};
 
 impl Job {
@@ -42,12 +40,11 @@ impl Job {
         if !self.awaits_quorum() || self.state() != State::Assumed {
             return false;
         }
-        let mut vacant: HashMap<_, _> =
-            self.held_by_role(|slot| slot.is_active() && slot.is_vacant());
+        let mut vacant = self.held_by_role(|slot| slot.is_active() && slot.is_vacant());
         let waiting = self
             .unslotted()
             .filter(|member| member.phase == Phase::Waiting);
-        let ready = waiting.filter(|member| super::vacancies::take(&mut vacant, member.role));
+        let ready = waiting.filter(|member| take(&mut vacant, member.role));
         ready.count() >= self.record.spec.minimum as usize
     }
 

@@ -20,6 +20,14 @@ pub(super) fn occupied_node<'a>(member: &'a Member, nodes: &Nodes) -> Option<&'a
     }
 }
 
+/// Whether a pod has neither ended nor begun to leave.
+pub(crate) fn is_live(member: &Member) -> bool {
+    matches!(
+        member.phase,
+        Phase::Waiting | Phase::Pinned(_) | Phase::Bound(_)
+    )
+}
+
 /// Whether a pod of `role` can use the room of a slot that was planned for another.
 pub(super) fn will_do(spec: &JobSpec, planned: RoleId, role: RoleId) -> bool {
     let roles = || spec.role(planned).zip(spec.role(role));
@@ -58,14 +66,14 @@ fn stage_of(slot: &Slot, member: Option<&Member>, spec: &JobSpec) -> Stage {
     }
 }
 
-fn node_lost(node: &NodeName, what: impl std::fmt::Display) -> Option<Reason> {
+pub(super) fn node_lost(node: &NodeName, what: impl std::fmt::Display) -> Option<Reason> {
     Some(Reason::new(
         ReasonCode::NodeLost,
         format!("node {node} {what}"),
     ))
 }
 
-/// Why a slot is of no more use, if it is not.
+/// Why a slot is of no more use. Absent while it is sound.
 fn fault(slot: &mut Slot, spec: &JobSpec, world: World) -> Option<Reason> {
     let name = slot.assignment.node.clone();
     let node = world.nodes.get(&name);

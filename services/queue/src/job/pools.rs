@@ -108,7 +108,7 @@ impl Job {
     }
 
     /// What it would ask of each of its candidates, first choice first.
-    pub(crate) fn trial_demands(&self, world: World) -> Vec<(PoolName, Demand)> {
+    pub(crate) fn candidate_demands(&self, world: World) -> Vec<(PoolName, Demand)> {
         let pools = self.candidates(world).cloned();
         pools
             .filter_map(|pool| Some((pool, self.demand(false)?)))

@@ -20,7 +20,7 @@ impl Job {
         spec.lifetime = world.tenancy.lifetime(&spec.queue, spec.lifetime);
         (spec.may_reserve, spec.preemption.never_preempts) = (false, true);
         self.record.status.state = State::Dispatched;
-        self.trial_demands(world)
+        self.candidate_demands(world)
     }
 
     /// Call once this cluster has taken it from another.

@@ -2,14 +2,9 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use sluice_model::{
-    Ending, Lifetime, Phase, PoolName, Reason, ReasonCode, Run, Start, State, Time, WorkloadKind,
-};
+use sluice_model::{Lifetime, PoolName, Reason, ReasonCode, Run, Start, State, Time, WorkloadKind};
 
-use super::{
-    Job, Slot, World,
-    slot::{Outcome, Stage},
-};
+use super::{Job, Slot, World, slot::Stage, vacancies::take};
 use crate::joint;
 
 /// A second after the first failed try, doubling up to five minutes.
@@ -144,81 +139,6 @@ impl Job {
         let in_slurm = self.slots.iter().any(Slot::awaits_slurm)
             && !self.slots.iter().any(|slot| slot.stage == Stage::Offered);
         (!any_pinned && !in_slurm).then_some(deadline)
-    }
-
-    /// How the job ends, if it does now.
-    fn result(&self, fault: Option<&Reason>, now: Time) -> Option<(State, Reason)> {
-        if self.state().is_finished() {
-            return None;
-        }
-        let ending = match self.kind() {
-            _ if let Some(reason) = self.yielding() => self.victim_ending(reason),
-            WorkloadKind::Group if self.is_submitted() => self.gang_ending(fault),
-            WorkloadKind::Group => self.group_ending(fault),
-            WorkloadKind::Pod if self.state() == State::Running => {
-                let lost = fault.filter(|_| !self.lost.is_empty());
-                (self.seen.ending.clone()).or_else(|| lost.cloned().map(Ending::Failed))
-            }
-            _ => self.seen.ending.clone(),
-        };
-        if self.overrides.cancelled
-            && !matches!(ending, Some(Ending::Succeeded | Ending::Failed(_)))
-        {
-            let message = format!("by {}", self.overrides.actor);
-            return Some((
-                State::Cancelled,
-                Reason::new(ReasonCode::Cancelled, message),
-            ));
-        }
-        let (state, code, message) = match ending.or_else(|| {
-            self.failed_dependency()
-                .or_else(|| self.joint_says(joint::Phase::Failed))
-                .map(Ending::Failed)
-        }) {
-            Some(Ending::Failed(reason)) => return Some((State::Failed, reason)),
-            Some(Ending::Succeeded) => (State::Succeeded, ReasonCode::Completed, "it succeeded"),
-            // What never left the queue has no outcome that could have been missed.
-            Some(Ending::Vanished) if !self.state().is_waiting() => (
-                State::Failed,
-                ReasonCode::OutcomeUnknown,
-                "it was removed before its result was seen",
-            ),
-            Some(_) => (State::Cancelled, ReasonCode::Deleted, "it was deleted"),
-            None => {
-                let end = self.limit_end().filter(|&end| end <= now)?;
-                let limit = humantime::format_duration(end.since(self.record.status.started_at?));
-                let message = format!("it reached its limit of {limit}");
-                return Some((State::Failed, Reason::new(ReasonCode::TimeLimit, message)));
-            }
-        };
-        Some((state, Reason::new(code, message)))
-    }
-
-    /// A group has no object to say how it ended, so its last pods decide.
-    pub(super) fn group_ending(&self, fault: Option<&Reason>) -> Option<Ending> {
-        let any_to_come = self.unslotted().any(|m| m.phase == Phase::Waiting);
-        let is_expected =
-            self.seen.declared && self.seen.ending.is_none() && self.state() != State::Running;
-        if any_to_come || is_expected || self.slots.iter().any(|slot| !slot.is_vacant()) {
-            return None;
-        }
-        let ended = |outcome| self.count_slots(|slot| slot.stage == Stage::Ended(outcome));
-        let failed = self.record.status.failed_pods + ended(Outcome::Failed);
-        let fault = fault.or_else(|| self.slurm_failure().filter(|_| failed > 0));
-        Some(if self.seen.ending == Some(Ending::Succeeded) {
-            Ending::Succeeded
-        } else if let Some(fault) = fault {
-            Ending::Failed(fault.clone())
-        } else if failed > 0 {
-            let message = format!("{failed} of its pods failed");
-            Ending::Failed(Reason::new(ReasonCode::WorkloadFailed, message))
-        } else if ended(Outcome::Vanished) > 0 {
-            Ending::Vanished
-        } else if ended(Outcome::Deleted) > 0 || ended(Outcome::Succeeded) == 0 {
-            Ending::Deleted
-        } else {
-            Ending::Succeeded
-        })
     }
 
     pub(super) fn finish(&mut self, state: State, reason: Reason, now: Time) {
@@ -396,10 +316,9 @@ impl Job {
         };
         let mut wanted: HashMap<_, _> = wanted.into_iter().collect();
         let fits = start.placements.iter().all(|placement| {
-            let left = wanted.get_mut(&placement.role).filter(|left| **left > 0);
             let role = self.record.spec.role(placement.role);
             let site = world.nodes.get(&placement.node).zip(role);
-            left.map(|left| *left -= 1).is_some()
+            take(&mut wanted, placement.role)
                 && site.is_some_and(|(node, role)| {
                     node.pool == *pool && node.refuses(&role.shape).is_none()
                 })

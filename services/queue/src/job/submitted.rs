@@ -6,13 +6,13 @@
 use std::sync::Arc;
 
 use sluice_model::{
-    Attempt, Ending, JobSpec, Phase, Reason, ReasonCode, Report, State, Ticket, WorkloadKey,
-    WorkloadKind,
+    Attempt, Ending, JobSpec, Reason, Report, State, Ticket, WorkloadKey, WorkloadKind,
 };
 
 use super::{
     Job, Seen, Slot, World,
-    slot::{Outcome, Stage},
+    pods::node_lost,
+    slot::{Outcome, Spoilage, Stage},
     terms::Terms,
 };
 
@@ -109,7 +109,7 @@ impl Job {
         self.submitted.as_ref()?.objects.as_ref()
     }
 
-    fn has_all_objects(&self) -> bool {
+    pub(super) fn has_all_objects(&self) -> bool {
         self.objects().is_some_and(|it| it.whole) && !self.has_former_pods()
     }
 
@@ -207,7 +207,7 @@ impl Job {
             return None;
         }
         let what = |slot: &Slot| match (slot.stage, world.nodes.get(&slot.assignment.node)) {
-            (Stage::Spoiled(super::slot::Spoilage::Rejected), _) => Some("refused to run its pod"),
+            (Stage::Spoiled(Spoilage::Rejected), _) => Some("refused to run its pod"),
             // Kubernetes fails the pods of a removed node, though none of their containers has exited.
             (Stage::Ended(Outcome::Failed), None)
                 if self.seen.exit_code.is_none() && slot.assignment.slurm.is_none() =>
@@ -223,10 +223,7 @@ impl Job {
         };
         let mut slots = self.slots.iter().filter(|slot| slot.is_active());
         let (node, what) = slots.find_map(|slot| Some((&slot.assignment.node, what(slot)?)))?;
-        Some(Reason::new(
-            ReasonCode::NodeLost,
-            format!("node {node} {what}"),
-        ))
+        node_lost(node, what)
     }
 
     /// Ends or sends back a starting job whose objects could not be created.
@@ -240,38 +237,5 @@ impl Job {
             Some(it) => self.go_back(State::Pending, it.reason, world.now),
             None => {}
         }
-    }
-
-    /// Nobody would replace a submitted gang's pod, and the rest cannot be expected to finish without it.
-    pub(super) fn gang_ending(&self, fault: Option<&Reason>) -> Option<Ending> {
-        if !self.has_all_objects() {
-            return self.seen.ending.clone();
-        }
-        if let Some(member) = self
-            .seen
-            .members
-            .iter()
-            .find(|it| it.phase == Phase::Failed)
-        {
-            let code = self
-                .seen
-                .exit_code
-                .map(|code| format!(" with exit code {code}"));
-            let message = format!("pod {} failed{}", member.pod.name, code.unwrap_or_default());
-            let reason = self.slurm_failure().cloned();
-            let reason = reason.unwrap_or_else(|| Reason::new(ReasonCode::WorkloadFailed, message));
-            return Some(Ending::Failed(reason));
-        }
-        let is_deleted = |slot: &Slot| {
-            slot.is_active()
-                && matches!(
-                    slot.stage,
-                    Stage::Terminating | Stage::Ended(Outcome::Deleted)
-                )
-        };
-        if self.state() == State::Running && self.slots.iter().any(is_deleted) {
-            return Some(Ending::Deleted);
-        }
-        self.group_ending(fault)
     }
 }

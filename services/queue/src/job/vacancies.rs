@@ -83,8 +83,8 @@ impl Job {
         });
     }
 
-    /// Gives waiting pods the vacant slots of their roles. This is the gate of rule 5: a gang that
-    /// is starting gets no offer until its whole minimum can have one.
+    /// Gives waiting pods the vacant slots of their roles. So that no gang is left part-started,
+    /// one that is starting gets no offer until its whole minimum can have one.
     pub(super) fn offer_vacancies(&mut self, world: World) {
         let state = self.state();
         let vacant = self.count_slots(|slot| Self::is_reusable(state, slot));

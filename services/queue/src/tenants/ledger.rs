@@ -192,7 +192,7 @@ impl Ledger {
         }
     }
 
-    /// Moves a job between counts. Each is its queue, and whether it has slots.
+    /// Moves a job between counts. Each is its queue, and whether it counts as running.
     pub(crate) fn recount(
         &mut self,
         old: Option<&(QueueName, bool)>,

@@ -1,0 +1,90 @@
+//! What the controller has yet to hear of a job, once its changes are durable.
+
+use std::mem;
+
+use sluice_model::{Attempt, JobId, Notice, Order, Progress, Run, Ticket, Trace};
+
+use super::{Cluster, Entry};
+
+/// What the controller is to hear.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub(crate) orders: Vec<Order>,
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) progress: Vec<Progress>,
+    pub(crate) creations: Vec<Creation>,
+}
+
+/// A placed job's objects, to be created.
+pub(crate) struct Creation {
+    pub(crate) job: JobId,
+    pub(crate) ticket: Ticket,
+    pub(crate) repeated: bool,
+    pub(crate) trace: Option<Trace>,
+}
+
+fn asks_nothing(order: &Order) -> bool {
+    order.bind.is_empty()
+        && order.evict.is_empty()
+        && order.launches.is_empty()
+        && order.disruption.is_none()
+        && !order.expire
+        && order.run == Run::Untouched
+}
+
+impl Cluster {
+    pub(super) fn update_order(&mut self, entry: &mut Entry, outbox: &mut Outbox) {
+        let Some(key) = entry.job.workload().cloned() else {
+            self.unconfirmed_binds -= entry.binds();
+            (entry.order, entry.progress, entry.news) = (None, None, None);
+            return;
+        };
+        if entry.progress.as_ref().is_none_or(|last| last.key != key) {
+            entry.ordered_attempt = Attempt::FIRST;
+        }
+        let order = entry.job.order(&self.timing);
+        let standing = Some(&order).filter(|order| !asks_nothing(order));
+        if standing != entry.order.as_deref() || order.attempt != entry.ordered_attempt {
+            self.unconfirmed_binds = self.unconfirmed_binds - entry.binds() + order.bind.len();
+            (entry.order, entry.ordered_attempt) = (standing.cloned().map(Box::new), order.attempt);
+            outbox.orders.push(order);
+        }
+        let progress = Progress {
+            key: key.clone(),
+            ..entry.job.progress()
+        };
+        if entry.progress.as_ref() != Some(&progress) {
+            outbox
+                .progress
+                .push(entry.progress.insert(progress).clone());
+        }
+        if entry.job.news() != entry.news.as_ref() {
+            entry.news = entry.job.news().cloned();
+            outbox
+                .notices
+                .extend(entry.news.clone().map(|reason| Notice { key, reason }));
+        }
+    }
+
+    pub(super) fn update_creation(&mut self, entry: &mut Entry, outbox: &mut Outbox) {
+        let record = &entry.job.record;
+        let wanted = entry.job.creation();
+        let attempt = wanted.as_ref().map(|(ticket, _)| ticket.attempt);
+        if attempt == entry.creating.map(|(attempt, _)| attempt) {
+            return;
+        }
+        // Each of its pods will need a bind, so it holds back further placement as those do.
+        let pods = entry.job.slots.len();
+        let before = mem::replace(&mut entry.creating, attempt.map(|it| (it, pods)));
+        self.unconfirmed_binds -= before.map_or(0, |(_, pods)| pods);
+        if let Some((ticket, repeated)) = wanted {
+            self.unconfirmed_binds += pods;
+            outbox.creations.push(Creation {
+                job: record.id,
+                ticket,
+                repeated,
+                trace: record.spec.trace,
+            });
+        }
+    }
+}
