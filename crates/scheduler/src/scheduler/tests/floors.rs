@@ -11,15 +11,10 @@ impl Pool {
     /// Puts an admitted job that holds a one-core slot on each of `nodes`, and wants one more.
     fn admitted(&mut self, id: i64, cpus: u64, nodes: &[&str]) -> &str {
         let spec = with_floor(cpus, open(pod(1), 1));
-        let held = nodes.iter().map(|&node| Placement {
-            cells: Default::default(),
-            role: spec.roles[0].id,
-            node: node.into(),
-        });
         let demand = Demand {
-            held: held.collect(),
+            held: slots_on(nodes, &spec),
             admitted: true,
-            ..self.demand(id, spec.clone())
+            ..self.demand(id, spec)
         };
         self.scheduler.apply(Change::PutJob(demand));
         self.placed.remove(&id);
@@ -32,7 +27,6 @@ impl Pool {
     }
 }
 
-/// Scenario 17.
 #[test]
 fn applications_that_would_deadlock_on_their_drivers_run_in_turn() {
     let mut pool = Pool::new([node("a", 2, &[])]);
@@ -78,14 +72,7 @@ fn a_floor_that_can_never_be_had_blocks_nobody() {
 #[test]
 fn a_job_that_waits_for_quota_cannot_keep_a_group_from_its_own_floor() {
     let mut pool = Pool::new([node("a", 8, &[])]);
-    let quota = sluice_model::Quota {
-        limit: [("cpu".into(), 4000)].into(),
-        ..Default::default()
-    };
-    pool.define(QueueSpec {
-        quotas: [(Default::default(), quota)].into(),
-        ..QueueSpec::named("default".into())
-    });
+    pool.define(queue("default", None, Some(4)));
     assert_eq!(pool.admitted(2, 2, &[]), "a");
     assert_eq!(pool.run(1, open(pod(4), 1)), "");
     assert_eq!(pool.admitted(2, 2, &["a"]), "a");

@@ -7,12 +7,7 @@ fn dealt(backfill: Backfill, start: i64, promised: &[&str]) -> Pool {
         wanted: Vec::new(),
         ..pool.demand(1, limited(pod(4), 3, 100))
     };
-    let slot = |node: &str| Placement {
-        role: running.spec.roles[0].id,
-        node: node.into(),
-        cells: CellSet::default(),
-    };
-    let held = ["a", "b", "c"].map(slot).into();
+    let held = slots_on(&["a", "b", "c"], &running.spec);
     (pool.scheduler).apply(Change::PutJob(Demand { held, ..running }));
     pool.put(2, limited(pod(4), 2, 10));
     pool.put(3, limited(pod(4), 2, 50));

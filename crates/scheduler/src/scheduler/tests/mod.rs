@@ -173,14 +173,8 @@ impl Pool {
 
     /// Puts a job that holds a slot on each of `nodes`, and wants its role's count more.
     fn grow(&mut self, id: i64, spec: JobSpec, nodes: &[&str]) {
-        let role = spec.roles[0].id;
-        let held = nodes.iter().map(|&node| Placement {
-            cells: Default::default(),
-            role,
-            node: node.into(),
-        });
         self.scheduler.apply(Change::PutJob(Demand {
-            held: held.collect(),
+            held: slots_on(nodes, &spec),
             started_at: Some(self.now),
             ..self.demand(id, spec)
         }));
@@ -234,6 +228,16 @@ impl Pool {
     fn estimate(&self, id: i64) -> Option<i64> {
         Some(self.waits[&id].estimated_start?.0 / 1000)
     }
+}
+
+/// A slot of the job's first role on each of `nodes`.
+fn slots_on(nodes: &[&str], spec: &JobSpec) -> Vec<Placement> {
+    let slot = |&node: &&str| Placement {
+        role: spec.roles[0].id,
+        node: node.into(),
+        cells: CellSet::default(),
+    };
+    nodes.iter().map(slot).collect()
 }
 
 fn resident(uid: &str, node: &str, shape: PodShape) -> Resident {

@@ -14,15 +14,7 @@ fn with(mut spec: JobSpec, change: impl FnOnce(&mut Preemption)) -> JobSpec {
 impl Pool {
     /// Puts a job that runs on `nodes` and wants no more.
     fn seat(&mut self, id: i64, spec: JobSpec, nodes: &[&str], is_leaving: bool) {
-        let role = spec.roles[0].id;
-        let held: Vec<_> = nodes
-            .iter()
-            .map(|&node| Placement {
-                cells: Default::default(),
-                role,
-                node: node.into(),
-            })
-            .collect();
+        let held = slots_on(nodes, &spec);
         self.scheduler.apply(Change::PutJob(Demand {
             leaving: if is_leaving { held.clone() } else { Vec::new() },
             held,
