@@ -91,7 +91,7 @@ choices! {
         /// As `Easy`, but filling in shortest first.
         #[default]
         EasySjbf = "easy-sjbf",
-        /// Every job that waits gets a reservation.
+        /// Every job that waits gets a reservation, up to 256 of them.
         Conservative = "conservative",
         /// Smallest area first, until a job is a day old. A reservation, once given, is kept.
         SmallFirst = "small-first",

@@ -26,6 +26,13 @@ impl Pod {
         let found = self.request.iter().find(|entry| entry.0 == resource);
         found.map_or(0, |entry| entry.1)
     }
+
+    /// Those of its affinity, anti-affinity and topology spread.
+    pub(crate) fn selectors(&self) -> impl Iterator<Item = &LabelSelector> {
+        let terms = self.shape.affinity.iter().chain(&self.shape.anti_affinity);
+        let spread = self.shape.spread.iter().flat_map(|rule| &rule.selector);
+        terms.flat_map(|term| &term.selector).chain(spread)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,10 +8,15 @@ use std::{
 };
 
 use rustc_hash::{FxHashMap, FxHasher};
-use sluice_model::{Node, PodShape, ResourceName, Resources, TaintEffect};
+use sluice_model::{
+    Node, NodeSelectorTerm, Operator, PodShape, Refusal, ResourceName, Resources, TaintEffect,
+};
 
-use super::{Host, Key, Label};
-use crate::graph::{Set, VertexId};
+use super::{Fleet, Host, Key, Label, Pod};
+use crate::{
+    Policy,
+    graph::{Filter, Horizon, Set, VertexId},
+};
 
 /// Entries that no job uses are kept, up to about this many, for the next job like them.
 const SPARE_ENTRIES: usize = 256;
@@ -37,6 +42,15 @@ pub(crate) struct SpreadScope {
     pub(crate) domains: FxHashMap<Label, usize>,
 }
 
+/// The nodes that refuse a shape for one cause.
+#[derive(Debug)]
+pub(crate) struct Refusers {
+    pub(crate) nodes: usize,
+    /// In words, since a [`Refusal`] borrows from its node.
+    pub(crate) cause: String,
+    pub(crate) is_node_affinity: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct Eligibility {
     shape: Arc<PodShape>,
@@ -45,12 +59,12 @@ pub(crate) struct Eligibility {
     pub(crate) tiers: BTreeMap<Tier, Set>,
     /// One for each of the shape's constraints.
     pub(crate) spread: Vec<SpreadScope>,
-    /// Why the other nodes refuse, in words. Filled when first asked for.
-    pub(super) refusals: OnceLock<Vec<(usize, String)>>,
+    /// Why the other nodes refuse. Filled when first asked for.
+    refusals: OnceLock<Vec<Refusers>>,
 }
 
 impl Eligibility {
-    pub(super) fn new(shape: Arc<PodShape>, spares_devices: bool) -> Self {
+    fn new(shape: Arc<PodShape>, spares_devices: bool) -> Self {
         Self {
             spread: shape.spread.iter().map(|_| Default::default()).collect(),
             shape,
@@ -129,11 +143,11 @@ pub(super) struct Eligibilities {
 }
 
 impl Eligibilities {
-    pub(super) fn get(&self, ticket: &Ticket) -> &Eligibility {
+    fn get(&self, ticket: &Ticket) -> &Eligibility {
         &self.entries[&*ticket.0].1
     }
 
-    pub(super) fn find(&self, shape: &PodShape) -> Result<Ticket, u64> {
+    fn find(&self, shape: &PodShape) -> Result<Ticket, u64> {
         let wanted = essence(shape);
         let mut hasher = FxHasher::default();
         wanted.hash(&mut hasher);
@@ -148,7 +162,7 @@ impl Eligibilities {
     }
 
     /// `key` is the vacancy that [`Self::find`] gave.
-    pub(super) fn insert(&mut self, key: u64, entry: Eligibility) -> Ticket {
+    fn insert(&mut self, key: u64, entry: Eligibility) -> Ticket {
         if self.entries.len() >= self.prune_at {
             (self.entries).retain(|_, (ticket, _)| Arc::strong_count(&ticket.0) > 1);
             self.prune_at = 2 * self.entries.len() + SPARE_ENTRIES;
@@ -162,5 +176,91 @@ impl Eligibilities {
         for (_, entry) in self.entries.values_mut() {
             entry.set(vertex, host, present);
         }
+    }
+}
+
+impl Fleet {
+    /// Readies the indexes that a search for room now reads.
+    pub(crate) fn prepare(&mut self, pod: &Pod) -> Ticket {
+        self.graph.watch(&pod.request, Horizon::Now);
+        let shape = &pod.shape;
+        for selector in pod.selectors() {
+            self.claims.watch(selector);
+        }
+        self.eligibilities.find(shape).unwrap_or_else(|vacancy| {
+            let mut entry = Eligibility::new(shape.clone(), self.policy == Policy::Pack);
+            let narrowed = self.narrow(shape).map(|(nodes, _)| nodes);
+            for vertex in narrowed.as_ref().unwrap_or(&self.nodes).iter() {
+                entry.set(vertex, &self.hosts[vertex], true);
+            }
+            self.eligibilities.insert(vacancy, entry)
+        })
+    }
+
+    /// A superset of the nodes that matter to a shape, and why the rest refuse it, so that a
+    /// pinned pod costs no look at any other node.
+    fn narrow(&self, shape: &PodShape) -> Option<(Set, Refusal<'static>)> {
+        if !shape.spread.is_empty() {
+            return None;
+        }
+        let by_term = |term: &NodeSelectorTerm| match term
+            .name
+            .iter()
+            .find(|test| test.operator == Operator::In)
+        {
+            Some(test) => {
+                let named = (test.values.iter()).filter_map(|v| self.by_name.get(v.as_str()));
+                Some(named.copied().collect())
+            }
+            None => self.by_label.narrow(&term.labels),
+        };
+        let own = shape
+            .node_affinity
+            .iter()
+            .map(|rule| (rule, Refusal::NodeAffinity));
+        let volumes = shape
+            .volume_affinity
+            .iter()
+            .map(|rule| (rule, Refusal::VolumeAffinity));
+        let narrowed = own.chain(volumes).filter_map(|(selector, refusal)| {
+            let terms: Option<Vec<_>> = selector.0.iter().map(by_term).collect();
+            let nodes = terms?
+                .into_iter()
+                .flatten()
+                .filter(|&node| self.nodes.contains(node));
+            Some((nodes.collect::<Set>(), refusal))
+        });
+        narrowed.min_by_key(|(nodes, _)| nodes.len())
+    }
+
+    pub(crate) fn eligibility(&self, ticket: &Ticket) -> &Eligibility {
+        self.eligibilities.get(ticket)
+    }
+
+    /// How many nodes refuse a shape for each cause, commonest first.
+    pub(crate) fn refusals(&self, ticket: &Ticket, shape: &PodShape) -> &[Refusers] {
+        let eligibility = self.eligibility(ticket);
+        eligibility.refusals.get_or_init(|| {
+            let narrowed = self.narrow(shape);
+            let looked_at = narrowed.as_ref().map_or(&self.nodes, |(nodes, _)| nodes);
+            let rest = self.nodes.len() - looked_at.len();
+            let rest = narrowed
+                .iter()
+                .filter(|_| rest > 0)
+                .map(|&(_, cause)| (cause, rest));
+            let mut causes = BTreeMap::from_iter(rest);
+            let others = Filter::of(looked_at).without(Some(&eligibility.nodes));
+            for cause in (others.into_iter()).filter_map(|v| self.node(v)?.refuses(shape)) {
+                *causes.entry(cause).or_default() += 1;
+            }
+            let worded = causes.iter().map(|(cause, &nodes)| Refusers {
+                nodes,
+                cause: cause.to_string(),
+                is_node_affinity: *cause == Refusal::NodeAffinity,
+            });
+            let mut causes: Vec<_> = worded.collect();
+            causes.sort_by_key(|refusers| Reverse(refusers.nodes));
+            causes
+        })
     }
 }

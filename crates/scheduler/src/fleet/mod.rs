@@ -8,18 +8,15 @@ mod holds;
 mod labels;
 mod scopes;
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
-use sluice_model::{
-    Labels, Namespace, Node, NodeName, NodeSelectorTerm, Operator, PodAffinityTerm, PodShape,
-    Refusal, Resources,
-};
+use sluice_model::{Labels, Namespace, Node, NodeName, PodAffinityTerm, PodShape, Resources};
 use smallvec::SmallVec;
 
 use crate::{
     Policy, Settings,
-    graph::{Amounts, Filter, Graph, Horizon, Set, VertexId},
+    graph::{Amounts, Graph, Set, VertexId},
 };
 pub(crate) use cells::{Cell, CellNeed, aligned};
 pub(crate) use claims::{Claim, Ending, Hold, Owner, Pod, Spot};
@@ -27,7 +24,7 @@ use claims::{ClaimId, Claims, Repeller};
 use closures::Closures;
 pub(crate) use closures::Entry;
 use eligibility::Eligibilities;
-pub(crate) use eligibility::{Eligibility, SpreadScope, Ticket};
+pub(crate) use eligibility::{SpreadScope, Ticket};
 use holds::Band;
 use labels::Postings;
 pub(crate) use labels::{Key, Label};
@@ -172,8 +169,7 @@ impl Fleet {
         if host.node.is_some() {
             self.scopes
                 .set(vertex, &host.labels, !host.claims.is_empty());
-        }
-        if host.node.is_none() {
+        } else {
             self.departed.push(vertex);
         }
         self.regroup(vertex);
@@ -323,87 +319,5 @@ impl Fleet {
             namespace: namespace.clone(),
         });
         self.last_pod.insert(pod).clone()
-    }
-
-    /// Readies the indexes that a search for room now reads.
-    pub(crate) fn prepare(&mut self, pod: &Pod) -> Ticket {
-        self.graph.watch(&pod.request, Horizon::Now);
-        let shape = &pod.shape;
-        let terms = shape.affinity.iter().chain(&shape.anti_affinity);
-        let spread = shape.spread.iter().flat_map(|rule| &rule.selector);
-        for selector in terms.flat_map(|term| &term.selector).chain(spread) {
-            self.claims.watch(selector);
-        }
-        self.eligibilities.find(shape).unwrap_or_else(|vacancy| {
-            let mut entry = Eligibility::new(shape.clone(), self.policy == Policy::Pack);
-            let narrowed = self.narrow(shape).map(|(nodes, _)| nodes);
-            for vertex in narrowed.as_ref().unwrap_or(&self.nodes).iter() {
-                entry.set(vertex, &self.hosts[vertex], true);
-            }
-            self.eligibilities.insert(vacancy, entry)
-        })
-    }
-
-    /// A superset of the nodes that matter to a shape, and why the rest refuse it, so that a
-    /// pinned pod costs no look at any other node.
-    fn narrow(&self, shape: &PodShape) -> Option<(Set, Refusal<'static>)> {
-        if !shape.spread.is_empty() {
-            return None;
-        }
-        let by_term = |term: &NodeSelectorTerm| match term
-            .name
-            .iter()
-            .find(|test| test.operator == Operator::In)
-        {
-            Some(test) => {
-                let named = (test.values.iter()).filter_map(|v| self.by_name.get(v.as_str()));
-                Some(named.copied().collect())
-            }
-            None => self.by_label.narrow(&term.labels),
-        };
-        let own = shape
-            .node_affinity
-            .iter()
-            .map(|rule| (rule, Refusal::NodeAffinity));
-        let volumes = shape
-            .volume_affinity
-            .iter()
-            .map(|rule| (rule, Refusal::VolumeAffinity));
-        let narrowed = own.chain(volumes).filter_map(|(selector, refusal)| {
-            let terms: Option<Vec<_>> = selector.0.iter().map(by_term).collect();
-            let nodes = terms?
-                .into_iter()
-                .flatten()
-                .filter(|&node| self.nodes.contains(node));
-            Some((nodes.collect::<Set>(), refusal))
-        });
-        narrowed.min_by_key(|(nodes, _)| nodes.len())
-    }
-
-    pub(crate) fn eligibility(&self, ticket: &Ticket) -> &Eligibility {
-        self.eligibilities.get(ticket)
-    }
-
-    /// How many nodes refuse a shape for each cause, commonest first.
-    pub(crate) fn refusals(&self, ticket: &Ticket, shape: &PodShape) -> &[(usize, String)] {
-        let eligibility = self.eligibility(ticket);
-        eligibility.refusals.get_or_init(|| {
-            let narrowed = self.narrow(shape);
-            let looked_at = narrowed.as_ref().map_or(&self.nodes, |(nodes, _)| nodes);
-            let rest = self.nodes.len() - looked_at.len();
-            let rest = narrowed
-                .iter()
-                .filter(|_| rest > 0)
-                .map(|&(_, cause)| (cause, rest));
-            let mut causes = BTreeMap::from_iter(rest);
-            let others = Filter::of(looked_at).without(Some(&eligibility.nodes));
-            for cause in (others.into_iter()).filter_map(|v| self.node(v)?.refuses(shape)) {
-                *causes.entry(cause).or_default() += 1;
-            }
-            let worded = causes.iter().map(|(cause, &n)| (n, cause.to_string()));
-            let mut causes: Vec<_> = worded.collect();
-            causes.sort_by_key(|&(nodes, _)| Reverse(nodes));
-            causes
-        })
     }
 }

@@ -142,6 +142,10 @@ impl<'a> Filter<'a> {
         lengths.min().unwrap_or(0) * BITS
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.first(0..VertexId::MAX).is_none()
+    }
+
     pub(crate) fn first(&self, range: Range<VertexId>) -> Option<VertexId> {
         let end = range.end.min(self.end());
         let mut from = range.start;

@@ -227,7 +227,7 @@ impl<'a> Search<'a> {
         let candidates = self.candidates(kind);
         let candidates =
             (candidates.fork().and(route.domain).and(stage.nodes)).without(route.avoided);
-        if candidates.first(0..VertexId::MAX).is_none() {
+        if candidates.is_empty() {
             return ControlFlow::Continue(());
         }
         let most = if route.order == Order::Dealt {

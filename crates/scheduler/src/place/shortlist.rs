@@ -83,13 +83,8 @@ impl<'a> Search<'a> {
                 return None;
             }
             let has_room = |tier: &Set| {
-                (contender.nodes.iter()).any(|nodes| {
-                    candidates
-                        .fork()
-                        .and([tier, nodes])
-                        .first(0..VertexId::MAX)
-                        .is_some()
-                })
+                (contender.nodes.iter())
+                    .any(|nodes| !candidates.fork().and([tier, nodes]).is_empty())
             };
             let tier = tiers
                 .values()

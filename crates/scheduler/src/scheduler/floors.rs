@@ -261,10 +261,18 @@ impl Scheduler {
     pub(super) fn kept_from(&self, id: JobId, end: Time) -> Option<Reason> {
         let ask = &self.waiting(id)?.1.ask;
         self.floor_caps(id, end).into_iter().find_map(|cap| {
-            let (need, free) = (ask.least(cap.meter.resource), self.pool_room(cap.meter, Horizon::Now));
-            (i128::from(cap.left) < need && need <= free).then(|| {
-                let [need, free, kept] = [need, free, free - i128::from(cap.left)].map(|it| self.show(cap.meter, it));
-                let message = format!("needs {need}; {free} is free, but {kept} is kept for the minResources of other groups");
+            let need = ask.least(cap.meter.resource);
+            let (free, left) = (
+                self.pool_room(cap.meter, Horizon::Now),
+                i128::from(cap.left),
+            );
+            (left < need && need <= free).then(|| {
+                let [need, free, kept] =
+                    [need, free, free - left].map(|it| self.show(cap.meter, it));
+                let message = format!(
+                    "needs {need}; {free} is free, but {kept} is kept for the minResources of \
+                     other groups"
+                );
                 Reason::new(ReasonCode::Reserved, message)
             })
         })

@@ -17,7 +17,7 @@ impl Scheduler {
         }
         // Whatever was planned without knowing of the promises gives way to them.
         let mut own: Vec<_> = self.reserved.iter().copied().collect();
-        own.retain(|&id| (self.waiting(id)).is_some_and(|w| !self.queue.is_honoured(w.1.class)));
+        own.retain(|&id| (self.waiting(id)).is_some_and(|w| !self.backlog.is_honoured(w.1.class)));
         own.into_iter().for_each(|id| self.cancel_reservation(id));
         // A later start may count on the guessed end of an earlier one.
         let mut promises = std::mem::take(&mut self.handed_over);
@@ -45,7 +45,7 @@ impl Scheduler {
         let reservation = waiting.reservation.as_mut()?;
         reservation.told.clone_from(&reservation.shares);
         waiting.is_gathering = true;
-        self.queue.honour(waiting.class);
+        self.backlog.honour(waiting.class);
         Some(())
     }
 

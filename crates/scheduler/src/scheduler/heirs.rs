@@ -11,9 +11,9 @@ use sluice_model::{CellSet, JobId, NodeName, PodShape, PodUid, Start};
 use super::Scheduler;
 use crate::{
     Backfill,
+    backlog::{ClassId, Prospect},
     graph::{VertexId, When, Window},
-    place::{Cap, First, Search, Share},
-    queue::{ClassId, Prospect},
+    place::{First, Search, Share},
 };
 
 pub(super) struct Loan {
@@ -21,6 +21,16 @@ pub(super) struct Loan {
     node: VertexId,
     cells: CellSet,
     kind: usize,
+}
+
+impl Loan {
+    pub(super) fn first(&self) -> First {
+        First {
+            node: self.node,
+            cells: self.cells,
+            kind: Some(self.kind),
+        }
+    }
 }
 
 /// Room that is kept for a deleted pod's successor, and that a job could otherwise have.
@@ -46,9 +56,7 @@ impl Scheduler {
         if heirs.is_empty() {
             return ControlFlow::Continue(());
         }
-        let mut reserved: Vec<_> = self.reserved.iter().copied().collect();
-        reserved.sort_unstable();
-        reserved.iter().for_each(|&id| self.lift(id));
+        let reserved = self.lift_all();
         let (mut failed, mut flow) = (FxHashSet::default(), ControlFlow::Continue(()));
         for id in heirs {
             self.mind_labels(id);
@@ -92,8 +100,11 @@ impl Scheduler {
     fn seat_heir(&mut self, id: JobId) -> Option<Start> {
         let loans = self.lend(id, true);
         let shares = self.waiting(id).and_then(|(job, waiting)| {
-            let end = job.term(self.estimate).latest_end(self.now);
-            let (caps, firsts) = (self.caps(id, end), Vec::from_iter(loans.iter().map(first)));
+            let end = self.latest_end(job);
+            let (caps, firsts) = (
+                self.caps(id, end),
+                Vec::from_iter(loans.iter().map(Loan::first)),
+            );
             let search = Search::new(&self.fleet, &waiting.ask, When::During(Window::until(end)));
             search.within(&caps).only_trying(&firsts).start()
         });
@@ -208,33 +219,6 @@ impl Scheduler {
         }
     }
 
-    /// Room for the job now: in what it was lent, then on its favoured nodes, then anywhere.
-    pub(super) fn room_now(
-        &self,
-        id: JobId,
-        window: Window,
-        caps: &[Cap],
-        loans: &[Loan],
-    ) -> Option<Vec<Share>> {
-        let (job, waiting) = self.waiting(id)?;
-        let search = || Search::new(&self.fleet, &waiting.ask, When::During(window)).within(caps);
-        let favoured = job.demand.spec.favoured.iter().filter_map(|name| {
-            Some(First {
-                node: self.fleet.find(name)?,
-                cells: CellSet::default(),
-                kind: None,
-            })
-        });
-        let firsts: Vec<_> = loans.iter().map(first).chain(favoured).collect();
-        // One pod on a favoured node may take the only place of another.
-        let favouring = (!firsts.is_empty()).then(|| search().first_trying(&firsts).start());
-        (favouring.flatten().or_else(|| search().start())).or_else(|| {
-            let kept = job.vacancy().map(|vacancy| &vacancy.shares);
-            let promised = kept.or_else(|| Some(&job.reservation()?.shares))?;
-            search().allows(promised).then(|| promised.clone())
-        })
-    }
-
     /// The classes in `line` that would have room if there were no placeholders.
     pub(super) fn kept_out(&mut self, line: &[JobId]) -> FxHashMap<ClassId, Kept> {
         let mut kept = FxHashMap::default();
@@ -273,13 +257,5 @@ impl Scheduler {
             placeholder.keep_all(&mut self.fleet);
         }
         kept
-    }
-}
-
-fn first(loan: &Loan) -> First {
-    First {
-        node: loan.node,
-        cells: loan.cells,
-        kind: Some(loan.kind),
     }
 }

@@ -10,10 +10,10 @@ use sluice_model::{Demand, JobId, JobSpec, Lifetime, NodeName, Time, Wait};
 
 use super::preempt::Vacancy;
 use crate::{
-    fleet::{Ending, Fleet, Hold},
+    backlog::{ClassId, Measures},
+    fleet::{Ending, Fleet, Hold, Pod},
     graph::{Horizon, Set},
     place::{Ask, Share, Term},
-    queue::{ClassId, Measures},
     tenants::QueueId,
 };
 
@@ -124,12 +124,7 @@ pub(super) fn likeness(demand: &Demand, ask: &Ask) -> u64 {
     let mut hasher = DefaultHasher::new();
     (spec.likeness(), spec.priority, ask.minimum).hash(&mut hasher);
     // Of a gang's labels, only those that its own rules select on bear on those rules.
-    let shapes = ask.pods().map(|pod| &pod.shape);
-    let selectors = shapes.flat_map(|shape| {
-        let terms = shape.affinity.iter().chain(&shape.anti_affinity);
-        let spread = shape.spread.iter().flat_map(|rule| &rule.selector);
-        terms.flat_map(|term| &term.selector).chain(spread)
-    });
+    let selectors = ask.pods().flat_map(Pod::selectors);
     let keys: BTreeSet<_> = selectors.flat_map(|s| &s.0).map(|test| &test.key).collect();
     for part in &ask.parts {
         let position = spec.roles.iter().position(|role| role.id == part.role);

@@ -5,6 +5,7 @@ mod floors;
 mod handover;
 mod heirs;
 mod job;
+mod lifecycle;
 mod order;
 mod pass;
 mod preempt;
@@ -15,25 +16,20 @@ mod residents;
 #[cfg(test)]
 mod tests;
 mod usage;
-mod why;
-mod why_cells;
-mod withheld;
 
 use std::{collections::BTreeSet, ops::ControlFlow, time::Duration};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sluice_model::{Change, Demand, InventoryChange, JobId, Lifetime, NodeName, Plan, Time};
+use sluice_model::{Change, InventoryChange, JobId, NodeName, Plan, Time};
 
 use crate::{
     Backfill, Settings,
-    fleet::{Ending, Fleet, Owner},
-    graph::Window,
-    place::Ask,
-    queue::{ClassId, Epoch, Queue},
+    backlog::{Backlog, ClassId, Epoch},
+    fleet::Fleet,
     tenants::{Tenants, Turns},
 };
 use floors::Floors;
-use job::{Job, Running, Waiting};
+use job::{Job, Waiting};
 use preempt::{Preemptor, Sequel};
 use quota::Earmarks;
 use residents::Residents;
@@ -51,7 +47,7 @@ pub struct Scheduler {
     estimate: Duration,
     now: Time,
     fleet: Fleet,
-    queue: Queue,
+    backlog: Backlog,
     tenants: Tenants,
     turns: Turns,
     earmarks: Earmarks,
@@ -98,7 +94,7 @@ impl Scheduler {
             estimate: settings.default_estimate.max(Duration::from_secs(1)),
             now: Time::default(),
             fleet: Fleet::new(&settings),
-            queue: Queue::new(settings.backfill),
+            backlog: Backlog::new(settings.backfill),
             tenants: Tenants::default(),
             turns: Turns::default(),
             earmarks: Earmarks::default(),
@@ -132,13 +128,7 @@ impl Scheduler {
                 self.closures_changed |= self.fleet.closures.remove(&name)
             }
             Change::KeepPromise(id, start, nodes) => self.handed_over.push((start, id, nodes)),
-            Change::RemoveJob(id) => {
-                self.drop_floor(id);
-                self.stop_waiting(id);
-                self.stop_running(id);
-                self.jobs.remove(&id);
-                self.check_bequests(id);
-            }
+            Change::RemoveJob(id) => self.remove_job(id),
         }
     }
 
@@ -171,14 +161,14 @@ impl Scheduler {
         self.fleet.forget_departed();
         let reserved = self.reserved.iter();
         let due = reserved.filter_map(|id| Some(self.jobs.get(id)?.reservation()?.start));
-        let next_end = self.ends.first().filter(|_| !self.queue.is_idle());
+        let next_end = self.ends.first().filter(|_| !self.backlog.is_idle());
         let times = due.chain(next_end.map(|&(end, _)| end));
         let lapses = [self.fleet.closures.next_end(), self.preemptor.retry_at];
         let times = times.chain(
             lapses
                 .into_iter()
                 .flatten()
-                .filter(|_| !self.queue.is_idle()),
+                .filter(|_| !self.backlog.is_idle()),
         );
         let wake_at = times.filter(|&time| time > self.now).min();
         Plan {
@@ -189,18 +179,17 @@ impl Scheduler {
     }
 
     fn advance_to(&mut self, now: Time) {
-        // Windows have the extremes of time to themselves.
-        self.now = now.clamp(Time(i64::MIN / 2), Time(i64::MAX / 2));
-        self.queue.set_time(self.now);
+        self.now = plannable(now);
+        self.backlog.set_time(self.now);
         self.settle_tenants();
         if (self.preemptor.retry_at.take_if(|at| *at <= self.now)).is_some() {
             self.chances_changed();
         }
         if std::mem::take(&mut self.nodes_changed) {
-            self.queue.unpark();
+            self.backlog.unpark();
         }
         for id in std::mem::take(&mut self.arrivals) {
-            self.admit(id);
+            self.settle_arrival(id);
         }
         while let Some(&(end, id)) = self.ends.first()
             && end <= self.now
@@ -263,198 +252,14 @@ impl Scheduler {
         }
     }
 
-    /// Keeps whatever the new demand leaves true, above all its reservation.
-    fn put_job(&mut self, mut demand: Demand) {
-        demand.held.shrink_to_fit();
-        let id = demand.id;
-        self.drop_floor(id);
-        let mut since = demand.started_at;
-        let mut ending = None;
-        if let Some(job) = self.jobs.get(&id) {
-            let old = &job.demand;
-            if let Some(running) = job
-                .running
-                .as_ref()
-                .filter(|_| old.attempt == demand.attempt)
-            {
-                since = since.or(Some(running.since));
-                ending = Some(running.ending);
-            }
-            let is_same_job = (&old.namespace, &old.spec) == (&demand.namespace, &demand.spec);
-            let holds_the_same = is_same_job && is_permutation(&old.held, &demand.held);
-            let wants_the_same = holds_the_same
-                && (old.submitted_at, old.minimum) == (demand.submitted_at, demand.minimum)
-                && (&old.wanted, old.admitted) == (&demand.wanted, demand.admitted);
-            let has_same_start = job.running.as_ref().map(|running| running.since) == since;
-            if !(holds_the_same && has_same_start && is_permutation(&old.leaving, &demand.leaving))
-            {
-                self.stop_running(id);
-            }
-            if !wants_the_same {
-                self.stop_waiting(id);
-            }
-        }
-        let (running, mut waiting) = match self.jobs.remove(&id) {
-            Some(job) => (job.running, job.waiting),
-            None => (None, None),
-        };
-        if let Some(waiting) = &mut waiting {
-            waiting.told = None;
-            self.needs_explaining = true;
-        }
-        self.jobs.insert(
-            id,
-            Box::new(Job {
-                queue: self.tenants.id(&demand.spec.queue),
-                demand,
-                running,
-                waiting,
-            }),
-        );
-        if let Some(since) = since {
-            self.start_running(id, since, ending);
-        }
-        self.check_bequests(id);
-        self.arrivals.push(id);
-    }
-
-    fn admit(&mut self, id: JobId) {
-        self.start_running(id, self.now, None);
-        self.keep_floor(id);
-        let Some(job) = self.jobs.get(&id).filter(|job| job.waiting.is_none()) else {
-            return;
-        };
-        let ask = Ask::new(&job.demand, job.queue, &mut self.fleet);
-        if self.seek_floor(id, ask.as_ref()) {
-            return;
-        }
-        let Some((job, ask)) = self.jobs.get_mut(&id).zip(ask) else {
-            return;
-        };
-        let likeness = job::likeness(&job.demand, &ask);
-        let class = if job.running.is_some() || job.demand.admitted {
-            ClassId::Alone(id)
-        } else {
-            ClassId::Like(likeness)
-        };
-        let measures = || job::measures(&job.demand, &ask, &self.fleet, self.estimate);
-        self.queue.insert(class, job.member(), measures);
-        if !job.demand.spec.inherits.is_empty() {
-            self.heirs.insert(job.member());
-        }
-        self.sociable += usize::from(ask.is_sociable);
-        self.needs_pass = true;
-        job.waiting = Some(Box::new(Waiting {
-            ask,
-            likeness,
-            class,
-            reservation: None,
-            is_gathering: false,
-            vacancy: None,
-            drain: None,
-            told: None,
-        }));
-    }
-
-    /// Puts a hold on the job's held slots, unless they have one.
-    fn start_running(&mut self, id: JobId, since: Time, ending: Option<Ending>) {
-        let Some(job) = self.jobs.get_mut(&id) else {
-            return;
-        };
-        let demand = &job.demand;
-        if job.running.is_some() || demand.held.is_empty() {
-            return;
-        }
-        let roles: FxHashMap<_, _> = (demand.spec.roles.iter())
-            .map(|role| (role.id, self.fleet.pod(&role.shape, &demand.namespace)))
-            .collect();
-        let pods: Vec<_> = (demand.held.chunk_by(|a, b| a == b))
-            .filter_map(|like| {
-                let count = u32::try_from(like.len()).unwrap_or(u32::MAX);
-                let pod = roles.get(&like[0].role)?.clone();
-                Some((
-                    pod,
-                    (self.fleet.vertex(&like[0].node), like[0].cells),
-                    count,
-                ))
-            })
-            .collect();
-        let ending = match (demand.spec.lifetime, ending) {
-            (Lifetime::Open, Some(Ending::GuessedBesideReservation)) => {
-                Ending::GuessedBesideReservation
-            }
-            (Lifetime::Open, _) => Ending::Guessed,
-            _ => Ending::Known,
-        };
-        let since = since.clamp(Time(i64::MIN / 2), Time(i64::MAX / 2));
-        let end = job::planned_end(&demand.spec, since, since, self.estimate);
-        let hold = (self.fleet).hold(Owner::Job(id), Window::until(end), ending, pods);
-        let load = self.fleet.load(self.fleet.claims_of(&hold));
-        job.running = Some(Running {
-            hold,
-            since,
-            ending,
-        });
-        self.enrol(id, &load);
-        self.track_end(id, end);
-        self.room_changed(end == Time::NEVER);
-    }
-
-    fn track_end(&mut self, id: JobId, end: Time) {
-        if end != Time::NEVER {
-            self.ends.insert((end, id));
-        }
-    }
-
-    fn replan_end(&mut self, id: JobId) {
-        if let Some(job) = self.jobs.get_mut(&id)
-            && let Some(running) = &mut job.running
-        {
-            let end = job::planned_end(&job.demand.spec, running.since, self.now, self.estimate);
-            self.fleet.retime(&mut running.hold, Window::until(end));
-            self.track_end(id, end);
-            self.room_changed(end == Time::NEVER);
-        }
-    }
-
-    fn stop_running(&mut self, id: JobId) {
-        if let Some(job) = self.jobs.get_mut(&id)
-            && let Some(running) = job.running.take()
-        {
-            let queue = job.queue;
-            self.preemptor
-                .exposed
-                .remove(&(job.demand.spec.priority, id));
-            self.preemptor.leaving.remove(&id);
-            self.charge(
-                queue,
-                &self.fleet.load(self.fleet.claims_of(&running.hold)),
-                -1,
-            );
-            let end = running.hold.window.end;
-            self.ends.remove(&(end, id));
-            self.fleet.release(running.hold);
-            self.room_changed(end == Time::NEVER);
-        }
-    }
-
-    fn stop_waiting(&mut self, id: JobId) {
-        self.cancel_reservation(id);
-        self.drop_earmark(id);
-        self.drop_vacancy(id);
-        if let Some(job) = self.jobs.get_mut(&id)
-            && let Some(waiting) = job.waiting.take()
-        {
-            self.queue.remove(waiting.class, job.member());
-            self.heirs.remove(&job.member());
-            self.sociable -= usize::from(waiting.ask.is_sociable);
-            self.needs_pass = true;
-        }
-    }
-
     fn waiting(&self, id: JobId) -> Option<(&Job, &Waiting)> {
         let job = self.jobs.get(&id)?;
         Some((job, job.waiting.as_deref()?))
+    }
+
+    /// The time up to which the job's room must be free, if it starts now.
+    fn latest_end(&self, job: &Job) -> Time {
+        job.term(self.estimate).latest_end(self.now)
     }
 
     /// Must come before a job is tried on behalf of its class.
@@ -473,22 +278,15 @@ impl Scheduler {
             .waiting
             .as_mut()
             .filter(|waiting| waiting.class != class)
-            && let Some(measures) = self.queue.remove(waiting.class, member)
+            && let Some(measures) = self.backlog.remove(waiting.class, member)
         {
             waiting.class = class;
-            self.queue.insert(class, member, || measures);
+            self.backlog.insert(class, member, || measures);
         }
     }
 }
 
-fn is_permutation(ours: &[sluice_model::Placement], theirs: &[sluice_model::Placement]) -> bool {
-    fn sorted(slots: &[sluice_model::Placement]) -> Vec<impl Ord> {
-        let mut slots: Vec<_> = slots
-            .iter()
-            .map(|slot| (slot.role, &slot.node, slot.cells))
-            .collect();
-        slots.sort_unstable();
-        slots
-    }
-    ours == theirs || ours.len() == theirs.len() && sorted(ours) == sorted(theirs)
+/// Windows have the extremes of time to themselves.
+fn plannable(time: Time) -> Time {
+    time.clamp(Time(i64::MIN / 2), Time(i64::MAX / 2))
 }

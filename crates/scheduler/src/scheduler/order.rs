@@ -7,10 +7,10 @@ use sluice_model::{JobId, Start};
 
 use super::Scheduler;
 use crate::{
+    backlog::Rank,
     fleet::{Entry, Owner},
     graph::{When, Window},
     place::{Search, Share},
-    queue::Rank,
     tenants::{Head, QueueId, Turns},
 };
 
@@ -27,7 +27,7 @@ impl Scheduler {
     pub(super) fn begin_walk(&mut self) -> Walk {
         self.preemptor.may_be_owed = self.tenants.has_guarantees;
         Walk {
-            sole: self.queue.sole_tenant(),
+            sole: self.backlog.sole_tenant(),
             last: None,
             lasts: FxHashMap::default(),
             served: FxHashSet::default(),
@@ -36,18 +36,18 @@ impl Scheduler {
 
     pub(super) fn next_in_line(&mut self, walk: &mut Walk) -> Option<Rank> {
         if let Some(queue) = walk.sole {
-            walk.last = Some(self.queue.next_in_line(queue, walk.last)?);
+            walk.last = Some(self.backlog.next_in_line(queue, walk.last)?);
             return walk.last;
         }
-        if self.queue.is_idle() {
+        if self.backlog.is_idle() {
             return None;
         }
         let mut turns = std::mem::take(&mut self.turns);
-        while let Some(queue) = self.queue.pop_touched() {
+        while let Some(queue) = self.backlog.pop_touched() {
             let mut reserved = self.reserved.iter().filter_map(|&id| self.waiting(id));
             let is_promised = !walk.served.contains(&queue)
                 && reserved.any(|(job, waiting)| job.queue == queue && waiting.is_gathering);
-            let next = (self.queue).next_in_line(queue, walk.lasts.get(&queue).copied());
+            let next = (self.backlog).next_in_line(queue, walk.lasts.get(&queue).copied());
             let head = next.map(|rank| Head { rank, is_promised });
             self.seat(&mut turns, queue, head);
         }
@@ -57,7 +57,7 @@ impl Scheduler {
         self.turns = turns;
         let rank = self.turns.first()?;
         walk.lasts.insert(rank.queue, rank);
-        self.queue.touch(rank.queue);
+        self.backlog.touch(rank.queue);
         Some(rank)
     }
 
@@ -76,7 +76,7 @@ impl Scheduler {
         for queue in walk.served {
             self.turns.promise(&self.tenants, queue, None);
         }
-        (walk.lasts.into_keys()).for_each(|queue| self.queue.touch(queue));
+        (walk.lasts.into_keys()).for_each(|queue| self.backlog.touch(queue));
     }
 
     fn seat(&self, turns: &mut Turns, queue: QueueId, head: Option<Head>) {
@@ -84,7 +84,7 @@ impl Scheduler {
             self.tenants.is_resting(queue)
                 && self
                     .waiting(rank.job)
-                    .is_some_and(|(_, waiting)| self.queue.is_only_job(waiting.class))
+                    .is_some_and(|(_, waiting)| self.backlog.is_only_job(waiting.class))
         });
         turns.seat(
             (&self.tenants, &self.fleet),
@@ -117,7 +117,7 @@ impl Scheduler {
     /// Tries each shape of job once, and then gives turns only to queues with a shape that fits.
     pub(super) fn fill_in_by_share(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
         let epoch = self.room;
-        let samples = self.queue.samples(self.offered.take() == Some(epoch));
+        let samples = self.backlog.samples(self.offered.take() == Some(epoch));
         let mut live = FxHashSet::default();
         let mut seen = FxHashSet::default();
         for id in samples {
@@ -126,7 +126,7 @@ impl Scheduler {
                     .filter(|&shape| seen.insert(shape) && self.may_fit(id)),
             );
         }
-        let queues: BTreeSet<_> = (live.iter().flat_map(|&s| self.queue.tenants_of(s))).collect();
+        let queues: BTreeSet<_> = (live.iter().flat_map(|&s| self.backlog.tenants_of(s))).collect();
         let mut turns = Turns::default();
         for queue in queues {
             self.earmark_for_head(queue);
@@ -157,7 +157,7 @@ impl Scheduler {
         live: &FxHashSet<u64>,
     ) {
         let next = loop {
-            last = self.queue.next_to_fill_in(queue, last, false);
+            last = self.backlog.next_to_fill_in(queue, last, false);
             if last.is_none_or(|rank| self.shape(rank.job).is_some_and(|s| live.contains(&s))) {
                 break last;
             }
@@ -167,13 +167,13 @@ impl Scheduler {
     }
 
     fn shape(&self, id: JobId) -> Option<u64> {
-        self.queue.shape(self.waiting(id)?.1.class)
+        self.backlog.shape(self.waiting(id)?.1.class)
     }
 
     /// False only if no job of this one's shape could start now, whatever its queue and labels.
     fn may_fit(&self, id: JobId) -> bool {
         self.waiting(id).is_some_and(|(job, waiting)| {
-            let when = When::During(Window::until(job.term(self.estimate).latest_end(self.now)));
+            let when = When::During(Window::until(self.latest_end(job)));
             let search = Search::without_rules(&self.fleet, &waiting.ask, when);
             let mut search = search.entering(Entry::AsAnyQueue);
             // Unlike roles may fit in one order and not in another.

@@ -3,20 +3,21 @@
 
 use std::ops::ControlFlow;
 
-use sluice_model::{JobId, Lifetime, Placement, Start, Time};
+use sluice_model::{CellSet, JobId, Lifetime, Placement, Start, Time};
 
 use super::{
     Scheduler,
+    heirs::Loan,
     job::{self, Running},
     preempt::Sequel,
     reach::Beyond,
 };
 use crate::{
     Backfill,
+    backlog::{ClassId, Prospect},
     fleet::{Ending, Owner},
-    graph::Window,
-    place::Share,
-    queue::{ClassId, Prospect},
+    graph::{When, Window},
+    place::{Cap, First, Search, Share},
     tenants::QueueId,
 };
 
@@ -35,7 +36,7 @@ impl Scheduler {
         self.walk_line(starts)?;
         self.offer_heirs(starts)?;
         let sequel = self.sweep(starts);
-        match self.queue.sole_tenant() {
+        match self.backlog.sole_tenant() {
             _ if self.backfill == Backfill::Fcfs => {}
             Some(queue) => self.fill_in(queue, starts)?,
             None => self.fill_in_by_share(starts)?,
@@ -45,7 +46,7 @@ impl Scheduler {
 
     fn walk_line(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
         let mut behind: Vec<_> = self.reserved.iter().copied().collect();
-        behind.sort_by_cached_key(|&id| self.queue.rank_of_head(self.waiting(id)?.1.class));
+        behind.sort_by_cached_key(|&id| self.backlog.rank_of_head(self.waiting(id)?.1.class));
         let (mut walk, mut reserved) = (self.begin_walk(), 0);
         let mut beyond = Beyond::default();
         while (reserved < self.depth || self.looks_beyond(&mut beyond))
@@ -82,7 +83,7 @@ impl Scheduler {
     fn fill_in(&mut self, queue: QueueId, starts: &mut Vec<Start>) -> ControlFlow<()> {
         let (epoch, mut last) = (self.room, None);
         let only_fresh = self.offered == Some(epoch);
-        while let Some(rank) = self.queue.next_to_fill_in(queue, last, only_fresh) {
+        while let Some(rank) = self.backlog.next_to_fill_in(queue, last, only_fresh) {
             last = Some(rank);
             self.offer(rank.job, starts)?;
         }
@@ -116,7 +117,7 @@ impl Scheduler {
     fn park_if_unsatisfiable(&mut self, id: JobId) {
         let findings = self
             .waiting(id)
-            .map(|(_, waiting)| self.queue.findings(waiting.class));
+            .map(|(_, waiting)| self.backlog.findings(waiting.class));
         if findings.is_some_and(|found| found.prospect.is_none()) {
             self.prospect(id);
         }
@@ -140,9 +141,9 @@ impl Scheduler {
         let spec = &job.demand.spec;
         let (priority, may_reserve) = (spec.priority, spec.may_reserve);
         let is_open = spec.lifetime == Lifetime::Open;
-        let end = job.term(self.estimate).latest_end(self.now);
+        let end = self.latest_end(job);
         let promised = job.reservation().map(|reservation| reservation.start);
-        if self.queue.findings(waiting.class).examined == Some(self.room) {
+        if self.backlog.findings(waiting.class).examined == Some(self.room) {
             match promised {
                 None => return Turn::Passed,
                 Some(_) if self.restore(id) => return Turn::Reserved,
@@ -201,21 +202,22 @@ impl Scheduler {
     fn examined(&mut self, id: JobId, turn: Turn) -> Turn {
         if let Some((_, waiting)) = self.waiting(id) {
             let (class, epoch) = (waiting.class, self.room);
-            self.queue.note(class, |found| found.examined = Some(epoch));
+            self.backlog
+                .note(class, |found| found.examined = Some(epoch));
         }
         turn
     }
 
     pub(super) fn is_known_not_to_start(&self, id: JobId) -> bool {
         self.waiting(id).is_none_or(|(_, waiting)| {
-            self.queue.findings(waiting.class).cannot_start == Some(self.room)
+            self.backlog.findings(waiting.class).cannot_start == Some(self.room)
         })
     }
 
     /// The job's own reservation must have been lifted.
     pub(super) fn try_start(&mut self, id: JobId) -> Option<Start> {
         let (job, _) = self.waiting(id)?;
-        let window = Window::until(job.term(self.estimate).latest_end(self.now));
+        let window = Window::until(self.latest_end(job));
         let loans = self.lend(id, false);
         let mut caps = self.caps(id, window.end);
         caps.extend(self.floor_caps(id, window.end));
@@ -228,8 +230,35 @@ impl Scheduler {
             return self.start(id, &shares);
         }
         let (class, epoch) = (self.waiting(id)?.1.class, self.room);
-        (self.queue).note(class, |found| found.cannot_start = Some(epoch));
+        (self.backlog).note(class, |found| found.cannot_start = Some(epoch));
         None
+    }
+
+    /// Room for the job now: in what it was lent, then on its favoured nodes, then anywhere.
+    fn room_now(
+        &self,
+        id: JobId,
+        window: Window,
+        caps: &[Cap],
+        loans: &[Loan],
+    ) -> Option<Vec<Share>> {
+        let (job, waiting) = self.waiting(id)?;
+        let search = || Search::new(&self.fleet, &waiting.ask, When::During(window)).within(caps);
+        let favoured = job.demand.spec.favoured.iter().filter_map(|name| {
+            Some(First {
+                node: self.fleet.find(name)?,
+                cells: CellSet::default(),
+                kind: None,
+            })
+        });
+        let firsts: Vec<_> = loans.iter().map(Loan::first).chain(favoured).collect();
+        // One pod on a favoured node may take the only place of another.
+        let favouring = (!firsts.is_empty()).then(|| search().first_trying(&firsts).start());
+        (favouring.flatten().or_else(|| search().start())).or_else(|| {
+            let kept = job.vacancy().map(|vacancy| &vacancy.shares);
+            let promised = kept.or_else(|| Some(&job.reservation()?.shares))?;
+            search().allows(promised).then(|| promised.clone())
+        })
     }
 
     pub(super) fn start(&mut self, id: JobId, shares: &[Share]) -> Option<Start> {

@@ -9,10 +9,10 @@ use sluice_model::{JobId, Time};
 
 use super::Scheduler;
 use crate::{
+    backlog::{ClassId, Prospect},
     fleet::{Load, Meter},
     graph::When,
     place::{Ask, Cap, Search},
-    queue::{ClassId, Prospect},
     tenants::QueueId,
 };
 
@@ -245,7 +245,7 @@ impl Scheduler {
     pub(super) fn earmark_for_head(&mut self, queue: QueueId) {
         let mut last = None;
         while self.tenants[queue].is_limited
-            && let Some(rank) = self.queue.next_in_line(queue, last)
+            && let Some(rank) = self.backlog.next_in_line(queue, last)
         {
             last = Some(rank);
             if !self.deserves_earmark(rank.job) {

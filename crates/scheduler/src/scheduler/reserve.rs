@@ -8,10 +8,10 @@ use super::{
 };
 use crate::{
     Backfill,
+    backlog::{ClassId, Prospect},
     fleet::{Ending, Fleet, Hold, Owner},
     graph::{Horizon, Set, When, Window},
     place::{Outlook, Search, Share, Term},
-    queue::{ClassId, Prospect},
 };
 
 /// Holds `shares` for a waiting job, from `start` until it is expected to end.
@@ -39,12 +39,17 @@ impl Scheduler {
             return Prospect::Blocked;
         };
         let class = waiting.class;
-        if self.queue.is_parked(class) {
+        if self.backlog.is_parked(class) {
             return Prospect::Unsatisfiable;
         }
         let is_volatile = waiting.ask.is_sociable || job.running.is_some();
         let epoch = if is_volatile { self.room } else { self.lasting };
-        if let Some((_, known)) = self.queue.findings(class).prospect.filter(|p| p.0 == epoch) {
+        if let Some((_, known)) = self
+            .backlog
+            .findings(class)
+            .prospect
+            .filter(|p| p.0 == epoch)
+        {
             return known;
         }
         let kinds = self
@@ -73,11 +78,11 @@ impl Scheduler {
         } else {
             self.cancel_reservation(id);
             self.drop_earmark(id);
-            self.queue.note(class, |found| found.prospect = None);
-            self.queue.park(class);
+            self.backlog.note(class, |found| found.prospect = None);
+            self.backlog.park(class);
             return Prospect::Unsatisfiable;
         };
-        (self.queue).note(class, |found| found.prospect = Some((epoch, prospect)));
+        (self.backlog).note(class, |found| found.prospect = Some((epoch, prospect)));
         prospect
     }
 
@@ -85,14 +90,15 @@ impl Scheduler {
     pub(super) fn is_shut_out(&self, id: JobId) -> bool {
         !self.fleet.closures.is_empty()
             && self.waiting(id).is_some_and(|(_, waiting)| {
-                self.queue.findings(waiting.class).shut_out == Some(self.lasting)
+                self.backlog.findings(waiting.class).shut_out == Some(self.lasting)
             })
     }
 
     pub(super) fn note_shut_out(&mut self, id: JobId) {
         if let Some((_, waiting)) = self.waiting(id) {
             let (class, epoch) = (waiting.class, self.lasting);
-            self.queue.note(class, |found| found.shut_out = Some(epoch));
+            self.backlog
+                .note(class, |found| found.shut_out = Some(epoch));
         }
     }
 
@@ -161,7 +167,7 @@ impl Scheduler {
             told: old.map(|old| old.told).unwrap_or_default(),
             hold,
         });
-        self.queue.set_reserved(waiting.class, true);
+        self.backlog.set_reserved(waiting.class, true);
         self.reserved.insert(id);
         self.earmark_reservation(id);
         true
@@ -229,6 +235,14 @@ impl Scheduler {
         }
     }
 
+    /// Lifts every reservation, and says whose they are.
+    pub(super) fn lift_all(&mut self) -> Vec<JobId> {
+        let mut reserved: Vec<_> = self.reserved.iter().copied().collect();
+        reserved.sort_unstable();
+        reserved.iter().for_each(|&id| self.lift(id));
+        reserved
+    }
+
     /// Puts a lifted reservation back if it still stands, and cancels it if not.
     pub(super) fn restore(&mut self, id: JobId) -> bool {
         match self.jobs.get(&id).and_then(|job| job.reservation()) {
@@ -276,7 +290,7 @@ impl Scheduler {
         self.lift(id);
         if let Some(waiting) = self.jobs.get_mut(&id).and_then(|job| job.waiting.as_mut()) {
             waiting.reservation = None;
-            self.queue.set_reserved(waiting.class, false);
+            self.backlog.set_reserved(waiting.class, false);
             if !waiting.is_gathering {
                 self.drop_earmark(id);
             }

@@ -13,13 +13,13 @@ impl Scheduler {
         if self.tenants.report(queue, elsewhere, &past) {
             self.room_changed(false);
         }
-        self.queue.touch(queue);
-        self.needs_pass |= self.queue.sole_tenant().is_none() && !self.queue.is_idle();
+        self.backlog.touch(queue);
+        self.needs_pass |= self.backlog.sole_tenant().is_none() && !self.backlog.is_idle();
     }
 
     pub(super) fn charge(&mut self, queue: QueueId, load: &Load, sign: i128) {
         self.tenants.charge(queue, load, sign);
-        self.queue.touch(queue);
+        self.backlog.touch(queue);
     }
 
     /// Charges a job's queue for slots that it has just been given, and lists it as running.
@@ -49,7 +49,7 @@ impl Scheduler {
             self.drop_earmarks();
             self.tenants.reshape(&mut self.fleet);
             self.turns = Default::default();
-            self.queue.unpark();
+            self.backlog.unpark();
             self.room_changed(true);
         }
         if std::mem::take(&mut self.closures_changed) || is_reshaped {
@@ -80,7 +80,9 @@ impl Scheduler {
             }
         }
         if is_reshaped || is_rescoped || self.nodes_changed {
-            self.tenants.ids().for_each(|queue| self.queue.touch(queue));
+            self.tenants
+                .ids()
+                .for_each(|queue| self.backlog.touch(queue));
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{QueueId, Tenant, Tenants};
 use crate::{
     fleet::{Fleet, Load, Meter},
-    graph::{Filter, VertexId},
+    graph::Filter,
     place::Ask,
 };
 
@@ -35,8 +35,7 @@ impl Tenant {
         let reaches = |scope| {
             ask.kinds.iter().any(|kind| {
                 let nodes = Filter::of(&fleet.eligibility(&kind.ticket).nodes);
-                let inside = nodes.and([fleet.scopes.nodes(scope)]);
-                inside.first(0..VertexId::MAX).is_some()
+                !nodes.and([fleet.scopes.nodes(scope)]).is_empty()
             })
         };
         let mut scopes = self.headroom(ask).map(|entry| entry.0.scope);

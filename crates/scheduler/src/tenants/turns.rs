@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use sluice_model::{JobId, Time};
 
 use super::{PAST_WEIGHT, QueueId, ROOT, Tenants};
-use crate::{fleet::Fleet, queue::Rank};
+use crate::{backlog::Rank, fleet::Fleet};
 
 /// The job that a queue would try next.
 #[derive(Clone, Copy, Debug)]

@@ -33,8 +33,8 @@ struct Cost {
 }
 
 impl Cost {
-    fn and(self, piece: &Piece, pods: u32, floor: i32) -> Self {
-        let height = i128::from(piece.priority) - i128::from(floor);
+    fn and(self, piece: &Piece, pods: u32, lowest: i32) -> Self {
+        let height = i128::from(piece.priority) - i128::from(lowest);
         let work = piece.work * f64::from(pods) / f64::from(piece.pods.max(1));
         Self {
             top_priority: self.top_priority.max(Some(piece.priority)),
@@ -77,7 +77,7 @@ impl Scheduler {
         bid: &Bid,
         pieces: &'a [Piece],
     ) -> Option<Vec<&'a Piece>> {
-        let floor = pieces.iter().map(|piece| piece.priority).min()?.min(0);
+        let lowest = pieces.iter().map(|piece| piece.priority).min()?.min(0);
         let orders = orders(pieces);
         let ask = &self.waiting(bid.job)?.1.ask;
         let is_local = ask.minimum == 1
@@ -85,20 +85,20 @@ impl Scheduler {
             && self.fleet.repellers(ask.pods()).is_empty()
             && self.caps(bid.job, Time::NEVER).is_empty();
         let mut choices = Vec::new();
-        for order in self.places(bid, &orders, floor).iter().take(MOST_PLACES) {
-            choices.extend(self.trial(bid, order, floor));
+        for order in self.places(bid, &orders, lowest).iter().take(MOST_PLACES) {
+            choices.extend(self.trial(bid, order, lowest));
             if choices.len() == ENOUGH_PLACES {
                 break;
             }
         }
         for order in orders.iter().filter(|_| !is_local) {
-            choices.extend(self.trial(bid, order, floor));
+            choices.extend(self.trial(bid, order, lowest));
         }
         let best = choices.into_iter().min_by_key(|choice| choice.0);
         best.map(|choice| choice.1)
     }
 
-    fn trial<'a>(&mut self, bid: &Bid, order: &[&'a Piece], floor: i32) -> Option<Choice<'a>> {
+    fn trial<'a>(&mut self, bid: &Bid, order: &[&'a Piece], lowest: i32) -> Option<Choice<'a>> {
         let mut taken: Vec<(&Piece, Taken)> = Vec::new();
         let fits = order.iter().any(|&piece| {
             let more = self.take_if_allowed(bid, piece);
@@ -118,7 +118,7 @@ impl Scheduler {
         }
         let (mut cost, mut chosen) = (Cost::default(), Vec::new());
         for (piece, part) in needed.into_iter().rev() {
-            cost = cost.and(piece, victims::pods(&part.claims), floor);
+            cost = cost.and(piece, victims::pods(&part.claims), lowest);
             chosen.push(piece);
             self.reprieve(part);
         }
@@ -127,7 +127,7 @@ impl Scheduler {
 
     /// Orders that clear one node, or for a gang one node after another in one required domain.
     /// Those that look cheapest come first.
-    fn places<'a>(&self, bid: &Bid, orders: &[Vec<&'a Piece>], floor: i32) -> Vec<Vec<&'a Piece>> {
+    fn places<'a>(&self, bid: &Bid, orders: &[Vec<&'a Piece>], lowest: i32) -> Vec<Vec<&'a Piece>> {
         let Some((_, waiting)) = self.waiting(bid.job) else {
             return Vec::new();
         };
@@ -135,7 +135,7 @@ impl Scheduler {
         for (which, order) in orders.iter().enumerate() {
             for (node, pieces) in self.by_node(order, bid.nodes.as_ref()) {
                 let kinds = ask.kinds.iter();
-                let costs = kinds.filter_map(|kind| self.guess(kind, node, &pieces, floor));
+                let costs = kinds.filter_map(|kind| self.guess(kind, node, &pieces, lowest));
                 nodes.extend(costs.min().map(|cost| (cost, node, which, pieces)));
             }
         }
@@ -176,7 +176,7 @@ impl Scheduler {
     }
 
     /// What room for one pod on `node` would cost, by resources alone.
-    fn guess(&self, kind: &Kind, node: VertexId, pieces: &[&Piece], floor: i32) -> Option<Cost> {
+    fn guess(&self, kind: &Kind, node: VertexId, pieces: &[&Piece], lowest: i32) -> Option<Cost> {
         let fleet = &self.fleet;
         if !fleet.eligibility(&kind.ticket).nodes.contains(node) {
             return None;
@@ -188,7 +188,7 @@ impl Scheduler {
         }
         let mut cost = Cost::default();
         pieces.iter().find_map(|piece| {
-            cost = cost.and(piece, piece.pods, floor);
+            cost = cost.and(piece, piece.pods, lowest);
             for (resource, amount) in &mut lacking {
                 let freed = match &piece.pod {
                     Some(((_, cells), pod)) => (fleet.charge(pod, node, *cells).iter())

@@ -16,9 +16,9 @@ use sluice_model::{JobId, Start, Takeover, Time};
 use super::{Scheduler, quota::Precedence};
 use crate::{
     Settings,
+    backlog::{Epoch, Prospect, Rank},
     graph::{When, Window},
     place::Search,
-    queue::{Epoch, Prospect, Rank},
 };
 use budgets::Budgets;
 pub(super) use vacancy::Vacancy;
@@ -102,7 +102,7 @@ impl Scheduler {
             let Some(class) = self.waiting(id).map(|(_, waiting)| waiting.class) else {
                 continue;
             };
-            let failed = self.queue.findings(class).cannot_preempt;
+            let failed = self.backlog.findings(class).cannot_preempt;
             let rested = failed.map(|(.., at)| at + PAUSE);
             if let Some(rested) = rested.filter(|&at| failures >= EAGER_FAILURES && at > self.now) {
                 self.preemptor.retry_by(rested);
@@ -122,9 +122,12 @@ impl Scheduler {
             } else if let Some((_, waiting)) = self.waiting(id) {
                 failures += 1;
                 let failure = Some((self.room, self.preemptor.chances, self.now));
-                (self.queue).note(waiting.class, |found| found.cannot_preempt = failure);
+                (self.backlog).note(waiting.class, |found| found.cannot_preempt = failure);
             }
-            let next = self.queue.rank_of_head(class).filter(|next| next.job != id);
+            let next = self
+                .backlog
+                .rank_of_head(class)
+                .filter(|next| next.job != id);
             bidders.extend(next.and_then(|rank| self.bidder(rank)));
         }
         gone.into_iter().for_each(|taken| self.put_down(taken));
@@ -137,14 +140,14 @@ impl Scheduler {
         let Some(&(lowest, _)) = exposed.first().filter(|_| *is_on) else {
             return Vec::new();
         };
-        if !self.preemptor.may_be_owed && self.queue.top_priority() <= Some(lowest) {
+        if !self.preemptor.may_be_owed && self.backlog.top_priority() <= Some(lowest) {
             return Vec::new();
         }
         let mut heads = Vec::new();
-        for queue in self.queue.tenants() {
+        for queue in self.backlog.tenants() {
             let is_owed = self.tenants.has_headroom(queue);
-            let next = |last: &Rank| self.queue.next_in_line(queue, Some(*last));
-            let line = std::iter::successors(self.queue.next_in_line(queue, None), next);
+            let next = |last: &Rank| self.backlog.next_in_line(queue, Some(*last));
+            let line = std::iter::successors(self.backlog.next_in_line(queue, None), next);
             let outranks = |rank: &Rank| rank.priority < Reverse(lowest);
             heads.extend(
                 line.take_while(|rank| is_owed || outranks(rank))
@@ -168,7 +171,7 @@ impl Scheduler {
 
     fn has_failed(&self, id: JobId) -> bool {
         let failure =
-            (self.waiting(id)).and_then(|w| self.queue.findings(w.1.class).cannot_preempt);
+            (self.waiting(id)).and_then(|w| self.backlog.findings(w.1.class).cannot_preempt);
         failure.is_some_and(|(room, chances, _)| {
             (room, chances) == (self.room, self.preemptor.chances)
         })
@@ -176,7 +179,7 @@ impl Scheduler {
 
     fn could_start(&self, id: JobId) -> bool {
         self.waiting(id).is_some_and(|(job, waiting)| {
-            let end = job.term(self.estimate).latest_end(self.now);
+            let end = self.latest_end(job);
             let search = Search::new(&self.fleet, &waiting.ask, When::During(Window::until(end)));
             self.backfill != crate::Backfill::Fcfs
                 && job.reservation().is_none()

@@ -10,10 +10,10 @@ use super::{
     victims::{Bid, Taken},
 };
 use crate::{
+    backlog::ClassId,
     fleet::{Ending, Hold, Owner},
     graph::{When, Window},
     place::{Search, Share},
-    queue::ClassId,
     tenants::Cut,
 };
 
@@ -119,9 +119,7 @@ impl Scheduler {
         if self.preemptor.vacancies.is_empty() {
             return ControlFlow::Continue(());
         }
-        let mut reserved: Vec<_> = self.reserved.iter().copied().collect();
-        reserved.sort_unstable();
-        reserved.iter().for_each(|&id| self.lift(id));
+        let reserved = self.lift_all();
         let (before, mut flow) = (starts.len(), ControlFlow::Continue(()));
         for id in self.preemptor.vacancies.clone() {
             self.lift_vacancy(id);
@@ -157,7 +155,7 @@ impl Scheduler {
 
     fn will_be_free(&self, id: JobId) -> bool {
         self.waiting(id).is_some_and(|(job, waiting)| {
-            let end = job.term(self.estimate).latest_end(self.now);
+            let end = self.latest_end(job);
             let caps = self.caps(id, end);
             let search = Search::new(&self.fleet, &waiting.ask, When::During(Window::until(end)));
             (job.vacancy()).is_some_and(|vacancy| search.within(&caps).allows(&vacancy.shares))

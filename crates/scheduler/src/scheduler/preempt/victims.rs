@@ -128,7 +128,7 @@ impl Scheduler {
             if spared.contains(id) || (safe_until > self.now && !safe_for.is_zero()) {
                 lapse = lapse.min(safe_until.max(self.now + NEXT_PASS));
             } else {
-                self.divide(bid, job, &mut pieces);
+                self.add_pieces(bid, job, &mut pieces);
             }
         }
         if lapse != Time::NEVER {
@@ -137,7 +137,7 @@ impl Scheduler {
         pieces
     }
 
-    fn divide(&self, bid: &Bid, job: &Job, pieces: &mut Vec<Piece>) {
+    fn add_pieces(&self, bid: &Bid, job: &Job, pieces: &mut Vec<Piece>) {
         let (Some(running), spec) = (&job.running, &job.demand.spec) else {
             return;
         };

@@ -1,22 +1,22 @@
 //! Telling each waiting job why it waits, and those near the front until when.
 
+mod cells;
+mod phrases;
+mod why;
+mod withheld;
+
 use rustc_hash::FxHashMap;
 use sluice_model::{JobId, Promise, Reason, Time, Wait};
 
-use super::{
-    Scheduler,
-    heirs::Kept,
-    job::Job,
-    reserve,
-    why::{Cause, Need, Why},
-};
+use super::{Scheduler, heirs::Kept, job::Job, reserve};
 use crate::{
     Backfill,
+    backlog::Prospect,
     fleet::Owner,
     graph::{Filter, Horizon, When, Window},
     place::{Ask, Outlook, Search, Share},
-    queue::Prospect,
 };
+use why::{Cause, Need, Why};
 
 /// How many jobs get an estimated start, beyond any with a reservation.
 const ESTIMATED: usize = 64;
@@ -28,7 +28,12 @@ impl Scheduler {
         if !std::mem::take(&mut self.needs_explaining) {
             return Vec::new();
         }
-        let line: Vec<_> = self.queue.everyone().iter().map(|rank| rank.job).collect();
+        let line: Vec<_> = self
+            .backlog
+            .everyone()
+            .iter()
+            .map(|rank| rank.job)
+            .collect();
         let kept = self.kept_out(&line);
         let mut by_class = FxHashMap::default();
         let mut hopeful = Vec::new();

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use sluice_model::{NodeName, Resources};
 
-use super::why::Counted;
+use super::phrases::Counted;
 use crate::{
     fleet::{Cell, Fleet, aligned},
     graph::{Filter, When},

@@ -115,7 +115,7 @@ struct Class {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Queue {
+pub(crate) struct Backlog {
     policy: Backfill,
     now: Time,
     classes: FxHashMap<ClassId, Class>,
@@ -142,7 +142,7 @@ fn after(set: &BTreeSet<Rank>, queue: QueueId, last: Option<Rank>) -> Option<Ran
     next.copied().filter(|rank| rank.queue == queue)
 }
 
-impl Queue {
+impl Backlog {
     pub(crate) fn new(policy: Backfill) -> Self {
         Self {
             policy,

@@ -1,11 +1,11 @@
 //! Views of the waiting jobs across all queues.
 
-use super::{ClassId, Measures, Queue, Rank};
+use super::{Backlog, ClassId, Measures, Rank};
 use crate::tenants::QueueId;
 
 use sluice_model::JobId;
 
-impl Queue {
+impl Backlog {
     /// Notes a change in a class's places, and whether it was and is in line.
     pub(super) fn index(&mut self, id: ClassId, measures: Measures, listed: (bool, bool)) {
         self.touch(measures.queue);

@@ -2,12 +2,13 @@
 
 use sluice_model::{JobId, Reason, ReasonCode, ResourceName, Time};
 
-use super::{Scheduler, quota::Bound, why::Clock};
+use super::phrases::Clock;
 use crate::{
+    backlog::Prospect,
     fleet::Entry,
-    graph::{Filter, VertexId, When, Window},
+    graph::{Filter, When, Window},
     place::{Ask, Search},
-    queue::Prospect,
+    scheduler::{Scheduler, quota::Bound},
 };
 
 impl Scheduler {
@@ -18,7 +19,7 @@ impl Scheduler {
         prospect: Prospect,
     ) -> Option<(Reason, Option<Time>)> {
         let (job, waiting) = self.waiting(id)?;
-        let (ask, end) = (&waiting.ask, job.term(self.estimate).latest_end(self.now));
+        let (ask, end) = (&waiting.ask, self.latest_end(job));
         if let Some(vacancy) = job.vacancy() {
             let due = Clock(vacancy.due, self.now);
             let message = format!("room is kept for it while preempted pods stop, due by {due}");
@@ -89,10 +90,7 @@ impl Scheduler {
             let in_its_way = closures.filter(|closure| {
                 ask.kinds.iter().any(|kind| {
                     let nodes = Filter::of(&fleet.eligibility(&kind.ticket).nodes);
-                    nodes
-                        .and([&closure.nodes])
-                        .first(0..VertexId::MAX)
-                        .is_some()
+                    !nodes.and([&closure.nodes]).is_empty()
                 })
             });
             in_its_way

@@ -1,0 +1,228 @@
+//! Following the jobs that are put and removed: which hold slots, until when, and which wait.
+
+use rustc_hash::FxHashMap;
+use sluice_model::{Demand, JobId, Lifetime, Placement, Time};
+
+use super::{
+    Scheduler,
+    job::{self, Job, Running, Waiting},
+    plannable,
+};
+use crate::{
+    backlog::ClassId,
+    fleet::{Ending, Owner},
+    graph::Window,
+    place::Ask,
+};
+
+impl Scheduler {
+    /// Keeps whatever the new demand leaves true, above all its reservation.
+    pub(super) fn put_job(&mut self, mut demand: Demand) {
+        demand.held.shrink_to_fit();
+        let id = demand.id;
+        self.drop_floor(id);
+        let mut since = demand.started_at;
+        let mut ending = None;
+        if let Some(job) = self.jobs.get(&id) {
+            let old = &job.demand;
+            if let Some(running) = job
+                .running
+                .as_ref()
+                .filter(|_| old.attempt == demand.attempt)
+            {
+                since = since.or(Some(running.since));
+                ending = Some(running.ending);
+            }
+            let is_same_job = (&old.namespace, &old.spec) == (&demand.namespace, &demand.spec);
+            let holds_the_same = is_same_job && is_permutation(&old.held, &demand.held);
+            let wants_the_same = holds_the_same
+                && (old.submitted_at, old.minimum) == (demand.submitted_at, demand.minimum)
+                && (&old.wanted, old.admitted) == (&demand.wanted, demand.admitted);
+            let has_same_start = job.running.as_ref().map(|running| running.since) == since;
+            if !(holds_the_same && has_same_start && is_permutation(&old.leaving, &demand.leaving))
+            {
+                self.stop_running(id);
+            }
+            if !wants_the_same {
+                self.stop_waiting(id);
+            }
+        }
+        let (running, mut waiting) = match self.jobs.remove(&id) {
+            Some(job) => (job.running, job.waiting),
+            None => (None, None),
+        };
+        if let Some(waiting) = &mut waiting {
+            waiting.told = None;
+            self.needs_explaining = true;
+        }
+        self.jobs.insert(
+            id,
+            Box::new(Job {
+                queue: self.tenants.id(&demand.spec.queue),
+                demand,
+                running,
+                waiting,
+            }),
+        );
+        if let Some(since) = since {
+            self.start_running(id, since, ending);
+        }
+        self.check_bequests(id);
+        self.arrivals.push(id);
+    }
+
+    pub(super) fn remove_job(&mut self, id: JobId) {
+        self.drop_floor(id);
+        self.stop_waiting(id);
+        self.stop_running(id);
+        self.jobs.remove(&id);
+        self.check_bequests(id);
+    }
+
+    /// Finishes putting a job, now that the time is known.
+    pub(super) fn settle_arrival(&mut self, id: JobId) {
+        self.start_running(id, self.now, None);
+        self.keep_floor(id);
+        let Some(job) = self.jobs.get(&id).filter(|job| job.waiting.is_none()) else {
+            return;
+        };
+        let ask = Ask::new(&job.demand, job.queue, &mut self.fleet);
+        if self.seek_floor(id, ask.as_ref()) {
+            return;
+        }
+        let Some((job, ask)) = self.jobs.get_mut(&id).zip(ask) else {
+            return;
+        };
+        let likeness = job::likeness(&job.demand, &ask);
+        let class = if job.running.is_some() || job.demand.admitted {
+            ClassId::Alone(id)
+        } else {
+            ClassId::Like(likeness)
+        };
+        let measures = || job::measures(&job.demand, &ask, &self.fleet, self.estimate);
+        self.backlog.insert(class, job.member(), measures);
+        if !job.demand.spec.inherits.is_empty() {
+            self.heirs.insert(job.member());
+        }
+        self.sociable += usize::from(ask.is_sociable);
+        self.needs_pass = true;
+        job.waiting = Some(Box::new(Waiting {
+            ask,
+            likeness,
+            class,
+            reservation: None,
+            is_gathering: false,
+            vacancy: None,
+            drain: None,
+            told: None,
+        }));
+    }
+
+    /// Puts a hold on the job's held slots, unless they have one.
+    fn start_running(&mut self, id: JobId, since: Time, ending: Option<Ending>) {
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let demand = &job.demand;
+        if job.running.is_some() || demand.held.is_empty() {
+            return;
+        }
+        let roles: FxHashMap<_, _> = (demand.spec.roles.iter())
+            .map(|role| (role.id, self.fleet.pod(&role.shape, &demand.namespace)))
+            .collect();
+        let pods: Vec<_> = (demand.held.chunk_by(|a, b| a == b))
+            .filter_map(|like| {
+                let count = u32::try_from(like.len()).unwrap_or(u32::MAX);
+                let pod = roles.get(&like[0].role)?.clone();
+                Some((
+                    pod,
+                    (self.fleet.vertex(&like[0].node), like[0].cells),
+                    count,
+                ))
+            })
+            .collect();
+        let ending = match (demand.spec.lifetime, ending) {
+            (Lifetime::Open, Some(Ending::GuessedBesideReservation)) => {
+                Ending::GuessedBesideReservation
+            }
+            (Lifetime::Open, _) => Ending::Guessed,
+            _ => Ending::Known,
+        };
+        let since = plannable(since);
+        let end = job::planned_end(&demand.spec, since, since, self.estimate);
+        let hold = (self.fleet).hold(Owner::Job(id), Window::until(end), ending, pods);
+        let load = self.fleet.load(self.fleet.claims_of(&hold));
+        job.running = Some(Running {
+            hold,
+            since,
+            ending,
+        });
+        self.enrol(id, &load);
+        self.track_end(id, end);
+        self.room_changed(end == Time::NEVER);
+    }
+
+    pub(super) fn track_end(&mut self, id: JobId, end: Time) {
+        if end != Time::NEVER {
+            self.ends.insert((end, id));
+        }
+    }
+
+    pub(super) fn replan_end(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id)
+            && let Some(running) = &mut job.running
+        {
+            let end = job::planned_end(&job.demand.spec, running.since, self.now, self.estimate);
+            self.fleet.retime(&mut running.hold, Window::until(end));
+            self.track_end(id, end);
+            self.room_changed(end == Time::NEVER);
+        }
+    }
+
+    fn stop_running(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id)
+            && let Some(running) = job.running.take()
+        {
+            let queue = job.queue;
+            self.preemptor
+                .exposed
+                .remove(&(job.demand.spec.priority, id));
+            self.preemptor.leaving.remove(&id);
+            self.charge(
+                queue,
+                &self.fleet.load(self.fleet.claims_of(&running.hold)),
+                -1,
+            );
+            let end = running.hold.window.end;
+            self.ends.remove(&(end, id));
+            self.fleet.release(running.hold);
+            self.room_changed(end == Time::NEVER);
+        }
+    }
+
+    pub(super) fn stop_waiting(&mut self, id: JobId) {
+        self.cancel_reservation(id);
+        self.drop_earmark(id);
+        self.drop_vacancy(id);
+        if let Some(job) = self.jobs.get_mut(&id)
+            && let Some(waiting) = job.waiting.take()
+        {
+            self.backlog.remove(waiting.class, job.member());
+            self.heirs.remove(&job.member());
+            self.sociable -= usize::from(waiting.ask.is_sociable);
+            self.needs_pass = true;
+        }
+    }
+}
+
+fn is_permutation(ours: &[Placement], theirs: &[Placement]) -> bool {
+    fn sorted(slots: &[Placement]) -> Vec<impl Ord> {
+        let mut slots: Vec<_> = slots
+            .iter()
+            .map(|slot| (slot.role, &slot.node, slot.cells))
+            .collect();
+        slots.sort_unstable();
+        slots
+    }
+    ours == theirs || ours.len() == theirs.len() && sorted(ours) == sorted(theirs)
+}
