@@ -3,13 +3,32 @@
 use std::time::Duration;
 
 use sluice_proto::v1::{EnlistRequest, pools_client::PoolsClient};
+use sluice_runtime::{Context, Service};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::Channel;
 
+use crate::Config;
+
 const PERIOD: Duration = Duration::from_secs(1);
 
-pub(crate) async fn until_shutdown(queue: Channel, address: String, shutdown: &CancellationToken) {
+pub(crate) async fn if_configured(config: &Config, context: &Context) -> anyhow::Result<()> {
+    let Some(queue) = &config.queue else {
+        return Ok(());
+    };
+    anyhow::ensure!(
+        config.address.is_some() || !config.listen.ip().is_unspecified(),
+        "set matcher.address to the host:port at which queues reach this process"
+    );
+    let address = (config.address.clone()).unwrap_or_else(|| config.listen.to_string());
+    // Only to check the address, since a channel connects when it is first used.
+    context.dial(&address, Service::Matcher)?;
+    let queue = context.dial(queue, Service::Queue)?;
+    until_shutdown(queue, address, context.shutdown()).await;
+    Ok(())
+}
+
+async fn until_shutdown(queue: Channel, address: String, shutdown: &CancellationToken) {
     let enlist = async |leaving| {
         let request = EnlistRequest {
             address: address.clone(),

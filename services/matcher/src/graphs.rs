@@ -9,6 +9,8 @@ use sluice_scheduler::{Policy, flux::Outcome};
 use tokio::sync::Mutex;
 use tonic::{Request, Response, Status};
 
+use crate::blocking;
+
 /// These keep graphs from crowding out the pools that the same process plans.
 const MOST_GRAPHS: usize = 8;
 const MOST_BOOKINGS: u32 = 100_000;
@@ -215,14 +217,6 @@ impl Graph {
 fn admit<T>(request: Request<T>) -> Result<T, Status> {
     require_peer(&request, Service::ALL)?;
     Ok(request.into_inner())
-}
-
-/// Long work must not hold up keepalives, health checks or pools.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
-) -> Result<T, Status> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(|error| Status::internal(format!("the scheduler failed: {error}")))?
 }
 
 fn check_name(name: &str) -> Result<(), Status> {

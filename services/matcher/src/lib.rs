@@ -12,8 +12,8 @@ mod telemetry;
 
 pub use config::Config;
 use sluice_proto::v1::{graphs_server::GraphsServer, matcher_server::MatcherServer};
-use sluice_runtime::{Context, MAX_MESSAGE_BYTES, Service};
-use tonic::service::Routes;
+use sluice_runtime::{Context, MAX_MESSAGE_BYTES};
+use tonic::{Status, service::Routes};
 
 /// Runs until shutdown.
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
@@ -26,27 +26,17 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let graphs = GraphsServer::new(graphs::Graphs::default());
     let graphs = graphs.max_decoding_message_size(MAX_MESSAGE_BYTES);
     let routes = Routes::new(service).add_service(graphs);
-    let enlisting = async {
-        if let Some(queue) = &config.queue {
-            anyhow::ensure!(
-                config.address.is_some() || !config.listen.ip().is_unspecified(),
-                "set matcher.address to the host:port at which queues reach this process"
-            );
-            let address = (config.address.clone()).unwrap_or_else(|| config.listen.to_string());
-            // Only to check the address, since a channel connects when it is first used.
-            context.dial(&address, Service::Matcher)?;
-            enlist::until_shutdown(
-                context.dial(queue, Service::Queue)?,
-                address,
-                context.shutdown(),
-            )
-            .await;
-        }
-        Ok(())
-    };
     tokio::try_join!(
         async { Ok(context.serve(config.listen, routes).await?) },
-        enlisting
+        enlist::if_configured(&config, &context)
     )?;
     Ok(())
+}
+
+/// Long work must not hold up keepalives, health checks or pools.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
+) -> Result<T, Status> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| Status::internal(format!("the scheduler failed: {error}")))?
 }

@@ -13,7 +13,7 @@ use sluice_scheduler::{Scheduler, Settings};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::telemetry::Traces;
+use crate::{blocking, telemetry::Traces};
 
 pub(crate) struct Matcher {
     pub(crate) settings: Settings,
@@ -58,12 +58,7 @@ impl Session {
     async fn next_response(mut self) -> Result<Option<(PlanResponse, Self)>, Status> {
         while let Some(request) = self.requests.message().await? {
             self.check_pool(&request.pool)?;
-            // A long pass must not hold up keepalives, health checks or other pools.
-            let pass = tokio::task::spawn_blocking(move || {
-                step(&mut self, request).map(|response| (response, self))
-            });
-            let crashed = |error| Status::internal(format!("the scheduler failed: {error}"));
-            match pass.await.map_err(crashed)?? {
+            match blocking(move || self.step(request).map(|response| (response, self))).await? {
                 (Some(response), session) => return Ok(Some((response, session))),
                 (None, session) => self = session,
             }
@@ -87,36 +82,37 @@ impl Session {
             ))),
         }
     }
-}
 
-/// Applies a request's changes and, unless more are to follow, plans.
-fn step(session: &mut Session, request: PlanRequest) -> Result<Option<PlanResponse>, Status> {
-    let (scheduler, traces) = (&mut session.scheduler, &mut session.traces);
-    let began = Instant::now();
-    for (index, change) in request.changes.into_iter().enumerate() {
-        let change = Change::try_from(change);
-        let mut change = change.map_err(|invalid| invalid.within(&format!("changes[{index}]")))?;
-        if let Change::PutJob(demand) = &mut change {
-            demand.spec = session.specs.share(&demand.spec);
+    /// Applies a request's changes and, unless more are to follow, plans.
+    fn step(&mut self, request: PlanRequest) -> Result<Option<PlanResponse>, Status> {
+        let (scheduler, traces) = (&mut self.scheduler, &mut self.traces);
+        let began = Instant::now();
+        for (index, change) in request.changes.into_iter().enumerate() {
+            let change = Change::try_from(change);
+            let mut change =
+                change.map_err(|invalid| invalid.within(&format!("changes[{index}]")))?;
+            if let Change::PutJob(demand) = &mut change {
+                demand.spec = self.specs.share(&demand.spec);
+            }
+            traces.follow(&change);
+            scheduler.apply(change);
         }
-        traces.follow(&change);
-        scheduler.apply(change);
+        if request.more {
+            return Ok(None);
+        }
+        let now = Time(request.now_millis);
+        let plan = scheduler.plan(now);
+        let waits = if request.explain {
+            scheduler.explain(now)
+        } else {
+            Vec::new()
+        };
+        traces.planned(&plan, began);
+        Ok(Some(PlanResponse {
+            starts: plan.starts.iter().map(Into::into).collect(),
+            takeovers: plan.takeovers.iter().map(Into::into).collect(),
+            wake_at_millis: plan.wake_at.map(|time| time.0),
+            waits: waits.iter().map(Into::into).collect(),
+        }))
     }
-    if request.more {
-        return Ok(None);
-    }
-    let now = Time(request.now_millis);
-    let plan = scheduler.plan(now);
-    let waits = if request.explain {
-        scheduler.explain(now)
-    } else {
-        Vec::new()
-    };
-    traces.planned(&plan, began);
-    Ok(Some(PlanResponse {
-        starts: plan.starts.iter().map(Into::into).collect(),
-        takeovers: plan.takeovers.iter().map(Into::into).collect(),
-        wake_at_millis: plan.wake_at.map(|time| time.0),
-        waits: waits.iter().map(Into::into).collect(),
-    }))
 }
