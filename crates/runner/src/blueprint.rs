@@ -13,11 +13,11 @@ use anyhow::{Context, ensure};
 use sluice_proto::v1::{PodContainer, PodMount, ResolvedPod};
 
 use crate::{
-    check::{is_variable, stays_inside},
     enter::{Bind, Plan},
     expand::{Variables, command_line, environment, expand},
     identity::Identity,
     images::Image,
+    names::{is_variable, stays_inside},
     node::Tools,
     script::script,
     store::Member,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use sluice_proto::v1::{
@@ -11,7 +11,8 @@ use sluice_proto::v1::{
 
 use crate::{
     Settings,
-    reference::{Reference, is_word},
+    names::{is_variable, is_word, stays_inside, under},
+    reference::Reference,
     script::READ_ONLY,
 };
 
@@ -215,41 +216,11 @@ impl Checker<'_> {
 const RELATIVE: &str = "must be relative, without \"..\"";
 const NO_NUL: &str = "must not contain a NUL byte";
 
-pub(crate) fn is_variable(name: &str) -> bool {
-    !name.is_empty()
-        && name
-            .bytes()
-            .all(|byte| matches!(byte, b' '..=b'~') && byte != b'=')
-}
-
-pub(crate) fn stays_inside(path: &Path) -> bool {
-    let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    path.components().all(plain) && !path.as_os_str().as_encoded_bytes().contains(&0)
-}
-
-/// The widest of `roots` that holds `path`, and the rest of the path.
-pub(crate) fn under<'a>(path: &'a Path, roots: &'a [PathBuf]) -> Option<(&'a Path, &'a Path)> {
-    let roots = roots.iter().filter(|root| root.is_absolute());
-    roots
-        .filter_map(|root| Some((root.as_path(), path.strip_prefix(root).ok()?)))
-        .filter(|(_, rest)| stays_inside(rest))
-        .min_by_key(|(root, _)| root.components().count())
-}
-
 #[cfg(test)]
 mod tests {
     use sluice_proto::v1::{EnvEntry, HostVolume};
 
     use super::*;
-
-    #[test]
-    fn allow_lists_match_whole_components_and_no_parents() {
-        let roots = ["/data".into()];
-        assert!(under(Path::new("/data/a"), &roots).is_some());
-        for path in ["/database", "/data/../etc", "data/a", "/"] {
-            assert_eq!(under(Path::new(path), &roots), None, "{path}");
-        }
-    }
 
     #[test]
     fn every_problem_is_named_and_no_value_is_shown() {

@@ -105,7 +105,10 @@ impl Container {
         let name = &self.blueprint.spec.name;
         let limits = Limits::apply(&self.blueprint.spec);
         for controller in &limits.missing {
-            status.warn(format!("container {name:?}: its {controller} limit is not enforced, as this node delegates no such control group"));
+            status.warn(format!(
+                "container {name:?}: its {controller} limit is not enforced, as this node \
+                 delegates no such control group"
+            ));
         }
         let group = Group::new()?;
         let (mut child, fifo) = self.spawn(&limits, &group)?;

@@ -6,11 +6,11 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use sluice_proto::v1::PodContainer;
 
-use crate::{confine::in_image, images::Image, reference::split};
+use crate::{confine::in_image, images::Image, names::split};
 
 const MAX_TABLE_BYTES: u64 = 4 << 20;
 
-/// Ids inside the container. On the node, every one of them is the Slurm account.
+/// Ids inside the container. On the node, every one of them is the bridge's user.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub(crate) uid: u32,

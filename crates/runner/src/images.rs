@@ -19,9 +19,9 @@ use tokio::process::Command;
 
 use crate::{
     Settings,
-    check::under,
     confine::{Missing, Pinned},
     files::{if_present, make_private, remove_tree, replace},
+    names::under,
     node::Tools,
     reference::Reference,
     sif::{ImageConfig, Sif},
@@ -142,7 +142,7 @@ impl Cache<'_> {
     ) -> anyhow::Result<String> {
         let work = self.workspace(source)?;
         let (sif, no_logins) = (work.join("image.sif"), work.join("auth.json"));
-        // Otherwise Apptainer would lend the pod the account's own logins.
+        // Otherwise Apptainer would lend the pod the bridge's user's own logins.
         fs::write(&no_logins, r#"{"auths":{}}"#)?;
         let mut command = Command::from(self.tools.apptainer(&work));
         command

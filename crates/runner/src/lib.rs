@@ -2,8 +2,8 @@
 //!
 //! The login node and the compute nodes share only a directory, the [`Store`]. The bridge
 //! [`check`]s pods and writes them there as a *launch*, which is one Slurm job. That job runs
-//! `srun sluice run-pod LAUNCH_DIR` with one task for each pod, and each task supervises its pod
-//! and writes its state and logs back.
+//! `sluice run-pod LAUNCH_DIR`, for a gang under `srun` with one task for each pod. Each task
+//! supervises its pod, and writes its state and logs back.
 //!
 //! The task whose `SLURM_PROCID` is `n` runs the `n`th pod given to [`Store::write_launch`]. One
 //! `srun A : B` numbers its tasks across all components of a heterogeneous job, so list the pods
@@ -21,6 +21,7 @@ mod files;
 mod hosts;
 mod identity;
 mod images;
+mod names;
 mod node;
 mod reference;
 mod script;

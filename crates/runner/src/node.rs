@@ -36,7 +36,7 @@ impl Tools {
         })
     }
 
-    /// Apptainer, with `home` in place of the account's home.
+    /// Apptainer, with `home` in place of the user's home.
     pub(crate) fn apptainer(&self, home: &Path) -> Command {
         let mut command = self.command(&self.apptainer);
         command

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::names::{is_word, split};
+
 const DOCKER_HUB: &str = "docker.io";
 
 /// An image in a registry, with Docker's defaults filled in.
@@ -62,20 +64,6 @@ fn canonical(host: &str) -> &str {
         "index.docker.io" | "registry-1.docker.io" => DOCKER_HUB,
         other => other,
     }
-}
-
-pub(crate) fn split(text: &str, at: char) -> (&str, Option<&str>) {
-    text.split_once(at)
-        .map_or((text, None), |(head, tail)| (head, Some(tail)))
-}
-
-/// Safe as a file name, a host name in a hosts file, and an argument.
-pub(crate) fn is_word(text: &str) -> bool {
-    text.len() <= 253
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
 #[cfg(test)]

@@ -31,6 +31,14 @@ impl Cause {
             message: message.into(),
         }
     }
+
+    /// A pod that is told to stop may still succeed.
+    fn is_from_outside(&self) -> bool {
+        matches!(
+            self.reason,
+            PodStateReason::StopRequested | PodStateReason::Signalled
+        )
+    }
 }
 
 impl From<io::Error> for Cause {
@@ -111,33 +119,10 @@ impl Status {
     /// Records the end, and returns whether the pod succeeded.
     pub(crate) fn finish(&self, pod: &ResolvedPod, cause: Option<Cause>) -> io::Result<bool> {
         let mut state = self.state.borrow_mut();
-        let ended = |report: &ContainerReport, reason| matches!(&report.state, Some(State::Terminated(end)) if end.reason() == reason);
-        let completed = state
-            .containers
-            .iter()
-            .all(|report| ended(report, TerminatedReason::Completed));
-        let told = |cause: &Cause| {
-            matches!(
-                cause.reason,
-                PodStateReason::StopRequested | PodStateReason::Signalled
-            )
-        };
-        let succeeded =
-            completed && !state.containers.is_empty() && cause.as_ref().is_none_or(told);
-        let inits = state.init_containers.iter().zip(&pod.init_containers);
-        let inits = inits
-            .filter(|(_, spec)| !spec.sidecar)
-            .map(|(report, _)| report);
-        let starved = inits
-            .chain(&state.containers)
-            .find(|report| ended(report, TerminatedReason::OomKilled));
-        let starved = starved.map(|report| {
-            Cause::new(
-                PodStateReason::OutOfMemory,
-                format!("container {:?} exceeded its memory limit", report.name),
-            )
-        });
-        if let Some(cause) = cause.or(starved) {
+        let is_completed = |report| has_ended(report, TerminatedReason::Completed);
+        let completed = !state.containers.is_empty() && state.containers.iter().all(is_completed);
+        let succeeded = completed && cause.as_ref().is_none_or(Cause::is_from_outside);
+        if let Some(cause) = cause.or_else(|| out_of_memory(pod, &state)) {
             state.set_reason(cause.reason);
             state.message = cause.message;
         }
@@ -150,6 +135,20 @@ impl Status {
         drop(state);
         self.save().map(|()| succeeded)
     }
+}
+
+fn has_ended(report: &ContainerReport, reason: TerminatedReason) -> bool {
+    matches!(&report.state, Some(State::Terminated(end)) if end.reason() == reason)
+}
+
+/// Names the first container, other than a sidecar, that was killed for its memory.
+fn out_of_memory(pod: &ResolvedPod, state: &PodState) -> Option<Cause> {
+    let inits = state.init_containers.iter().zip(&pod.init_containers);
+    let inits = inits.filter(|(_, spec)| !spec.sidecar);
+    let mut reports = inits.map(|(report, _)| report).chain(&state.containers);
+    let killed = reports.find(|report| has_ended(report, TerminatedReason::OomKilled))?;
+    let message = format!("container {:?} exceeded its memory limit", killed.name);
+    Some(Cause::new(PodStateReason::OutOfMemory, message))
 }
 
 pub(crate) fn now() -> i64 {

@@ -22,7 +22,7 @@ use sluice_proto::v1::{PodState, ResolvedPod};
 use crate::{
     Settings,
     files::{if_present, make_private, remove_tree, replace},
-    reference::is_word,
+    names::is_word,
 };
 
 pub(crate) const LAUNCH_FILE: &str = "launch.json";
@@ -173,6 +173,10 @@ impl PodDir {
 
     pub(crate) fn spec(&self) -> PathBuf {
         self.private().join("pod")
+    }
+
+    pub(crate) fn hosts(&self) -> PathBuf {
+        self.private().join("hosts")
     }
 
     pub(crate) fn log(&self, container: &str) -> PathBuf {

@@ -140,12 +140,7 @@ impl Supervisor {
         check(&self.pod, &self.launch.settings)
             .map_err(|refusal| Cause::new(Reason::ContainerConfigInvalid, refusal.to_string()))?;
         let addresses = self.launch.store.addresses(&self.home)?;
-        let mut hosts = Hosts::publish(
-            &self.pod,
-            self.address,
-            addresses,
-            &self.home.private().join("hosts"),
-        )?;
+        let mut hosts = Hosts::publish(&self.pod, self.address, addresses, &self.home.hosts())?;
         let prepare = async {
             let blueprints = self.prepare().await?;
             self.await_members(&mut hosts).await?;
@@ -182,7 +177,7 @@ impl Supervisor {
             address: self.address,
             volumes: HashMap::new(),
             scratch: private.join("scratch"),
-            hosts: private.join("hosts"),
+            hosts: self.home.hosts(),
         };
         fs::create_dir_all(&around.scratch)?;
         for volume in &pod.volumes {

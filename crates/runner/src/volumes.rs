@@ -11,8 +11,8 @@ use sluice_proto::v1::{HostPathType, PodVolume, pod_volume::Source};
 
 use crate::{
     Settings,
-    check::under,
     confine::{Missing, Pinned},
+    names::under,
 };
 
 /// A volume is `path`, which must stay below `root`.
