@@ -33,6 +33,11 @@ use crate::{database::Database, failure::Failure, guard::Guard};
 /// How long pages in progress may go on once the service is told to stop.
 const DRAIN: Duration = Duration::from_secs(1);
 
+const STYLE: &str = include_str!("../assets/style.css");
+const SCRIPT: &str = include_str!("../assets/script.js");
+const ICON: &str = include_str!("../assets/icon.svg");
+
+/// Serves the pages until shutdown.
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let router = router(Guard::new(&config)?, Database::new(&config)?);
     let listener = TcpListener::bind(config.listen).await;
@@ -49,6 +54,7 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     }
 }
 
+/// A layer covers only the routes above it, so `/healthz` needs no password.
 fn router(guard: Guard, database: Database) -> Router {
     let asset = |kind: &'static str, text: &'static str| -> MethodRouter<Database> {
         get(move || async move { ([(CONTENT_TYPE, kind)], text) })
@@ -62,24 +68,12 @@ fn router(guard: Guard, database: Database) -> Router {
         .layer(from_fn_with_state(database.clone(), failure::in_time))
         .layer(from_fn(layout::frame))
         .layer(from_fn(telemetry::measure))
-        .route(
-            "/style.css",
-            asset(
-                "text/css; charset=utf-8",
-                include_str!("../assets/style.css"),
-            ),
-        )
+        .route("/style.css", asset("text/css; charset=utf-8", STYLE))
         .route(
             "/script.js",
-            asset(
-                "text/javascript; charset=utf-8",
-                include_str!("../assets/script.js"),
-            ),
+            asset("text/javascript; charset=utf-8", SCRIPT),
         )
-        .route(
-            "/icon.svg",
-            asset("image/svg+xml", include_str!("../assets/icon.svg")),
-        )
+        .route("/icon.svg", asset("image/svg+xml", ICON))
         .layer(from_fn_with_state(guard, guard::admit))
         .route("/healthz", asset("text/plain", "ok\n"))
         .layer(map_response(guard::confine))

@@ -10,6 +10,7 @@ use std::num::NonZeroU32;
 use axum::extract::{Query, State, rejection::QueryRejection};
 use maud::{Markup, html};
 use serde::Deserialize;
+use sqlx::FromRow;
 
 use self::{
     read::{Chart, NODES_ON_A_PAGE},
@@ -21,6 +22,12 @@ use crate::{
     layout::{Page, link, step},
     words,
 };
+
+#[derive(FromRow)]
+struct Pool {
+    name: String,
+    connected: bool,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -47,14 +54,14 @@ impl Choice {
         link("timeline", &parameters)
     }
 
-    fn controls(&self, pools: &[(String, bool)], page: i64) -> Markup {
+    fn controls(&self, pools: &[Pool], page: i64) -> Markup {
         html! {
             form.filters action="timeline" role="search" {
                 input type="hidden" name="span" value=(self.span.name());
                 input type="search" name="node" value=(self.node) placeholder="Find nodes" aria-label="Node";
                 select name="pool" aria-label="Pool" {
                     option value="" { "All pools" }
-                    @for (pool, _) in pools { option selected[*pool == self.pool] { (pool) } }
+                    @for pool in pools { option selected[pool.name == self.pool] { (pool.name) } }
                 }
                 div.segments role="group" aria-label="Span" {
                     @for span in Span::ALL {
@@ -78,18 +85,18 @@ pub(crate) async fn page(
     let mut at = database.snapshot().await?;
     let window = Window::around(at.now, choice.span);
     let pools = sqlx::query_as("select name, connected from dashboard.pools order by name");
-    let pools: Vec<(String, bool)> = pools.fetch_all(&mut *at.db).await?;
+    let pools: Vec<Pool> = pools.fetch_all(&mut *at.db).await?;
     let chart = Chart::read(&mut at, &window, pool, node, page).await?;
     drop(at);
 
-    let is_shown = |pool: &String| chart.rows.iter().any(|row| row.node.pool == *pool);
+    let is_shown = |pool: &Pool| chart.rows.iter().any(|row| row.node.pool == pool.name);
     let (skipped, later) = ((page - 1) * NODES_ON_A_PAGE, chart.later(&window));
     let shown_until = skipped + chart.rows.len() as i64;
     let body = html! {
         div.heading { h1 { "Timeline" } (choice.controls(&pools, page)) }
-        @for (pool, _) in pools.iter().filter(|(pool, connected)| !connected && is_shown(pool)) {
-            p.notice data-key={ "/" (pool) } {
-                "The pool " b { (pool) } " has no controller connected, so this is its last known state."
+        @for pool in pools.iter().filter(|pool| !pool.connected && is_shown(pool)) {
+            p.notice data-key={ "/" (pool.name) } {
+                "The pool " b { (pool.name) } " has no controller connected, so this is its last known state."
             }
         }
         section.card.timeline data-key="chart" {

@@ -40,18 +40,16 @@ enum Kind {
 
 impl Kind {
     fn of(work: &Work) -> Self {
-        match work {
-            Work {
-                is_promise: true, ..
-            } => Self::Promised,
-            _ if work.preempted || work.state.0 == State::Failed => Self::Failed,
-            Work {
-                backfilled: true, ..
-            } => Self::Backfilled,
-            Work {
-                is_released: true, ..
-            } => Self::Ended,
-            _ => Self::Running,
+        if work.is_promise {
+            Self::Promised
+        } else if work.preempted || work.state.0 == State::Failed {
+            Self::Failed
+        } else if work.backfilled {
+            Self::Backfilled
+        } else if work.is_released {
+            Self::Ended
+        } else {
+            Self::Running
         }
     }
 
@@ -169,14 +167,12 @@ fn row(row: &Row, window: &Window, most_lanes: usize) -> Markup {
 /// A job that runs with no limit may hold its node for ever.
 fn extent(work: &Work, window: &Window) -> Range<f64> {
     let end = work.ends_at.unwrap_or(f64::INFINITY);
-    match work {
-        Work {
-            is_promise: true, ..
-        } => work.starts_at.max(window.now)..end.max(window.now),
-        Work {
-            is_released: true, ..
-        } => work.starts_at..end,
-        _ => work.starts_at..end.max(window.now),
+    if work.is_promise {
+        work.starts_at.max(window.now)..end.max(window.now)
+    } else if work.is_released {
+        work.starts_at..end
+    } else {
+        work.starts_at..end.max(window.now)
     }
 }
 
@@ -282,16 +278,12 @@ fn describe(work: &Work, now: f64) -> String {
         ),
         None => format!("{pods} placed {from}, with no time limit"),
     };
-    let how = match work {
-        Work {
-            preempted: true, ..
-        } => ", preempted",
-        Work {
-            backfilled: true,
-            is_promise: false,
-            ..
-        } => ", backfilled",
-        _ => "",
+    let how = if work.preempted {
+        ", preempted"
+    } else if work.backfilled && !work.is_promise {
+        ", backfilled"
+    } else {
+        ""
     };
     let Work {
         namespace,
