@@ -1,4 +1,5 @@
 # Unlike pods that share sluice.dev/group are one job: here, a chief and two workers.
+# `sluice submit` gives each its SLUICE_ROLE and SLUICE_ROLE_INDEX.
 apiVersion: v1
 kind: Pod
 metadata:
