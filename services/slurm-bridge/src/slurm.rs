@@ -108,11 +108,7 @@ impl Slurm {
         let _turn = self.submissions.acquire().await;
         let mut sbatch = self.command("sbatch");
         sbatch.args(arguments);
-        let printed = self.run(sbatch).await?;
-        let id = printed.lines().last().and_then(|l| l.split(';').next());
-        id.and_then(|id| id.trim().parse().ok())
-            .map(JobId)
-            .ok_or_else(|| Failure::Unanswered(format!("sbatch printed {printed:?}")))
+        parse_submitted(&self.run(sbatch).await?).map_err(Failure::Unanswered)
     }
 
     pub(crate) async fn release(&self, ids: &[JobId]) {
@@ -167,6 +163,14 @@ impl Slurm {
             None => Err(unanswered(format!("ended with {}", output.status))),
         }
     }
+}
+
+/// `sbatch --parsable` ends with the line `ID` or `ID;CLUSTER`.
+fn parse_submitted(printed: &str) -> Result<JobId, String> {
+    let id = printed.lines().last().and_then(|l| l.split(';').next());
+    id.and_then(|id| id.trim().parse().ok())
+        .map(JobId)
+        .ok_or_else(|| format!("sbatch printed {printed:?}"))
 }
 
 /// A site's own submission filter may say anything, so the unknown is a refusal.
@@ -224,6 +228,30 @@ mod tests {
         }
         let refusal = classify("sbatch: error: Invalid feature specification\n");
         assert!(matches!(refusal, Failure::Refused(why) if why == "Invalid feature specification"));
+    }
+
+    #[test]
+    fn a_new_jobs_id_is_on_the_last_line() {
+        for printed in ["42\n", "42;north\n", "7 days of quota are left\n 42 \r\n"] {
+            assert_eq!(parse_submitted(printed), Ok(JobId(42)), "{printed}");
+        }
+        for printed in ["", "42\nBye\n", ";42\n", "4294967296\n"] {
+            let error = parse_submitted(printed).unwrap_err();
+            assert!(error.starts_with("sbatch printed"), "{error}");
+        }
+    }
+
+    #[test]
+    fn fuzz_sbatch() {
+        sluice_fuzz::text(&["42\n", "A notice\n67043328;north\n"], |text| {
+            classify(text);
+            let Ok(id) = parse_submitted(text) else {
+                return false;
+            };
+            assert!(text.contains(&id.to_string()));
+            assert_eq!(parse_submitted(&format!("A notice\n{text}")), Ok(id));
+            true
+        });
     }
 
     #[test]
