@@ -34,13 +34,13 @@ pub struct Config {
     host_paths: Vec<PathBuf>,
     plain_http_registries: Vec<String>,
     pod_address: Option<IpAddr>,
-    #[serde(deserialize_with = "positive")]
+    #[serde(deserialize_with = "up_to_an_hour")]
     pub(crate) poll_interval: Duration,
-    #[serde(deserialize_with = "positive")]
+    #[serde(deserialize_with = "up_to_an_hour")]
     pub(crate) busy_poll_interval: Duration,
-    #[serde(deserialize_with = "positive")]
+    #[serde(deserialize_with = "up_to_an_hour")]
     pub(crate) command_timeout: Duration,
-    #[serde(deserialize_with = "positive")]
+    #[serde(deserialize_with = "up_to_an_hour")]
     pub(crate) storage_delay: Duration,
     pub(crate) concurrent_submissions: NonZeroU16,
 }
@@ -107,7 +107,7 @@ fn absolute<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>, D::Erro
     }
 }
 
-fn positive<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+fn up_to_an_hour<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let duration = humantime_serde::deserialize(input)?;
     if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&duration) {
         return Err(D::Error::custom("must be from 1ms to 1h, such as 2s"));

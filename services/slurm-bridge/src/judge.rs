@@ -16,7 +16,7 @@ const MOST_LOSSES: u32 = 3;
 const STOP_MARGIN_MILLIS: i64 = 15_000;
 /// Slurm sends its warning up to this much earlier than asked, and counts whole seconds.
 const WARNING_SLACK_SECONDS: u64 = 62;
-const SIGKILL_EXIT: i32 = 137;
+pub(crate) const SIGKILL_EXIT: i32 = 137;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Step {

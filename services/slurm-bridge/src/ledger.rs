@@ -25,9 +25,9 @@ use tokio::sync::{broadcast, watch};
 pub(crate) use self::review::{Poll, States, Submission};
 use self::{ids::Ids, strays::Strays};
 use crate::{
-    judge::Step,
+    judge::{Step, is_final},
     options::Site,
-    record::{RECORD_FILE, Record, tidy},
+    record::{Member, RECORD_FILE, Record, tidy},
     slurm::Partition,
     view::view,
 };
@@ -66,7 +66,19 @@ struct Entry {
     shown: watch::Sender<Launch>,
 }
 
-pub(crate) fn now() -> i64 {
+impl Entry {
+    fn pods(&self) -> impl Iterator<Item = (&Member, Option<&PodState>)> {
+        let states = self.states.iter().map(Option::as_ref);
+        self.record.members.iter().zip(states)
+    }
+
+    fn unfinished(&self) -> impl Iterator<Item = &Member> {
+        let pods = self.pods().filter(|(_, state)| !is_final(*state));
+        pods.map(|(member, _)| member)
+    }
+}
+
+fn now() -> i64 {
     sluice_runtime::now().0
 }
 

@@ -201,27 +201,28 @@ fn tasks(component: &Component) -> Vec<String> {
 }
 
 fn resources(component: &Component) -> Vec<String> {
-    let amounts = match component {
+    let mut options = tasks(component);
+    let mut ask = |option: &str, amount: u64, unit: &str| {
+        if amount > 0 {
+            options.push(format!("{option}{amount}{unit}"));
+        }
+    };
+    match component {
         Component::Tasks { size, .. } => {
             // Rounded down, or pods that exactly fill a node would not fit on it.
             let memory = (size.mebibytes / size.cpus).max(size.mebibytes.min(1));
-            [("--mem-per-cpu=", memory), ("--gpus-per-task=", size.gpus)].to_vec()
+            ask("--mem-per-cpu=", memory, "M");
+            ask("--gpus-per-task=", size.gpus, "");
         }
         Component::Nodes { each, .. } => {
             let add = |sum: Size, size: &Size| sum.merge(*size, u64::saturating_add);
             let sum = each.iter().fold(Size::default(), add);
-            [
-                ("--mincpus=", if each.len() > 1 { sum.cpus } else { 0 }),
-                ("--mem=", sum.mebibytes),
-                ("--gres=gpu:", sum.gpus),
-            ]
-            .to_vec()
+            if each.len() > 1 {
+                ask("--mincpus=", sum.cpus, "");
+            }
+            ask("--mem=", sum.mebibytes, "M");
+            ask("--gres=gpu:", sum.gpus, "");
         }
-    };
-    let mut options = tasks(component);
-    for (option, amount) in amounts.into_iter().filter(|&(_, amount)| amount > 0) {
-        let unit = if option.starts_with("--mem") { "M" } else { "" };
-        options.push(format!("{option}{amount}{unit}"));
     }
     options
 }

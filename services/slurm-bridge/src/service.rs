@@ -28,7 +28,7 @@ pub(crate) struct Bridge {
 }
 
 impl Bridge {
-    fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
+    fn authorize<T>(&self, request: Request<T>) -> Result<T, Status> {
         if require_peer(&request, &[Service::Controller])?.speaks_for(&self.cluster) {
             return Ok(request.into_inner());
         }
@@ -100,7 +100,7 @@ impl SlurmBridge for Bridge {
     type LogsStream = Stream<v1::LogsResponse>;
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {
-        self.admit(request)?;
+        self.authorize(request)?;
         let (snapshot, mut changes) = self.driver.with(Ledger::watch).await;
         Ok(self.stream(|to| async move {
             let mut snapshot = snapshot.into_iter();
@@ -122,7 +122,7 @@ impl SlurmBridge for Bridge {
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Answer<v1::SubmitResponse> {
         let trace = request.metadata().get("traceparent");
         let trace = trace.and_then(|value| Trace::parse(value.to_str().ok()?));
-        let request = self.admit(request)?;
+        let request = self.authorize(request)?;
         check(&request)?;
         let driver = Arc::clone(&self.driver);
         let admit = move |ledger: &mut Ledger| {
@@ -149,13 +149,13 @@ impl SlurmBridge for Bridge {
     }
 
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> Answer<v1::ReleaseResponse> {
-        let name = self.admit(request)?.name;
+        let name = self.authorize(request)?.name;
         self.order(move |ledger| ledger.release(&name)).await?;
         Ok(Response::new(v1::ReleaseResponse {}))
     }
 
     async fn stop(&self, request: Request<v1::StopRequest>) -> Answer<v1::StopResponse> {
-        let request = self.admit(request)?;
+        let request = self.authorize(request)?;
         self.order(move |ledger| ledger.stop(&request.uid, request.grace_seconds))
             .await?;
         Ok(Response::new(v1::StopResponse {}))
@@ -165,20 +165,20 @@ impl SlurmBridge for Bridge {
         &self,
         request: Request<v1::AcknowledgeRequest>,
     ) -> Answer<v1::AcknowledgeResponse> {
-        let name = self.admit(request)?.name;
+        let name = self.authorize(request)?.name;
         let acknowledge = move |ledger: &mut Ledger| ledger.acknowledge(&name);
         self.driver.with(acknowledge).await?;
         Ok(Response::new(v1::AcknowledgeResponse {}))
     }
 
     async fn remove(&self, request: Request<v1::RemoveRequest>) -> Answer<v1::RemoveResponse> {
-        let uid = self.admit(request)?.uid;
+        let uid = self.authorize(request)?.uid;
         self.order(move |ledger| ledger.remove(&uid)).await?;
         Ok(Response::new(v1::RemoveResponse {}))
     }
 
     async fn logs(&self, request: Request<v1::LogsRequest>) -> Answer<Self::LogsStream> {
-        let request = self.admit(request)?;
+        let request = self.authorize(request)?;
         let (uid, driver) = (request.uid.clone(), Arc::clone(&self.driver));
         let known = driver.with(move |ledger| ledger.is_live(&uid)).await;
         known.ok_or_else(|| Status::not_found("no logs are kept for that pod"))?;

@@ -6,7 +6,7 @@ use sluice_proto::v1::{
 };
 
 use crate::{
-    judge::{is_cut_short, is_final, was_killed},
+    judge::{SIGKILL_EXIT, is_cut_short, is_final, was_killed},
     record::{Cause, Ending, Member, Record, tidy},
 };
 
@@ -52,7 +52,7 @@ pub(crate) fn view(
         pod
     };
     let pods = record.members.iter().zip(states).enumerate();
-    let word = waiting.split([',', ' ']).next().unwrap_or_default();
+    let word = first_word(waiting);
     let is_told = state == LaunchState::Pending && !["None", "JobHeldUser"].contains(&word);
     Launch {
         name: record.name.clone(),
@@ -92,7 +92,7 @@ fn fail(state: Option<PodState>, cause: &Cause, at: Option<i64>) -> PodState {
     {
         if let Some(State::Running(running)) = &container.state {
             container.state = Some(State::Terminated(ContainerTerminated {
-                exit_code: 137,
+                exit_code: SIGKILL_EXIT,
                 reason: TerminatedReason::Error.into(),
                 message: "It was still running when its Slurm job ended".into(),
                 started_at_millis: running.started_at_millis,
@@ -101,7 +101,7 @@ fn fail(state: Option<PodState>, cause: &Cause, at: Option<i64>) -> PodState {
         }
         if let Some(State::Terminated(end)) = &mut container.state
             && out_of_memory
-            && end.exit_code == 137
+            && end.exit_code == SIGKILL_EXIT
         {
             end.set_reason(TerminatedReason::OomKilled);
         }
@@ -109,8 +109,13 @@ fn fail(state: Option<PodState>, cause: &Cause, at: Option<i64>) -> PodState {
     state
 }
 
+/// Slurm may follow a reason with details, as in `ReqNodeNotAvail, UnavailableNodes:n1`.
+fn first_word(reason: &str) -> &str {
+    reason.split([',', ' ']).next().unwrap_or_default()
+}
+
 fn in_words(reason: &str) -> String {
-    let words = match reason.split([',', ' ']).next().unwrap_or_default() {
+    let words = match first_word(reason) {
         "" | "None" | "JobHeldUser" => return "Waiting for Slurm to schedule it".into(),
         "Resources" => "for nodes to become free",
         "Priority" => "behind jobs of higher priority",

@@ -37,19 +37,23 @@ impl Ledger {
             if self.partitions.is_none() {
                 return Err(Status::unavailable("Slurm has not answered yet"));
             }
-            name.clone_from(&request.name);
-            for suffix in 2u64.. {
-                if !self.launches.contains_key(&request.name) {
-                    break;
-                }
-                request.name = format!("{name}-r{suffix}");
-            }
-            name.clone_from(&request.name);
+            name = self.unused_name(&request.name);
+            request.name.clone_from(&name);
             submission = self.create(&request, trace).map_err(storage_failed)?;
         }
         let entry = self.launches.get(&name);
         let entry = entry.ok_or_else(|| Status::invalid_argument("pods must not be empty"))?;
         Ok((entry.shown.subscribe(), submission))
+    }
+
+    /// `wanted`, or else the first of `wanted-r2`, `wanted-r3` and so on that no launch has.
+    fn unused_name(&self, wanted: &str) -> String {
+        let (mut name, mut suffix) = (wanted.to_owned(), 1u64);
+        while self.launches.contains_key(&name) {
+            suffix += 1;
+            name = format!("{wanted}-r{suffix}");
+        }
+        name
     }
 
     fn create(

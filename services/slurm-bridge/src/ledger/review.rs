@@ -10,9 +10,9 @@ use std::{
 
 use sluice_proto::v1::PodState;
 
-use super::{Ledger, now};
+use super::{Entry, Ledger, now};
 use crate::{
-    judge::{Case, Delay, Step, is_cut_short, is_final},
+    judge::{Case, Delay, Step, is_cut_short},
     options::OUTPUT_FILE,
     record::{Cause, Ending, Record},
     slurm::{Failure, Job, JobId, Jobs, Phase},
@@ -65,9 +65,8 @@ impl Ledger {
         };
         let entries = self.launches.values();
         let active = entries.filter(|e| !e.record.has_ended() && !is_queued(&e.record));
-        let pods = active.flat_map(|entry| entry.record.members.iter().zip(&entry.states));
-        let unfinished = pods.filter(|(_, state)| !is_final(state.as_ref()));
-        unfinished.map(|(member, _)| member.uid.clone()).collect()
+        let unfinished = active.flat_map(Entry::unfinished);
+        unfinished.map(|member| member.uid.clone()).collect()
     }
 
     /// If the outcome cannot be saved, a later poll finds the job by its name.
@@ -177,7 +176,7 @@ impl Ledger {
             self.observe(name, job)?;
         }
         let step = self.next_step(name, job, poll.storage_delay);
-        self.take(name, step, job.map(|job| job.id), commands)
+        self.take_step(name, step, job.map(|job| job.id), commands)
     }
 
     fn adopt(&mut self, name: &str, id: JobId) -> io::Result<()> {
@@ -235,7 +234,7 @@ impl Ledger {
         Step::Wait
     }
 
-    fn take(
+    fn take_step(
         &mut self,
         name: &str,
         step: Step,
@@ -272,11 +271,9 @@ impl Ledger {
 
     fn stop_unfinished(&self, name: &str) -> io::Result<()> {
         let entry = self.launches.get(name).into_iter();
-        for (member, state) in entry.flat_map(|e| e.record.members.iter().zip(&e.states)) {
-            if !is_final(state.as_ref()) {
-                let grace = Duration::from_secs(member.grace_seconds.into());
-                self.store.request_stop(&member.uid, grace)?;
-            }
+        for member in entry.flat_map(Entry::unfinished) {
+            let grace = Duration::from_secs(member.grace_seconds.into());
+            self.store.request_stop(&member.uid, grace)?;
         }
         Ok(())
     }
@@ -285,9 +282,8 @@ impl Ledger {
         let Some(entry) = self.launches.get(name) else {
             return Ok(());
         };
-        let pods = entry.record.members.iter().zip(&entry.states);
-        let cut = pods.map(|(pod, state)| is_cut_short(pod, state.as_ref(), Some(cause.ending)));
-        let cut: Vec<_> = cut.collect();
+        let is_cut = |(member, state)| is_cut_short(member, state, Some(cause.ending));
+        let cut: Vec<_> = entry.pods().map(is_cut).collect();
         if cause.ending == Ending::LaunchFailure
             && let Ok(output) = self.output_of(name)
             && !output.is_empty()
