@@ -16,7 +16,7 @@ use sluice_workloads::{Charge, keys::Suspension};
 
 use crate::{
     digest::OwnerKind,
-    index::{Eviction, Index},
+    index::{Eviction, Index, Pod},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -49,6 +49,8 @@ pub(crate) struct Disrupt {
     pub(crate) spare_retries: bool,
     /// Then deletes it with this grace period, since a later deletion could only shorten its own.
     pub(crate) grace: Option<Duration>,
+    /// How that deletion is made.
+    pub(crate) eviction: Eviction,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -376,6 +378,7 @@ fn disrupt_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index
         reason: reason.clone(),
         spare_retries: is_a_jobs && we_delete,
         grace: *grace,
+        eviction: unforced_eviction(pod),
     }))
 }
 
@@ -387,16 +390,20 @@ fn evict_need(key: &WorkloadKey, uid: &PodUid, index: &Index) -> Need {
     let how = match &pod.digest.node {
         Some(node) if !index.has_node(node) => Eviction::Forced,
         _ if pod.digest.deleting => return Need::Nothing,
-        // The watch may lag, and a submitted job that is not known to have succeeded runs again.
-        _ if pod.digest.submitted.is_some() && pod.digest.finished.is_none() => {
-            Eviction::UnlessSucceeded
-        }
-        _ => Eviction::Graceful,
+        _ => unforced_eviction(pod),
     };
     if pod.evicted >= Some(how) {
         return Need::Nothing;
     }
     Need::Now(Write::Evict(pod.digest.id.clone(), how))
+}
+
+/// The watch may lag, and a submitted job that is not known to have succeeded runs again.
+fn unforced_eviction(pod: &Pod) -> Eviction {
+    match pod.digest.submitted.is_some() && pod.digest.finished.is_none() {
+        true => Eviction::UnlessSucceeded,
+        false => Eviction::Graceful,
+    }
 }
 
 #[cfg(test)]

@@ -3,12 +3,12 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Client,
-    api::{DeleteParams, Patch, PatchParams, Preconditions},
+    api::{Patch, PatchParams},
     core::Request,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::writes::WriteError;
+use super::writes::{WriteError, evict, refuse_if_succeeded};
 use crate::orders::Disrupt;
 
 /// What kube-scheduler writes, and so what `podFailurePolicy` rules and other tools look for.
@@ -32,8 +32,10 @@ pub(super) async fn disrupt(
     });
     let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
     let request = pods.patch_subresource("status", name, &params, &Patch::Strategic(patch))?;
-    client.request_text(request).await?;
+    let marked: Value = client.request(request).await?;
     if write.spare_retries {
+        // Without the finalizer, its Job would not count a success either.
+        refuse_if_succeeded(&marked)?;
         let metadata = json!({"uid": uid, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]});
         let patch = Patch::Strategic(json!({"metadata": metadata}));
         let request = pods.patch(name, &params, &patch)?;
@@ -42,15 +44,10 @@ pub(super) async fn disrupt(
     if let Some(grace) = write.grace {
         // Zero would drop the pod from the API while its containers still ran.
         let seconds = u32::try_from(grace.as_secs()).unwrap_or(u32::MAX).max(1);
-        let params = DeleteParams {
-            grace_period_seconds: Some(seconds),
-            preconditions: Some(Preconditions {
-                uid: Some(uid.into()),
-                resource_version: None,
-            }),
-            ..DeleteParams::default()
-        };
-        client.request_text(pods.delete(name, &params)?).await?;
+        evict(client, pods, &write.pod, write.eviction, Some(seconds)).await?;
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests;

@@ -72,7 +72,7 @@ pub(crate) async fn perform(
                 bind(client, &pods, binding, annotations).await?;
             }
             Write::Pin(binding) => pin(client, &pods, binding, annotations).await?,
-            Write::Evict(pod, how) => evict(client, &pods, pod, *how).await?,
+            Write::Evict(pod, how) => evict(client, &pods, pod, *how, None).await?,
             Write::Disrupt(write) => disrupt(client, &pods, write).await?,
             Write::Job(name, write) => {
                 return Box::pin(patch_job(client, key, name, write))
@@ -152,23 +152,31 @@ async fn ready_for_slurm(
     Ok(())
 }
 
-async fn evict(
+/// Refuses a pod that succeeded before anybody asked it to stop, so that the watch shows that first.
+pub(super) fn refuse_if_succeeded(pod: &Value) -> Result<(), WriteError> {
+    match pod["status"]["phase"] == "Succeeded" && pod["metadata"]["deletionTimestamp"].is_null() {
+        true => Err(WriteError::Overtaken),
+        false => Ok(()),
+    }
+}
+
+/// `grace_seconds` takes the place of the pod's own grace period.
+pub(super) async fn evict(
     client: &Client,
     pods: &Request,
     pod: &PodRef,
     how: Eviction,
+    grace_seconds: Option<u32>,
 ) -> Result<(), WriteError> {
     let mut resource_version = None;
     if how == Eviction::UnlessSucceeded {
         let current = read(client, pods, pod).await?;
-        let (metadata, phase) = (&current["metadata"], &current["status"]["phase"]);
-        if phase == "Succeeded" && metadata["deletionTimestamp"].is_null() {
-            return Err(WriteError::Overtaken);
-        }
-        resource_version = metadata["resourceVersion"].as_str().map(Into::into);
+        refuse_if_succeeded(&current)?;
+        let version = current["metadata"]["resourceVersion"].as_str();
+        resource_version = version.map(Into::into);
     }
     let params = DeleteParams {
-        grace_period_seconds: (how == Eviction::Forced).then_some(0),
+        grace_period_seconds: (how == Eviction::Forced).then_some(0).or(grace_seconds),
         preconditions: Some(Preconditions {
             uid: Some(pod.uid.to_string()),
             resource_version,

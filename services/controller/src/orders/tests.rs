@@ -260,6 +260,21 @@ fn a_victim_is_marked_before_it_is_evicted() {
 }
 
 #[test]
+fn a_grace_period_deletes_a_submitted_victim_only_if_it_has_not_succeeded() {
+    let submitted = member("a").key("ticket", "abc.1");
+    for (victim, expected) in [
+        (submitted, Eviction::UnlessSucceeded),
+        (member("a"), Eviction::Graceful),
+    ] {
+        let (mut rig, mut order) = (Rig::with([victim.on("n")]), preempt("a"));
+        order.disruption.as_mut().unwrap().grace = Some(Duration::from_secs(77));
+        rig.receive(order);
+        let write = rig.next().unwrap().write;
+        assert!(matches!(write, Write::Disrupt(it) if it.eviction == expected));
+    }
+}
+
+#[test]
 fn a_victim_that_cannot_be_marked_is_evicted_in_the_end() {
     let mut rig = Rig::with([member("a").on("n")]);
     rig.receive(preempt("a"));
