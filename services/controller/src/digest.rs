@@ -36,7 +36,7 @@ pub(crate) use self::{
 };
 use crate::Config;
 
-const DEFAULT_GRACE_SECONDS: i64 = 30;
+pub(crate) const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 pub(crate) static NO_LABELS: LazyLock<Arc<Labels>> = LazyLock::new(Arc::default);
 

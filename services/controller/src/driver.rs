@@ -80,12 +80,12 @@ impl Driver {
         digester: Digester,
         index: Index,
         listings: Listings,
-        most_writes: usize,
     ) -> Self {
         let now = Instant::now();
         Self {
             sizer: Sizer::new(client.clone()),
             creations: Creations::new(digester.config.clone(), client.clone()),
+            most_writes: digester.config.concurrent_writes.get().into(),
             client,
             digester,
             index,
@@ -104,7 +104,6 @@ impl Driver {
             last_status: now,
             last_flux_job: now,
             last_godel_write: now,
-            most_writes,
             writes: JoinSet::new(),
             sizings: JoinSet::new(),
             events: JoinSet::new(),

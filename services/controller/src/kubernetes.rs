@@ -14,7 +14,12 @@ pub(crate) mod writes;
 use std::path::Path;
 
 use anyhow::Context;
-use kube::Client;
+use k8s_openapi::jiff::Timestamp;
+use kube::{
+    Client,
+    api::{ApiResource, DeleteParams, Preconditions},
+    core::GroupVersionKind,
+};
 
 /// The second client has no credentials, and is for requests that carry a caller's token.
 pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<(Client, Client)> {
@@ -36,4 +41,23 @@ pub(crate) fn explain(error: &kube::Error) -> String {
             causes.collect::<Vec<_>>().join(": ")
         }
     }
+}
+
+/// A kind that has no type here.
+pub(crate) fn resource(api_version: &str, kind: &str) -> ApiResource {
+    let (group, version) = api_version.split_once('/').unwrap_or_default();
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+}
+
+/// The time now, as the API server writes it.
+pub(crate) fn stamp() -> String {
+    Timestamp::now().strftime("%FT%TZ").to_string()
+}
+
+/// A deletion that cannot touch a namesake.
+pub(crate) fn deletion_of(uid: &str) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions {
+        uid: Some(uid.into()),
+        resource_version: None,
+    })
 }

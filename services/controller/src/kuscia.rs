@@ -16,7 +16,6 @@ mod tests;
 use std::{
     collections::HashMap,
     convert::Infallible,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -35,7 +34,7 @@ use self::{
     objects::{Groups, Partners, Tasks},
     status::Phase,
 };
-use crate::{Config, kubernetes::explain};
+use crate::kubernetes::explain;
 
 /// Deadlines are whole seconds.
 const TICK: Duration = Duration::from_secs(1);
@@ -51,11 +50,7 @@ const GROUPS_AT_ONCE: usize = 8;
 const LAPSES_PER_PASS: usize = 16;
 
 /// It may write only while `leads` is true.
-pub(crate) async fn run(
-    _config: Arc<Config>,
-    client: Client,
-    leads: watch::Receiver<bool>,
-) -> Infallible {
+pub(crate) async fn run(client: Client, leads: watch::Receiver<bool>) -> Infallible {
     // A task of its own keeps it out of the way of binds.
     let mut task = JoinSet::new();
     task.spawn(serve(Kuscia { client, leads }));

@@ -4,7 +4,7 @@
 //! `index`. What changed there goes over the `link` to the queue, whose answers become `orders`
 //! and `notices`, and those become writes and events. `index`, `orders` and `notices` are pure.
 //! With Slurm, it is also the `kubelet` of the partitions' virtual nodes. It tries and creates
-//! the objects of jobs that are `submitted` through the API.
+//! the objects of jobs that are `submitted` through the API, and judges the groups of `kuscia`.
 
 mod config;
 mod digest;
@@ -123,15 +123,8 @@ async fn control(
     let kubelet = bridge.map(|bridge| Kubelet::new(config.clone(), client.clone(), bridge));
     let (kubelet, kubelets_work) = kubelet.unzip();
     let kubelets_work = futures::future::OptionFuture::from(kubelets_work);
-    let mut driver = Driver::new(
-        client.clone(),
-        kubelet,
-        digester,
-        index,
-        listings,
-        config.concurrent_writes.get().into(),
-    );
-    let kuscia = kuscia::run(config.clone(), client, driver.leadership());
+    let mut driver = Driver::new(client.clone(), kubelet, digester, index, listings);
+    let kuscia = kuscia::run(client, driver.leadership());
     let hello = Hello {
         address: (config.address.clone()).unwrap_or_else(|| config.listen.to_string()),
         cluster: config.cluster.clone(),

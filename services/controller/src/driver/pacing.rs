@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Driver;
-use crate::kubernetes::{events, godel, mirrors, queues};
+use crate::kubernetes::{events, godel, mirrors, queues, stamp};
 
 const EVENT_INTERVAL: Duration = Duration::from_millis(20);
 /// Events and Queues' statuses yield to other writes, but not for ever.
@@ -20,7 +20,7 @@ impl Driver {
         }
         let mut writes = Vec::new();
         if self.statuses_due(now).is_some_and(|at| at <= now) {
-            writes = self.index.next_statuses(now, &mirrors::stamp());
+            writes = self.index.next_statuses(now, &stamp());
             self.last_status = now;
         }
         if self.flux_job_due().is_some_and(|at| at <= now) {
@@ -42,7 +42,7 @@ impl Driver {
             return None;
         }
         if self.godel_write_due()? <= now
-            && let Some((subject, write)) = self.index.next_godel_write(now, &mirrors::stamp())
+            && let Some((subject, write)) = self.index.next_godel_write(now, &stamp())
         {
             (self.godel_writes).spawn(godel::write(self.client.clone(), subject, write));
             self.last_godel_write = now;

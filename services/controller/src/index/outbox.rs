@@ -92,6 +92,10 @@ impl Snapshot {
     fn is_late(&self, now: Instant) -> bool {
         self.deadline <= now
     }
+
+    fn can_end(&self, now: Instant) -> bool {
+        self.owed.is_empty() || self.is_late(now)
+    }
 }
 
 fn is_over(report: &Report) -> bool {
@@ -172,14 +176,13 @@ impl Index {
     /// Whether [`Index::flush`] might have something to say.
     pub(crate) fn has_news(&self, now: Instant) -> bool {
         self.outbox.as_ref().is_some_and(|outbox| {
-            let finishes = |snapshot: &Snapshot| snapshot.owed.is_empty() || snapshot.is_late(now);
             !(outbox.nodes.is_empty()
                 && outbox.namespaces.is_empty()
                 && outbox.tenants.is_empty()
                 && outbox.residents.is_empty()
                 && outbox.workloads.is_empty()
                 && outbox.together.is_empty())
-                || outbox.snapshot.as_ref().is_some_and(finishes)
+                || outbox.snapshot.as_ref().is_some_and(|it| it.can_end(now))
         })
     }
 
@@ -221,8 +224,7 @@ impl Index {
                     .extend(self.flush_workload(&key, &mut outbox, now)),
             }
         }
-        let finished = |s: &mut Snapshot| s.owed.is_empty() || s.is_late(now);
-        batch.synced = outbox.snapshot.take_if(finished).is_some();
+        batch.synced = outbox.snapshot.take_if(|it| it.can_end(now)).is_some();
         let reports = batch.together.len() + batch.reports.len();
         let has_news = batch.synced || batch.inventory.len() + reports > 0;
         if has_news {

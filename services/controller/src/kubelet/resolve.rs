@@ -24,17 +24,18 @@ use sluice_proto::v1::{
     self, Partition, PodContainer, PodMount, PodRequest, PullCredential, PullPolicy, ResolvedPod,
     RestartPolicy, SubmitRequest,
 };
-use sluice_workloads::{pod_request, thousandths};
+use sluice_workloads::{COMPLETION_INDEX, pod_request, thousandths};
 use xxhash_rust::xxh3::xxh3_128;
 
 use self::objects::{Kind, Objects, Want};
 use super::ledger::Ordered;
-use crate::{Config, digest::text};
+use crate::{
+    Config,
+    digest::{DEFAULT_GRACE_SECONDS, text},
+};
 
 const FLAGS: &str = "slurm.hpk.io/flags";
-const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const GPU: &str = "nvidia.com/gpu";
-const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 /// Why a pod is not submitted.
 #[derive(Clone, Debug)]

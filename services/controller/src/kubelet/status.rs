@@ -65,12 +65,17 @@ impl Account {
     }
 }
 
+/// Absent until the pod has ended.
+pub(super) fn last_state(pod: &LaunchPod) -> Option<&PodState> {
+    let has_ended =
+        |s: &&PodState| matches!(s.phase(), PodStatePhase::Succeeded | PodStatePhase::Failed);
+    pod.state.as_ref().filter(has_ended)
+}
+
 /// Why a pod has failed, unless that is simply its containers' doing.
 fn failure(pod: &LaunchPod, deleting: bool, expired: bool) -> Option<Reason> {
     use {LaunchEnding as E, PodStateReason as R, ReasonCode as C};
-    let has_ended =
-        |s: &&PodState| matches!(s.phase(), PodStatePhase::Succeeded | PodStatePhase::Failed);
-    let state = pod.state.as_ref().filter(has_ended)?;
+    let state = last_state(pod)?;
     let out_of_time = || Some(Reason::new(C::TimeLimit, "it reached its time limit"));
     let code = match (pod.ending(), state.reason()) {
         (E::Stopped, _) | (_, R::StopRequested) if deleting => {

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
 use sluice_model::{NodeName, PodUid, Reason, ReasonCode, Trace};
@@ -23,7 +23,11 @@ use super::{
     resolve::{self, Problem},
     status::Update,
 };
-use crate::{Config, kubernetes::explain};
+use crate::{
+    Config,
+    digest::text,
+    kubernetes::{deletion_of, explain},
+};
 
 /// Longer than the bridge or an admission webhook may take to answer.
 const TIMEOUT: Duration = Duration::from_secs(35);
@@ -155,11 +159,7 @@ impl Hands {
             }
             Step::Report(pod, update) => return self.report(&pod, &update).await,
             Step::Delete(pod) => {
-                let params = DeleteParams::default().grace_period(0);
-                let params = params.preconditions(Preconditions {
-                    uid: pod.uid(),
-                    resource_version: None,
-                });
+                let params = deletion_of(text(&pod.metadata.uid)).grace_period(0);
                 let pods = self.pods(pod.metadata.namespace.as_deref());
                 pods.delete(&pod.name_any(), &params).await?;
             }

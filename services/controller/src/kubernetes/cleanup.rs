@@ -5,13 +5,13 @@ use std::time::Duration;
 use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use kube::{
     Client, Resource,
-    api::{DeleteParams, Patch, PatchParams, Preconditions},
+    api::{Patch, PatchParams},
     core::Request,
 };
 use serde_json::json;
 use sluice_workloads::keys;
 
-use super::writes::WriteError;
+use super::{deletion_of, writes::WriteError};
 use crate::index::{Chore, Target};
 
 const TIMEOUT: Duration = Duration::from_secs(35);
@@ -42,13 +42,7 @@ async fn write(client: &Client, chore: &Chore, target: &Target) -> Result<(), Wr
             let patch = Patch::Strategic(json!({"metadata": metadata}));
             objects.patch_metadata(name, &PatchParams::default(), &patch)?
         }
-        Chore::DeletePod(_) => {
-            let params = DeleteParams::default().preconditions(Preconditions {
-                uid: Some(uid.to_string()),
-                resource_version: None,
-            });
-            objects.delete(name, &params)?
-        }
+        Chore::DeletePod(_) => objects.delete(name, &deletion_of(uid))?,
     };
     client.request_text(request).await?;
     Ok(())

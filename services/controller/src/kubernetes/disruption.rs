@@ -1,6 +1,5 @@
 //! Telling a pod that it is being preempted.
 
-use k8s_openapi::jiff::Timestamp;
 use kube::{
     Client,
     api::{Patch, PatchParams},
@@ -8,7 +7,10 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::writes::{WriteError, evict, refuse_if_succeeded};
+use super::{
+    stamp,
+    writes::{WriteError, evict, refuse_if_succeeded},
+};
 use crate::orders::Disrupt;
 
 /// What kube-scheduler writes, and so what `podFailurePolicy` rules and other tools look for.
@@ -28,7 +30,7 @@ pub(super) async fn disrupt(
         "status": "True",
         "reason": REASON,
         "message": write.reason.message(),
-        "lastTransitionTime": Timestamp::now().strftime("%FT%TZ").to_string(),
+        "lastTransitionTime": stamp(),
     });
     let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
     let request = pods.patch_subresource("status", name, &params, &Patch::Strategic(patch))?;

@@ -5,13 +5,13 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
+    api::{DynamicObject, Patch, PatchParams, PostParams},
 };
 use serde_json::json;
 use sluice_model::Namespace;
 use sluice_workloads::godel::SCHEDULING_API;
 
-use super::{explain, mirrors::resource};
+use super::{deletion_of, explain, resource};
 use crate::index::godel::{Subject, Write};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -50,10 +50,7 @@ async fn perform(client: Client, write: Write) -> kube::Result<()> {
             api.patch_status(&name, &params, &patch).await?;
         }
         Write::Unreserve((namespace, name), uid) => {
-            let params = DeleteParams::default().preconditions(Preconditions {
-                uid: Some(uid.to_string()),
-                resource_version: None,
-            });
+            let params = deletion_of(&uid);
             reservations(&namespace).delete(&name, &params).await?;
         }
         Write::MovementStatus {

@@ -2,32 +2,22 @@
 
 use std::time::Duration;
 
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, Patch, PatchParams},
-    core::GroupVersionKind,
+    api::{DynamicObject, Patch, PatchParams},
 };
 use serde_json::{Value, json};
 use sluice_model::{Namespace, PodRef, PodUid, Reason, ReasonCode, SubmitStatus};
 use sluice_workloads::{flux_job, keys::SCHEDULER_NAME};
 
-use super::{events, explain};
+use super::{events, explain, resource, stamp};
 use crate::{
     index::Mirror,
     notices::{Event, Object},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-
-pub(super) fn resource(api_version: &str, kind: &str) -> ApiResource {
-    let (group, version) = api_version.split_once('/').unwrap_or_default();
-    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
-}
-
-pub(crate) fn stamp() -> String {
-    Timestamp::now().strftime("%FT%TZ").to_string()
-}
 
 /// Returns the pod whose condition is still to be written. Watches show what else is.
 pub(crate) async fn write(client: Client, mirror: Mirror) -> Option<PodUid> {

@@ -6,8 +6,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1 as core;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams},
-    core::{GroupVersionKind, PartialObjectMeta},
+    api::{DynamicObject, Patch, PatchParams, PostParams},
+    core::PartialObjectMeta,
     runtime::watcher::{self, Event, watcher},
 };
 use serde::de::DeserializeOwned;
@@ -20,6 +20,7 @@ use super::{
     group::{Group, Member},
     objects::{Groups, Id, Partners, Pod, Pods, Task, Tasks},
 };
+use crate::kubernetes::resource;
 
 /// How long to wait before watching again something that is absent or unreadable.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -45,18 +46,20 @@ pub(super) fn is_overtaken(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == 409)
 }
 
-fn resource(kind: &str) -> ApiResource {
-    let (group, version) = API_VERSION.split_once('/').unwrap_or_default();
-    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
-}
-
 impl Kuscia {
     fn groups(&self) -> Api<DynamicObject> {
-        Api::all_with(self.client.clone(), &resource("TaskResourceGroup"))
+        Api::all_with(
+            self.client.clone(),
+            &resource(API_VERSION, "TaskResourceGroup"),
+        )
     }
 
     fn tasks_in(&self, namespace: &str) -> Api<DynamicObject> {
-        Api::namespaced_with(self.client.clone(), namespace, &resource("TaskResource"))
+        Api::namespaced_with(
+            self.client.clone(),
+            namespace,
+            &resource(API_VERSION, "TaskResource"),
+        )
     }
 
     fn pods_in(&self, namespace: &str) -> Api<core::Pod> {
@@ -74,7 +77,7 @@ impl Kuscia {
         ));
         watches.spawn(follow(
             (
-                Api::all_with(self.client.clone(), &resource("TaskResource")),
+                Api::all_with(self.client.clone(), &resource(API_VERSION, "TaskResource")),
                 everything(),
             ),
             |task| {

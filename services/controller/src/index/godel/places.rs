@@ -49,7 +49,7 @@ impl Place {
         (namespace.clone(), index.clone())
     }
 
-    fn is_held(&self) -> bool {
+    pub(super) fn is_held(&self) -> bool {
         matches!(self.stage, Stage::Held { .. })
     }
 }

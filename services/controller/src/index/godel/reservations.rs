@@ -40,8 +40,8 @@ impl Places {
         let place = self.all.get(id)?;
         let name = name_of(&place.reservation);
         let Some(object) = self.object_of(id) else {
-            let is_held = matches!(place.stage, Stage::Held { .. });
-            return is_held.then(|| Write::Reserve(place.reservation.clone().into()));
+            let reserve = || Write::Reserve(place.reservation.clone().into());
+            return place.is_held().then(reserve);
         };
         let (phase, taker) = match &place.stage {
             Stage::Departing => return None,
@@ -91,7 +91,7 @@ impl Index {
     pub(super) fn restart_places(&mut self, now: Instant) {
         let mut open = HashMap::new();
         for (id, place) in &self.godel.places.all {
-            if matches!(place.stage, Stage::Held { .. }) {
+            if place.is_held() {
                 open.insert(place.reservation.placeholder(), (id, &place.reservation));
             }
         }

@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 use sluice_model::{NodeName, PodUid, Reason, ReasonCode, SlurmId};
-use sluice_proto::v1::{Launch, LaunchPod, LaunchState, PodStatePhase};
+use sluice_proto::v1::{Launch, LaunchPod, LaunchState};
 use sluice_workloads::{final_phase, slurm_progress};
 
 use super::{Contact, Ledger, Subject, Tenant, node_of};
@@ -16,7 +16,7 @@ use crate::{
     kubelet::{
         nodes::{self, name_of},
         resolve::{Problem, grace_of},
-        status::{Account, Update},
+        status::{Account, Update, last_state},
         steps::Step,
     },
 };
@@ -153,14 +153,7 @@ impl Ledger {
         let (pod, seen) = (tenant.pod.clone(), self.in_slurm(uid).map(|(_, pod)| pod));
         let left = seen.and_then(|seen| time_left(&pod, seen));
         let expired = self.expired.contains(uid) || left.is_some_and(|left| left <= 0);
-        let has_ended = |seen: &LaunchPod| {
-            let phase = seen.state.as_ref().map(|state| state.phase());
-            matches!(
-                phase,
-                Some(PodStatePhase::Succeeded | PodStatePhase::Failed)
-            )
-        };
-        let is_running = seen.is_some_and(|seen| !has_ended(seen));
+        let is_running = seen.is_some_and(|seen| last_state(seen).is_none());
         let grace = grace_of(&pod);
         if is_running && (expired || !is_live(&pod)) && tenant.stopped.is_none_or(|g| g > grace) {
             return Some(Step::Stop(uid.clone(), grace));

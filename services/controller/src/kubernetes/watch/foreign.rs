@@ -32,7 +32,7 @@ use super::{Census, INSTALL_PAUSE, Round, Sighting, Watches, is_not_served, name
 use crate::{
     digest::{Digester, OwnerDigest, OwnerId, created_at, text},
     index::{Change, FluxJobDigest, Observation, PodGroupDigest, pod_group_key},
-    kubernetes::mirrors::resource,
+    kubernetes::resource,
 };
 
 /// How long a listing that has gone silent may hold up the snapshot.

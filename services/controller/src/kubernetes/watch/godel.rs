@@ -16,7 +16,7 @@ use crate::{
         Observation,
         godel::{MovementDigest, Observation as Seen, ReservationDigest},
     },
-    kubernetes::mirrors::resource,
+    kubernetes::resource,
 };
 
 /// How long after a Movement's creation its replacements wait for departing pods.
