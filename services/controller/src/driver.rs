@@ -156,7 +156,7 @@ impl Driver {
                 }
                 Some(recorded) = self.events.join_next() => recorded?,
                 Some(mirrored) = self.mirrors.join_next() => {
-                    mirrored?.inspect(|pod| self.index.tell_again(pod, Instant::now()));
+                    mirrored?.inspect(|pod| self.index.retry_condition(pod, Instant::now()));
                 }
                 Some(written) = self.godel_writes.join_next() => {
                     if let Some(subject) = written? {
@@ -245,7 +245,7 @@ impl Driver {
                     self.notices.receive(notice, &self.index, now);
                 }
                 for status in heard.queues {
-                    self.index.hear_status(status);
+                    self.index.hear_queue_status(status);
                 }
                 let session = self.session.as_mut();
                 if let Some(batch) = session.and_then(|s| s.commit(heard.committed)) {

@@ -3,6 +3,8 @@
 //! [`Index::observe`] takes in a change and marks what it may affect. [`Index::flush`] describes
 //! whatever is marked, and returns the descriptions that differ from those last sent.
 
+mod agenda;
+mod change;
 mod cleanup;
 mod flux_jobs;
 mod gangs;
@@ -15,6 +17,7 @@ mod outbox;
 mod pod_groups;
 mod pods;
 mod report;
+mod roster;
 mod slurm;
 mod tenants;
 #[cfg(test)]
@@ -39,6 +42,7 @@ use sluice_workloads::{
 };
 
 pub(crate) use self::{
+    change::Change,
     cleanup::{Chore, Target},
     flux_jobs::FluxJobDigest,
     jobs::Job,
@@ -53,16 +57,6 @@ use crate::{
     digest::{Asks, Blueprint, JobDigest, OwnerDigest, OwnerId, PodDigest, TemplateId},
     pools::Pools,
 };
-
-/// What happened to the object with this identity.
-#[derive(Debug)]
-pub(crate) enum Change<I, T> {
-    Put(I, T),
-    /// With its last state.
-    Deleted(I, T),
-    /// It was missing from a new listing.
-    Vanished(I),
-}
 
 pub(crate) type Named = (Namespace, String);
 

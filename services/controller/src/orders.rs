@@ -315,7 +315,7 @@ impl Orders {
                     return Need::Later;
                 } else {
                     let charge = job.charge().cloned().unwrap_or_default();
-                    JobWrite::Resume(Some((charge, index.gang(key).1)))
+                    JobWrite::Resume(Some((charge, index.slots_wanted(key).1)))
                 }
             }
             _ => return Need::Nothing,
@@ -335,7 +335,7 @@ impl Orders {
         }
         let resumed = index.open_job(other).is_some_and(|j| !j.digest.suspended);
         let pods = || index.members(other).filter(|pod| pod.is_active());
-        let (wanted, _) = index.gang(other);
+        let (wanted, _) = index.slots_wanted(other);
         let creating = pods().count() < wanted as usize && !pods().any(|pod| pod.is_placed());
         resumed && creating && now < *since + LONGEST_TURN
     }

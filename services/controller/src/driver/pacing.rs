@@ -87,14 +87,17 @@ impl Driver {
                     .spawn(events::record(self.client.clone(), event));
                 self.last_event = now;
             }
-            if let Some((name, status)) = self.index.next_status(now) {
+            if let Some((name, status)) = self.index.next_queue_status(now) {
                 let client = self.client.clone();
                 self.events
                     .spawn(queues::write_status(client, name, status));
                 self.last_event = now;
             }
         }
-        let due = [self.notices.next_due(now), self.index.next_status_due(now)];
+        let due = [
+            self.notices.next_due(now),
+            self.index.next_queue_status_due(now),
+        ];
         let due = due.into_iter().flatten().min()?;
         Some(due.max(self.last_event + interval))
     }

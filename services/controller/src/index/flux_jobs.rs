@@ -12,11 +12,7 @@ use sluice_workloads::{
     job_set,
 };
 
-use super::{
-    Change, Index, Named,
-    gangs::Tie,
-    mirrors::{Agenda, Mirror},
-};
+use super::{Change, Index, Named, agenda::Agenda, gangs::Tie, mirrors::Mirror};
 use crate::notices::Object;
 
 /// Lets the steps of a job that starts at once share one write.

@@ -18,7 +18,7 @@ use sluice_model::{Binding, Labels, Namespace, Node, NodeName, PodRef, PodUid, R
 use sluice_workloads::godel::{self, E2E_EXCLUDED, MICRO_TOPOLOGY, NodeResources, Reservation};
 
 pub(crate) use self::{movements::MovementDigest, reservations::ReservationDigest};
-use super::{Change, Index, Named, Pod, mirrors::Agenda};
+use super::{Change, Index, Named, Pod, agenda::Agenda};
 use crate::Config;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);

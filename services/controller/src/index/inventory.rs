@@ -1,55 +1,13 @@
 //! Nodes, namespaces, quotas and storage: what workloads are placed on, and limited by.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    hash::Hash,
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use sluice_model::{InventoryChange, Labels, Namespace, Node, NodeName, PodUid, Resident};
 use sluice_workloads::{
     AttachLimits, DeviceClaim, DeviceSlice, Headroom, Volume, VolumeClaim, VolumeClass, godel, keys,
 };
 
-use super::{Change, Index, Named};
-
-pub(super) trait Table<I, T> {
-    fn set(&mut self, id: I, value: Option<T>) -> Option<T>;
-}
-
-impl<I: Eq + Hash, T> Table<I, T> for HashMap<I, T> {
-    fn set(&mut self, id: I, value: Option<T>) -> Option<T> {
-        match value {
-            Some(value) => self.insert(id, value),
-            None => self.remove(&id),
-        }
-    }
-}
-
-impl<I: Ord, T> Table<I, T> for BTreeMap<I, T> {
-    fn set(&mut self, id: I, value: Option<T>) -> Option<T> {
-        match value {
-            Some(value) => self.insert(id, value),
-            None => self.remove(&id),
-        }
-    }
-}
-
-impl<I: Clone, T: Clone + PartialEq> Change<I, T> {
-    pub(super) fn outcome(self) -> (I, Option<T>) {
-        match self {
-            Self::Put(id, value) => (id, Some(value)),
-            Self::Deleted(id, _) | Self::Vanished(id) => (id, None),
-        }
-    }
-
-    /// Returns the states before and after, if they differ.
-    pub(super) fn apply(self, table: &mut impl Table<I, T>) -> Option<(I, [Option<T>; 2])> {
-        let (id, after) = self.outcome();
-        let before = table.set(id.clone(), after.clone());
-        (before != after).then_some((id, [before, after]))
-    }
-}
+use super::{Change, Index, Named, change::Table};
 
 impl Index {
     pub(super) fn observe_node(&mut self, change: Change<NodeName, Node>) {

@@ -183,7 +183,7 @@ impl Index {
     }
 
     /// The slots that a Job wants, and how many of them must start together.
-    pub(crate) fn gang(&self, key: &WorkloadKey) -> (u32, u32) {
+    pub(crate) fn slots_wanted(&self, key: &WorkloadKey) -> (u32, u32) {
         let Some(job) = self.open_job(key) else {
             return (0, 0);
         };

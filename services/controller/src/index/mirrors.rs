@@ -2,8 +2,6 @@
 //! statuses, FluxJobs, and the condition of a waiting pod that autoscalers read.
 
 use std::{
-    collections::{BTreeSet, HashSet},
-    hash::Hash,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -15,7 +13,7 @@ use sluice_model::{
 };
 use sluice_workloads::{flux_job, pod_group::is_short_of_nodes};
 
-use super::{Index, Named, Pod};
+use super::{Index, Named, Pod, agenda::Agenda};
 use crate::notices::Object;
 
 /// Most pods start within this, and so cost no write.
@@ -51,41 +49,6 @@ pub(crate) enum Mirror {
     },
     /// One written by hand, with its UID.
     RefuseFluxJob(Named, Arc<str>),
-}
-
-/// Things to look at, each once, at the first time that was asked for.
-#[derive(Debug)]
-pub(super) struct Agenda<K> {
-    times: BTreeSet<(Instant, K)>,
-    listed: HashSet<K>,
-}
-
-impl<K> Default for Agenda<K> {
-    fn default() -> Self {
-        Self {
-            times: BTreeSet::new(),
-            listed: HashSet::new(),
-        }
-    }
-}
-
-impl<K: Clone + Ord + Hash> Agenda<K> {
-    pub(super) fn add(&mut self, item: &K, at: Instant) {
-        if self.listed.insert(item.clone()) {
-            self.times.insert((at, item.clone()));
-        }
-    }
-
-    pub(super) fn due(&self) -> Option<Instant> {
-        self.times.first().map(|(at, _)| *at)
-    }
-
-    pub(super) fn next(&mut self, now: Instant) -> Option<K> {
-        self.due().filter(|at| *at <= now)?;
-        let (_, item) = self.times.pop_first()?;
-        self.listed.remove(&item);
-        Some(item)
-    }
 }
 
 #[derive(Debug, Default)]
@@ -241,7 +204,7 @@ impl Index {
     }
 
     /// A pod's condition could not be written.
-    pub(crate) fn tell_again(&mut self, uid: &PodUid, now: Instant) {
+    pub(crate) fn retry_condition(&mut self, uid: &PodUid, now: Instant) {
         if let Some(pod) = self.pods.get_mut(uid) {
             pod.told = None;
             let later = now + CONDITION_DELAY;

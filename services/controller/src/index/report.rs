@@ -1,124 +1,18 @@
 //! Describing one workload to the queue.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use sluice_model::{
-    Ending, JobSpec, Lifetime, Member, Namespace, Phase, Reason, ReasonCode, Report, Role, RoleId,
-    Run, Topology, WorkloadKey, WorkloadKind,
+    Ending, JobSpec, Lifetime, Namespace, Phase, Reason, ReasonCode, Report, Run, Topology,
+    WorkloadKey, WorkloadKind,
 };
 use sluice_workloads::{
-    COMPLETION_INDEX, ClaimRef,
+    ClaimRef,
     keys::{self, Keys, Suspension},
 };
 
-use super::{Index, Job, Pod, gangs::Gang, link};
+use super::{Index, Job, Pod, gangs::Gang, link, roster::Roster};
 use crate::digest::{Asks, Blueprint, NO_LABELS, OwnerKind, Shape};
-
-/// Kubernetes' own bound on an indexed Job's parallelism.
-const MOST_INDEXED: u32 = 100_000;
-
-/// A workload's pods, sorted out.
-struct Roster<'a> {
-    /// Those that the report lists, the placed ones first.
-    listed: Vec<(&'a Pod, Phase)>,
-    /// Why one of its pods cannot be bound, unless others already run.
-    blocker: Option<Reason>,
-    any_placed: bool,
-    is_indexed: bool,
-}
-
-impl<'a> Roster<'a> {
-    fn new(pods: &[&'a Pod], is_indexed: bool) -> Self {
-        let any_placed = pods.iter().any(|pod| pod.is_placed());
-        // The queue heeds no such blocker once a job runs, and would give the pod a slot.
-        let has_run = any_placed || pods.iter().any(|pod| pod.digest.node.is_some());
-        let shown = pods
-            .iter()
-            .filter(|pod| !has_run || pod.blocker().is_none());
-        let mut listed: Vec<_> = shown.filter_map(|&pod| Some((pod, pod.phase()?))).collect();
-        listed.sort_by_key(|(_, phase)| *phase == Phase::Waiting);
-        let blocker = || pods.iter().find_map(|pod| pod.blocker());
-        Self {
-            listed,
-            blocker: (!any_placed).then(blocker).flatten(),
-            any_placed,
-            is_indexed,
-        }
-    }
-
-    fn members(&self) -> Vec<Member> {
-        let member = |(pod, phase): &(&Pod, Phase)| Member {
-            pod: pod.digest.id.clone(),
-            role: pod.shape().id,
-            phase: phase.clone(),
-            owned: pod.digest.owner.is_some(),
-            slurm: pod.digest.slurm.clone(),
-        };
-        self.listed.iter().map(member).collect()
-    }
-
-    /// If a Job's rules test its pods' index, the shape of each index that has no pod, lowest first.
-    fn indexed(&self, expected: &Shape) -> impl Iterator<Item = Shape> {
-        let is_tested = self.is_indexed && expected.pod.selects_on(COMPLETION_INDEX);
-        let present = self.listed.iter().filter(|(_, phase)| {
-            is_tested
-                && !matches!(
-                    phase,
-                    Phase::Failed | Phase::Rejected | Phase::Terminating(_)
-                )
-        });
-        let taken: HashSet<_> = present
-            .filter_map(|(pod, _)| pod.shape().pod.labels.get(COMPLETION_INDEX))
-            .collect();
-        let indexes = (0..u32::MAX)
-            .take_while(move |_| is_tested)
-            .map(|index| index.to_string());
-        indexes
-            .filter(move |index| !taken.contains(index))
-            .map(|index| {
-                let mut shape = (*expected.pod).clone();
-                shape.labels.insert(COMPLETION_INDEX.into(), index);
-                shape.into()
-            })
-    }
-
-    /// Counts active pods up to `wanted`, and gives what is left of that to the `expected` shape.
-    fn roles(&self, mut wanted: u32, expected: Option<&Shape>) -> Vec<Role> {
-        let mut roles = BTreeMap::<RoleId, Role>::new();
-        let mut count = |shape: &Shape, pods: u32| {
-            let role = roles.entry(shape.id).or_insert_with(|| Role {
-                id: shape.id,
-                shape: shape.pod.clone(),
-                count: 0,
-            });
-            role.count += pods;
-        };
-        for (pod, _) in self
-            .listed
-            .iter()
-            .filter(|(p, _)| p.digest.finished.is_none())
-        {
-            let counts = u32::from(pod.is_active() && wanted > 0);
-            wanted -= counts;
-            count(pod.shape(), counts);
-        }
-        if let Some(expected) = expected.filter(|_| wanted > 0) {
-            let mut indexed = self
-                .indexed(expected)
-                .take(wanted.min(MOST_INDEXED) as usize)
-                .peekable();
-            match indexed.peek() {
-                Some(_) => indexed.for_each(|shape| count(&shape, 1)),
-                None => count(expected, wanted),
-            }
-        }
-        roles.into_values().collect()
-    }
-}
 
 fn because(code: ReasonCode, message: impl AsRef<str>) -> Option<Reason> {
     Some(Reason::new(code, message))
@@ -315,7 +209,7 @@ impl Index {
         let blueprint = self.expected(key, job);
         let (wanted, minimum) = match ending {
             Some(_) => (0, 0),
-            None => self.gang(key),
+            None => self.slots_wanted(key),
         };
         let (expected, unready) = blueprint.map(|b| self.next_pod(key, b)).unzip();
         let run = self.run(key, job, roster);

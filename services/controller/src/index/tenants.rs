@@ -146,19 +146,19 @@ impl Index {
         managed.is_some_and(|value| value == "true")
     }
 
-    pub(crate) fn hear_status(&mut self, status: QueueStatus) {
+    pub(crate) fn hear_queue_status(&mut self, status: QueueStatus) {
         self.tenants.suspect(&status.queue);
         self.tenants.statuses.insert(status.queue.clone(), status);
     }
 
-    /// When [`Index::next_status`] may next have something.
-    pub(crate) fn next_status_due(&self, now: Instant) -> Option<Instant> {
+    /// When [`Index::next_queue_status`] may next have something.
+    pub(crate) fn next_queue_status_due(&self, now: Instant) -> Option<Instant> {
         let recheck = self.tenants.written.front().map(|(at, _)| *at);
         self.tenants.unchecked.front().map(|_| now).or(recheck)
     }
 
     /// A status to write. It comes up again until the watch shows it.
-    pub(crate) fn next_status(&mut self, now: Instant) -> Option<(QueueName, Value)> {
+    pub(crate) fn next_queue_status(&mut self, now: Instant) -> Option<(QueueName, Value)> {
         let tenants = &mut self.tenants;
         let due = tenants.written.partition_point(|(at, _)| *at <= now);
         let due = tenants.written.drain(..due).map(|(_, name)| name);

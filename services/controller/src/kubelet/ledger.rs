@@ -52,7 +52,7 @@ pub(super) struct Ordered {
 
 /// A pod on a virtual node, and what has been done about it in this term.
 #[derive(Default)]
-struct Tenant {
+struct Occupant {
     pod: Arc<Pod>,
     problem: Option<Problem>,
     /// The shortest grace period that the bridge has been given.
@@ -88,7 +88,7 @@ pub(super) struct Ledger {
     nodes: Option<HashMap<NodeName, Node>>,
     /// The nodes whose pods have been listed.
     listed: HashSet<NodeName>,
-    tenants: HashMap<PodUid, Tenant>,
+    occupants: HashMap<PodUid, Occupant>,
     bridge: Contact,
     /// Each workload's launches and expired pods.
     orders: HashMap<WorkloadKey, (Vec<Arc<str>>, Vec<PodUid>)>,
@@ -172,11 +172,11 @@ impl Ledger {
             Feed::Node(seen) => self.see_node(seen),
             Feed::Pod(node, Seen::All(pods)) => {
                 let uids: HashSet<PodUid> = pods.iter().map(|p| text(&p.metadata.uid)).collect();
-                (self.tenants)
-                    .retain(|uid, t| node_of(&t.pod) != node.as_str() || uids.contains(uid));
+                (self.occupants)
+                    .retain(|uid, it| node_of(&it.pod) != node.as_str() || uids.contains(uid));
                 for pod in pods {
-                    let tenant = self.tenants.entry(text(&pod.metadata.uid)).or_default();
-                    tenant.pod = pod.into();
+                    let occupant = self.occupants.entry(text(&pod.metadata.uid)).or_default();
+                    occupant.pod = pod.into();
                 }
                 self.listed.insert(node);
                 self.touch_everything();
@@ -184,7 +184,7 @@ impl Ledger {
             Feed::Pod(_, Seen::Put(pod)) => self.put_pod(pod),
             Feed::Pod(node, Seen::Deleted(pod)) => {
                 let uid: PodUid = text(&pod.metadata.uid);
-                self.tenants.remove(&uid);
+                self.occupants.remove(&uid);
                 self.resting.remove(&Subject::Pod(uid.clone()));
                 self.touch_pod(&uid);
                 self.dirty.insert(Subject::Node(node));
@@ -219,10 +219,10 @@ impl Ledger {
     /// A watch event may be older than the answer to our own write.
     fn put_pod(&mut self, pod: Box<Pod>) {
         let uid: PodUid = text(&pod.metadata.uid);
-        let tenant = self.tenants.entry(uid.clone()).or_default();
-        let versions = version(&tenant.pod).zip(version(&pod));
+        let occupant = self.occupants.entry(uid.clone()).or_default();
+        let versions = version(&occupant.pod).zip(version(&pod));
         if versions.is_none_or(|(known, seen)| seen > known) {
-            tenant.pod = pod.into();
+            occupant.pod = pod.into();
             self.touch_pod(&uid);
         }
     }
@@ -287,7 +287,7 @@ impl Ledger {
 
     fn touch_everything(&mut self) {
         let kept = self.slurm().into_iter().flat_map(|slurm| slurm.kept.keys());
-        for uid in Vec::from_iter(self.tenants.keys().chain(kept).cloned()) {
+        for uid in Vec::from_iter(self.occupants.keys().chain(kept).cloned()) {
             self.touch_pod(&uid);
         }
         self.touch_nodes();
@@ -336,8 +336,8 @@ impl Ledger {
                 return self.back_off(subject, now);
             }
             (Outcome::Written(pod), Subject::Pod(uid)) => {
-                if let Some(tenant) = self.tenants.get_mut(uid) {
-                    tenant.written_at = Some(now);
+                if let Some(occupant) = self.occupants.get_mut(uid) {
+                    occupant.written_at = Some(now);
                     // Even if the API server kept something else, writing again would not help.
                     self.put_pod(pod);
                 }
@@ -345,7 +345,7 @@ impl Ledger {
                 return;
             }
             (Outcome::Stopped(grace), Subject::Pod(uid)) => {
-                (self.tenants.get_mut(uid).into_iter()).for_each(|t| t.stopped = Some(grace));
+                (self.occupants.get_mut(uid).into_iter()).for_each(|it| it.stopped = Some(grace));
             }
             (Outcome::Removed, Subject::Pod(uid)) => {
                 slurm.and_then(|slurm| slurm.kept.remove(uid));
@@ -387,17 +387,17 @@ impl Ledger {
         let mut problems: HashMap<_, _> = problems.into_iter().collect();
         let ordered = self.ordered.get(name).cloned();
         for pod in ordered.iter().flat_map(|o| o.launch.pods.values()) {
-            if let Some(tenant) = self.tenants.get_mut(&pod.uid)
-                && tenant.refusal().is_none()
+            if let Some(occupant) = self.occupants.get_mut(&pod.uid)
+                && occupant.refusal().is_none()
             {
-                tenant.problem = problems.remove(&pod.uid);
+                occupant.problem = problems.remove(&pod.uid);
                 self.dirty.insert(Subject::Pod(pod.uid.clone()));
             }
         }
     }
 }
 
-impl Tenant {
+impl Occupant {
     fn refusal(&self) -> Option<&Reason> {
         match &self.problem {
             Some(Problem::Refused(reason)) => Some(reason),

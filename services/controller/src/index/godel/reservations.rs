@@ -9,7 +9,7 @@ use super::{
     Subject, Write,
     places::{Places, Stage, place_id},
 };
-use crate::index::{Change, Index, Named, inventory::Table};
+use crate::index::{Change, Index, Named, change::Table};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ReservationDigest {

@@ -10,7 +10,7 @@ use sluice_model::{NodeName, PodUid, Reason, ReasonCode, SlurmId};
 use sluice_proto::v1::{Launch, LaunchPod, LaunchState};
 use sluice_workloads::{final_phase, slurm_progress};
 
-use super::{Contact, Ledger, Subject, Tenant, node_of};
+use super::{Contact, Ledger, Occupant, Subject, node_of};
 use crate::{
     digest::Digester,
     kubelet::{
@@ -55,7 +55,7 @@ impl Ledger {
             }
             Subject::Ordered(name) => self.for_order(name),
             Subject::Launch(name) => self.for_launch(name),
-            Subject::Pod(uid) if !self.tenants.contains_key(uid) => self.for_leftover(uid),
+            Subject::Pod(uid) if !self.occupants.contains_key(uid) => self.for_leftover(uid),
             Subject::Pod(uid) => self.for_pod(uid, now),
         }
     }
@@ -69,8 +69,8 @@ impl Ledger {
             partitions.find(|p| name_of(&p.pool) == *name && !self.config.has_pool(&p.pool));
         let is_withdrawn = partition.is_none() && cluster.is_some_and(|c| c.answering);
         let is_empty = || {
-            let mut tenants = self.tenants.values();
-            self.listed.contains(name) && !tenants.any(|t| node_of(&t.pod) == name.as_str())
+            let mut occupants = self.occupants.values();
+            self.listed.contains(name) && !occupants.any(|it| node_of(&it.pod) == name.as_str())
         };
         let Some(actual) = actual else {
             return Some(Step::CreateNode(nodes::manifest(partition?, &self.config)));
@@ -102,9 +102,12 @@ impl Ledger {
     }
 
     fn may_run(&self, uid: &str) -> Option<&Arc<Pod>> {
-        let tenant = self.tenants.get(uid).filter(|t| t.refusal().is_none())?;
-        let is_wanted = is_live(&tenant.pod) && !self.expired.contains(uid);
-        (is_wanted && self.was_placed_by_us(&tenant.pod)).then_some(&tenant.pod)
+        let occupant = self
+            .occupants
+            .get(uid)
+            .filter(|it| it.refusal().is_none())?;
+        let is_wanted = is_live(&occupant.pod) && !self.expired.contains(uid);
+        (is_wanted && self.was_placed_by_us(&occupant.pod)).then_some(&occupant.pod)
     }
 
     fn for_order(&self, name: &Arc<str>) -> Option<Step> {
@@ -134,8 +137,8 @@ impl Ledger {
     fn for_launch(&self, name: &str) -> Option<Step> {
         let slurm = self.slurm()?;
         let launch = slurm.launches.get(name)?;
-        let is_safe = |pod: &LaunchPod| match self.tenants.get(pod.uid.as_str()) {
-            Some(tenant) => has_finished(&tenant.pod),
+        let is_safe = |pod: &LaunchPod| match self.occupants.get(pod.uid.as_str()) {
+            Some(occupant) => has_finished(&occupant.pod),
             None => !slurm.kept.contains_key(pod.uid.as_str()),
         };
         let is_done = launch.state() == LaunchState::Ended && launch.pods.iter().all(is_safe);
@@ -149,33 +152,33 @@ impl Ledger {
     }
 
     fn for_pod(&mut self, uid: &PodUid, now: Instant) -> Option<Step> {
-        let tenant = self.tenants.get(uid)?;
-        let (pod, seen) = (tenant.pod.clone(), self.in_slurm(uid).map(|(_, pod)| pod));
+        let occupant = self.occupants.get(uid)?;
+        let (pod, seen) = (occupant.pod.clone(), self.in_slurm(uid).map(|(_, pod)| pod));
         let left = seen.and_then(|seen| time_left(&pod, seen));
         let expired = self.expired.contains(uid) || left.is_some_and(|left| left <= 0);
         let is_running = seen.is_some_and(|seen| last_state(seen).is_none());
         let grace = grace_of(&pod);
-        if is_running && (expired || !is_live(&pod)) && tenant.stopped.is_none_or(|g| g > grace) {
+        if is_running && (expired || !is_live(&pod)) && occupant.stopped.is_none_or(|g| g > grace) {
             return Some(Step::Stop(uid.clone(), grace));
         }
         if has_finished(&pod) {
             let lingers = (pod.metadata.deletion_grace_period_seconds).is_some_and(|s| s > 0);
             return lingers.then_some(Step::Delete(pod));
         }
-        let update = Update::of(&pod, &self.account(uid, tenant, expired)?);
-        let quiet_until = tenant
+        let update = Update::of(&pod, &self.account(uid, occupant, expired)?);
+        let quiet_until = occupant
             .written_at
             .map(|at| at + QUIET)
             .filter(|end| *end > now);
         let subject = Subject::Pod(uid.clone());
         if let Some(left) = left.filter(|left| *left > 0) {
             let left = Duration::from_millis(left.unsigned_abs()).min(Duration::from_hours(24));
-            let tenant = self.tenants.get_mut(uid)?;
-            if tenant
+            let occupant = self.occupants.get_mut(uid)?;
+            if occupant
                 .alarm
                 .is_none_or(|at| at <= now || at > now + left + QUIET)
             {
-                tenant.alarm = Some(now + left);
+                occupant.alarm = Some(now + left);
                 self.timers.insert((now + left, subject.clone()));
             }
         }
@@ -189,8 +192,8 @@ impl Ledger {
     }
 
     /// What there is to say of an unfinished pod. Absent while nothing can be known.
-    fn account(&self, uid: &PodUid, tenant: &Tenant, expired: bool) -> Option<Account> {
-        let pod = &tenant.pod;
+    fn account(&self, uid: &PodUid, occupant: &Occupant, expired: bool) -> Option<Account> {
+        let pod = &occupant.pod;
         let deleting = pod.metadata.deletion_timestamp.is_some();
         let failed = |code, message: &str| Some(Account::failed(Reason::new(code, message)));
         if let Some((launch, seen)) = self.in_slurm(uid) {
@@ -203,7 +206,7 @@ impl Ledger {
         }
         let ordered = self.ordered_pods.get(uid).map(|ordered| &ordered.launch);
         let is_known = was_submitted(pod) || ordered.is_some_and(|l| l.slurm_id.is_some());
-        match (&self.bridge, &tenant.problem) {
+        match (&self.bridge, &occupant.problem) {
             (Contact::Lost, _) if !is_known => {
                 let message = "the Slurm bridge cannot be reached";
                 Some(Account::waiting(Reason::new(
