@@ -1,6 +1,7 @@
 //! `sluice simulate`.
 
 mod queues;
+mod report;
 
 use std::{
     fs::{self, File},
@@ -16,11 +17,11 @@ use clap::{
     ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
-use serde::Serialize;
 use sluice_scheduler::{Backfill, Settings};
-use sluice_simulator::{Census, Column, Run, Sharing, Summary, Trace, Workload, chart, show_spans};
+use sluice_simulator::{Column, Run, Sharing, Trace, Workload, chart};
+
+use crate::terminal::unless_closed;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -90,18 +91,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let sharing = args.queues.load()?;
     let workload =
         load(path, &args, sharing).with_context(|| format!("cannot use the trace {path:?}"))?;
-    note_adjustments(workload.census());
+    report::note_adjustments(workload.census());
     let runs = replay(&workload, &args)?;
 
     let summaries: Vec<_> = runs.iter().map(Run::summary).collect();
-    let report = match args.output {
-        None => table(workload.census(), &summaries),
-        Some(Format::Json) => json(workload.census(), &summaries)?,
+    let text = match args.output {
+        None => report::table(workload.census(), &summaries),
+        Some(Format::Json) => report::json(workload.census(), &summaries)?,
     };
-    match writeln!(io::stdout(), "{report}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
-        _ => {}
-    }
+    unless_closed(writeln!(io::stdout(), "{text}").map_err(Into::into))?;
     if let Some(svg) = &args.svg {
         let name = path.file_name().filter(|name| *name != "-");
         let name = name.map_or("standard input".into(), |name| name.to_string_lossy());
@@ -139,38 +137,14 @@ fn load(path: &Path, args: &Args, sharing: Option<Sharing>) -> anyhow::Result<Wo
     )?)
 }
 
-fn note_adjustments(census: &Census) {
-    if let Some(why) = census.why_dropped() {
-        eprintln!("note: jobs dropped: {why}");
-    }
-    if let Some(jobs @ 1..) = census.without_queue {
-        eprintln!(
-            "note: jobs that name no queue, and so go to default: {jobs}; --queue-by chooses the column"
-        );
-    }
-    if census.cut_at_limit > 0 {
-        eprintln!(
-            "note: jobs cut short at their time limit: {}",
-            census.cut_at_limit
-        );
-    }
-    if census.without_limit > 0 {
-        eprintln!(
-            "note: jobs with no time limit, which cannot borrow reserved processors: {}; \
-             --default-duration gives them one",
-            census.without_limit
-        );
-    }
-}
-
 /// Each policy gets a thread. The bar shows only on a terminal.
 fn replay<'a>(workload: &'a Workload, args: &Args) -> anyhow::Result<Vec<Run<'a>>> {
+    let asked = match args.policy.as_slice() {
+        [] => Backfill::ALL,
+        some => some,
+    };
     let mut policies = Vec::new();
-    for policy in if args.policy.is_empty() {
-        Backfill::ALL
-    } else {
-        &args.policy
-    } {
+    for policy in asked {
         if !policies.contains(policy) {
             policies.push(*policy);
         }
@@ -196,63 +170,4 @@ fn replay<'a>(workload: &'a Workload, args: &Args) -> anyhow::Result<Vec<Run<'a>
     });
     bar.finish_and_clear();
     runs
-}
-
-/// One object for one policy, and a list of them for several.
-fn json(census: &Census, summaries: &[Summary]) -> serde_json::Result<String> {
-    #[derive(Serialize)]
-    struct Report<'a> {
-        #[serde(flatten)]
-        summary: &'a Summary,
-        #[serde(flatten)]
-        census: &'a Census,
-    }
-    let reports = summaries.iter().map(|summary| Report { summary, census });
-    match reports.collect::<Vec<_>>().as_slice() {
-        [only] => serde_json::to_string_pretty(only),
-        several => serde_json::to_string_pretty(several),
-    }
-}
-
-fn table(census: &Census, summaries: &[Summary]) -> String {
-    let mut table = Table::new();
-    table.set_header([
-        "POLICY",
-        "MEAN WAIT",
-        "MEDIAN",
-        "95%",
-        "LONGEST",
-        "SLOWDOWN",
-        "UTILIZATION",
-    ]);
-    for (row, summary) in summaries.iter().enumerate() {
-        let span = |seconds| show_spans(summaries, seconds).swap_remove(row);
-        table.add_row([
-            summary.policy.to_owned(),
-            span(|of| of.mean_wait_seconds),
-            span(|of| of.median_wait_seconds),
-            span(|of| of.p95_wait_seconds),
-            span(|of| of.max_wait_seconds),
-            format!("{:.1}", summary.mean_bounded_slowdown),
-            format!("{:.1}%", summary.utilization * 100.0),
-        ]);
-    }
-    let Census {
-        jobs, processors, ..
-    } = census;
-    let heading = format!("{jobs} jobs on {processors} processors");
-    let parts = [heading, lay_out(table, 1)].into_iter();
-    Vec::from_iter(parts.chain(queues::table(summaries))).join("\n\n")
-}
-
-/// The first `names` columns are text, and the rest figures.
-fn lay_out(mut table: Table, names: usize) -> String {
-    table.load_preset(presets::NOTHING);
-    for (position, column) in table.column_iter_mut().enumerate() {
-        column.set_padding((0, 3));
-        if position >= names {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    table.trim_fmt()
 }

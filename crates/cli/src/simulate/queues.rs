@@ -1,4 +1,4 @@
-//! The queues of `sluice simulate`: their flags, their file and their table.
+//! The queues of `sluice simulate`: their flags and their file.
 
 use std::{
     fs::File,
@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sluice_input::printable;
 use sluice_model::QueueSpec;
-use sluice_simulator::{Column, Sharing, Summary, show_seconds};
+use sluice_simulator::{Column, Sharing};
 use sluice_workloads::queue;
 
 use crate::documents;
@@ -70,49 +70,6 @@ fn read(source: impl Read) -> anyhow::Result<Vec<QueueSpec>> {
         queue::KIND
     );
     Ok(specs)
-}
-
-/// Absent without queues.
-pub(super) fn table(summaries: &[Summary]) -> Option<String> {
-    let rows: Vec<_> = (summaries.iter())
-        .flat_map(|summary| summary.queues.iter().map(|queue| (summary.policy, queue)))
-        .collect();
-    rows.first()?;
-    let waits = [
-        show_seconds(rows.iter().map(|row| row.1.mean_wait_seconds)),
-        show_seconds(rows.iter().map(|row| row.1.p95_wait_seconds)),
-        show_seconds(rows.iter().map(|row| row.1.max_wait_seconds)),
-    ];
-    let percent = |share: f64| format!("{:.1}%", share * 100.0);
-    let mut table = comfy_table::Table::new();
-    table.set_header([
-        "POLICY",
-        "QUEUE",
-        "JOBS",
-        "SHARE",
-        "SATURATED",
-        "MEAN WAIT",
-        "95%",
-        "LONGEST",
-        "PREEMPTIONS",
-    ]);
-    for (row, (policy, queue)) in rows.iter().enumerate() {
-        let figures = [
-            policy.to_string(),
-            queue.queue.clone(),
-            queue.jobs.to_string(),
-            percent(queue.share),
-            queue.saturated_share.map_or("-".into(), percent),
-        ];
-        let waits = waits.iter().map(|column| column[row].clone());
-        table.add_row(
-            figures
-                .into_iter()
-                .chain(waits)
-                .chain([queue.preemptions.to_string()]),
-        );
-    }
-    Some(super::lay_out(table, 2))
 }
 
 #[cfg(test)]
