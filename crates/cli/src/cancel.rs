@@ -77,7 +77,7 @@ impl Canceller<'_> {
             Err(failure) => failure.code == Code::NotFound,
         };
         if let Some(selector) = names::array_selector(name).filter(|_| may_be_array)
-            && self.any_match(&selector).await
+            && (self.client.first_job(self.namespace, &selector).await).is_some()
         {
             match self.matching(&selector).await? {
                 0 if newest.is_ok() => {}
@@ -174,16 +174,5 @@ impl Canceller<'_> {
             ..Default::default()
         };
         Ok(self.client.list_jobs(request).await?.jobs)
-    }
-
-    async fn any_match(&self, selector: &str) -> bool {
-        let request = v1::ListJobsRequest {
-            namespace: self.namespace.into(),
-            label_selector: selector.into(),
-            page_size: 1,
-            ..Default::default()
-        };
-        let call = (self.client).call(request, async |mut to, it| to.list_jobs(it).await);
-        call.await.is_ok_and(|page| !page.jobs.is_empty())
     }
 }

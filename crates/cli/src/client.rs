@@ -2,6 +2,7 @@
 
 mod failure;
 mod jobs;
+mod listings;
 mod watch;
 
 use std::{

@@ -150,67 +150,48 @@ fn encoded(span: Duration) -> prost_types::Duration {
     span.try_into().unwrap_or_default()
 }
 
-/// Sends a request about one job, which is named by its id.
-macro_rules! control {
-    ($client:expr, $job:expr, $method:ident, $module:ident, $request:ident { $($fields:tt)* }) => {
-        $client.call(
-            v1::$request {
-                namespace: $job.namespace.clone(),
-                job: Some(v1::$module::Job::Id($job.id)),
-                $($fields)*
-            },
-            async |mut queue, request| queue.$method(request).await,
-        )
-    };
-}
-
 pub(crate) async fn run(command: &Command) -> anyhow::Result<()> {
     let client = &Client::from_env()?;
     match *command {
         Command::Hold(ref jobs) => {
             let hold = async |job: v1::Job| {
-                control!(client, job, hold_job, hold_job_request, HoldJobRequest {}).await
+                let request = v1::HoldJobRequest {
+                    namespace: job.namespace,
+                    job: Some(v1::hold_job_request::Job::Id(job.id)),
+                };
+                (client.call(request, async |mut to, it| to.hold_job(it).await)).await
             };
             jobs.each(client, "held", hold).await?;
         }
         Command::Release(ref jobs) => {
             let release = async |job: v1::Job| {
-                control!(
-                    client,
-                    job,
-                    release_job,
-                    release_job_request,
-                    ReleaseJobRequest {}
-                )
-                .await
+                let request = v1::ReleaseJobRequest {
+                    namespace: job.namespace,
+                    job: Some(v1::release_job_request::Job::Id(job.id)),
+                };
+                (client.call(request, async |mut to, it| to.release_job(it).await)).await
             };
             jobs.each(client, "released", release).await?;
         }
         Command::Requeue(ref jobs) => {
             let requeue = async |job: v1::Job| {
-                let attempt = job.attempt;
-                control!(
-                    client,
-                    job,
-                    requeue_job,
-                    requeue_job_request,
-                    RequeueJobRequest { attempt }
-                )
-                .await
+                let request = v1::RequeueJobRequest {
+                    namespace: job.namespace,
+                    job: Some(v1::requeue_job_request::Job::Id(job.id)),
+                    attempt: job.attempt,
+                };
+                (client.call(request, async |mut to, it| to.requeue_job(it).await)).await
             };
             jobs.each(client, "requeued", requeue).await?;
         }
         Command::Prioritize { ref jobs, to } => {
-            let priority = Some(to);
             let set = async |job: v1::Job| {
-                control!(
-                    client,
-                    job,
-                    set_job_priority,
-                    set_job_priority_request,
-                    SetJobPriorityRequest { priority }
-                )
-                .await
+                let request = v1::SetJobPriorityRequest {
+                    namespace: job.namespace,
+                    job: Some(v1::set_job_priority_request::Job::Id(job.id)),
+                    priority: Some(to),
+                };
+                (client.call(request, async |mut to, it| to.set_job_priority(it).await)).await
             };
             jobs.each(client, "prioritized", set).await?;
         }
@@ -218,14 +199,12 @@ pub(crate) async fn run(command: &Command) -> anyhow::Result<()> {
             let by = by.map(encoded).map(Extension::ExtraTime);
             let extension = by.or(to.map(encoded).map(Extension::TimeLimit));
             let extend = async |job: v1::Job| {
-                control!(
-                    client,
-                    job,
-                    extend_job,
-                    extend_job_request,
-                    ExtendJobRequest { extension }
-                )
-                .await
+                let request = v1::ExtendJobRequest {
+                    namespace: job.namespace,
+                    job: Some(v1::extend_job_request::Job::Id(job.id)),
+                    extension,
+                };
+                (client.call(request, async |mut to, it| to.extend_job(it).await)).await
             };
             jobs.each(client, "extended", extend).await?;
         }

@@ -12,7 +12,6 @@ use sluice_proto::v1::{self, JobView};
 
 use crate::{
     client::Client,
-    get::list_queues,
     names::{Kind, Namespace},
     show::{
         Cell, Columns, Fields,
@@ -155,7 +154,7 @@ async fn queue(
     out: &mut Vec<u8>,
     palette: Palette,
 ) -> anyhow::Result<()> {
-    let queues = list_queues(client).await?;
+    let queues = client.list_queues().await?;
     let queue = (queues.iter().find(|queue| queue.name == name))
         .with_context(|| format!("no queue is named {name:?}. `sluice get queues` lists them"))?;
     let children = queues.iter().filter(|child| child.parent == name);

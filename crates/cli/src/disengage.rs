@@ -9,7 +9,6 @@ use std::{
     collections::{BTreeMap, HashSet},
     io::{self, BufRead, Read},
     path::{Path, PathBuf},
-    process::ExitCode,
     time::Duration,
 };
 
@@ -24,7 +23,7 @@ use self::{
     survey::{Choices, Survey},
 };
 use crate::{
-    doctor::cluster::{CONTROLLER, Cluster, Target, explain},
+    cluster::{CONTROLLER, Cluster, Target, explain},
     show::words::count,
     terminal::{self, Problems, confirm},
 };
@@ -58,7 +57,7 @@ pub(crate) struct Args {
     save_dir: PathBuf,
 }
 
-pub(crate) async fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(
         !args.yes || args.dry_run || args.target.is_explicit(),
         "with --yes, choose the cluster by --kubeconfig, --context or KUBECONFIG"
@@ -112,7 +111,7 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     problems.check(copy::none_is_left(&args.save_dir));
     section("Left for you:", survey.remainder.chores(&backlog));
-    problems.finish().map(|()| ExitCode::SUCCESS)
+    problems.finish()
 }
 
 fn section(title: &str, lines: Vec<String>) {

@@ -2,7 +2,6 @@
 
 mod admission;
 mod certificates;
-pub(crate) mod cluster;
 mod finding;
 mod install;
 mod namespaces;
@@ -19,11 +18,9 @@ use futures::{FutureExt, future::join_all};
 use serde::Serialize;
 use tokio::time::timeout;
 
-use self::{
-    cluster::{Cluster, Target, explain},
-    finding::{Check, Finding, Findings, Status},
-};
+use self::finding::{Check, Finding, Findings, Status};
 use crate::{
+    cluster::{Cluster, Target, explain},
     show::{Documents, Syntax, words::count},
     terminal::{Palette, printable, unless_closed},
 };

@@ -11,7 +11,6 @@ mod watch;
 use anyhow::{Context, ensure};
 use clap::{Subcommand, ValueEnum, builder::NonEmptyStringValueParser};
 
-pub(crate) use self::tenants::list_queues;
 use crate::{
     client::Client,
     names::{DEFAULT_NAMESPACE, Kind},

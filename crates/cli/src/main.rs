@@ -2,6 +2,7 @@
 
 mod cancel;
 mod client;
+mod cluster;
 mod completions;
 mod controls;
 mod describe;
@@ -115,8 +116,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     let outcome = match command {
         Command::Submit(args) => return block_on(submit::run(&args)),
         Command::Doctor(args) => return block_on(doctor::run(&args)),
-        Command::Disengage(args) => return block_on(disengage::run(&args)),
-        Command::Renew(args) => return block_on(renew::run(&args)),
+        Command::Disengage(args) => block_on(disengage::run(&args)),
+        Command::Renew(args) => block_on(renew::run(&args)),
         Command::Get(args) => unless_closed(block_on(get::run(args))),
         Command::Describe(args) => unless_closed(block_on(describe::run(&args))),
         Command::Why(args) => unless_closed(block_on(why::run(&args))),

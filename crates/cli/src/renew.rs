@@ -2,7 +2,6 @@
 
 use std::{
     path::{Path, PathBuf},
-    process::ExitCode,
     time::Duration,
 };
 
@@ -56,7 +55,7 @@ fn lifetime(text: &str) -> Result<Duration, &'static str> {
         .ok_or("must be an hour or more, such as 90d")
 }
 
-pub(crate) async fn run(args: &Args) -> Result<ExitCode> {
+pub(crate) async fn run(args: &Args) -> Result<()> {
     let api = Api::namespaced(connect(args.kubeconfig.as_deref()).await?, &args.namespace);
     ensure!(
         !args.secrets.contains(&args.authority),
@@ -85,7 +84,7 @@ pub(crate) async fn run(args: &Args) -> Result<ExitCode> {
             doubters.join(", ")
         ));
     }
-    problems.finish().map(|()| ExitCode::SUCCESS)
+    problems.finish()
 }
 
 async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {

@@ -39,15 +39,21 @@ impl Client {
         }
     }
 
-    async fn perhaps_array(&self, namespace: &str, name: &str) -> Option<Failure> {
+    /// The first job with these labels. A listing that fails has none.
+    pub(crate) async fn first_job(&self, namespace: &str, selector: &str) -> Option<v1::Job> {
         let request = v1::ListJobsRequest {
             namespace: namespace.into(),
-            label_selector: names::array_selector(name)?,
+            label_selector: selector.into(),
             page_size: 1,
             ..Default::default()
         };
         let call = self.call(request, async |mut to, it| to.list_jobs(it).await);
-        let first = call.await.ok()?.jobs.pop()?.name;
+        call.await.ok()?.jobs.pop()
+    }
+
+    async fn perhaps_array(&self, namespace: &str, name: &str) -> Option<Failure> {
+        let selector = names::array_selector(name)?;
+        let first = self.first_job(namespace, &selector).await?.name;
         let message = format!(
             "{name} is an array. Name one of its jobs, such as {first}: `sluice get jobs {name}` \
              lists them"

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use sluice_workloads::keys::{GATE, PIN, SUBMITTER, SUSPENSION, Suspension, TICKET};
 
 use super::step::{Step, settled};
-use crate::doctor::cluster::explain;
+use crate::cluster::explain;
 
 /// For the original to go, and a quota to notice that.
 const PATIENCE: ExponentialBuilder = ExponentialBuilder::new()

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sluice_workloads::keys::{GATE, MANAGED, PIN, RESULT, SUSPENSION};
 
 use super::copy;
-use crate::doctor::cluster::{Cluster, Kind, explain};
+use crate::cluster::{Cluster, Object, explain};
 
 /// A Job's controller counts a deleted pod as a failure only while it has this.
 const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
@@ -72,7 +72,7 @@ pub(super) struct Step {
 }
 
 impl Step {
-    pub(super) fn new<K: Kind>(action: Action, object: &K) -> Self {
+    pub(super) fn new<K: Object>(action: Action, object: &K) -> Self {
         Self {
             action,
             resource: ApiResource::erase::<K>(&()),

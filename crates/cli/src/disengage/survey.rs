@@ -23,7 +23,7 @@ use super::{
     remainder::Remainder,
     step::{Action, Step},
 };
-use crate::doctor::cluster::{CONTROLLER, Cluster, Kind, WEBHOOK_RULES};
+use crate::cluster::{CONTROLLER, Cluster, Object, WEBHOOK_RULES};
 
 /// The annotation of a pod that Sluice's training service made.
 const TRAINING_RUN: &str = "training.sluice.dev/run";
@@ -101,7 +101,7 @@ impl Survey {
         Ok(survey)
     }
 
-    fn add(&mut self, action: Action, object: &impl Kind) {
+    fn add(&mut self, action: Action, object: &impl Object) {
         self.steps.push(Step::new(action, object));
     }
 
@@ -142,7 +142,7 @@ impl Survey {
         Ok(())
     }
 
-    fn insist<K: Kind>(&mut self, owner: &K) {
+    fn insist<K: Object>(&mut self, owner: &K) {
         self.insistent.extend(owner.uid());
         if controller(owner.meta()).is_none_or(|above| above.kind != "Deployment") {
             let kind = K::kind(&()).to_lowercase();
@@ -150,7 +150,7 @@ impl Survey {
         }
     }
 
-    fn unfinalize(&mut self, object: &impl Kind) {
+    fn unfinalize(&mut self, object: &impl Object) {
         if object.finalizers().iter().any(|it| it == RESULT) {
             self.add(Action::Unfinalize, object);
         }
@@ -226,7 +226,7 @@ impl Survey {
     }
 }
 
-fn path(object: &impl Kind) -> String {
+fn path(object: &impl Object) -> String {
     let namespace = object.namespace().unwrap_or_default();
     format!("{namespace}/{}", object.name_any())
 }
@@ -248,7 +248,7 @@ fn is_held(meta: &ObjectMeta) -> bool {
     Keys::read(meta).is_ok_and(|keys| keys.hold == Some(true) || keys.after.is_some())
 }
 
-fn has_others_finalizer(object: &impl Kind) -> bool {
+fn has_others_finalizer(object: &impl Object) -> bool {
     object.finalizers().iter().any(|it| it != RESULT)
 }
 

@@ -8,9 +8,9 @@ use sluice_workloads::keys::SCHEDULER_NAME;
 
 use super::{
     certificates::fault,
-    cluster::{Cluster, WEBHOOK_RULES},
     finding::{Check, Findings, MOST_NAMED, REINSTALL},
 };
+use crate::cluster::{Cluster, WEBHOOK_RULES};
 
 const HOOKS: [&str; 3] = [
     "pods.sluice.dev",

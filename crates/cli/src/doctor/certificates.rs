@@ -8,11 +8,11 @@ use kube::{Api, ResourceExt, api::ListParams};
 use sluice_model::Time;
 use sluice_runtime::certificate_lives;
 
-use super::{
+use super::finding::{Check, Finding, Findings};
+use crate::{
     cluster::Cluster,
-    finding::{Check, Finding, Findings},
+    show::words::{count, span},
 };
-use crate::show::words::{count, span};
 
 /// Renewal is due with a third of a life left, so at a quarter it is late. An authority lasts for
 /// years, and a month's notice is enough.

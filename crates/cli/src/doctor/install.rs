@@ -10,11 +10,8 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, api::ListParams};
 
-use super::{
-    cluster::Cluster,
-    finding::{Check, Finding, Findings, REINSTALL},
-};
-use crate::show::words::count;
+use super::finding::{Check, Finding, Findings, REINSTALL};
+use crate::{cluster::Cluster, show::words::count};
 
 pub(super) const OURS: &str = "app.kubernetes.io/name=sluice";
 const COMPONENT: &str = "app.kubernetes.io/component";

@@ -12,11 +12,8 @@ use kube::{
 use sluice_proto::v1::GetQueueRequest;
 use sluice_workloads::keys::{MANAGED, QUEUE};
 
-use super::{
-    cluster::Cluster,
-    finding::{Check, Findings, MOST_NAMED},
-};
-use crate::{client::Client, show::words::few};
+use super::finding::{Check, Finding, Findings, MOST_NAMED};
+use crate::{client::Client, cluster::Cluster, show::words::few};
 
 /// Words in the names of other queueing systems' webhooks.
 const RIVALS: [&str; 7] = [
@@ -98,28 +95,29 @@ async fn is_known_at_home(queue: &str) -> bool {
 pub(super) async fn rivals(cluster: &Cluster) -> Findings {
     let all = cluster.list::<MutatingWebhookConfiguration>(ListParams::default());
     let (all, managed) = tokio::try_join!(all, cluster.managed())?;
-    let faults =
-        all.iter().filter_map(|rules| {
-            let name = rules.name_any();
-            let is_rival = |hook: &&MutatingWebhook| {
-                let is_named = |word: &&str| name.contains(word) || hook.name.contains(word);
-                RIVALS.iter().any(is_named) && sees_work(hook)
-            };
-            let hooks = Vec::from_iter(rules.webhooks.iter().flatten().filter(is_rival));
-            let shared = (managed.iter()).filter(|it| hooks.iter().any(|hook| covers(hook, it)));
-            let shared = Vec::from_iter(shared.map(ResourceExt::name_any));
-            (!shared.is_empty()).then(|| {
-                Check::Rivals.warning(
-                format!("{name} also admits the work of {}", few(&shared, MOST_NAMED)),
-                format!(
-                    "Unless work should wait in both systems, add `{MANAGED} NotIn [true]` to the \
-                     namespaceSelector of that MutatingWebhookConfiguration."
-                ),
-            )
-            })
-        });
+    let faults = all.iter().filter_map(|rules| rivalry(rules, &managed));
     let well = "no other known queueing system admits managed work";
     Ok(Check::Rivals.unless(faults.collect(), well))
+}
+
+fn rivalry(rules: &MutatingWebhookConfiguration, managed: &[Namespace]) -> Option<Finding> {
+    let name = rules.name_any();
+    let is_rival = |hook: &&MutatingWebhook| {
+        let is_named = |word: &&str| name.contains(word) || hook.name.contains(word);
+        RIVALS.iter().any(is_named) && sees_work(hook)
+    };
+    let hooks = Vec::from_iter(rules.webhooks.iter().flatten().filter(is_rival));
+    let shared = (managed.iter()).filter(|it| hooks.iter().any(|hook| covers(hook, it)));
+    let shared = Vec::from_iter(shared.map(ResourceExt::name_any));
+    if shared.is_empty() {
+        return None;
+    }
+    let shared = few(&shared, MOST_NAMED);
+    let fix = format!(
+        "Unless work should wait in both systems, add `{MANAGED} NotIn [true]` to the \
+         namespaceSelector of that MutatingWebhookConfiguration."
+    );
+    Some(Check::Rivals.warning(format!("{name} also admits the work of {shared}"), fix))
 }
 
 fn sees_work(hook: &MutatingWebhook) -> bool {

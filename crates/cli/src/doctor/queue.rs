@@ -13,11 +13,11 @@ use tonic::{Code, Response};
 
 use super::{
     admission::trial_pod,
-    cluster::Cluster,
     finding::{Check, Finding, MOST_NAMED},
 };
 use crate::{
     client::{Client, Failure},
+    cluster::Cluster,
     show::{
         record::moment,
         words::{count, few, span},
@@ -47,7 +47,7 @@ pub(super) async fn examine(cluster: Option<&Cluster>, limit: Duration) -> Vec<F
             }
         };
         findings.push(Check::Queue.ok("it answers, with a certificate that SLUICE_CA signed"));
-        let pools = match within(limit, pools(&client)).await {
+        let pools = match within(limit, client.list_pools()).await {
             Ok(pools) => pools,
             Err(failure) => {
                 findings.push(blame(&failure));
@@ -126,19 +126,6 @@ fn blame(failure: &Failure) -> Finding {
             "See that Postgres runs and takes connections at queue.database_url. The queue's log \
              says whether it is that or the controller that does not answer.",
         ),
-    }
-}
-
-async fn pools(client: &Client) -> Result<Vec<PoolInfo>, Failure> {
-    let (mut request, mut all) = (v1::ListPoolsRequest::default(), Vec::new());
-    loop {
-        let page = client.call(request.clone(), async |mut to, it| to.list_pools(it).await);
-        let page = page.await?;
-        all.extend(page.pools);
-        request.page_token = page.next_page_token;
-        if request.page_token.is_empty() {
-            return Ok(all);
-        }
     }
 }
 

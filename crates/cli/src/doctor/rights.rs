@@ -10,11 +10,11 @@ use k8s_openapi::{
 };
 use serde::Deserialize;
 
-use super::{
+use super::finding::{Check, Findings, MOST_NAMED, REINSTALL};
+use crate::{
     cluster::{CONTROLLER, Cluster},
-    finding::{Check, Findings, MOST_NAMED, REINSTALL},
+    show::words::few,
 };
-use crate::show::words::few;
 
 const REVIEWS_AT_ONCE: usize = 8;
 /// Stands for Sluice's own namespace in the chart's files.

@@ -5,11 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sluice_proto::v1;
 
-use super::{
-    Options,
-    items::{Source, all_pages},
-    output::Row,
-};
+use super::{Options, items::Source, output::Row};
 use crate::{
     client::{Client, Failure},
     names::Kind,
@@ -109,17 +105,8 @@ impl Source for Pools {
     type Item = Pool;
 
     async fn list(&self, client: &Client) -> Result<Vec<Pool>, Failure> {
-        all_pages(async |page_size, page_token| {
-            let request = v1::ListPoolsRequest {
-                page_size,
-                page_token,
-            };
-            let call = client.call(request, async |mut to, it| to.list_pools(it).await);
-            let page = call.await?;
-            let pools = page.pools.into_iter().map(Pool::from);
-            Ok((pools.collect(), page.next_page_token))
-        })
-        .await
+        let pools = client.list_pools().await?;
+        Ok(pools.into_iter().map(Pool::from).collect())
     }
 }
 
@@ -197,17 +184,7 @@ impl Source for Nodes {
     type Item = Node;
 
     async fn list(&self, client: &Client) -> Result<Vec<Node>, Failure> {
-        all_pages(async |page_size, page_token| {
-            let request = v1::ListNodesRequest {
-                page_size,
-                page_token,
-                pool: self.pool.clone().unwrap_or_default(),
-            };
-            let call = client.call(request, async |mut to, it| to.list_nodes(it).await);
-            let page = call.await?;
-            let nodes = page.nodes.into_iter().map(Node::from);
-            Ok((nodes.collect(), page.next_page_token))
-        })
-        .await
+        let nodes = client.list_nodes(self.pool.as_deref()).await?;
+        Ok(nodes.into_iter().map(Node::from).collect())
     }
 }

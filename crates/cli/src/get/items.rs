@@ -27,19 +27,6 @@ pub(super) trait Source {
     async fn list(&self, client: &Client) -> Result<Vec<Self::Item>, Failure>;
 }
 
-/// `page` is given a size and a token, and returns the next token with its items.
-pub(super) async fn all_pages<T>(
-    page: impl AsyncFn(i32, String) -> Result<(Vec<T>, String), Failure>,
-) -> Result<Vec<T>, Failure> {
-    let (mut all, mut token) = page(i32::MAX, String::new()).await?;
-    while !token.is_empty() {
-        let (more, next) = page(i32::MAX, token).await?;
-        all.extend(more);
-        token = next;
-    }
-    Ok(all)
-}
-
 pub(super) async fn run<S: Source>(
     client: &Client,
     source: &S,

@@ -5,11 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use sluice_proto::v1::{self, node_reservation::Expiration};
 
-use super::{
-    Options,
-    items::{Source, all_pages},
-    output::Row,
-};
+use super::{Options, items::Source, output::Row};
 use crate::{
     client::{Client, Failure},
     names::Kind,
@@ -96,25 +92,13 @@ impl Row for Queue {
     }
 }
 
-pub(crate) async fn list_queues(client: &Client) -> Result<Vec<v1::QueueInfo>, Failure> {
-    all_pages(async |page_size, page_token| {
-        let request = v1::ListQueuesRequest {
-            page_size,
-            page_token,
-        };
-        let call = client.call(request, async |mut to, it| to.list_queues(it).await);
-        call.await.map(|page| (page.queues, page.next_page_token))
-    })
-    .await
-}
-
 pub(super) struct Queues;
 
 impl Source for Queues {
     type Item = Queue;
 
     async fn list(&self, client: &Client) -> Result<Vec<Queue>, Failure> {
-        let queues = list_queues(client).await?;
+        let queues = client.list_queues().await?;
         Ok(queues.into_iter().map(Queue::from).collect())
     }
 }
@@ -182,18 +166,7 @@ impl Source for Reservations {
     type Item = Reservation;
 
     async fn list(&self, client: &Client) -> Result<Vec<Reservation>, Failure> {
-        all_pages(async |page_size, page_token| {
-            let request = v1::ListNodeReservationsRequest {
-                page_size,
-                page_token,
-            };
-            let call = client.call(request, async |mut to, it| {
-                to.list_node_reservations(it).await
-            });
-            let page = call.await?;
-            let items = page.node_reservations.into_iter().map(Into::into);
-            Ok((items.collect(), page.next_page_token))
-        })
-        .await
+        let reservations = client.list_reservations().await?;
+        Ok(reservations.into_iter().map(Reservation::from).collect())
     }
 }

@@ -136,15 +136,26 @@ fn after(event: JobEvent, since: Timestamp) -> Option<Job> {
     })
 }
 
-/// The state and attempt in which each job was last seen.
+/// How each job was last seen, by its id.
 #[derive(Default)]
-struct Shown(HashMap<i64, (i32, i32, bool)>);
+struct Shown(HashMap<i64, Seen>);
+
+#[derive(Clone, Copy, PartialEq)]
+struct Seen {
+    state: i32,
+    attempt: i32,
+    is_finished: bool,
+}
 
 impl Shown {
     fn is_news(&mut self, job: &Job) -> bool {
-        let now = (job.state, job.attempt, is_finished(job));
-        let is_over = |&(.., finished): &(i32, i32, bool)| finished;
-        !self.0.get(&job.id).is_some_and(is_over) && self.0.insert(job.id, now) != Some(now)
+        let now = Seen {
+            state: job.state,
+            attempt: job.attempt,
+            is_finished: is_finished(job),
+        };
+        let was_over = self.0.get(&job.id).is_some_and(|seen| seen.is_finished);
+        !was_over && self.0.insert(job.id, now) != Some(now)
     }
 }
 

@@ -96,20 +96,21 @@ impl fmt::Display for Cluster {
     }
 }
 
-pub(crate) trait Kind:
+/// A Kubernetes object whose kind is known when compiling.
+pub(crate) trait Object:
     Resource<DynamicType = ()> + Clone + DeserializeOwned + fmt::Debug
 {
 }
 
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + fmt::Debug> Kind for K {}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + fmt::Debug> Object for K {}
 
 impl Cluster {
-    pub(crate) fn api<K: Kind>(&self) -> Api<K> {
+    pub(crate) fn api<K: Object>(&self) -> Api<K> {
         Api::all(self.client.clone())
     }
 
     /// Visits the objects of all namespaces, holding one page at a time.
-    pub(crate) async fn each<K: Kind>(
+    pub(crate) async fn each<K: Object>(
         &self,
         params: ListParams,
         mut visit: impl FnMut(K),
@@ -125,7 +126,7 @@ impl Cluster {
         }
     }
 
-    pub(crate) async fn list<K: Kind>(&self, params: ListParams) -> kube::Result<Vec<K>> {
+    pub(crate) async fn list<K: Object>(&self, params: ListParams) -> kube::Result<Vec<K>> {
         let mut all = Vec::new();
         self.each(params, |object| all.push(object)).await?;
         Ok(all)
