@@ -79,7 +79,7 @@ impl<'a> ControlPlane<'a> {
     /// Starts the API server's own clients, which give up if it is not ready.
     pub(crate) fn start_clients(&self, supervisor: &Supervisor) -> Result<()> {
         supervisor.start(self.controller_manager()?);
-        supervisor.start(self.scheduler()?);
+        supervisor.start(self.client("kube-scheduler", vec![])?);
         Ok(())
     }
 
@@ -167,9 +167,7 @@ impl<'a> ControlPlane<'a> {
     }
 
     fn controller_manager(&self) -> Result<Process> {
-        let name = "kube-controller-manager";
         let flags = vec![
-            file("kubeconfig", &self.kubeconfig(name)),
             file("root-ca-file", &self.authority.path),
             file(
                 "service-account-private-key-file",
@@ -183,23 +181,19 @@ impl<'a> ControlPlane<'a> {
                 "flex-volume-plugin-dir",
                 &self.directory.private("volume-plugins"),
             ),
-            format!("--kube-api-qps={REQUESTS_A_SECOND}").into(),
-            format!("--kube-api-burst={REQUESTS_A_SECOND}").into(),
-            "--leader-elect=false".into(),
-            "--secure-port=0".into(),
         ];
-        self.process(name, Tier::Client, flags)
+        self.client("kube-controller-manager", flags)
     }
 
-    fn scheduler(&self) -> Result<Process> {
-        let name = "kube-scheduler";
-        let flags = vec![
+    /// A lone client of the API server, which serves nothing itself.
+    fn client(&self, name: &'static str, mut flags: Vec<OsString>) -> Result<Process> {
+        flags.extend([
             file("kubeconfig", &self.kubeconfig(name)),
             format!("--kube-api-qps={REQUESTS_A_SECOND}").into(),
             format!("--kube-api-burst={REQUESTS_A_SECOND}").into(),
             "--leader-elect=false".into(),
             "--secure-port=0".into(),
-        ];
+        ]);
         self.process(name, Tier::Client, flags)
     }
 

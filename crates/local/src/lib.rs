@@ -12,6 +12,7 @@ mod home;
 mod pki;
 mod ports;
 mod postgres;
+mod readiness;
 mod services;
 mod simulated;
 mod slurm;

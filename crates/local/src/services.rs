@@ -2,10 +2,9 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
 use sluice_runtime::Service;
-use sqlx::{Connection, PgConnection};
 use tokio::process::Command;
 
 use crate::{
@@ -94,7 +93,7 @@ impl<'a> Services<'a> {
 
     pub(crate) async fn start_bridge(&self, slurm: &Slurm) -> Result<()> {
         let address = self.bridge.context("the bridge has no port")?;
-        let mut bridge = self.command("slurm-bridge", address)?;
+        let mut bridge = self.command(Service::SlurmBridge, address)?;
         for (key, value) in [
             ("cluster", self.cluster.to_owned()),
             ("directory", slurm.storage().display().to_string()),
@@ -108,19 +107,17 @@ impl<'a> Services<'a> {
         ] {
             set(&mut bridge, &format!("slurm_bridge.{key}"), value);
         }
-        self.supervisor
-            .start(Process::new("slurm-bridge", Tier::Client, bridge));
+        self.start(Service::SlurmBridge, Tier::Client, bridge);
         wait::listening("the Slurm bridge", address).await
     }
 
     /// Starts the services that need only Postgres.
     pub(crate) fn start_back_end(&self, database: &Urls, home: Option<&Home>) -> Result<()> {
-        let mut matcher = self.command("matcher", self.matcher)?;
+        let mut matcher = self.command(Service::Matcher, self.matcher)?;
         set(&mut matcher, "matcher.queue", self.queue);
-        self.supervisor
-            .start(Process::new("matcher", Tier::Server, matcher));
+        self.start(Service::Matcher, Tier::Server, matcher);
 
-        let mut queue = self.command("queue", self.queue)?;
+        let mut queue = self.command(Service::Queue, self.queue)?;
         set(&mut queue, "queue.matcher", self.matcher);
         set(
             &mut queue,
@@ -129,13 +126,11 @@ impl<'a> Services<'a> {
         );
         // It holds a password, and anybody may read a command line.
         queue.env("SLUICE_QUEUE__DATABASE_URL", &database.owner);
-        self.supervisor
-            .start(Process::new("queue", Tier::Server, queue));
+        self.start(Service::Queue, Tier::Server, queue);
 
-        let mut dashboard = self.command_without_tls("dashboard", self.dashboard)?;
+        let mut dashboard = self.command_without_tls(Service::Dashboard, self.dashboard)?;
         dashboard.env("SLUICE_DASHBOARD__DATABASE_URL", &database.reader);
-        self.supervisor
-            .start(Process::new("dashboard", Tier::Client, dashboard));
+        self.start(Service::Dashboard, Tier::Client, dashboard);
         Ok(())
     }
 
@@ -158,7 +153,7 @@ impl<'a> Services<'a> {
         if is_private {
             cluster.apply(include_str!("kubeflow.yaml")).await?;
         }
-        let mut controller = self.command("controller", self.controller)?;
+        let mut controller = self.command(Service::Controller, self.controller)?;
         set(&mut controller, "controller.cluster", self.cluster);
         if !self.has_aliases() {
             set(&mut controller, "controller.scheduler_aliases", ALIASES);
@@ -180,27 +175,27 @@ impl<'a> Services<'a> {
                 cluster.apply(include_str!("kubelet-client.yaml")).await?;
             }
         }
-        let mut webhook = self.command("webhook", self.webhook)?;
+        let mut webhook = self.command(Service::Webhook, self.webhook)?;
         set(&mut webhook, "webhook.admission_listen", self.admission);
         set(&mut webhook, "webhook.queue", self.queue);
         set(&mut controller, "controller.queue", self.queue);
+        let training = self.command(Service::Training, self.training)?;
         let services = [
-            ("controller", controller),
-            ("webhook", webhook),
-            ("training", self.command("training", self.training)?),
+            (Service::Controller, controller),
+            (Service::Webhook, webhook),
+            (Service::Training, training),
         ];
-        for ((name, mut command), account) in services.into_iter().zip(ACCOUNTS) {
+        for ((service, mut command), account) in services.into_iter().zip(ACCOUNTS) {
             let kubeconfig = cluster.account(self.directory, account).await?;
             set(
                 &mut command,
-                &format!("{name}.kubeconfig"),
+                &format!("{service}.kubeconfig"),
                 kubeconfig.display(),
             );
             if cluster.on_loopback {
                 command.env_remove("HTTPS_PROXY").env_remove("https_proxy");
             }
-            self.supervisor
-                .start(Process::new(name, Tier::Client, command));
+            self.start(service, Tier::Client, command);
         }
         Ok(())
     }
@@ -245,20 +240,26 @@ impl<'a> Services<'a> {
         .await
     }
 
-    fn command(&self, name: &str, listen: SocketAddr) -> Result<Command> {
-        let mut hosts = vec![format!("{name}.sluice.internal")];
-        if name == "controller" {
-            hosts.push(format!("{}.controller.sluice.internal", self.cluster));
+    fn start(&self, service: Service, tier: Tier, command: Command) {
+        let process = Process::new(service.as_str(), tier, command);
+        self.supervisor.start(process);
+    }
+
+    fn command(&self, service: Service, listen: SocketAddr) -> Result<Command> {
+        let mut hosts = vec![service.dns_name()];
+        if service == Service::Controller {
+            hosts.push(format!("{}.{}", self.cluster, service.dns_name()));
         }
-        let identity = self.authority.issue(self.directory, name, hosts)?;
-        let mut command = self.command_without_tls(name, listen)?;
+        let identity = (self.authority).issue(self.directory, service.as_str(), hosts)?;
+        let mut command = self.command_without_tls(service, listen)?;
         set(&mut command, "tls.ca", identity.ca.display());
         set(&mut command, "tls.cert", identity.cert.display());
         set(&mut command, "tls.key", identity.key.display());
         Ok(command)
     }
 
-    fn command_without_tls(&self, name: &str, listen: SocketAddr) -> Result<Command> {
+    fn command_without_tls(&self, service: Service, listen: SocketAddr) -> Result<Command> {
+        let name = service.as_str();
         let mut command = tethered(Signal::SIGKILL)?;
         command.arg(this_program()?).args(["serve", name]);
         if let Some(config) = self.config {
@@ -282,45 +283,4 @@ fn metrics_port(
 
 fn set(command: &mut Command, key: &str, value: impl std::fmt::Display) {
     command.arg("--set").arg(format!("{key}={value}"));
-}
-
-/// When the cluster's lease ends if it is live, in seconds since the epoch.
-pub(crate) async fn lease_end(database_url: &str, cluster: &str) -> Result<Option<f64>> {
-    let mut connection = PgConnection::connect(database_url).await?;
-    let query = sqlx::query_scalar(
-        "SELECT date_part('epoch', max(expires_at)) FROM sluice.clusters
-         WHERE name = $1 AND expires_at > now()",
-    )
-    .bind(cluster);
-    let end = query.fetch_one(&mut connection).await;
-    connection.close().await?;
-    Ok(end?)
-}
-
-/// Waits until the controller leads its cluster, which a killed run's lease may hold until `stale_end`.
-pub(crate) async fn until_leading(
-    database_url: &str,
-    cluster: &str,
-    stale_end: Option<f64>,
-) -> Result<()> {
-    wait::until("the controller to reach the queue", async || {
-        let end = lease_end(database_url, cluster).await?;
-        ensure!(end > stale_end, "its cluster has no leader");
-        Ok(())
-    })
-    .await
-}
-
-/// Waits until the queue knows Slurm's partition as a pool.
-pub(crate) async fn until_slurm_is_a_pool(database_url: &str) -> Result<()> {
-    wait::until("Slurm's pool", async || {
-        let mut connection = PgConnection::connect(database_url).await?;
-        let query = sqlx::query("SELECT FROM sluice.pools WHERE backend = 'slurm'");
-        let pool = query.fetch_optional(&mut connection).await;
-        connection.close().await?;
-        pool?
-            .map(drop)
-            .context("the controller has not reported it")
-    })
-    .await
 }
