@@ -5,6 +5,14 @@ use serde_json::json;
 use super::{assert_has, command, json, sluice, submit};
 use crate::harness::{Output, ReasonCode, Scope, State};
 
+/// Whether a command succeeds and prints all of `parts`, however its columns are padded.
+fn says(t: &Scope, line: &str, parts: &[&str]) -> bool {
+    let output = sluice(t, line);
+    println!("{output:?}");
+    let words = Vec::from_iter(output.stdout.split_whitespace()).join(" ");
+    output.success && parts.iter().all(|part| words.contains(part))
+}
+
 #[tokio::test]
 async fn a_wait_is_forecast_and_explained() {
     let t = Scope::shared().await;
@@ -23,32 +31,40 @@ async fn a_wait_is_forecast_and_explained() {
 
     submit(&t, &pod("next", "2"), &flags).ok();
     let next = t.until_reason("next", ReasonCode::Resources).await;
-    let why = t.eventually("the estimate", async || {
-        Some(sluice(&t, "why next").ok()).filter(|why| why.contains("starts in "))
-    });
+    // The blocker and part of the reason come with a reservation, which other tests' jobs may delay.
     let blocker = format!("job/hog (id {}, running)", hog.id);
-    let reason = next.reason.unwrap();
-    assert_has(
-        &why.await,
-        &[&reason, &blocker, "1 pod with cpu=2", "1 of 1", "Next:"],
-    );
-    let why = json(&t, &format!("why {}", next.id));
-    assert_eq!(
-        (&why["place_in_line"], &why["blockers"][0]["id"]),
-        (&json!(1), &json!(hog.id))
-    );
+    t.eventually("the wait to be explained", async || {
+        let reason = t.until_reason("next", ReasonCode::Resources).await.reason;
+        let parts = [
+            &reason.unwrap(),
+            &blocker,
+            "starts in ",
+            "1 pod with cpu=2",
+            "1 of 1",
+            "Next:",
+        ];
+        says(&t, "why next", &parts)
+    })
+    .await;
+    t.eventually("the same as JSON", async || {
+        let why = json(&t, &format!("why {}", next.id));
+        why["place_in_line"] == 1 && why["blockers"][0]["id"] == hog.id
+    })
+    .await;
     assert_has(&sluice(&t, "logs next").err(), &["sluice why"]);
 
-    let words = |line: &str| Vec::from_iter(sluice(&t, line).ok().split_whitespace()).join(" ");
-    assert_has(
-        &words(&format!("get node {node}")),
-        &[" Ready default 1 3/4 "],
-    );
-    assert_has(&words("get pools"), &["default ", " kubernetes Connected "]);
-    assert_has(
-        &words(&format!("describe queue {queue}")),
-        &["Waiting: 1 job", "cpu 3 - 20"],
-    );
+    // Nodes and backlogs are written once a second, and not with the jobs' own rows.
+    for (line, parts) in [
+        (format!("get node {node}"), &[" Ready default 1 3/4 "][..]),
+        ("get pools".into(), &["default ", " kubernetes Connected "]),
+        (
+            format!("describe queue {queue}"),
+            &["Waiting: 1 job", "cpu 3 - 20"],
+        ),
+    ] {
+        let what = format!("`sluice {line}` to say {parts:?}");
+        t.eventually(&what, async || says(&t, &line, parts)).await;
+    }
     assert_has(&sluice(&t, "get node absent").err(), &["sluice get nodes"]);
 }
 

@@ -105,9 +105,11 @@ async fn outages(t: &Scope) {
     until_found(t, HASTY, &[no_matcher], &["admission", "database"]).await;
     t.stack.thaw("matcher");
 
+    // The postmaster stops first and resumes last, so that no backend comes or goes meanwhile.
+    t.stack.freeze("postgres");
     let postgres = descendants(t.stack.pid("postgres"));
     let signal_postgres = |how| {
-        let alive = postgres.iter().filter(|&&pid| is_alive(pid));
+        let alive = postgres.iter().rev().filter(|&&pid| is_alive(pid));
         alive.for_each(|&pid| signal(pid, how));
     };
     signal_postgres(Signal::SIGSTOP);

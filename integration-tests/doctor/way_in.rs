@@ -65,8 +65,14 @@ async fn a_namespace_is_untouched_until_it_opts_in_and_its_pods_run_on_after() {
     let is_done = |row: &JobRow| row.kind == "Job" && row.state == State::Succeeded.as_str();
     let done = async || t.rows().await.into_iter().find(is_done);
     let batch = t.eventually("the old Job to succeed", done).await;
-    let status = t.jobs().get("batch").await.unwrap().status.unwrap();
-    assert_eq!((status.succeeded, status.failed), (Some(2), None));
+    assert_eq!(batch.name, "batch", "it is listed under its own name");
+    // Kubernetes says that a Job has met its criteria before it counts the last pod.
+    let counted = async || {
+        let status = t.jobs().get("batch").await.unwrap().status;
+        status.filter(|it| it.succeeded == Some(2))
+    };
+    let status = t.eventually("both pods to be counted", counted).await;
+    assert_eq!(status.failed, None);
 
     // The pod that was pending is still kube-scheduler's, and the paused Job its user's.
     let roomy = t.node("b").cpu("9").create().await;
@@ -77,5 +83,4 @@ async fn a_namespace_is_untouched_until_it_opts_in_and_its_pods_run_on_after() {
     t.patch_job("paused", json!({"spec": {"suspend": false}}))
         .await;
     t.until_state("paused", State::Running).await;
-    assert_eq!(batch.name, "batch", "it is listed under its own name");
 }

@@ -5,7 +5,7 @@ use sluice_proto::v1;
 use tonic::Code;
 
 use super::{NAMESPACE, Pair};
-use crate::harness::{ReasonCode, State, phase_of};
+use crate::harness::{ReasonCode, Scope, State, phase_of};
 
 pub(super) async fn run(pair: &Pair) {
     the_first_with_room_takes_it(pair).await;
@@ -26,15 +26,13 @@ async fn the_first_with_room_takes_it(pair @ Pair { home, away }: &Pair) {
         validate_only: true,
         ..Default::default()
     };
-    let forecast = home
-        .queue_api()
-        .submit_job(request)
-        .await
-        .unwrap()
-        .into_inner()
-        .forecast
-        .unwrap();
-    assert_eq!((&*forecast.pool, forecast.reason), ("away", None));
+    // Until the other cluster has a matcher again, only home answers.
+    home.eventually("a forecast of a start at once, away", async || {
+        let answer = home.queue_api().submit_job(request.clone()).await.ok()?;
+        let forecast = answer.into_inner().forecast;
+        forecast.filter(|it| it.pool == "away" && it.reason.is_none())
+    })
+    .await;
     pair.submit(pair.whole("second", "default,away")).await;
     assert_eq!(
         home.until_state("second", State::Running).await.pool,
@@ -49,12 +47,9 @@ async fn the_first_with_room_takes_it(pair @ Pair { home, away }: &Pair) {
     home.finish("first", 0).await;
     let third = home.until_state("third", State::Running).await;
     let steps = home.transitions(&third).await;
+    let mut reasons = steps.iter().filter_map(|step| step.reason.as_deref());
     assert!(
-        steps.iter().any(|it| it
-            .reason
-            .as_ref()
-            .unwrap()
-            .starts_with("Moved: to the pool default")),
+        reasons.any(|it| it.starts_with("Moved: to the pool default")),
         "{steps:#?}"
     );
     assert!(away.pods_named("third").await.is_empty());
@@ -97,7 +92,7 @@ async fn racing_clusters_run_each_job_once(pair @ Pair { home, away }: &Pair) {
 }
 
 async fn each_cluster_says_what_a_caller_may_do(pair @ Pair { home, away }: &Pair) {
-    let grant = |t: &crate::harness::Scope| {
+    let grant = |t: &Scope| {
         t.kubectl(&[
             "create",
             "role",
