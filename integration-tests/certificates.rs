@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 use sluice_runtime::{Authority, Service, certificate_lives, now};
 
 use crate::{
+    chart::has_helm,
     harness::{Launch, Output, Scope, Stack, State},
     services::tls_of,
 };
@@ -118,6 +119,9 @@ async fn have_the_api_server_trust(t: &Scope, bundle: &str) {
 
 #[tokio::test]
 async fn the_authority_and_every_certificate_change_with_no_restart() {
+    if !has_helm() {
+        return;
+    }
     let t = &Scope::on(Launch::private().await.arg("--slurm").start()).await;
     let stack = &*t.stack;
     t.node("a").cpu("8").create().await;
@@ -212,6 +216,9 @@ subjects: [{kind: ServiceAccount, name: renew}]
 
 #[tokio::test]
 async fn renew_reissues_what_is_due_with_only_the_rights_that_it_needs() {
+    if !has_helm() {
+        return;
+    }
     let t = &Scope::unmanaged(Stack::shared()).await;
     let (secrets, scratch) = (t.api::<Secret>(), tempfile::tempdir().unwrap());
     t.apply(RIGHTS).ok();

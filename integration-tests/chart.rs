@@ -7,7 +7,7 @@ mod render;
 
 use std::{
     env,
-    io::{ErrorKind, Seek, Write},
+    io::{self, ErrorKind, Seek, Write},
     process::Command,
 };
 
@@ -18,12 +18,14 @@ use crate::harness::Output;
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/helm/sluice");
 
 /// Says so if the calling test must be skipped.
-fn has_helm() -> bool {
+pub(crate) fn has_helm() -> bool {
     let probe = Command::new("helm").arg("version").output();
     let is_missing = probe.is_err_and(|error| error.kind() == ErrorKind::NotFound);
     if is_missing {
         assert!(env::var_os("CI").is_none(), "helm is not on PATH");
-        eprintln!("skipped: helm is not on PATH");
+        // Straight to the stream, since the test runner hides what passing tests print.
+        let notice = b"skipped: helm is not on PATH\n";
+        io::stderr().write_all(notice).unwrap();
     }
     !is_missing
 }

@@ -1,6 +1,10 @@
 //! A general client, which knows the service only by reflection.
 
-use std::{env, io::ErrorKind, process::Command};
+use std::{
+    env,
+    io::{self, ErrorKind, Write},
+    process::Command,
+};
 
 use serde_json::{Value, json};
 
@@ -12,7 +16,9 @@ async fn grpcurl_lists_describes_and_calls_the_service() {
     let probe = Command::new("grpcurl").arg("-version").output();
     if probe.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
         assert!(env::var_os("CI").is_none(), "grpcurl is not on PATH");
-        eprintln!("skipped: grpcurl is not on PATH");
+        // Straight to the stream, since the test runner hides what passing tests print.
+        let notice = b"skipped: grpcurl is not on PATH\n";
+        io::stderr().write_all(notice).unwrap();
         return;
     }
     let t = Scope::shared().await;
