@@ -66,38 +66,26 @@ impl Caller {
     }
 
     async fn get(&self, namespace: &str, job: get_job_request::Job) -> Result<Job, Status> {
-        let request = self.request(GetJobRequest {
+        let request = GetJobRequest {
             namespace: namespace.into(),
             job: Some(job),
             ..Default::default()
-        });
-        Ok(QueueClient::new(self.channel.clone())
-            .get_job(request)
-            .await?
-            .into_inner())
+        };
+        Ok(self.client().get_job(request).await?.into_inner())
     }
 
     async fn list(&self, request: ListJobsRequest) -> Result<ListJobsResponse, Status> {
-        let request = self.request(request);
-        Ok(QueueClient::new(self.channel.clone())
-            .list_jobs(request)
-            .await?
-            .into_inner())
-    }
-
-    fn request<T>(&self, message: T) -> Request<T> {
-        let mut request = Request::new(message);
-        if let Some(token) = &self.token {
-            let header = format!("Bearer {token}").parse().unwrap();
-            request.metadata_mut().insert("authorization", header);
-        }
-        request
+        Ok(self.client().list_jobs(request).await?.into_inner())
     }
 }
 
 impl Interceptor for Caller {
-    fn call(&mut self, _: Request<()>) -> Result<Request<()>, Status> {
-        Ok(self.request(()))
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(token) = &self.token {
+            let header = format!("Bearer {token}").parse().unwrap();
+            request.metadata_mut().insert("authorization", header);
+        }
+        Ok(request)
     }
 }
 

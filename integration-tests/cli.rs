@@ -53,7 +53,7 @@ fn submit(t: &Scope, manifests: &[String], flags: &str) -> Output {
 }
 
 #[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
+pub(crate) fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "no {part:?} in:\n{text}");
     }

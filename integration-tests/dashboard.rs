@@ -15,7 +15,7 @@ use std::{
 use crate::harness::SLUICE;
 
 /// A program that ends with the calling test's thread, however that ends.
-fn tethered(program: impl AsRef<OsStr>) -> Command {
+pub(crate) fn tethered(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(SLUICE);
     command.args(["tether", "--parent", &std::process::id().to_string()]);
     command.args(["--signal", "SIGKILL", "--"]).arg(program);

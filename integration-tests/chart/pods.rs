@@ -18,7 +18,7 @@ use super::{
     release::{NAMESPACE, Release},
     text,
 };
-use crate::harness::SLUICE;
+use crate::{dashboard::tethered, harness::SLUICE};
 
 const LOOPBACK: &str = "127.0.0.1";
 
@@ -141,9 +141,7 @@ impl<'a> Pods<'a> {
 
     /// A container's command, and its account's kubeconfig if the pod would have a token.
     pub(super) fn command(&mut self, workload: &str, pod: &Value) -> (Command, Option<PathBuf>) {
-        let mut command = Command::new(SLUICE);
-        command.args(["tether", "--parent", &std::process::id().to_string()]);
-        command.args(["--signal", "SIGKILL", "--", SLUICE]);
+        let mut command = tethered(SLUICE);
         command.env_clear().envs(self.prepare(workload, pod));
         for argument in each(&pod["containers"][0]["args"]) {
             command.arg(self.rewrite(workload, text(argument)));

@@ -7,7 +7,10 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{apply, deployment, pod_with_claim};
-use crate::harness::{Output, Scope, State};
+use crate::{
+    cli::assert_has,
+    harness::{Output, Scope, State},
+};
 
 const SERVICES: [&str; 5] = ["webhook", "controller", "queue", "matcher", "training"];
 
@@ -21,13 +24,6 @@ fn disengage(t: &Scope, args: &[&str]) -> Command {
 /// Does not wait for a queue that is down.
 fn without_queue(t: &Scope, args: &[&str]) -> Output {
     Output::of(disengage(t, args).env_remove("SLUICE_ADDR"))
-}
-
-#[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
-    for phrase in phrases {
-        assert!(text.contains(phrase), "no {phrase:?} in:\n{text}");
-    }
 }
 
 fn uids(pods: &[Pod]) -> Vec<Option<String>> {
@@ -132,17 +128,17 @@ async fn with_sluice_down_all_that_it_held_is_run_by_kubernetes() {
     let before = everything();
     let plan = without_queue(&t, &["--dry-run"]).ok();
     let resumed = format!("job {}/waiting resumed (dry run)", t.namespace);
-    assert_says(&plan, &[&resumed, "unless you add --keep-held"]);
-    assert_says(&without_queue(&t, &[]).err(), &["nothing was changed"]);
+    assert_has(&plan, &[&resumed, "unless you add --keep-held"]);
+    assert_has(&without_queue(&t, &[]).err(), &["nothing was changed"]);
     let unchosen = Output::of(disengage(&t, &["--yes"]).env_remove("KUBECONFIG"));
-    assert_says(&unchosen.err(), &["choose the cluster"]);
+    assert_has(&unchosen.err(), &["choose the cluster"]);
     assert_eq!(everything(), before);
 
     let told = without_queue(&t, &["--yes", "--keep-held"]).ok();
     println!("{told}");
     let fixed = format!("deployment {}/fixed", t.namespace);
     let delete_busy = format!("kubectl delete node {busy}");
-    assert_says(
+    assert_has(
         &told,
         &[&fixed, &delete_busy, "only in Postgres", "helm uninstall"],
     );
@@ -176,7 +172,7 @@ async fn with_sluice_down_all_that_it_held_is_run_by_kubernetes() {
     t.pod("later").create().await;
     until_run_by_kubernetes(&t, "later", 1).await;
     let again = without_queue(&t, &["--yes"]).ok();
-    assert_says(&again, &["There is nothing to release."]);
+    assert_has(&again, &["There is nothing to release."]);
     SERVICES.iter().for_each(|name| t.stack.thaw(name));
 }
 
@@ -195,14 +191,14 @@ async fn a_running_sluice_undoes_nothing_and_keeps_submitted_jobs_for_its_return
     fs::write(&saved, "a file, not a directory").unwrap();
     let bare = uids(&t.pods_named("bare").await);
     let output = Output::of(&mut disengage(&t, &["--yes"]));
-    assert_says(
+    assert_has(
         &output.stdout,
         &["only in Postgres: 1 job.", "large resumed"],
     );
-    assert_says(&output.err(), &["bare: left as it is", "run this again"]);
+    assert_has(&output.err(), &["bare: left as it is", "run this again"]);
     assert_eq!(uids(&t.pods_named("bare").await), bare);
     fs::remove_file(&saved).unwrap();
-    assert_says(&without_queue(&t, &["--yes"]).ok(), &["bare replaced"]);
+    assert_has(&without_queue(&t, &["--yes"]).ok(), &["bare replaced"]);
 
     // The queue now finds room for the submitted job, and the controller tries to create it.
     t.node("b").cpu("32").create().await;
