@@ -31,8 +31,8 @@ async fn annotation(t: &Scope, pod: &str, name: &str) -> Option<String> {
     pod.annotations().get(&key(name)).cloned()
 }
 
-/// Other tests may be installing the same. Absent if the upstream files are.
-async fn install(t: &Scope, group: &str, plural: &str) -> Option<()> {
+/// One of `upstream/crds`, which other tests may be installing too. Absent if those files are.
+pub(crate) async fn install_crd(t: &Scope, group: &str, plural: &str) -> Option<()> {
     let path = shared(&format!("upstream/crds/{group}_{plural}.yaml"))?;
     let crd = fs::read_to_string(&path).unwrap_or_else(|_| {
         let packed = path.with_extension("yaml.gz");

@@ -5,9 +5,12 @@ mod rig;
 use serde_json::{Value, json};
 
 use self::rig::{
-    Group, condition, none_is_bound, parties, party, pod, set_phase, task, until_task,
+    Group, condition, none_is_bound, parties, party, pod, set_phase, stay_unbound, task, until_task,
 };
-use crate::harness::{Launch, ReasonCode, Scope, Stack};
+use crate::{
+    harness::{Launch, ReasonCode, Scope, Stack},
+    nodes::until_told,
+};
 
 const API_VERSION: &str = "kuscia.secretflow/v1alpha1";
 const LINK: &str = "kuscia.secretflow/task-resource";
@@ -65,8 +68,7 @@ async fn no_party_binds_until_all_hold_through_a_lost_node_and_a_killed_controll
     until_task(&alice, &ours, "Reserving").await;
     bob.node("big").create().await;
     until_task(&bob, &theirs, "Reserved").await;
-    let waits = async || none_is_bound(&[&alice, &bob]).await;
-    alice.throughout(1.0, "nobody is bound", waits).await;
+    stay_unbound(&[&alice, &bob]).await;
 
     alice.node("new").create().await;
     alice.until_pods("a-", 2, "Running").await;
@@ -88,18 +90,12 @@ async fn a_timeout_frees_the_room_and_names_the_laggard_and_a_retry_succeeds() {
     let Some([alice, bob]) = parties(Stack::shared(), ["1", "500m"]).await else {
         return;
     };
-    pod(&alice, "a").create().await;
-    pod(&bob, "b").create().await;
-    let spec = json!({
-        "parties": [party(&alice, &["a"]), party(&bob, &["b"])],
-        "resourceReservedSeconds": LONG, "retryIntervalSeconds": LONG,
-    });
-    let group = Group::create(&alice, "g", spec);
+    let spec = json!({"resourceReservedSeconds": LONG, "retryIntervalSeconds": LONG});
+    let group = Group::of_two_pods(&alice, &bob, spec).await;
     let [ours, _] = group.tasks().await;
     until_task(&alice, &ours, "Reserved").await;
     alice.pod("other").create().await;
-    let waits = async || none_is_bound(&[&alice, &bob]).await;
-    alice.throughout(1.0, "the room is held", waits).await;
+    stay_unbound(&[&alice, &bob]).await;
 
     group.change(json!({"resourceReservedSeconds": 3}));
     let why = format!(
@@ -132,16 +128,11 @@ async fn the_end_of_a_lifetime_fails_every_party_and_frees_its_room() {
     let Some([alice, bob]) = parties(Stack::shared(), ["1", "500m"]).await else {
         return;
     };
-    pod(&alice, "a").create().await;
-    pod(&bob, "b").create().await;
-    let both = [party(&alice, &["a"]), party(&bob, &["b"])];
-    let group = Group::create(
-        &alice,
-        "g",
-        json!({"parties": both, "resourceReservedSeconds": LONG}),
-    );
+    let group = Group::of_two_pods(&alice, &bob, json!({"resourceReservedSeconds": LONG})).await;
     let [ours, theirs] = group.tasks().await;
     until_task(&alice, &ours, "Reserved").await;
+    // A party may hold room while its group is still Creating, which names no laggard.
+    group.until_phase("Reserving").await;
     group.change(json!({"lifecycleSeconds": 1}));
     let failed = group.until_complete("Failed").await;
     let why = condition(&failed, "TaskResourceGroupExpired", "True");
@@ -157,14 +148,7 @@ async fn a_quorum_below_all_starts_at_once_and_the_rest_when_they_fit() {
     let Some([alice, bob]) = parties(Stack::shared(), ["1", "500m"]).await else {
         return;
     };
-    pod(&alice, "a").create().await;
-    pod(&bob, "b").create().await;
-    let both = [party(&alice, &["a"]), party(&bob, &["b"])];
-    let group = Group::create(
-        &alice,
-        "g",
-        json!({"parties": both, "minReservedMembers": 1}),
-    );
+    let group = Group::of_two_pods(&alice, &bob, json!({"minReservedMembers": 1})).await;
     alice.until_bound("a").await;
     until_task(&bob, &group.tasks().await[1], "Schedulable").await;
     bob.node("big").create().await;
@@ -191,8 +175,7 @@ async fn a_remote_party_is_reserved_by_another_and_a_remote_initiator_judges_its
     let ([ours, theirs], [follower, unmade]) = (led.tasks().await, follows.tasks().await);
     until_task(&alice, &ours, "Reserved").await;
     until_task(&alice, &follower, "Reserved").await;
-    let waits = async || none_is_bound(&[&alice]).await;
-    alice.throughout(1.0, "nobody is bound", waits).await;
+    stay_unbound(&[&alice]).await;
     assert_eq!(task(&bob, &unmade).await, None);
 
     set_phase(&bob, &theirs, "Reserved");
@@ -239,8 +222,7 @@ async fn two_groups_that_each_hold_what_the_other_needs_both_run() {
     let release = json!({"metadata": {"annotations": {"sluice.dev/hold": null}}});
     bob.patch_pod("x", release.clone()).await;
     alice.patch_pod("y", release).await;
-    let waits = async || none_is_bound(&[&alice, &bob]).await;
-    alice.throughout(1.0, "the groups are crossed", waits).await;
+    stay_unbound(&[&alice, &bob]).await;
 
     for group in &groups {
         group.change(json!({"resourceReservedSeconds": 4}));
@@ -260,10 +242,6 @@ async fn a_task_resource_with_no_group_says_what_it_lacks_and_holds_only_for_its
     let Some([t, _]) = parties(Stack::shared(), ["1", "1"]).await else {
         return;
     };
-    let until_it_says = async |text: &str| {
-        let says = async || t.row("solo").await?.reason.filter(|it| it.contains(text));
-        t.eventually(&format!("the reason {text:?}"), says).await;
-    };
     t.pod("p").annotation(LINK, "solo").create().await;
     t.until_reason("solo", ReasonCode::ObjectMissing).await;
     let solo = json!({
@@ -271,14 +249,14 @@ async fn a_task_resource_with_no_group_says_what_it_lacks_and_holds_only_for_its
         "spec": {"minReservedPods": 1, "resourceReservedSeconds": 1},
     });
     t.apply(&solo.to_string()).ok();
-    until_it_says("not yet Reserving").await;
+    until_told(&t, "solo", "not yet Reserving").await;
     set_phase(&t, "solo", "Reserving");
-    until_it_says("lacks the label").await;
+    until_told(&t, "solo", "lacks the label").await;
     let uid = task(&t, "solo").await.unwrap()["metadata"]["uid"].take();
     let labels = json!({"kuscia.secretflow/task-resource-uid": uid});
     t.patch_pod("p", json!({"metadata": {"labels": labels}}))
         .await;
-    until_it_says("nobody made it Schedulable within 1s").await;
+    until_told(&t, "solo", "nobody made it Schedulable within 1s").await;
     t.until_slots(0).await;
     assert!(none_is_bound(&[&t]).await);
 }

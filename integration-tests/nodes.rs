@@ -5,7 +5,8 @@ use serde_json::json;
 
 use crate::harness::{ReasonCode, Scope, State, node_of};
 
-async fn until_told(t: &Scope, job: &str, text: &str) {
+/// Waits until the job's reason contains `text`.
+pub(crate) async fn until_told(t: &Scope, job: &str, text: &str) {
     t.eventually(&format!("{job}'s reason to say {text:?}"), async || {
         let reason = t.row(job).await.and_then(|row| row.reason);
         reason.is_some_and(|reason| reason.contains(text))

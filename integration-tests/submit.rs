@@ -38,7 +38,13 @@ async fn states(t: &Scope, name: &str) -> String {
         .join(" ")
 }
 
-async fn until_no_finalizers(t: &Scope) {
+pub(crate) async fn until_no_pods(t: &Scope, prefix: &str) {
+    let are_gone = async || t.pods_named(prefix).await.is_empty();
+    t.eventually(&format!("the pods {prefix}* to go"), are_gone)
+        .await;
+}
+
+pub(crate) async fn until_no_finalizers(t: &Scope) {
     t.eventually("our finalizers to go", async || {
         let jobs = t.jobs().list(&Default::default()).await.unwrap();
         t.pods_named("")
@@ -194,14 +200,8 @@ async fn a_preempted_or_drained_gang_keeps_its_place_and_gets_new_pods() {
     t.submit(t.pod("urgent").pod_spec(urgent).cpu("2").manifest())
         .await;
     t.until_pods("urgent", 1, "Running").await;
-    t.eventually("its pods to go", async || {
-        t.pods_named("low").await.is_empty()
-    })
-    .await;
-    t.eventually("it to be in line", async || {
-        t.row("low").await.unwrap().state == "dispatched"
-    })
-    .await;
+    until_no_pods(&t, "low").await;
+    t.until_state("low", State::Dispatched).await;
     t.finish("urgent", 0).await;
     let after = t.until_pods("low", 2, "Running").await;
     assert_ne!(before[0].uid(), after[0].uid());
@@ -253,24 +253,23 @@ async fn holds_requeues_and_dependencies_apply() {
     t.submit(t.pod("again").manifest()).await;
     t.until_state("again", State::Running).await;
     t.sluice(&["hold", "-n", &t.namespace, "again"]).ok();
-    t.eventually("its pod to go", async || {
-        t.pods_named("again").await.is_empty()
-    })
-    .await;
+    until_no_pods(&t, "again").await;
     assert_eq!(t.until_reason("again", ReasonCode::Held).await.state, "new");
     t.sluice(&["release", "-n", &t.namespace, "again"]).ok();
     t.until_state("again", State::Running).await;
     t.sluice(&["requeue", "-n", &t.namespace, "again"]).ok();
-    assert_eq!(t.until_state("again", State::Running).await.attempt, 3);
+    // A control does not wait for a slow leader, so the second attempt may still be running.
+    let is_third = async || t.until_state("again", State::Running).await.attempt == 3;
+    t.eventually("a third attempt to run", is_third).await;
 }
 
 #[tokio::test]
 async fn a_dry_run_says_when_and_leaves_nothing() {
     let t = Scope::shared().await;
     let node = t.node("a").create().await;
-    let forecast = async |manifest| {
+    let dry_run = async |submission| {
         let request = v1::SubmitJobRequest {
-            submission: Some(t.submission(manifest)),
+            submission: Some(submission),
             validate_only: true,
             ..Default::default()
         };
@@ -283,6 +282,7 @@ async fn a_dry_run_says_when_and_leaves_nothing() {
         assert!(response.job_ids.is_empty());
         response.forecast.unwrap()
     };
+    let forecast = async |manifest| dry_run(t.submission(manifest)).await;
     t.submit(t.pod("busy").cpu("3").key("duration", "1h").manifest())
         .await;
     let started = t
@@ -301,19 +301,7 @@ async fn a_dry_run_says_when_and_leaves_nothing() {
         (never.start_time, &*never.reason.unwrap().code),
         (None, "Unsatisfiable")
     );
-    let gang = v1::SubmitJobRequest {
-        submission: Some(t.gang("gang", &[("w", 4, t.pod("any").manifest())])),
-        validate_only: true,
-        ..Default::default()
-    };
-    let gang = t
-        .queue_api()
-        .submit_job(gang)
-        .await
-        .unwrap()
-        .into_inner()
-        .forecast
-        .unwrap();
+    let gang = dry_run(t.gang("gang", &[("w", 4, t.pod("any").manifest())])).await;
     assert_eq!(
         gang.start_time.unwrap().seconds,
         later.start_time.unwrap().seconds,

@@ -24,7 +24,7 @@ async fn stranger(t: &Scope, node: &str, annotations: Value) -> Scope {
 #[tokio::test]
 async fn best_effort_pods_draw_only_on_reclaimed_capacity() {
     let t = Scope::shared().await;
-    let Some(()) = install(&t, KATALYST, "customnoderesources").await else {
+    let Some(()) = install_crd(&t, KATALYST, "customnoderesources").await else {
         return;
     };
     let node = t.node("a").cpu("1").create().await;
@@ -49,7 +49,7 @@ async fn best_effort_pods_draw_only_on_reclaimed_capacity() {
 #[tokio::test]
 async fn each_launchers_pods_go_to_its_own_nodes() {
     let (t, group) = (Scope::shared().await, "node.godel.kubewharf.io");
-    let Some(()) = install(&t, group, "nmnodes").await else {
+    let Some(()) = install_crd(&t, group, "nmnodes").await else {
         return;
     };
     let manage = |name: &str, cpus: u32| {
@@ -84,7 +84,7 @@ async fn each_launchers_pods_go_to_its_own_nodes() {
 #[tokio::test]
 async fn numa_pods_get_cells_that_nobody_else_has() {
     let t = Scope::shared().await;
-    let Some(()) = install(&t, KATALYST, "customnoderesources").await else {
+    let Some(()) = install_crd(&t, KATALYST, "customnoderesources").await else {
         return;
     };
     let node = t.node("a").cpu("16").resource("example.com/nic", "1");

@@ -5,7 +5,7 @@ use super::*;
 #[tokio::test]
 async fn a_movement_steers_replacements_and_says_where_they_went() {
     let t = Scope::shared().await;
-    let Some(()) = install(&t, SCHEDULING, "movements").await else {
+    let Some(()) = install_crd(&t, SCHEDULING, "movements").await else {
         return;
     };
     t.node("a").create().await;

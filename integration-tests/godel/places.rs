@@ -19,7 +19,7 @@ pub(super) async fn until_phase(t: &Scope, name: &str, phase: &str) -> Value {
 
 async fn with_room(cpus: &str) -> Option<Scope> {
     let t = Scope::shared().await;
-    install(&t, SCHEDULING, "reservations").await?;
+    install_crd(&t, SCHEDULING, "reservations").await?;
     t.node("a").cpu(cpus).create().await;
     Some(t)
 }

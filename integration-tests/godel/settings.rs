@@ -105,7 +105,7 @@ async fn a_place_needs_no_crd_but_outlasts_a_restart_with_it(t: &Scope) {
     succeed("second", "first").await;
 
     t.delete_pod("second").await;
-    let Some(()) = install(t, SCHEDULING, "reservations").await else {
+    let Some(()) = install_crd(t, SCHEDULING, "reservations").await else {
         return;
     };
     until_phase(t, "second", "Reserved").await;

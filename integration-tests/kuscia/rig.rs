@@ -1,28 +1,22 @@
 //! Parties, groups and TaskResources, as a user makes and reads them.
 
-use std::{fs, sync::Arc};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::Request;
 use serde_json::{Value, json};
 
 use super::{API_VERSION, LINK};
-use crate::harness::{Draft, Scope, Stack, node_of, shared};
+use crate::{
+    godel::install_crd,
+    harness::{Draft, Scope, Stack, node_of},
+};
 
 /// Two parties, each with a node of so many CPUs. The CRDs come after the controller has started.
 pub(super) async fn parties(stack: Arc<Stack>, cpus: [&str; 2]) -> Option<[Scope; 2]> {
-    let crds = shared("upstream/crds")?;
     let both = [Scope::on(stack.clone()).await, Scope::on(stack).await];
-    let t = &both[0];
     for plural in ["taskresourcegroups", "taskresources"] {
-        let crd =
-            fs::read_to_string(crds.join(format!("kuscia.secretflow_{plural}.yaml"))).unwrap();
-        let name = format!("{plural}.kuscia.secretflow");
-        let wait = ["wait", "--for=condition=Established", "crd", &name];
-        // Other tests may be installing the same.
-        let is_served = async || t.apply(&crd).success && t.kubectl(&wait).success;
-        t.eventually(&format!("{name} to be served"), is_served)
-            .await;
+        install_crd(&both[0], "kuscia.secretflow", plural).await?;
     }
     for (party, cpus) in both.iter().zip(cpus) {
         party.node("n").cpu(cpus).create().await;
@@ -80,6 +74,11 @@ pub(super) async fn none_is_bound(parties: &[&Scope]) -> bool {
     pods.iter().all(|pod| node_of(pod).is_none())
 }
 
+pub(super) async fn stay_unbound(parties: &[&Scope]) {
+    let waits = async || none_is_bound(parties).await;
+    parties[0].throughout(1.0, "nobody is bound", waits).await;
+}
+
 /// The reason of a condition that has this status.
 #[track_caller]
 pub(super) fn condition<'a>(object: &'a Value, kind: &str, status: &str) -> &'a str {
@@ -105,6 +104,14 @@ impl<'a> Group<'a> {
         json_patch::merge(&mut group["spec"], &spec);
         t.apply(&group.to_string()).ok();
         Self { t, name }
+    }
+
+    /// Creates Alice's pod `a`, Bob's pod `b`, and a group of them that Alice initiates.
+    pub(super) async fn of_two_pods(alice: &'a Scope, bob: &Scope, mut spec: Value) -> Self {
+        pod(alice, "a").create().await;
+        pod(bob, "b").create().await;
+        spec["parties"] = json!([party(alice, &["a"]), party(bob, &["b"])]);
+        Self::create(alice, "g", spec)
     }
 
     pub(super) fn change(&self, spec: Value) {

@@ -10,8 +10,9 @@ async fn actions(t: &Scope, target: &str) -> Vec<String> {
     recorded.map(|(_, action, _)| action).collect()
 }
 
+/// Scenario 16.
 #[tokio::test]
-async fn scenario_16_a_held_job_frees_its_room_and_is_queued_again_when_released() {
+async fn a_held_job_frees_its_room_and_is_queued_again_when_released() {
     let t = Scope::shared().await;
     t.node("a").cpu("2").create().await;
     t.job("work", 2)
@@ -185,6 +186,8 @@ async fn nodes_that_are_reserved_for_a_queue_take_only_its_jobs() {
         assert_says(&reserve(args).err(), told);
     }
     reserve(&["-l", &selector, "--end", "+1h", "--queue", &team]).ok();
+    // A leader reads reservations with the queues, so once it has seen this change it has both.
+    t.queue("team", json!({ "weight": 2 })).await;
     t.pod("outsider").create().await;
     t.until_reason("outsider", ReasonCode::Reserved).await;
     t.pod("insider").key("queue", &team).create().await;
