@@ -3,7 +3,10 @@
 use kube::ResourceExt;
 use serde_json::json;
 
-use crate::harness::{ReasonCode, Scope, State, node_of};
+use crate::{
+    harness::{ReasonCode, Scope, State, node_of},
+    nodes::until_told,
+};
 
 async fn bound(t: &Scope, prefix: &str) -> usize {
     let pods = t.pods_named(prefix).await;
@@ -166,16 +169,11 @@ async fn a_gang_that_cannot_finish_starting_is_rolled_back_and_blocks_nobody() {
     t.until_bound("behind").await;
     let steps = t.transitions(&t.row("stuck").await.unwrap()).await;
     let back = steps
-        .iter()
-        .find(|step| step.from_state.as_deref() == Some("assumed"));
-    assert_eq!(back.unwrap().to_state, "pending");
-    assert!(
-        back.unwrap()
-            .reason
-            .as_ref()
-            .unwrap()
-            .starts_with("StartTimeout")
-    );
+        .into_iter()
+        .find(|step| step.from_state.as_deref() == Some("assumed"))
+        .unwrap();
+    assert_eq!(back.to_state, "pending");
+    assert!(back.reason.unwrap().starts_with("StartTimeout"));
 
     t.kubectl(&[
         "wait",
@@ -201,11 +199,7 @@ async fn pods_that_turn_out_larger_than_planned_are_requeued_as_they_are() {
     });
     t.apply(&range.to_string()).ok();
     t.node("a").create().await;
-    t.eventually("the real size to be the reason", async || {
-        let reason = t.row("grows").await.and_then(|row| row.reason);
-        reason.is_some_and(|reason| reason.contains("3 cpu"))
-    })
-    .await;
+    until_told(&t, "grows", "3 cpu").await;
     assert_eq!(bound(&t, "grows").await, 0);
     t.node("b").create().await;
     let pods = t.until_pods("grows", 2, "Running").await;

@@ -94,16 +94,11 @@ async fn a_waiting_job_has_no_pods_and_an_event_that_says_why() {
 #[tokio::test]
 async fn priority_goes_first_and_then_age() {
     let t = Scope::shared().await;
-    let class = json!({
-        "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass",
-        "metadata": { "name": t.namespace }, "value": 10, "preemptionPolicy": "Never",
-    });
-    t.apply(&class.to_string()).ok();
+    let urgent = t.priority_class("urgent", 10, json!({ "preemptionPolicy": "Never" }));
     for name in ["older", "younger"] {
         t.job(name, 1).seconds(0.1).create().await;
         t.until_reason(name, ReasonCode::Unsatisfiable).await;
     }
-    let urgent = json!({ "priorityClassName": t.namespace });
     t.job("urgent", 1)
         .pod_spec(urgent)
         .seconds(0.1)

@@ -16,7 +16,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Draft, Launch, Output, Scope, images, phase_of};
+use crate::harness::{Draft, Launch, Output, ReasonCode, Scope, images, phase_of};
 
 const NODE: &str = "sluice-slurm";
 /// Runs until TERM, and then succeeds.
@@ -119,6 +119,15 @@ impl Site {
             logs()
         );
         pod
+    }
+
+    async fn until_reason_says(&self, job: &str, code: ReasonCode, text: &str) {
+        let says = async || {
+            let reason = self.t.until_reason(job, code).await.reason;
+            reason.unwrap().contains(text)
+        };
+        let what = format!("the reason of {job} to say {text:?}");
+        self.t.eventually(&what, says).await;
     }
 
     async fn until_submitted(&self, name: &str) -> String {

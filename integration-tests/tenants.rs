@@ -55,6 +55,17 @@ async fn is_running(t: &Scope, name: &str) -> bool {
     row.is_some_and(|row| row.state == State::Running.as_str())
 }
 
+/// Waits until Kubernetes gives a Job this condition.
+async fn until_condition(t: &Scope, job: &str, kind: &str) {
+    t.eventually(&format!("the Job {job} to be {kind}"), async || {
+        let conditions = t.jobs().get(job).await.ok()?.status?.conditions?;
+        conditions
+            .into_iter()
+            .find(|it| it.type_ == kind && it.status == "True")
+    })
+    .await;
+}
+
 async fn until_idle(t: &Scope, queue: &str) {
     let idle = |queue: &Value| queue["status"]["usage"] == json!({});
     t.until_queue(queue, "to use nothing", idle).await;

@@ -5,16 +5,17 @@ mod work;
 
 use std::{collections::BTreeSet, fs, path::PathBuf};
 
-use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
-use kube::{ResourceExt, api::ListParams};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use serde_json::json;
 use sluice_proto::v1;
 use tempfile::TempDir;
 use tonic::{Code, Status, Streaming};
 
 use self::backup::{Backup, Method};
-use crate::harness::{
-    Draft, Launch, PATIENCE, ReasonCode, Scope, State, images, node_of, phase_of,
+use crate::{
+    harness::{Draft, Launch, PATIENCE, ReasonCode, Scope, State, images, node_of, phase_of},
+    submit::until_no_finalizers,
 };
 
 // Its watches must answer pings while it waits for a command.
@@ -97,12 +98,7 @@ async fn restore_by(method: Method, t: &Scope, slurm: &OnSlurm<'_>) {
     slurm.finish().await;
     work::until_all(t, &work::running(), State::Succeeded).await;
     t.until_all_closed().await;
-    t.eventually("every finalizer to go", async || {
-        let jobs = t.jobs().list(&ListParams::default()).await.unwrap();
-        jobs.iter().all(|job: &Job| job.finalizers().is_empty())
-            && (t.pods_named("").await.iter()).all(|pod| pod.finalizers().is_empty())
-    })
-    .await;
+    until_no_finalizers(t).await;
     assert_eq!(identities(t).await, pods);
     assert_eq!(t.rows().await.len(), jobs.len() + 1);
 

@@ -52,11 +52,8 @@ async fn a_job_cancelled_before_it_starts_fails_and_frees_its_slot(site: &Site) 
         .annotation(FLAGS, "--begin now+1hour")
         .create()
         .await;
-    let probe = async || {
-        let row = t.until_reason("later", ReasonCode::SlurmPending).await;
-        row.reason.unwrap().contains("BeginTime")
-    };
-    t.eventually("Slurm's pending reason", probe).await;
+    site.until_reason_says("later", ReasonCode::SlurmPending, "BeginTime")
+        .await;
     site.slurm("scancel", &[&site.until_submitted("later").await]);
     let job = until_failed(site, "later", ReasonCode::SlurmEnded).await;
     assert!(

@@ -147,20 +147,6 @@ async fn a_pod_gets_all_that_it_refers_to(site: &Site) {
     }
 }
 
-async fn until_reason_says(site: &Site, job: &str, code: ReasonCode, text: &str) {
-    let probe = async || {
-        site.t
-            .until_reason(job, code)
-            .await
-            .reason
-            .unwrap()
-            .contains(text)
-    };
-    site.t
-        .eventually(&format!("the reason of {job} to say {text:?}"), probe)
-        .await;
-}
-
 async fn a_missing_object_or_key_is_waited_for_by_name(site: &Site) {
     let source = json!({"configMapKeyRef": {"name": "late", "key": "word"}});
     let env = json!({"env": [{"name": "WORD", "valueFrom": source}]});
@@ -168,21 +154,15 @@ async fn a_missing_object_or_key_is_waited_for_by_name(site: &Site) {
         .container(env)
         .create()
         .await;
-    until_reason_says(
-        site,
+    site.until_reason_says(
         "patient",
         ReasonCode::ObjectMissing,
         "ConfigMap late does not",
     )
     .await;
     apply(site, "ConfigMap", "late", json!({"data": {"other": "x"}}));
-    until_reason_says(
-        site,
-        "patient",
-        ReasonCode::ObjectMissing,
-        "has no key word",
-    )
-    .await;
+    site.until_reason_says("patient", ReasonCode::ObjectMissing, "has no key word")
+        .await;
     apply(site, "ConfigMap", "late", json!({"data": {"word": "yes"}}));
     site.until_phase("patient", "Succeeded").await;
 }
@@ -191,13 +171,8 @@ async fn a_claim_that_comes_later_is_mounted(site: &Site) {
     let volumes = json!([{"name": "disk", "persistentVolumeClaim": {"claimName": "data"}}]);
     let pod = site.pod("claimant", "echo kept > /disk/file");
     pod.pod_spec(json!({"volumes": volumes})).create().await;
-    until_reason_says(
-        site,
-        "claimant",
-        ReasonCode::ClaimNotReady,
-        "data does not exist",
-    )
-    .await;
+    site.until_reason_says("claimant", ReasonCode::ClaimNotReady, "data does not exist")
+        .await;
     let (path, size) = (site.disk.path().join("volume"), json!({"storage": "1Gi"}));
     fs::create_dir(&path).unwrap();
     let pool = json!({"key": "sluice.dev/slurm-pool", "operator": "In", "values": ["slurm"]});
@@ -261,10 +236,12 @@ async fn what_slurm_cannot_do_is_refused_by_name(site: &Site) {
         ),
         ("near", "sluice.dev/topology-required"),
     ] {
-        until_reason_says(site, job, ReasonCode::Unsupported, field).await;
+        site.until_reason_says(job, ReasonCode::Unsupported, field)
+            .await;
         site.until_phase(job, "Failed").await;
     }
-    until_reason_says(site, "odd", ReasonCode::Unsatisfiable, "example.com/fpga").await;
+    site.until_reason_says("odd", ReasonCode::Unsatisfiable, "example.com/fpga")
+        .await;
     assert!(!site.disk.path().join("refused").exists());
 }
 

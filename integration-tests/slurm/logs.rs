@@ -112,10 +112,8 @@ async fn the_kubelet_endpoint_serves_only_the_api_server(site: &Site) {
     };
     assert_eq!(ask(Some("kubelet-client")).ok(), "before\n");
     for holder in [None, Some("queue")] {
-        assert_eq!(
-            (ask(holder).success, ask(holder).stdout),
-            (false, String::new())
-        );
+        let answer = ask(holder);
+        assert!(!answer.success && answer.stdout.is_empty(), "{answer:?}");
     }
     let binding = t
         .kubectl(&[

@@ -1,7 +1,7 @@
 //! Jobs that come by gRPC run on Slurm as any others do.
 
 use super::{OBEDIENT, Site};
-use crate::harness::State;
+use crate::{harness::State, submit::until_no_pods};
 
 pub(super) async fn run(site: &Site) {
     let t = &site.t;
@@ -43,10 +43,7 @@ pub(super) async fn run(site: &Site) {
         t.until_state("by-grpc", State::Succeeded).await.pool,
         "slurm"
     );
-    assert_eq!(
-        std::fs::read_to_string(site.disk.path().join("submitted-1")).unwrap(),
-        "crew-1\n"
-    );
+    assert_eq!(site.written("submitted-1"), "crew-1\n");
     t.until_state("grpc-fails", State::Failed).await;
     let code =
         sqlx::query_scalar("select exit_code from dashboard.jobs where id = $1").bind(failing);
@@ -54,8 +51,5 @@ pub(super) async fn run(site: &Site) {
     assert_eq!(t.sluice(&["logs", "grpc-fails"]).ok(), "oh no\n");
     t.until_state("grpc-cancelled", State::Running).await;
     t.cancel("grpc-cancelled").await.unwrap();
-    t.eventually("its pod to go", async || {
-        t.pods_named("grpc-cancelled").await.is_empty()
-    })
-    .await;
+    until_no_pods(t, "grpc-cancelled").await;
 }

@@ -6,6 +6,7 @@ use sluice_proto::v1;
 use tonic::Code;
 use tonic_types::StatusExt;
 
+use super::until_no_pods;
 use crate::harness::{Launch, ReasonCode, Scope, State};
 
 const CONFIG: &str = "[queue]\nwindow = 2\nmax_backlog = 3000\ncalls_per_second = 50\n\
@@ -37,10 +38,8 @@ async fn a_deep_backlog_stays_in_the_database_and_no_crash_loses_or_repeats_a_jo
     only_the_front_is_in_memory(&t).await;
     crashes(&t).await;
     a_result_outlives_its_deleted_pod(&t).await;
-    t.eventually("finished pods to be deleted", async || {
-        t.pods_named("").await.is_empty()
-    })
-    .await;
+    // `keep_finished` deletes them.
+    until_no_pods(&t, "").await;
     unlike_jobs_are_limited(&t).await;
 
     let api = t.queue_api();

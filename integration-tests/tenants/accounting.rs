@@ -55,7 +55,7 @@ async fn work_is_put_down_to_whoever_created_it_or_its_owner() {
 }
 
 #[tokio::test]
-async fn a_stack_with_its_own_settings() {
+async fn grace_past_usage_and_a_missing_crd_on_a_private_stack() {
     let config = "[queue]\npreemption_grace = \"77s\"\nretention = \"1s\"\nhalf_life = \"20s\"\n";
     let stack = Launch::private().await.config(config).start();
     the_grace_period_is_overridden(&Scope::on(stack.clone()).await, 77).await;

@@ -1,6 +1,6 @@
 //! `sluice.dev/after`.
 
-use super::assert_says;
+use super::{assert_says, until_condition};
 use crate::harness::{ReasonCode, Scope, State};
 
 #[tokio::test]
@@ -40,13 +40,7 @@ async fn a_failure_fails_its_dependents_in_kubernetes_too() {
         assert_eq!(row.state, State::Failed.as_str());
         assert_says(&row.reason.unwrap(), cause);
     }
-    t.eventually("the Job to fail", async || {
-        let conditions = t.jobs().get("second").await.ok()?.status?.conditions?;
-        conditions
-            .into_iter()
-            .find(|it| it.type_ == "Failed" && it.status == "True")
-    })
-    .await;
+    until_condition(&t, "second", "Failed").await;
     t.until_event("second", "ended as failed").await;
     assert!(t.pods_named("second-").await.is_empty());
     t.until_pods("third", 0, "Pending").await;

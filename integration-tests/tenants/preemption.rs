@@ -4,7 +4,8 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use serde_json::{Value, json};
 
 use super::{
-    assert_says, disruption, history, is_running, let_go, slow_to_stop, until_terminating,
+    assert_says, disruption, history, is_running, let_go, slow_to_stop, until_condition,
+    until_terminating,
 };
 use crate::harness::{ReasonCode, Scope, State};
 
@@ -23,8 +24,9 @@ async fn until_waiting(t: &Scope, name: &str) {
     assert_ne!(code, ReasonCode::Preempting.as_str());
 }
 
+/// Scenarios 14 and 15.
 #[tokio::test]
-async fn scenarios_14_and_15_a_victim_is_told_keeps_its_retries_and_does_not_strike_back() {
+async fn a_victim_is_told_keeps_its_retries_and_does_not_strike_back() {
     let t = Scope::shared().await;
     t.node("a").cpu("1").without_kubelet().create().await;
     let (ours, theirs) = (t.queue("a", json!({})).await, t.queue("b", json!({})).await);
@@ -209,13 +211,7 @@ pub(super) async fn the_grace_period_is_overridden(t: &Scope, seconds: i64) {
     t.pod("rush").pod_spec(urgent(t)).create().await;
     let victim = until_terminating(t, "old-").await;
     assert_says(&disruption(&victim), "rush");
-    t.eventually("the Job to be suspended", async || {
-        let conditions = t.jobs().get("old").await.ok()?.status?.conditions?;
-        conditions
-            .into_iter()
-            .find(|it| it.type_ == "Suspended" && it.status == "True")
-    })
-    .await;
+    until_condition(t, "old", "Suspended").await;
     let victim = until_terminating(t, "old-").await;
     assert_eq!(victim.metadata.deletion_grace_period_seconds, Some(seconds));
     let_go(t, &victim).await;

@@ -185,8 +185,9 @@ async fn a_queues_durations_limit_its_jobs() {
     t.until_reason("long", ReasonCode::OverLimit).await;
 }
 
+/// Scenario 12.
 #[tokio::test]
-async fn scenario_12_a_job_that_went_back_is_charged_only_until_its_last_pod_goes() {
+async fn a_job_that_went_back_is_charged_only_until_its_last_pod_goes() {
     let t = Scope::shared().await;
     let node = t.node("a").without_kubelet().create().await;
     let team = t.queue("team", json!({ "limit": { "cpu": 1 } })).await;
@@ -203,8 +204,9 @@ async fn scenario_12_a_job_that_went_back_is_charged_only_until_its_last_pod_goe
     assert_eq!(t.until_state("work", State::Dispatched).await.attempt, 2);
 }
 
+/// Scenario 13.
 #[tokio::test]
-async fn scenario_13_a_dead_kubelet_gives_its_quota_back() {
+async fn a_dead_kubelet_gives_its_quota_back() {
     let t = Scope::shared().await;
     let dead = t.node("a").without_kubelet().create().await;
     let team = t.queue("team", json!({ "limit": { "cpu": 1 } })).await;

@@ -128,12 +128,8 @@ async fn suspension_frees_the_room_and_a_deadline_ends_the_job() {
 #[tokio::test]
 async fn a_gang_that_is_out_of_time_is_not_recreated() {
     let t = with_room("4").await;
-    let queue = json!({
-        "apiVersion": "sluice.dev/v1alpha1", "kind": "Queue",
-        "metadata": {"name": t.namespace}, "spec": {"defaultDuration": "8s"},
-    });
-    t.apply(&queue.to_string()).ok();
-    let policy = json!({"schedulingPolicy": {"queue": t.namespace}});
+    let queue = t.queue("brief", json!({"defaultDuration": "8s"})).await;
+    let policy = json!({"schedulingPolicy": {"queue": queue}});
     submit(&t, pytorch("queues", 1, "OnFailure", policy)).await;
     let mut own = pytorch("own", 1, "OnFailure", json!({}));
     own["metadata"]["labels"] = json!({"sluice.dev/duration": "8s"});
@@ -149,14 +145,9 @@ async fn a_gang_that_is_out_of_time_is_not_recreated() {
 #[tokio::test]
 async fn a_preempted_gang_runs_again_without_spending_retries() {
     let t = with_room("2").await;
-    let class = json!({
-        "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass",
-        "metadata": {"name": t.namespace}, "value": 1000,
-    });
-    t.apply(&class.to_string()).ok();
+    let class = t.priority_class("high", 1000, json!({}))["priorityClassName"].take();
     start(&t, "low", "Never", json!({"backoffLimit": 0})).await;
-    let policy =
-        json!({"cleanPodPolicy": "All", "schedulingPolicy": {"priorityClass": t.namespace}});
+    let policy = json!({"cleanPodPolicy": "All", "schedulingPolicy": {"priorityClass": class}});
     start(&t, "high", "Never", policy).await;
     until(&t, "low", "Restarting").await;
     t.finish("high-master-0", 0).await;
