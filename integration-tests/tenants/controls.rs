@@ -10,6 +10,12 @@ async fn actions(t: &Scope, target: &str) -> Vec<String> {
     recorded.map(|(_, action, _)| action).collect()
 }
 
+/// Waits until the leader has every earlier pause, reservation and change to a Queue. It reads
+/// them all together, and a new Queue, unlike a changed one, has no status until it has.
+async fn until_heard(t: &Scope, unused_name: &str) {
+    t.queue(unused_name, json!({})).await;
+}
+
 /// Scenario 16.
 #[tokio::test]
 async fn a_held_job_frees_its_room_and_is_queued_again_when_released() {
@@ -113,6 +119,7 @@ async fn a_pause_covers_the_queues_below_and_outlasts_an_apply() {
     t.until_state("before", State::Running).await;
     t.sluice(&["pause", &top]).ok();
     t.queue("top", json!({ "weight": 2 })).await;
+    until_heard(&t, "weighted").await;
     t.pod("after").key("queue", &team).create().await;
     t.until_reason("after", ReasonCode::QueuePaused).await;
     assert!(is_running(&t, "before").await);
@@ -121,6 +128,7 @@ async fn a_pause_covers_the_queues_below_and_outlasts_an_apply() {
     assert_eq!(actions(&t, &top).await, ["pause", "resume"]);
 
     t.queue("top", json!({ "paused": true })).await;
+    until_heard(&t, "paused").await;
     assert_says(&t.sluice(&["resume", &top]).err(), "spec.paused");
     assert_says(&t.sluice(&["pause", "nonesuch"]).err(), "no queue is named");
 }
@@ -186,8 +194,7 @@ async fn nodes_that_are_reserved_for_a_queue_take_only_its_jobs() {
         assert_says(&reserve(args).err(), told);
     }
     reserve(&["-l", &selector, "--end", "+1h", "--queue", &team]).ok();
-    // A leader reads reservations with the queues, so once it has seen this change it has both.
-    t.queue("team", json!({ "weight": 2 })).await;
+    until_heard(&t, "reserved").await;
     t.pod("outsider").create().await;
     t.until_reason("outsider", ReasonCode::Reserved).await;
     t.pod("insider").key("queue", &team).create().await;
