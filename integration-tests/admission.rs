@@ -9,7 +9,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Output, Scope};
+use crate::harness::{Output, Scope, assert_says};
 
 /// Runs a kubectl command on one manifest.
 fn submit(t: &Scope, command: &[&str], manifest: &impl ToString) -> Output {
@@ -49,9 +49,4 @@ fn cron_job(t: &Scope) -> Value {
             "jobTemplate": { "spec": t.job("", 1).build().spec },
         },
     })
-}
-
-#[track_caller]
-fn assert_says(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }

@@ -43,7 +43,6 @@ async fn only_work_that_ends_in_time_is_backfilled(t: &Scope) {
     }
 }
 
-/// Scenario 10.
 async fn nodes_accumulate_for_a_large_job(t: &Scope) {
     let mut small = (0..).map(|i| format!("small-{i}"));
     for node in ["a", "b", "c"] {

@@ -170,7 +170,6 @@ async fn a_job_that_can_never_run_is_cancelled(rig: &Rig) {
     assert_eq!(rig.jobs_named("huge"), ["CANCELLED"]);
 }
 
-/// Scenario 22.
 async fn cancelling_from_outside_fails_a_pod_whether_or_not_it_started(rig: &Rig) {
     let held = rig.submit(&rig.request("unstarted", &[1], "true")).await;
     let running = rig.run(&rig.request("started", &[1], OBEDIENT)).await;
@@ -183,7 +182,6 @@ async fn cancelling_from_outside_fails_a_pod_whether_or_not_it_started(rig: &Rig
     }
 }
 
-/// Scenario 24.
 async fn a_short_limit_is_kept_and_recorded_once(rig: &Rig) {
     let mut request = rig.request("late", &[1], OBEDIENT);
     request.time_limit_seconds = Some(10);

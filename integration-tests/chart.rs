@@ -6,28 +6,19 @@ mod release;
 mod render;
 
 use std::{
-    env,
-    io::{self, ErrorKind, Seek, Write},
+    io::{Seek, Write},
     process::Command,
 };
 
 use serde_json::Value;
 
-use crate::harness::Output;
+use crate::harness::{Output, needs};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/helm/sluice");
 
 /// Says so if the calling test must be skipped.
 pub(crate) fn has_helm() -> bool {
-    let probe = Command::new("helm").arg("version").output();
-    let is_missing = probe.is_err_and(|error| error.kind() == ErrorKind::NotFound);
-    if is_missing {
-        assert!(env::var_os("CI").is_none(), "helm is not on PATH");
-        // Straight to the stream, since the test runner hides what passing tests print.
-        let notice = b"skipped: helm is not on PATH\n";
-        io::stderr().write_all(notice).unwrap();
-    }
-    !is_missing
+    needs::program(&["helm"]).is_some()
 }
 
 fn with_input(command: &mut Command, text: &str) -> Output {

@@ -121,7 +121,6 @@ async fn restarts_write_nothing_and_invent_nothing() {
     let history = async || (t.transitions(&steady).await, t.transitions(&waiting).await);
     let before = history().await;
 
-    // Scenario 8.
     t.stack.freeze("controller");
     t.finish(&pod.name_any(), 0).await;
     let is_gone = async || t.jobs().get_opt("fleeting").await.unwrap().is_none();

@@ -206,7 +206,6 @@ async fn pods_that_turn_out_larger_than_planned_are_requeued_as_they_are() {
     assert_ne!(node_of(&pods[0]), node_of(&pods[1]));
 }
 
-/// Scenario 5.
 #[tokio::test]
 async fn a_late_member_of_a_started_group_needs_no_quorum() {
     let t = Scope::shared().await;
@@ -225,7 +224,6 @@ async fn a_late_member_of_a_started_group_needs_no_quorum() {
     assert_eq!(t.rows().await.len(), 1);
 }
 
-/// Scenario 6.
 #[tokio::test]
 async fn jobs_that_share_a_resource_quota_run_in_turn() {
     let t = Scope::shared().await;
@@ -251,7 +249,6 @@ async fn jobs_that_share_a_resource_quota_run_in_turn() {
     t.until_pods(second, 4, "Running").await;
 }
 
-/// Scenario 9.
 #[tokio::test]
 async fn recreated_members_are_charged_again() {
     let t = Scope::shared().await;

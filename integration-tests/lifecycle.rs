@@ -205,7 +205,6 @@ async fn a_pod_that_names_sluice_is_queued_without_the_webhook() {
     assert!(row.reason.unwrap().contains("sluice.dev/duration"));
 }
 
-/// Scenario 1.
 #[tokio::test]
 async fn a_limit_without_a_request_is_booked_as_the_request() {
     let t = Scope::shared().await;
@@ -224,7 +223,7 @@ async fn a_limit_without_a_request_is_booked_as_the_request() {
     t.until_bound("one").await;
 }
 
-/// Scenario 2. No field is newer than the client here, so this shows that none is rewritten.
+/// No field is newer than the client here, so this shows that none is rewritten.
 #[tokio::test]
 async fn releasing_a_pod_changes_nothing_but_its_node() {
     let t = Scope::shared().await;
@@ -239,7 +238,6 @@ async fn releasing_a_pod_changes_nothing_but_its_node() {
     assert_eq!(pod.spec.unwrap(), expected);
 }
 
-/// Scenario 3.
 #[tokio::test]
 async fn anothers_gate_holds_no_capacity_and_is_named() {
     let t = Scope::shared().await;

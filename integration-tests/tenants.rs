@@ -11,12 +11,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::DeleteParams};
 use serde_json::{Value, json};
 
-use crate::harness::{Output, Scope, State};
-
-#[track_caller]
-fn assert_says(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in {text:?}");
-}
+use crate::harness::{Output, Scope, State, assert_says};
 
 /// The CLI, in the test's namespace.
 fn control(t: &Scope, args: &[&str]) -> Output {

@@ -261,7 +261,6 @@ async fn a_pod_with_a_device_claim_is_pinned_to_the_node_with_the_device() {
     );
 }
 
-/// Scenario 11.
 #[tokio::test]
 async fn a_pod_pinned_to_a_node_that_is_then_tainted_fails_with_the_reason() {
     let t = Scope::shared().await;
@@ -277,7 +276,6 @@ async fn a_pod_pinned_to_a_node_that_is_then_tainted_fails_with_the_reason() {
     assert_eq!(t.pods_named("stuck").await, []);
 }
 
-/// Scenario 11, for work that can be started again.
 #[tokio::test]
 async fn a_job_pinned_to_a_node_that_is_then_tainted_is_placed_again() {
     let t = Scope::shared().await;

@@ -14,7 +14,7 @@ fn assert_switch(job: &Value, suspend: bool, mark: Option<&str>) {
 }
 
 #[tokio::test]
-async fn scenario_7_applying_a_waiting_job_again_changes_nothing() {
+async fn applying_a_waiting_job_again_changes_nothing() {
     let t = Scope::shared().await;
     let ways = [
         ("client", &["apply"][..]),

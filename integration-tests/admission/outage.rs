@@ -6,7 +6,7 @@ use super::{assert_says, dry_run, replicated, submit};
 use crate::harness::{Scope, State};
 
 #[tokio::test]
-async fn scenario_4_without_a_webhook_only_new_managed_work_is_refused() {
+async fn without_a_webhook_only_new_managed_work_is_refused() {
     let t = Scope::private().await;
     t.stack.freeze("queue");
     let finalizer = json!({ "metadata": { "finalizers": ["example.com/keep"] } });

@@ -1,24 +1,15 @@
 //! A general client, which knows the service only by reflection.
 
-use std::{
-    env,
-    io::{self, ErrorKind, Write},
-    process::Command,
-};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
 use super::{doors::declared_methods, held};
-use crate::harness::{Output, Scope};
+use crate::harness::{Output, Scope, needs};
 
 #[tokio::test]
 async fn grpcurl_lists_describes_and_calls_the_service() {
-    let probe = Command::new("grpcurl").arg("-version").output();
-    if probe.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-        assert!(env::var_os("CI").is_none(), "grpcurl is not on PATH");
-        // Straight to the stream, since the test runner hides what passing tests print.
-        let notice = b"skipped: grpcurl is not on PATH\n";
-        io::stderr().write_all(notice).unwrap();
+    if needs::program(&["grpcurl"]).is_none() {
         return;
     }
     let t = Scope::shared().await;

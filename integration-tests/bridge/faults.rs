@@ -23,7 +23,6 @@ async fn runs_once(rig: &Rig, name: &str) {
     assert_eq!(rig.log(&format!("{name}-0")).await, "ran\n");
 }
 
-/// Scenario 21.
 async fn killed_between_sbatch_and_recording_the_id(rig: &Rig) {
     let request = rig.request("orphan", &[1], "echo ran");
     let before = rig.seen(|seen| seen.launches.clone());
@@ -43,7 +42,7 @@ async fn killed_between_sbatch_and_recording_the_id(rig: &Rig) {
     assert_eq!(before, after, "a restart changed launches that had ended");
 }
 
-/// Scenario 21. The first sbatch times out, and its job appears only after the second's.
+/// The first sbatch times out, and its job appears only after the second's.
 async fn a_job_made_after_sbatch_failed_is_cancelled(rig: &Rig) {
     rig.intercept_sbatch(
         r#"(timeout 90 sh -c 'until [ -e go ]; do sleep 0.1; done' && sbatch "$@") >/dev/null 2>&1 &

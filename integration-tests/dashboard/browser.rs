@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File},
-    io::Write,
     os::unix::process::CommandExt,
     path::PathBuf,
     process::Child,
@@ -18,7 +17,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::tethered;
-use crate::harness::until;
+use crate::harness::{needs, until};
 
 pub(super) struct Browser {
     pub(super) client: Client,
@@ -39,24 +38,10 @@ impl Drop for Driver {
     }
 }
 
-fn on_path(names: &[&str]) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH")?;
-    let places = |name| std::env::split_paths(&path).map(move |directory| directory.join(name));
-    names.iter().flat_map(places).find(|file| file.is_file())
-}
-
-/// Chromium and chromedriver, or `None`, after saying that the test is skipped.
+/// Chromium and chromedriver, or `None` if the test is skipped.
 pub(super) fn programs() -> Option<(PathBuf, PathBuf)> {
-    let chromium = on_path(&["chromium", "chromium-browser", "google-chrome"]);
-    let programs = chromium.zip(on_path(&["chromedriver"]));
-    if programs.is_none() {
-        let in_ci = std::env::var_os("CI").is_some();
-        assert!(!in_ci, "CI needs chromium and chromedriver on PATH");
-        // Straight to the stream, since the test runner hides what passing tests print.
-        let notice = b"skipped: this needs chromium and chromedriver on PATH\n";
-        std::io::stderr().write_all(notice).unwrap();
-    }
-    programs
+    let chromium = needs::program(&["chromium", "chromium-browser", "google-chrome"])?;
+    Some((chromium, needs::program(&["chromedriver"])?))
 }
 
 impl Browser {

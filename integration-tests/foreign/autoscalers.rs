@@ -11,7 +11,6 @@ async fn until_unscheduled(t: &Scope, pod: &str, reason: &str) {
     .await;
 }
 
-/// Scenario 18.
 #[tokio::test]
 async fn only_a_pod_short_of_nodes_is_unschedulable() {
     let t = with_room("2").await;

@@ -135,7 +135,6 @@ async fn a_crd_is_noticed_when_it_is_installed_late_and_when_it_is_removed() {
     t.until_state("idle", State::Cancelled).await;
 }
 
-/// Scenario 17.
 #[tokio::test]
 async fn applications_whose_drivers_make_their_executors_run_in_turn() {
     let t = alone_with_room("2").await;

@@ -4,7 +4,6 @@
 //! user `app` (12:34). It sets `FROM_IMAGE` to `a $b`.
 
 use std::{
-    env,
     fs::{self, File},
     net::{TcpListener, TcpStream},
     os::unix::fs::symlink,
@@ -17,7 +16,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::{Output, until};
+use super::{Output, needs::on_path, until};
 
 pub(crate) const REGISTRY_USER: &str = "tester";
 pub(crate) const REGISTRY_PASSWORD: &str = "open sesame";
@@ -31,13 +30,6 @@ pub(crate) fn apptainer() -> &'static Path {
         on_path("apptainer").unwrap_or_else(|| std::thread::spawn(install).join().unwrap().unwrap())
     });
     &FOUND
-}
-
-fn on_path(name: &str) -> Option<PathBuf> {
-    let path = env::var_os("PATH")?;
-    env::split_paths(&path)
-        .map(|folder| folder.join(name))
-        .find(|file| file.is_file())
 }
 
 /// Builds `busybox.sif` in `directory`.

@@ -14,6 +14,7 @@
 
 mod drafts;
 pub(crate) mod images;
+pub(crate) mod needs;
 mod processes;
 mod queues;
 mod scope;
@@ -21,11 +22,7 @@ mod stack;
 mod submissions;
 mod views;
 
-use std::{
-    path::{Path, PathBuf},
-    process::Command,
-    time::Duration,
-};
+use std::{process::Command, time::Duration};
 
 #[allow(
     unused_imports,
@@ -33,6 +30,7 @@ use std::{
 )]
 pub(crate) use {
     drafts::Draft,
+    needs::shared,
     processes::{descendants, is_alive, signal, stat},
     scope::{Scope, node_of, phase_of},
     sluice_model::{ReasonCode, State},
@@ -45,18 +43,9 @@ pub(crate) use {
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// A path under `../shared`, or `None`, after saying that the test is skipped, if that is missing.
-pub(crate) fn shared(path: &str) -> Option<PathBuf> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared");
-    if root.is_dir() {
-        return Some(root.join(path));
-    }
-    let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
-    assert!(!in_ci, "CI needs ../shared beside the checkout");
-    // Straight to the stream, since the test runner hides what passing tests print.
-    let notice = format!("skipped: this needs ../shared/{path}\n");
-    std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
-    None
+#[track_caller]
+pub(crate) fn assert_says(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
 
 /// What a command printed.

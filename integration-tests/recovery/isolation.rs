@@ -3,12 +3,11 @@
 
 use std::{
     env, fs,
-    io::Write,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use crate::harness::{Launch, Output, SLUICE};
+use crate::harness::{Launch, Output, SLUICE, needs};
 
 /// Holds the mount namespace that was left.
 const MARK: &str = "ISOLATED_FROM";
@@ -32,12 +31,7 @@ pub(crate) fn is_possible(unshare_flags: &str) -> bool {
     if probe.as_ref().is_ok_and(|it| it.status.success()) {
         return true;
     }
-    assert!(
-        env::var_os("CI").is_none(),
-        "CI must be able to mount: {probe:?}"
-    );
-    let notice = format!("skipped: this needs root, and `unshare {unshare_flags}`\n");
-    std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    needs::skip(&format!("root, and `unshare {unshare_flags}`: {probe:?}"));
     false
 }
 

@@ -16,7 +16,6 @@ async fn until_heard(t: &Scope, unused_name: &str) {
     t.queue(unused_name, json!({})).await;
 }
 
-/// Scenario 16.
 #[tokio::test]
 async fn a_held_job_frees_its_room_and_is_queued_again_when_released() {
     let t = Scope::shared().await;

@@ -24,7 +24,6 @@ async fn until_waiting(t: &Scope, name: &str) {
     assert_ne!(code, ReasonCode::Preempting.as_str());
 }
 
-/// Scenarios 14 and 15.
 #[tokio::test]
 async fn a_victim_is_told_keeps_its_retries_and_does_not_strike_back() {
     let t = Scope::shared().await;

@@ -185,7 +185,6 @@ async fn a_queues_durations_limit_its_jobs() {
     t.until_reason("long", ReasonCode::OverLimit).await;
 }
 
-/// Scenario 12.
 #[tokio::test]
 async fn a_job_that_went_back_is_charged_only_until_its_last_pod_goes() {
     let t = Scope::shared().await;
@@ -204,7 +203,6 @@ async fn a_job_that_went_back_is_charged_only_until_its_last_pod_goes() {
     assert_eq!(t.until_state("work", State::Dispatched).await.attempt, 2);
 }
 
-/// Scenario 13.
 #[tokio::test]
 async fn a_dead_kubelet_gives_its_quota_back() {
     let t = Scope::shared().await;
