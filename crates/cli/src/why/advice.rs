@@ -29,7 +29,9 @@ pub(super) fn next(job: &Job, response: &ExplainJobResponse) -> Option<String> {
             waiting(job, code)
         ),
         State::New | State::Pending | State::Dispatched => waiting(job, code),
-        State::Assumed => "Its pods are being created and bound. Nothing needs doing.".into(),
+        State::Assumed => {
+"Its pods are being created and bound. Nothing needs doing. If this lasts, `sluice doctor` checks the controller's rights.".into()
+}
         State::Running => format!("`sluice logs {id} -f` follows its output."),
         State::Succeeded => format!("`sluice logs {id}` prints its output."),
         State::Failed => failed(job, code),
