@@ -53,6 +53,7 @@ struct Settings {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let settings = load(args)?;
+    return_memory_promptly();
     let (log, telemetry, tls) = (&settings.log, &settings.telemetry, &settings.tls);
     let outcome = sluice_runtime::run(
         args.service,
@@ -79,6 +80,15 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         process::exit(1);
     }
     Ok(())
+}
+
+/// The allocator tidies up only as it allocates, so a service that went quiet after a burst of work
+/// would otherwise keep all that the burst had used.
+fn return_memory_promptly() {
+    use mimalloc::{option_set, sys};
+    option_set(sys::mi_option_purge_delay, 0);
+    option_set(sys::mi_option_page_full_retain, 0);
+    option_set(sys::mi_option_generic_collect, 200);
 }
 
 /// Fails if a service would refuse this file.

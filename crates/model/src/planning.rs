@@ -95,7 +95,7 @@ pub struct Wait {
 }
 
 /// The nodes that are reserved for a job from its estimated start.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Promise {
     /// Each once, in order.
     pub nodes: Vec<NodeName>,

@@ -191,7 +191,7 @@ pub struct Notice {
 }
 
 /// Where a job stands, for the objects that mirror it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Progress {
     pub key: WorkloadKey,
     pub state: State,

@@ -18,6 +18,7 @@ mod notices;
 mod orders;
 mod pools;
 mod submitted;
+mod tables;
 mod telemetry;
 
 use std::{sync::Arc, time::Duration};

@@ -8,7 +8,7 @@ use std::{
 
 use sluice_model::{Namespace, Notice, Reason, ReasonCode, WorkloadKey};
 
-use crate::index::Index;
+use crate::{index::Index, tables::trim};
 
 /// Most work starts within this, and so costs no event.
 const DELAY: Duration = Duration::from_secs(1);
@@ -91,6 +91,7 @@ impl Notices {
     pub(crate) fn withdraw(&mut self, key: &WorkloadKey) {
         if let Some((at, _)) = self.untold.remove(key) {
             self.schedule.remove(&(at, key.clone()));
+            trim(&mut self.untold);
         }
     }
 
@@ -103,6 +104,7 @@ impl Notices {
         while self.ready.is_empty() && self.next_due(now)? <= now {
             let (_, key) = self.schedule.pop_first()?;
             let (_, reason) = self.untold.remove(&key)?;
+            trim(&mut self.untold);
             if still_waits(&key, index) {
                 self.tell(key, reason, index, now);
             }

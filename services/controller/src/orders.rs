@@ -17,6 +17,7 @@ use sluice_workloads::{Charge, keys::Suspension};
 use crate::{
     digest::OwnerKind,
     index::{Eviction, Index, Pod},
+    tables::trim,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -289,6 +290,7 @@ impl Orders {
         }
         if standing.steps.is_empty() && standing.in_flight.is_empty() && !standing.concerns_job() {
             self.standing.remove(key);
+            trim(&mut self.standing);
         }
     }
 

@@ -13,6 +13,7 @@ mod cluster;
 mod config;
 mod deal;
 mod dealer;
+mod fingerprint;
 mod forecast;
 mod job;
 mod joint;

@@ -15,7 +15,7 @@ use sluice_runtime::{
 };
 
 use crate::{
-    job::{Job, Status, Transition},
+    job::{Job, Stored, Transition},
     store::Changes,
 };
 
@@ -133,9 +133,8 @@ fn stays<'a>(job: &'a Job, entered: &mut HashMap<JobId, Time>) -> Vec<Stay<'a>> 
         true => entered.remove(&record.id),
         false => entered.insert(record.id, last.at),
     };
-    let stored = |status: &'a Status| {
-        let from = known.or(status.assumed_at).or(status.started_at);
-        let from = from.unwrap_or(record.submitted_at);
+    let stored = |status: &'a Stored| {
+        let from = known.or(status.since).unwrap_or(record.submitted_at);
         (status.state, status.attempt, status.reason.as_ref(), from)
     };
     let steps = journal.transitions.iter();

@@ -47,7 +47,7 @@ pub(crate) struct Pod {
     inherited: Arc<Asks>,
     awaits_owner: bool,
     /// For a pod with claims, its shape with theirs, and why they are not ready.
-    pub(super) resolved: Option<(Shape, Option<Reason>)>,
+    pub(super) resolved: Option<Box<(Shape, Option<Reason>)>>,
     /// How it went, once the API server no longer has it.
     pub(super) gone: Option<Ending>,
 }
@@ -92,7 +92,7 @@ impl Pod {
     }
 
     pub(super) fn shape(&self) -> &Shape {
-        let resolved = self.resolved.as_ref();
+        let resolved = self.resolved.as_deref();
         resolved.map_or(&self.digest.blueprint.shape, |(shape, _)| shape)
     }
 
@@ -106,7 +106,7 @@ impl Pod {
         let mut shape = (*pod.blueprint.shape.pod).clone();
         let gated = pod.has_our_gate && !pod.ours_to_bind;
         let unready = storage.resolve(&pod.namespace, claims, gated, &mut shape);
-        self.resolved = Some((shape.into(), unready));
+        self.resolved = Some(Box::new((shape.into(), unready)));
     }
 
     /// Why it could not be bound even if it had a slot.

@@ -24,9 +24,8 @@ impl Cluster {
                 cycle: cycles.remove(id),
             };
             if let Some(entry) = self.jobs.get_mut(id)
-                && entry.job.dependencies != dependencies
+                && entry.job.set_dependencies(dependencies)
             {
-                entry.job.dependencies = dependencies;
                 self.unsettled.insert(*id);
             }
         }

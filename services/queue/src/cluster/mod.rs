@@ -28,7 +28,7 @@ use std::{
 
 use sluice_model::{
     Attempt, Backend, Change, Demand, Interner, InventoryChange, JobId, JobSpec, Labels, NodeName,
-    Order, PoolName, Progress, QueueName, Reason, Report, Time, WorkloadKey,
+    Order, PoolName, QueueName, Reason, Report, Time, WorkloadKey,
 };
 
 use self::{
@@ -46,6 +46,7 @@ pub(crate) use self::{
     trial::{Entrant, Trial},
 };
 use crate::{
+    fingerprint::Fingerprint,
     job::{Job, Shelf, Timing},
     tenants::{Charge, Ledger},
 };
@@ -66,7 +67,8 @@ struct Entry {
     order: Option<Box<Order>>,
     ordered_attempt: Attempt,
     news: Option<Reason>,
-    progress: Option<Progress>,
+    /// The last that was sent, and of which workload.
+    progress: Option<(WorkloadKey, Fingerprint)>,
     shelf: Option<Shelf>,
     /// The attempt whose objects have been ordered and not yet seen, and how many pods it has.
     creating: Option<(Attempt, usize)>,

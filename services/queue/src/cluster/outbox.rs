@@ -5,6 +5,7 @@ use std::mem;
 use sluice_model::{Attempt, JobId, Notice, Order, Progress, Run, Ticket, Trace};
 
 use super::{Cluster, Entry};
+use crate::fingerprint::Fingerprint;
 
 /// What the controller is to hear.
 #[derive(Default)]
@@ -39,7 +40,7 @@ impl Cluster {
             (entry.order, entry.progress, entry.news) = (None, None, None);
             return;
         };
-        if entry.progress.as_ref().is_none_or(|last| last.key != key) {
+        if entry.progress.as_ref().is_none_or(|(last, _)| *last != key) {
             entry.ordered_attempt = Attempt::FIRST;
         }
         let order = entry.job.order(&self.timing);
@@ -53,10 +54,10 @@ impl Cluster {
             key: key.clone(),
             ..entry.job.progress()
         };
-        if entry.progress.as_ref() != Some(&progress) {
-            outbox
-                .progress
-                .push(entry.progress.insert(progress).clone());
+        let sent = Some((key.clone(), Fingerprint::of(&progress)));
+        if entry.progress != sent {
+            entry.progress = sent;
+            outbox.progress.push(progress);
         }
         if entry.job.news() != entry.news.as_ref() {
             entry.news = entry.job.news().cloned();

@@ -155,7 +155,7 @@ impl Cluster {
 
     pub(crate) fn set_overrides(&mut self, id: JobId, overrides: Overrides) {
         if let Some(entry) = self.jobs.get_mut(&id) {
-            entry.job.overrides = overrides;
+            entry.job.overrides = Some(Box::new(overrides));
             self.unsettled.insert(id);
         }
     }

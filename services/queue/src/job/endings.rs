@@ -24,10 +24,10 @@ impl Job {
             }
             _ => self.seen.ending.clone(),
         };
-        if self.overrides.cancelled
+        if self.overrides().cancelled
             && !matches!(ending, Some(Ending::Succeeded | Ending::Failed(_)))
         {
-            let message = format!("by {}", self.overrides.actor);
+            let message = format!("by {}", self.overrides().actor);
             return Some((
                 State::Cancelled,
                 Reason::new(ReasonCode::Cancelled, message),

@@ -40,7 +40,7 @@ use sluice_model::{
 use crate::{joint::Verdict, tenants::Tenancy};
 pub(crate) use pods::is_live;
 pub(crate) use pools::SLURM_CANNOT_HOLD;
-pub(crate) use record::{Journal, Record, Status, Transition};
+pub(crate) use record::{Journal, Record, Status, Stored, Transition};
 pub(crate) use slot::{Assignment, OnSlurm, Slot};
 use submitted::Submitted;
 pub(crate) use submitted::{CreationFailure, Shelf};
@@ -121,8 +121,9 @@ pub(crate) struct Job {
     pub(crate) record: Record,
     pub(crate) slots: Vec<Slot>,
     pub(crate) journal: Journal,
-    pub(crate) overrides: Overrides,
-    pub(crate) dependencies: Dependencies,
+    /// Boxed, as are the dependencies, since few jobs have any.
+    pub(crate) overrides: Option<Box<Overrides>>,
+    dependencies: Option<Box<Dependencies>>,
     seen: Seen,
     submitted: Option<Box<Submitted>>,
     /// Whether another cluster may take it while it waits.
@@ -195,7 +196,7 @@ impl Job {
         Self {
             slots: assignments.into_iter().map(Slot::stored).collect(),
             journal: Journal {
-                stored: Some(record.status.clone()),
+                stored: Some(Stored::of(&record.status)),
                 ..Journal::default()
             },
             seen: Seen::nothing(&record.spec, Some(Ending::Vanished)),
@@ -206,8 +207,8 @@ impl Job {
             condemned: None,
             lost: Vec::new(),
             fits_in: Vec::new(),
-            overrides: Overrides::default(),
-            dependencies: Dependencies::default(),
+            overrides: None,
+            dependencies: None,
             record,
         }
     }
@@ -289,7 +290,7 @@ impl Job {
     pub(crate) fn row_changed(&self) -> bool {
         self.journal.spec_changed
             || self.journal.labels_changed
-            || self.journal.stored.as_ref() != Some(&self.record.status)
+            || (self.journal.stored.as_ref()).is_none_or(|stored| !stored.is(&self.record.status))
     }
 
     pub(crate) fn has_changes(&self) -> bool {
@@ -307,7 +308,7 @@ impl Job {
 
     pub(crate) fn mark_committed(&mut self) {
         self.journal = Journal {
-            stored: Some(self.record.status.clone()),
+            stored: Some(Stored::of(&self.record.status)),
             ..Journal::default()
         };
         for slot in &mut self.slots {

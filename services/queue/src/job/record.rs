@@ -7,9 +7,10 @@ use sluice_model::{
 };
 
 use super::Assignment;
+use crate::fingerprint::Fingerprint;
 
 /// The columns of a job's row that change as it moves.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Status {
     pub(crate) state: State,
     pub(crate) attempt: Attempt,
@@ -31,6 +32,33 @@ pub(crate) struct Status {
     pub(crate) finished_at: Option<Time>,
     pub(crate) failed_pods: u32,
     pub(crate) closed: bool,
+}
+
+/// What is remembered of the status that was last committed.
+#[derive(Debug)]
+pub(crate) struct Stored {
+    pub(crate) state: State,
+    pub(crate) attempt: Attempt,
+    pub(crate) reason: Option<Reason>,
+    /// When it was assumed, or else started.
+    pub(crate) since: Option<Time>,
+    whole: Fingerprint,
+}
+
+impl Stored {
+    pub(super) fn of(status: &Status) -> Self {
+        Self {
+            state: status.state,
+            attempt: status.attempt,
+            reason: status.reason.clone(),
+            since: status.assumed_at.or(status.started_at),
+            whole: Fingerprint::of(status),
+        }
+    }
+
+    pub(super) fn is(&self, status: &Status) -> bool {
+        self.whole == Fingerprint::of(status)
+    }
 }
 
 /// A job as the database holds it.
@@ -62,8 +90,8 @@ pub(crate) struct Transition {
 /// What has changed since the last commit.
 #[derive(Debug, Default)]
 pub(crate) struct Journal {
-    /// The status last committed, which guards the next write. Absent for a job not yet stored.
-    pub(crate) stored: Option<Status>,
+    /// It guards the next write. Absent for a job not yet stored.
+    pub(crate) stored: Option<Stored>,
     pub(crate) spec_changed: bool,
     pub(crate) labels_changed: bool,
     pub(crate) after_changed: bool,

@@ -88,8 +88,8 @@ impl Job {
     /// The shelf that it is at the front of. One that is set aside must not keep the rest there.
     pub(crate) fn shelf(&self) -> Option<Shelf> {
         let status = &self.record.status;
-        let is_aside = self.overrides.held == Some(true)
-            || self.overrides.priority.is_some()
+        let is_aside = self.overrides().held == Some(true)
+            || self.overrides().priority.is_some()
             || status.attempt > Attempt::FIRST;
         let submitted = self.submitted.as_ref()?;
         (status.state.is_waiting() && !is_aside).then_some(submitted.shelf)

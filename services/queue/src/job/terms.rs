@@ -1,6 +1,10 @@
 //! What a job's queue, its operators and the jobs that it comes after have to say about it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use sluice_model::{
     Attempt, JobId, JobSpec, Lifetime, Placement, QueueName, Reason, ReasonCode, Resources, Scope,
@@ -70,19 +74,38 @@ pub(crate) struct Dependencies {
 }
 
 impl Job {
+    pub(super) fn overrides(&self) -> &Overrides {
+        static NONE: LazyLock<Overrides> = LazyLock::new(Overrides::default);
+        self.overrides.as_deref().unwrap_or(&NONE)
+    }
+
+    fn dependencies(&self) -> &Dependencies {
+        static NONE: LazyLock<Dependencies> = LazyLock::new(Dependencies::default);
+        self.dependencies.as_deref().unwrap_or(&NONE)
+    }
+
+    /// Returns whether that was news.
+    pub(crate) fn set_dependencies(&mut self, dependencies: Dependencies) -> bool {
+        let is_news = *self.dependencies() != dependencies;
+        if is_news {
+            self.dependencies = Some(Box::new(dependencies));
+        }
+        is_news
+    }
+
     pub(super) fn review_terms(&mut self, world: World) {
         let mut terms = Terms::of(&self.record.spec);
         if self.state().is_waiting() && self.slots.is_empty() && self.seen.ending.is_none() {
             terms = self.seen.terms.clone();
             terms.lifetime = world.tenancy.lifetime(&terms.queue, terms.lifetime);
         }
-        terms.priority = self.overrides.priority.unwrap_or(terms.priority);
-        terms.lifetime = (self.overrides.time_limit).map_or(terms.lifetime, Lifetime::Limited);
+        terms.priority = self.overrides().priority.unwrap_or(terms.priority);
+        terms.lifetime = (self.overrides().time_limit).map_or(terms.lifetime, Lifetime::Limited);
         self.journal.spec_changed |= terms.impose_on(&mut self.record.spec);
     }
 
     pub(super) fn hold(&self) -> Option<Reason> {
-        let message = match self.overrides.held {
+        let message = match self.overrides().held {
             Some(true) => "it is held: `sluice release` lets it go",
             None if self.record.spec.hold => "sluice.dev/hold is true",
             _ => return None,
@@ -91,8 +114,12 @@ impl Job {
     }
 
     pub(super) fn requeue(&self) -> Option<Reason> {
-        (self.overrides.requeue == Some(self.record.status.attempt))
-            .then(|| Reason::new(ReasonCode::Requeued, format!("by {}", self.overrides.actor)))
+        (self.overrides().requeue == Some(self.record.status.attempt)).then(|| {
+            Reason::new(
+                ReasonCode::Requeued,
+                format!("by {}", self.overrides().actor),
+            )
+        })
     }
 
     /// What its queue or its dependencies have against its being queued.
@@ -103,7 +130,7 @@ impl Job {
             .refuses(queue, &self.record.key.namespace, asked);
         refusal.or_else(|| {
             let (name, dependency) = self.open_dependencies().next()?;
-            if let Some(cycle) = &self.dependencies.cycle {
+            if let Some(cycle) = &self.dependencies().cycle {
                 let message = format!("{cycle}; change sluice.dev/after on one of them");
                 return Some(Reason::new(ReasonCode::DependencyCycle, message));
             }
@@ -127,7 +154,7 @@ impl Job {
             .iter()
             .filter(|_| self.state().is_waiting());
         names
-            .map(|name| (&**name, self.dependencies.resolved.get(name).copied()))
+            .map(|name| (&**name, self.dependencies().resolved.get(name).copied()))
             .filter(|(_, it)| it.is_none_or(|it| it.outcome != Some(State::Succeeded)))
     }
 

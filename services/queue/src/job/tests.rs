@@ -377,7 +377,7 @@ fn a_pod_whose_node_is_removed_fails_and_is_deleted() {
 fn a_limit_fails_the_job_but_frees_no_slot_before_its_pod_ends() {
     for kind in [Pod, WorkloadKind::Job] {
         let mut case = Case::running(kind, 1);
-        case.job.overrides.time_limit = Some(Duration::from_secs(90));
+        case.job.overrides.get_or_insert_default().time_limit = Some(Duration::from_secs(90));
         case.settle();
         assert_eq!(case.wait(), Duration::from_secs(90));
         assert_eq!(case.status(), (State::Failed, Some(ReasonCode::TimeLimit)));

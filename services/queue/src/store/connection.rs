@@ -53,6 +53,11 @@ pub(crate) fn pool(options: PgConnectOptions, most: NonZeroU32, users: Users) ->
                 Ok(is_fresh || connection.ping().await.is_ok())
             })
         })
+        .after_release(|connection, _| {
+            // Each would otherwise keep room for the largest batch that it has ever carried.
+            connection.shrink_buffers();
+            Box::pin(async { Ok(true) })
+        })
         .after_connect(move |connection, _| {
             // A frozen leader must not keep its successor waiting on the cluster's row.
             let settings = "set idle_in_transaction_session_timeout = '5s'; set jit = off";
