@@ -389,8 +389,10 @@ fn evict_need(key: &WorkloadKey, uid: &PodUid, index: &Index) -> Need {
     let Some(pod) = pod.filter(|pod| pod.digest.namespace == key.namespace) else {
         return Need::Nothing;
     };
+    // Force checks nothing, so it comes only after an eviction that would have noticed a success.
+    let may_force = !pod.is_active() || pod.evicted.is_some();
     let how = match &pod.digest.node {
-        Some(node) if !index.has_node(node) => Eviction::Forced,
+        Some(node) if may_force && !index.has_node(node) => Eviction::Forced,
         _ if pod.digest.deleting => return Need::Nothing,
         _ => unforced_eviction(pod),
     };
@@ -400,9 +402,9 @@ fn evict_need(key: &WorkloadKey, uid: &PodUid, index: &Index) -> Need {
     Need::Now(Write::Evict(pod.digest.id.clone(), how))
 }
 
-/// The watch may lag, and a submitted job that is not known to have succeeded runs again.
+/// The watch may lag, and a job that is not known to have succeeded fails or runs again.
 fn unforced_eviction(pod: &Pod) -> Eviction {
-    match pod.digest.submitted.is_some() && pod.digest.finished.is_none() {
+    match pod.digest.finished.is_none() {
         true => Eviction::UnlessSucceeded,
         false => Eviction::Graceful,
     }

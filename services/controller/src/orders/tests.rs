@@ -151,15 +151,24 @@ fn a_gated_pod_is_pinned_and_bound_too_only_if_nobody_else_would() {
 }
 
 #[test]
-fn an_eviction_is_forced_only_where_the_node_is_gone() {
-    let mut rig = Rig::with([member("a").on("n"), member("b").on("lost").deleting()]);
+fn an_eviction_is_forced_only_where_the_node_is_gone_and_no_success_can_be_missed() {
+    let mut rig = Rig::with([
+        member("a").on("n"),
+        member("b").on("lost").deleting(),
+        member("c").on("lost"),
+    ]);
     let node = Change::Put("n".into(), Node::default());
     rig.cluster.see(Observation::Node(node));
     rig.receive(Order {
-        evict: vec![named("a"), named("b")],
+        evict: vec![named("a"), named("b"), named("c")],
         ..bind(&[])
     });
-    for (pod, how) in [("a", Eviction::Graceful), ("b", Eviction::Forced)] {
+    for (pod, how) in [
+        ("a", Eviction::UnlessSucceeded),
+        ("b", Eviction::Forced),
+        ("c", Eviction::UnlessSucceeded),
+        ("c", Eviction::Forced),
+    ] {
         let task = rig.next().unwrap();
         assert_eq!(task.write, Write::Evict(named(pod), how));
         rig.finish(task, true);
@@ -260,17 +269,14 @@ fn a_victim_is_marked_before_it_is_evicted() {
 }
 
 #[test]
-fn a_grace_period_deletes_a_submitted_victim_only_if_it_has_not_succeeded() {
+fn a_grace_period_deletes_a_victim_only_if_it_has_not_succeeded() {
     let submitted = member("a").key("ticket", "abc.1");
-    for (victim, expected) in [
-        (submitted, Eviction::UnlessSucceeded),
-        (member("a"), Eviction::Graceful),
-    ] {
+    for victim in [submitted, member("a")] {
         let (mut rig, mut order) = (Rig::with([victim.on("n")]), preempt("a"));
         order.disruption.as_mut().unwrap().grace = Some(Duration::from_secs(77));
         rig.receive(order);
         let write = rig.next().unwrap().write;
-        assert!(matches!(write, Write::Disrupt(it) if it.eviction == expected));
+        assert!(matches!(write, Write::Disrupt(it) if it.eviction == Eviction::UnlessSucceeded));
     }
 }
 

@@ -47,7 +47,7 @@ async fn a_victim_that_has_succeeded_unseen_keeps_its_finalizer_and_is_not_delet
 }
 
 #[tokio::test]
-async fn a_running_victim_gets_the_grace_period_and_a_submitted_one_only_if_it_is_unchanged() {
+async fn a_running_victim_gets_the_grace_period_and_a_wary_deletion_only_if_it_is_unchanged() {
     for (write, preconditions) in [
         (
             victim(Eviction::UnlessSucceeded, false),
