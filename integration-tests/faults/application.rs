@@ -22,6 +22,9 @@ use crate::harness::Scope;
 
 /// Kubernetes waits for 40 s, which is likewise a little over `queue.lost_node_grace`.
 const QUARANTINE: Duration = Duration::from_millis(1500);
+/// A pod that has succeeded gets the real wait, which outlasts any fault here. Were it deleted while
+/// no controller could see it, a preempted job would run again, as docs/tenants.md says.
+const QUARANTINE_AFTER_SUCCESS: Duration = Duration::from_secs(40);
 
 struct Seen {
     pod: Pod,
@@ -41,7 +44,11 @@ pub(super) async fn play(t: &Scope, recorder: &Recorder, work: &[Work]) -> Infal
                 (since.entry(pod.uid.clone()).or_insert_with(Instant::now)).elapsed()
             };
             if (pod.node.as_ref()).is_some_and(|node| removed_nodes.contains(node)) {
-                if waited(&mut orphaned_at) >= QUARANTINE {
+                let quarantine = match pod.phase {
+                    Phase::Succeeded if !pod.is_deleting => QUARANTINE_AFTER_SUCCESS,
+                    _ => QUARANTINE,
+                };
+                if waited(&mut orphaned_at) >= quarantine {
                     collect(t, seen).await;
                 }
             } else if pod.phase == Phase::Running

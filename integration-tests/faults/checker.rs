@@ -219,7 +219,9 @@ impl<'a> Replay<'a> {
         let pods = pods.filter(|it| self.is_unended(it) || is_held(&it.uid, &it.finalizers));
         let jobs = self.jobs.values();
         let jobs = jobs.filter(|it| {
-            is_held(&it.uid, &it.finalizers) || (it.is_suspended && self.exists(&it.uid))
+            // Kubernetes completes a Job whose pods all succeeded just before it was suspended.
+            let is_stopped = it.is_suspended && !it.is_complete && self.exists(&it.uid);
+            is_held(&it.uid, &it.finalizers) || is_stopped
         });
         let records = history.jobs.iter().filter(|it| !it.closed);
         let slots = history.slots.iter().filter(|it| !it.is_released);

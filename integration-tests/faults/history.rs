@@ -73,6 +73,7 @@ pub(super) struct Job {
     pub(super) uid: String,
     pub(super) work: String,
     pub(super) is_suspended: bool,
+    pub(super) is_complete: bool,
     pub(super) finalizers: Vec<String>,
 }
 

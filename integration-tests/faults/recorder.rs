@@ -160,10 +160,12 @@ fn pod(pod: &core::Pod) -> Object {
 }
 
 fn job(job: &Job) -> Object {
+    let mut conditions = job.status.iter().flat_map(|it| &it.conditions).flatten();
     Object::Job(history::Job {
         uid: job.uid().unwrap(),
         work: job.labels()[WORK_LABEL].clone(),
         is_suspended: job.spec.as_ref().and_then(|it| it.suspend) == Some(true),
+        is_complete: conditions.any(|it| it.type_ == "Complete" && it.status == "True"),
         finalizers: job.finalizers().to_vec(),
     })
 }

@@ -220,6 +220,14 @@ fn whatever_is_still_held_at_the_end_has_leaked() {
         ..Job::default()
     };
     sound().add(Object::Job(job), false).has(&[Leaked]);
+    for (is_complete, breaches) in [(false, &[Leaked][..]), (true, &[])] {
+        let job = Job {
+            is_suspended: true,
+            is_complete,
+            ..Job::default()
+        };
+        sound().add(Object::Job(job), false).has(breaches);
+    }
 }
 
 #[test]
