@@ -16,7 +16,10 @@ use super::{
     rig::Rig,
     users::Users,
 };
-use crate::harness::{PATIENCE, Scope};
+use crate::harness::Scope;
+
+/// Kubernetes waits 80 s before it replaces four pods that a Job has lost, and twice that after five.
+const PATIENCE: Duration = Duration::from_secs(200);
 
 type Failure = (Vec<Violation>, Box<History>);
 
