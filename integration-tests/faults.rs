@@ -55,12 +55,16 @@ async fn mixed_work_survives_seeded_faults() {
                 (format!("the test panicked: {message}"), String::new())
             }
         };
-        say(&format!("seed {seed} FAILED in {seconds} s; {faults}"));
         let evidence = keep_evidence(&rig, seed, &history);
-        say(&format!("{violations}\nsee {}", evidence.display()));
-        failed.push(seed);
+        let report = format!(
+            "seed {seed} FAILED in {seconds} s; {faults}\n{violations}\nsee {}",
+            evidence.display()
+        );
+        say(&report);
+        failed.push(report);
     }
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    // Said again, since the end of a log may be all that is kept of it.
+    assert!(failed.is_empty(), "{}", failed.join("\n"));
 }
 
 async fn launch() -> Launch {
