@@ -27,7 +27,7 @@ pub use up::{Options, up};
 
 /// The `apptainer` that `sluice up --slurm` uses, which is installed if it is missing.
 pub async fn apptainer() -> anyhow::Result<std::path::PathBuf> {
-    let programs = tools::provide_one(tools::Kit::Apptainer).await?;
+    let programs = tools::provide_one(tools::Kit::Apptainer, tools::Caller::Other).await?;
     programs.path("apptainer")
 }
 

@@ -78,7 +78,7 @@ impl Slurm {
         Ok(Self {
             root,
             address: own_address()?,
-            apptainer: tools::provide_one(Kit::Apptainer)
+            apptainer: tools::provide_one(Kit::Apptainer, tools::Caller::Sluice)
                 .await?
                 .path("apptainer")?,
         })

@@ -8,7 +8,10 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    process::Command,
+    time::{sleep, timeout},
+};
 
 use crate::{
     directory::{unless_missing, user_directory},
@@ -194,7 +197,7 @@ const COMPLETE: &str = "sluice-complete";
 /// Finds both kits, installing what is missing.
 pub(crate) async fn provide(kits: [Kit; 2]) -> Result<[Programs; 2]> {
     let found = tokio::try_join!(kits[0].find(), kits[1].find())?;
-    match (found, installer()) {
+    match (found, installer(Caller::Sluice)) {
         ((Some(first), Some(second)), _) => Ok([first, second]),
         ((first, second), Some(installer)) => Ok([
             or_install(first, kits[0], &installer).await?,
@@ -209,16 +212,42 @@ pub(crate) async fn provide(kits: [Kit; 2]) -> Result<[Programs; 2]> {
 }
 
 /// Finds one kit, installing it if it is missing.
-pub(crate) async fn provide_one(kit: Kit) -> Result<Programs> {
-    match (kit.find().await?, installer()) {
+pub(crate) async fn provide_one(kit: Kit, caller: Caller) -> Result<Programs> {
+    match (kit.find().await?, installer(caller)) {
         (found, Some(installer)) => or_install(found, kit, &installer).await,
         (found, None) => found.with_context(|| advice(&[kit])),
     }
 }
 
-fn installer() -> Option<PathBuf> {
+/// The program that this is part of. Only `sluice` has the subcommand that tethers a child.
+#[derive(Clone, Copy)]
+pub(crate) enum Caller {
+    Sluice,
+    Other,
+}
+
+struct Installer {
+    program: PathBuf,
+    caller: Caller,
+}
+
+impl Installer {
+    fn command(&self) -> Result<Command> {
+        match self.caller {
+            Caller::Sluice => {
+                let mut command = tethered(Signal::SIGKILL)?;
+                command.arg(&self.program);
+                Ok(command)
+            }
+            Caller::Other => Ok(Command::new(&self.program)),
+        }
+    }
+}
+
+fn installer(caller: Caller) -> Option<Installer> {
     let mut names = ["micromamba", "mamba", "conda"].into_iter();
-    names.find_map(|name| which::which(name).ok())
+    let program = names.find_map(|name| which::which(name).ok())?;
+    Some(Installer { program, caller })
 }
 
 fn advice(missing: &[Kit]) -> String {
@@ -233,7 +262,7 @@ fn advice(missing: &[Kit]) -> String {
     )
 }
 
-async fn or_install(found: Option<Programs>, kit: Kit, installer: &Path) -> Result<Programs> {
+async fn or_install(found: Option<Programs>, kit: Kit, installer: &Installer) -> Result<Programs> {
     if let Some(programs) = found {
         return Ok(programs);
     }
@@ -247,7 +276,7 @@ async fn or_install(found: Option<Programs>, kit: Kit, installer: &Path) -> Resu
     Ok(Programs(vec![prefix.join("bin")]))
 }
 
-async fn install(installer: &Path, prefix: &Path, packages: &[String]) -> Result<()> {
+async fn install(installer: &Installer, prefix: &Path, packages: &[String]) -> Result<()> {
     let _lock = lock(prefix.parent().context("the cache has no directory")?).await?;
     if prefix.join(COMPLETE).exists() {
         return Ok(());
@@ -259,8 +288,8 @@ async fn install(installer: &Path, prefix: &Path, packages: &[String]) -> Result
         packages.join(" "),
         prefix.display()
     );
-    let status = tethered(Signal::SIGKILL)?
-        .arg(installer)
+    let status = installer
+        .command()?
         .args(["create", "--yes", "--override-channels"])
         .args(["--channel", "conda-forge", "--prefix"])
         .arg(prefix)
@@ -271,7 +300,7 @@ async fn install(installer: &Path, prefix: &Path, packages: &[String]) -> Result
     ensure!(
         status.success(),
         "{} ended with {status}",
-        installer.display()
+        installer.program.display()
     );
     Ok(fs::write(prefix.join(COMPLETE), "")?)
 }
