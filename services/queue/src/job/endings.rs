@@ -15,6 +15,7 @@ impl Job {
             return None;
         }
         let ending = match self.kind() {
+            _ if self.has_succeeded_before() => Some(Ending::Succeeded),
             _ if let Some(reason) = self.yielding() => self.victim_ending(reason),
             WorkloadKind::Group if self.is_submitted() => self.gang_ending(fault),
             WorkloadKind::Group => self.group_ending(fault),

@@ -37,6 +37,8 @@ pub(super) struct Submitted {
     failure: Option<CreationFailure>,
     /// If not, an earlier leader may have ordered this attempt's objects.
     placed_this_term: bool,
+    /// Whether the pods of a former attempt turned out to have succeeded, after it was placed again.
+    has_succeeded_before: bool,
 }
 
 #[derive(Debug)]
@@ -60,6 +62,7 @@ impl Job {
             objects: None,
             failure: None,
             placed_this_term: false,
+            has_succeeded_before: false,
         }));
         self
     }
@@ -103,6 +106,10 @@ impl Job {
 
     pub(super) fn has_former_pods(&self) -> bool {
         self.objects().is_some_and(|it| self.is_former(it.attempt))
+    }
+
+    pub(super) fn has_succeeded_before(&self) -> bool {
+        (self.submitted.as_ref()).is_some_and(|it| it.has_succeeded_before)
     }
 
     fn objects(&self) -> Option<&Objects> {
@@ -152,12 +159,16 @@ impl Job {
         let is_outdated = (self.objects())
             .is_some_and(|it| it.key != report.key && (it.attempt >= attempt || !self.is_remade()));
         let (state, is_remade) = (self.state(), self.is_remade());
-        let submitted = self.submitted.as_mut();
-        let is_spare = is_outdated || (is_former && state == State::Assumed);
-        let Some(submitted) = submitted.filter(|_| !is_spare) else {
+        let Some(submitted) = &mut self.submitted else {
             return Some(report);
         };
         let all_exist = report.members.len() >= submitted.spec.pods() as usize;
+        // Its pods may have run to their end before the order to stop them took effect.
+        let has_succeeded = all_exist && report.exit_code == Some(0);
+        if is_outdated || (is_former && state == State::Assumed) {
+            submitted.has_succeeded_before |= is_former && has_succeeded;
+            return Some(report);
+        }
         let was_whole =
             (submitted.objects.as_ref()).is_some_and(|it| it.whole && it.key == report.key);
         let whole = was_whole
@@ -170,8 +181,7 @@ impl Job {
             whole,
         });
         if is_former || !whole {
-            // Its pods may have run to their end before the order to stop them took effect.
-            let ending = (all_exist && report.exit_code == Some(0)).then_some(Ending::Succeeded);
+            let ending = has_succeeded.then_some(Ending::Succeeded);
             (report.spec, report.blocker, report.ending) = (submitted.spec.clone(), None, ending);
         } else {
             let spec = Arc::make_mut(&mut report.spec);

@@ -138,6 +138,30 @@ fn a_gang_that_succeeds_unasked_while_going_back_is_not_run_again() {
 }
 
 #[test]
+fn a_success_that_is_heard_of_only_when_the_gang_is_placed_again_ends_it() {
+    for next_pods in [0, 2] {
+        let mut case = placed();
+        see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
+        let reason = Reason::new(ReasonCode::Preempted, "by another");
+        case.job.go_back(State::Pending, reason, case.now);
+        see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
+        place(&mut case);
+        if next_pods > 0 {
+            see(&mut case, 2, &[Phase::Waiting, Phase::Waiting]);
+        }
+        assert_eq!(case.binds().len(), next_pods);
+
+        let mut report = report(Group, "t-1", 2);
+        (report.members.iter_mut()).for_each(|member| member.phase = Phase::Succeeded);
+        report.exit_code = Some(0);
+        case.job.observe_objects(report, Attempt(1));
+        case.with_world(Job::settle);
+        assert_eq!(case.job.state(), State::Succeeded);
+        assert_eq!((case.binds().len(), evictions(&case)), (0, next_pods));
+    }
+}
+
+#[test]
 fn pods_that_a_restored_database_has_forgotten_are_adopted() {
     let mut case = Case::waiting(Group, 2);
     let spec = case.job.record.spec.clone();
