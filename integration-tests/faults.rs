@@ -8,6 +8,7 @@ mod checker;
 mod history;
 mod inject;
 mod leaders;
+mod lost_answer;
 mod plan;
 mod proxy;
 mod recorder;

@@ -15,7 +15,7 @@ use crate::harness::{Scope, State};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn placement_resumes_without_any_leader_and_one_that_wakes_commits_nothing() {
-    let rig = &Rig::without_slurm(launch().await).await;
+    let rig = &Rig::without_slurm(launch().await, "").await;
     let t = &Scope::on(rig.stack.clone()).await;
     t.node("a").create().await;
     run_a_pod(t, "first").await;

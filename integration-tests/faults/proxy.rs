@@ -1,11 +1,12 @@
 //! Loopback TCP proxies that stand in for Services, and can fail as a network does.
 
 use std::{
+    borrow::Cow,
     io,
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -71,8 +72,12 @@ async fn relay(
         server.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::try_join!(
-            pump(from_client, to_server, outward, tap.as_deref()),
-            pump(from_server, to_client, inward, tap.as_deref()),
+            pump(from_client, to_server, outward, |it| tap
+                .as_ref()?
+                .see_request(it)),
+            pump(from_server, to_client, inward, |it| tap
+                .as_ref()?
+                .see_answer(it)),
         )
     };
     tokio::select! {
@@ -86,7 +91,7 @@ async fn pump(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     mut trouble: watch::Receiver<Trouble>,
-    tap: Option<&ApiTap>,
+    change: impl Fn(&[u8]) -> Option<String>,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 1 << 16];
     loop {
@@ -96,7 +101,7 @@ async fn pump(
             return to.shutdown().await;
         }
         let bytes = &buffer[..length];
-        let changed = tap.and_then(|tap| tap.see(bytes));
+        let changed = change(bytes);
         to.write_all(changed.as_ref().map_or(bytes, String::as_bytes))
             .await?;
     }
@@ -113,14 +118,24 @@ pub(super) struct ApiTap {
     pub(super) oldest_version: AtomicU64,
     pub(super) expiries: AtomicU64,
     pub(super) binds: AtomicU64,
+    /// While this is set, every answer from the first bind on is lost.
+    pub(super) loses_answers: AtomicBool,
+}
+
+fn head(bytes: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(4096)])
 }
 
 impl ApiTap {
-    fn see(&self, bytes: &[u8]) -> Option<String> {
-        let text = String::from_utf8_lossy(&bytes[..bytes.len().min(4096)]);
-        if text.contains("too old resource version") {
+    fn see_answer(&self, bytes: &[u8]) -> Option<String> {
+        if head(bytes).contains("too old resource version") {
             self.expiries.fetch_add(1, Relaxed);
         }
+        (self.loses_answers.load(Relaxed) && self.binds.load(Relaxed) > 0).then(String::new)
+    }
+
+    fn see_request(&self, bytes: &[u8]) -> Option<String> {
+        let text = head(bytes);
         let (request, rest) = text.split_once(" HTTP/1.1\r\n")?;
         if request.starts_with("POST ") && request.contains("/binding") {
             self.binds.fetch_add(1, Relaxed);

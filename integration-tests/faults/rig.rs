@@ -15,7 +15,7 @@ use super::{
 };
 use crate::harness::{Launch, Scope, Stack, images};
 
-const TIMEOUTS: &str = "[queue]\nassume_timeout = \"6s\"\nlost_node_grace = \"1s\"\n";
+pub(super) const TIMEOUTS: &str = "[queue]\nassume_timeout = \"6s\"\nlost_node_grace = \"1s\"\n";
 
 const CORE: [(Process, &str); 4] = [
     (Process::Controller, "controller"),
@@ -48,9 +48,8 @@ impl Rig {
         Self::on(launch.config(&config).arg("--slurm").start(), disk).await
     }
 
-    /// With every setting at its default.
-    pub(super) async fn without_slurm(launch: Launch) -> Self {
-        Self::on(launch.config("").start(), TempDir::new().unwrap()).await
+    pub(super) async fn without_slurm(launch: Launch, config: &str) -> Self {
+        Self::on(launch.config(config).start(), TempDir::new().unwrap()).await
     }
 
     async fn on(stack: Arc<Stack>, disk: TempDir) -> Self {

@@ -283,7 +283,7 @@ impl Driver {
             (Ok(None), Write::Pin(to)) => index.mark_pinned(&to.pod.uid, to.node.clone()),
             (Ok(None), Write::Evict(pod, how)) => index.mark_evicted(&pod.uid, *how),
             (Ok(None), Write::Disrupt(it)) => index.mark_disrupted(&it.pod.uid, it.grace.is_some()),
-            (Ok(None), Write::Job(..)) => {}
+            (Ok(None), Write::Job(..) | Write::Confirm { .. }) => {}
             (Err(error @ (WriteError::Overtaken | WriteError::NoRoom(_))), _) => {
                 tracing::debug!(namespace = %key.namespace, ?write, %error, "a write must wait");
             }

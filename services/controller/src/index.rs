@@ -246,7 +246,7 @@ impl Index {
         self.quotas.contains_key(namespace)
     }
 
-    /// Says that no write for an earlier attempt is in flight.
+    /// Says that the index shows the effect of every bind for an earlier attempt.
     pub(crate) fn set_attempt(&mut self, key: &WorkloadKey, attempt: Attempt) {
         let Some(workload) = self.workloads.get_mut(key) else {
             return;

@@ -4,7 +4,7 @@
 //! that succeeds updates the index, so nothing that is done is repeated.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -36,6 +36,11 @@ pub(crate) enum Write {
     Pin(Binding),
     /// Also makes it outlast any outage of the controller, and lifts our gate.
     BindToSlurm(Binding),
+    /// Only reads, and succeeds if a bind or pin that failed has left the pod as the index has it.
+    Confirm {
+        pod: PodRef,
+        is_gated: bool,
+    },
     Evict(PodRef, Eviction),
     Job(Arc<str>, JobWrite),
     Disrupt(Disrupt),
@@ -106,6 +111,9 @@ struct Standing {
     /// in `ready` or `retries`.
     steps: HashMap<Step, u32>,
     in_flight: HashMap<Step, Attempt>,
+    /// Pods that may be bound though their binds failed, since it may be the answer that was lost.
+    /// Each keeps its step, whatever becomes of the order, until a read or the watch has told.
+    doubts: HashSet<PodUid>,
 }
 
 impl Standing {
@@ -132,12 +140,12 @@ pub(crate) struct Orders {
 impl Orders {
     pub(crate) fn receive(&mut self, order: Order, index: &mut Index) {
         let key = order.key;
-        let (mut former, mut in_flight) = Default::default();
+        let (mut former, mut in_flight, mut doubts) = Default::default();
         if let Some(mut old) = self.standing.remove(&key) {
             if (old.run, old.expire) != (order.run, order.expire) {
                 old.steps.remove(&Step::Job);
             }
-            in_flight = old.in_flight;
+            (in_flight, doubts) = (old.in_flight, old.doubts);
             if old.attempt == order.attempt {
                 former = old.steps;
             }
@@ -154,9 +162,13 @@ impl Orders {
             disruption,
             steps: HashMap::new(),
             in_flight,
+            doubts,
         };
+        let unordered = (standing.doubts.iter()).filter(|pod| !standing.binds.contains_key(*pod));
+        let unordered: Vec<_> = unordered.cloned().map(Step::Bind).collect();
         let victims = victims.into_iter().flatten();
         let steps = (victims.map(|pod| Step::Disrupt(pod.uid)))
+            .chain(unordered)
             .chain(standing.concerns_job().then_some(Step::Job))
             .chain(order.evict.into_iter().map(|pod| Step::Evict(pod.uid)))
             .chain(order.bind.into_iter().map(|bind| Step::Bind(bind.pod.uid)));
@@ -171,14 +183,17 @@ impl Orders {
         self.settle(&key, index);
     }
 
-    /// Orders die with their stream. Writes in flight are still waited for.
+    /// Orders die with their stream. Writes in flight are still waited for, and doubts resolved.
     pub(crate) fn withdraw_all(&mut self) {
         self.ready.clear();
         self.retries.clear();
-        self.standing.retain(|_, standing| {
+        self.standing.retain(|key, standing| {
             (standing.run, standing.expire) = (Run::Untouched, false);
-            standing.steps.clear();
-            !standing.in_flight.is_empty()
+            standing.binds.clear();
+            let steps = standing.doubts.iter().cloned().map(Step::Bind);
+            standing.steps = steps.clone().map(|step| (step, 0)).collect();
+            self.ready.extend(steps.map(|step| (key.clone(), step)));
+            !(standing.in_flight.is_empty() && standing.steps.is_empty())
         });
     }
 
@@ -229,6 +244,9 @@ impl Orders {
             match need {
                 Need::Nothing => {
                     standing.steps.remove(&step);
+                    if let Step::Bind(pod) = &step {
+                        standing.doubts.remove(pod);
+                    }
                     if step == Step::Job && index.open_job(&key).is_none() {
                         (standing.run, standing.expire) = (Run::Untouched, false);
                     }
@@ -266,6 +284,14 @@ impl Orders {
             return;
         };
         standing.in_flight.remove(&step);
+        match &step {
+            Step::Bind(pod) if succeeded => drop(standing.doubts.remove(pod)),
+            Step::Bind(pod) => {
+                standing.doubts.insert(pod.clone());
+                standing.steps.entry(step.clone()).or_default();
+            }
+            _ => {}
+        }
         match standing.steps.get_mut(&step) {
             None => {}
             Some(_) if succeeded && step != Step::Job => self.ready.push_front((key.clone(), step)),
@@ -280,12 +306,13 @@ impl Orders {
         self.settle(&key, index);
     }
 
-    /// Echoes the attempt once older writes are over, and drops an order with nothing left in it.
+    /// Echoes the attempt once the effects of older writes are known, and drops an order with nothing left in it.
     fn settle(&mut self, key: &WorkloadKey, index: &mut Index) {
         let Some(standing) = self.standing.get(key) else {
             return;
         };
-        if standing.in_flight.values().all(|a| *a == standing.attempt) {
+        let is_current = |attempt: &Attempt| *attempt == standing.attempt;
+        if standing.in_flight.values().all(is_current) && standing.doubts.is_empty() {
             index.set_attempt(key, standing.attempt);
         }
         if standing.steps.is_empty() && standing.in_flight.is_empty() && !standing.concerns_job() {
@@ -345,7 +372,14 @@ impl Orders {
 
 fn bind_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index) -> Need {
     let pod = index.pod(uid).filter(|pod| pod.home.as_ref() == Some(key));
-    let pod = pod.filter(|pod| pod.is_waiting() && pod.evicted.is_none());
+    let pod = pod.filter(|pod| pod.is_waiting());
+    if let Some(pod) = pod.filter(|_| order.doubts.contains(uid)) {
+        return Need::Now(Write::Confirm {
+            pod: pod.digest.id.clone(),
+            is_gated: pod.digest.has_our_gate,
+        });
+    }
+    let pod = pod.filter(|pod| pod.evicted.is_none());
     let Some((pod, ordered)) = pod.zip(order.binds.get(uid)) else {
         return Need::Nothing;
     };

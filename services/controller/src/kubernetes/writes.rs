@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use sluice_model::{Binding, Labels, PodRef, Reason, WorkloadKey};
 use sluice_workloads::{
     Charge, Headroom,
-    keys::{SUSPENSION, Suspension},
+    keys::{GATE, SUSPENSION, Suspension},
     lasting_tolerations, pin_patch,
 };
 
@@ -72,6 +72,9 @@ pub(crate) async fn perform(
                 bind(client, &pods, binding, annotations).await?;
             }
             Write::Pin(binding) => pin(client, &pods, binding, annotations).await?,
+            Write::Confirm { pod, is_gated } => {
+                refuse_if_placed(&read(client, &pods, pod).await?, *is_gated)?;
+            }
             Write::Evict(pod, how) => evict(client, &pods, pod, *how, None).await?,
             Write::Disrupt(write) => disrupt(client, &pods, write).await?,
             Write::Job(name, write) => {
@@ -113,6 +116,16 @@ async fn read(client: &Client, pods: &Request, pod: &PodRef) -> Result<Value, Wr
     let current: Value = client.request(request).await?;
     let is_same = current["metadata"]["uid"] == pod.uid.as_str();
     is_same.then_some(current).ok_or(WriteError::Overtaken)
+}
+
+fn refuse_if_placed(pod: &Value, was_gated: bool) -> Result<(), WriteError> {
+    let spec = &pod["spec"];
+    let mut gates = spec["schedulingGates"].as_array().into_iter().flatten();
+    let is_pinned = was_gated && !gates.any(|gate| gate["name"] == GATE);
+    match is_pinned || !spec["nodeName"].is_null() {
+        true => Err(WriteError::Overtaken),
+        false => Ok(()),
+    }
 }
 
 async fn pin(

@@ -128,8 +128,59 @@ fn a_rollback_drops_unstarted_binds_and_is_echoed_once_the_rest_settle() {
     });
     assert!(rig.next().is_none());
     assert_eq!(rig.cluster.reports(), []);
-    rig.finish(a, false);
+    rig.finish(a, true);
     assert_eq!(rig.cluster.report().attempt, Attempt(2));
+}
+
+#[test]
+fn a_rollback_is_not_echoed_while_a_failed_bind_may_have_landed() {
+    for (has_landed, loses_stream) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut rig = Rig::with([member("a"), member("b")]);
+        rig.receive(bind(&["a"]));
+        let a = rig.next().unwrap();
+        rig.finish(a, false);
+        if loses_stream {
+            rig.orders.withdraw_all();
+        }
+        rig.receive(Order {
+            attempt: Attempt(2),
+            ..bind(&[])
+        });
+        let read = rig.next().unwrap();
+        assert!(matches!(&read.write, Write::Confirm { pod, .. } if *pod == named("a")));
+        rig.finish(read, false);
+        assert_eq!(rig.cluster.reports(), []);
+
+        rig.cluster.wait(SLOWEST_RETRY);
+        if has_landed {
+            rig.cluster.put_pod(member("a").with("/spec/nodeName", "n"));
+        } else {
+            let read = rig.next().unwrap();
+            rig.finish(read, true);
+        }
+        assert!(rig.next().is_none());
+        assert_eq!(rig.cluster.report().attempt, Attempt(2));
+        assert!(rig.orders.standing.is_empty());
+    }
+}
+
+#[test]
+fn a_failed_bind_is_tried_again_only_while_it_is_ordered_and_known_not_to_have_landed() {
+    for is_ordered in [true, false] {
+        let mut rig = Rig::with([member("a"), member("b")]);
+        rig.receive(bind(&["a"]));
+        let a = rig.next().unwrap();
+        if !is_ordered {
+            rig.orders.withdraw_all();
+        }
+        rig.finish(a, false);
+        rig.cluster.wait(FIRST_RETRY);
+        let read = rig.next().unwrap();
+        assert!(matches!(read.write, Write::Confirm { .. }));
+        rig.finish(read, true);
+        let again = rig.next().map(|task| matches!(task.write, Write::Bind(_)));
+        assert_eq!(again, is_ordered.then_some(true));
+    }
 }
 
 #[test]
