@@ -150,6 +150,12 @@ impl Slot {
         (self.assignment.slurm.as_ref()).is_some_and(|slurm| slurm.node.is_none())
     }
 
+    /// Whether its pod is bound, and its launch is yet to be submitted.
+    pub(super) fn is_ready_for_slurm(&self) -> bool {
+        let is_unsubmitted = (self.assignment.slurm.as_ref()).is_some_and(|it| it.id.is_none());
+        self.stage == Stage::Bound && is_unsubmitted
+    }
+
     pub(super) fn has_started(&self) -> bool {
         !self.awaits_slurm()
             && matches!(

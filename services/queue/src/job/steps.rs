@@ -251,7 +251,8 @@ impl Job {
             .slots
             .iter()
             .any(|slot| slot.assignment.preempted_by.is_some());
-        if self.count_slots(Slot::has_started) >= self.record.spec.minimum && !is_preempted {
+        let can_go_on = |slot: &Slot| slot.has_started() || slot.is_ready_for_slurm();
+        if self.count_slots(can_go_on) >= self.record.spec.minimum && !is_preempted {
             self.set_draining(false);
             self.run_as_found(world);
             self.keep_running(None, world);

@@ -64,6 +64,31 @@ fn a_gang_that_loses_a_pod_while_in_slurms_queue_goes_back() {
 }
 
 #[test]
+fn a_group_whose_binds_are_seen_only_after_it_timed_out_is_launched_all_the_same() {
+    let mut case = Case::waiting(Group, 2);
+    case.backend = Backend::Slurm;
+    case.spec().pools = vec!["default".into()];
+    for node in ["n0", "n1"] {
+        case.change_node(node, |node| node.backend = Backend::Slurm);
+    }
+    case.settle();
+    case.job.dispatch(case.now);
+    assert!(case.propose(0..2));
+    assert_eq!(case.launches(), [(2, None)]);
+    case.now = case.now + Timing::default().assume_timeout;
+    case.settle();
+    assert_eq!(
+        case.status(),
+        (State::Pending, Some(ReasonCode::StartTimeout))
+    );
+    assert!(case.launches().is_empty());
+
+    (0..2).for_each(|i| case.set(&format!("w-{i}"), on(i)));
+    assert!(case.job.has_place());
+    assert_eq!(case.launches(), [(2, None)]);
+}
+
+#[test]
 fn a_party_to_a_joint_reservation_is_kept_off_slurm() {
     let mut case = Case::waiting(Group, 2);
     (case.backend, case.report.awaits_quorum) = (Backend::Slurm, true);
