@@ -35,6 +35,7 @@ fn asks_nothing(order: &Order) -> bool {
 
 impl Cluster {
     pub(super) fn update_order(&mut self, entry: &mut Entry, outbox: &mut Outbox) {
+        outbox.orders.extend(entry.job.take_abandoned());
         let Some(key) = entry.job.workload().cloned() else {
             self.unconfirmed_binds -= entry.binds();
             (entry.order, entry.progress, entry.news) = (None, None, None);

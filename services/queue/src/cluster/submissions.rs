@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, mem};
 
-use sluice_model::{JobId, Order, Report, Run, Ticket, WorkloadKey, WorkloadKind};
+use sluice_model::{JobId, Report, Ticket, WorkloadKey};
 
 use super::Cluster;
 use crate::{
-    job::{CreationFailure, Job, is_live},
+    job::{CreationFailure, Job, stop_order},
     joint::Verdict,
 };
 
@@ -101,21 +101,8 @@ impl Cluster {
 
     /// Has objects stopped that were created for an attempt that is over.
     pub(crate) fn discard(&mut self, report: &Report) {
-        let is_job = report.key.kind == WorkloadKind::Job;
-        let live = report.members.iter().filter(|it| !is_job && is_live(it));
-        let order = Order {
-            key: report.key.clone(),
-            attempt: report.attempt.max(sluice_model::Attempt::FIRST),
-            run: Run::Untouched,
-            bind: Vec::new(),
-            evict: live.map(|member| member.pod.clone()).collect(),
-            expire: is_job && report.ending.is_none(),
-            launches: Vec::new(),
-            disruption: None,
-            trace: None,
-        };
-        if order.expire || !order.evict.is_empty() {
-            self.discards.push(order);
-        }
+        let ending = report.ending.as_ref();
+        let order = stop_order(&report.key, report.attempt, &report.members, ending);
+        self.discards.extend(order);
     }
 }

@@ -38,12 +38,12 @@ use sluice_model::{
 };
 
 use crate::{joint::Verdict, tenants::Tenancy};
-pub(crate) use pods::is_live;
+use pods::is_live;
 pub(crate) use pools::SLURM_CANNOT_HOLD;
 pub(crate) use record::{Journal, Record, Status, Stored, Transition};
 pub(crate) use slot::{Assignment, OnSlurm, Slot};
 use submitted::Submitted;
-pub(crate) use submitted::{CreationFailure, Shelf};
+pub(crate) use submitted::{CreationFailure, Shelf, stop_order};
 use terms::Terms;
 pub(crate) use terms::{Dependencies, Dependency, Overrides};
 

@@ -6,12 +6,13 @@
 use std::sync::Arc;
 
 use sluice_model::{
-    Attempt, Ending, JobSpec, Reason, Report, State, Ticket, WorkloadKey, WorkloadKind,
+    Attempt, Ending, JobSpec, Member, Order, Reason, Report, Run, State, Ticket, WorkloadKey,
+    WorkloadKind,
 };
 
 use super::{
     Job, Seen, Slot, World,
-    pods::node_lost,
+    pods::{is_live, node_lost},
     slot::{Outcome, Spoilage, Stage},
     terms::Terms,
 };
@@ -37,8 +38,10 @@ pub(super) struct Submitted {
     failure: Option<CreationFailure>,
     /// If not, an earlier leader may have ordered this attempt's objects.
     placed_this_term: bool,
-    /// Whether the pods of a former attempt turned out to have succeeded, after it was placed again.
+    /// A former attempt's pods may have run to their end before the order to stop them took effect.
     has_succeeded_before: bool,
+    /// Pods that it has stopped following, for which there may have been no order yet.
+    abandoned: Vec<Order>,
 }
 
 #[derive(Debug)]
@@ -47,6 +50,38 @@ struct Objects {
     attempt: Attempt,
     /// Whether all have been seen to exist.
     whole: bool,
+}
+
+impl Submitted {
+    fn abandon(&mut self, seen: &Seen) {
+        if let Some(Objects { key, .. }) = self.objects.take() {
+            let order = stop_order(&key, seen.attempt, &seen.members, seen.ending.as_ref());
+            self.abandoned.extend(order);
+        }
+    }
+}
+
+/// Stops objects that were created for an attempt that is over. Absent if they have stopped.
+pub(crate) fn stop_order(
+    key: &WorkloadKey,
+    attempt: Attempt,
+    members: &[Member],
+    ending: Option<&Ending>,
+) -> Option<Order> {
+    let is_job = key.kind == WorkloadKind::Job;
+    let live = members.iter().filter(|it| !is_job && is_live(it));
+    let order = Order {
+        key: key.clone(),
+        attempt: attempt.max(Attempt::FIRST),
+        run: Run::Untouched,
+        bind: Vec::new(),
+        evict: live.map(|member| member.pod.clone()).collect(),
+        expire: is_job && ending.is_none(),
+        launches: Vec::new(),
+        disruption: None,
+        trace: None,
+    };
+    (order.expire || !order.evict.is_empty()).then_some(order)
 }
 
 impl Job {
@@ -63,6 +98,7 @@ impl Job {
             failure: None,
             placed_this_term: false,
             has_succeeded_before: false,
+            abandoned: Vec::new(),
         }));
         self
     }
@@ -136,10 +172,15 @@ impl Job {
         if let Some(submitted) = &mut self.submitted {
             submitted.placed_this_term = true;
             if has_former_pods {
-                submitted.objects = None;
+                submitted.abandon(&self.seen);
                 self.seen = Seen::nothing(&submitted.spec, None);
             }
         }
+    }
+
+    pub(crate) fn take_abandoned(&mut self) -> Vec<Order> {
+        let submitted = self.submitted.as_mut();
+        submitted.map_or_else(Vec::new, |it| std::mem::take(&mut it.abandoned))
     }
 
     pub(crate) fn hear_failure(&mut self, failure: CreationFailure) {
@@ -163,11 +204,12 @@ impl Job {
             return Some(report);
         };
         let all_exist = report.members.len() >= submitted.spec.pods() as usize;
-        // Its pods may have run to their end before the order to stop them took effect.
-        let has_succeeded = all_exist && report.exit_code == Some(0);
+        submitted.has_succeeded_before |= is_former && all_exist && report.exit_code == Some(0);
         if is_outdated || (is_former && state == State::Assumed) {
-            submitted.has_succeeded_before |= is_former && has_succeeded;
             return Some(report);
+        }
+        if (submitted.objects.as_ref()).is_some_and(|it| it.key != report.key) {
+            submitted.abandon(&self.seen);
         }
         let was_whole =
             (submitted.objects.as_ref()).is_some_and(|it| it.whole && it.key == report.key);
@@ -181,8 +223,7 @@ impl Job {
             whole,
         });
         if is_former || !whole {
-            let ending = has_succeeded.then_some(Ending::Succeeded);
-            (report.spec, report.blocker, report.ending) = (submitted.spec.clone(), None, ending);
+            (report.spec, report.blocker, report.ending) = (submitted.spec.clone(), None, None);
         } else {
             let spec = Arc::make_mut(&mut report.spec);
             spec.submitter.clone_from(&submitted.spec.submitter);

@@ -89,6 +89,25 @@ fn the_pods_of_a_former_attempt_are_deleted_and_never_bound() {
 }
 
 #[test]
+fn former_pods_are_deleted_even_if_they_are_superseded_before_any_order_goes_out() {
+    for is_placed_again in [false, true] {
+        let mut case = placed();
+        let reason = Reason::new(ReasonCode::Preempted, "by another");
+        case.job.go_back(State::Pending, reason.clone(), case.now);
+        place(&mut case);
+        case.job.go_back(State::Pending, reason, case.now);
+        assert!(see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]));
+        assert_eq!(case.job.take_abandoned(), []);
+        match is_placed_again {
+            true => place(&mut case),
+            false => assert!(see(&mut case, 2, &[Phase::Waiting])),
+        }
+        let [order] = case.job.take_abandoned().try_into().unwrap();
+        assert_eq!((&*order.key.id, order.evict.len()), ("t-1", 2));
+    }
+}
+
+#[test]
 fn a_lost_node_sends_the_whole_gang_back() {
     let mut case = placed();
     see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
