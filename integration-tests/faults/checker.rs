@@ -38,6 +38,10 @@ pub(super) fn check(history: &History) -> Vec<Violation> {
     replay.violations
 }
 
+fn is_tracked(pod: &Pod) -> bool {
+    (pod.finalizers.iter()).any(|it| it == "batch.kubernetes.io/job-tracking")
+}
+
 /// The cluster, as of some revision.
 struct Replay<'a> {
     history: &'a History,
@@ -47,6 +51,8 @@ struct Replay<'a> {
     node_cpus: BTreeMap<&'a str, u32>,
     /// UIDs, and names of nodes.
     gone: BTreeSet<&'a str>,
+    /// UIDs of pods that their Job stopped tracking while it was suspended.
+    let_go: BTreeSet<&'a str>,
     violations: Vec<Violation>,
 }
 
@@ -58,6 +64,7 @@ impl<'a> Replay<'a> {
             jobs: BTreeMap::new(),
             node_cpus: BTreeMap::new(),
             gone: BTreeSet::new(),
+            let_go: BTreeSet::new(),
             violations: Vec::new(),
         }
     }
@@ -80,6 +87,13 @@ impl<'a> Replay<'a> {
                 let before = self.pods.insert(&pod.uid, pod);
                 if let (None, Some(node)) = (before.and_then(|it| it.node.as_ref()), &pod.node) {
                     self.check_bind(revision, pod, node);
+                }
+                let is_suspended = |job: &&Job| job.work == pod.work && job.is_suspended;
+                if before.is_some_and(is_tracked)
+                    && !is_tracked(pod)
+                    && self.jobs.values().any(is_suspended)
+                {
+                    self.let_go.insert(&pod.uid);
                 }
                 &pod.uid
             }
@@ -134,7 +148,8 @@ impl<'a> Replay<'a> {
         let what = format!("{bind}, making {running} at once");
         self.forbid(Breach::RunTwice, running > work.pods, what);
         let what = format!("{bind}, after {} had succeeded", work.name);
-        self.forbid(Breach::RunTwice, self.has_succeeded(work), what);
+        let was_done = self.has_succeeded(work, |it| !self.was_stopped_by_its_job(it));
+        self.forbid(Breach::RunTwice, was_done, what);
 
         // A pod may be lost just as its fellows' binds are on their way, so those count too.
         let made = self.count(|it| it.work == pod.work && it.ticket == pod.ticket);
@@ -146,9 +161,15 @@ impl<'a> Replay<'a> {
         self.forbid(Breach::Uncommitted, !has_slot, bind);
     }
 
+    /// docs/tenants.md: Kubernetes deletes a suspended Job's pods uncounted, even one that has just succeeded.
+    fn was_stopped_by_its_job(&self, pod: &Pod) -> bool {
+        self.let_go.contains(pod.uid.as_str()) && (pod.is_deleting || !self.exists(&pod.uid))
+    }
+
     /// Whether all the pods of one try have, or for a Job enough pods of any tries.
-    fn has_succeeded(&self, work: &Work) -> bool {
-        let is_success = |it: &Pod| it.work == work.name && it.phase == Phase::Succeeded;
+    fn has_succeeded(&self, work: &Work, counts: impl Fn(&Pod) -> bool) -> bool {
+        let is_success =
+            |it: &Pod| it.work == work.name && it.phase == Phase::Succeeded && counts(it);
         (self.pods.values().filter(|it| is_success(it))).any(|pod| {
             let is_fellow = |it: &Pod| work.form == Form::Job || it.ticket == pod.ticket;
             self.count(|it| is_success(it) && is_fellow(it)) >= work.pods
@@ -179,7 +200,7 @@ impl<'a> Replay<'a> {
         let Some(record) = records.last() else {
             return self.forbid(Breach::Lost, true, format!("{name} has no record"));
         };
-        let has_succeeded = self.has_succeeded(work);
+        let has_succeeded = self.has_succeeded(work, |_| true);
         let (state, reason) = (&record.state, record.reason.as_deref().unwrap_or_default());
         // docs/api.md: a submitted job fails if admission refuses its objects.
         let was_refused = reason.ends_with("refused by the fault test");

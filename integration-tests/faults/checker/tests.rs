@@ -150,6 +150,36 @@ fn a_second_record_a_second_copy_or_a_run_after_success_is_running_twice() {
 }
 
 #[test]
+fn a_success_is_void_only_if_its_suspended_job_deleted_it_uncounted() {
+    for (is_suspended, is_deleted, expected) in [
+        (true, true, &[][..]),
+        (true, false, &[RunTwice]),
+        (false, true, &[RunTwice]),
+    ] {
+        let owner = |is_suspended| {
+            let work = "x".into();
+            Object::Job(Job {
+                work,
+                is_suspended,
+                ..Job::default()
+            })
+        };
+        let tracking = "batch.kubernetes.io/job-tracking";
+        let mut story = Story::of(&[job("x", 1, 1)]);
+        story.pods(&["x0"], |pod| pod.finalizers.push(tracking.into()));
+        story.bind(&["x0"], "a").add(owner(is_suspended), false);
+        story
+            .succeed(&["x0"])
+            .pods(&["x0"], |pod| pod.finalizers.clear());
+        story.pods(&["x0"], |pod| pod.is_deleting = is_deleted);
+        story
+            .add(owner(false), false)
+            .run(&["x1"], "a")
+            .has(expected);
+    }
+}
+
+#[test]
 fn a_container_on_slurm_runs_once_and_only_with_its_id_committed() {
     let mut story = sound();
     story.but(|it| it.work[0].on_slurm = true).has(&[Lost]);
