@@ -25,7 +25,7 @@ use self::{plan::Plan, rig::Rig};
 use crate::harness::Launch;
 
 /// The first three have every fault between them. All but the first two have once failed.
-const USUAL_SEEDS: &str = "1..3,6,12,14,15,25,32,34..36,48";
+const USUAL_SEEDS: &str = "1..3,6,12,14,15,19,25,32,34..36,48";
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn mixed_work_survives_seeded_faults() {
