@@ -41,14 +41,30 @@ async fn container_logs(
     RawQuery(query): RawQuery,
 ) -> Result<Body, Refusal> {
     authorize(&logs, holder).await?;
-    let mut asked = ReadPodLogRequest {
+    let (options, limit_bytes) = parse_query(query.as_deref().unwrap_or_default())?;
+    let asked = ReadPodLogRequest {
         namespace,
         pod,
         container,
-        ..ReadPodLogRequest::default()
+        ..options
     };
-    let mut limit_bytes = None;
-    for pair in query.iter().flat_map(|query| query.split_terminator('&')) {
+    match logs.on_slurm(&asked, limit_bytes).await {
+        Ok(Some(output)) => Ok(Body::from_stream(output)),
+        Ok(None) => Err((
+            StatusCode::BAD_REQUEST,
+            "the pod has not been submitted to Slurm".into(),
+        )),
+        Err(status) if status.code() == Code::Unavailable => {
+            Err((StatusCode::INTERNAL_SERVER_ERROR, status.message().into()))
+        }
+        Err(status) => Err((StatusCode::BAD_REQUEST, status.message().into())),
+    }
+}
+
+/// Returns a request that names no pod, and the most bytes to send.
+fn parse_query(query: &str) -> Result<(ReadPodLogRequest, Option<u64>), Refusal> {
+    let (mut asked, mut limit_bytes) = (ReadPodLogRequest::default(), None);
+    for pair in query.split_terminator('&') {
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         match (key, value, value.parse().ok()) {
             ("follow", "true", _) => asked.follow = true,
@@ -61,17 +77,7 @@ async fn container_logs(
             }
         }
     }
-    match logs.on_slurm(&asked, limit_bytes).await {
-        Ok(Some(output)) => Ok(Body::from_stream(output)),
-        Ok(None) => Err((
-            StatusCode::BAD_REQUEST,
-            "the pod has not been submitted to Slurm".into(),
-        )),
-        Err(status) if status.code() == Code::Unavailable => {
-            Err((StatusCode::INTERNAL_SERVER_ERROR, status.message().into()))
-        }
-        Err(status) => Err((StatusCode::BAD_REQUEST, status.message().into())),
-    }
+    Ok((asked, limit_bytes))
 }
 
 async fn authorize(logs: &Logs, holder: Holder) -> Result<(), Refusal> {
@@ -96,5 +102,28 @@ async fn authorize(logs: &Logs, holder: Holder) -> Result<(), Refusal> {
     match review.status.is_some_and(|status| status.allowed) {
         true => Ok(()),
         false => Err((StatusCode::FORBIDDEN, message)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_queries() {
+        let samples = [
+            "follow=true&tailLines=10",
+            "limitBytes=512&stream=All&timestamps=false",
+        ];
+        sluice_fuzz::text(&samples, |query| {
+            let Ok((asked, limit_bytes)) = parse_query(query) else {
+                return false;
+            };
+            let has = |start| query.split('&').any(|pair| pair.starts_with(start));
+            assert_eq!(asked.follow, has("follow=true"));
+            assert!(asked.tail_lines.is_none() || has("tailLines="));
+            assert!(limit_bytes.is_none() || has("limitBytes="));
+            true
+        });
     }
 }

@@ -61,6 +61,8 @@ impl Token {
 
 #[cfg(test)]
 mod tests {
+    use tonic::metadata::AsciiMetadataValue;
+
     use super::*;
 
     fn token(header: &str) -> Option<String> {
@@ -78,5 +80,18 @@ mod tests {
         for header in ["", "abc", "Bearer", "Bearer ", "Basic abc"] {
             assert_eq!(token(header), None, "{header}");
         }
+    }
+
+    #[test]
+    fn fuzz_headers() {
+        sluice_fuzz::text(&["Bearer ey.J", "bearer  abc "], |header| {
+            let can_be_sent = header.parse::<AsciiMetadataValue>().is_ok();
+            let Some(secret) = can_be_sent.then(|| token(header)).flatten() else {
+                return false;
+            };
+            assert!(!secret.is_empty() && header.trim_end().ends_with(&secret));
+            assert_eq!(token(&format!("Bearer {secret}")), Some(secret));
+            true
+        });
     }
 }
