@@ -54,6 +54,8 @@ fn job(id: i64) -> Change {
         count: 1,
     }];
     Change::PutJob(Demand {
+        displaced: false,
+        retry: None,
         id: JobId(id),
         attempt: Attempt::FIRST,
         namespace: "team".into(),

@@ -159,7 +159,15 @@ pub struct PodAffinityTerm {
     pub topology_key: String,
 }
 
-/// A `DoNotSchedule` topology spread constraint, over pods of the same namespace.
+/// A term of preferred pod affinity or anti-affinity.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PreferredPods {
+    /// Positive to be near the term's pods, and negative to be away from them.
+    pub weight: i32,
+    pub term: PodAffinityTerm,
+}
+
+/// A topology spread constraint, over pods of the same namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spread {
     pub topology_key: String,

@@ -93,3 +93,7 @@ pub struct SlurmId(pub u32);
 /// Names a role by its shape, so that it survives other roles coming and going.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RoleId(pub u64);
+
+/// Shared by the replicas of one service: the pods of one ReplicaSet or StatefulSet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ServiceId(pub u64);

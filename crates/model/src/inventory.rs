@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    Budget, CellSet, Cells, Labels, Namespace, NodeName, PodShape, PodUid, PoolName, QueueName,
-    QueueSpec, Resources, Taint, TaintEffect,
+    Budget, CellSet, Cells, Headroom, Labels, Namespace, NodeName, PodShape, PodUid, PoolName,
+    QueueName, QueueSpec, Resources, Taint, TaintEffect,
 };
 
 crate::state::words! {
@@ -29,6 +29,8 @@ pub struct Node {
     pub cordoned: bool,
     pub ready: bool,
     pub cells: Cells,
+    /// Jobs keep failing on it, so it is used last. Only the queue service sets this.
+    pub avoided: bool,
 }
 
 /// Why a node would not take a pod even if it were empty, resources aside.
@@ -79,7 +81,8 @@ impl fmt::Display for Refusal<'_> {
     }
 }
 
-/// A bound, unfinished pod that is not Sluice's to place. It is planned as permanent.
+/// An unfinished pod that is not Sluice's to place, and that is on its node or known to be coming
+/// there, as a DaemonSet's is. It is planned as permanent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resident {
     pub uid: PodUid,
@@ -91,6 +94,9 @@ pub struct Resident {
     pub cells: CellSet,
     /// It is no pod, but keeps a deleted one's room for the job that inherits it.
     pub placeholder: bool,
+    /// The queue that a placeholder counts against. A controller leaves it out if the deleted pod
+    /// named none, and the queue service fills it in.
+    pub queue: Option<QueueName>,
 }
 
 /// Each is safe to repeat. A resident may name a node that has not been put yet.
@@ -108,4 +114,6 @@ pub enum InventoryChange {
     /// top of the tree, in any order, and plans a job of any other as if its queue had no quota.
     PutQueue(Arc<QueueSpec>),
     RemoveQueue(QueueName),
+    /// Replaces what is left of a namespace's ResourceQuotas. No matcher hears of it.
+    PutHeadroom(Namespace, Vec<Headroom>),
 }

@@ -6,6 +6,7 @@
 //! the pool's [`Node`]s. Once that is committed, the controller gets an [`Order`].
 
 mod constraints;
+mod headroom;
 mod ids;
 mod interner;
 mod inventory;
@@ -22,15 +23,19 @@ mod workload;
 
 pub use constraints::{
     HostPort, LabelSelector, Labels, NodeSelector, NodeSelectorTerm, Operator, PodAffinityTerm,
-    PreferredNodes, Protocol, Requirement, Spread, Taint, TaintEffect, Toleration,
+    PreferredNodes, PreferredPods, Protocol, Requirement, Spread, Taint, TaintEffect, Toleration,
 };
+pub use headroom::{Headroom, QuotaCharge};
 pub use ids::{
-    Attempt, ClusterName, JobId, Namespace, NodeName, PodUid, PoolName, QueueName, RoleId, SlurmId,
+    Attempt, ClusterName, JobId, Namespace, NodeName, PodUid, PoolName, QueueName, RoleId,
+    ServiceId, SlurmId,
 };
 pub use interner::Interner;
 pub use inventory::{Backend, InventoryChange, Node, Refusal, Resident};
 pub use numa::{CellSet, Cells, NumaAsk};
-pub use planning::{Change, Demand, Placement, Plan, Promise, Start, Takeover, Victim, Wait};
+pub use planning::{
+    Change, Demand, Placement, Plan, Promise, Retry, Start, Takeover, Victim, Wait,
+};
 pub use reason::{Reason, ReasonCode};
 pub use resources::{ResourceName, Resources};
 pub use spec::{JobSpec, Lifetime, PodShape, Role, Topology};

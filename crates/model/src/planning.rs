@@ -1,6 +1,6 @@
 //! What the queue tells a matcher, and what it hears back.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     Attempt, CellSet, InventoryChange, JobId, JobSpec, Namespace, NodeName, NodeReservation,
@@ -42,6 +42,21 @@ pub struct Demand {
     /// Like jobs wait behind this one, unseen. A pass that starts it ends there, so that they get
     /// their turn ahead of younger work.
     pub more_behind: bool,
+    /// What it wants replaces slots that it lost with a node. It goes ahead of the waiting work of
+    /// its priority, in any queue.
+    pub displaced: bool,
+    /// Present once one of its pods has failed.
+    pub retry: Option<Box<Retry>>,
+}
+
+/// Where a job's pods have failed, so that their successors can try other nodes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Retry {
+    /// Nodes to use only if no other will do. No job waits for that.
+    pub avoid: Vec<NodeName>,
+    /// Those of `held` that are empty, on a node to avoid. Each may be exchanged for a slot
+    /// elsewhere by a [`Start`] that `vacates` it, and otherwise stays where it is.
+    pub movable: Vec<Placement>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +80,9 @@ pub struct Start {
     pub placements: Vec<Placement>,
     /// It goes ahead of a job that has a reservation.
     pub backfill: bool,
+    /// If not empty, this adds no slot: it exchanges each of these movable ones for the placement
+    /// at the same position.
+    pub vacates: Vec<Placement>,
 }
 
 /// Slots to take from a job.
@@ -83,6 +101,10 @@ pub struct Takeover {
     pub job: JobId,
     pub attempt: Attempt,
     pub victims: Vec<Victim>,
+    /// The longest that the victims' pods may take to stop. Absent to leave them all their time.
+    pub most_grace: Option<Duration>,
+    /// Jobs with pods that are stopping already, and to which `most_grace` applies too.
+    pub hurried: Vec<JobId>,
 }
 
 /// Why a job does not have all that it wants.

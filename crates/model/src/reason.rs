@@ -29,6 +29,8 @@ crate::state::words! {
         /// Its namespace may not use its queue.
         QueueForbidden,
         QueuePaused,
+        /// The resource of its queue, or of one above it, cannot be read.
+        QueueInvalid,
         /// It asks for more than its queue ever allows: resources, or time.
         OverLimit,
         /// A job that it comes after has not succeeded yet.
@@ -70,6 +72,8 @@ crate::state::words! {
         ShapeChanged,
         /// A node went away, or stopped accepting its pods.
         NodeLost,
+        /// It stayed below its minimum for too long, so it went back whole.
+        BrokenGang,
         /// Its pods were found already bound.
         Adopted,
         Completed,

@@ -6,7 +6,8 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{
     HostPort, Labels, NodeName, NodeSelector, NumaAsk, PodAffinityTerm, PodUid, PoolName,
-    Preemption, PreferredNodes, QueueName, Resources, RoleId, Spread, Taint, Toleration, Trace,
+    Preemption, PreferredNodes, PreferredPods, QueueName, QuotaCharge, Resources, RoleId,
+    ServiceId, Spread, Taint, Toleration, Trace,
 };
 
 /// Everything about a pod that bears on where it can run. It holds no `env` and no Secret.
@@ -24,7 +25,11 @@ pub struct PodShape {
     pub host_ports: Vec<HostPort>,
     pub affinity: Vec<PodAffinityTerm>,
     pub anti_affinity: Vec<PodAffinityTerm>,
+    /// Its `DoNotSchedule` constraints.
     pub spread: Vec<Spread>,
+    pub preferred_pods: Vec<PreferredPods>,
+    /// Its `ScheduleAnyway` constraints.
+    pub preferred_spread: Vec<Spread>,
     pub numa: Option<NumaAsk>,
 }
 
@@ -117,6 +122,9 @@ pub struct Topology {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct JobSpec {
     pub queue: QueueName,
+    /// Neither the workload nor its namespace names a queue. `queue` is then `default` in a
+    /// controller's report, and the queue service puts the right one in its place.
+    pub queue_is_implied: bool,
     pub priority: i32,
     pub roles: Vec<Role>,
     /// How many pods must start together.
@@ -145,12 +153,21 @@ pub struct JobSpec {
     pub inherits: Vec<PodUid>,
     /// Nodes to try before any others, whatever the policy, each for one pod.
     pub favoured: Vec<NodeName>,
+    /// Its user has said that its pods need one another, so it is of no use below its minimum.
+    /// A plain parallel Job has not, and its pods may be independent.
+    pub is_gang: bool,
+    /// Present if its pods are replicas of a service, with or without a time limit.
+    pub service: Option<ServiceId>,
+    /// What its minimum counts for in a ResourceQuota. Present only for a Job or a submitted job,
+    /// whose pods are created after it is placed.
+    pub quota_charge: Option<Box<QuotaCharge>>,
 }
 
 impl Default for JobSpec {
     fn default() -> Self {
         Self {
             queue: "default".into(),
+            queue_is_implied: false,
             priority: 0,
             roles: Vec::new(),
             minimum: 1,
@@ -168,6 +185,9 @@ impl Default for JobSpec {
             trace: None,
             inherits: Vec::new(),
             favoured: Vec::new(),
+            is_gang: false,
+            service: None,
+            quota_charge: None,
         }
     }
 }
@@ -196,6 +216,7 @@ impl JobSpec {
         )
             .hash(&mut hasher);
         (&self.floor, &self.inherits).hash(&mut hasher);
+        (self.service.is_some(), &self.quota_charge).hash(&mut hasher);
         for role in &self.roles {
             (role.count, role.shape.needs()).hash(&mut hasher);
         }

@@ -73,6 +73,10 @@ pub struct QueueSpec {
     pub default_duration: Option<Duration>,
     pub max_duration: Option<Duration>,
     pub paused: bool,
+    /// Why its resource cannot be read. Its quotas are then unknown, so it starts nothing.
+    pub fault: Option<String>,
+    /// It has no resource. Only `default` exists without one.
+    pub implicit: bool,
 }
 
 impl QueueSpec {
@@ -87,6 +91,8 @@ impl QueueSpec {
             default_duration: None,
             max_duration: None,
             paused: false,
+            fault: None,
+            implicit: false,
         }
     }
 }
@@ -138,6 +144,7 @@ pub struct Budget {
 pub struct Preemption {
     /// `preemptionPolicy: Never`.
     pub never_preempts: bool,
+    /// Like `protected_for`, this does not keep borrowed room from the queue that is guaranteed it.
     pub protected: bool,
     /// It is safe until it has run this long.
     pub protected_for: Duration,

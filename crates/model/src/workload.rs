@@ -181,6 +181,8 @@ pub struct Disruption {
     pub reason: Reason,
     /// How long they have to checkpoint. Absent for each pod's own grace period.
     pub grace: Option<Duration>,
+    /// A longer grace period is cut to this, even that of a pod which is being deleted already.
+    pub most_grace: Option<Duration>,
 }
 
 /// Something to tell the workload's user, as an event.

@@ -60,6 +60,8 @@ fn job(id: usize, pods: u32, has_selector: bool) -> Change {
         count: pods,
     };
     Change::PutJob(Demand {
+        displaced: false,
+        retry: None,
         id: JobId(id as i64),
         attempt: Attempt::FIRST,
         namespace: "default".into(),

@@ -177,6 +177,8 @@ fn demand(id: JobId, job: &Job, sharing: Option<&Sharing>) -> Demand {
     };
     let limited = |limit| Lifetime::Limited(seconds(limit));
     Demand {
+        displaced: false,
+        retry: None,
         id,
         attempt: Attempt::FIRST,
         namespace: "default".into(),

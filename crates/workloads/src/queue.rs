@@ -74,6 +74,8 @@ pub fn read_spec(name: &str, spec: &Value) -> Result<QueueSpec, BadQueue> {
     };
     bad.check("metadata.name", values::queue(name));
     let queue = QueueSpec {
+        fault: None,
+        implicit: false,
         name: name.into(),
         parent: (spec.parent.as_deref()).and_then(|p| bad.check("spec.parent", values::queue(p))),
         weight: spec.weight.unwrap_or(1),

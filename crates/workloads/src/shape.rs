@@ -43,6 +43,8 @@ pub fn pod_shape(meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) 
     let (affinity, anti_affinity) = (terms(near), terms(away));
     let spread = spread(spec, &labels);
     let mut shape = PodShape {
+        preferred_pods: Vec::new(),
+        preferred_spread: Vec::new(),
         request: resized_request(spec, status),
         labels,
         node_affinity: node_affinity(meta, spec, nodes),

@@ -140,6 +140,7 @@ fn inventory(pool: usize, nodes: usize) -> Vec<InventoryChange> {
         })));
         changes.extend((0..PODS_PER_NODE).map(|pod| {
             InventoryChange::PutResident(Resident {
+                queue: None,
                 uid: format!("{name}-{pod}").into(),
                 namespace: "bench".into(),
                 node: name.as_str().into(),

@@ -2,7 +2,7 @@
 
 use sluice_model as model;
 
-use super::{messages, optional, repeated};
+use super::{messages, optional, repeated, required};
 use crate::{Invalid, v1};
 
 enumeration!(
@@ -232,6 +232,26 @@ impl TryFrom<v1::Spread> for model::Spread {
             selector: optional("selector", spread.selector)?,
             honor_node_affinity: spread.honor_node_affinity,
             honor_taints: spread.honor_taints,
+        })
+    }
+}
+
+impl From<&model::PreferredPods> for v1::PreferredPods {
+    fn from(preference: &model::PreferredPods) -> Self {
+        Self {
+            weight: preference.weight,
+            term: Some((&preference.term).into()),
+        }
+    }
+}
+
+impl TryFrom<v1::PreferredPods> for model::PreferredPods {
+    type Error = Invalid;
+
+    fn try_from(preference: v1::PreferredPods) -> Result<Self, Invalid> {
+        Ok(Self {
+            weight: preference.weight,
+            term: required("term", preference.term)?,
         })
     }
 }

@@ -20,6 +20,7 @@ impl From<&model::Node> for v1::Node {
             taints: messages(&node.taints),
             cordoned: node.cordoned,
             ready: node.ready,
+            avoided: node.avoided,
             cells: node
                 .cells
                 .iter()
@@ -46,6 +47,7 @@ impl TryFrom<v1::Node> for model::Node {
                 .collect::<Result<_, Invalid>>()?,
             cordoned: node.cordoned,
             ready: node.ready,
+            avoided: node.avoided,
         })
     }
 }
@@ -58,6 +60,7 @@ impl From<&model::Resident> for v1::Resident {
             node: resident.node.as_str().to_owned(),
             shape: Some(resident.shape.as_ref().into()),
             cells: resident.cells.0,
+            queue: resident.queue.as_ref().map(ToString::to_string),
             placeholder: resident.placeholder,
             terminating: resident.terminating,
         }
@@ -74,9 +77,32 @@ impl TryFrom<v1::Resident> for model::Resident {
             node: resident.node.into(),
             shape: Arc::new(required("shape", resident.shape)?),
             cells: model::CellSet(resident.cells),
+            queue: resident.queue.map(Into::into),
             placeholder: resident.placeholder,
             terminating: resident.terminating,
         })
+    }
+}
+
+impl From<&model::Headroom> for v1::Headroom {
+    fn from(headroom: &model::Headroom) -> Self {
+        Self {
+            quota: headroom.quota.clone(),
+            key: headroom.key.clone(),
+            hard: headroom.hard,
+            left: headroom.left,
+        }
+    }
+}
+
+impl From<v1::Headroom> for model::Headroom {
+    fn from(headroom: v1::Headroom) -> Self {
+        Self {
+            quota: headroom.quota,
+            key: headroom.key,
+            hard: headroom.hard,
+            left: headroom.left,
+        }
     }
 }
 
@@ -102,6 +128,10 @@ impl From<&model::InventoryChange> for v1::InventoryChange {
             }),
             Change::PutQueue(queue) => Kind::PutQueue(queue.as_ref().into()),
             Change::RemoveQueue(name) => Kind::RemoveQueue(name.to_string()),
+            Change::PutHeadroom(namespace, headroom) => Kind::PutHeadroom(v1::NamespaceHeadroom {
+                namespace: namespace.to_string(),
+                headroom: messages(headroom),
+            }),
         };
         Self { kind: Some(kind) }
     }
@@ -123,6 +153,10 @@ impl TryFrom<v1::InventoryChange> for model::InventoryChange {
             Kind::RemoveBudget(gone) => Self::RemoveBudget(gone.namespace.into(), gone.name),
             Kind::PutQueue(queue) => Self::PutQueue(Arc::new(read("put_queue", queue)?)),
             Kind::RemoveQueue(name) => Self::RemoveQueue(name.into()),
+            Kind::PutHeadroom(put) => {
+                let headroom = put.headroom.into_iter().map(Into::into);
+                Self::PutHeadroom(put.namespace.into(), headroom.collect())
+            }
         })
     }
 }

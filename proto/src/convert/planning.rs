@@ -1,10 +1,10 @@
 //! What the queue tells a matcher, and what it hears back.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use sluice_model as model;
 
-use super::{messages, read, repeated, required};
+use super::{messages, millis, optional, read, repeated, required};
 use crate::{Invalid, v1};
 
 impl From<&model::Placement> for v1::Placement {
@@ -45,6 +45,8 @@ impl From<&model::Demand> for v1::Demand {
             minimum: demand.minimum,
             admitted: demand.admitted,
             more_behind: demand.more_behind,
+            displaced: demand.displaced,
+            retry: demand.retry.as_deref().map(Into::into),
         }
     }
 }
@@ -67,6 +69,28 @@ impl TryFrom<v1::Demand> for model::Demand {
             minimum: demand.minimum,
             admitted: demand.admitted,
             more_behind: demand.more_behind,
+            displaced: demand.displaced,
+            retry: optional("retry", demand.retry)?.map(Box::new),
+        })
+    }
+}
+
+impl From<&model::Retry> for v1::Retry {
+    fn from(retry: &model::Retry) -> Self {
+        Self {
+            avoid: retry.avoid.iter().map(ToString::to_string).collect(),
+            movable: messages(&retry.movable),
+        }
+    }
+}
+
+impl TryFrom<v1::Retry> for model::Retry {
+    type Error = Invalid;
+
+    fn try_from(retry: v1::Retry) -> Result<Self, Invalid> {
+        Ok(Self {
+            avoid: retry.avoid.into_iter().map(Into::into).collect(),
+            movable: repeated("movable", retry.movable)?,
         })
     }
 }
@@ -118,6 +142,7 @@ impl From<&model::Start> for v1::Start {
             job: start.job.0,
             attempt: start.attempt.0,
             placements: messages(&start.placements),
+            vacates: messages(&start.vacates),
             backfill: start.backfill,
         }
     }
@@ -132,6 +157,7 @@ impl TryFrom<v1::Start> for model::Start {
             job: model::JobId(start.job),
             attempt: model::Attempt(start.attempt),
             placements: repeated("placements", start.placements)?,
+            vacates: repeated("vacates", start.vacates)?,
         })
     }
 }
@@ -178,6 +204,8 @@ impl From<&model::Takeover> for v1::Takeover {
             job: takeover.job.0,
             attempt: takeover.attempt.0,
             victims: takeover.victims.iter().map(victim).collect(),
+            most_grace_millis: takeover.most_grace.map(millis),
+            hurried: takeover.hurried.iter().map(|job| job.0).collect(),
         }
     }
 }
@@ -197,6 +225,8 @@ impl TryFrom<v1::Takeover> for model::Takeover {
             job: model::JobId(takeover.job),
             attempt: model::Attempt(takeover.attempt),
             victims: victims.collect::<Result<_, Invalid>>()?,
+            most_grace: takeover.most_grace_millis.map(Duration::from_millis),
+            hurried: takeover.hurried.into_iter().map(model::JobId).collect(),
         })
     }
 }

@@ -20,6 +20,8 @@ impl From<&model::PodShape> for v1::PodShape {
             affinity: messages(&shape.affinity),
             anti_affinity: messages(&shape.anti_affinity),
             spread: messages(&shape.spread),
+            preferred_pods: messages(&shape.preferred_pods),
+            preferred_spread: messages(&shape.preferred_spread),
             numa: shape.numa.as_ref().map(|ask| v1::NumaAsk {
                 exclusive: ask.exclusive,
                 aligned: ask.aligned.iter().map(ToString::to_string).collect(),
@@ -43,6 +45,8 @@ impl TryFrom<v1::PodShape> for model::PodShape {
             affinity: repeated("affinity", shape.affinity)?,
             anti_affinity: repeated("anti_affinity", shape.anti_affinity)?,
             spread: repeated("spread", shape.spread)?,
+            preferred_pods: repeated("preferred_pods", shape.preferred_pods)?,
+            preferred_spread: repeated("preferred_spread", shape.preferred_spread)?,
             numa: shape.numa.map(|ask| model::NumaAsk {
                 exclusive: ask.exclusive,
                 aligned: ask.aligned.into_iter().map(Into::into).collect(),
@@ -143,6 +147,10 @@ impl From<&model::JobSpec> for v1::JobSpec {
             inherits: spec.inherits.iter().map(ToString::to_string).collect(),
             favoured: spec.favoured.iter().map(ToString::to_string).collect(),
             trace: spec.trace.map(|it| it.to_string()).unwrap_or_default(),
+            queue_is_implied: spec.queue_is_implied,
+            is_gang: spec.is_gang,
+            service: spec.service.map(|id| id.0),
+            quota_charge: spec.quota_charge.as_deref().map(Into::into),
         }
     }
 }
@@ -170,6 +178,30 @@ impl TryFrom<v1::JobSpec> for model::JobSpec {
             inherits: spec.inherits.into_iter().map(Into::into).collect(),
             favoured: spec.favoured.into_iter().map(Into::into).collect(),
             trace: model::Trace::parse(&spec.trace),
+            queue_is_implied: spec.queue_is_implied,
+            is_gang: spec.is_gang,
+            service: spec.service.map(model::ServiceId),
+            quota_charge: optional("quota_charge", spec.quota_charge)?.map(Box::new),
+        })
+    }
+}
+
+impl From<&model::QuotaCharge> for v1::QuotaCharge {
+    fn from(charge: &model::QuotaCharge) -> Self {
+        Self {
+            requests: Some((&charge.requests).into()),
+            limits: Some((&charge.limits).into()),
+        }
+    }
+}
+
+impl TryFrom<v1::QuotaCharge> for model::QuotaCharge {
+    type Error = Invalid;
+
+    fn try_from(charge: v1::QuotaCharge) -> Result<Self, Invalid> {
+        Ok(Self {
+            requests: optional("requests", charge.requests)?.unwrap_or_default(),
+            limits: optional("limits", charge.limits)?.unwrap_or_default(),
         })
     }
 }

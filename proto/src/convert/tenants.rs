@@ -75,6 +75,8 @@ impl From<&model::QueueSpec> for v1::QueueSpec {
             default_duration_millis: queue.default_duration.map(millis),
             max_duration_millis: queue.max_duration.map(millis),
             paused: queue.paused,
+            fault: queue.fault.clone(),
+            implicit: queue.implicit,
         }
     }
 }
@@ -93,6 +95,8 @@ impl TryFrom<v1::QueueSpec> for model::QueueSpec {
             default_duration: queue.default_duration_millis.map(Duration::from_millis),
             max_duration: queue.max_duration_millis.map(Duration::from_millis),
             paused: queue.paused,
+            fault: queue.fault,
+            implicit: queue.implicit,
         })
     }
 }

@@ -58,6 +58,14 @@ fn shape() -> Arc<PodShape> {
         protocol,
         address: address.map(Into::into),
     };
+    let spread = Spread {
+        topology_key: "rack".into(),
+        max_skew: 2,
+        min_domains: 3,
+        selector: Some(selector()),
+        honor_node_affinity: true,
+        honor_taints: true,
+    };
     Arc::new(PodShape {
         numa: Default::default(),
         request: Resources::from_iter([("cpu", 1500), ("memory", u64::MAX)]),
@@ -65,6 +73,11 @@ fn shape() -> Arc<PodShape> {
         node_affinity: vec![NodeSelector(vec![term.clone()])],
         volume_affinity: vec![NodeSelector::default()],
         preferred_nodes: vec![PreferredNodes { weight: 7, term }],
+        preferred_pods: vec![sluice_model::PreferredPods {
+            weight: -40,
+            term: pods(Some(selector()), None),
+        }],
+        preferred_spread: vec![spread.clone()],
         tolerations: vec![
             Toleration::default(),
             Toleration {
@@ -80,14 +93,7 @@ fn shape() -> Arc<PodShape> {
         ],
         affinity: vec![pods(Some(LabelSelector::default()), None)],
         anti_affinity: vec![pods(None, Some(selector()))],
-        spread: vec![Spread {
-            topology_key: "rack".into(),
-            max_skew: 2,
-            min_domains: 3,
-            selector: Some(selector()),
-            honor_node_affinity: true,
-            honor_taints: true,
-        }],
+        spread: vec![spread],
     })
 }
 
@@ -110,6 +116,13 @@ fn spec(lifetime: Lifetime) -> Arc<JobSpec> {
         submitter: "a-user".into(),
         pools: vec!["slurm".into()],
         queue: "research".into(),
+        queue_is_implied: true,
+        is_gang: true,
+        service: Some(sluice_model::ServiceId(u64::MAX)),
+        quota_charge: Some(Box::new(sluice_model::QuotaCharge {
+            requests: Resources::from_iter([("pods", 3)]),
+            limits: Resources::from_iter([("cpu", 6000)]),
+        })),
         priority: -5,
         roles: vec![Role {
             id: RoleId(u64::MAX),
@@ -209,6 +222,7 @@ fn reports_orders_and_notices_survive_the_wire_and_fuzzing() {
                 pods: Vec::new(),
                 reason: Reason::new(ReasonCode::Preempted, "by job 2"),
                 grace: Some(Duration::ZERO),
+                most_grace: Some(Duration::from_mins(5)),
             }),
             launches: vec![Launch {
                 name: "sluice-1-1-a".into(),
@@ -262,11 +276,13 @@ fn inventory_survives_the_wire_and_fuzzing() {
             .map(taint)
             .into(),
         cordoned: true,
+        avoided: true,
         ready: true,
     };
     let resident = Resident {
         cells: Default::default(),
         placeholder: Default::default(),
+        queue: Some("research".into()),
         uid: "uid".into(),
         namespace: "team".into(),
         node: "n1".into(),
@@ -280,6 +296,15 @@ fn inventory_survives_the_wire_and_fuzzing() {
         InventoryChange::RemoveResident("uid".into()),
         InventoryChange::PutNamespace("team".into(), labels()),
         InventoryChange::RemoveNamespace("team".into()),
+        InventoryChange::PutHeadroom(
+            "team".into(),
+            vec![sluice_model::Headroom {
+                quota: "small".into(),
+                key: "pods".into(),
+                hard: 10,
+                left: 3,
+            }],
+        ),
     ] {
         survives_fuzzing::<v1::Change, _>(&Change::Inventory(change));
     }
@@ -306,6 +331,11 @@ fn planning_survives_the_wire_and_fuzzing() {
             wanted: vec![(RoleId(9), 4)],
             minimum: 5,
             more_behind: true,
+            displaced: true,
+            retry: Some(Box::new(sluice_model::Retry {
+                avoid: vec!["n1".into()],
+                movable: placements.clone(),
+            })),
         }));
         survives_fuzzing::<v1::Wait, _>(&Wait {
             promise: Some(sluice_model::Promise {
@@ -322,6 +352,7 @@ fn planning_survives_the_wire_and_fuzzing() {
         backfill: true,
         job: JobId(1),
         attempt: Attempt(2),
+        vacates: placements.clone(),
         placements,
     });
 }
@@ -378,6 +409,8 @@ fn tenants_survive_the_wire_and_fuzzing() {
         limit: [("cpu".into(), 8000)].into(),
     };
     survives_fuzzing::<v1::QueueSpec, _>(&QueueSpec {
+        fault: None,
+        implicit: false,
         name: "physics".into(),
         parent: Some("science".into()),
         weight: 2,

@@ -334,6 +334,7 @@ impl From<&model::Disruption> for v1::Disruption {
             pods: messages(&disruption.pods),
             reason: Some((&disruption.reason).into()),
             grace_millis: disruption.grace.map(millis),
+            most_grace_millis: disruption.most_grace.map(millis),
         }
     }
 }
@@ -346,6 +347,7 @@ impl TryFrom<v1::Disruption> for model::Disruption {
             pods: repeated("pods", disruption.pods)?,
             reason: required("reason", disruption.reason)?,
             grace: disruption.grace_millis.map(Duration::from_millis),
+            most_grace: disruption.most_grace_millis.map(Duration::from_millis),
         })
     }
 }

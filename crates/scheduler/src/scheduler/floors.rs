@@ -191,6 +191,7 @@ impl Scheduler {
                 demand.admitted = true;
                 let (attempt, placements) = (demand.attempt, Vec::new());
                 starts.push(Start {
+                    vacates: Vec::new(),
                     backfill: false,
                     job: id,
                     attempt,

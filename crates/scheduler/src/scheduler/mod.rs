@@ -224,6 +224,7 @@ impl Scheduler {
             InventoryChange::PutNamespace(..) | InventoryChange::RemoveNamespace(_)
         );
         let changed = match change {
+            InventoryChange::PutHeadroom(..) => false,
             InventoryChange::PutNode(node) => self.fleet.set_node(&node.name.clone(), Some(node)),
             InventoryChange::RemoveNode(name) => self.fleet.set_node(&name, None),
             InventoryChange::PutResident(resident) => self.put_resident(resident),

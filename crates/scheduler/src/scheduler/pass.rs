@@ -329,6 +329,7 @@ impl Scheduler {
             self.room.advance();
         }
         Some(Start {
+            vacates: Vec::new(),
             backfill: false,
             job: id,
             attempt,

@@ -162,6 +162,7 @@ impl Index {
             let node = pod.resides_on()?.clone();
             pod.resolve(&self.storage);
             Some(Resident {
+                queue: None,
                 uid: uid.clone(),
                 namespace: pod.digest.namespace.clone(),
                 node,

@@ -295,6 +295,7 @@ fn jobs_under_a_quota_create_their_pods_in_turn() {
 
 fn preempt(pod: &str) -> Order {
     let disruption = sluice_model::Disruption {
+        most_grace: None,
         pods: vec![named(pod)],
         reason: Reason::new(sluice_model::ReasonCode::Preempted, "by another"),
         grace: None,

@@ -76,7 +76,9 @@ impl Inventory {
                 self.budgets.remove(&(namespace.clone(), name.clone()));
             }
             // Queues come by way of the database, which all clusters share.
-            InventoryChange::PutQueue(_) | InventoryChange::RemoveQueue(_) => return Vec::new(),
+            InventoryChange::PutQueue(_)
+            | InventoryChange::RemoveQueue(_)
+            | InventoryChange::PutHeadroom(..) => return Vec::new(),
         }
         let pools = self.pools.keys();
         pools.map(|pool| (pool.clone(), change.clone())).collect()

@@ -116,6 +116,7 @@ impl Rig {
                 node: node.into(),
             });
             Some(Start {
+                vacates: Vec::new(),
                 backfill: false,
                 job: job.id,
                 attempt: job.attempt,

@@ -58,6 +58,8 @@ impl Job {
         let is_leaving =
             |slot: &&Slot| !slot.is_active() || (slot.stage == Stage::Terminating && !slot.owned);
         Some(Demand {
+            displaced: false,
+            retry: None,
             id: self.record.id,
             attempt: status.attempt,
             namespace: self.record.key.namespace.clone(),

@@ -84,6 +84,7 @@ impl Job {
             })
             .unzip();
         Some(Disruption {
+            most_grace: None,
             reason: preempted(preemptors.first()?),
             pods,
             grace: timing.preemption_grace,

@@ -80,6 +80,7 @@ impl Case {
             node: format!("n{i}").into(),
         });
         let start = Start {
+            vacates: Vec::new(),
             backfill: false,
             job: JobId(1),
             attempt: self.job.record.status.attempt,

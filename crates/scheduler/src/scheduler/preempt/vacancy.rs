@@ -55,6 +55,8 @@ impl Scheduler {
         if !victims.is_empty() {
             let (job, attempt) = (id, job.demand.attempt);
             self.preemptor.takeovers.push(Takeover {
+                hurried: Vec::new(),
+                most_grace: None,
                 job,
                 attempt,
                 victims,

@@ -148,6 +148,8 @@ impl Pool {
 
     fn demand(&self, id: i64, spec: JobSpec) -> Demand {
         Demand {
+            displaced: false,
+            retry: None,
             id: JobId(id),
             attempt: Attempt::FIRST,
             namespace: "default".into(),
@@ -242,6 +244,7 @@ fn slots_on(nodes: &[&str], spec: &JobSpec) -> Vec<Placement> {
 
 fn resident(uid: &str, node: &str, shape: PodShape) -> Resident {
     Resident {
+        queue: None,
         cells: Default::default(),
         placeholder: false,
         uid: uid.into(),

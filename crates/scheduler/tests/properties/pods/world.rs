@@ -90,6 +90,7 @@ impl World {
                 terminating,
             } => {
                 let resident = Resident {
+                    queue: None,
                     cells: Default::default(),
                     placeholder: Default::default(),
                     uid: uid.to_string().into(),
@@ -252,6 +253,8 @@ impl World {
         let spec = request.spec();
         self.submitted += 1;
         self.put_job(Demand {
+            displaced: false,
+            retry: None,
             id: JobId(self.submitted),
             attempt: Attempt::FIRST,
             namespace: request.namespace.into(),

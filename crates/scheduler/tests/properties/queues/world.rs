@@ -138,6 +138,8 @@ impl World {
             ..JobSpec::default()
         };
         let demand = Demand {
+            displaced: false,
+            retry: None,
             id,
             attempt: Attempt::FIRST,
             namespace: "default".into(),

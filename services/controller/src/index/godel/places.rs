@@ -113,6 +113,7 @@ impl Index {
             ..PodShape::default()
         };
         Some(Resident {
+            queue: None,
             uid: id.clone(),
             namespace: place.reservation.namespace.clone(),
             node: place.reservation.node.clone(),

@@ -20,6 +20,7 @@ fn place(case: &mut Case) {
         node: node.into(),
     });
     let start = Start {
+        vacates: Vec::new(),
         job: JobId(1),
         attempt: case.job.record.status.attempt,
         placements: placements.into(),
