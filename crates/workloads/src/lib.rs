@@ -13,6 +13,7 @@ mod job;
 pub mod job_set;
 mod json;
 pub mod keys;
+pub mod limits;
 mod marks;
 mod node;
 mod pin;
