@@ -87,9 +87,11 @@ pub fn anonymous_pod(job: &Job) -> Pod {
 
 /// The shape of an [`anonymous_pod`] as it is for the Job with this name and UID.
 pub fn personalize(mut shape: PodShape, name: &str, uid: &str) -> PodShape {
-    let terms = shape.affinity.iter_mut().chain(&mut shape.anti_affinity);
-    let selectors = (terms.map(|term| &mut term.selector))
-        .chain(shape.spread.iter_mut().map(|rule| &mut rule.selector));
+    let terms = (shape.affinity.iter_mut().chain(&mut shape.anti_affinity))
+        .chain(shape.preferred_pods.iter_mut().map(|it| &mut it.term));
+    let spread = shape.spread.iter_mut().chain(&mut shape.preferred_spread);
+    let selectors =
+        (terms.map(|term| &mut term.selector)).chain(spread.map(|rule| &mut rule.selector));
     let tests = selectors.flatten().flat_map(|selector| &mut selector.0);
     for value in tests
         .flat_map(|t| &mut t.values)

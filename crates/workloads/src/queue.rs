@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sluice_model::{Amounts, QueueSpec, QueueStatus, Quota, Resources, Scope};
+use sluice_model::{Amounts, QueueSpec, QueueStatus, Quota, Reason, ReasonCode, Resources, Scope};
 
 use crate::{
     json::as_text,
@@ -101,6 +101,26 @@ pub fn read_spec(name: &str, spec: &Value) -> Result<QueueSpec, BadQueue> {
     }
 }
 
+/// As [`read_spec`], but a `spec` that cannot be read gives a queue with a fault. That keeps its
+/// parent and its namespaces if it can, so that a typing error frees no namespace to run elsewhere.
+pub fn read_spec_or_fault(name: &str, spec: &Value) -> QueueSpec {
+    read_spec(name, spec).unwrap_or_else(|bad| {
+        let parent = spec["parent"].as_str();
+        let parent = parent.filter(|it| *it != name && values::queue(it).is_ok());
+        let namespaces = spec["namespaces"].as_array().map(|names| {
+            let names = names.iter().filter_map(Value::as_str);
+            names.map(Into::into).collect()
+        });
+        let fault = Reason::new(ReasonCode::QueueInvalid, bad.to_string());
+        QueueSpec {
+            parent: parent.map(Into::into),
+            namespaces,
+            fault: Some(fault.message().into()),
+            ..QueueSpec::named(name.into())
+        }
+    })
+}
+
 impl BadQueue {
     fn note(&mut self, path: &str, problem: impl fmt::Display) {
         let text = format!("{path}: {problem}");
@@ -167,7 +187,7 @@ pub fn summary(amounts: &Amounts) -> String {
 }
 
 /// A Queue's `status`, from its own spec as it was read and what the queue service says of it.
-pub fn status(read: &Result<QueueSpec, BadQueue>, told: &QueueStatus, generation: i64) -> Value {
+pub fn status(spec: &QueueSpec, told: &QueueStatus, generation: i64) -> Value {
     let shown = |usage: &Resources| -> BTreeMap<_, _> {
         let amounts = usage.iter();
         amounts.map(|(n, a)| (n.to_string(), n.show(a))).collect()
@@ -181,8 +201,7 @@ pub fn status(read: &Result<QueueSpec, BadQueue>, told: &QueueStatus, generation
     let usage = told.usage.get(&Scope::Everywhere);
     let usage = usage.cloned().unwrap_or_default();
     let used = usage.iter().map(|(name, amount)| (name.clone(), amount));
-    let quotas = read.as_ref().ok().map(|spec| &spec.quotas);
-    let quota = quotas.and_then(|quotas| quotas.get(&Scope::Everywhere));
+    let quota = spec.quotas.get(&Scope::Everywhere);
     let quota = quota.cloned().unwrap_or_default();
     let mut status = json!({
         "observedGeneration": generation,
@@ -196,10 +215,9 @@ pub fn status(read: &Result<QueueSpec, BadQueue>, told: &QueueStatus, generation
             "usage": summary(&used.collect()),
         },
     });
-    match (read, &told.problem) {
-        (Err(bad), _) => status["problem"] = format!("Invalid, so paused: {bad}").into(),
-        (_, Some(problem)) => status["problem"] = problem.to_string().into(),
-        _ => {}
+    let fault = (spec.fault.as_ref()).map(|it| Reason::new(ReasonCode::QueueInvalid, it));
+    if let Some(problem) = fault.as_ref().or(told.problem.as_ref()) {
+        status["problem"] = problem.to_string().into();
     }
     status
 }
@@ -232,6 +250,16 @@ mod tests {
         assert_eq!(queue.quotas[&"gpu=h100".into()].guaranteed["memory"], 1024);
         assert_eq!(queue.default_duration, Some(Duration::from_secs(5400)));
         assert_eq!(queue.max_duration, Some(Duration::from_secs(172_800)));
+    }
+
+    #[test]
+    fn an_unreadable_queue_keeps_its_place_and_its_namespaces_and_is_not_paused() {
+        let spec = json!({"parent": "lab", "namespaces": ["a", 7], "limit": {"cpu": "lots"}});
+        let queue = read_spec_or_fault("team", &spec);
+        assert_eq!(queue.parent, Some("lab".into()));
+        assert_eq!(queue.namespaces, Some(vec!["a".into()]));
+        assert!(!queue.paused);
+        assert!(queue.fault.unwrap().starts_with("spec.namespaces[1]: "));
     }
 
     #[test]

@@ -1,7 +1,7 @@
-//! Whether a namespace's ResourceQuota would let some pods be created.
+//! What pods count for in a namespace's ResourceQuotas, and what those have left.
 
 use k8s_openapi::api::core::v1::{PodSpec, ResourceQuota};
-use sluice_model::{Reason, ReasonCode, ResourceName, Resources};
+use sluice_model::{Headroom, QuotaCharge};
 
 use crate::{
     pod_request,
@@ -10,107 +10,42 @@ use crate::{
 };
 
 /// What one pod counts for in a quota.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Charge {
-    requests: Resources,
-    limits: Resources,
+pub fn pod_charge(spec: &PodSpec) -> QuotaCharge {
+    QuotaCharge {
+        requests: pod_request(spec),
+        limits: pod_limits(spec),
+    }
 }
+
+/// The former name of [`pod_charge`].
+pub struct Charge;
 
 impl Charge {
-    pub fn of(spec: &PodSpec) -> Self {
-        Self {
-            requests: pod_request(spec),
-            limits: pod_limits(spec),
-        }
-    }
-
-    fn under(&self, key: &str) -> u64 {
-        let list = match key.starts_with("limits.") {
-            true => &self.limits,
-            false => &self.requests,
-        };
-        list.get(resource(key))
+    pub fn of(spec: &PodSpec) -> QuotaCharge {
+        pod_charge(spec)
     }
 }
 
-/// The resource that a key of a quota counts.
-fn resource(key: &str) -> &str {
-    let prefixes = ["requests.", "limits.", "count/"];
-    let bare = prefixes.iter().find_map(|prefix| key.strip_prefix(prefix));
-    bare.unwrap_or(key)
-}
-
-/// What is left of a quota. One with scopes has no entries, since it may not cover a given pod.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Headroom {
-    quota: String,
-    entries: Vec<Entry>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Entry {
-    key: String,
-    hard: u64,
-    left: u64,
-}
-
-impl Headroom {
-    pub fn of(quota: &ResourceQuota) -> Self {
-        let spec = quota.spec.as_ref().filter(|spec| {
-            let selector = spec.scope_selector.as_ref();
-            let expressions = selector.and_then(|s| s.match_expressions.as_ref());
-            spec.scopes.as_ref().is_none_or(Vec::is_empty) && expressions.is_none_or(Vec::is_empty)
-        });
-        let used = Amounts::of(quota.status.as_ref().and_then(|s| s.used.as_ref()));
-        let entry = |(key, hard): (&str, u128)| {
-            let left = hard.saturating_sub(used.0.get(key).copied().unwrap_or(0));
-            Entry {
-                key: key.into(),
-                hard: round_down(resource(key), hard),
-                left: round_down(resource(key), left),
-            }
-        };
-        let hard = Amounts::of(spec.and_then(|spec| spec.hard.as_ref()));
-        Self {
+/// What is left under each key of a quota. One with scopes has no entries, since it may not cover
+/// a given pod.
+pub fn headroom(quota: &ResourceQuota) -> Vec<Headroom> {
+    let spec = quota.spec.as_ref().filter(|spec| {
+        let selector = spec.scope_selector.as_ref();
+        let expressions = selector.and_then(|s| s.match_expressions.as_ref());
+        spec.scopes.as_ref().is_none_or(Vec::is_empty) && expressions.is_none_or(Vec::is_empty)
+    });
+    let used = Amounts::of(quota.status.as_ref().and_then(|s| s.used.as_ref()));
+    let entry = |(key, hard): (&str, u128)| {
+        let left = hard.saturating_sub(used.0.get(key).copied().unwrap_or(0));
+        Headroom {
             quota: quota.metadata.name.clone().unwrap_or_default(),
-            entries: hard.0.into_iter().map(entry).collect(),
+            key: key.into(),
+            hard: round_down(Headroom::resource(key), hard),
+            left: round_down(Headroom::resource(key), left),
         }
-    }
-
-    /// Why these pods, each so many times, could not exist together even if nothing else did.
-    pub fn never_admits(&self, pods: &[(Charge, u32)]) -> Option<Reason> {
-        self.entries.iter().find_map(|Entry { key, hard, .. }| {
-            let each = |(charge, count): &(Charge, u32)| {
-                charge.under(key).saturating_mul((*count).into())
-            };
-            let needed = pods.iter().map(each).fold(0, u64::saturating_add);
-            (needed > *hard).then(|| {
-                let unit = ResourceName::from(resource(key));
-                let (needed, hard, quota) = (unit.show(needed), unit.show(*hard), &self.quota);
-                let message = format!(
-                    "it needs {needed} {key} to start, but ResourceQuota {quota} allows {hard} in all; \
-                     ask for less, or have the quota raised"
-                );
-                Reason::new(ReasonCode::ResourceQuota, message)
-            })
-        })
-    }
-
-    /// Why this many more pods would be refused, if they would.
-    pub fn refuses(&self, charge: &Charge, pods: u32) -> Option<Reason> {
-        self.entries.iter().find_map(|Entry { key, hard, left }| {
-            let needed = charge.under(key).saturating_mul(pods.into());
-            (needed > *left).then(|| {
-                let unit = ResourceName::from(resource(key));
-                let [needed, left, hard] = [needed, *left, *hard].map(|amount| unit.show(amount));
-                let quota = &self.quota;
-                let message = format!(
-                    "needs {needed} {key} to start, but ResourceQuota {quota} has {left} of {hard} left"
-                );
-                Reason::new(ReasonCode::ResourceQuota, message)
-            })
-        })
-    }
+    };
+    let hard = Amounts::of(spec.and_then(|spec| spec.hard.as_ref()));
+    hard.0.into_iter().map(entry).collect()
 }
 
 #[cfg(test)]
@@ -123,9 +58,11 @@ mod tests {
         let quota = json!({"metadata": {"name": "team"}, "spec": spec, "status": {"used": used}});
         let resources = json!({"requests": {"cpu": "500m"}, "limits": {"cpu": "2"}});
         let pod = json!({"containers": [{"name": "c", "resources": resources}]});
-        let charge = Charge::of(&from_value(pod).unwrap());
-        let reason = Headroom::of(&from_value(quota).unwrap()).refuses(&charge, pods)?;
-        Some(reason.message().into())
+        let mut charge = QuotaCharge::default();
+        charge.add(&pod_charge(&from_value(pod).unwrap()), pods);
+        let entries = headroom(&from_value(quota).unwrap());
+        let short = entries.iter().find(|it| charge.under(&it.key) > it.left)?;
+        Some(short.shortage(&charge).message().into())
     }
 
     #[test]
@@ -134,7 +71,7 @@ mod tests {
         assert_eq!(refusal(spec.clone(), json!({"pods": "2"}), 4), None);
         assert_eq!(
             refusal(spec, json!({"pods": "4"}), 4).unwrap(),
-            "needs 4 pods to start, but ResourceQuota team has 2 of 6 left"
+            "needs 4 pods to start, but too little of the 6 that ResourceQuota team allows is left"
         );
     }
 

@@ -17,11 +17,11 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use sluice_model::{
-    Ending, Interner, Labels, Namespace, NodeName, Phase, PodRef, PodShape, RoleId, SlurmProgress,
-    Time, Trace,
+    Ending, Interner, Labels, Namespace, NodeName, Phase, PodRef, PodShape, QuotaCharge, RoleId,
+    SlurmProgress, Time, Trace,
 };
 use sluice_workloads::{
-    self as workloads, Charge, ClaimRef, FailedExit, Wanted,
+    self as workloads, ClaimRef, FailedExit, Wanted,
     godel::{Marks, Treatment},
     job_set::Keeper,
     keys::{self, Suspension},
@@ -107,7 +107,7 @@ impl Blueprint {
 #[derive(Clone, Debug)]
 pub(crate) struct Size {
     pub(crate) blueprint: Blueprint,
-    pub(crate) charge: Charge,
+    pub(crate) charge: QuotaCharge,
     /// Why admission would refuse the pods, whoever made them.
     pub(crate) refusal: Option<sluice_model::Reason>,
 }
@@ -117,7 +117,7 @@ impl Size {
         let spec = pod.spec.unwrap_or_default();
         Self {
             blueprint: Blueprint::of(&pod.metadata, &spec, None),
-            charge: Charge::of(&spec),
+            charge: workloads::pod_charge(&spec),
             refusal: None,
         }
     }
@@ -140,6 +140,8 @@ pub(crate) struct PodDigest {
     pub(crate) pin: Option<NodeName>,
     pub(crate) node: Option<NodeName>,
     pub(crate) deleting: bool,
+    /// The seconds that its deletion gives it to stop.
+    pub(crate) deletion_grace: Option<u32>,
     /// Its owner says that its group has succeeded.
     pub(crate) is_excused: bool,
     pub(crate) link: Option<Box<Link>>,
@@ -310,6 +312,8 @@ impl Digester {
             pin: pin.map(Into::into),
             node: node.map(Into::into),
             deleting,
+            deletion_grace: (meta.deletion_grace_period_seconds)
+                .map(|seconds| u32::try_from(seconds.max(0)).unwrap_or(u32::MAX)),
             is_excused: (meta.annotations.iter())
                 .any(|it| it.get(keys::OUTCOME).is_some_and(|it| it == "succeeded")),
             running: link.is_some() && status.phase.as_deref() == Some("Running"),

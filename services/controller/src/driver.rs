@@ -283,6 +283,7 @@ impl Driver {
             (Ok(None), Write::Pin(to)) => index.mark_pinned(&to.pod.uid, to.node.clone()),
             (Ok(None), Write::Evict(pod, how)) => index.mark_evicted(&pod.uid, *how),
             (Ok(None), Write::Disrupt(it)) => index.mark_disrupted(&it.pod.uid, it.grace.is_some()),
+            (Ok(None), Write::Hurry(pod, seconds)) => index.mark_hurried(&pod.uid, *seconds),
             (Ok(None), Write::Job(..) | Write::Confirm { .. }) => {}
             (Err(error @ (WriteError::Overtaken | WriteError::NoRoom(_))), _) => {
                 tracing::debug!(namespace = %key.namespace, ?write, %error, "a write must wait");
@@ -291,8 +292,10 @@ impl Driver {
                 tracing::warn!(namespace = %key.namespace, ?write, %error, "a write failed");
             }
         }
-        if let (Ok(_), Write::Evict(pod, _) | Write::Disrupt(Disrupt { pod, .. })) =
-            (&outcome, write)
+        if let (
+            Ok(_),
+            Write::Evict(pod, _) | Write::Hurry(pod, _) | Write::Disrupt(Disrupt { pod, .. }),
+        ) = (&outcome, write)
         {
             index.forfeit_place(&key.namespace, pod, Instant::now());
         }

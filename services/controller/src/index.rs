@@ -33,12 +33,12 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Budget, Interner, JobSpec, Labels, Namespace, Node, NodeName, PodUid, QueueName,
-    Ticket, Time, WorkloadKey,
+    Attempt, Budget, Headroom, Interner, JobSpec, Labels, Namespace, Node, NodeName, PodUid,
+    QueueName, Ticket, Time, WorkloadKey,
 };
 use sluice_workloads::{
-    AttachLimits, DeviceClaim, DeviceSlice, FailedExit, Headroom, Storage, Volume, VolumeClaim,
-    VolumeClass, job_set::JobSet,
+    AttachLimits, DeviceClaim, DeviceSlice, FailedExit, Storage, Volume, VolumeClaim, VolumeClass,
+    job_set::JobSet,
 };
 
 pub(crate) use self::{
@@ -67,7 +67,7 @@ pub(crate) enum Observation {
     Pod(Change<PodUid, Box<PodDigest>>),
     Job(Change<OwnerId, Box<JobDigest>>),
     Owner(Change<OwnerId, OwnerDigest>),
-    Quota(Change<Named, Headroom>),
+    Quota(Change<Named, Vec<Headroom>>),
     Claim(Change<Named, VolumeClaim>),
     Volume(Change<String, Volume>),
     Class(Change<String, VolumeClass>),
@@ -134,7 +134,7 @@ pub(crate) struct Index {
     pools: Pools,
     nodes: HashMap<NodeName, Node>,
     namespaces: HashMap<Namespace, Labels>,
-    quotas: HashMap<Namespace, BTreeMap<String, Headroom>>,
+    quotas: HashMap<Namespace, BTreeMap<String, Vec<Headroom>>>,
     storage: Storage,
     storage_needs_survey: bool,
     /// Boxed, as are the workloads, since a table has up to twice the room that it needs.
@@ -146,7 +146,6 @@ pub(crate) struct Index {
     workloads: HashMap<WorkloadKey, Box<Workload>>,
     specs: Interner<JobSpec>,
     claimants: Dependents,
-    parked: Dependents,
     sizes: jobs::Sizes,
     tenants: tenants::Tenants,
     pod_groups: HashMap<WorkloadKey, pod_groups::Known>,

@@ -36,12 +36,13 @@ pub(crate) struct Object {
 /// Failures and rollbacks are history, worth telling whatever has happened since.
 pub(crate) fn is_alarm(code: ReasonCode) -> bool {
     use ReasonCode::{
-        DependencyFailed, NodeLost, OutcomeUnknown, Preempted, Requeued, ShapeChanged,
+        BrokenGang, DependencyFailed, NodeLost, OutcomeUnknown, Preempted, Requeued, ShapeChanged,
         StartTimeout, TimeLimit, WorkloadFailed,
     };
     matches!(
         code,
         Preempted
+            | BrokenGang
             | Requeued
             | DependencyFailed
             | StartTimeout

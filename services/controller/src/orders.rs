@@ -10,9 +10,10 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Binding, Labels, Namespace, Order, PodRef, PodUid, Reason, Run, Trace, WorkloadKey,
+    Attempt, Binding, Disruption, Labels, Namespace, Order, PodRef, PodUid, QuotaCharge, Reason,
+    Run, Trace, WorkloadKey,
 };
-use sluice_workloads::{Charge, keys::Suspension};
+use sluice_workloads::keys::Suspension;
 
 use crate::{
     digest::OwnerKind,
@@ -44,6 +45,8 @@ pub(crate) enum Write {
     Evict(PodRef, Eviction),
     Job(Arc<str>, JobWrite),
     Disrupt(Disrupt),
+    /// Deletes a pod that is being deleted already, to cut its grace period to these seconds.
+    Hurry(PodRef, u32),
 }
 
 /// Gives a pod the `DisruptionTarget` condition.
@@ -61,8 +64,8 @@ pub(crate) struct Disrupt {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum JobWrite {
-    /// With the pods that the namespace's quotas must have room for, if it has any.
-    Resume(Option<(Charge, u32)>),
+    /// With the charge that the namespace's quotas must have room for, if it has any.
+    Resume(Option<QuotaCharge>),
     Suspend,
     /// Suspends and marks a Job that Sluice did not resume, as where no webhook runs.
     Seize {
@@ -79,6 +82,7 @@ enum Step {
     Bind(PodUid),
     Evict(PodUid),
     Disrupt(PodUid),
+    Hurry(PodUid),
 }
 
 /// A write that has been started, to be handed back to [`Orders::finish`].
@@ -105,8 +109,8 @@ struct Standing {
     expire: bool,
     trace: Option<Trace>,
     binds: HashMap<PodUid, Binding>,
-    /// Why its pods are preempted, and their grace period.
-    disruption: Option<(Reason, Option<Duration>)>,
+    /// Without its pods, which are in `steps`.
+    disruption: Option<Disruption>,
     /// Each step that is not known to be done, with its failures so far. It is in flight, or else
     /// in `ready` or `retries`.
     steps: HashMap<Step, u32>,
@@ -151,8 +155,9 @@ impl Orders {
             }
         }
         let binds = order.bind.iter().map(|b| (b.pod.uid.clone(), b.clone()));
-        let disruption = order.disruption.map(|it| (it.pods, (it.reason, it.grace)));
-        let (victims, disruption) = disruption.unzip();
+        let mut disruption = order.disruption;
+        let victims = disruption.as_mut().map(|it| std::mem::take(&mut it.pods));
+        let is_capped = disruption.iter().any(|it| it.most_grace.is_some());
         let mut standing = Standing {
             attempt: order.attempt,
             run: order.run,
@@ -166,11 +171,12 @@ impl Orders {
         };
         let unordered = (standing.doubts.iter()).filter(|pod| !standing.binds.contains_key(*pod));
         let unordered: Vec<_> = unordered.cloned().map(Step::Bind).collect();
-        let victims = victims.into_iter().flatten();
-        let steps = (victims.map(|pod| Step::Disrupt(pod.uid)))
+        let victims = victims.iter().flatten().map(|pod| pod.uid.clone());
+        let steps = (victims.clone().map(Step::Disrupt))
             .chain(unordered)
             .chain(standing.concerns_job().then_some(Step::Job))
             .chain(order.evict.into_iter().map(|pod| Step::Evict(pod.uid)))
+            .chain(victims.filter(|_| is_capped).map(Step::Hurry))
             .chain(order.bind.into_iter().map(|bind| Step::Bind(bind.pod.uid)));
         for step in steps {
             let failures = HashMap::get(&former, &step).copied();
@@ -236,6 +242,7 @@ impl Orders {
                 Step::Job if standing.steps.keys().any(|s| standing.awaits(s)) => Need::Later,
                 Step::Evict(pod) if standing.awaits(&Step::Disrupt(pod.clone())) => Need::Later,
                 Step::Disrupt(pod) => disrupt_need(&key, pod, standing, index),
+                Step::Hurry(pod) => hurry_need(&key, pod, standing, index),
                 Step::Job => self.job_need(&key, standing, index, now),
                 Step::Bind(pod) => bind_need(&key, pod, standing, index),
                 Step::Evict(pod) => evict_need(&key, pod, index),
@@ -343,8 +350,8 @@ impl Orders {
                 } else if self.is_anothers_turn(key, index, now) {
                     return Need::Later;
                 } else {
-                    let charge = job.charge().cloned().unwrap_or_default();
-                    JobWrite::Resume(Some((charge, index.slots_wanted(key).1)))
+                    let charge = job.charge(index.slots_wanted(key).1);
+                    JobWrite::Resume(Some(charge.unwrap_or_default()))
                 }
             }
             _ => return Need::Nothing,
@@ -398,7 +405,7 @@ fn bind_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index) -
 fn disrupt_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index) -> Need {
     let pod = index.pod(uid).filter(|pod| pod.digest.ours);
     let pod = pod.filter(|pod| pod.digest.namespace == key.namespace && pod.is_active());
-    let Some((pod, (reason, grace))) = pod.zip(order.disruption.as_ref()) else {
+    let Some((pod, disruption)) = pod.zip(order.disruption.as_ref()) else {
         return Need::Nothing;
     };
     match (pod.disrupted, pod.evicted) {
@@ -408,14 +415,36 @@ fn disrupt_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index
         (true, None) => return Need::Nothing,
     }
     let is_a_jobs = (pod.digest.owner.iter()).any(|owner| owner.kind == OwnerKind::Job);
+    let its_grace = disruption.grace.unwrap_or(pod.digest.blueprint.grace);
+    let cut = disruption.most_grace.filter(|most| *most < its_grace);
+    let grace = cut.or(disruption.grace);
     let we_delete = grace.is_some() || order.steps.contains_key(&Step::Evict(uid.clone()));
     Need::Now(Write::Disrupt(Disrupt {
         pod: pod.digest.id.clone(),
-        reason: reason.clone(),
+        reason: disruption.reason.clone(),
         spare_retries: is_a_jobs && we_delete,
-        grace: *grace,
+        grace,
         eviction: unforced_eviction(pod),
     }))
+}
+
+/// Waits for the victim's deletion, since its user may get there first with any grace period.
+fn hurry_need(key: &WorkloadKey, uid: &PodUid, order: &Standing, index: &Index) -> Need {
+    let pod = index.pod(uid).map(|pod| &pod.digest);
+    let pod = pod.filter(|it| it.ours && it.namespace == key.namespace && it.finished.is_none());
+    let most = order.disruption.as_ref().and_then(|it| it.most_grace);
+    match pod.zip(most.map(grace_seconds)) {
+        Some((pod, _)) if !pod.deleting => Need::Later,
+        Some((pod, most)) if pod.deletion_grace > Some(most) => {
+            Need::Now(Write::Hurry(pod.id.clone(), most))
+        }
+        _ => Need::Nothing,
+    }
+}
+
+/// Never zero, which would drop the pod from the API while its containers still ran.
+pub(crate) fn grace_seconds(grace: Duration) -> u32 {
+    u32::try_from(grace.as_secs()).unwrap_or(u32::MAX).max(1)
 }
 
 fn evict_need(key: &WorkloadKey, uid: &PodUid, index: &Index) -> Need {

@@ -60,7 +60,7 @@ pub(crate) async fn writing<T>(
         Write::Bind(to) | Write::BindToSlurm(to) => ("bind", None, Some(&to.pod), Some(&to.node)),
         Write::Pin(to) => ("pin", None, Some(&to.pod), Some(&to.node)),
         Write::Confirm { pod, .. } => ("confirm", None, Some(pod), None),
-        Write::Evict(pod, _) => ("evict", None, Some(pod), None),
+        Write::Evict(pod, _) | Write::Hurry(pod, _) => ("evict", None, Some(pod), None),
         Write::Disrupt(disrupt) => ("disrupt", None, Some(&disrupt.pod), None),
         Write::Job(name, write) => (word_for(write), Some(&**name), None, None),
     };

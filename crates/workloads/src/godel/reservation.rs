@@ -5,14 +5,17 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use sluice_model::{Labels, Namespace, NodeName, PodRef, ResourceName, Resources};
+use sluice_model::{Labels, Namespace, NodeName, PodRef, QueueName, ResourceName, Resources};
 
 use super::{
     SCHEDULING_API,
     machines::MANAGED_PODS,
     reader::{Reader, value},
 };
-use crate::{keys::SCHEDULER_NAME, pod_request};
+use crate::{
+    keys::{QUEUE, SCHEDULER_NAME, values},
+    pod_request,
+};
 
 const KEEP: &str = "godel.bytedance.com/reservation";
 const KEEP_ALIAS: &str = "pod.tce.kubernetes.io/reservation";
@@ -110,6 +113,8 @@ pub struct Reservation {
     pub node: NodeName,
     pub request: Resources,
     pub ttl: Duration,
+    /// The queue that its pod ran in, if that was named.
+    pub queue: Option<QueueName>,
 }
 
 impl Reservation {
@@ -141,6 +146,7 @@ impl Reservation {
             node: node?.into(),
             request,
             ttl: seconds.map_or(DEFAULT_TTL, Duration::from_secs),
+            queue: value(meta, QUEUE).and_then(|name| values::queue(name).ok()),
         })
     }
 
@@ -159,6 +165,7 @@ impl Reservation {
         if let Some((kind, name)) = self.owner.clone() {
             annotations.extend([(OWNER_KIND.into(), kind), (OWNER_NAME.into(), name)]);
         }
+        annotations.extend((self.queue.iter()).map(|name| (QUEUE.into(), name.to_string())));
         let requests: Map<_, _> = (self.request.iter())
             .filter(|(name, _)| name.as_str() != ResourceName::PODS)
             .map(|(name, amount)| (name.to_string(), name.show(amount).into()))

@@ -92,6 +92,7 @@ fn a_request_fills_its_cells_in_turn() {
 #[test]
 fn a_reservation_reads_back_as_it_was_written() {
     let reservation = Reservation {
+        queue: Some("speech".into()),
         namespace: "ns".into(),
         pod: PodRef {
             uid: "u".into(),

@@ -10,7 +10,7 @@ use k8s_openapi::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sluice_workloads::{
-    Charge, Defaults, Headroom, Wanted, anonymous_pod,
+    Defaults, Wanted, anonymous_pod,
     godel::{Movement, NodeResources, Reservation, machine, managed_node},
     job_set::JobSet,
     pod_group::Dialect,
@@ -51,9 +51,12 @@ fn fuzz_pods_and_quotas() {
         let mut spec = pod.spec.unwrap_or_default();
         Defaults::default().apply(&mut spec);
         pod_shape(&pod.metadata, &spec, None);
-        let headroom = Headroom::of(&quota);
-        headroom.refuses(&Charge::of(&spec), count);
-        headroom.never_admits(&[(Charge::of(&spec), count)]);
+        let mut charge = sluice_model::QuotaCharge::default();
+        charge.add(&sluice_workloads::pod_charge(&spec), count);
+        for entry in sluice_workloads::headroom(&quota) {
+            assert!(entry.left <= entry.hard);
+            entry.shortage(&charge);
+        }
         true
     });
 }

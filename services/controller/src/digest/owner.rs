@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use sluice_model::{Namespace, WorkloadKey, WorkloadKind};
+use sluice_model::{Namespace, ServiceId, WorkloadKey, WorkloadKind};
 use sluice_workloads::job_set;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Asks, text};
 
@@ -39,6 +40,9 @@ pub(crate) enum OwnerKind {
     JobSet,
     /// A ReplicaSet, Deployment or StatefulSet.
     Service,
+    DaemonSet,
+    /// It runs a service, but is not watched.
+    ReplicationController,
     /// A kind that is not watched, and so passes on no keys.
     Other,
 }
@@ -59,6 +63,8 @@ impl Owner {
             ("batch/v1", "CronJob") => OwnerKind::CronJob,
             (job_set::API_VERSION, "JobSet") => OwnerKind::JobSet,
             ("apps/v1", "ReplicaSet" | "Deployment" | "StatefulSet") => OwnerKind::Service,
+            ("apps/v1", "DaemonSet") => OwnerKind::DaemonSet,
+            ("v1", "ReplicationController") => OwnerKind::ReplicationController,
             _ => OwnerKind::Other,
         };
         let id = OwnerId {
@@ -66,6 +72,21 @@ impl Owner {
             uid: owner.uid.as_str().into(),
         };
         Some(Self { kind, id })
+    }
+
+    /// Whether its keys will become known, so that its pods can inherit them.
+    pub(crate) fn is_watched(&self) -> bool {
+        use OwnerKind::{DaemonSet, Other, ReplicationController};
+        !matches!(self.kind, DaemonSet | ReplicationController | Other)
+    }
+
+    /// Present if its pods are the replicas of a service.
+    pub(crate) fn service(&self) -> Option<ServiceId> {
+        use OwnerKind::{DaemonSet, ReplicationController, Service};
+        matches!(self.kind, Service | DaemonSet | ReplicationController).then(|| {
+            let namespace = xxh3_64(self.id.namespace.as_str().as_bytes());
+            ServiceId(xxh3_64_with_seed(self.id.uid.as_bytes(), namespace))
+        })
     }
 }
 

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use sluice_model::{InventoryChange, Labels, Namespace, Node, NodeName, PodUid, Resident};
+use sluice_model::{
+    Headroom, InventoryChange, Labels, Namespace, Node, NodeName, PodUid, Resident,
+};
 use sluice_workloads::{
-    AttachLimits, DeviceClaim, DeviceSlice, Headroom, Volume, VolumeClaim, VolumeClass, godel, keys,
+    AttachLimits, DeviceClaim, DeviceSlice, Volume, VolumeClaim, VolumeClass, godel, keys,
 };
 
 use super::{Change, Index, Named, change::Table};
@@ -39,15 +41,24 @@ impl Index {
         }
     }
 
-    pub(super) fn observe_quota(&mut self, change: Change<Named, Headroom>) {
+    pub(super) fn observe_quota(&mut self, change: Change<Named, Vec<Headroom>>) {
         let ((namespace, name), headroom) = change.outcome();
         let quotas = self.quotas.entry(namespace.clone()).or_default();
-        quotas.set(name, headroom);
+        let before = quotas.set(name, headroom.clone());
         if quotas.is_empty() {
             self.quotas.remove(&namespace);
         }
-        let parked = self.parked.remove(&namespace).into_iter().flatten();
-        self.touch_all(parked.collect());
+        if let Some(outbox) = &mut self.outbox
+            && before.unwrap_or_default() != headroom.unwrap_or_default()
+        {
+            outbox.quotas.insert(namespace);
+        }
+    }
+
+    /// What is left under each key of each of a namespace's ResourceQuotas.
+    pub(super) fn headroom(&self, namespace: &Namespace) -> impl Iterator<Item = &Headroom> {
+        let quotas = self.quotas.get(namespace).into_iter();
+        quotas.flat_map(|quotas| quotas.values()).flatten()
     }
 
     pub(super) fn observe_claim(&mut self, change: Change<Named, VolumeClaim>) {

@@ -6,8 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sluice_model::{Ending, WorkloadKey, WorkloadKind};
-use sluice_workloads::{Charge, Defaults, Wanted, personalize};
+use sluice_model::{Ending, QuotaCharge, WorkloadKey, WorkloadKind};
+use sluice_workloads::{Defaults, Wanted, personalize};
 
 use super::{Change, Index, Timer, Tombstone};
 use crate::digest::{Asks, JobDigest, OwnerId, Size, Template, TemplateId};
@@ -23,8 +23,23 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(crate) fn charge(&self) -> Option<&Charge> {
-        self.size.as_ref().map(|size| &size.charge)
+    /// What so many of its pods count for in a ResourceQuota. Until it has been sized, that
+    /// is by its template as written.
+    pub(crate) fn charge(&self, pods: u32) -> Option<QuotaCharge> {
+        let mut total = QuotaCharge::default();
+        let written = || {
+            Some(
+                self.digest
+                    .template
+                    .as_ref()?
+                    .size_with(&Defaults::default()),
+            )
+        };
+        match &self.size {
+            Some(size) => total.add(&size.charge, pods),
+            None => total.add(&written()?.charge, pods),
+        }
+        Some(total)
     }
 
     fn adopt(&mut self, id: &OwnerId, size: &Size) {

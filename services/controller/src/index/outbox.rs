@@ -69,6 +69,8 @@ struct Receipt {
 pub(super) struct Outbox {
     pub(super) nodes: BTreeSet<NodeName>,
     pub(super) namespaces: BTreeSet<Namespace>,
+    /// Namespaces whose ResourceQuotas have changed.
+    pub(super) quotas: BTreeSet<Namespace>,
     pub(super) tenants: Untold,
     pub(super) together: Vec<WorkloadKey>,
     residents: HashSet<PodUid>,
@@ -157,6 +159,7 @@ impl Index {
                 .cloned()
                 .collect(),
             namespaces: self.namespaces.keys().cloned().collect(),
+            quotas: self.quotas.keys().cloned().collect(),
             tenants: self.tenants.start_over(),
             residents,
             snapshot: Some(Snapshot {
@@ -178,6 +181,7 @@ impl Index {
         self.outbox.as_ref().is_some_and(|outbox| {
             !(outbox.nodes.is_empty()
                 && outbox.namespaces.is_empty()
+                && outbox.quotas.is_empty()
                 && outbox.tenants.is_empty()
                 && outbox.residents.is_empty()
                 && outbox.workloads.is_empty()
@@ -247,6 +251,10 @@ impl Index {
                 .map(|n| self.describe_node(n)),
         );
         changes.extend(self.tenants.describe(&mut outbox.tenants));
+        changes.extend(take(&mut outbox.quotas).into_iter().map(|namespace| {
+            let headroom = self.headroom(&namespace).cloned().collect();
+            InventoryChange::PutHeadroom(namespace, headroom)
+        }));
         let residents = take(&mut outbox.residents).into_iter();
         changes.extend(residents.map(|pod| self.describe_resident(pod)));
         changes
@@ -353,7 +361,6 @@ impl Index {
             self.workloads.remove(key);
             job_id(key).map(|id| self.jobs.remove(&id));
             unlink(&mut self.claimants, &key.namespace, key);
-            unlink(&mut self.parked, &key.namespace, key);
         }
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use sluice_model::{
-    Ending, NodeName, Phase, PodUid, Reason, ReasonCode, WorkloadKey, WorkloadKind,
+    Ending, NodeName, Phase, PodUid, Reason, ReasonCode, ServiceId, WorkloadKey, WorkloadKind,
 };
 use sluice_workloads::Storage;
 
@@ -89,6 +89,10 @@ impl Pod {
 
     pub(super) fn resides_on(&self) -> Option<&NodeName> {
         self.digest.node.as_ref().filter(|_| !self.digest.ours)
+    }
+
+    pub(super) fn service(&self) -> Option<ServiceId> {
+        self.digest.owner.as_ref()?.service()
     }
 
     pub(super) fn shape(&self) -> &Shape {
@@ -266,7 +270,7 @@ impl Index {
     pub(super) fn inheritance<'a>(&'a self, mut next: Option<&'a Owner>) -> (Arc<Asks>, bool) {
         let mut asks = Asks::none();
         for _ in 0..LONGEST_CHAIN {
-            let Some(owner) = next.filter(|owner| owner.kind != OwnerKind::Other) else {
+            let Some(owner) = next.filter(|owner| owner.is_watched()) else {
                 break;
             };
             let Some(known) = self.owners.get(&owner.id) else {
@@ -395,6 +399,10 @@ impl Index {
             pod.disrupted = true;
             pod.evicted = pod.evicted.max(deleted.then_some(Eviction::Graceful));
         });
+    }
+
+    pub(crate) fn mark_hurried(&mut self, uid: &PodUid, seconds: u32) {
+        self.amend(uid, |pod| pod.digest.deletion_grace = Some(seconds));
     }
 
     fn amend(&mut self, uid: &PodUid, change: impl FnOnce(&mut Pod)) {

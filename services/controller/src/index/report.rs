@@ -11,8 +11,13 @@ use sluice_workloads::{
     keys::{self, Keys, Suspension},
 };
 
-use super::{Index, Job, Pod, gangs::Gang, link, roster::Roster};
-use crate::digest::{Asks, Blueprint, NO_LABELS, OwnerKind, Shape};
+use super::{
+    Index, Job, Pod,
+    gangs::{Gang, Tie},
+    link,
+    roster::Roster,
+};
+use crate::digest::{Asks, Blueprint, NO_LABELS, Shape};
 
 fn because(code: ReasonCode, message: impl AsRef<str>) -> Option<Reason> {
     Some(Reason::new(code, message))
@@ -20,13 +25,10 @@ fn because(code: ReasonCode, message: impl AsRef<str>) -> Option<Reason> {
 
 /// The longest that any of the pods may run. `duration` is for those that state none.
 fn lifetime(pods: &[&Pod], duration: Option<Duration>) -> Lifetime {
-    let of = |pod: &&Pod| {
-        let serves = (pod.digest.owner.iter()).any(|owner| owner.kind == OwnerKind::Service);
-        match pod.asks.keys.duration.or(duration).or(pod.digest.deadline) {
-            Some(limit) => Lifetime::Limited(limit),
-            None if serves => Lifetime::Permanent,
-            None => Lifetime::Open,
-        }
+    let of = |pod: &&Pod| match pod.asks.keys.duration.or(duration).or(pod.digest.deadline) {
+        Some(limit) => Lifetime::Limited(limit),
+        None if pod.service().is_some() => Lifetime::Permanent,
+        None => Lifetime::Open,
     };
     let length = |lifetime: &Lifetime| match *lifetime {
         Lifetime::Limited(limit) => (0, limit),
@@ -107,7 +109,6 @@ impl Index {
     /// Resolves its pods' claims, and notes which changes to other objects would affect it.
     fn enlist(&mut self, key: &WorkloadKey) {
         let job = self.open_job(key);
-        let parked = job.is_some_and(|job| job.digest.suspended);
         let expected = job.and_then(|job| self.expected(key, job));
         let mut claims = expected.is_some_and(|blueprint| !blueprint.claims.is_empty());
         for uid in self.workloads.get(key).into_iter().flat_map(|w| &w.members) {
@@ -118,9 +119,6 @@ impl Index {
         }
         if claims {
             link(&mut self.claimants, &key.namespace, key.clone());
-        }
-        if parked {
-            link(&mut self.parked, &key.namespace, key.clone());
         }
     }
 
@@ -179,6 +177,13 @@ impl Index {
         let blueprints = || pods.iter().map(|pod| &pod.digest.blueprint);
         let wanted = if report.ending.is_some() { 0 } else { u32::MAX };
         let mut terms = self.terms(&report.key.namespace, &asks);
+        // The pods of a Job that another controller suspends are a group, yet may be independent.
+        let tie = self
+            .workloads
+            .get(&report.key)
+            .and_then(|w| w.tie.as_deref());
+        terms.is_gang =
+            kind == WorkloadKind::Group && (terms.is_gang || !matches!(tie, Some(Tie::Job(..))));
         terms.preemption.divisible = kind == WorkloadKind::Group;
         for pod in &pods {
             let bad = self.add_member(&mut terms, &pod.asks, &pod.digest.blueprint);
@@ -190,6 +195,7 @@ impl Index {
             roles: roster.roles(wanted, None),
             minimum: size.unwrap_or(1),
             lifetime: lifetime(&pods, asks.keys.duration),
+            service: pods.first().and_then(|pod| pod.service()),
             trace,
             ..terms
         });
@@ -227,19 +233,13 @@ impl Index {
             let idle = wanted == 0 && !digest.has_run && !roster.any_placed;
             idle.then(|| Reason::new(ReasonCode::MembersMissing, "the Job wants no pods"))
         };
-        let over_quota = || {
-            let charge = job.charge().filter(|_| run == Run::Parked)?;
-            let mut quotas = self.quotas.get(&key.namespace)?.values();
-            quotas.find_map(|quota| quota.refuses(charge, minimum))
-        };
         let has_pods = roster.listed.iter().any(|(pod, _)| pod.is_active());
         report.blocker = own_blocker()
             .or_else(misplaced_group)
             .or_else(|| roster.blocker.clone())
             .or_else(|| unready.flatten().filter(|_| !has_pods))
             .or_else(|| job.size.as_ref()?.refusal.clone().filter(|_| !has_pods))
-            .or_else(wants_nothing)
-            .or_else(over_quota);
+            .or_else(wants_nothing);
         let mut terms = self.terms(&key.namespace, &asks);
         let pods = roster.listed.iter().filter(|(pod, _)| pod.is_active());
         let pods = pods.map(|(pod, _)| (&pod.asks, &pod.digest.blueprint));
@@ -254,6 +254,7 @@ impl Index {
             roles: roster.roles(wanted, expected.as_ref()),
             minimum,
             lifetime: limit.map_or(Lifetime::Open, Lifetime::Limited),
+            quota_charge: job.charge(minimum).map(Box::new),
             trace: digest.trace.as_deref().copied(),
             ..terms
         });
@@ -309,17 +310,12 @@ impl Index {
     /// The part of a spec that depends on keys alone.
     fn terms(&self, namespace: &Namespace, asks: &Asks) -> JobSpec {
         let keys = &asks.keys;
-        let labelled = || {
-            let label = self.namespaces.get(namespace)?.get(keys::QUEUE)?;
-            (!label.is_empty()).then(|| label.as_str().into())
-        };
+        let queue = (keys.queue.clone()).or_else(|| self.namespace_queue(namespace));
         let default = JobSpec::default();
         JobSpec {
-            queue: keys
-                .queue
-                .clone()
-                .or_else(labelled)
-                .unwrap_or(default.queue),
+            queue_is_implied: queue.is_none(),
+            queue: queue.unwrap_or(default.queue),
+            is_gang: keys.min_available.is_some() || keys.topology_required.is_some(),
             may_reserve: keys.reservation.unwrap_or(default.may_reserve),
             topology: Topology {
                 required: keys.topology_required.iter().cloned().collect(),

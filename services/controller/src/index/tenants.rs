@@ -11,10 +11,7 @@ use serde_json::Value;
 use sluice_model::{
     Budget, InventoryChange, JobSpec, Namespace, QueueName, QueueSpec, QueueStatus, Reason,
 };
-use sluice_workloads::{
-    keys,
-    queue::{self, BadQueue},
-};
+use sluice_workloads::{keys, queue};
 
 use super::{Change, Index, Named};
 use crate::digest::{Asks, Blueprint};
@@ -24,7 +21,7 @@ const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct QueueDigest {
-    pub(crate) spec: Result<QueueSpec, BadQueue>,
+    pub(crate) spec: QueueSpec,
     pub(crate) generation: i64,
     pub(crate) status: Value,
 }
@@ -68,17 +65,13 @@ impl Tenants {
 
     pub(super) fn describe(&self, untold: &mut Untold) -> impl Iterator<Item = InventoryChange> {
         let Untold { queues, budgets } = take(untold);
-        let queues = queues.into_iter().map(|name| {
-            match self.queues.get(&name).map(|queue| &queue.spec) {
-                None => InventoryChange::RemoveQueue(name),
-                Some(Ok(spec)) => InventoryChange::PutQueue(spec.clone().into()),
-                // Its limits are unknown, so it starts nothing.
-                Some(Err(_)) => InventoryChange::PutQueue(Arc::new(QueueSpec {
-                    paused: true,
-                    ..QueueSpec::named(name)
-                })),
-            }
-        });
+        let queues =
+            queues.into_iter().map(
+                |name| match self.queues.get(&name).map(|queue| &queue.spec) {
+                    None => InventoryChange::RemoveQueue(name),
+                    Some(spec) => InventoryChange::PutQueue(spec.clone().into()),
+                },
+            );
         let budgets = budgets.into_iter().map(|id| match self.budgets.get(&id) {
             Some(budget) => InventoryChange::PutBudget(budget.clone()),
             None => InventoryChange::RemoveBudget(id.0, id.1),
@@ -144,6 +137,12 @@ impl Index {
         let labels = self.namespaces.get(namespace);
         let managed = labels.and_then(|labels| labels.get(keys::MANAGED));
         managed.is_some_and(|value| value == "true")
+    }
+
+    /// The queue that a namespace's label names, for its work that names none.
+    pub(super) fn namespace_queue(&self, namespace: &Namespace) -> Option<QueueName> {
+        let label = self.namespaces.get(namespace)?.get(keys::QUEUE)?;
+        (!label.is_empty()).then(|| label.as_str().into())
     }
 
     pub(crate) fn hear_queue_status(&mut self, status: QueueStatus) {

@@ -8,7 +8,7 @@ use std::{
 use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use serde_json::{Value, from_value, json};
 use sluice_model::{Report, WorkloadKey, WorkloadKind};
-use sluice_workloads::{Defaults, Headroom};
+use sluice_workloads::{Defaults, headroom};
 
 use super::{Batch, Change, Index, Observation};
 use crate::digest::{Digester, JobDigest, OwnerDigest, OwnerId, PodDigest};
@@ -165,7 +165,7 @@ impl Cluster {
     pub(crate) fn put_pod_quota(&mut self, hard: &str, used: &str) {
         let quota = object("team").with("/spec/hard/pods", hard);
         let quota = from_value(quota.with("/status/used/pods", used).0).unwrap();
-        let change = Change::Put(("ns".into(), "team".into()), Headroom::of(&quota));
+        let change = Change::Put(("ns".into(), "team".into()), headroom(&quota));
         self.see(Observation::Quota(change));
     }
 

@@ -11,7 +11,7 @@ use super::{
     stamp,
     writes::{WriteError, evict, refuse_if_succeeded},
 };
-use crate::orders::Disrupt;
+use crate::orders::{Disrupt, grace_seconds};
 
 /// What kube-scheduler writes, and so what `podFailurePolicy` rules and other tools look for.
 const REASON: &str = "PreemptionByScheduler";
@@ -44,8 +44,7 @@ pub(super) async fn disrupt(
         client.request_text(request).await?;
     }
     if let Some(grace) = write.grace {
-        // Zero would drop the pod from the API while its containers still ran.
-        let seconds = u32::try_from(grace.as_secs()).unwrap_or(u32::MAX).max(1);
+        let seconds = grace_seconds(grace);
         evict(client, pods, &write.pod, write.eviction, Some(seconds)).await?;
     }
     Ok(())

@@ -29,7 +29,7 @@ impl Queue {
     pub(super) fn digest(&self) -> Box<QueueDigest> {
         let name = self.metadata.name.as_deref().unwrap_or_default();
         Box::new(QueueDigest {
-            spec: queue::read_spec(name, &self.spec),
+            spec: queue::read_spec_or_fault(name, &self.spec),
             generation: self.metadata.generation.unwrap_or(0),
             status: self.status.clone(),
         })

@@ -27,9 +27,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 use sluice_runtime::reconnect_backoff;
-use sluice_workloads::{
-    AttachLimits, DeviceClaim, DeviceSlice, Headroom, Volume, VolumeClaim, VolumeClass,
-};
+use sluice_workloads::{AttachLimits, DeviceClaim, DeviceSlice, Volume, VolumeClaim, VolumeClass};
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
@@ -132,7 +130,9 @@ pub(crate) fn start(
     all.add_owner::<Deployment>();
     all.add_owner::<StatefulSet>();
     all.add_owner::<CronJob>();
-    all.add(O::Quota, named, |o: &ResourceQuota, _| Headroom::of(o));
+    all.add(O::Quota, named, |o: &ResourceQuota, _| {
+        sluice_workloads::headroom(o)
+    });
     all.add(O::Claim, named, |o: &PersistentVolumeClaim, _| {
         VolumeClaim::of(o)
     });

@@ -12,9 +12,9 @@ use kube::{
     core::Request,
 };
 use serde_json::{Value, json};
-use sluice_model::{Binding, Labels, PodRef, Reason, WorkloadKey};
+use sluice_model::{Binding, Labels, PodRef, QuotaCharge, Reason, WorkloadKey};
 use sluice_workloads::{
-    Charge, Headroom,
+    headroom,
     keys::{GATE, SUSPENSION, Suspension},
     lasting_tolerations, pin_patch,
 };
@@ -76,6 +76,9 @@ pub(crate) async fn perform(
                 refuse_if_placed(&read(client, &pods, pod).await?, *is_gated)?;
             }
             Write::Evict(pod, how) => evict(client, &pods, pod, *how, None).await?,
+            Write::Hurry(pod, seconds) => {
+                evict(client, &pods, pod, Eviction::Graceful, Some(*seconds)).await?;
+            }
             Write::Disrupt(write) => disrupt(client, &pods, write).await?,
             Write::Job(name, write) => {
                 return Box::pin(patch_job(client, key, name, write))
@@ -208,8 +211,8 @@ async fn patch_job(
     name: &str,
     write: &JobWrite,
 ) -> Result<Box<Job>, WriteError> {
-    if let JobWrite::Resume(Some((charge, pods))) = write {
-        check_quotas(client, key, charge, *pods).await?;
+    if let JobWrite::Resume(Some(charge)) = write {
+        check_quotas(client, key, charge).await?;
     }
     let patch = serde_json::from_value(job_patch(key, write).into());
     let patch = Patch::<()>::Json(patch.map_err(kube::Error::SerdeError)?);
@@ -265,11 +268,11 @@ fn job_patch(key: &WorkloadKey, write: &JobWrite) -> Vec<Value> {
 async fn check_quotas(
     client: &Client,
     key: &WorkloadKey,
-    charge: &Charge,
-    pods: u32,
+    charge: &QuotaCharge,
 ) -> Result<(), WriteError> {
     let quotas = Api::<ResourceQuota>::namespaced(client.clone(), key.namespace.as_str());
     let quotas = quotas.list(&ListParams::default()).await?;
-    let refusal = (quotas.iter()).find_map(|quota| Headroom::of(quota).refuses(charge, pods));
-    refusal.map_or(Ok(()), |reason| Err(WriteError::NoRoom(reason)))
+    let mut entries = quotas.iter().flat_map(headroom);
+    let short = entries.find(|it| charge.under(&it.key) > it.left);
+    short.map_or(Ok(()), |it| Err(WriteError::NoRoom(it.shortage(charge))))
 }

@@ -278,8 +278,8 @@ fn jobs_under_a_quota_create_their_pods_in_turn() {
     }
     let first = rig.next().unwrap();
     assert!(matches!(
-        first.write,
-        Write::Job(_, JobWrite::Resume(Some((_, 2))))
+        &first.write,
+        Write::Job(_, JobWrite::Resume(Some(charge))) if charge.under("pods") == 2
     ));
     assert!(rig.next().is_none());
     rig.cluster.put_job(job("first", 2).marked("released"));
@@ -344,4 +344,39 @@ fn a_victim_that_cannot_be_marked_is_evicted_in_the_end() {
     }
     let mut started = std::iter::from_fn(|| rig.next());
     assert!(started.any(|task| task.step == Step::Evict("a".into())));
+}
+
+fn preempt_within(pod: &str, seconds: u64) -> Order {
+    let mut order = preempt(pod);
+    order.disruption.as_mut().unwrap().most_grace = Some(Duration::from_secs(seconds));
+    order
+}
+
+#[test]
+fn only_a_grace_period_that_is_longer_than_the_cap_is_cut() {
+    for (own, cut) in [(86_400, Some(Duration::from_secs(600))), (600, None)] {
+        let victim = member("a").owned_by("Job", "j").on("n");
+        let mut rig = Rig::with([victim.with("/spec/terminationGracePeriodSeconds", own)]);
+        rig.receive(preempt_within("a", 600));
+        let write = rig.next().unwrap().write;
+        assert!(matches!(write, Write::Disrupt(it) if it.grace == cut && it.spare_retries));
+    }
+}
+
+#[test]
+fn a_victim_whose_user_deletes_it_with_a_longer_grace_period_is_deleted_again() {
+    for (given, is_hurried) in [(86_400, true), (600, false)] {
+        let mut rig = Rig::with([member("a").on("n")]);
+        rig.receive(preempt_within("a", 600));
+        let mark = rig.next().unwrap();
+        assert!(rig.next().is_none());
+        let stopping = member("a").on("n").deleting();
+        (rig.cluster).put_pod(stopping.with("/metadata/deletionGracePeriodSeconds", given));
+        let node = Change::Put("n".into(), Node::default());
+        rig.cluster.see(Observation::Node(node));
+        rig.finish(mark, true);
+        rig.cluster.wait(SLOWEST_RETRY);
+        let write = rig.next().map(|task| task.write);
+        assert_eq!(write, is_hurried.then(|| Write::Hurry(named("a"), 600)));
+    }
 }

@@ -113,7 +113,8 @@ impl Index {
             ..PodShape::default()
         };
         Some(Resident {
-            queue: None,
+            queue: (place.reservation.queue.clone())
+                .or_else(|| self.namespace_queue(&place.reservation.namespace)),
             uid: id.clone(),
             namespace: place.reservation.namespace.clone(),
             node: place.reservation.node.clone(),
@@ -213,7 +214,13 @@ impl Index {
         if let Some(ttl) = ttl.filter(|ttl| !pod.has_left && !is_ousted && !ttl.is_zero())
             && let Some((namespace, index)) = line_of(pod)
         {
+            let workload = pod.home.as_ref().and_then(|home| self.workloads.get(home));
+            let queue = match workload.and_then(|it| it.mirror.asked.as_ref()) {
+                Some(spec) => (!spec.queue_is_implied).then(|| spec.queue.clone()),
+                None => pod.asks.keys.queue.clone(),
+            };
             let reservation = Reservation {
+                queue,
                 namespace,
                 pod: digest.id.clone(),
                 owner: digest.godel.as_ref().and_then(|it| it.owner.clone()),

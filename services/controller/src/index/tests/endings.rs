@@ -22,7 +22,7 @@ pub(super) fn assert_forgotten(cluster: &Cluster) {
         index.tombstones.len(),
     ];
     assert_eq!(kept, [0; 4]);
-    assert!(index.owned_pods.is_empty() && index.owners.is_empty() && index.parked.is_empty());
+    assert!(index.owned_pods.is_empty() && index.owners.is_empty());
 }
 
 #[test]

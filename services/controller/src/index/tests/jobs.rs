@@ -1,9 +1,10 @@
 use std::time::Duration;
 
-use sluice_model::{Ending, ReasonCode, Run, WorkloadKind};
+use sluice_model::{Ending, InventoryChange, ReasonCode, Run, WorkloadKind};
 
 use super::{blocker, counts};
 use crate::index::{
+    Batch,
     pods::OWNER_PATIENCE,
     testing::{Cluster, Manifest, job, key, pod},
 };
@@ -97,14 +98,43 @@ fn a_job_is_blocked_by_its_user_or_by_wanting_nothing() {
 }
 
 #[test]
-fn a_parked_job_waits_for_room_in_its_quota() {
+fn a_change_of_quota_is_told_once_and_repeats_no_report() {
     let mut cluster = Cluster::new();
-    cluster.put_job(job("j", 4));
-    assert_eq!(blocker(&cluster.report()), None);
+    cluster.put_job(job("j", 4).key("min-available", "3"));
+    let charge = cluster.report().spec.quota_charge.clone().unwrap();
+    assert_eq!((charge.under("pods"), charge.under("cpu")), (3, 3000));
+    let left = |batch: Batch| match (&batch.inventory[..], batch.reports.len()) {
+        ([InventoryChange::PutHeadroom(_, headroom)], _) => (headroom[0].left, batch.reports.len()),
+        other => panic!("{other:?}"),
+    };
     cluster.put_pod_quota("6", "4");
-    assert_eq!(blocker(&cluster.report()), Some(ReasonCode::ResourceQuota));
-    cluster.put_pod_quota("6", "2");
-    assert_eq!(blocker(&cluster.report()), None);
+    assert_eq!(left(cluster.flush()), (2, 0));
+    cluster.put_pod_quota("6", "4");
+    assert!(!cluster.index.has_news(cluster.now));
+    cluster.index.open_stream(cluster.now);
+    assert_eq!(left(cluster.flush()), (2, 1));
+}
+
+#[test]
+fn a_job_is_a_gang_only_if_its_user_says_so() {
+    let plain = || job("j", 2);
+    for (manifest, is_gang) in [
+        (plain(), false),
+        (plain().key("min-available", "2"), true),
+        (plain().key("topology-required", "rack"), true),
+    ] {
+        let mut cluster = Cluster::new();
+        cluster.put_job(manifest.clone());
+        assert_eq!(cluster.report().spec.is_gang, is_gang);
+
+        let mut cluster = Cluster::new();
+        let kept = manifest.marked("released").key("suspension", "");
+        cluster.put_job(kept.with("/spec/managedBy", "example.com/other"));
+        cluster.put_pod(worker("a"));
+        let report = cluster.report();
+        assert_eq!(report.key.kind, WorkloadKind::Group);
+        assert_eq!(report.spec.is_gang, is_gang);
+    }
 }
 
 #[test]

@@ -186,3 +186,26 @@ fn a_pod_follows_its_claim_until_it_is_placed() {
     put_volume(&mut cluster, "b");
     assert_eq!(cluster.report().spec, waiting.spec);
 }
+
+#[test]
+fn replicas_of_one_owner_share_a_service_and_a_queue_is_implied_until_named() {
+    let mut cluster = Cluster::new();
+    let mut spec = |manifest| {
+        cluster.put_pod(manifest);
+        cluster.wait(OWNER_PATIENCE);
+        cluster.report().spec
+    };
+    let a = spec(pod("a").owned_by("ReplicaSet", "web"));
+    let b = spec(
+        pod("b")
+            .owned_by("ReplicaSet", "web")
+            .key("queue", "default"),
+    );
+    let daemon = spec(pod("c").owned_by("DaemonSet", "logs"));
+    assert!(a.service.is_some() && a.service == b.service);
+    assert!(daemon.service.is_some() && daemon.service != a.service);
+    assert_eq!(daemon.lifetime, Lifetime::Permanent);
+    assert_eq!(spec(pod("bare")).service, None);
+    assert_eq!((a.queue_is_implied, b.queue_is_implied), (true, false));
+    assert!(spec(member("m")).is_gang && !a.is_gang);
+}

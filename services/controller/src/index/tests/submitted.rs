@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use sluice_model::{Ending, ReasonCode, Time, WorkloadKind};
-use sluice_workloads::Charge;
+use sluice_workloads::pod_charge;
 
 use super::endings::assert_forgotten;
 use crate::index::{
@@ -164,7 +164,7 @@ fn a_trial_has_the_spec_that_its_real_pods_report_and_leaves_no_trace() {
     };
     let mut cluster = Cluster::new();
     let mut part = |manifest, count| {
-        let charge = Charge::of(&Default::default());
+        let charge = pod_charge(&Default::default());
         (cluster.pod_digest(manifest, false), charge, count)
     };
     let trial = Trial::Pods(vec![part(role("a", "a"), 1), part(role("b", "b"), 2)]);
@@ -185,7 +185,10 @@ fn a_trial_has_the_spec_that_its_real_pods_report_and_leaves_no_trace() {
     for (name, label) in [("a", "a"), ("b0", "b"), ("b1", "b")] {
         cluster.put_pod(role(name, label));
     }
-    assert_eq!(*cluster.report().spec, verdict.spec);
+    // Pods that exist have been charged already.
+    let mut spec = verdict.spec;
+    assert_eq!(spec.quota_charge.take().unwrap().under("pods"), 3);
+    assert_eq!(*cluster.report().spec, spec);
 
     cluster.put_pod_quota("2", "0");
     let verdict = cluster.index.judge(trial, cluster.now).unwrap();
