@@ -1,11 +1,11 @@
 //! What the cluster or a queue would refuse is refused at the door, and checked again at the start.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sluice_proto::v1;
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
-use crate::harness::{ReasonCode, Scope, State};
+use crate::harness::{Launch, ReasonCode, Scope, State, assert_says};
 
 fn fields(status: &Status) -> Vec<String> {
     let violations = status
@@ -217,4 +217,94 @@ async fn a_full_resource_quota_delays_a_whole_gang_and_a_small_one_refuses_it() 
     t.finish("first", 0).await;
     t.until_state("pair", State::Succeeded).await;
     t.until_state("trio", State::Succeeded).await;
+}
+
+#[tokio::test]
+async fn an_array_that_would_repeat_too_much_is_refused_and_stores_nothing() {
+    let managed = Scope::shared().await;
+    let t = Scope::unmanaged(managed.stack.clone()).await;
+    let array = |labels: usize, array_size| {
+        let labels: Value = (0..labels)
+            .map(|n| (format!("label-{n}"), "value"))
+            .collect();
+        let pod = t.pod("sweep").with(json!({"metadata": {"labels": labels}}));
+        t.try_submit(v1::Submission {
+            array_size,
+            ..t.submission(pod.key("hold", "true").manifest())
+        })
+    };
+    let status = array(1000, 20_000).await.unwrap_err();
+    assert_eq!(fields(&status), ["submission.manifest.metadata.labels"]);
+    assert_says(status.message(), "has 1000 labels, but the limit is 256");
+    let status = array(256, 20_000).await.unwrap_err();
+    assert_eq!(fields(&status), ["submission.array_size"]);
+    assert_eq!(t.rows().await, []);
+    assert_eq!(array(256, 100).await.unwrap().job_ids.len(), 100);
+}
+
+#[tokio::test]
+async fn no_submitter_keeps_another_out() {
+    let stack = Launch::private()
+        .await
+        .config("[queue]\nmax_backlog = 101\n");
+    let t = Scope::on(stack.start()).await;
+    let other = Scope::on(t.stack.clone()).await;
+    let held = |t: &Scope, name: &str, array_size| v1::Submission {
+        array_size,
+        ..t.submission(t.pod(name).key("hold", "true").manifest())
+    };
+
+    // A row that Postgres refuses, among calls that share transactions.
+    let refuse = "alter table sluice.jobs add check (name <> 'refused')";
+    sqlx::query(refuse).execute(&t.database).await.unwrap();
+    let calls = ["good", "refused"].repeat(10).into_iter();
+    let calls = calls.map(|name| t.try_submit(held(&t, name, 0)));
+    for pair in futures::future::join_all(calls).await.chunks(2) {
+        assert!(pair[0].is_ok(), "{pair:?}");
+        assert_eq!(pair[1].as_ref().unwrap_err().code(), Code::InvalidArgument);
+    }
+
+    // A call that waits for a lock, as for the key of a large call that is being stored.
+    let mut large = t.database.begin().await.unwrap();
+    let user = t
+        .try_submit(held(&t, "good", 0))
+        .await
+        .unwrap()
+        .job
+        .unwrap();
+    let take = sqlx::query("insert into sluice.requests values ($1, 'key', '', '')");
+    take.bind(user.submitter)
+        .execute(&mut *large)
+        .await
+        .unwrap();
+    let request = v1::SubmitJobRequest {
+        submission: Some(held(&t, "blocked", 0)),
+        idempotency_key: "key".into(),
+        ..Default::default()
+    };
+    let mut api = t.queue_api();
+    let blocked = tokio::spawn(async move { api.submit_job(request).await });
+    let waits = "select count(*) > 0 from pg_stat_activity
+                 where wait_event_type = 'Lock' and query like '%sluice.requests%'";
+    let waits = async || {
+        sqlx::query_scalar::<_, bool>(waits)
+            .fetch_one(&t.database)
+            .await
+            .unwrap()
+    };
+    t.eventually("the call to wait for its key", waits).await;
+    other.try_submit(held(&other, "first", 0)).await.unwrap();
+    large.rollback().await.unwrap();
+    blocked.await.unwrap().unwrap();
+
+    // A queue that one namespace has filled.
+    let fill = async || t.try_submit(held(&t, "many", 80)).await.is_ok();
+    t.eventually("the refused calls to be forgotten", fill)
+        .await;
+    t.eventually("the queue to be full", async || {
+        let outcome = t.try_submit(held(&t, "more", 1)).await;
+        outcome.is_err_and(|status| status.code() == Code::ResourceExhausted)
+    })
+    .await;
+    other.try_submit(held(&other, "second", 0)).await.unwrap();
 }

@@ -10,6 +10,7 @@ use k8s_openapi::{
     api::core::v1::{NodeSelectorTerm, PodAffinityTerm, PodSpec, Toleration},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement, ObjectMeta},
 };
+use sluice_model::Role;
 
 use crate::{COMPLETION_INDEX, keys};
 
@@ -129,6 +130,11 @@ const ADDED_TOLERATIONS: [&str; 7] = [
 /// A term may test the node's name once in place of `nodeName`, and once for a pin.
 const ADDED_NAME_TESTS: usize = 2;
 
+/// A gang's pods are matched together, so the limit on each is not enough. Each kind of pod in it
+/// may have a few terms and spread constraints, and all kinds together this many more.
+const FREE_TERMS_FOR_EACH_ROLE: usize = 4;
+const MOST_FURTHER_TERMS: usize = 256;
+
 /// One limit that a pod passes. It is shown without its field.
 #[derive(Debug)]
 pub struct Excess {
@@ -162,6 +168,27 @@ impl fmt::Display for Excess {
 pub fn excess(meta: &ObjectMeta, spec: &PodSpec) -> Option<String> {
     let first = excesses(meta, spec).next()?;
     Some(format!("{}: {first}", first.field()))
+}
+
+/// Says so if a job's pods, though each is within the limits, have too many rules between them.
+pub fn gang_excess(roles: &[Role]) -> Option<String> {
+    let terms = roles.iter().map(|Role { shape, .. }| {
+        let required = shape.affinity.len() + shape.anti_affinity.len() + shape.spread.len();
+        required + shape.preferred_pods.len() + shape.preferred_spread.len()
+    });
+    let further = terms
+        .clone()
+        .map(|it| it.saturating_sub(FREE_TERMS_FOR_EACH_ROLE));
+    (further.sum::<usize>() > MOST_FURTHER_TERMS).then(|| {
+        format!(
+            "its {} kinds of pod have {} terms of pod affinity, anti-affinity and topology spread, \
+             but the limit is {FREE_TERMS_FOR_EACH_ROLE} for each kind and {MOST_FURTHER_TERMS} \
+             more; {}",
+            roles.len(),
+            terms.sum::<usize>(),
+            POD_TERMS.fix
+        )
+    })
 }
 
 /// Every limit that a pod passes.
@@ -419,6 +446,27 @@ mod tests {
             "metadata.labels: has 1000 labels, but the limit is 256; \
              make annotations of those that nothing selects on"
         );
+    }
+
+    #[test]
+    fn a_gang_cannot_spread_thousands_of_terms_over_its_roles() {
+        let gang = |roles, terms| {
+            let terms = list(terms, |key| json!({"topologyKey": key}));
+            let spec = json!({"affinity": {"podAntiAffinity": {REQUIRED: terms}}});
+            let shape = crate::pod_shape(&ObjectMeta::default(), &from_value(spec).unwrap(), None);
+            let role = Role {
+                id: shape.role_id(),
+                count: 1,
+                shape: shape.into(),
+            };
+            gang_excess(&vec![role; roles])
+        };
+        assert_eq!(
+            [gang(1000, 4), gang(64, 8), gang(4, 64)],
+            [None, None, None]
+        );
+        let told = gang(64, 64).unwrap();
+        assert!(told.starts_with("its 64 kinds of pod have 4096 terms"));
     }
 
     #[test]

@@ -27,6 +27,7 @@ mod stock;
 mod store;
 mod telemetry;
 mod tenants;
+mod turns;
 
 use std::sync::Arc;
 

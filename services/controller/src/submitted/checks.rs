@@ -1,16 +1,21 @@
 //! What Sluice itself refuses in a manifest, whether or not a webhook sees its namespace.
 
-use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta};
+use k8s_openapi::{
+    api::core::v1::PodSpec,
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+};
 use serde_json::Value;
 use sluice_model::{Labels, WorkloadKind};
 use sluice_workloads::{
     job_set::Keeper,
     keys::{GROUP, GROUP_SIZE, Keys, MIN_AVAILABLE},
+    limits,
     pod_group::Link,
     thousandths,
 };
 
 use super::{
+    guess,
     refusal::Fault,
     render::{Part, Work, is_dns_label},
 };
@@ -72,9 +77,20 @@ fn quantities(pod: &Value, path: &str) -> Vec<Fault> {
     faults
 }
 
+/// `path` leads to the object that has this metadata.
+pub(super) fn excesses(meta: &ObjectMeta, spec: &PodSpec, path: &str) -> Vec<Fault> {
+    let passed = limits::excesses(meta, spec);
+    let fault = |it: limits::Excess| Fault::new(format!("{path}{}", it.field()), it.to_string());
+    passed.map(fault).collect()
+}
+
 pub(super) fn part(work: &Work, part: &Part) -> Vec<Fault> {
     let (pod, path) = (work.pod_of(&part.written), work.pod_path());
-    let mut faults = keys(&metadata(pod), path);
+    let meta = metadata(pod);
+    let mut faults = keys(&meta, path);
+    // One that cannot be read is the API server's to refuse.
+    let spec = guess::typed(pod["spec"].clone()).unwrap_or_default();
+    faults.extend(excesses(&meta, &spec, path));
     faults.extend(quantities(pod, path));
     let gates = pod["spec"]["schedulingGates"].as_array();
     if gates.is_some_and(|gates| !gates.is_empty()) {
@@ -111,6 +127,7 @@ fn job(job: &Value) -> Vec<Fault> {
     let spec = &job["spec"];
     let (own, template) = (metadata(job), metadata(&spec["template"]));
     let mut faults = keys(&own, "");
+    faults.extend(excesses(&own, &PodSpec::default(), ""));
     if Keeper::of(&ObjectMeta::default(), spec["managedBy"].as_str()).is_some() {
         let advice = "Sluice must be the one to start a submitted Job; remove managedBy";
         faults.push(Fault::new("spec.managedBy", advice));

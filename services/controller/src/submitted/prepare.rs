@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sluice_model::{Attempt, JobId, JobSpec, Reason, ReasonCode, Ticket, WorkloadKind};
 use sluice_proto::v1::{self, PrepareRequest, PrepareResponse, manifests_server::Manifests};
 use sluice_runtime::{Service, require_peer};
-use sluice_workloads::{Charge, anonymous_pod, keys};
+use sluice_workloads::{Charge, anonymous_pod, keys, limits};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
@@ -31,7 +31,7 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-const MOST_AT_ONCE: usize = 32;
+const MOST_AT_ONCE: usize = 64;
 const PARTS_AT_ONCE: usize = 4;
 const MOST_FAULTS: usize = 50;
 /// Long enough for a new namespace to get its service account, and to reach the watch.
@@ -160,9 +160,12 @@ impl Case<'_> {
             forbidden: reason.code == ReasonCode::ResourceQuota,
             ..Fault::new("", reason.message())
         });
+        let excess = || limits::gang_excess(&verdict.spec.roles).map(|it| Fault::new("", it));
+        let obstacle = obstacle.or_else(excess);
         refuse_for(bound.chain(obstacle.map(|fault| (0, fault))).collect())?;
         Ok(JobSpec {
             hold: verdict.spec.hold || is_suspended,
+            is_gang: verdict.spec.is_gang || work.kind == WorkloadKind::Group,
             // That of a dry run is nobody's.
             trace: None,
             ..verdict.spec
@@ -247,6 +250,10 @@ impl Case<'_> {
             }
             Err(refusal) => return Err(self.stop(refusal, number, part, work.pod_path())),
         };
+        // Admission may have added to it.
+        let excess = |spec| checks::excesses(&pod.metadata, spec, work.pod_path());
+        let excesses = pod.spec.iter().flat_map(excess);
+        refuse_for(excesses.map(|fault| (number, fault)).collect())?;
         let digester = Digester::new(preparer.config.clone());
         let fault = match &pod.spec {
             Some(spec) if spec.node_name.iter().any(|node| !node.is_empty()) => {

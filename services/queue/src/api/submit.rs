@@ -1,5 +1,6 @@
 //! `SubmitJob` and `BatchSubmitJobs`: read, authorise, try on the cluster, admit to a queue, store.
 
+mod budget;
 mod door;
 mod draft;
 mod dry_run;
@@ -11,6 +12,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
+    time::Duration,
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -31,7 +33,7 @@ use super::{
     Api,
     access::{Token, Verb},
     controllers::Controllers,
-    errors::{invalid, missing},
+    errors::{exhausted, invalid, missing},
     jobs::{status, timestamp},
 };
 use crate::{
@@ -39,6 +41,7 @@ use crate::{
     job::Shelf,
     store::{Entry, Intake, Receipt, Stored, Work},
     telemetry,
+    turns::Turns,
 };
 
 const MOST_SUBMISSIONS: usize = 1000;
@@ -48,7 +51,14 @@ const TRIALS_AT_ONCE: usize = 8;
 /// Reading more than this would keep other calls off the thread for too long.
 const MOST_BYTES_READ_IN_PLACE: usize = 16 << 10;
 
+/// A replica takes 1,024 calls at once, of any kind.
+const MOST_CALLS_FOR_EACH_NAMESPACE: usize = 512;
+
 pub(super) struct Submissions {
+    /// By namespace, as are dry runs. Users, whose rights are not yet known, take turns to be read.
+    calls: Arc<Turns>,
+    readings: Arc<Turns>,
+    dry_runs: Arc<Turns>,
     trials: Trials,
     door: Door,
     intake: Intake,
@@ -58,6 +68,9 @@ impl Submissions {
     pub(super) fn new(db: &PgPool, controllers: Arc<Controllers>, config: &Config) -> Self {
         let cluster = ClusterName::from(config.home_cluster.as_str());
         Self {
+            calls: Turns::new(MOST_CALLS_FOR_EACH_NAMESPACE, 1024),
+            readings: Turns::new(2, 4),
+            dry_runs: Turns::new(4, 64),
             trials: Trials::new(controllers),
             door: Door::new(db.clone(), cluster, config),
             intake: Intake::start(db.clone()),
@@ -141,14 +154,21 @@ impl Api {
             let digest = is_keyed.then(|| Sha256::digest(request.encode_to_vec()).into());
             let drafts = request.submissions.into_iter().enumerate();
             let drafts = drafts.map(|(index, submission)| Draft::read(submission, path(index)));
-            Ok::<_, Status>((digest, drafts.collect::<Result<Vec<_>, _>>()?))
+            Ok::<_, Status>((digest, budget::gather(drafts)?))
         };
         // Nothing is parsed for a stranger.
         self.access.know(token).await?;
         let (digest, drafts) = match is_small {
             true => read()?,
-            false => (tokio::task::spawn_blocking(read).await)
-                .map_err(|_| Status::internal("the request could not be read"))??,
+            false => {
+                let (user, _) = self.access.identify(token).await?;
+                let turn = self.submissions.readings.take(&user).await;
+                let reading = tokio::task::spawn_blocking(move || {
+                    let _turn = turn;
+                    read()
+                });
+                (reading.await).map_err(|_| Status::internal("the request could not be read"))??
+            }
         };
         if drafts.iter().map(Draft::jobs).sum::<usize>() > MOST_JOBS {
             let rule =
@@ -156,6 +176,15 @@ impl Api {
             return Err(invalid("submissions", rule));
         }
         let submitter = self.submitter(token, &drafts).await?;
+        let namespace = drafts.first().map(|it| it.namespace.clone());
+        let namespace = namespace.unwrap_or_default();
+        let _call = self.submissions.calls.try_take(&namespace).ok_or_else(|| {
+            let message = format!(
+                "the namespace {namespace} has {MOST_CALLS_FOR_EACH_NAMESPACE} submissions in \
+                 progress; make fewer calls at once, or use batches"
+            );
+            exhausted(message, Duration::from_secs(1))
+        })?;
         let receipt = digest.map(|digest| Receipt {
             submitter: submitter.name.clone(),
             key,
@@ -166,16 +195,21 @@ impl Api {
             let entries = self
                 .entries(token, drafts, &submitter, is_dry, joint.is_some())
                 .await?;
+            budget::check_rows(&entries, path)?;
             if is_dry {
+                let _turn = self.submissions.dry_runs.take(&namespace).await;
                 return self.forecast(entries).await.map(Stored::Now);
             }
-            self.submissions.door.count_in(&entries).await?;
             let work = Work {
                 entries,
                 receipt: receipt.clone(),
                 joint,
             };
-            self.submissions.intake.store(work).await.map_err(unstored)
+            let Submissions { door, intake, .. } = &self.submissions;
+            // Counted only once it has its turn, or calls that wait for one could all pass the limit.
+            let turn = intake.turn_for(&work).await;
+            door.count_in(&work.entries).await?;
+            intake.store(work, turn).await.map_err(unstored)
         };
         // A repeat gets the first call's answer, even if the cluster or the queue would now refuse it.
         let failure = match stored.await {
@@ -231,7 +265,8 @@ impl Api {
                 let tried = trials
                     .try_out(&self.home_cluster, token, draft, &submitter.name)
                     .await?;
-                let lifetime = door.terms(draft, &tried.spec).await?;
+                let (queue, lifetime) = door.terms(draft, &tried.spec).await?;
+                let tried = tried.in_queue(queue);
                 let (tried, clusters) = self.route(token, draft, tried, is_party).await?;
                 Ok::<_, Status>((draft.likeness, (tried, clusters, lifetime)))
             });
@@ -360,6 +395,7 @@ fn shelf(clusters: &[ClusterName], namespace: &str, spec: &JobSpec) -> Shelf {
         namespace,
         spec.likeness(),
         spec.priority,
+        spec.queue_is_implied,
         spec.hold,
         &spec.after,
     )
@@ -378,6 +414,11 @@ fn unstored(error: Arc<sqlx::Error>) -> Status {
     {
         Some(DISK_FULL) => Status::resource_exhausted(
             "the database's disk is full, so nothing was queued; tell an operator",
+        ),
+        _ if Intake::is_refusal(&error) => invalid(
+            "submission",
+            "the database cannot store it; look for unusual characters or lengths in its labels, \
+             and in your user name",
         ),
         _ => Status::unavailable(
             "the database did not confirm it; try again with the same idempotency_key",

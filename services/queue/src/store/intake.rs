@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    mem,
     sync::Arc,
     time::Duration,
 };
@@ -10,15 +11,25 @@ use prost::Message;
 use sluice_model::{ClusterName, JobSpec, Reason};
 use sluice_proto::v1;
 use sqlx::{PgConnection, PgPool};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use super::batch::Batch;
-use crate::job::Shelf;
+use crate::{
+    job::Shelf,
+    turns::{Turn, Turns},
+};
 
-/// A call with more jobs has a transaction to itself, so that it delays no small one.
+/// A call with more jobs or bytes has a transaction to itself, so that it delays no small one.
 const MOST_SHARING: usize = 64;
+const MOST_BYTES_SHARING: usize = 128 << 10;
 const MOST_CALLS_TOGETHER: usize = 256;
-const MOST_LARGE_AT_ONCE: usize = 2;
+/// Transactions besides the shared one.
+const APART_FOR_EACH_NAMESPACE: usize = 2;
+const APART_IN_ALL: usize = 4;
+/// A large call may hold the same idempotency key or shelf for many seconds.
+const BEGIN_SHARED: &str = "begin; set local lock_timeout = '200ms'";
+/// About what a row of `sluice.dependencies` costs.
+const DEPENDENCY_BYTES: usize = 256;
 
 /// One submission that has passed every check.
 pub(crate) struct Entry {
@@ -40,6 +51,13 @@ pub(crate) struct Entry {
 impl Entry {
     pub(crate) fn jobs(&self) -> usize {
         self.array_size.map_or(1, |size| size as usize)
+    }
+
+    /// What each job's rows repeat. The manifest is stored only once.
+    pub(crate) fn bytes_for_each_job(&self) -> usize {
+        let labels = self.job.labels.iter();
+        let labels: usize = labels.map(|(key, value)| key.len() + value.len()).sum();
+        labels + self.encoded_spec.len() + self.spec.after.len() * DEPENDENCY_BYTES
     }
 }
 
@@ -73,30 +91,67 @@ pub(crate) enum Stored {
 
 type Outcome = Result<Stored, Arc<sqlx::Error>>;
 
+impl Work {
+    fn jobs(&self) -> usize {
+        self.entries.iter().map(Entry::jobs).sum()
+    }
+
+    fn is_small(&self) -> bool {
+        let bytes = |it: &Entry| it.manifest.len() + it.jobs() * it.bytes_for_each_job();
+        self.jobs() <= MOST_SHARING
+            && self.entries.iter().map(bytes).sum::<usize>() <= MOST_BYTES_SHARING
+    }
+
+    /// Whose turns it takes.
+    fn namespace(&self) -> &str {
+        self.entries.first().map_or("", |it| &it.job.namespace)
+    }
+}
+
+struct Call {
+    work: Work,
+    caller: oneshot::Sender<Outcome>,
+}
+
 pub(crate) struct Intake {
     db: PgPool,
-    small: mpsc::Sender<(Work, oneshot::Sender<Outcome>)>,
-    large: Semaphore,
+    small: mpsc::Sender<Call>,
+    apart: Arc<Turns>,
 }
 
 impl Intake {
     pub(crate) fn start(db: PgPool) -> Self {
         let (small, calls) = mpsc::channel(MOST_CALLS_TOGETHER);
-        tokio::spawn(share_transactions(db.clone(), calls));
-        let large = Semaphore::new(MOST_LARGE_AT_ONCE);
-        Self { db, small, large }
+        let apart = Turns::new(APART_FOR_EACH_NAMESPACE, APART_IN_ALL);
+        tokio::spawn(share_transactions(db.clone(), calls, apart.clone()));
+        Self { db, small, apart }
+    }
+
+    /// Waits until there is room for a large call. A small one needs no turn.
+    pub(crate) async fn turn_for(&self, work: &Work) -> Option<Turn> {
+        match work.is_small() {
+            true => None,
+            false => Some(self.apart.take(work.namespace()).await),
+        }
     }
 
     /// Returns once it is durable.
-    pub(crate) async fn store(&self, work: Work) -> Outcome {
+    pub(crate) async fn store(&self, work: Work, turn: Option<Turn>) -> Outcome {
         let closed = || Arc::new(sqlx::Error::PoolClosed);
-        if work.entries.iter().map(Entry::jobs).sum::<usize>() > MOST_SHARING {
-            let _turn = self.large.acquire().await;
-            return store(&self.db, &[work]).await?.pop().ok_or_else(closed);
+        let (caller, told) = oneshot::channel();
+        let call = Call { work, caller };
+        match turn {
+            // Postgres works on if the caller leaves, so the turn must last until it is done.
+            Some(turn) => drop(tokio::spawn(store_apart(self.db.clone(), vec![call], turn))),
+            None => self.small.send(call).await.map_err(|_| closed())?,
         }
-        let (tell, told) = oneshot::channel();
-        self.small.send((work, tell)).await.map_err(|_| closed())?;
         told.await.map_err(|_| closed())?
+    }
+
+    /// Whether Postgres refuses what was written, and would do so again.
+    pub(crate) fn is_refusal(error: &sqlx::Error) -> bool {
+        // Bad data, a broken constraint, or something too large.
+        has_code(error, &["22", "23", "54"])
     }
 
     /// The digest and the response of the call that took this key.
@@ -114,37 +169,75 @@ impl Intake {
     }
 }
 
-async fn share_transactions(
-    db: PgPool,
-    mut calls: mpsc::Receiver<(Work, oneshot::Sender<Outcome>)>,
-) {
-    let mut waiting = Vec::new();
-    while calls.recv_many(&mut waiting, MOST_CALLS_TOGETHER).await > 0 {
-        let still_wanted = waiting.drain(..).filter(|(_, caller)| !caller.is_closed());
-        let (work, callers): (Vec<_>, Vec<_>) = still_wanted.unzip();
-        let mut outcomes = store(&db, &work)
-            .await
-            .map(Vec::into_iter)
-            .map_err(Arc::new);
-        for caller in callers {
-            let outcome = outcomes
-                .as_mut()
-                .map(Iterator::next)
-                .map_err(|error| error.clone());
-            if let Some(outcome) = outcome.transpose() {
-                caller.send(outcome).ok();
+fn has_code(error: &sqlx::Error, prefixes: &[&str]) -> bool {
+    let code = error.as_database_error().and_then(|it| it.code());
+    code.is_some_and(|code| prefixes.iter().any(|it| code.starts_with(it)))
+}
+
+/// If one call is refused or must wait for a lock, each namespace's calls go on by themselves.
+async fn share_transactions(db: PgPool, mut calls: mpsc::Receiver<Call>, apart: Arc<Turns>) {
+    const LOCK_NOT_AVAILABLE: &str = "55P03";
+    let mut together = Vec::new();
+    while calls.recv_many(&mut together, MOST_CALLS_TOGETHER).await > 0 {
+        let mut together = mem::take(&mut together);
+        together.retain(|call| !call.caller.is_closed());
+        match store(&db, BEGIN_SHARED, &together).await {
+            Err(error) if Intake::is_refusal(&error) || has_code(&error, &[LOCK_NOT_AVAILABLE]) => {
+                let mut namespaces = BTreeMap::<String, Vec<_>>::new();
+                for call in together {
+                    let namespace = call.work.namespace().into();
+                    namespaces.entry(namespace).or_default().push(call);
+                }
+                for (namespace, calls) in namespaces {
+                    let (db, apart) = (db.clone(), apart.clone());
+                    tokio::spawn(async move {
+                        let turn = apart.take(&namespace).await;
+                        store_apart(db, calls, turn).await;
+                    });
+                }
             }
+            outcome => answer(together, outcome),
         }
     }
 }
 
-async fn store(db: &PgPool, calls: &[Work]) -> sqlx::Result<Vec<Stored>> {
-    let count: usize = calls
-        .iter()
-        .flat_map(|it| &it.entries)
-        .map(Entry::jobs)
-        .sum();
-    let mut db = db.begin().await?;
+/// Only the calls that Postgres refuses fail.
+async fn store_apart(db: PgPool, mut calls: Vec<Call>, _turn: Turn) {
+    calls.retain(|call| !call.caller.is_closed());
+    match store(&db, "begin", &calls).await {
+        Err(error) if Intake::is_refusal(&error) && calls.len() > 1 => {
+            for call in calls {
+                let alone = vec![call];
+                let outcome = store(&db, "begin", &alone).await;
+                answer(alone, outcome);
+            }
+        }
+        outcome => answer(calls, outcome),
+    }
+}
+
+fn answer(calls: Vec<Call>, outcomes: sqlx::Result<Vec<Stored>>) {
+    let mut outcomes = outcomes.map(Vec::into_iter).map_err(Arc::new);
+    for Call { caller, .. } in calls {
+        let outcome = outcomes
+            .as_mut()
+            .map(Iterator::next)
+            .map_err(|error| error.clone());
+        if let Some(outcome) = outcome.transpose() {
+            caller.send(outcome).ok();
+        }
+    }
+}
+
+/// Stores nothing if every caller has left.
+async fn store(db: &PgPool, begin: &'static str, asked: &[Call]) -> sqlx::Result<Vec<Stored>> {
+    let is_abandoned = || asked.iter().all(|call| call.caller.is_closed());
+    if is_abandoned() {
+        return Ok(Vec::new());
+    }
+    let calls: &[&Work] = &Vec::from_iter(asked.iter().map(|call| &call.work));
+    let count: usize = calls.iter().map(|it| it.jobs()).sum();
+    let mut db = db.begin_with(begin).await?;
     let ids: Vec<i64> = sqlx::query_scalar(
         "select array(select nextval('sluice.jobs_id_seq') from generate_series(1, $1))",
     )
@@ -177,15 +270,18 @@ async fn store(db: &PgPool, calls: &[Work]) -> sqlx::Result<Vec<Stored>> {
             join(&mut db, terms, response).await?;
         }
     }
+    if is_abandoned() {
+        return Ok(Vec::new());
+    }
     db.commit().await?;
     crate::telemetry::submitted(rows.iter().map(|(_, ids)| ids.len()).sum());
     Ok(outcomes)
 }
 
 /// Hands out `ids` in order, as each call's response. A joint has the id of its first party.
-fn number(calls: &[Work], ids: Vec<i64>) -> Vec<v1::BatchSubmitJobsResponse> {
+fn number(calls: &[&Work], ids: Vec<i64>) -> Vec<v1::BatchSubmitJobsResponse> {
     let mut ids = ids.into_iter();
-    let respond = |call: &Work| {
+    let respond = |call: &&Work| {
         let (mut results, mut joint_id) = (Vec::with_capacity(call.entries.len()), None);
         for entry in &call.entries {
             let job_ids: Vec<_> = ids.by_ref().take(entry.jobs()).collect();
@@ -208,7 +304,7 @@ fn number(calls: &[Work], ids: Vec<i64>) -> Vec<v1::BatchSubmitJobsResponse> {
 /// Returns the keys that were free. Of calls with the same key, the first gets it.
 async fn take_keys(
     db: &mut PgConnection,
-    calls: &[Work],
+    calls: &[&Work],
     responses: &[v1::BatchSubmitJobsResponse],
 ) -> sqlx::Result<HashSet<(String, String)>> {
     // In order, so that replicas cannot deadlock.

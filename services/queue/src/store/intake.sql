@@ -1,6 +1,7 @@
 -- $1 to $21 have an element for each submission, and $22 to $24 one for each job.
-with given as (
-    select * from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)
+-- Labels are parsed once for each submission, not for each job.
+with given as materialized (
+    select *, labels::jsonb as parsed_labels from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)
       as it(submission, jobs, manifest, identity, spec, lane, secret, kind, namespace, name, labels, queue,
             priority, pods, submitter, time_limit, submitted, code, message, after, clusters)
 ), job as (
@@ -16,7 +17,7 @@ with given as (
     select id, split_part(clusters, ',', 1), '{}', kind, namespace, to_hex(id) || '-' || secret, concat_ws('-', name, array_index), queue,
            priority, pods, spec, case when code is null then 'pending' else 'new' end::sluice.state, 1,
            coalesce(code, 'Behind'), coalesce(message, 'it is stored, and is planned next unless jobs just like it came first'),
-           to_timestamp(submitted), 0, false, submitter, make_interval(secs => time_limit), labels::jsonb,
+           to_timestamp(submitted), 0, false, submitter, make_interval(secs => time_limit), parsed_labels,
            submission, array_index, lane, true, case when clusters like '%,%' then string_to_array(clusters, ',') end
     from job
 ), dependencies as (

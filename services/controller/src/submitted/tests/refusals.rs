@@ -44,6 +44,16 @@ fn what_a_submitted_job_cannot_have_is_refused_at_its_field() {
     };
     for (path, value, field) in [
         ("spec/suspend", json!(true), ""),
+        (
+            "spec/template/spec/tolerations",
+            json!(vec![json!({"key": "a"}); 129]),
+            "spec.template.spec.tolerations",
+        ),
+        (
+            "metadata/labels",
+            (0..257).map(|n| (format!("k{n}"), "v")).collect(),
+            "metadata.labels",
+        ),
         ("spec/parallelism", json!(0), "spec.parallelism"),
         ("spec/completions", json!(0), "spec.completions"),
         ("spec/managedBy", json!("a.io/b"), "spec.managedBy"),

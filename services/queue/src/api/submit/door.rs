@@ -2,10 +2,14 @@
 
 use std::{
     collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
-use sluice_model::{ClusterName, JobSpec, Lifetime, PoolName, Reason, ReasonCode};
+use sluice_model::{ClusterName, JobSpec, Lifetime, PoolName, QueueName, Reason, ReasonCode};
 use sqlx::PgPool;
 use tokio::sync::{Mutex, MutexGuard};
 use tonic::{Code, Status};
@@ -13,7 +17,7 @@ use tonic::{Code, Status};
 use super::draft::Draft;
 use crate::{
     Config,
-    api::{errors::violated, jobs::status},
+    api::{errors::violated, jobs::status, memo::Memo},
     store::{self, Entry},
     tenants::Tenancy,
 };
@@ -21,6 +25,13 @@ use crate::{
 const KEEP: Duration = Duration::from_millis(250);
 /// A Queue or a pool that was made a moment ago is still on its way to the database.
 const PATIENCE: Duration = Duration::from_millis(1500);
+/// Each namespace may have one of this many parts of a queue's limit, however full the queue is.
+const SHARES: u64 = 100;
+const KEEP_SHARE: Duration = Duration::from_secs(1);
+const MOST_SHARES_REMEMBERED: usize = 1024;
+
+/// A namespace's waiting jobs in a full queue, with what this replica has let in since.
+type Waiting = Result<Arc<AtomicU64>, Status>;
 
 pub(super) struct Door {
     db: PgPool,
@@ -28,6 +39,8 @@ pub(super) struct Door {
     max_backlog: u64,
     max_active_backlog: Option<u64>,
     known: Mutex<Known>,
+    /// By queue and namespace.
+    shares: Memo<(String, String), Waiting>,
 }
 
 #[derive(Clone)]
@@ -71,6 +84,7 @@ impl Door {
             max_backlog: config.max_backlog,
             max_active_backlog: config.max_active_backlog,
             known: Mutex::default(),
+            shares: Memo::new(MOST_SHARES_REMEMBERED),
         }
     }
 
@@ -113,19 +127,23 @@ impl Door {
         Ok(known)
     }
 
-    /// The lifetime that its queue gives it, or that queue's refusal. A paused queue refuses nothing.
-    pub(super) async fn terms(&self, draft: &Draft, spec: &JobSpec) -> Result<Lifetime, Status> {
+    /// Its queue and the lifetime that it has there, or that queue's refusal. A paused queue refuses nothing.
+    pub(super) async fn terms(
+        &self,
+        draft: &Draft,
+        spec: &JobSpec,
+    ) -> Result<(QueueName, Lifetime), Status> {
         let (began, namespace) = (Instant::now(), draft.namespace.as_str().into());
         loop {
             let known = self.known().await?;
-            let refusal = known
-                .tenancy
-                .refuses(&spec.queue, &namespace, spec.lifetime);
+            let queue = spec.queue.clone();
+            let refusal = known.tenancy.refuses(&queue, &namespace, spec.lifetime);
             let Some(refusal) = refusal
                 .filter(|it| it.code != ReasonCode::QueuePaused)
                 .or_else(|| known.lacks_pool(spec))
             else {
-                return Ok(known.tenancy.lifetime(&spec.queue, spec.lifetime));
+                let lifetime = known.tenancy.lifetime(&queue, spec.lifetime);
+                return Ok((queue, lifetime));
             };
             if began.elapsed() >= PATIENCE {
                 return Err(violated(
@@ -145,36 +163,88 @@ impl Door {
         Ok(named.iter().filter_map(find).collect())
     }
 
+    /// A full queue still takes a little from each namespace, so that one cannot shut the others out.
     pub(super) async fn count_in(&self, entries: &[Entry]) -> Result<(), Status> {
-        let mut adding = HashMap::<&str, u64>::new();
+        let mut adding = HashMap::<&str, HashMap<&str, u64>>::new();
         for entry in entries {
-            *adding.entry(&entry.job.queue).or_default() += entry.jobs() as u64;
+            let namespaces = adding.entry(&entry.job.queue).or_default();
+            *namespaces.entry(&entry.job.namespace).or_default() += entry.jobs() as u64;
         }
         let mut known = self.known().await?;
-        for (&queue, more) in &adding {
-            if let Some(active) = (known.active.get(queue))
-                .filter(|&&it| self.max_active_backlog.is_some_and(|most| it >= most))
-            {
-                return Err(Status::resource_exhausted(format!(
-                    "the queue {queue} has {active} waiting jobs that must be kept in memory, as jobs that are \
-                     unlike all others must; wait for some to start, give jobs the same requests and limits, \
-                     or have queue.max_active_backlog raised"
-                )));
+        let full: Vec<_> = (adding.iter())
+            .filter_map(|(queue, more)| {
+                Some((
+                    queue,
+                    more,
+                    self.fullness(&known, queue, more.values().sum())?,
+                ))
+            })
+            .collect();
+        if !full.is_empty() {
+            drop(known);
+            for (queue, namespaces, (limit, refusal)) in full {
+                let share = limit.div_ceil(SHARES);
+                for (namespace, &more) in namespaces {
+                    if !self.take_share(queue, namespace, more, share).await? {
+                        return Err(Status::resource_exhausted(refusal));
+                    }
+                }
             }
-            let (waiting, most) = (
-                known.waiting.get(queue).copied().unwrap_or(0),
-                self.max_backlog,
-            );
-            if waiting.saturating_add(*more) > most {
-                return Err(Status::resource_exhausted(format!(
-                    "the queue {queue} has {waiting} waiting jobs, and {more} more would pass its limit of {most}; \
-                     wait for some to start, cancel some, or have queue.max_backlog raised"
-                )));
-            }
+            known = self.known().await?;
         }
         for (queue, more) in adding {
-            *known.waiting.entry(queue.into()).or_default() += more;
+            *known.waiting.entry(queue.into()).or_default() += more.values().sum::<u64>();
         }
         Ok(())
+    }
+
+    /// The limit that keeps a queue from taking `more` jobs, and the words for that.
+    fn fullness(&self, known: &Known, queue: &str, more: u64) -> Option<(u64, String)> {
+        let active = known.active.get(queue).zip(self.max_active_backlog);
+        if let Some((active, most)) = active.filter(|&(&active, most)| active >= most) {
+            let refusal = format!(
+                "the queue {queue} has {active} waiting jobs that must be kept in memory, as jobs that are \
+                 unlike all others must; wait for some to start, give jobs the same requests and limits, \
+                 or have queue.max_active_backlog raised"
+            );
+            return Some((most, refusal));
+        }
+        let waiting = known.waiting.get(queue).copied().unwrap_or(0);
+        let most = self.max_backlog;
+        (waiting.saturating_add(more) > most).then(|| {
+            let refusal = format!(
+                "the queue {queue} has {waiting} waiting jobs, and {more} more would pass its limit of {most}; \
+                 wait for some to start, cancel some, or have queue.max_backlog raised"
+            );
+            (most, refusal)
+        })
+    }
+
+    /// Counts `more` jobs in, if the namespace then has at most `share` that wait in the queue.
+    async fn take_share(
+        &self,
+        queue: &str,
+        namespace: &str,
+        more: u64,
+        share: u64,
+    ) -> Result<bool, Status> {
+        if more > share {
+            return Ok(false);
+        }
+        let count = async {
+            let count = sqlx::query_scalar(
+                "select count(*) from (
+                     select from sluice.jobs where namespace = $1 and queue = $2 and state <= 'dispatched'
+                     order by id desc limit $3) as waiting",
+            );
+            let count = count.bind(namespace).bind(queue).bind(share.cast_signed());
+            let count = count.fetch_one(&self.db).await.map_err(status);
+            let count = count.map(|it: i64| Arc::new(AtomicU64::new(it.unsigned_abs())));
+            (count, Instant::now() + KEEP_SHARE)
+        };
+        let key = (queue.into(), namespace.into());
+        let waiting = self.shares.get(key, count).await?;
+        let add = |waiting: u64| waiting.checked_add(more).filter(|&sum| sum <= share);
+        Ok(waiting.fetch_update(Relaxed, Relaxed, add).is_ok())
     }
 }

@@ -96,6 +96,12 @@ impl Draft {
             return Err(bad(name_field, why));
         }
         labels.extend(array_size.map(|_| (ARRAY_LABEL.into(), name.clone())));
+        // Before they are copied to every part.
+        let added = labels.iter().chain(&annotations);
+        let added: usize = added.map(|(key, value)| key.len() + value.len()).sum();
+        if added.saturating_mul(parts.len()) > MOST_BYTES {
+            return Err(invalid(path, TOO_LARGE));
+        }
 
         let mut shared: Option<Labels> = None;
         let mut finish = |mut part: Part| {

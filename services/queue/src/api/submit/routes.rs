@@ -77,6 +77,7 @@ impl Api {
         spec.pools = permitted.map(|pool| pool.name.clone()).collect();
         // Its queue was checked as home has it, and a namespace's label may differ elsewhere.
         spec.queue = at_home.spec.queue.clone();
+        spec.queue_is_implied = at_home.spec.queue_is_implied;
         Ok((Tried::of(spec), clusters))
     }
 }

@@ -6,16 +6,22 @@ use std::{
 };
 
 use prost::Message;
-use sluice_model::JobSpec;
+use sluice_model::{JobSpec, QueueName};
 use sluice_proto::v1::{self, manifests_client::ManifestsClient};
 use tonic::{Code, Status};
 
 use super::draft::Draft;
-use crate::api::{access::Token, controllers::Controllers, errors::violated, memo::Memo};
+use crate::{
+    api::{access::Token, controllers::Controllers, errors::violated, memo::Memo},
+    turns::Turns,
+};
 
 /// How long a change of the cluster's policies may go unnoticed here. Pods meet them when created.
 const KEEP: Duration = Duration::from_secs(1);
 const MOST_REMEMBERED: usize = 1024;
+/// A controller runs 64 at once, for all replicas.
+const AT_ONCE_FOR_EACH_NAMESPACE: usize = 16;
+const AT_ONCE_IN_ALL: usize = 128;
 
 #[derive(Clone)]
 pub(super) struct Tried {
@@ -28,6 +34,16 @@ impl Tried {
         Self {
             encoded_spec: v1::JobSpec::from(&spec).encode_to_vec().into(),
             spec: Arc::new(spec),
+        }
+    }
+
+    pub(super) fn in_queue(self, queue: QueueName) -> Self {
+        match self.spec.queue == queue {
+            true => self,
+            false => Self::of(JobSpec {
+                queue,
+                ..Arc::unwrap_or_clone(self.spec)
+            }),
         }
     }
 }
@@ -44,6 +60,7 @@ enum Failure {
 pub(super) struct Trials {
     controllers: Arc<Controllers>,
     outcomes: Memo<Key, Result<Tried, Failure>>,
+    turns: Arc<Turns>,
 }
 
 impl Trials {
@@ -51,6 +68,7 @@ impl Trials {
         Self {
             controllers,
             outcomes: Memo::new(MOST_REMEMBERED),
+            turns: Turns::new(AT_ONCE_FOR_EACH_NAMESPACE, AT_ONCE_IN_ALL),
         }
     }
 
@@ -62,6 +80,7 @@ impl Trials {
         submitter: &str,
     ) -> Result<Tried, Status> {
         let ask = async {
+            let _turn = self.turns.take(&draft.namespace).await;
             let outcome = self.ask(cluster, token, draft, submitter).await;
             let life = outcome.as_ref().map_or(Duration::ZERO, |_| KEEP);
             (outcome, Instant::now() + life)
