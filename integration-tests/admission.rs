@@ -2,8 +2,10 @@
 
 mod jobs;
 mod keys;
+mod limits;
 mod outage;
 mod pods;
+mod resize;
 
 use std::fs;
 

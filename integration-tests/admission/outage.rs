@@ -2,13 +2,21 @@
 
 use serde_json::json;
 
-use super::{assert_says, dry_run, replicated, submit};
+use super::{assert_says, dry_run, replicated, resize::resize, submit};
 use crate::harness::{Scope, State};
 
 #[tokio::test]
 async fn without_a_webhook_only_new_managed_work_is_refused() {
     let t = Scope::private().await;
+    t.queue("limited", json!({ "limit": { "memory": "1Gi" } }))
+        .await;
     t.stack.freeze("queue");
+    t.pod("resized").create().await;
+    resize(&t, "resized", "cpu", "2").ok();
+    assert_says(
+        &resize(&t, "resized", "memory", "1Mi").err(),
+        "limit on memory",
+    );
     let finalizer = json!({ "metadata": { "finalizers": ["example.com/keep"] } });
     t.pod("finalized").with(finalizer).create().await;
     t.job("admitted", 1).create().await;
@@ -34,6 +42,9 @@ async fn without_a_webhook_only_new_managed_work_is_refused() {
         assert_eq!(pod["spec"]["schedulerName"], "default-scheduler");
     }
 
+    resize(&t, "resized", "cpu", "100m").ok();
+    t.kubectl(&["label", "pod/resized", "role=primary"]).ok();
+    t.delete_pod("resized").await;
     t.delete_pod("finalized").await;
     t.patch_pod("finalized", json!({ "metadata": { "finalizers": null } }))
         .await;

@@ -95,7 +95,7 @@ async fn a_pod_that_names_a_node_is_queued_for_that_node() {
 }
 
 #[tokio::test]
-async fn daemon_sets_and_unmanaged_namespaces_are_left_alone() {
+async fn administrators_daemon_sets_and_unmanaged_namespaces_are_left_alone() {
     let t = Scope::shared().await;
     t.node("a").create().await;
     submit(&t, &["create"], &replicated(&t, "DaemonSet")).ok();
@@ -106,6 +106,49 @@ async fn daemon_sets_and_unmanaged_namespaces_are_left_alone() {
     let other = Scope::unmanaged(t.stack.clone()).await;
     let pod = other.pod("p").key("duration", "soon").create().await;
     assert_eq!(scheduler_of(&pod), "default-scheduler");
+}
+
+#[tokio::test]
+async fn a_tenants_daemon_set_is_queued_and_limited_even_if_it_names_a_node() {
+    let t = Scope::shared().await;
+    let node = t.node("a").create().await;
+    let queue = t.queue("team", json!({ "limit": { "cpu": 1 } })).await;
+    t.kubectl(&[
+        "create",
+        "rolebinding",
+        "tenant",
+        "--clusterrole=admin",
+        "--user=tenant",
+    ])
+    .ok();
+    let mut daemons = replicated(&t, "DaemonSet");
+    let template = &mut daemons["spec"]["template"];
+    template["metadata"]["annotations"] = json!({ "sluice.dev/queue": queue });
+    template["spec"]["nodeName"] = json!(node);
+    t.pod("first").key("queue", &queue).create().await;
+    t.until_bound("first").await;
+    let create = async || {
+        submit(&t, &["create", "--as=tenant"], &daemons)
+            .stderr
+            .is_empty()
+    };
+    t.eventually("the tenant's right to apply", create).await;
+
+    let waiting = t.until_pods("daemonset-", 1, "Pending").await.remove(0);
+    assert_eq!(
+        (scheduler_of(&waiting), node_of(&waiting)),
+        ("sluice", None)
+    );
+    let name = waiting.metadata.name.unwrap();
+    t.until_reason(&name, ReasonCode::Quota).await;
+    t.finish("first", 0).await;
+    assert_eq!(t.until_bound(&name).await, node);
+
+    let undo = r#"{"spec": {"template": {"spec": {"schedulerName": "default-scheduler"}}}}"#;
+    t.kubectl(&["patch", "--as=tenant", "daemonset/daemonset", "-p", undo])
+        .ok();
+    let template = &get(&t, "daemonset/daemonset")["spec"]["template"];
+    assert_eq!(template["spec"]["schedulerName"], "sluice");
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ mod leader;
 mod matcher;
 mod pools;
 mod refresh;
+mod resize;
 mod restore;
 mod roam;
 mod stock;

@@ -1,4 +1,4 @@
-//! `sluice.v1.Pools`: where controllers attach.
+//! `sluice.v1.Pools`: where controllers attach, and webhooks and matchers ask.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,6 +15,7 @@ use tracing::Instrument;
 use crate::{
     Config,
     leader::Term,
+    resize,
     store::{self, Lease},
 };
 
@@ -102,5 +103,15 @@ impl pools_server::Pools for Pools {
         require_peer(&request, &[Service::Webhook])?;
         let allocatable = store::largest_node(&self.db).await?;
         Ok(Response::new(v1::GetLargestNodeResponse { allocatable }))
+    }
+
+    async fn check_resize(
+        &self,
+        request: Request<v1::CheckResizeRequest>,
+    ) -> Result<Response<v1::CheckResizeResponse>, Status> {
+        require_peer(&request, &[Service::Webhook])?;
+        let refusal = resize::refusal(&self.db, request.into_inner()).await?;
+        let refusal = refusal.unwrap_or_default();
+        Ok(Response::new(v1::CheckResizeResponse { refusal }))
     }
 }

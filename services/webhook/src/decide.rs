@@ -3,6 +3,7 @@
 //! Objects stay JSON, so fields newer than this build are never dropped. Deciding again on a
 //! patched object changes nothing, since the API server may ask twice.
 
+mod daemon_set;
 mod edits;
 mod job;
 mod kind;
@@ -41,6 +42,15 @@ impl Request<'_> {
             (Kind::Pod, None) => pod::volume_claims(self.object),
             _ => Vec::new(),
         }
+    }
+
+    fn is_in(&self, group: &str) -> bool {
+        self.user.groups.iter().flatten().any(|own| own == group)
+    }
+
+    fn is_from_the_exempt(&self, config: &Config) -> bool {
+        config.exempt_users.iter().any(|user| self.is_from(user))
+            || config.exempt_groups.iter().any(|group| self.is_in(group))
     }
 
     fn is_from(&self, user: &str) -> bool {
@@ -83,6 +93,7 @@ pub(crate) fn decide(
     config: &Config,
 ) -> Result<Admitted, Refusal> {
     let is_untouched = match request.old {
+        _ if request.kind == Kind::DaemonSet => request.is_from_the_exempt(config),
         None => request.kind == Kind::Pod && pod::is_exempt(request, config),
         Some(_) => request.is_from(&config.controller_user),
     };
@@ -96,6 +107,7 @@ pub(crate) fn decide(
     }
 
     let mut problems = validate::keys(request);
+    problems.extend(validate::excesses(request));
     // The controller's pods are trials of a template, without the keys of its Job.
     if !request.is_from(&config.controller_user) {
         problems.extend(validate::contradictions(request));
@@ -111,6 +123,7 @@ pub(crate) fn decide(
     match (request.kind, request.old) {
         (Kind::Pod, None) => pod::claim(request.object, facts, &mut edits),
         (Kind::Job, old) => job::suspend(request.object, old, &mut edits),
+        (Kind::DaemonSet, _) => daemon_set::claim(request, &mut edits),
         _ => {}
     }
     submitter::stamp(request, config, &mut edits);

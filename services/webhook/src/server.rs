@@ -21,6 +21,7 @@ use crate::{
     Config,
     claims::Claims,
     decide::{self, Facts, Kind, Request},
+    resize::Resizes,
     telemetry::{self, Reviewing},
 };
 
@@ -36,6 +37,7 @@ type Review = AdmissionReview<DynamicObject>;
 pub(crate) struct Admission {
     pub(crate) config: Config,
     pub(crate) claims: Claims,
+    pub(crate) resizes: Resizes,
     pub(crate) largest_node: watch::Receiver<Option<Resources>>,
 }
 
@@ -74,6 +76,14 @@ impl Admission {
             return response;
         };
         let reviewing = Reviewing::begin(&review, &request, &self.config);
+        if let Some(old) = request.old.filter(|_| is_resize(&review)) {
+            let refusal = self.resizes.refusal(request.object, old).await;
+            reviewing.end(refusal.is_none());
+            return match refusal {
+                Some(refusal) => response.deny(refusal),
+                None => response,
+            };
+        }
         let namespace = review.namespace.as_deref().unwrap_or_default();
         let claims = request.volume_claims();
         let claims_are_bound = self.claims.are_bound(namespace, &claims).await;
@@ -103,9 +113,13 @@ impl Admission {
     }
 }
 
+fn is_resize(review: &AdmissionRequest<DynamicObject>) -> bool {
+    review.sub_resource.as_deref() == Some("resize")
+}
+
 /// Nothing, for whatever is none of Sluice's business.
 fn request(review: &AdmissionRequest<DynamicObject>) -> Option<Request<'_>> {
-    if review.sub_resource.as_ref().is_some_and(|s| !s.is_empty()) {
+    if review.sub_resource.as_ref().is_some_and(|s| !s.is_empty()) && !is_resize(review) {
         return None;
     }
     Some(Request {
@@ -134,9 +148,13 @@ mod tests {
     /// Asks a webhook whose API server cannot be reached.
     async fn send(body: String) -> http::Response<Body> {
         let unreachable = service_fn(async |_| Err::<http::Response<Body>, _>("no route"));
+        let client = kube::Client::new(unreachable, "default");
+        // It connects when it is first used, which is never.
+        let queue = tonic::transport::Channel::from_static("http://127.0.0.1:1").connect_lazy();
         let webhook = router(Admission {
             config: Config::default(),
-            claims: Claims(kube::Client::new(unreachable, "default")),
+            claims: Claims(client.clone()),
+            resizes: Resizes { queue, client },
             largest_node: watch::channel(None).1,
         });
         let request = http::Request::post("/admit").header("content-type", "application/json");

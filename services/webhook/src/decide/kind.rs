@@ -11,8 +11,9 @@ pub(crate) enum Kind {
     Pod,
     Job,
     CronJob,
-    /// A Deployment, ReplicaSet or StatefulSet.
+    /// A Deployment, ReplicaSet, StatefulSet or ReplicationController.
     Replicated,
+    DaemonSet,
 }
 
 impl Kind {
@@ -22,6 +23,8 @@ impl Kind {
             ("batch", "Job") => Some(Self::Job),
             ("batch", "CronJob") => Some(Self::CronJob),
             ("apps", "Deployment" | "ReplicaSet" | "StatefulSet") => Some(Self::Replicated),
+            ("", "ReplicationController") => Some(Self::Replicated),
+            ("apps", "DaemonSet") => Some(Self::DaemonSet),
             _ => None,
         }
     }
@@ -32,6 +35,7 @@ impl Kind {
             Self::Job => "Job",
             Self::CronJob => "CronJob",
             Self::Replicated => "Replicated",
+            Self::DaemonSet => "DaemonSet",
         }
     }
 
@@ -39,7 +43,7 @@ impl Kind {
     pub(super) fn metadata(self, object: &DynamicObject) -> Vec<(&'static str, ObjectMeta)> {
         let templates: &[&str] = match self {
             Self::Pod => &[],
-            Self::Job | Self::Replicated => &["spec.template.metadata"],
+            Self::Job | Self::Replicated | Self::DaemonSet => &["spec.template.metadata"],
             Self::CronJob => &[
                 "spec.jobTemplate.metadata",
                 "spec.jobTemplate.spec.template.metadata",
@@ -74,14 +78,14 @@ impl Kind {
         match self {
             Self::Job => Some("spec.parallelism"),
             Self::CronJob => Some("spec.jobTemplate.spec.parallelism"),
-            Self::Pod | Self::Replicated => None,
+            Self::Pod | Self::Replicated | Self::DaemonSet => None,
         }
     }
 
     pub(super) fn pod_spec_path(self) -> &'static str {
         match self {
             Self::Pod => "spec",
-            Self::Job | Self::Replicated => "spec.template.spec",
+            Self::Job | Self::Replicated | Self::DaemonSet => "spec.template.spec",
             Self::CronJob => "spec.jobTemplate.spec.template.spec",
         }
     }

@@ -30,13 +30,13 @@ const TERMS: [&str; 5] = [
 /// What the pod says counts only when its creator can be believed.
 pub(super) fn is_exempt(request: &Request, config: &Config) -> bool {
     let pod = request.object;
-    let is_in = |group: &str| request.user.groups.iter().flatten().any(|own| own == group);
     let is_daemon = owner(pod).is_some_and(|owner| owner.kind == "DaemonSet");
-    request.is_from(DAEMON_SET_CONTROLLER)
-        || (request.is_from(CONTROLLER_MANAGER) && is_daemon)
-        || (is_in(KUBELETS) && pod.annotations().contains_key(MIRROR))
-        || config.exempt_users.iter().any(|user| request.is_from(user))
-        || config.exempt_groups.iter().any(|group| is_in(group))
+    let is_daemon = request.is_from(DAEMON_SET_CONTROLLER)
+        || (request.is_from(CONTROLLER_MANAGER) && is_daemon);
+    // A tenant's DaemonSet names Sluice.
+    (is_daemon && *field(pod, "spec.schedulerName") != SCHEDULER_NAME)
+        || (request.is_in(KUBELETS) && pod.annotations().contains_key(MIRROR))
+        || request.is_from_the_exempt(config)
 }
 
 pub(super) fn volume_claims(pod: &DynamicObject) -> Vec<&str> {
@@ -109,12 +109,15 @@ pub(super) fn tampering(pod: &DynamicObject, old: &DynamicObject) -> Vec<String>
         ));
     }
     let is_bound = field(old, "spec.nodeName").is_string();
-    if is_bound && Qos::read(&pod.metadata).0 != Qos::read(&old.metadata).0 {
-        problems.push(
-            "metadata: a bound pod keeps the QoS level, resource type, launcher and NUMA binding \
-             that it was placed with; make a new pod to change them"
-                .into(),
-        );
+    // These decide what it is charged. Unless a bad value keeps it waiting, it may have its node
+    // already, and be about to be bound.
+    let (was, faults) = Qos::read(&old.metadata);
+    if (is_bound || faults.is_empty()) && Qos::read(&pod.metadata).0 != was {
+        let state = if is_bound { "bound" } else { "queued" };
+        problems.push(format!(
+            "metadata: a {state} pod keeps its QoS level, resource type, launcher and NUMA \
+             binding; make a new pod to change them"
+        ));
     }
     problems
 }

@@ -1,5 +1,6 @@
 mod fuzz;
 mod marks;
+mod ways_round;
 
 use serde_json::{Value, from_value, json};
 use sluice_workloads::keys::{

@@ -16,7 +16,7 @@ impl Request<'_> {
                 owner(self.object).is_none_or(|owner| owner.kind != "Job")
                     && !is_exempt(self, config)
             }
-            Kind::CronJob | Kind::Replicated => false,
+            Kind::CronJob | Kind::Replicated | Kind::DaemonSet => false,
         };
         // The controller creates only trial pods, and jobs that were traced at their submission.
         self.old.is_none()

@@ -1,8 +1,13 @@
-//! Problems with keys. An update answers only for what it changes, so that an object from before
+//! Problems with keys and with size. An update answers only for what it changes, so that an object from before
 //! its namespace was managed can still be edited and deleted.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use sluice_workloads::keys::{GROUP, GROUP_SIZE, Keys, MIN_AVAILABLE};
+use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kube::core::DynamicObject;
+use serde::Deserialize;
+use sluice_workloads::{
+    keys::{GROUP, GROUP_SIZE, Keys, MIN_AVAILABLE},
+    limits::{self, Excess},
+};
 
 use super::{
     Kind, Request,
@@ -22,6 +27,30 @@ pub(super) fn keys(request: &Request) -> Vec<String> {
         problems.extend(bad.map(|bad| format!("{path}.{}: {bad}", bad.place)));
     }
     problems
+}
+
+/// More labels, rules or tolerations than a pod may have.
+pub(super) fn excesses(request: &Request) -> Vec<String> {
+    let mut found = excesses_of(request.kind, request.object);
+    if let Some(old) = request.old.filter(|_| !found.is_empty()) {
+        let before = excesses_of(request.kind, old);
+        found.retain(|(path, now)| {
+            !(before.iter()).any(|(place, was)| place == path && now.is_no_worse_than(was))
+        });
+    }
+    let tell = |(path, excess): &(&str, Excess)| format!("{path}{}: {excess}", excess.field());
+    found.iter().map(tell).collect()
+}
+
+/// Each with what comes before its field in a path. An owner's own labels are stored too.
+fn excesses_of(kind: Kind, object: &DynamicObject) -> Vec<(&'static str, Excess)> {
+    let mut spec = PodSpec::deserialize(field(object, kind.pod_spec_path())).ok();
+    let mut found = Vec::new();
+    for (path, meta) in kind.metadata(object).into_iter().rev() {
+        let passed = limits::excesses(&meta, &spec.take().unwrap_or_default());
+        found.extend(passed.map(|excess| (path.trim_end_matches("metadata"), excess)));
+    }
+    found
 }
 
 fn keep_changes(new: &mut ObjectMeta, old: &ObjectMeta) {

@@ -1,4 +1,4 @@
-# The webhook's identity. It writes nothing, and reads only whether a new pod's claims are bound.
+# The webhook's identity. It writes nothing.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -10,9 +10,14 @@ kind: ClusterRole
 metadata:
   name: sluice-webhook
 rules:
+  # Whether a new pod's claims are bound.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
+  # Whether a limit could bear on a resize, while the queue service does not answer.
+  - apiGroups: [sluice.dev]
+    resources: [queues]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
