@@ -17,6 +17,8 @@ pub struct Settings {
     pub preemption: bool,
     /// How long every job is safe from preemption once it has started.
     pub minimum_runtime: Duration,
+    /// The longest that disruption budgets and grace periods together delay a guarantee's owner.
+    pub reclaim_timeout: Duration,
 }
 
 impl Default for Settings {
@@ -32,6 +34,7 @@ impl Default for Settings {
             default_estimate: Duration::from_secs(3600),
             preemption: true,
             minimum_runtime: Duration::ZERO,
+            reclaim_timeout: Duration::from_secs(600),
         }
     }
 }

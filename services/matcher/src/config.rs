@@ -20,11 +20,13 @@ pub struct Config {
     reservation_depth: Option<u32>,
     #[serde(deserialize_with = "levels")]
     levels: Vec<String>,
-    #[serde(deserialize_with = "estimate")]
+    #[serde(deserialize_with = "a_second_or_more")]
     default_estimate: Duration,
     preemption: bool,
     #[serde(with = "humantime_serde")]
     minimum_runtime: Duration,
+    #[serde(deserialize_with = "a_second_or_more")]
+    reclaim_timeout: Duration,
 }
 
 impl Default for Config {
@@ -41,6 +43,7 @@ impl Default for Config {
             default_estimate: settings.default_estimate,
             preemption: settings.preemption,
             minimum_runtime: settings.minimum_runtime,
+            reclaim_timeout: settings.reclaim_timeout,
         }
     }
 }
@@ -55,6 +58,7 @@ impl Config {
             default_estimate: self.default_estimate,
             preemption: self.preemption,
             minimum_runtime: self.minimum_runtime,
+            reclaim_timeout: self.reclaim_timeout,
         }
     }
 }
@@ -96,12 +100,12 @@ fn levels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::
     Ok(levels)
 }
 
-fn estimate<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let estimate = humantime_serde::deserialize(deserializer)?;
-    if estimate < Duration::from_secs(1) {
+fn a_second_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let duration = humantime_serde::deserialize(deserializer)?;
+    if duration < Duration::from_secs(1) {
         return Err(D::Error::custom("must be at least 1s, such as 1h"));
     }
-    Ok(estimate)
+    Ok(duration)
 }
 
 #[cfg(test)]
@@ -133,6 +137,7 @@ mod tests {
                 "default_estimate": "90m",
                 "preemption": false,
                 "minimum_runtime": "5m",
+            "reclaim_timeout": "2m",
             }))
             .unwrap();
             assert_eq!(settings.backfill, Backfill::SmallFirst);
@@ -142,6 +147,7 @@ mod tests {
             assert_eq!(settings.default_estimate, Duration::from_secs(5400));
             assert!(!settings.preemption);
             assert_eq!(settings.minimum_runtime, Duration::from_secs(300));
+            assert_eq!(settings.reclaim_timeout, Duration::from_secs(120));
         }
     }
 
@@ -153,6 +159,7 @@ mod tests {
             (json!({"levels": ["rack", "rack"]}), "listed twice"),
             (json!({"levels": 3}), "node labels"),
             (json!({"default_estimate": "0s"}), "at least 1s"),
+            (json!({"reclaim_timeout": "0s"}), "at least 1s"),
             (json!({"backfil": "easy"}), "`backfill`"),
         ] {
             let error = settings(section).unwrap_err();

@@ -64,6 +64,18 @@ impl Backlog {
             })
     }
 
+    /// Up to `most` displaced jobs, by priority and age. The queues take turns at those places.
+    pub(crate) fn displaced(&self, most: usize) -> Vec<Rank> {
+        let all = Vec::from_iter(self.displaced.iter().copied());
+        let lines = all.chunk_by(|a, b| a.queue == b.queue);
+        let mut dealt = Vec::from_iter(lines.flat_map(|line| line.iter().take(most).enumerate()));
+        let seniority = |rank: &Rank| (rank.priority, rank.submitted_at, rank.job);
+        dealt.sort_unstable_by_key(|&(at, rank)| (at, seniority(rank)));
+        let mut ranks = Vec::from_iter(dealt.into_iter().take(most).map(|(_, rank)| *rank));
+        ranks.sort_unstable_by_key(seniority);
+        ranks
+    }
+
     pub(crate) fn top_priority(&self) -> Option<i32> {
         self.priorities.keys().next_back().copied()
     }

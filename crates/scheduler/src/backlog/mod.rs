@@ -57,6 +57,8 @@ pub(crate) struct Findings {
     pub(crate) shut_out: Option<Epoch>,
     /// As of which room, which chances and what time it found no victims.
     pub(crate) cannot_preempt: Option<(Epoch, Epoch, Time)>,
+    /// Only disruption budgets kept it from its guarantee, and they may until then.
+    pub(crate) budgets_until: Option<Time>,
 }
 
 /// What the policies order by. It is the same for all jobs of a class.
@@ -66,12 +68,15 @@ pub(crate) struct Measures {
     /// Equal for classes, of any queue, that need the same of nodes for as long.
     pub(crate) shape: u64,
     pub(crate) priority: i32,
+    /// It wants slots in place of those that it lost with a node.
+    pub(crate) is_displaced: bool,
     pub(crate) length: Duration,
     pub(crate) area: u128,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
+    Displaced,
     /// The reservation's serial number.
     Reserved(u64),
     Honoured,
@@ -90,12 +95,16 @@ pub(crate) struct Rank {
 }
 
 impl Rank {
+    pub(crate) fn is_displaced(&self) -> bool {
+        self.standing == Standing::Displaced
+    }
+
     /// Ahead of every job of the queue.
     fn front(queue: QueueId) -> Self {
         Self {
             queue,
             priority: Reverse(i32::MAX),
-            standing: Standing::Reserved(0),
+            standing: Standing::Displaced,
             submitted_at: Time(i64::MIN),
             job: JobId(i64::MIN),
         }
@@ -125,6 +134,8 @@ pub(crate) struct Backlog {
     backfill: BTreeSet<Rank>,
     /// The part of `backfill` that has not been offered since it got there.
     fresh: BTreeSet<Rank>,
+    /// The part of `line` that is displaced.
+    displaced: BTreeSet<Rank>,
     /// The heads that will move up with age.
     juniors: BTreeMap<(Time, JobId), ClassId>,
     parked: rustc_hash::FxHashSet<ClassId>,
@@ -294,7 +305,13 @@ impl Backlog {
                 .flat_map(|line| line.iter().copied().enumerate())
                 .collect();
             dealt.sort_unstable_by_key(|&(at, rank)| {
-                (rank.priority, at, rank.submitted_at, rank.job)
+                (
+                    rank.priority,
+                    !rank.is_displaced(),
+                    at,
+                    rank.submitted_at,
+                    rank.job,
+                )
             });
             return dealt.into_iter().map(|(_, rank)| rank).collect();
         }
@@ -303,6 +320,7 @@ impl Backlog {
 
     fn ranks(&self, class: &Class, (submitted_at, job): (Time, JobId)) -> (Rank, Rank) {
         let standing = match (self.policy, class.reservation) {
+            _ if class.measures.is_displaced => Standing::Displaced,
             (Backfill::SmallFirst, Some(serial)) => Standing::Reserved(serial),
             (Backfill::SmallFirst, None) if submitted_at + SENIORITY > self.now => {
                 Standing::BySize(class.measures.area)
@@ -318,6 +336,7 @@ impl Backlog {
             job,
         };
         let standing = match self.policy {
+            _ if class.measures.is_displaced => standing,
             Backfill::EasySjbf => Standing::BySize(class.measures.length.as_millis()),
             Backfill::SmallFirst => Standing::BySize(class.measures.area),
             _ => standing,
@@ -336,12 +355,16 @@ impl Backlog {
             self.index(id, class.measures, (old.is_some(), new.is_some()));
             if let Some((rank, filling)) = old {
                 self.line.remove(&rank);
+                self.displaced.remove(&rank);
                 self.backfill.remove(&filling);
                 self.fresh.remove(&filling);
                 self.juniors.remove(&(rank.submitted_at, rank.job));
             }
             if let Some((rank, filling)) = new {
                 self.line.insert(rank);
+                if rank.is_displaced() {
+                    self.displaced.insert(rank);
+                }
                 self.backfill.insert(filling);
                 self.fresh.insert(filling);
                 if matches!(rank.standing, Standing::BySize(_)) {

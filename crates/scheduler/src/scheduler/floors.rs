@@ -58,6 +58,16 @@ impl Floors {
         self.unused.values()
     }
 
+    /// The jobs that have floors, in no order.
+    pub(super) fn holders(&self) -> impl Iterator<Item = JobId> {
+        self.unused.keys().copied()
+    }
+
+    pub(super) fn unused(&self, id: JobId) -> Option<&Load> {
+        let load = self.unused.get(&id).map(|(_, load)| load);
+        load.filter(|load| load.iter().any(|(_, amount)| amount > 0))
+    }
+
     pub(super) fn unused_by(&self, id: JobId, meter: Meter) -> i128 {
         self.unused.get(&id).map_or(0, |(_, load)| load.get(meter))
     }
@@ -86,7 +96,7 @@ impl Scheduler {
         }
     }
 
-    fn uncharge_floor(&mut self, id: JobId) -> bool {
+    pub(super) fn uncharge_floor(&mut self, id: JobId) -> bool {
         let Some((queue, load)) = self.floors.unused.remove(&id) else {
             return false;
         };
@@ -241,17 +251,23 @@ impl Scheduler {
         else {
             return Vec::new();
         };
+        // A job that holds something may need more before it can give anything back.
+        let gathering = self.floors.gathering.as_ref().filter(|first| {
+            first.by < seniority(job)
+                && !(job.demand.admitted || job.demand.displaced || job.running.is_some())
+                && first.due.is_none_or(|due| end > due)
+        });
+        self.beside_floors(id, gathering.map(|first| &first.floor))
+    }
+
+    /// What is left for a job beside the floors that others have been granted, and `more`.
+    pub(super) fn beside_floors(&self, id: JobId, more: Option<&Load>) -> Vec<Cap> {
         let mut kept = self.floors.total.clone();
         if let Some((_, own)) = self.floors.unused.get(&id) {
             kept.add(own, -1);
         }
-        // A job that holds something may need more before it can give anything back.
-        if let Some(first) = &self.floors.gathering
-            && first.by < seniority(job)
-            && !(job.demand.admitted || job.running.is_some())
-            && first.due.is_none_or(|due| end > due)
-        {
-            kept.add(&first.floor, 1);
+        if let Some(more) = more {
+            kept.add(more, 1);
         }
         let kept = kept.iter().filter(|&(_, amount)| amount > 0);
         kept.map(|(meter, amount)| Cap::new(meter, self.pool_room(meter, Horizon::Now) - amount))

@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sluice_model::{CellSet, JobId, NodeName, PodShape, PodUid, Start};
 
-use super::Scheduler;
+use super::{Scheduler, quota::Bound, residents::Placeholder};
 use crate::{
     Backfill,
     backlog::{ClassId, Prospect},
@@ -167,6 +167,7 @@ impl Scheduler {
         loans.sort_by_cached_key(|loan| {
             !(shares.iter()).any(|share| share.node == loan.node && is_in_its_cells(loan, share))
         });
+        let mut inherited = Vec::new();
         for loan in loans {
             let Some(placeholder) = self.residents.placeholders.get_mut(&loan.placeholder) else {
                 continue;
@@ -185,9 +186,47 @@ impl Scheduler {
             let slots = job.slots_on(&placeholder.resident.node)
                 + new.map(|share| share.count as usize).sum::<usize>();
             let bequests = self.residents.bequests.entry(id).or_default();
-            bequests.push((loan.placeholder, slots));
+            bequests.push((loan.placeholder.clone(), slots));
+            inherited.push(loan.placeholder);
             // Room that was held for ever now has an end.
             self.lasting.advance();
+        }
+        for uid in inherited {
+            self.recharge_placeholder(&uid);
+        }
+    }
+
+    /// The placeholders that the job inherits, and whose quota no other pod has had.
+    fn unspent(&self, id: JobId) -> impl Iterator<Item = &Placeholder> {
+        let uids = (self.jobs.get(&id).into_iter()).flat_map(|job| &job.demand.spec.inherits);
+        let mut seen = FxHashSet::default();
+        let all = uids.filter(move |&uid| seen.insert(uid));
+        let has_slots = |id| self.jobs.get(&id).is_some_and(|job| job.running.is_some());
+        all.filter_map(|uid| self.residents.placeholders.get(uid))
+            .filter(move |it| it.heir.is_none() && !it.spender.is_some_and(has_slots))
+    }
+
+    /// How much of what counts against `bound` is kept for the job, by one placeholder for each pod.
+    pub(super) fn inherited_quota(&self, id: JobId, bound: &Bound) -> i128 {
+        let Some((_, waiting)) = self.waiting(id).filter(|_| !self.heirs.is_empty()) else {
+            return 0;
+        };
+        let accounts = self.unspent(id).filter_map(|it| it.account.as_ref());
+        let under = accounts.filter(|(queue, _)| self.tenants.is_under(*queue, bound.queue));
+        let amounts = under.map(|(_, load)| load.get(bound.meter));
+        amounts.take(waiting.ask.total as usize).sum()
+    }
+
+    /// A pod that starts away from its placeholder has had its quota all the same.
+    pub(super) fn use_inherited_quota(&mut self, id: JobId, pods: usize) {
+        if self.heirs.is_empty() {
+            return;
+        }
+        let held = self.jobs.get(&id).map_or(0, |job| job.demand.held.len());
+        let seated = self.residents.bequests.get(&id).map_or(0, Vec::len);
+        let spent = self.unspent(id).take(pods.min(held.saturating_sub(seated)));
+        for uid in Vec::from_iter(spent.map(|it| it.resident.uid.clone())) {
+            (self.residents.placeholders.entry(uid)).and_modify(|it| it.spender = Some(id));
         }
     }
 
@@ -198,7 +237,7 @@ impl Scheduler {
         }
         let mut bequests = self.residents.bequests.remove(&id).unwrap_or_default();
         let held = |node: &NodeName| self.jobs.get(&id).map_or(0, |job| job.slots_on(node));
-        let mut is_any_back = false;
+        let mut back = Vec::new();
         bequests.retain(|(uid, slots)| {
             let placeholder = self.residents.placeholders.get_mut(uid);
             let Some(placeholder) = placeholder.filter(|it| it.heir == Some(id)) else {
@@ -207,14 +246,15 @@ impl Scheduler {
             if held(&placeholder.resident.node) < *slots {
                 placeholder.heir = None;
                 placeholder.keep_all(&mut self.fleet);
-                is_any_back = true;
+                back.push(uid.clone());
             }
             placeholder.heir.is_some()
         });
         if !bequests.is_empty() {
             self.residents.bequests.insert(id, bequests);
         }
-        if is_any_back {
+        for uid in back {
+            self.recharge_placeholder(&uid);
             self.room_changed(true);
         }
     }

@@ -191,6 +191,7 @@ pub(super) fn measures(demand: &Demand, ask: &Ask, fleet: &Fleet, estimate: Dura
         queue: ask.queue,
         shape: shape.finish(),
         priority: spec.priority,
+        is_displaced: demand.displaced,
         length,
         area: areas.fold(0, u128::saturating_add),
     }

@@ -1,7 +1,7 @@
 //! Following the jobs that are put and removed: which hold slots, until when, and which wait.
 
 use rustc_hash::FxHashMap;
-use sluice_model::{Demand, JobId, Lifetime, Placement, Time};
+use sluice_model::{Demand, JobId, Lifetime, NodeName, Placement, Time};
 
 use super::{
     Scheduler,
@@ -37,7 +37,8 @@ impl Scheduler {
             let holds_the_same = is_same_job && is_permutation(&old.held, &demand.held);
             let wants_the_same = holds_the_same
                 && (old.submitted_at, old.minimum) == (demand.submitted_at, demand.minimum)
-                && (&old.wanted, old.admitted) == (&demand.wanted, demand.admitted);
+                && (&old.wanted, old.admitted) == (&demand.wanted, demand.admitted)
+                && (old.displaced, avoided(old)) == (demand.displaced, avoided(&demand));
             let has_same_start = job.running.as_ref().map(|running| running.since) == since;
             if !(holds_the_same && has_same_start && is_permutation(&old.leaving, &demand.leaving))
             {
@@ -76,6 +77,7 @@ impl Scheduler {
         self.stop_waiting(id);
         self.stop_running(id);
         self.jobs.remove(&id);
+        self.preemptor.departures.forget(id);
         self.check_bequests(id);
     }
 
@@ -83,6 +85,9 @@ impl Scheduler {
     pub(super) fn settle_arrival(&mut self, id: JobId) {
         self.start_running(id, self.now, None);
         self.keep_floor(id);
+        if let Some(job) = self.jobs.get(&id) {
+            self.preemptor.departures.follow(job, self.now);
+        }
         let Some(job) = self.jobs.get(&id).filter(|job| job.waiting.is_none()) else {
             return;
         };
@@ -94,7 +99,7 @@ impl Scheduler {
             return;
         };
         let likeness = job::likeness(&job.demand, &ask);
-        let class = if job.running.is_some() || job.demand.admitted {
+        let class = if job.running.is_some() || job.demand.admitted || job.demand.displaced {
             ClassId::Alone(id)
         } else {
             ClassId::Like(likeness)
@@ -187,7 +192,6 @@ impl Scheduler {
             self.preemptor
                 .exposed
                 .remove(&(job.demand.spec.priority, id));
-            self.preemptor.leaving.remove(&id);
             self.charge(
                 queue,
                 &self.fleet.load(self.fleet.claims_of(&running.hold)),
@@ -213,6 +217,10 @@ impl Scheduler {
             self.needs_pass = true;
         }
     }
+}
+
+fn avoided(demand: &Demand) -> &[NodeName] {
+    demand.retry.as_ref().map_or(&[], |retry| &retry.avoid)
 }
 
 fn is_permutation(ours: &[Placement], theirs: &[Placement]) -> bool {

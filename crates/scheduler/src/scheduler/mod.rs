@@ -1,11 +1,13 @@
 //! Keeps up with a pool's nodes and jobs, and plans over them.
 
+mod breaks;
 mod explain;
 mod floors;
 mod handover;
 mod heirs;
 mod job;
 mod lifecycle;
+mod moves;
 mod order;
 mod pass;
 mod preempt;
@@ -28,6 +30,7 @@ use crate::{
     fleet::Fleet,
     tenants::{Tenants, Turns},
 };
+use breaks::Breaks;
 use floors::Floors;
 use job::{Job, Waiting};
 use preempt::{Preemptor, Sequel};
@@ -53,6 +56,7 @@ pub struct Scheduler {
     earmarks: Earmarks,
     floors: Floors,
     preemptor: Preemptor,
+    breaks: Breaks,
     /// Boxed, since up to half of a map's places are empty.
     jobs: FxHashMap<JobId, Box<Job>>,
     residents: Residents,
@@ -100,6 +104,7 @@ impl Scheduler {
             earmarks: Earmarks::default(),
             floors: Floors::default(),
             preemptor: Preemptor::new(&settings),
+            breaks: Breaks::default(),
             jobs: FxHashMap::default(),
             residents: Residents::default(),
             heirs: BTreeSet::new(),
@@ -134,6 +139,12 @@ impl Scheduler {
 
     /// Proposes what can start at `now`. A job that was proposed wants no more until it is put again.
     pub fn plan(&mut self, now: Time) -> Plan {
+        let is_retrying = |id: &JobId| {
+            self.jobs
+                .get(id)
+                .is_some_and(|it| it.demand.retry.is_some())
+        };
+        let retrying = Vec::from_iter(self.arrivals.iter().copied().filter(is_retrying));
         self.advance_to(now);
         let mut starts = Vec::new();
         if std::mem::take(&mut self.needs_pass) {
@@ -157,13 +168,18 @@ impl Scheduler {
                 was_idle = is_idle;
             };
             self.needs_pass = is_cut_short;
+            if self.breaks.end_plan(is_cut_short, self.now) {
+                self.room_changed(false);
+            }
         }
+        starts.extend(retrying.into_iter().filter_map(|id| self.move_slots(id)));
+        self.watch_victims();
         self.fleet.forget_departed();
         let reserved = self.reserved.iter();
         let due = reserved.filter_map(|id| Some(self.jobs.get(id)?.reservation()?.start));
         let next_end = self.ends.first().filter(|_| !self.backlog.is_idle());
         let times = due.chain(next_end.map(|&(end, _)| end));
-        let lapses = [self.fleet.closures.next_end(), self.preemptor.retry_at];
+        let lapses = [self.fleet.closures.next_end(), self.preemptor.wake_at()];
         let times = times.chain(
             lapses
                 .into_iter()
@@ -182,7 +198,7 @@ impl Scheduler {
         self.now = plannable(now);
         self.backlog.set_time(self.now);
         self.settle_tenants();
-        if (self.preemptor.retry_at.take_if(|at| *at <= self.now)).is_some() {
+        if self.preemptor.wakes(self.now) {
             self.chances_changed();
         }
         if std::mem::take(&mut self.nodes_changed) {

@@ -21,6 +21,23 @@ pub(super) struct Walk {
     lasts: FxHashMap<QueueId, Rank>,
     /// The queues that have had a reservation in this pass.
     served: FxHashSet<QueueId>,
+    /// The queues that get no more turns in it.
+    retired: FxHashSet<QueueId>,
+}
+
+impl Walk {
+    pub(super) fn is_shared(&self) -> bool {
+        self.sole.is_none()
+    }
+
+    pub(super) fn has_served(&self, queue: QueueId) -> bool {
+        self.served.contains(&queue)
+    }
+
+    /// `queue` must be the one that had the last turn.
+    pub(super) fn retire(&mut self, queue: QueueId) {
+        self.retired.insert(queue);
+    }
 }
 
 impl Scheduler {
@@ -31,12 +48,14 @@ impl Scheduler {
             last: None,
             lasts: FxHashMap::default(),
             served: FxHashSet::default(),
+            retired: FxHashSet::default(),
         }
     }
 
     pub(super) fn next_in_line(&mut self, walk: &mut Walk) -> Option<Rank> {
         if let Some(queue) = walk.sole {
-            walk.last = Some(self.backlog.next_in_line(queue, walk.last)?);
+            let next = self.backlog.next_in_line(queue, walk.last);
+            walk.last = Some(next.filter(|_| walk.retired.is_empty())?);
             return walk.last;
         }
         if self.backlog.is_idle() {
@@ -48,6 +67,7 @@ impl Scheduler {
             let is_promised = !walk.served.contains(&queue)
                 && reserved.any(|(job, waiting)| job.queue == queue && waiting.is_gathering);
             let next = (self.backlog).next_in_line(queue, walk.lasts.get(&queue).copied());
+            let next = next.filter(|_| !walk.retired.contains(&queue));
             let head = next.map(|rank| Head { rank, is_promised });
             self.seat(&mut turns, queue, head);
         }
@@ -75,6 +95,7 @@ impl Scheduler {
     pub(super) fn end_walk(&mut self, walk: Walk) {
         for queue in walk.served {
             self.turns.promise(&self.tenants, queue, None);
+            self.backlog.touch(queue);
         }
         (walk.lasts.into_keys()).for_each(|queue| self.backlog.touch(queue));
     }

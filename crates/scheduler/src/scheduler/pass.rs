@@ -48,17 +48,28 @@ impl Scheduler {
         let mut behind: Vec<_> = self.reserved.iter().copied().collect();
         behind.sort_by_cached_key(|&id| self.backlog.rank_of_head(self.waiting(id)?.1.class));
         let (mut walk, mut reserved) = (self.begin_walk(), 0);
-        let mut beyond = Beyond::default();
-        while (reserved < self.depth || self.looks_beyond(&mut beyond))
-            && let Some(rank) = self.next_in_line(&mut walk)
-        {
-            if reserved >= self.depth && !self.reaches_beyond(rank.job, &beyond) {
+        let (mut beyond, mut displaced) = (Beyond::default(), self.displaced_to_serve());
+        let mut is_in_line = true;
+        loop {
+            let is_beyond = reserved >= self.depth;
+            is_in_line = is_in_line && (!is_beyond || self.looks_beyond(&mut beyond, &walk));
+            let next = is_in_line.then(|| self.next_in_line(&mut walk)).flatten();
+            is_in_line = next.is_some();
+            let Some(rank) = next.or_else(|| displaced.first().copied()) else {
+                break;
+            };
+            if is_in_line && is_beyond && beyond.is_last_look(rank.queue) {
+                walk.retire(rank.queue);
+            }
+            let at = displaced.iter().position(|it| it.job == rank.job);
+            let is_displaced = at.map(|at| displaced.remove(at)).is_some();
+            if is_beyond && !is_displaced && !self.reaches_beyond(rank, &beyond, &walk) {
                 continue;
             }
             behind.retain(|&id| id != rank.job);
             match self.take_turn(rank.job, &behind) {
                 Turn::Reserved => {
-                    reserved += 1;
+                    reserved += usize::from(!is_displaced);
                     beyond.served.push(rank.job);
                     self.count_reservation(&mut walk, rank);
                 }
@@ -92,12 +103,11 @@ impl Scheduler {
     }
 
     pub(super) fn offer(&mut self, id: JobId, starts: &mut Vec<Start>) -> ControlFlow<()> {
-        let has_vacancy = || {
-            self.jobs
-                .get(&id)
-                .is_some_and(|job| job.vacancy().is_some())
+        let sits_out = || {
+            let job = self.jobs.get(&id);
+            job.is_some_and(|job| job.vacancy().is_some() || self.breaks.is_done(job.queue))
         };
-        if self.reserved.contains(&id) || self.is_known_not_to_start(id) || has_vacancy() {
+        if self.reserved.contains(&id) || self.is_known_not_to_start(id) || sits_out() {
             return ControlFlow::Continue(());
         }
         self.mind_labels(id);
@@ -123,10 +133,10 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn propose(&self, start: Start, starts: &mut Vec<Start>) -> ControlFlow<()> {
-        let more_behind = (self.jobs.get(&start.job)).is_some_and(|job| job.demand.more_behind);
+    pub(super) fn propose(&mut self, start: Start, starts: &mut Vec<Start>) -> ControlFlow<()> {
+        let job = (self.jobs.get(&start.job)).filter(|job| job.demand.more_behind);
         starts.push(start);
-        if more_behind {
+        if job.is_some_and(|job| self.breaks.ends_pass(job.queue, self.now)) {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
@@ -139,10 +149,16 @@ impl Scheduler {
             return Turn::Passed;
         };
         let spec = &job.demand.spec;
-        let (priority, may_reserve) = (spec.priority, spec.may_reserve);
+        let (standing, may_reserve) = ((spec.priority, job.demand.displaced), spec.may_reserve);
         let is_open = spec.lifetime == Lifetime::Open;
         let end = self.latest_end(job);
         let promised = job.reservation().map(|reservation| reservation.start);
+        if self.breaks.is_done(job.queue) {
+            return match self.restore(id) {
+                true => Turn::Reserved,
+                false => Turn::Passed,
+            };
+        }
         if self.backlog.findings(waiting.class).examined == Some(self.room) {
             match promised {
                 None => return Turn::Passed,
@@ -177,8 +193,8 @@ impl Scheduler {
         };
         let displaces = behind.is_empty() || is_hopeful(self);
         for &other in behind {
-            let outranks =
-                (self.jobs.get(&other)).is_some_and(|j| j.demand.spec.priority < priority);
+            let outranks = (self.jobs.get(&other))
+                .is_some_and(|j| (j.demand.spec.priority, j.demand.displaced) < standing);
             if displaces || outranks {
                 self.lift(other);
             } else {
@@ -320,6 +336,7 @@ impl Scheduler {
 
         self.track_end(id, end);
         self.enrol(id, &load);
+        self.use_inherited_quota(id, placements.len());
         self.keep_floor(id);
         self.stop_waiting(id);
         if end == Time::NEVER {

@@ -19,8 +19,8 @@ use crate::{
 /// How many running jobs are looked at to tell when quota comes free.
 const FORESEEN: usize = 4096;
 
-/// Whether a job borrows, and its priority. The least goes first.
-pub(super) type Precedence = (bool, Reverse<i32>);
+/// Whether a job borrows, its priority, and whether it is displaced. The least goes first.
+pub(super) type Precedence = (bool, Reverse<i32>, Reverse<bool>);
 
 #[derive(Debug)]
 struct Earmark {
@@ -73,7 +73,12 @@ impl Scheduler {
     pub(super) fn precedence_of(&self, id: JobId) -> Option<Precedence> {
         let (job, waiting) = self.waiting(id)?;
         let borrows = self.tenants.guarantor(&self.fleet, &waiting.ask).is_none();
-        Some((borrows, Reverse(job.demand.spec.priority)))
+        let demand = &job.demand;
+        Some((
+            borrows,
+            Reverse(demand.spec.priority),
+            Reverse(demand.displaced),
+        ))
     }
 
     fn order_of(&self, id: JobId) -> Option<(Precedence, u64)> {
@@ -112,7 +117,7 @@ impl Scheduler {
         };
         let (ask, order) = (&waiting.ask, self.order_of(id));
         let bounds = self.limits(ask).map(|mut bound| {
-            let own = self.floors.unused_by(id, bound.meter);
+            let own = self.floors.unused_by(id, bound.meter) + self.inherited_quota(id, &bound);
             bound.used = self.tenants[bound.queue].used().get(bound.meter) - own;
             // A preemptor's victim must not earmark the quota that it gave up.
             let earmarks = self.earmarks.on(bound.queue);
@@ -123,12 +128,13 @@ impl Scheduler {
                     && earmark.top.is_some()
                     && amount <= ask.least(bound.meter.resource);
                 let is_back_in_time = earmark.due.is_some_and(|due| end <= due);
-                if amount > 0 && self.order_of(owner) < order && !yields && !is_back_in_time {
+                let is_kept = amount > 0 && !yields && !is_back_in_time;
+                if is_kept && self.order_of(owner) < order && !self.would_borrow_from(owner, ask) {
                     bound.kept += amount;
                     bound.kept_for.get_or_insert(owner);
                 }
             }
-            // What its own floor holds is not for anybody to earmark.
+            // What its own floor and placeholders hold is not for anybody to earmark.
             if own > 0 {
                 bound.kept = bound.kept.min((bound.limit - bound.used - own).max(0));
             }
@@ -136,6 +142,33 @@ impl Scheduler {
         });
         let is_tight = |b: &Bound| i128::from(b.cap().left) < ask.most(b.meter.resource);
         bounds.filter(is_tight).collect()
+    }
+
+    /// Whether the job is within only a guarantee that it shares with `ask`, which is within its own.
+    fn would_borrow_from(&self, id: JobId, ask: &Ask) -> bool {
+        let guarantor = |ask| self.tenants.guarantor(&self.fleet, ask);
+        self.waiting(id).is_some_and(|(job, waiting)| {
+            job.queue != ask.queue
+                && guarantor(ask).is_some_and(|own| !self.tenants.is_under(job.queue, own))
+                && guarantor(&waiting.ask).is_some_and(|top| self.tenants.is_under(ask.queue, top))
+        })
+    }
+
+    /// What a pod may use in exchange for a slot of its job's that is charged as `vacated`.
+    pub(super) fn caps_in_exchange(&self, ask: &Ask, vacated: &Load) -> Vec<Cap> {
+        let caps = self.limits(ask).map(
+            |Bound {
+                 queue,
+                 meter,
+                 limit,
+                 ..
+             }| {
+                let kept = self.earmarks.on(queue).map(|(_, it)| it.load.get(meter));
+                let left = limit - self.tenants[queue].used().get(meter) - kept.sum::<i128>();
+                Cap::new(meter, left.max(0) + vacated.get(meter))
+            },
+        );
+        caps.collect()
     }
 
     pub(super) fn caps(&self, id: JobId, end: Time) -> Vec<Cap> {
@@ -233,9 +266,11 @@ impl Scheduler {
         })
     }
 
-    /// A job that is growing may be waiting for its own pods to end.
+    /// A job that is growing may be waiting for its own pods to end, unless it had the quota before.
     fn deserves_earmark(&mut self, id: JobId) -> bool {
-        let may_wait = |job: &super::Job| job.demand.spec.may_reserve && job.running.is_none();
+        let may_wait = |job: &super::Job| {
+            job.demand.spec.may_reserve && (job.running.is_none() || job.demand.displaced)
+        };
         self.jobs.get(&id).is_some_and(|job| may_wait(job))
             && self.prospect(id) == Prospect::Fits
             && !self.is_shut_out(id)

@@ -2,16 +2,24 @@
 //!
 //! Otherwise one job that waits for a GPU would leave every gang on the other nodes unprotected.
 
+use rustc_hash::FxHashMap;
 use sluice_model::JobId;
 
-use super::Scheduler;
+use super::{CONSERVATIVE_DEPTH, Scheduler, order::Walk};
 use crate::{
     Backfill,
+    backlog::Rank,
     graph::{Filter, Horizon, Set, VertexId},
+    tenants::QueueId,
 };
 
-/// How many jobs past the depth a pass looks at.
-const MOST_LOOKS: usize = 32;
+/// How many jobs past the depth a pass looks at, whatever their queues.
+const COMMON_LOOKS: usize = 32;
+/// After those, it goes on with the queues that have had fewer than this, up to a total.
+const LOOKS_EACH: usize = 4;
+const MOST_LOOKS: usize = 128;
+/// How many displaced jobs get a reservation that does not count towards the depth.
+const MOST_DISPLACED: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Beyond {
@@ -19,6 +27,16 @@ pub(super) struct Beyond {
     pub(super) served: Vec<JobId>,
     reached: Set,
     looks: usize,
+    by_queue: FxHashMap<QueueId, usize>,
+}
+
+impl Beyond {
+    /// Counts a look at one of the queue's jobs, and says whether it was the last that it gets.
+    pub(super) fn is_last_look(&mut self, queue: QueueId) -> bool {
+        let own = self.by_queue.entry(queue).or_default();
+        *own += 1;
+        self.looks >= COMMON_LOOKS && *own >= LOOKS_EACH
+    }
 }
 
 impl Scheduler {
@@ -37,7 +55,20 @@ impl Scheduler {
         })
     }
 
-    pub(super) fn looks_beyond(&self, beyond: &mut Beyond) -> bool {
+    /// The displaced jobs that get a turn, however far down the line they are.
+    pub(super) fn displaced_to_serve(&self) -> Vec<Rank> {
+        match self.depth == 0 || self.backfill == Backfill::Fcfs {
+            true => Vec::new(),
+            false => self.backlog.displaced(MOST_DISPLACED),
+        }
+    }
+
+    /// Where all jobs are meant to reserve, one queue's must not leave another with nothing.
+    fn serves_every_queue(&self, walk: &Walk) -> bool {
+        self.depth >= CONSERVATIVE_DEPTH as usize && walk.is_shared()
+    }
+
+    pub(super) fn looks_beyond(&self, beyond: &mut Beyond, walk: &Walk) -> bool {
         if self.depth == 0 || matches!(self.backfill, Backfill::Fcfs | Backfill::SmallFirst) {
             return false;
         }
@@ -47,12 +78,17 @@ impl Scheduler {
             });
         }
         beyond.looks += 1;
-        beyond.looks <= MOST_LOOKS && beyond.reached.len() < self.fleet.node_count()
+        beyond.looks <= MOST_LOOKS
+            && (beyond.reached.len() < self.fleet.node_count() || self.serves_every_queue(walk))
     }
 
     /// Whether the job is barred from every node that a reserved job could use, or is a gang that
     /// could use others too. A single pod that may go anywhere needs no protecting.
-    pub(super) fn reaches_beyond(&self, id: JobId, beyond: &Beyond) -> bool {
+    pub(super) fn reaches_beyond(&self, rank: Rank, beyond: &Beyond, walk: &Walk) -> bool {
+        if self.serves_every_queue(walk) && !walk.has_served(rank.queue) {
+            return true;
+        }
+        let id = rank.job;
         let is_new = |node| !beyond.reached.contains(node);
         match self.waiting(id).map(|(_, waiting)| waiting.ask.minimum) {
             Some(1) => self.reach(id).next().is_some() && self.reach(id).all(is_new),

@@ -1,5 +1,7 @@
 //! Giving, moving and taking back reservations.
 
+use std::sync::Arc;
+
 use sluice_model::{JobId, Time};
 
 use super::{
@@ -9,7 +11,7 @@ use super::{
 use crate::{
     Backfill,
     backlog::{ClassId, Prospect},
-    fleet::{Ending, Fleet, Hold, Owner},
+    fleet::{Ending, Fleet, Hold, Owner, Pod, Spot},
     graph::{Horizon, Set, When, Window},
     place::{Outlook, Search, Share, Term},
 };
@@ -324,9 +326,19 @@ impl Scheduler {
         shares: &[Share],
         window: Window,
     ) -> bool {
-        if self.sociable == 0 {
+        let Some((_, waiting)) = self.waiting(id).filter(|_| self.sociable > 0) else {
             return false;
-        }
+        };
+        let pods = waiting.ask.claims(shares).collect();
+        self.upsets_any_reservation(Owner::Job(id), pods, window)
+    }
+
+    pub(super) fn upsets_any_reservation(
+        &mut self,
+        owner: Owner,
+        pods: Vec<(Arc<Pod>, Spot, u32)>,
+        window: Window,
+    ) -> bool {
         let is_exposed = |other: &JobId| {
             self.waiting(*other).is_some_and(|(job, waiting)| {
                 let hold = job.reservation().and_then(|r| r.hold.as_ref());
@@ -334,12 +346,10 @@ impl Scheduler {
             })
         };
         let exposed: Vec<_> = self.reserved.iter().copied().filter(is_exposed).collect();
-        let waiting = self.jobs.get(&id).and_then(|job| job.waiting.as_ref());
-        let Some(waiting) = waiting.filter(|_| !exposed.is_empty()) else {
+        if exposed.is_empty() {
             return false;
-        };
-        let pods = waiting.ask.claims(shares);
-        let trial = self.fleet.hold(Owner::Job(id), window, Ending::Known, pods);
+        }
+        let trial = self.fleet.hold(owner, window, Ending::Known, pods);
         let upsets = exposed.into_iter().any(|other| {
             self.lift(other);
             let stands = self.still_stands(other);

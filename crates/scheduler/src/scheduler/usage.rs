@@ -27,14 +27,7 @@ impl Scheduler {
         let Some(job) = self.jobs.get(&id) else {
             return;
         };
-        if !job.demand.spec.preemption.protected {
-            self.preemptor
-                .exposed
-                .insert((job.demand.spec.priority, id));
-        }
-        if !job.demand.leaving.is_empty() {
-            self.preemptor.leaving.insert(id);
-        }
+        (self.preemptor.exposed).insert((job.demand.spec.priority, id));
         // Its queue may now be borrowing.
         if self.tenants.has_guarantees {
             self.preemptor.chances.advance();
@@ -69,6 +62,11 @@ impl Scheduler {
             self.tenants.clear_charges();
             for (queue, load) in self.floors.charges() {
                 self.tenants.charge(*queue, load, 1);
+            }
+            for placeholder in self.residents.placeholders.values_mut() {
+                if let Some((queue, load)) = placeholder.measure(&self.fleet) {
+                    self.tenants.charge(*queue, load, 1);
+                }
             }
             for job in self.jobs.values() {
                 let running = job.running.iter().map(|running| &running.hold);

@@ -14,6 +14,9 @@ pub(crate) enum Cut {
     Borrowed,
     /// The work does not fit in the guarantee, but without it the queue is below that.
     Straddling,
+    /// The work is within its queue's guarantee, but also holds a resource which that does not
+    /// name, and which the taker's does.
+    Trespassing,
     Guaranteed,
 }
 
@@ -46,6 +49,34 @@ impl Tenant {
         (self.guaranteed.iter()).any(|(meter, all)| self.used().get(meter) < all)
     }
 
+    fn names(&self, meter: Meter) -> bool {
+        self.guaranteed.iter().any(|(named, _)| named == meter)
+    }
+
+    /// Whether `load` holds what `owner` is guaranteed and needs for `ask`, and this queue is not.
+    fn trespasses(&self, fleet: &Fleet, load: &Load, owner: &Self, ask: &Ask) -> bool {
+        let rank = |meter: Meter| {
+            let name = fleet.graph.name(meter.resource);
+            (!name.contains('/'), meter.scope.is_none(), name)
+        };
+        // A guarantee of a quarter of the GPUs is taken to come with a quarter of the CPUs.
+        let is_implied = |meter: Meter| {
+            let mut used = Load::default();
+            used.raise(meter, self.used().get(meter));
+            matches!(rank(meter), (true, true, _))
+                && fleet.dominant_share(&[&used]) <= fleet.dominant_share(&[&self.guaranteed])
+        };
+        // Where each trespasses on the other, the scarcer resource wins, or they would take turns.
+        let is_outranked = |meter: Meter| {
+            self.guaranteed.iter().any(|(ours, _)| {
+                rank(ours) < rank(meter) && !owner.names(ours) && ask.least(ours.resource) > 0
+            })
+        };
+        owner.headroom(ask).any(|(meter, ..)| {
+            load.get(meter) > 0 && !self.names(meter) && !is_implied(meter) && !is_outranked(meter)
+        })
+    }
+
     fn cut(&self, load: &Load) -> Cut {
         let meters = self.guaranteed.iter();
         let cuts = meters.filter_map(|(meter, guaranteed)| {
@@ -73,10 +104,28 @@ impl Tenants {
         self.path(queue).any(|queue| self[queue].has_headroom())
     }
 
-    /// What taking `load` from one queue for another would do to the queues that lose it.
-    pub(crate) fn cut(&self, from: QueueId, to: QueueId, load: &Load) -> Cut {
-        let losers = (self.path(from)).take_while(|&queue| !self.is_under(to, queue));
-        let cuts = losers.map(|queue| self[queue].cut(load));
+    /// Whether `load` is within the guarantee of its queue, or of one above it.
+    pub(crate) fn is_guaranteed(&self, queue: QueueId, load: &Load) -> bool {
+        (self.path(queue)).any(|queue| self[queue].cut(load) == Cut::Guaranteed)
+    }
+
+    /// What taking `load` from a queue for `ask` would do to the queues that lose it.
+    /// `guarantor` is the queue whose guarantee is being reclaimed, if one is.
+    pub(crate) fn cut(
+        &self,
+        fleet: &Fleet,
+        (from, load): (QueueId, &Load),
+        (ask, guarantor): (&Ask, Option<QueueId>),
+    ) -> Cut {
+        let losers = (self.path(from)).take_while(|&queue| !self.is_under(ask.queue, queue));
+        let cuts = losers.map(|queue| match (self[queue].cut(load), guarantor) {
+            (Cut::Guaranteed, Some(owner))
+                if self[queue].trespasses(fleet, load, &self[owner], ask) =>
+            {
+                Cut::Trespassing
+            }
+            (cut, _) => cut,
+        });
         cuts.max().unwrap_or(Cut::Borrowed)
     }
 }

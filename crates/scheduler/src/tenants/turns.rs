@@ -20,6 +20,7 @@ pub(crate) struct Head {
 struct Seat {
     borrows: bool,
     priority: Reverse<i32>,
+    is_displaced: Reverse<bool>,
     is_promised: Reverse<bool>,
     /// The bits of a float that is not negative, which sort as it does.
     share: u64,
@@ -71,6 +72,7 @@ impl Turns {
         level.own = head.map(|Head { rank, is_promised }| Seat {
             borrows: true,
             priority: rank.priority,
+            is_displaced: Reverse(rank.is_displaced()),
             is_promised: Reverse(is_promised),
             share: 0,
             age: (rank.submitted_at, rank.job),

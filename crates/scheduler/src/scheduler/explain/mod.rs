@@ -2,6 +2,7 @@
 
 mod cells;
 mod phrases;
+mod preempting;
 mod why;
 mod withheld;
 
@@ -46,13 +47,15 @@ impl Scheduler {
             };
             let (reason, is_withheld, until) = by_class
                 .entry(class)
-                .or_insert_with(|| match self.withheld(id, prospect) {
-                    Some((reason, until)) => (Some(reason), true, until),
-                    None => (
-                        self.reason(id, prospect, kept.get(&class), now),
-                        false,
-                        None,
-                    ),
+                .or_insert_with(|| {
+                    match self.preempting(id).or_else(|| self.withheld(id, prospect)) {
+                        Some((reason, until)) => (Some(reason), true, until),
+                        None => (
+                            self.reason(id, prospect, kept.get(&class), now),
+                            false,
+                            None,
+                        ),
+                    }
                 })
                 .clone();
             reasons.push((id, reason, until));

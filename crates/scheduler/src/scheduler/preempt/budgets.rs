@@ -28,11 +28,15 @@ impl Budgets {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// `claims` are of one job.
     pub(super) fn allow(&self, claims: &[Claim]) -> bool {
         let budgets = claims.first().and_then(|c| self.0.get(&c.pod.namespace));
         let mut budgets = budgets.into_iter().flat_map(BTreeMap::values);
-        budgets.all(|(selector, left)| selected(selector, claims) <= *left)
+        budgets.all(|(selector, left)| selected(selector, claims) <= (*left).max(0))
     }
 
     pub(super) fn spend(&mut self, claims: &[Claim], sign: i64) {

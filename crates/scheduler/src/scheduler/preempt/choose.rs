@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     graph::{Set, VertexId, When, Window},
-    place::{Kind, Search, Share},
+    place::{Cap, Kind, Search, Share},
 };
 
 /// For one pod, or a gang in one domain, the likeliest places are tried until this many work.
@@ -23,8 +23,13 @@ const MOST_PLACES: usize = 256;
 
 /// The least is the cheapest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Cost {
-    top_priority: Option<i32>,
+pub(super) struct Cost {
+    /// How many pods a disruption budget forbids taking, and how many are protected.
+    budgeted: u64,
+    protected: u64,
+    /// The highest priority, and whether a service has it.
+    top: Option<(i32, bool)>,
+    replicas: u64,
     /// Over pods, counted from the lowest there is if that is negative.
     priorities: i128,
     pods: u64,
@@ -33,11 +38,27 @@ struct Cost {
 }
 
 impl Cost {
+    /// Whether it stops pods that should be the last to go.
+    pub(super) fn is_dear(self) -> bool {
+        self.protected > 0 || self.replicas > 0
+    }
+
+    /// Whether it spares such pods that `other` stops, and is no worse by what counts for more.
+    pub(super) fn spares_more_than(self, other: Self) -> bool {
+        let gravity = |it: Self| (it.budgeted, it.protected, it.top, it.replicas);
+        gravity(self) < gravity(other)
+            && (self.protected, self.replicas) < (other.protected, other.replicas)
+    }
+
     fn and(self, piece: &Piece, pods: u32, lowest: i32) -> Self {
         let height = i128::from(piece.priority) - i128::from(lowest);
         let work = piece.work * f64::from(pods) / f64::from(piece.pods.max(1));
+        let pods_if = |counts: bool| u64::from(counts) * u64::from(pods);
         Self {
-            top_priority: self.top_priority.max(Some(piece.priority)),
+            budgeted: self.budgeted + pods_if(piece.is_budgeted),
+            protected: self.protected + pods_if(piece.is_protected),
+            top: self.top.max(Some((piece.priority, piece.is_service))),
+            replicas: self.replicas + pods_if(piece.is_service),
             priorities: self.priorities + height * i128::from(pods),
             pods: self.pods + u64::from(pods),
             work: (f64::from_bits(self.work) + work).to_bits(),
@@ -45,17 +66,17 @@ impl Cost {
     }
 }
 
-type Choice<'a> = (Cost, Vec<&'a Piece>);
+pub(super) type Choice = (Cost, Vec<Piece>);
 
-/// Cheapest first and largest first, both by priority, and spare pods before whole jobs.
+/// Cheapest first and largest first, both by rank, and spare pods before whole jobs.
 fn orders(pieces: &[Piece]) -> [Vec<&Piece>; 2] {
     let mut orders = [Vec::from_iter(pieces), Vec::from_iter(pieces)];
-    let class = |piece: &Piece| (piece.priority, piece.pods > 1, piece.pod.is_none());
+    let class = |piece: &Piece| (piece.rank(), piece.pods > 1, piece.pod.is_none());
     let cheapness = |p: &Piece| (p.pods, p.work.to_bits(), std::cmp::Reverse(p.job));
     orders[0].sort_by_key(|p| (class(p), cheapness(p)));
     orders[1].sort_by_key(|p| {
         let size = (p.size / f64::from(p.pods.max(1))).to_bits();
-        (p.priority, std::cmp::Reverse(size), class(p), cheapness(p))
+        (p.rank(), std::cmp::Reverse(size), class(p), cheapness(p))
     });
     orders
 }
@@ -67,38 +88,43 @@ impl Scheduler {
         let end = job.term(self.estimate).latest_end(self.now + bid.grace);
         let mut caps = self.caps(bid.job, end);
         caps.extend_from_slice(&bid.caps);
+        caps.extend(self.floors_against(bid));
         let search = Search::new(&self.fleet, &waiting.ask, When::During(Window::until(end)));
         search.within(&caps).among(bid.nodes.as_ref()).least()
     }
 
+    /// An owner takes a borrowed floor as it would a job, and leaves the others their room.
+    fn floors_against(&self, bid: &Bid) -> Vec<Cap> {
+        (bid.guarantor).map_or_else(Vec::new, |_| self.beside_floors(bid.job, None))
+    }
+
     /// Leaves the fleet as it found it.
-    pub(super) fn cheapest<'a>(
-        &mut self,
-        bid: &Bid,
-        pieces: &'a [Piece],
-    ) -> Option<Vec<&'a Piece>> {
+    pub(super) fn cheapest(&mut self, bid: &Bid, pieces: &[Piece]) -> Option<Choice> {
         let lowest = pieces.iter().map(|piece| piece.priority).min()?.min(0);
         let orders = orders(pieces);
         let ask = &self.waiting(bid.job)?.1.ask;
         let is_local = ask.minimum == 1
             && !ask.has_rules
             && self.fleet.repellers(ask.pods()).is_empty()
-            && self.caps(bid.job, Time::NEVER).is_empty();
+            && self.caps(bid.job, Time::NEVER).is_empty()
+            && self.floors_against(bid).is_empty();
         let mut choices = Vec::new();
-        for order in self.places(bid, &orders, lowest).iter().take(MOST_PLACES) {
+        let places = self.places(bid, &orders, lowest);
+        for order in places.iter().take(MOST_PLACES) {
             choices.extend(self.trial(bid, order, lowest));
             if choices.len() == ENOUGH_PLACES {
                 break;
             }
         }
-        for order in orders.iter().filter(|_| !is_local) {
+        // Places that only look cheap must not hide the rest.
+        let is_settled = is_local && (!choices.is_empty() || places.len() <= MOST_PLACES);
+        for order in orders.iter().filter(|_| !is_settled) {
             choices.extend(self.trial(bid, order, lowest));
         }
-        let best = choices.into_iter().min_by_key(|choice| choice.0);
-        best.map(|choice| choice.1)
+        choices.into_iter().min_by_key(|choice| choice.0)
     }
 
-    fn trial<'a>(&mut self, bid: &Bid, order: &[&'a Piece], lowest: i32) -> Option<Choice<'a>> {
+    fn trial(&mut self, bid: &Bid, order: &[&Piece], lowest: i32) -> Option<Choice> {
         let mut taken: Vec<(&Piece, Taken)> = Vec::new();
         let fits = order.iter().any(|&piece| {
             let more = self.take_if_allowed(bid, piece);
@@ -119,7 +145,7 @@ impl Scheduler {
         let (mut cost, mut chosen) = (Cost::default(), Vec::new());
         for (piece, part) in needed.into_iter().rev() {
             cost = cost.and(piece, victims::pods(&part.claims), lowest);
-            chosen.push(piece);
+            chosen.push(piece.clone());
             self.reprieve(part);
         }
         fits.then_some((cost, chosen))

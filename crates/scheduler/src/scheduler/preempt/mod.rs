@@ -1,16 +1,19 @@
 //! Preemption: which waiting jobs get to try it, and in what order.
 //!
 //! `victims` says what a job may take, `choose` finds the cheapest set that makes room, and
-//! `vacancy` keeps that room until the victims have left.
+//! `vacancy` keeps that room until the victims have left. `departures` knows when they should have,
+//! and `reclaim` bounds how long borrowers can keep a guarantee's owner waiting.
 
 mod budgets;
 mod choose;
+mod departures;
+mod reclaim;
 mod vacancy;
 mod victims;
 
 use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sluice_model::{JobId, Start, Takeover, Time};
 
 use super::{Scheduler, quota::Precedence};
@@ -19,8 +22,11 @@ use crate::{
     backlog::{Epoch, Prospect, Rank},
     graph::{When, Window},
     place::Search,
+    tenants::QueueId,
 };
 use budgets::Budgets;
+use departures::Departures;
+use reclaim::Clocks;
 pub(super) use vacancy::Vacancy;
 
 /// After this many failures in a pass, a class that failed within `PAUSE` is not tried again.
@@ -30,22 +36,56 @@ const PAUSE: Duration = Duration::from_secs(5);
 const MOST_TRIES: usize = 128;
 const NEXT_PASS: Duration = Duration::from_millis(1);
 
+/// A pass's searches for victims, shared between the queues that bid in it.
+#[derive(Default)]
+struct Tries {
+    made: usize,
+    failed: usize,
+    /// How many each has made, and whether one of them failed.
+    by_queue: FxHashMap<QueueId, (usize, bool)>,
+}
+
+impl Tries {
+    fn of(&self, queue: QueueId) -> (usize, bool) {
+        self.by_queue.get(&queue).copied().unwrap_or_default()
+    }
+
+    fn are_spent(&self, queue: QueueId) -> bool {
+        self.made == MOST_TRIES || self.of(queue).0 * self.by_queue.len() >= MOST_TRIES
+    }
+
+    /// Whether a class that has just failed may try again. Other queues' failures count against
+    /// it only once half of the tries are gone.
+    fn are_eager(&self, queue: QueueId) -> bool {
+        self.failed < EAGER_FAILURES || (!self.of(queue).1 && self.made < MOST_TRIES / 2)
+    }
+
+    fn count(&mut self, queue: QueueId, has_failed: bool) {
+        let own = self.by_queue.entry(queue).or_default();
+        *own = (own.0 + 1, own.1 || has_failed);
+        self.made += 1;
+        self.failed += usize::from(has_failed);
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Preemptor {
     is_on: bool,
     minimum_runtime: Duration,
     pub(super) budgets: Budgets,
-    /// The running jobs that are not protected for good, by priority.
+    /// The running jobs, by priority.
     pub(super) exposed: BTreeSet<(i32, JobId)>,
-    /// The running jobs with slots that are leaving.
-    pub(super) leaving: BTreeSet<JobId>,
+    pub(super) departures: Departures,
+    clocks: Clocks,
     /// The jobs that room is kept for, oldest promise first.
     vacancies: Vec<JobId>,
     /// Advances when a job that found no victims might, though no room has changed.
     pub(super) chances: Epoch,
     /// As this pass began, some queue with jobs waiting may have been below its guarantee.
     pub(super) may_be_owed: bool,
-    pub(super) retry_at: Option<Time>,
+    retry_at: Option<Time>,
+    /// When a victim next falls due, or comes to count as stuck.
+    review_at: Option<Time>,
     pub(super) takeovers: Vec<Takeover>,
 }
 
@@ -54,12 +94,26 @@ impl Preemptor {
         Self {
             is_on: settings.preemption,
             minimum_runtime: settings.minimum_runtime,
+            clocks: Clocks::new(settings.reclaim_timeout),
             ..Self::default()
         }
     }
 
     pub(super) fn holds_for(&self, id: JobId) -> bool {
         self.vacancies.contains(&id)
+    }
+
+    pub(super) fn wake_at(&self) -> Option<Time> {
+        self.retry_at.into_iter().chain(self.review_at).min()
+    }
+
+    /// Whether the time has come for another look, which is then not asked for again.
+    pub(super) fn wakes(&mut self, now: Time) -> bool {
+        let mut is_due = false;
+        for time in [&mut self.retry_at, &mut self.review_at] {
+            is_due |= time.take_if(|at| *at <= now).is_some();
+        }
+        is_due
     }
 
     fn retry_by(&mut self, time: Time) {
@@ -83,7 +137,9 @@ pub(super) enum Sequel {
 impl Scheduler {
     /// Lets each job that cannot start look for victims. Those in `starts` are not taken.
     pub(super) fn sweep(&mut self, starts: &[Start]) -> Sequel {
-        let heads = self.possible_bidders();
+        let mut heads = self.possible_bidders();
+        self.stop_idle_clocks(&heads);
+        heads.retain(|rank| !self.breaks.is_done(rank.queue));
         let mut sequel = match heads.is_empty() {
             true => return Sequel::None,
             false => Sequel::AfterStarts,
@@ -97,30 +153,30 @@ impl Scheduler {
         }
         let spared: FxHashSet<_> = starts.iter().map(|start| start.job).collect();
         let mut gone = self.take_leaving();
-        let (mut tries, mut failures) = (0, 0);
-        while let Some((_, _, Rank { job: id, .. })) = bidders.pop_first() {
+        let mut tries = Tries {
+            by_queue: (bidders.iter().map(|bidder| (bidder.2.queue, (0, false)))).collect(),
+            ..Tries::default()
+        };
+        while let Some((_, _, Rank { job: id, queue, .. })) = bidders.pop_first() {
             let Some(class) = self.waiting(id).map(|(_, waiting)| waiting.class) else {
                 continue;
             };
             let failed = self.backlog.findings(class).cannot_preempt;
             let rested = failed.map(|(.., at)| at + PAUSE);
-            if let Some(rested) = rested.filter(|&at| failures >= EAGER_FAILURES && at > self.now) {
+            if let Some(rested) = rested.filter(|&at| !tries.are_eager(queue) && at > self.now) {
                 self.preemptor.retry_by(rested);
                 continue;
             }
-            if tries == MOST_TRIES {
+            if tries.are_spent(queue) {
                 self.preemptor.retry_by(self.now + NEXT_PASS);
-                break;
+                continue;
             }
-            tries += 1;
             self.mind_labels(id);
-            if let Some(taken) = self.preempt_for(id, &spared) {
-                if taken.is_empty() {
-                    sequel = Sequel::Now;
-                }
-                gone.extend(taken);
-            } else if let Some((_, waiting)) = self.waiting(id) {
-                failures += 1;
+            let has_victims = self.preempt_for(id, &spared, &mut gone);
+            tries.count(queue, has_victims.is_none());
+            if has_victims == Some(false) {
+                sequel = Sequel::Now;
+            } else if let Some((_, waiting)) = self.waiting(id).filter(|_| has_victims.is_none()) {
                 let failure = Some((self.room, self.preemptor.chances, self.now));
                 (self.backlog).note(waiting.class, |found| found.cannot_preempt = failure);
             }
@@ -130,14 +186,33 @@ impl Scheduler {
                 .filter(|next| next.job != id);
             bidders.extend(next.and_then(|rank| self.bidder(rank)));
         }
-        gone.into_iter().for_each(|taken| self.put_down(taken));
+        self.bring_back(gone);
         sequel
+    }
+
+    /// A queue's clock runs only while a job waits within its guarantee.
+    fn stop_idle_clocks(&mut self, heads: &[Rank]) {
+        if self.preemptor.clocks.is_empty() {
+            return;
+        }
+        let asks = heads.iter().filter_map(|rank| self.waiting(rank.job));
+        let bidding = asks.filter_map(|(_, it)| self.tenants.guarantor(&self.fleet, &it.ask));
+        let vacancies = self.preemptor.vacancies.iter();
+        let kept = vacancies.filter_map(|id| self.jobs.get(id)?.vacancy()?.guarantor);
+        let owed = bidding.chain(kept).collect();
+        self.preemptor.clocks.keep_only(&owed);
     }
 
     /// The heads that outrank something that runs, or are within a guarantee.
     fn possible_bidders(&self) -> Vec<Rank> {
         let Preemptor { is_on, exposed, .. } = &self.preemptor;
-        let Some(&(lowest, _)) = exposed.first().filter(|_| *is_on) else {
+        let is_any_kept =
+            !self.residents.placeholders.is_empty() || self.floors.holders().next().is_some();
+        let lowest = exposed.first().map(|&(priority, _)| priority);
+        let Some(lowest) = lowest
+            .or(is_any_kept.then_some(i32::MAX))
+            .filter(|_| *is_on)
+        else {
             return Vec::new();
         };
         if !self.preemptor.may_be_owed && self.backlog.top_priority() <= Some(lowest) {
@@ -185,6 +260,8 @@ impl Scheduler {
                 && job.reservation().is_none()
                 && !self.is_known_not_to_start(id)
                 && search.within(&self.caps(id, end)).fits()
+                && (self.kept_from(id, end).is_none()
+                    || self.tenants.guarantor(&self.fleet, &waiting.ask).is_none())
         })
     }
 }

@@ -1,20 +1,22 @@
 //! Room and quota that are kept for a preemptor while its victims leave.
 
-use std::{ops::ControlFlow, time::Duration};
+use std::{collections::BTreeSet, ops::ControlFlow};
 
 use rustc_hash::FxHashSet;
-use sluice_model::{JobId, Start, Takeover, Time};
+use sluice_model::{JobId, Start, Takeover, Time, Victim};
 
 use super::{
-    Scheduler,
+    NEXT_PASS, Scheduler,
+    choose::Choice,
+    departures::Gone,
     victims::{Bid, Taken},
 };
 use crate::{
     backlog::ClassId,
     fleet::{Ending, Hold, Owner},
-    graph::{When, Window},
+    graph::{Set, When, Window},
     place::{Search, Share},
-    tenants::Cut,
+    tenants::{Cut, QueueId},
 };
 
 #[derive(Debug)]
@@ -22,95 +24,193 @@ pub(in crate::scheduler) struct Vacancy {
     pub(in crate::scheduler) shares: Vec<Share>,
     /// When the victims should have left.
     pub(in crate::scheduler) due: Time,
-    /// Charged to the job's queue. Absent only while the job itself is being tried.
+    /// The queue whose guarantee the job reclaims, if it does.
+    pub(super) guarantor: Option<QueueId>,
+    /// Charged to the job's queue. Absent only while a job that may have its room is being tried.
     pub(in crate::scheduler) hold: Option<Hold>,
 }
 
+/// Room for a preemptor, and the victims that make it. They are left taken.
+pub(super) struct Found {
+    pub(super) shares: Vec<Share>,
+    pub(super) taken: Vec<Taken>,
+}
+
 impl Scheduler {
-    /// Finds room for a job and keeps it. What is leaving must have been taken; the new victims
-    /// are left taken too.
+    /// Finds room for a job and keeps it, and says whether that took victims. They join `gone`.
     pub(super) fn preempt_for(
         &mut self,
         id: JobId,
         spared: &FxHashSet<JobId>,
-    ) -> Option<Vec<Taken>> {
-        let ours = self.precedence_of(id);
+        gone: &mut Gone,
+    ) -> Option<bool> {
+        let (ours, mut bids) = (self.precedence_of(id), self.bids(id));
+        let first = bids.first()?;
         let mut behind: Vec<_> = self.reserved.iter().copied().collect();
-        behind.retain(|&other| other == id || self.precedence_of(other) > ours);
+        behind.retain(|&other| {
+            other == id
+                || self.precedence_of(other) > ours
+                || (self.jobs.get(&other)).is_some_and(|job| self.reclaims(first, job.queue))
+        });
         behind.sort_unstable();
         behind.iter().for_each(|&other| self.lift(other));
-        let found = (self.bids(id).into_iter()).find_map(|bid| self.make_room(bid, spared));
-        let Some((shares, taken)) = found else {
+        let outbid = self.lift_borrowed_vacancies(first);
+        let has_victims = bids.iter_mut().find_map(|bid| {
+            let found = match bid.guarantor {
+                Some(_) => self.reclaim(bid, spared, gone),
+                None => self.make_room(bid, spared),
+            };
+            self.open_vacancy(bid, found?, gone)
+        });
+        if gone.is_recounted {
+            self.bring_back(std::mem::take(gone));
+            *gone = self.take_leaving();
+        }
+        for other in outbid {
+            if has_victims.is_none() || self.will_be_free(other) {
+                self.keep_vacancy(other);
+            } else {
+                self.drop_vacancy(other);
+                self.preemptor.retry_by(self.now + NEXT_PASS);
+            }
+        }
+        if has_victims.is_some() {
+            self.restore_all(&behind);
+            self.room_changed(false);
+        } else {
             for other in behind {
                 self.put_back(other);
             }
+        }
+        let (class, until) = (self.waiting(id)?.1.class, bids.first()?.budgets_until);
+        (self.backlog).note(class, |found| found.budgets_until = until);
+        has_victims
+    }
+
+    /// Finds the cheapest victims, if any are needed, that cut least into their queues' guarantees.
+    pub(super) fn make_room(&mut self, bid: &mut Bid, spared: &FxHashSet<JobId>) -> Option<Found> {
+        bid.grace = Default::default();
+        if let Some(shares) = self.room_for(bid) {
+            let taken = Vec::new();
+            return Some(Found { shares, taken });
+        }
+        let mut best = self.choose(bid, Cut::Borrowed, spared);
+        if bid.guarantor.is_some() && best.as_ref().is_none_or(|(cost, _)| cost.is_dear()) {
+            let grace = bid.grace;
+            let deeper = self.choose(bid, Cut::Straddling, spared);
+            match (&best, &deeper) {
+                (Some(old), Some(new)) if new.0.spares_more_than(old.0) => best = deeper,
+                (Some(_), _) => bid.grace = grace,
+                (None, _) => best = deeper.or_else(|| self.choose(bid, Cut::Trespassing, spared)),
+            }
+        }
+        let taken: Vec<_> = best?.1.iter().map(|piece| self.take(piece)).collect();
+        let Some(shares) = self.room_for(bid) else {
+            taken.into_iter().for_each(|taken| self.reprieve(taken));
             return None;
         };
+        Some(Found { shares, taken })
+    }
+
+    fn choose(&mut self, bid: &mut Bid, depth: Cut, spared: &FxHashSet<JobId>) -> Option<Choice> {
+        bid.depth = depth;
+        let pieces = self.pieces(bid, spared);
+        let most = self.preemptor.clocks.most_grace(bid, self.now);
+        let jobs = pieces.iter().filter_map(|piece| self.jobs.get(&piece.job));
+        let graces = jobs.map(|job| match self.reclaims(bid, job.queue) {
+            true => job.demand.spec.grace.min(most),
+            false => job.demand.spec.grace,
+        });
+        bid.grace = graces.max()?;
+        self.cheapest(bid, &pieces)
+    }
+
+    fn open_vacancy(&mut self, bid: &Bid, found: Found, gone: &mut Gone) -> Option<bool> {
+        let (id, Found { shares, taken }) = (bid.job, found);
         let victims = self.condemn(&taken);
-        let due = self.now + self.longest_grace(&shares, &victims);
+        let has_victims = !victims.is_empty();
+        gone.freed.extend(taken);
         self.cancel_reservation(id);
         self.drop_earmark(id);
         self.reclass(id, ClassId::Alone(id));
-        let job = self.jobs.get_mut(&id)?;
-        if !victims.is_empty() {
-            let (job, attempt) = (id, job.demand.attempt);
-            self.preemptor.takeovers.push(Takeover {
-                hurried: Vec::new(),
-                most_grace: None,
-                job,
-                attempt,
-                victims,
-            });
-        }
-        job.waiting.as_mut()?.vacancy = Some(Box::new(Vacancy {
+        self.jobs.get_mut(&id)?.waiting.as_mut()?.vacancy = Some(Box::new(Vacancy {
             shares,
-            due,
+            due: self.now,
+            guarantor: bid.guarantor,
             hold: None,
         }));
         self.preemptor.vacancies.push(id);
+        self.await_departures(bid, victims, gone);
         self.keep_vacancy(id);
-        self.restore_all(&behind);
-        self.room_changed(false);
-        Some(taken)
+        Some(has_victims)
     }
 
-    fn make_room(
-        &mut self,
-        mut bid: Bid,
-        spared: &FxHashSet<JobId>,
-    ) -> Option<(Vec<Share>, Vec<Taken>)> {
-        if let Some(shares) = self.room_for(&bid) {
-            return Some((shares, Vec::new()));
+    /// The jobs that are leaving a lifted vacancy's nodes, or the quota that it needs.
+    fn awaited(&mut self, id: JobId, gone: &Gone) -> Option<BTreeSet<JobId>> {
+        let job = self.jobs.get(&id)?;
+        let nodes: Set = job.vacancy()?.shares.iter().map(|it| it.node).collect();
+        let limit = (self.tenants[job.queue].is_limited)
+            .then(|| self.before_leaving(gone, |this| this.short_of_quota(id, Time::NEVER)))
+            .flatten();
+        let awaited = gone.freed.iter().filter(|taken| {
+            let under_limit = limit.zip(self.jobs.get(&taken.job));
+            taken.claims.iter().any(|claim| nodes.contains(claim.node))
+                || under_limit.is_some_and(|(it, job)| self.tenants.is_under(job.queue, it.queue))
+        });
+        Some(awaited.map(|taken| taken.job).collect())
+    }
+
+    /// Proposes to stop `victims` and to hurry the borrowers that a lifted vacancy waits for, and
+    /// works out when it is due.
+    fn await_departures(&mut self, bid: &Bid, victims: Vec<Victim>, gone: &Gone) -> Option<()> {
+        let (now, mut awaited) = (self.now, self.awaited(bid.job, gone)?);
+        let named = BTreeSet::from_iter(victims.iter().map(|victim| victim.job));
+        let is_reclaimed = |id| {
+            self.jobs
+                .get(id)
+                .is_some_and(|it| self.reclaims(bid, it.queue))
+        };
+        let mut is_capped = named.iter().any(is_reclaimed);
+        let borrowers = self.leaving_borrowers(bid, gone);
+        let (clocks, departures) = (&mut self.preemptor.clocks, &mut self.preemptor.departures);
+        let most_grace = clocks.most_grace(bid, now);
+        let mut hurried = Vec::from_iter(awaited.difference(&named).copied());
+        hurried.retain(|id| borrowers.contains(id) && departures.hurry(*id, now + most_grace, now));
+        is_capped |= !hurried.is_empty();
+        if is_capped {
+            clocks.start(bid, now);
+            for &id in &named {
+                departures.hurry(id, now + most_grace, now);
+            }
         }
-        // A gang that reaches past its queue's guarantee goes only if nothing else will do.
-        let depths = [Some(Cut::Borrowed), bid.guarantor.map(|_| Cut::Straddling)];
-        depths.into_iter().flatten().find_map(|depth| {
-            bid.depth = depth;
-            let pieces = self.pieces(&bid, spared);
-            let jobs = pieces.iter().filter_map(|piece| self.jobs.get(&piece.job));
-            bid.grace = jobs.map(|job| job.demand.spec.grace).max()?;
-            let chosen = self.cheapest(&bid, &pieces)?;
-            let taken: Vec<_> = chosen.into_iter().map(|piece| self.take(piece)).collect();
-            let Some(shares) = self.room_for(&bid) else {
-                taken.into_iter().for_each(|taken| self.reprieve(taken));
-                return None;
-            };
-            Some((shares, taken))
-        })
+        awaited.extend(named);
+        let slots = awaited.iter().flat_map(|&id| departures.of(id));
+        let due = slots.map(|it| it.due()).max().unwrap_or(now);
+        let job = self.jobs.get_mut(&bid.job)?;
+        job.waiting.as_mut()?.vacancy.as_mut()?.due = due;
+        if !(victims.is_empty() && hurried.is_empty()) {
+            self.preemptor.takeovers.push(Takeover {
+                job: bid.job,
+                attempt: job.demand.attempt,
+                victims,
+                most_grace: is_capped.then_some(most_grace),
+                hurried,
+            });
+        }
+        Some(())
     }
 
-    /// Of the job's victims, or if it has none, of whoever is leaving its nodes.
-    fn longest_grace(&self, shares: &[Share], victims: &[sluice_model::Victim]) -> Duration {
-        let nodes: FxHashSet<_> = (shares.iter().filter_map(|s| self.fleet.name(s.node))).collect();
-        let leaving = self.preemptor.leaving.iter();
-        let awaited = leaving
-            .filter_map(|id| self.jobs.get(id))
-            .filter(|job| match victims {
-                [] => (job.demand.leaving.iter()).any(|slot| nodes.contains(&slot.node)),
-                _ => victims.iter().any(|victim| victim.job == job.demand.id),
-            });
-        let graces = awaited.map(|job| job.demand.spec.grace);
-        graces.max().unwrap_or_default()
+    /// Asks for a pass when a preemptor's victims fall due, and when any would count as stuck.
+    pub(in crate::scheduler) fn watch_victims(&mut self) {
+        let preemptor = &mut self.preemptor;
+        let kept = preemptor.vacancies.iter();
+        let dues = kept.filter_map(|id| Some(self.jobs.get(id)?.vacancy()?.due));
+        let is_awaited = !preemptor.vacancies.is_empty();
+        let stuck = is_awaited.then(|| preemptor.departures.next_stuck(self.now));
+        preemptor.review_at = dues
+            .filter(|&due| due > self.now)
+            .chain(stuck.flatten())
+            .min();
     }
 
     /// Starts the preemptors whose room is free, and lets go of room that will not come free.
@@ -118,6 +218,7 @@ impl Scheduler {
         &mut self,
         starts: &mut Vec<Start>,
     ) -> ControlFlow<()> {
+        let news = std::mem::take(&mut self.preemptor.departures.news);
         if self.preemptor.vacancies.is_empty() {
             return ControlFlow::Continue(());
         }
@@ -135,16 +236,24 @@ impl Scheduler {
                 None => drop(self.keep_vacancy(id)),
             }
         }
+        for start in self.seat_owners() {
+            if self.propose(start, starts).is_break() {
+                flow = ControlFlow::Break(());
+            }
+        }
+        let news: Set = news
+            .iter()
+            .filter_map(|name| self.fleet.find(name))
+            .collect();
         let gone = self.take_leaving();
         for id in self.preemptor.vacancies.clone() {
             self.lift_vacancy(id);
-            if self.will_be_free(id) {
-                self.keep_vacancy(id);
-            } else {
-                self.drop_vacancy(id);
+            match self.review_vacancy(id, &gone, &news) {
+                Some(()) => drop(self.keep_vacancy(id)),
+                None => self.drop_vacancy(id),
             }
         }
-        gone.into_iter().for_each(|taken| self.put_down(taken));
+        self.bring_back(gone);
         for id in reserved {
             if starts.len() > before {
                 self.restore(id);
@@ -153,6 +262,53 @@ impl Scheduler {
             }
         }
         flow
+    }
+
+    /// Starts owners in room that has come free where other preemptors' victims are still stopping.
+    /// Those preemptors lose nothing: their room was found beside the owners'.
+    fn seat_owners(&mut self) -> Vec<Start> {
+        let all = self.preemptor.vacancies.clone();
+        let owners = all.iter().filter_map(|&id| {
+            let vacancy = self.jobs.get(&id)?.vacancy()?;
+            vacancy.guarantor.map(|_| (vacancy.due, id))
+        });
+        let owners = BTreeSet::from_iter(owners);
+        if owners.is_empty() || all.len() == 1 {
+            return Vec::new();
+        }
+        for &id in &all {
+            self.lift_vacancy(id);
+        }
+        let starts = owners.into_iter().filter_map(|(_, id)| {
+            let vacancy = self.jobs.get(&id)?.vacancy();
+            let shares = vacancy.filter(|_| self.will_be_free(id))?.shares.clone();
+            self.start(id, &shares)
+        });
+        let starts = starts.collect();
+        for id in all {
+            self.keep_vacancy(id);
+        }
+        starts
+    }
+
+    /// Absent if a lifted vacancy's room is not coming free. Pods have begun to leave `news`.
+    fn review_vacancy(&mut self, id: JobId, gone: &Gone, news: &Set) -> Option<()> {
+        let job = self.jobs.get(&id)?;
+        let vacancy = job.vacancy()?;
+        let bid = Bid::new(job, vacancy.guarantor);
+        let has_news = vacancy.shares.iter().any(|share| news.contains(share.node));
+        if !self.will_be_free(id) {
+            // A victim may have left a placeholder, for an heir that would borrow the room again.
+            bid.guarantor?;
+            let placeholders = self.lift_borrowed_placeholders(&bid);
+            let is_enough = self.will_be_free(id);
+            self.forfeit_unless(placeholders, |this| !is_enough || this.will_be_free(id));
+            is_enough.then(|| self.preemptor.retry_by(self.now + NEXT_PASS))?;
+        }
+        if has_news {
+            self.await_departures(&bid, Vec::new(), gone);
+        }
+        Some(())
     }
 
     fn will_be_free(&self, id: JobId) -> bool {
@@ -179,7 +335,7 @@ impl Scheduler {
         Some(())
     }
 
-    fn lift_vacancy(&mut self, id: JobId) -> Option<()> {
+    pub(super) fn lift_vacancy(&mut self, id: JobId) -> Option<()> {
         let job = self.jobs.get_mut(&id)?;
         let (queue, hold) = (
             job.queue,

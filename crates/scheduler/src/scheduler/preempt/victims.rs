@@ -1,6 +1,6 @@
 //! What a job may take from others, and taking it off the fleet to see what would fit.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashSet;
 use sluice_model::{JobId, JobSpec, Placement, Time, Victim, VictimFilter};
@@ -19,6 +19,7 @@ pub(super) struct Bid {
     pub(super) job: JobId,
     pub(super) queue: QueueId,
     pub(super) priority: i32,
+    pub(super) submitted_at: Time,
     /// The queue whose guarantee it reclaims, if it does.
     pub(super) guarantor: Option<QueueId>,
     /// What keeps it inside that guarantee.
@@ -28,23 +29,66 @@ pub(super) struct Bid {
     pub(super) depth: Cut,
     /// The longest that a victim may take to stop.
     pub(super) grace: Duration,
+    /// Disruption budgets do not bind what it reclaims.
+    pub(super) overrides_budgets: bool,
+    /// It failed only for them, and may override them then.
+    pub(super) budgets_until: Option<Time>,
+}
+
+impl Bid {
+    pub(super) fn new(job: &Job, guarantor: Option<QueueId>) -> Self {
+        Self {
+            job: job.demand.id,
+            queue: job.queue,
+            priority: job.demand.spec.priority,
+            submitted_at: job.demand.submitted_at,
+            guarantor,
+            caps: Vec::new(),
+            nodes: None,
+            depth: Cut::Borrowed,
+            grace: Duration::ZERO,
+            overrides_budgets: false,
+            budgets_until: None,
+        }
+    }
 }
 
 /// A running job, or one pod of a divisible one.
+#[derive(Clone)]
 pub(super) struct Piece {
     pub(super) job: JobId,
     pub(super) pod: Option<(Spot, Arc<Pod>)>,
     pub(super) priority: i32,
+    pub(super) is_service: bool,
+    /// Its protection does not hold against this bid, but other work goes first.
+    pub(super) is_protected: bool,
+    /// A disruption budget forbids taking it.
+    pub(super) is_budgeted: bool,
+    /// What is unused of the job's floor goes with it.
+    has_floor: bool,
     pub(super) pods: u32,
     /// Its dominant share of the pool, and that times how long it has run.
     pub(super) size: f64,
     pub(super) work: f64,
 }
 
+impl Piece {
+    /// The least is taken first.
+    pub(super) fn rank(&self) -> (bool, bool, i32, bool) {
+        (
+            self.is_budgeted,
+            self.is_protected,
+            self.priority,
+            self.is_service,
+        )
+    }
+}
+
 /// Pods that are off the fleet and off their queue's account, until they are put down again.
 pub(super) struct Taken {
     pub(super) job: JobId,
     pub(super) is_whole: bool,
+    pub(super) has_floor: bool,
     pub(super) claims: Vec<Claim>,
 }
 
@@ -59,16 +103,7 @@ impl Scheduler {
         let Some((job, waiting)) = self.waiting(id) else {
             return Vec::new();
         };
-        let plain = || Bid {
-            job: id,
-            queue: job.queue,
-            priority: job.demand.spec.priority,
-            guarantor: None,
-            caps: Vec::new(),
-            nodes: None,
-            depth: Cut::Borrowed,
-            grace: Duration::ZERO,
-        };
+        let plain = || Bid::new(job, None);
         let Some(guarantor) = self.tenants.guarantor(&self.fleet, &waiting.ask) else {
             return vec![plain()];
         };
@@ -85,18 +120,65 @@ impl Scheduler {
         (std::iter::once(reclaim).chain(is_narrowed.then(plain))).collect()
     }
 
+    /// Whether the bid's right to the queue's room would be its guarantee, and not its priority.
+    pub(super) fn reclaims(&self, bid: &Bid, from: QueueId) -> bool {
+        (bid.guarantor).is_some_and(|top| !self.tenants.is_under(from, top))
+    }
+
+    pub(super) fn cut(&self, bid: &Bid, from: QueueId, load: &Load) -> Cut {
+        self.waiting(bid.job)
+            .map_or(Cut::Guaranteed, |(_, waiting)| {
+                (self.tenants).cut(&self.fleet, (from, load), (&waiting.ask, bid.guarantor))
+            })
+    }
+
     /// The deepest cut that the bid may make for `victim`'s room, if it has any right to it.
     fn right(&self, bid: &Bid, victim: &Job) -> Option<Cut> {
-        let reclaims = (bid.guarantor).is_some_and(|top| !self.tenants.is_under(victim.queue, top));
-        match reclaims {
+        match self.reclaims(bid, victim.queue) {
             true => Some(bid.depth),
             false => (victim.demand.spec.priority < bid.priority).then_some(Cut::Borrowed),
         }
     }
 
+    fn load_of(&self, victim: &Job, claims: &[Claim], has_floor: bool) -> Load {
+        let mut load = self.fleet.load(claims);
+        if let Some(floor) = self.floors.unused(victim.demand.id).filter(|_| has_floor) {
+            load.add(floor, 1);
+        }
+        load
+    }
+
     fn may_take(&self, bid: &Bid, victim: &Job, claims: &[Claim], load: &Load) -> bool {
-        Some(self.tenants.cut(victim.queue, bid.queue, load)) <= self.right(bid, victim)
-            && self.preemptor.budgets.allow(claims)
+        Some(self.cut(bid, victim.queue, load)) <= self.right(bid, victim)
+            && (self.preemptor.budgets.allow(claims)
+                || (bid.overrides_budgets && self.reclaims(bid, victim.queue)))
+    }
+
+    /// Until when the job asks not to be preempted.
+    fn protected_until(&self, job: &Job) -> Option<Time> {
+        let terms = &job.demand.spec.preemption;
+        let lapse = || Some(job.running.as_ref()?.since + terms.protected_for);
+        match terms.protected {
+            true => Some(Time::NEVER),
+            false => lapse().filter(|&at| at > self.now && !terms.protected_for.is_zero()),
+        }
+    }
+
+    /// Until when the bid may not have the job, if it may not now.
+    fn safe_until(&self, bid: &Bid, job: &Job) -> Option<Time> {
+        let (running, reclaims) = (job.running.as_ref()?, self.reclaims(bid, job.queue));
+        // Protection holds against the job's own queue, and within its guarantee.
+        let protected = self.protected_until(job).filter(|_| {
+            let load = || self.fleet.load(self.fleet.claims_of(&running.hold));
+            !reclaims && (job.queue == bid.queue || self.tenants.is_guaranteed(job.queue, &load()))
+        });
+        // Borrowers that came after their owner could otherwise take turns at being young.
+        let first_tried = self.preemptor.clocks.first_tried(bid);
+        let came_later = reclaims && first_tried.is_some_and(|at| at < running.since);
+        let least = self.preemptor.minimum_runtime;
+        let young = Some(running.since + least)
+            .filter(|&until| until > self.now && !least.is_zero() && !came_later);
+        protected.max(young)
     }
 
     /// All that the bid could take, if it took nothing else.
@@ -104,31 +186,31 @@ impl Scheduler {
         let filters =
             (self.jobs.get(&bid.job)).and_then(|j| j.demand.spec.preemption.victims.as_ref());
         let exposed = self.preemptor.exposed.iter();
+        let running = exposed.take_while(|job| bid.guarantor.is_some() || job.0 < bid.priority);
+        let has_no_slot = |id: &JobId| self.jobs.get(id).is_some_and(|job| job.running.is_none());
+        let floors = self
+            .floors
+            .holders()
+            .take_while(|_| bid.guarantor.is_some());
+        let floors = BTreeSet::from_iter(floors.filter(has_no_slot));
         let (mut pieces, mut lapse) = (Vec::new(), Time::NEVER);
-        for (_, id) in exposed.take_while(|job| bid.guarantor.is_some() || job.0 < bid.priority) {
-            let Some(
-                job @ Job {
-                    running: Some(running),
-                    demand,
-                    ..
-                },
-            ) = self.jobs.get(id).map(Box::as_ref)
-            else {
+        for id in running.map(|&(_, id)| id).chain(floors) {
+            let Some(job) = self.jobs.get(&id) else {
                 continue;
             };
-            if *id == bid.job
+            let spec = &job.demand.spec;
+            if id == bid.job
                 || self.right(bid, job).is_none()
-                || filters.is_some_and(|all| !all.iter().any(|one| is_named(one, &demand.spec)))
+                || filters.is_some_and(|all| !all.iter().any(|one| is_named(one, spec)))
             {
                 continue;
             }
-            let safe_for =
-                (demand.spec.preemption.protected_for).max(self.preemptor.minimum_runtime);
-            let safe_until = running.since + safe_for;
-            if spared.contains(id) || (safe_until > self.now && !safe_for.is_zero()) {
-                lapse = lapse.min(safe_until.max(self.now + NEXT_PASS));
-            } else {
-                self.add_pieces(bid, job, &mut pieces);
+            match self
+                .safe_until(bid, job)
+                .or(spared.contains(&id).then_some(self.now))
+            {
+                Some(until) => lapse = lapse.min(until.max(self.now + NEXT_PASS)),
+                None => self.add_pieces(bid, job, &mut pieces),
             }
         }
         if lapse != Time::NEVER {
@@ -137,41 +219,48 @@ impl Scheduler {
         pieces
     }
 
+    fn held_by<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Claim> {
+        (job.running.iter()).flat_map(|running| self.fleet.claims_of(&running.hold))
+    }
+
     fn add_pieces(&self, bid: &Bid, job: &Job, pieces: &mut Vec<Piece>) {
-        let (Some(running), spec) = (&job.running, &job.demand.spec) else {
+        let (id, spec) = (job.demand.id, &job.demand.spec);
+        let claims: Vec<_> = self.held_by(job).cloned().collect();
+        let age = (job.running.as_ref()).map_or(Duration::ZERO, |it| self.now.since(it.since));
+        let yields_floor = self.reclaims(bid, job.queue) && self.floors.unused(id).is_some();
+        if claims.is_empty() && !(yields_floor && job.running.is_none()) {
             return;
-        };
-        let claims: Vec<_> = self.fleet.claims_of(&running.hold).cloned().collect();
+        }
         let mut offer = |claims: &[Claim], pod: Option<(Spot, Arc<Pod>)>, times| {
-            let load = self.fleet.load(claims);
-            if !claims.is_empty() && self.may_take(bid, job, claims, &load) {
+            let has_floor = yields_floor && pod.is_none();
+            let load = self.load_of(job, claims, has_floor);
+            if self.may_take(bid, job, claims, &load) {
                 let size = self.fleet.dominant_share(&[&load]);
-                pieces.extend((0..times).map(|_| Piece {
-                    job: job.demand.id,
-                    pod: pod.clone(),
+                let piece = Piece {
+                    job: id,
+                    pod,
                     priority: spec.priority,
+                    is_service: spec.service.is_some(),
+                    is_protected: self.protected_until(job).is_some(),
+                    is_budgeted: bid.overrides_budgets && !self.preemptor.budgets.allow(claims),
+                    has_floor,
                     pods: pods(claims),
                     size,
-                    work: size * self.now.since(running.since).as_secs_f64(),
-                }));
+                    work: size * age.as_secs_f64(),
+                };
+                pieces.extend(std::iter::repeat_n(piece, times as usize));
             }
         };
         let spare = self.spare_pods(job);
         for claim in claims.iter().rev().filter(|_| spare > 0) {
-            let (one, pod) = (
-                Claim {
-                    count: 1,
-                    ..claim.clone()
-                },
-                claim.pod.clone(),
-            );
-            offer(
-                &[one],
-                Some(((claim.node, claim.cells), pod)),
-                claim.count.min(spare),
-            );
+            let one = Claim {
+                count: 1,
+                ..claim.clone()
+            };
+            let pod = ((claim.node, claim.cells), claim.pod.clone());
+            offer(&[one], Some(pod), claim.count.min(spare));
         }
-        offer(&claims, None, 1);
+        offer(&claims, None, 1u32);
     }
 
     /// How many pods the job could lose and run on.
@@ -185,7 +274,7 @@ impl Scheduler {
     /// Takes a piece, unless that and what is taken already would break a rule.
     pub(super) fn take_if_allowed(&mut self, bid: &Bid, piece: &Piece) -> Option<Taken> {
         let job = self.jobs.get(&piece.job)?;
-        let mut held = self.fleet.claims_of(&job.running.as_ref()?.hold).cloned();
+        let mut held = self.held_by(job).cloned();
         let claims: Vec<_> = match &piece.pod {
             None => held.by_ref().collect(),
             Some(_) if self.spare_pods(job) == 0 => return None,
@@ -195,8 +284,9 @@ impl Scheduler {
             }
         };
         drop(held);
-        let is_allowed = self.may_take(bid, job, &claims, &self.fleet.load(&claims));
-        (is_allowed && !claims.is_empty()).then(|| self.take(piece))
+        let load = self.load_of(job, &claims, piece.has_floor);
+        let is_allowed = self.may_take(bid, job, &claims, &load);
+        (is_allowed && (piece.has_floor || !claims.is_empty())).then(|| self.take(piece))
     }
 
     pub(super) fn take(&mut self, piece: &Piece) -> Taken {
@@ -210,6 +300,7 @@ impl Scheduler {
         let taken = Taken {
             job: piece.job,
             is_whole: piece.pod.is_none(),
+            has_floor: piece.has_floor && self.uncharge_floor(piece.job),
             claims: claims.unwrap_or_default(),
         };
         self.preemptor.budgets.spend(&taken.claims, 1);
@@ -223,49 +314,18 @@ impl Scheduler {
         self.put_down(taken);
     }
 
-    /// Takes every slot whose pod has been told to stop.
-    pub(super) fn take_leaving(&mut self) -> Vec<Taken> {
-        let mut all = Vec::new();
-        for id in &self.preemptor.leaving {
-            let Some(Job {
-                running: Some(running),
-                demand,
-                ..
-            }) = self.jobs.get_mut(id).map(Box::as_mut)
-            else {
-                continue;
-            };
-            let is_whole = demand.leaving.len() >= demand.held.len();
-            let claims = if is_whole {
-                self.fleet.lift_all(&mut running.hold)
-            } else {
-                let lifted = demand.leaving.iter().filter_map(|slot| {
-                    let (node, role) =
-                        (self.fleet.vertex(&slot.node), demand.spec.role(slot.role)?);
-                    self.fleet
-                        .lift_pod(&mut running.hold, (node, slot.cells), &role.shape)
-                });
-                lifted.collect()
-            };
-            all.push(Taken {
-                job: *id,
-                is_whole,
-                claims,
-            });
-        }
-        all.iter().for_each(|taken| self.account_for(taken, -1));
-        all
-    }
-
     pub(super) fn put_down(&mut self, taken: Taken) {
         self.account_for(&taken, 1);
+        if taken.has_floor {
+            self.keep_floor(taken.job);
+        }
         if let Some(running) = (self.jobs.get_mut(&taken.job)).and_then(|job| job.running.as_mut())
         {
             self.fleet.put_back(&mut running.hold, taken.claims);
         }
     }
 
-    fn account_for(&mut self, taken: &Taken, sign: i128) {
+    pub(super) fn account_for(&mut self, taken: &Taken, sign: i128) {
         if let Some(job) = self.jobs.get(&taken.job) {
             self.charge(job.queue, &self.fleet.load(&taken.claims), sign);
         }
@@ -273,10 +333,16 @@ impl Scheduler {
 
     /// Counts what was taken as leaving, and names it.
     pub(super) fn condemn(&mut self, taken: &[Taken]) -> Vec<Victim> {
-        let ids: std::collections::BTreeSet<_> = taken.iter().map(|taken| taken.job).collect();
+        let ids: BTreeSet<_> = taken.iter().map(|taken| taken.job).collect();
         let victims = ids.into_iter().filter_map(|id| {
-            let demand = &mut self.jobs.get_mut(&id)?.demand;
             let parts = || taken.iter().filter(|taken| taken.job == id);
+            let loses_floor = parts().any(|taken| taken.has_floor);
+            if loses_floor {
+                self.stop_waiting(id);
+            }
+            let job = self.jobs.get_mut(&id)?;
+            let demand = &mut job.demand;
+            demand.admitted &= !loses_floor;
             let mut slots = Vec::new();
             if parts().any(|taken| taken.is_whole) {
                 demand.leaving.clone_from(&demand.held);
@@ -292,8 +358,8 @@ impl Scheduler {
                 }));
                 demand.leaving.extend_from_slice(&slots);
             }
-            self.preemptor.leaving.insert(id);
-            let (job, attempt) = (id, demand.attempt);
+            self.preemptor.departures.follow(job, self.now);
+            let (job, attempt) = (id, job.demand.attempt);
             Some(Victim {
                 job,
                 attempt,

@@ -1,6 +1,6 @@
 use super::*;
 
-fn with_floor(cpus: u64, spec: JobSpec) -> JobSpec {
+pub(super) fn with_floor(cpus: u64, spec: JobSpec) -> JobSpec {
     JobSpec {
         floor: Resources::from_iter([("cpu", cpus * 1000)]),
         ..spec

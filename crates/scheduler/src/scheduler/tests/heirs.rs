@@ -1,13 +1,13 @@
 use super::*;
 
-fn placeholder(uid: &str, node: &str, shape: PodShape) -> Resident {
+pub(super) fn placeholder(uid: &str, node: &str, shape: PodShape) -> Resident {
     Resident {
         placeholder: true,
         ..resident(uid, node, shape)
     }
 }
 
-fn heir(uids: &[&str], spec: JobSpec) -> JobSpec {
+pub(super) fn heir(uids: &[&str], spec: JobSpec) -> JobSpec {
     let inherits = uids.iter().map(|&uid| uid.into()).collect();
     JobSpec { inherits, ..spec }
 }

@@ -4,14 +4,18 @@ mod backfill;
 mod cells;
 mod churn;
 mod closures;
+mod displaced;
 mod floors;
 mod handover;
 mod heirs;
+mod moves;
+mod neighbours;
 mod placement;
 mod preemption;
 mod promises;
 mod quotas;
 mod reasons;
+mod reclaiming;
 mod rules;
 mod shares;
 
@@ -99,6 +103,7 @@ struct Pool {
     slots: BTreeMap<i64, Vec<Placement>>,
     /// Of the last plan.
     takeovers: Vec<Takeover>,
+    starts: Vec<Start>,
 }
 
 impl Pool {
@@ -125,6 +130,7 @@ impl Pool {
             placed: BTreeMap::new(),
             slots: BTreeMap::new(),
             takeovers: Vec::new(),
+            starts: Vec::new(),
         };
         nodes.into_iter().for_each(|node| pool.put_node(node));
         pool
@@ -208,6 +214,7 @@ impl Pool {
         let plan = self.scheduler.plan(self.now);
         self.wake_at = plan.wake_at;
         self.takeovers = plan.takeovers;
+        self.starts.clone_from(&plan.starts);
         let waits = self.scheduler.explain(self.now).into_iter();
         self.waits.extend(waits.map(|wait| (wait.job.0, wait)));
         for start in &plan.starts {

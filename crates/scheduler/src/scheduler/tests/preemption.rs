@@ -2,18 +2,18 @@
 
 use super::*;
 
-fn one(priority: i32, cpus: u64) -> JobSpec {
+pub(super) fn one(priority: i32, cpus: u64) -> JobSpec {
     ranked(priority, open(pod(cpus), 1))
 }
 
-fn with(mut spec: JobSpec, change: impl FnOnce(&mut Preemption)) -> JobSpec {
+pub(super) fn with(mut spec: JobSpec, change: impl FnOnce(&mut Preemption)) -> JobSpec {
     change(&mut spec.preemption);
     spec
 }
 
 impl Pool {
     /// Puts a job that runs on `nodes` and wants no more.
-    fn seat(&mut self, id: i64, spec: JobSpec, nodes: &[&str], is_leaving: bool) {
+    pub(super) fn seat(&mut self, id: i64, spec: JobSpec, nodes: &[&str], is_leaving: bool) {
         let held = slots_on(nodes, &spec);
         self.scheduler.apply(Change::PutJob(Demand {
             leaving: if is_leaving { held.clone() } else { Vec::new() },
@@ -24,12 +24,12 @@ impl Pool {
         }));
     }
 
-    fn victims(&self) -> Vec<i64> {
+    pub(super) fn victims(&self) -> Vec<i64> {
         let victims = self.takeovers.iter().flat_map(|takeover| &takeover.victims);
         victims.map(|victim| victim.job.0).collect()
     }
 
-    fn evicts(&mut self, id: i64, spec: JobSpec) -> Vec<i64> {
+    pub(super) fn evicts(&mut self, id: i64, spec: JobSpec) -> Vec<i64> {
         self.run(id, spec);
         self.victims()
     }

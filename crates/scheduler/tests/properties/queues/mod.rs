@@ -5,7 +5,7 @@ mod world;
 use proptest::{collection::vec, option, prelude::*, sample::select};
 use sluice_scheduler::Backfill;
 
-use world::{Tenant, Work, World};
+use world::{Tenant, Tricks, Work, World};
 
 /// Guarantees come to no more than the pool, and no limit is below the guarantees beneath it.
 fn trees(has_guarantees: bool, is_narrowed: bool) -> impl Strategy<Value = Vec<Tenant>> {
@@ -49,8 +49,27 @@ fn work() -> impl Strategy<Value = Work> {
             extra,
             runtime: Some(runtime),
             is_limited,
+            tricks: Tricks::default(),
         },
     )
+}
+
+fn hostile_work() -> impl Strategy<Value = Work> {
+    let priority = select(vec![0, 1, i32::MAX]);
+    (work(), priority, any::<[bool; 4]>()).prop_map(|(work, priority, drawn)| {
+        let [is_protected, is_budgeted, is_slow, never_preempts] = drawn;
+        let tricks = Tricks {
+            is_protected,
+            is_budgeted,
+            is_slow,
+            never_preempts,
+        };
+        Work {
+            priority,
+            tricks,
+            ..work
+        }
+    })
 }
 
 /// A tick passes after each batch of arrivals.
@@ -113,6 +132,34 @@ proptest! {
             let with_it = world.used(queue, |_| true) + job.demand.minimum;
             prop_assert!(with_it > tree[queue].guaranteed, "job {} waits", job.demand.id);
         }
+    }
+
+    #[test]
+    fn a_guarantee_is_reclaimed_within_ten_minutes_whatever_borrowers_write(
+        backfill in select(Backfill::ALL),
+        tree in trees(true, false),
+        batches in vec(vec(hostile_work(), 0..4), 1..10),
+        stopping in any::<u32>(),
+        size in 1..5_u32,
+    ) {
+        let owner = (0..tree.len()).max_by_key(|&queue| tree[queue].guaranteed).unwrap();
+        let others = |work: &Work| work.queue % tree.len() != owner;
+        let batches = batches.into_iter().map(|it| it.into_iter().filter(others).collect());
+        let mut world = arrive(backfill, &tree, batches.collect(), false);
+        for id in Vec::from_iter(world.jobs.keys().copied()) {
+            if stopping >> (id.0 % 32) & 1 == 1 {
+                world.stop(id);
+            }
+        }
+        let minimum = size.min(tree[owner].guaranteed).max(1);
+        let tricks = Tricks::default();
+        let work = Work { queue: owner, priority: 0, minimum, extra: 0, runtime: None, is_limited: false, tricks };
+        let ids = Vec::from_iter((0..tree[owner].guaranteed / minimum).map(|_| world.submit(&work)));
+        let is_met = (0..60).any(|_| {
+            world.tick();
+            ids.iter().all(|id| !world.jobs[id].demand.held.is_empty())
+        });
+        prop_assert!(is_met);
     }
 
     #[test]

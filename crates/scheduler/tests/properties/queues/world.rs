@@ -8,6 +8,7 @@ use sluice_scheduler::{Backfill, Scheduler, Settings};
 const NODES: [&str; 3] = ["fast", "m", "n"];
 const CPUS: u32 = 4;
 const TICK: u32 = 10;
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone, Debug)]
 pub(super) struct Tenant {
@@ -30,11 +31,25 @@ pub(super) struct Work {
     /// In ticks. Absent for work that never ends.
     pub(super) runtime: Option<u32>,
     pub(super) is_limited: bool,
+    pub(super) tricks: Tricks,
+}
+
+/// What a tenant can write to keep its room.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tricks {
+    pub(super) is_protected: bool,
+    /// A disruption budget lets none of its pods go.
+    pub(super) is_budgeted: bool,
+    /// Its pods take the whole of a grace period of a day.
+    pub(super) is_slow: bool,
+    pub(super) never_preempts: bool,
 }
 
 pub(super) struct Job {
     pub(super) work: Work,
     pub(super) demand: Demand,
+    /// When its leaving pods will be killed, if that is sooner than in a day.
+    killed_at: Option<Time>,
 }
 
 pub(super) struct World {
@@ -104,6 +119,12 @@ impl World {
                 },
             ))));
         }
+        scheduler.apply(Change::Inventory(InventoryChange::PutBudget(Budget {
+            namespace: "budgeted".into(),
+            name: "all".into(),
+            selector: LabelSelector(Vec::new()),
+            allowed: 0,
+        })));
         Self {
             scheduler,
             tree: tree.to_vec(),
@@ -131,8 +152,11 @@ impl World {
             }],
             minimum: work.minimum,
             lifetime: limit.map_or(Lifetime::Open, Lifetime::Limited),
+            grace: DAY * u32::from(work.tricks.is_slow),
             preemption: Preemption {
                 divisible: true,
+                protected: work.tricks.is_protected,
+                never_preempts: work.tricks.never_preempts,
                 ..Preemption::default()
             },
             ..JobSpec::default()
@@ -142,7 +166,12 @@ impl World {
             retry: None,
             id,
             attempt: Attempt::FIRST,
-            namespace: "default".into(),
+            namespace: if work.tricks.is_budgeted {
+                "budgeted"
+            } else {
+                "default"
+            }
+            .into(),
             submitted_at: self.now,
             spec: Arc::new(spec),
             held: Vec::new(),
@@ -157,6 +186,7 @@ impl World {
             id,
             Job {
                 work: work.clone(),
+                killed_at: None,
                 demand,
             },
         );
@@ -165,7 +195,7 @@ impl World {
     }
 
     fn put(&mut self, id: JobId) {
-        let Job { work, demand } = self.jobs.get_mut(&id).unwrap();
+        let Job { work, demand, .. } = self.jobs.get_mut(&id).unwrap();
         let more = work.minimum + work.extra - demand.held.len() as u32;
         demand.wanted = Vec::from_iter(demand.leaving.is_empty().then_some((RoleId(0), more)));
         demand.minimum = if demand.held.is_empty() {
@@ -177,11 +207,22 @@ impl World {
         self.scheduler.apply(Change::PutJob(demand.clone()));
     }
 
+    /// The job's own user deletes its pods.
+    pub(super) fn stop(&mut self, id: JobId) {
+        let demand = &mut self.jobs.get_mut(&id).unwrap().demand;
+        demand.leaving.clone_from(&demand.held);
+        self.put(id);
+    }
+
     /// Victims leave, work ends, and a plan is obeyed. Says whether anything was proposed.
     pub(super) fn tick(&mut self) -> bool {
         self.now = self.now + seconds(1);
         for id in Vec::from_iter(self.jobs.keys().copied()) {
-            let Job { work, demand } = self.jobs.get_mut(&id).unwrap();
+            let Job {
+                work,
+                demand,
+                killed_at,
+            } = self.jobs.get_mut(&id).unwrap();
             let end = demand
                 .started_at
                 .zip(work.runtime)
@@ -189,7 +230,9 @@ impl World {
             if end.is_some_and(|end| end <= self.now) {
                 self.jobs.remove(&id);
                 self.scheduler.apply(Change::RemoveJob(id));
-            } else if !demand.leaving.is_empty() {
+            } else if !demand.leaving.is_empty()
+                && (killed_at.take_if(|at| *at <= self.now).is_some() || !work.tricks.is_slow)
+            {
                 for slot in std::mem::take(&mut demand.leaving) {
                     let at = demand.held.iter().position(|held| *held == slot).unwrap();
                     demand.held.remove(at);
@@ -217,6 +260,12 @@ impl World {
                 .victims
                 .iter()
                 .for_each(|victim| self.evict(victim, takeover.job));
+            let victims = takeover.victims.iter().map(|victim| &victim.job);
+            for id in victims.chain(&takeover.hurried) {
+                let killed_at = &mut self.jobs.get_mut(id).unwrap().killed_at;
+                let cut = takeover.most_grace.map(|grace| self.now + grace);
+                *killed_at = cut.into_iter().chain(*killed_at).min();
+            }
         }
         !(plan.starts.is_empty() && plan.takeovers.is_empty())
     }
@@ -237,7 +286,7 @@ impl World {
             .filter(|&q| self.path(theirs.queue).all(|o| o != q));
         assert!(ours.priority > theirs.priority || gainers.any(|q| self.guarantee(q) > 0));
         drop(gainers);
-        let Job { work, demand } = self.jobs.get_mut(&victim.job).unwrap();
+        let Job { work, demand, .. } = self.jobs.get_mut(&victim.job).unwrap();
         assert!(demand.leaving.len() < demand.held.len(), "evicted twice");
         if victim.slots.is_empty() {
             demand.leaving.clone_from(&demand.held);
