@@ -1,4 +1,5 @@
-//! Times a backlog of pods on a small and a large pool, passes over a deep queue, and many queues.
+//! Times a backlog of pods on a small and a large pool, passes over a deep queue, many queues,
+//! and pods with preferences or thousands of terms.
 //!
 //! Run it with `cargo bench -p sluice-scheduler`. Compare figures of one run only.
 
@@ -9,7 +10,8 @@ use std::{
 
 use sluice_model::{
     Attempt, Change, Demand, InventoryChange, JobId, JobSpec, LabelSelector, Lifetime, Node,
-    NodeSelector, NodeSelectorTerm, PodShape, QueueSpec, Quota, Requirement, Role, Scope, Time,
+    NodeSelector, NodeSelectorTerm, Operator, PodAffinityTerm, PodShape, PreferredPods, QueueSpec,
+    Quota, Requirement, Role, Scope, ServiceId, Time,
 };
 use sluice_scheduler::{Policy, Scheduler, Settings};
 
@@ -109,6 +111,69 @@ fn backlog(nodes: usize, pods: usize, policy: Policy, has_selector: bool) {
     println!("{pods} pods on {nodes} nodes, {policy}{selector}: {time:.1?}, {each:.1?} a pod");
 }
 
+/// The same job, with a change to its spec and to its one shape.
+fn altered(mut change: Change, alter: impl Fn(&mut JobSpec, &mut PodShape)) -> Change {
+    if let Change::PutJob(demand) = &mut change {
+        let spec = Arc::make_mut(&mut demand.spec);
+        let mut shape = (*spec.roles[0].shape).clone();
+        alter(spec, &mut shape);
+        spec.roles[0].shape = Arc::new(shape);
+    }
+    change
+}
+
+/// It selects every pod with this label, in a way that no index can narrow.
+fn term(key: String, topology_key: &str) -> PodAffinityTerm {
+    let (operator, values) = (Operator::Exists, Vec::new());
+    PodAffinityTerm {
+        selector: Some(LabelSelector(vec![Requirement {
+            key,
+            operator,
+            values,
+        }])),
+        namespaces: Vec::new(),
+        namespace_selector: Some(LabelSelector::default()),
+        topology_key: topology_key.into(),
+    }
+}
+
+fn choosy(nodes: usize) {
+    let place = |what: &str, jobs: Vec<Change>| {
+        let mut scheduler = pool(nodes, Policy::Pack);
+        let (time, plan) = timed(|| {
+            jobs.into_iter().for_each(|job| scheduler.apply(job));
+            scheduler.plan(Time(0))
+        });
+        let (explaining, _) = timed(|| scheduler.explain(Time(0)));
+        let pods: usize = plan.starts.iter().map(|it| it.placements.len()).sum();
+        println!("{what} on {nodes} nodes: {pods} pods in {time:.1?}, {explaining:.1?} to explain");
+    };
+    for size in [5, 5000] {
+        let service = |id| Some(ServiceId((id / size) as u64));
+        let replica = |id| altered(job(id, 1, false), |spec, _| spec.service = service(id));
+        place(
+            &format!("services of {size}"),
+            (0..5000).map(replica).collect(),
+        );
+    }
+    let apart = altered(job(0, 10_000, false), |_, shape| {
+        let (weight, term) = (-1, term("job".into(), "topology.kubernetes.io/rack"));
+        shape.preferred_pods.push(PreferredPods { weight, term });
+    });
+    place("a gang that would rather be apart", vec![apart]);
+    for (what, pods) in [("a running pod", 1), ("a waiting gang", 11)] {
+        let wary = altered(job(0, pods, false), |_, shape| {
+            shape.labels.insert("key0".into(), String::new());
+            let terms = (0..4000).map(|n| term(format!("key{n}"), "model"));
+            shape.anti_affinity.extend(terms);
+        });
+        let jobs = [wary]
+            .into_iter()
+            .chain((1..5000).map(|id| job(id, 1, false)));
+        place(&format!("beside {what} with 4000 terms"), jobs.collect());
+    }
+}
+
 /// A full pool, where one gang after another ends.
 fn deep_queue(nodes: usize, waiting: usize) {
     let mut scheduler = pool(nodes, Policy::Pack);
@@ -195,6 +260,7 @@ fn main() {
     for (nodes, waiting) in [(1000, 1000), (1000, 20_000), (30_000, 1000)] {
         deep_queue(nodes, waiting);
     }
+    choosy(5000);
     many_queues(false);
     many_queues(true);
 }

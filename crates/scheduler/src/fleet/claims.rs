@@ -1,16 +1,19 @@
 //! Which pods are where and when, whether running or only promised.
 
-use std::{collections::BTreeSet, hash::Hash, sync::Arc};
+use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use sluice_model::{CellSet, JobId, LabelSelector, Namespace, PodAffinityTerm, PodShape};
-use xxhash_rust::xxh3::Xxh3Default;
+use rustc_hash::FxHashSet;
+use sluice_model::{CellSet, JobId, LabelSelector, Namespace, PodShape, ServiceId, Spread};
 
 use super::{
-    CellNeed,
+    CellNeed, Ties,
     labels::{self, Key, Label, Postings},
+    ties::Bearers,
 };
 use crate::graph::{Amounts, ResourceId, VertexId, Window};
+
+/// The labels that a Deployment and a StatefulSet give to the pods of one revision.
+const REVISIONS: [&str; 2] = ["pod-template-hash", "controller-revision-hash"];
 
 /// A shape, with what the search needs of it worked out once.
 #[derive(Debug)]
@@ -19,6 +22,10 @@ pub(crate) struct Pod {
     pub(crate) namespace: Namespace,
     pub(crate) request: Amounts,
     pub(crate) numa: Option<Box<CellNeed>>,
+    pub(crate) ties: Option<Arc<Ties>>,
+    pub(crate) service: Option<ServiceId>,
+    /// All of its job's pods have been told to stop.
+    pub(super) is_leaving: bool,
 }
 
 impl Pod {
@@ -32,6 +39,36 @@ impl Pod {
         let terms = self.shape.affinity.iter().chain(&self.shape.anti_affinity);
         let spread = self.shape.spread.iter().flat_map(|rule| &rule.selector);
         terms.flat_map(|term| &term.selector).chain(spread)
+    }
+
+    /// Those of its preferred affinity, anti-affinity and topology spread.
+    pub(crate) fn preferred_selectors(&self) -> impl Iterator<Item = &LabelSelector> {
+        let spread = self.shape.preferred_spread.iter();
+        let terms = self.ties.iter().flat_map(|ties| ties.preferred());
+        terms.chain(spread.flat_map(|rule| &rule.selector))
+    }
+
+    /// Its ties, if any of them is required.
+    pub(crate) fn anti_affinity(&self) -> Option<&Ties> {
+        (self.ties.as_deref()).filter(|_| !self.shape.anti_affinity.is_empty())
+    }
+
+    /// Whether one of its spread constraints counts `other`. For kube-scheduler, an empty selector
+    /// counts no pod here.
+    pub(crate) fn spreads_from(&self, rule: &Spread, other: &Self) -> bool {
+        let selects = |it: &LabelSelector| !it.0.is_empty() && it.matches(&other.shape.labels);
+        self.namespace == other.namespace && rule.selector.as_ref().is_some_and(selects)
+    }
+
+    fn service_label(&self) -> Option<Label> {
+        (self.service).map(|service| Key::new("service").with(&service.0.to_string()))
+    }
+
+    /// Another scheduler's pod names no service. This finds the replicas that kube-scheduler
+    /// placed before their namespace opted in.
+    fn revision_label(&self) -> Option<Label> {
+        let revision = (REVISIONS.iter()).find_map(|&key| self.shape.labels.get(key))?;
+        Some(Key::new(self.namespace.as_str()).with(revision))
     }
 }
 
@@ -90,6 +127,15 @@ impl Claim {
     pub(crate) fn is_of(&self, spot: Spot, shape: &Arc<PodShape>) -> bool {
         (self.node, self.cells) == spot && self.pod.shape == *shape
     }
+
+    /// Whether it is of pods that are on their node, and have not been told to stop.
+    pub(crate) fn is_here_to_stay(&self) -> bool {
+        let is_pod = matches!(
+            self.owner,
+            Owner::Job(_) | Owner::Resident { terminating: false }
+        );
+        is_pod && self.window.has_begun() && !self.pod.is_leaving
+    }
 }
 
 pub(super) type ClaimId = usize;
@@ -101,20 +147,8 @@ pub(crate) struct Claims {
     /// Only keys that some rule selects on are indexed, so plain pods pay nothing.
     watched: FxHashSet<Key>,
     by_label: Postings<ClaimId>,
-    repellers: FxHashMap<TermId, Repeller>,
-    /// Each is under a label that any pod it selects must bear, or else under the default label.
-    repellers_by_label: Postings<TermId>,
-}
-
-/// An anti-affinity term, by its hash.
-pub(crate) type TermId = u64;
-
-/// An anti-affinity term, and the claims whose pods have it.
-#[derive(Debug)]
-pub(crate) struct Repeller {
-    pub(crate) id: TermId,
-    pub(crate) term: PodAffinityTerm,
-    bearers: FxHashSet<ClaimId>,
+    by_service: Postings<ClaimId>,
+    pub(super) bearers: Bearers,
 }
 
 impl Claims {
@@ -127,96 +161,69 @@ impl Claims {
             self.slab.push(None);
             self.slab.len() - 1
         });
-        self.post(id, &claim.pod.shape, true);
+        self.post(id, &claim, true);
         self.slab[id] = Some(claim);
         id
     }
 
     pub(super) fn remove(&mut self, id: ClaimId) -> Option<Claim> {
         let claim = self.slab.get_mut(id)?.take()?;
-        self.post(id, &claim.pod.shape, false);
+        self.post(id, &claim, false);
         self.vacant.push(id);
         Some(claim)
     }
 
-    fn post(&mut self, id: ClaimId, shape: &PodShape, present: bool) {
+    fn post(&mut self, id: ClaimId, claim: &Claim, present: bool) {
+        let pod = &claim.pod;
         if !self.watched.is_empty() {
-            for (key, label) in labels::hashed(&shape.labels) {
+            for (key, label) in labels::hashed(&pod.shape.labels) {
                 if self.watched.contains(&key) {
                     self.by_label.set(label, id, present);
                 }
             }
         }
-        for term in &shape.anti_affinity {
-            self.post_term(id, term, present);
+        if let Some(ties) = &pod.ties {
+            self.bearers.set(id, ties, present);
+        }
+        let service = match claim.owner {
+            Owner::Job(_) => pod.service_label(),
+            _ => pod.revision_label(),
+        };
+        if let Some(service) = service {
+            self.by_service.set(service, id, present);
         }
     }
 
-    fn post_term(&mut self, claim: ClaimId, term: &PodAffinityTerm, present: bool) {
-        let mut hasher = Xxh3Default::new();
-        term.hash(&mut hasher);
-        let id = hasher.digest();
-        let repeller = self.repellers.entry(id).or_insert_with(|| Repeller {
-            id,
-            term: term.clone(),
-            bearers: FxHashSet::default(),
-        });
-        if present {
-            repeller.bearers.insert(claim);
-        } else {
-            repeller.bearers.remove(&claim);
+    /// Must come before [`Self::selectable`] is asked about `selectors`.
+    pub(super) fn watch<'a>(&mut self, selectors: impl Iterator<Item = &'a LabelSelector>) {
+        let keys = (selectors.flat_map(labels::anchors)).map(|test| Key::new(&test.key));
+        let new: FxHashSet<_> = keys.filter(|&key| self.watched.insert(key)).collect();
+        if new.is_empty() {
+            return;
         }
-        let is_borne = !repeller.bearers.is_empty();
-        if !is_borne {
-            self.repellers.remove(&id);
-        }
-        let mut post = |label| self.repellers_by_label.set(label, id, is_borne);
-        match term.selector.iter().flat_map(labels::anchors).next() {
-            Some(test) => labels::listed(test).for_each(post),
-            None => post(Label::default()),
-        }
-    }
-
-    /// Must come before [`Self::selectable`] is asked about `selector`.
-    pub(super) fn watch(&mut self, selector: &LabelSelector) {
-        for test in labels::anchors(selector) {
-            let key = Key::new(&test.key);
-            if !self.watched.insert(key) {
-                continue;
-            }
-            for (id, claim) in self.slab.iter().enumerate() {
-                let labels = claim.as_ref().map(|claim| &claim.pod.shape.labels);
-                if let Some(value) = labels.and_then(|labels| labels.get(&test.key)) {
-                    self.by_label.set(key.with(value), id, true);
-                }
+        for (id, claim) in self.slab.iter().enumerate() {
+            let borne = (claim.iter()).flat_map(|claim| labels::hashed(&claim.pod.shape.labels));
+            for (_, label) in borne.filter(|(key, _)| new.contains(key)) {
+                self.by_label.set(label, id, true);
             }
         }
     }
 
-    /// A superset of the claims whose pods `selector` matches.
-    pub(crate) fn selectable(&self, selector: &LabelSelector) -> Vec<&Claim> {
-        match self.by_label.narrow(selector) {
+    /// A superset of the claims whose pods any of `selectors` matches.
+    pub(crate) fn selectable<'a>(
+        &self,
+        selectors: impl IntoIterator<Item = &'a LabelSelector>,
+    ) -> Vec<&Claim> {
+        match self.by_label.narrow(selectors) {
             Some(ids) => ids.into_iter().filter_map(|id| self.get(id)).collect(),
             None => self.slab.iter().flatten().collect(),
         }
     }
 
-    /// A superset of the anti-affinity terms that select any of `pods`, in order of id.
-    pub(super) fn repellers<'a>(&self, pods: impl Iterator<Item = &'a Pod>) -> Vec<&Repeller> {
-        if self.repellers.is_empty() {
-            return Vec::new();
-        }
-        let borne = pods.flat_map(|pod| labels::hashed(&pod.shape.labels));
-        let labels = borne.map(|(_, label)| label).chain([Label::default()]);
-        let ids: BTreeSet<_> = self
-            .repellers_by_label
-            .bearers(labels)
-            .into_iter()
-            .collect();
-        ids.iter().filter_map(|id| self.repellers.get(id)).collect()
-    }
-
-    pub(crate) fn bearers<'a>(&'a self, of: &'a Repeller) -> impl Iterator<Item = &'a Claim> {
-        of.bearers.iter().filter_map(|&id| self.get(id))
+    /// The claims of the service that `pod` is a replica of, if any.
+    pub(crate) fn replicas(&self, pod: &Pod) -> impl Iterator<Item = &Claim> {
+        let revision = pod.service.and_then(|_| pod.revision_label());
+        let labels = pod.service_label().into_iter().chain(revision);
+        (labels.flat_map(|label| self.by_service.of(label))).filter_map(|id| self.get(id))
     }
 }

@@ -94,6 +94,25 @@ impl Closures {
         })
     }
 
+    /// Those that keep a service off their nodes. It has no end to plan for, so only those that
+    /// have begun by its start do.
+    pub(crate) fn against_service(
+        &self,
+        window: Window,
+        entry: Entry,
+    ) -> impl Iterator<Item = &Closure> {
+        let start = window.start.max(self.now);
+        (self.against(window, entry)).filter(move |closure| closure.terms.start <= start)
+    }
+
+    /// Those that are soon to begin. A service may start on their nodes, but would rather not.
+    pub(crate) fn looming(&self, window: Window, entry: Entry) -> impl Iterator<Item = &Closure> {
+        let start = window.start.max(self.now);
+        let is_near =
+            move |it: &&Closure| start < it.terms.start && it.terms.start < start + HORIZON;
+        self.against(window, entry).filter(is_near)
+    }
+
     pub(super) fn set(&mut self, vertex: VertexId, node: Option<&Node>) {
         for Closure { terms, nodes, .. } in self.by_name.values_mut() {
             nodes.set(vertex, node.is_some_and(|node| terms.nodes.matches(node)));

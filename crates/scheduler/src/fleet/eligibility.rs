@@ -9,7 +9,8 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHasher};
 use sluice_model::{
-    Node, NodeSelectorTerm, Operator, PodShape, Refusal, ResourceName, Resources, TaintEffect,
+    Node, NodeSelectorTerm, Operator, PodShape, Refusal, ResourceName, Resources, Spread,
+    TaintEffect,
 };
 
 use super::{Fleet, Host, Key, Label, Pod};
@@ -29,9 +30,9 @@ pub(super) fn devices(resources: &Resources) -> impl Iterator<Item = (&ResourceN
 /// How little a shape wants a node. The least is tried first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Tier {
-    untolerated_soft_taints: usize,
-    preference: Reverse<u64>,
-    unneeded_devices: usize,
+    pub(crate) untolerated_soft_taints: usize,
+    pub(crate) preference: Reverse<u64>,
+    pub(crate) unneeded_devices: usize,
 }
 
 /// The nodes that count towards one topology spread constraint.
@@ -89,14 +90,8 @@ impl Eligibility {
         let Some(domains) = keys.map(|key| host.domain(key)).collect::<Option<Vec<_>>>() else {
             return;
         };
-        let selected = || shape.node_affinity.iter().all(|rule| rule.matches(node));
-        let tolerated = || {
-            (node.taints.iter()).all(|taint| {
-                taint.effect == TaintEffect::PreferNoSchedule || shape.tolerates(taint)
-            })
-        };
         for ((rule, scope), domain) in shape.spread.iter().zip(&mut self.spread).zip(domains) {
-            if (!rule.honor_node_affinity || selected()) && (!rule.honor_taints || tolerated()) {
+            if is_in_scope(shape, rule, node) {
                 scope.nodes.set(vertex, present);
                 let nodes = scope.domains.entry(domain).or_default();
                 *nodes = nodes.saturating_add_signed(if present { 1 } else { -1 });
@@ -119,6 +114,16 @@ impl Eligibility {
             unneeded_devices: unneeded.count(),
         }
     }
+}
+
+/// Whether a node, and the pods on it, count towards one of a shape's spread constraints.
+fn is_in_scope(shape: &PodShape, rule: &Spread, node: &Node) -> bool {
+    let selected = || shape.node_affinity.iter().all(|rule| rule.matches(node));
+    let tolerated = || {
+        let mut taints = node.taints.iter();
+        taints.all(|taint| taint.effect == TaintEffect::PreferNoSchedule || shape.tolerates(taint))
+    };
+    (!rule.honor_node_affinity || selected()) && (!rule.honor_taints || tolerated())
 }
 
 /// All of a shape that its [`Eligibility`] depends on.
@@ -184,9 +189,7 @@ impl Fleet {
     pub(crate) fn prepare(&mut self, pod: &Pod) -> Ticket {
         self.graph.watch(&pod.request, Horizon::Now);
         let shape = &pod.shape;
-        for selector in pod.selectors() {
-            self.claims.watch(selector);
-        }
+        (self.claims).watch(pod.selectors().chain(pod.preferred_selectors()));
         self.eligibilities.find(shape).unwrap_or_else(|vacancy| {
             let mut entry = Eligibility::new(shape.clone(), self.policy == Policy::Pack);
             let narrowed = self.narrow(shape).map(|(nodes, _)| nodes);
@@ -212,7 +215,7 @@ impl Fleet {
                 let named = (test.values.iter()).filter_map(|v| self.by_name.get(v.as_str()));
                 Some(named.copied().collect())
             }
-            None => self.by_label.narrow(&term.labels),
+            None => self.by_label.narrow([&term.labels]),
         };
         let own = shape
             .node_affinity
@@ -231,6 +234,10 @@ impl Fleet {
             Some((nodes.collect::<Set>(), refusal))
         });
         narrowed.min_by_key(|(nodes, _)| nodes.len())
+    }
+
+    pub(crate) fn is_in_scope(&self, pod: &Pod, rule: &Spread, node: VertexId) -> bool {
+        (self.node(node)).is_some_and(|node| is_in_scope(&pod.shape, rule, node))
     }
 
     pub(crate) fn eligibility(&self, ticket: &Ticket) -> &Eligibility {

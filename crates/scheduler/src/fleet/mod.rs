@@ -7,11 +7,14 @@ mod eligibility;
 mod holds;
 mod labels;
 mod scopes;
+mod ties;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
-use sluice_model::{Labels, Namespace, Node, NodeName, PodAffinityTerm, PodShape, Resources};
+use sluice_model::{
+    Demand, Labels, Namespace, Node, NodeName, PodAffinityTerm, PodShape, Resources, ServiceId,
+};
 use smallvec::SmallVec;
 
 use crate::{
@@ -20,16 +23,17 @@ use crate::{
 };
 pub(crate) use cells::{Cell, CellNeed, aligned};
 pub(crate) use claims::{Claim, Ending, Hold, Owner, Pod, Spot};
-use claims::{ClaimId, Claims, Repeller};
+use claims::{ClaimId, Claims};
 use closures::Closures;
-pub(crate) use closures::Entry;
+pub(crate) use closures::{Closure, Entry};
 use eligibility::Eligibilities;
-pub(crate) use eligibility::{SpreadScope, Ticket};
+pub(crate) use eligibility::{SpreadScope, Ticket, Tier};
 use holds::Band;
-use labels::Postings;
-pub(crate) use labels::{Key, Label};
+use labels::Census;
+pub(crate) use labels::{Key, Label, Postings};
 use scopes::Scopes;
 pub(crate) use scopes::{Load, Meter};
+pub(crate) use ties::{Repeller, Ties};
 
 /// What is known of a vertex that stands for a node.
 #[derive(Debug, Default)]
@@ -80,6 +84,8 @@ pub(crate) struct Fleet {
     pub(crate) uncertain: Set,
     /// The nodes that have cells.
     pub(crate) divided: Set,
+    /// The nodes that everybody uses last.
+    pub(crate) avoided: Set,
     /// Where `spread` starts to look, so that nodes of one band take turns.
     pub(crate) turn: VertexId,
     levels: Vec<Key>,
@@ -89,6 +95,11 @@ pub(crate) struct Fleet {
     hosts: Vec<Host>,
     by_name: FxHashMap<NodeName, VertexId>,
     by_label: Postings<VertexId>,
+    /// Of the keys that some node has.
+    censuses: FxHashMap<Key, Census>,
+    /// Advances when a namespace's labels change, or the keys that nodes have. What a term says of
+    /// a pod depends on nothing else.
+    vocabulary: u64,
     nodes: Set,
     bands: BTreeMap<Band, Set>,
     eligibilities: Eligibilities,
@@ -112,6 +123,7 @@ impl Fleet {
             promised: Set::default(),
             uncertain: Set::default(),
             divided: Set::default(),
+            avoided: Set::default(),
             turn: 0,
             levels: settings.levels.iter().map(|key| Key::new(key)).collect(),
             groups: FxHashMap::default(),
@@ -119,6 +131,8 @@ impl Fleet {
             hosts: Vec::new(),
             by_name: FxHashMap::default(),
             by_label: Postings::default(),
+            censuses: FxHashMap::default(),
+            vocabulary: 0,
             nodes: Set::default(),
             bands: BTreeMap::new(),
             eligibilities: Eligibilities::default(),
@@ -147,13 +161,26 @@ impl Fleet {
         (self.by_name.get(name).copied()).filter(|&vertex| self.nodes.contains(vertex))
     }
 
-    /// Puts or removes a node, and says whether that changed anything. Its claims stay.
+    /// Puts or removes a node, and says whether that changed what fits where. Its claims stay.
     pub(crate) fn set_node(&mut self, name: &NodeName, node: Option<Arc<Node>>) -> bool {
         let old = self.by_name.get(name).and_then(|&vertex| self.node(vertex));
         if old == node.as_deref() {
             return false;
         }
+        let is_only_preference = old.zip(node.as_deref()).is_some_and(|(old, new)| {
+            let avoided = new.avoided;
+            old.avoided != avoided
+                && Node {
+                    avoided,
+                    ..old.clone()
+                } == *new
+        });
         let vertex = self.vertex(name);
+        (self.avoided).set(vertex, node.as_ref().is_some_and(|node| node.avoided));
+        if is_only_preference {
+            self.hosts[vertex].node = node;
+            return false;
+        }
         self.list(vertex, false);
         self.divide(vertex, node.as_deref());
         let capacity = node.as_ref().map(|node| self.amounts(&node.allocatable));
@@ -182,8 +209,21 @@ impl Fleet {
         let host = &self.hosts[vertex];
         self.nodes.set(vertex, present && host.node.is_some());
         self.eligibilities.set(vertex, host, present);
-        for &(_, label) in &host.labels {
+        for &(key, label) in &host.labels {
             self.by_label.set(label, vertex, present);
+            let is_first_or_last = self.by_label.of(label).len() == usize::from(present);
+            let (census, sign) = (
+                self.censuses.entry(key).or_default(),
+                if present { 1 } else { -1 },
+            );
+            census.nodes = census.nodes.saturating_add_signed(sign);
+            if is_first_or_last {
+                census.domains = census.domains.saturating_add_signed(sign);
+            }
+            self.vocabulary += u64::from(census.nodes == usize::from(present));
+            if census.nodes == 0 {
+                self.censuses.remove(&key);
+            }
         }
     }
 
@@ -240,6 +280,7 @@ impl Fleet {
             Some(labels) => self.namespaces.insert(name, labels),
             None => self.namespaces.remove(&name),
         };
+        self.vocabulary += u64::from(old != labels);
         old != labels
     }
 
@@ -257,6 +298,10 @@ impl Fleet {
 
     pub(crate) fn domain(&self, node: VertexId, key: Key) -> Option<Label> {
         self.hosts[node].domain(key)
+    }
+
+    pub(crate) fn census(&self, key: Key) -> Census {
+        self.censuses.get(&key).copied().unwrap_or_default()
     }
 
     /// The nodes of each group that `node` is in, nearest first.
@@ -287,19 +332,9 @@ impl Fleet {
             let labels = self.namespaces.get(&pod.namespace);
             selector.matches(labels.unwrap_or(&Labels::new()))
         };
-        (term.selector.as_ref()).is_some_and(|selector| selector.matches(&pod.shape.labels))
-            && (term.namespaces.contains(&pod.namespace)
-                || term.namespace_selector.as_ref().is_some_and(in_namespace))
-    }
-
-    /// Other pods' anti-affinity terms that select any of `pods`.
-    pub(crate) fn repellers<'a>(
-        &self,
-        pods: impl Iterator<Item = &'a Pod> + Clone,
-    ) -> Vec<&Repeller> {
-        let mut repellers = self.claims.repellers(pods.clone());
-        repellers.retain(|repeller| pods.clone().any(|pod| self.selects(&repeller.term, pod)));
-        repellers
+        (term.namespaces.contains(&pod.namespace)
+            || term.namespace_selector.as_ref().is_some_and(in_namespace))
+            && (term.selector.as_ref()).is_some_and(|selector| selector.matches(&pod.shape.labels))
     }
 
     fn amounts(&mut self, resources: &Resources) -> Amounts {
@@ -307,14 +342,45 @@ impl Fleet {
         (named.map(|(name, amount)| (self.graph.resource(name.as_str()), amount))).collect()
     }
 
+    /// A pod of no job.
     pub(crate) fn pod(&mut self, shape: &Arc<PodShape>, namespace: &Namespace) -> Arc<Pod> {
-        let is_like = |it: &&Arc<Pod>| Arc::ptr_eq(&it.shape, shape) && it.namespace == *namespace;
+        self.make_pod(shape, namespace, None, false)
+    }
+
+    /// The pod of a slot that a job wants.
+    pub(crate) fn wanted_pod(&mut self, shape: &Arc<PodShape>, job: &Demand) -> Arc<Pod> {
+        self.make_pod(shape, &job.namespace, job.spec.service, false)
+    }
+
+    /// The pod of a slot that a job holds.
+    pub(crate) fn held_pod(&mut self, shape: &Arc<PodShape>, job: &Demand) -> Arc<Pod> {
+        let is_leaving = job.leaving.len() >= job.held.len();
+        self.make_pod(shape, &job.namespace, job.spec.service, is_leaving)
+    }
+
+    fn make_pod(
+        &mut self,
+        shape: &Arc<PodShape>,
+        namespace: &Namespace,
+        service: Option<ServiceId>,
+        is_leaving: bool,
+    ) -> Arc<Pod> {
+        let is_like = |it: &&Arc<Pod>| {
+            Arc::ptr_eq(&it.shape, shape)
+                && (&it.namespace, it.service, it.is_leaving) == (namespace, service, is_leaving)
+        };
         if let Some(pod) = self.last_pod.as_ref().filter(is_like) {
             return pod.clone();
         }
         let pod = Arc::new(Pod {
             request: self.amounts(&shape.request),
             numa: (shape.numa.as_ref()).map(|ask| Box::new(self.cell_need(&shape.request, ask))),
+            ties: Ties::of(
+                shape,
+                self.last_pod.as_ref().and_then(|it| it.ties.as_ref()),
+            ),
+            service,
+            is_leaving,
             shape: shape.clone(),
             namespace: namespace.clone(),
         });

@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sluice_model::{Demand, PodShape, RoleId, Time};
+use rustc_hash::FxHashMap;
+use sluice_model::{Demand, Lifetime, NodeName, PodShape, RoleId, Time};
 use smallvec::SmallVec;
 
 use super::Share;
@@ -56,6 +57,8 @@ pub(crate) struct Part {
     pub(crate) count: u32,
     /// A position in [`Ask::kinds`].
     pub(crate) kind: usize,
+    /// The first part of its kind with the same required affinity and spread.
+    pub(super) peer: u32,
 }
 
 /// The parts that ask the same of a node, so that roles that differ only in labels cost no more
@@ -78,6 +81,11 @@ pub(crate) struct Ask {
     pub(crate) has_rules: bool,
     /// It has affinity or topology spread, so that another pod's arrival may help it.
     pub(crate) is_sociable: bool,
+    /// It has preferred affinity, anti-affinity or spread, or other replicas to keep away from.
+    pub(super) has_likings: bool,
+    pub(crate) is_service: bool,
+    /// Nodes to use only if no other will do.
+    pub(super) avoid: Box<[NodeName]>,
     /// The nodes of the slots that the job has already.
     pub(crate) held: Vec<VertexId>,
     pub(super) required: Vec<Key>,
@@ -100,19 +108,26 @@ impl Ask {
             total: 0,
             has_rules: false,
             is_sociable: false,
+            has_likings: demand.spec.service.is_some(),
+            is_service: demand.spec.service.is_some()
+                || demand.spec.lifetime == Lifetime::Permanent,
+            avoid: (demand.retry.as_ref()).map_or_else(Box::default, |it| it.avoid[..].into()),
             held: Vec::new(),
             required: keys(&demand.spec.topology.required),
             preferred: keys(&demand.spec.topology.preferred),
         };
         for &(id, count) in &demand.wanted {
             if let Some(role) = demand.spec.role(id).filter(|_| count > 0) {
-                let pod = fleet.pod(&role.shape, &demand.namespace);
+                let pod = fleet.wanted_pod(&role.shape, demand);
                 let ticket = fleet.prepare(&pod);
                 ask.add(id, pod, ticket, count);
             }
         }
         if ask.parts.is_empty() {
             return None;
+        }
+        if ask.is_sociable {
+            ask.find_peers();
         }
         ask.held = demand.held.iter().map(|s| fleet.vertex(&s.node)).collect();
         ask.held.dedup();
@@ -124,6 +139,7 @@ impl Ask {
         self.is_sociable |= is_sociable(shape);
         self.has_rules |=
             self.is_sociable || !shape.host_ports.is_empty() || !shape.anti_affinity.is_empty();
+        self.has_likings |= !(shape.preferred_pods.is_empty() && shape.preferred_spread.is_empty());
         self.total = self.total.saturating_add(count).min(MOST_PODS);
         let alike = |kind: &Kind| {
             kind.ticket == ticket
@@ -141,7 +157,24 @@ impl Ask {
             pod,
             count,
             kind,
+            peer: 0,
         });
+    }
+
+    fn find_peers(&mut self) {
+        let mut firsts = FxHashMap::default();
+        for (
+            at,
+            Part {
+                pod, kind, peer, ..
+            },
+        ) in (0..).zip(&mut self.parts)
+        {
+            let shape = &pod.shape;
+            *peer = *firsts
+                .entry((*kind, &shape.affinity, &shape.spread))
+                .or_insert(at);
+        }
     }
 
     pub(crate) fn pods(&self) -> impl Iterator<Item = &Pod> + Clone {

@@ -1,19 +1,29 @@
 //! A quick bound on what host ports and anti-affinity leave of one node.
 
-use sluice_model::{HostPort, PodAffinityTerm};
+use sluice_model::HostPort;
 
 use super::Ask;
 use crate::{
-    fleet::{Fleet, Key, Owner},
+    fleet::{Fleet, Key, Owner, Pod, Ties},
     graph::{VertexId, When},
 };
+
+/// With more variants of anti-affinity than this in one kind, the bound would not be quick.
+const MOST_TIES: usize = 8;
 
 /// What all pods of one kind have against a node's other pods, and against each other. It bounds
 /// how many a node can take without a look at any other node.
 pub(super) struct Aversions<'a> {
     ports: &'a [HostPort],
-    /// With each, its topology key, and whether it selects every pod of the kind.
-    terms: Vec<(&'a PodAffinityTerm, Key, bool)>,
+    /// Each of the pods has one of these. Empty if that is not so.
+    ties: Vec<&'a Ties>,
+    /// The topology keys by which every pod of the kind repels every other.
+    mutual: Vec<Key>,
+}
+
+fn barred(fleet: &Fleet, ties: &Ties, pod: &Pod) -> impl Iterator<Item = Key> + use<> {
+    let stances = fleet.stances(ties, pod).into_iter();
+    stances.filter_map(|stance| stance.barred_by.map(|_| stance.key))
 }
 
 impl<'a> Aversions<'a> {
@@ -21,20 +31,28 @@ impl<'a> Aversions<'a> {
         let pods = || {
             (ask.parts.iter())
                 .filter(|part| part.kind == kind)
-                .map(|part| &part.pod)
+                .map(|part| &*part.pod)
         };
-        let first = &ask.kinds[kind].pod.shape;
-        let shares_ports = !first.host_ports.is_empty()
-            && pods().all(|pod| pod.shape.host_ports == first.host_ports);
-        let shared = (first.anti_affinity.iter())
-            .filter(|term| pods().all(|pod| pod.shape.anti_affinity.contains(term)));
-        let terms = shared.map(|term| {
-            let is_mutual = pods().all(|pod| fleet.selects(term, pod));
-            (term, Key::new(&term.topology_key), is_mutual)
-        });
+        let first = &ask.kinds[kind].pod;
+        let ports = &first.shape.host_ports;
+        let shares_ports = !ports.is_empty() && pods().all(|pod| pod.shape.host_ports == *ports);
+        let all: Option<Vec<_>> = pods().map(Pod::anti_affinity).collect();
+        let mut ties = all.unwrap_or_default();
+        ties.sort_unstable_by_key(|ties| ties.id);
+        ties.dedup_by_key(|ties| ties.id);
+        if ties.len() > MOST_TIES {
+            ties.clear();
+        }
+        let is_mutual = |key: &Key| {
+            (ties.iter())
+                .all(|ties| pods().all(|pod| barred(fleet, ties, pod).any(|it| it == *key)))
+        };
+        let keys = (ties.first().into_iter()).flat_map(|ties| barred(fleet, ties, first));
+        let mutual = keys.filter(is_mutual).collect();
         Self {
-            ports: if shares_ports { &first.host_ports } else { &[] },
-            terms: terms.collect(),
+            ports: if shares_ports { ports } else { &[] },
+            ties,
+            mutual,
         }
     }
 
@@ -49,18 +67,16 @@ impl<'a> Aversions<'a> {
             let mut taken = others().flat_map(|claim| &claim.pod.shape.host_ports);
             most = (!taken.any(|port| self.ports.iter().any(|p| p.conflicts_with(port)))).into();
         }
-        for &(term, key, is_mutual) in &self.terms {
-            if fleet.domain(node, key).is_none() {
-                continue;
-            }
-            if others()
-                .any(|claim| claim.owner != Owner::Placeholder && fleet.selects(term, &claim.pod))
-            {
-                return 0;
-            }
-            if is_mutual {
-                most = most.min(1);
-            }
+        let has = |key: Key| fleet.domain(node, key).is_some();
+        let is_kept_off = |ties: &&Ties| {
+            let mut pods = others().filter(|claim| claim.owner != Owner::Placeholder);
+            pods.any(|claim| barred(fleet, ties, &claim.pod).any(has))
+        };
+        if !self.ties.is_empty() && self.ties.iter().all(is_kept_off) {
+            return 0;
+        }
+        if self.mutual.iter().copied().any(has) {
+            most = most.min(1);
         }
         most
     }

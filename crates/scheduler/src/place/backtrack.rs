@@ -54,7 +54,7 @@ impl Search<'_> {
             let kind = &self.ask.kinds[of.kind];
             let candidates = self.candidates(kind);
             let mut room = 0_u32;
-            for node in candidates.fork().and(route.domain).without(route.avoided) {
+            for node in candidates.fork().and(route.domain).without(route.barred) {
                 let here = self.room(kind, node, false);
                 room = room.saturating_add(here);
                 let (cells, count) = (CellSet::default(), 1);

@@ -31,6 +31,10 @@ pub(super) enum Aim {
     FreeAlready,
 }
 
+impl Aim {
+    pub(super) const ANYWHERE: Self = Self::Rather(CellSet(0));
+}
+
 /// One node as a search sees it, with some more pods on it.
 struct Seating<'s, 'a> {
     search: &'s Search<'a>,

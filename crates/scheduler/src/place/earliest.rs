@@ -104,10 +104,15 @@ impl<'a> Outlook<'a> {
         let mut search = Search::new(fleet, self.ask, self.when(at)).within(self.caps);
         (search.only, search.draining) = (Some(nodes), self.draining);
         // Where every end is known, taking busy nodes leaves the idle ones for other work.
-        let certain = search.find(Route {
-            avoided: Some(&fleet.uncertain),
+        let route = Route {
+            barred: Some(&fleet.uncertain),
             ..Route::new(Order::Fullest)
-        });
+        };
+        let mut certain = search.find(route);
+        if (certain.as_ref()).is_some_and(|shares| search.uses_shunned(shares)) {
+            let last = &search.shunned();
+            certain = search.find_all(Route { last, ..route }).or(certain);
+        }
         if certain.is_some() || fleet.uncertain.is_empty() {
             return certain;
         }

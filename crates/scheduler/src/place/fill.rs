@@ -8,8 +8,9 @@ use smallvec::SmallVec;
 use super::{
     Ask, Cap, First, Rule, Share,
     cells::{self, Aim, Taken},
+    likings::Tastes,
     pods,
-    route::{Order, Route, Stage, walk},
+    route::{Order, Route, Stage},
     rules::Rules,
 };
 use crate::{
@@ -26,7 +27,7 @@ pub(super) struct Batch {
     pub(super) kind: usize,
     family: usize,
     /// The part that the next pod belongs to, and how many more of it there are.
-    part: usize,
+    pub(super) part: usize,
     left_in_part: u32,
     left: u32,
 }
@@ -50,8 +51,11 @@ pub(crate) struct Search<'a> {
     /// No pod goes anywhere but to one of `firsts`.
     pub(super) is_confined: bool,
     pub(super) entry: Entry,
+    pub(super) tastes: Option<Box<Tastes>>,
+    /// Many searches fail for want of room before they come to a node, so `rules` are worked out late.
+    lacks_rules: bool,
     rules: Option<Box<Rules<'a>>>,
-    shares: Vec<Share>,
+    pub(super) shares: Vec<Share>,
     placed: u32,
     pub(super) taken: Taken,
 }
@@ -60,7 +64,7 @@ impl<'a> Search<'a> {
     /// A search for the gang's minimum.
     pub(crate) fn new(fleet: &'a Fleet, ask: &'a Ask, when: When) -> Self {
         Self {
-            rules: Rules::new(fleet, ask, when),
+            lacks_rules: true,
             ..Self::without_rules(fleet, ask, when)
         }
     }
@@ -79,6 +83,8 @@ impl<'a> Search<'a> {
             firsts: &[],
             is_confined: false,
             entry: Entry::As(ask.queue),
+            tastes: None,
+            lacks_rules: false,
             rules: None,
             shares: Vec::new(),
             placed: 0,
@@ -94,6 +100,12 @@ impl<'a> Search<'a> {
         Self { only, ..self }
     }
 
+    fn learn_rules(&mut self) {
+        if std::mem::take(&mut self.lacks_rules) {
+            self.rules = Rules::new(self.fleet, self.ask, self.when);
+        }
+    }
+
     /// Whether exactly these shares could be placed. One that names no cells may have any.
     pub(crate) fn allows(&mut self, shares: &[Share]) -> bool {
         let (fleet, ask) = (self.fleet, self.ask);
@@ -101,6 +113,7 @@ impl<'a> Search<'a> {
         let Some(home) = ask.home(fleet).or_else(first) else {
             return false;
         };
+        self.learn_rules();
         self.reset();
         shares.iter().all(
             |&Share {
@@ -120,6 +133,7 @@ impl<'a> Search<'a> {
 
     /// The most pods that could be placed along `route`, up to the limit.
     pub(super) fn attempt(&mut self, route: Route<'_>) -> Vec<Share> {
+        self.learn_rules();
         let mut batches = self.batches();
         let mut best = Vec::new();
         let dealt = Route {
@@ -151,7 +165,10 @@ impl<'a> Search<'a> {
     }
 
     /// Equal for the parts of one batch. It rises with each batch's first part.
-    fn family(&self, part: usize) -> usize {
+    pub(super) fn family(&self, part: usize) -> usize {
+        if let Some(tastes) = &self.tastes {
+            return tastes.twins[part];
+        }
         let rules = self.rules.as_ref();
         rules.map_or(self.ask.parts[part].kind, |rules| rules.twin(part))
     }
@@ -184,6 +201,13 @@ impl<'a> Search<'a> {
                 (choice, std::cmp::Reverse(shares.max()))
             });
         }
+        if self.tastes.is_some() {
+            // A pod can go near another only once that one has its place.
+            batches.sort_by_key(|batch| {
+                let terms = &ask.parts[batch.part].pod.shape.preferred_pods;
+                terms.iter().any(|term| term.weight > 0)
+            });
+        }
         batches
     }
 
@@ -208,27 +232,43 @@ impl<'a> Search<'a> {
         if self.is_confined {
             return batches;
         }
-        loop {
-            let before = self.placed;
-            for batch in &mut batches {
-                let mut stages = route.stages.iter().copied().chain([Stage::default()]);
-                let _ = stages.try_for_each(|stage| self.fill(batch, route, stage));
-            }
-            // With affinity or spread, a pod that was placed may have opened a node to another.
-            if !self.ask.is_sociable || self.placed == before || self.placed == self.limit {
-                return batches;
+        for left_out in route.last.iter().map(Some).chain([None]) {
+            loop {
+                let before = self.placed;
+                for batch in &mut batches {
+                    let mut stages = route.stages.iter().copied().chain([Stage::default()]);
+                    let _ = stages.try_for_each(|stage| self.fill(batch, route, stage, left_out));
+                }
+                // With affinity or spread, a pod that was placed may have opened a node to another.
+                if !self.ask.is_sociable || self.placed == before || self.placed == self.limit {
+                    break;
+                }
             }
         }
+        batches
     }
 
-    fn fill(&mut self, batch: &mut Batch, route: Route<'_>, stage: Stage<'_>) -> ControlFlow<()> {
+    fn fill(
+        &mut self,
+        batch: &mut Batch,
+        route: Route<'_>,
+        stage: Stage<'_>,
+        left_out: Option<&Set>,
+    ) -> ControlFlow<()> {
         self.go_on(batch)?;
         let (fleet, kind) = (self.fleet, &self.ask.kinds[batch.kind]);
         let candidates = self.candidates(kind);
-        let candidates =
-            (candidates.fork().and(route.domain).and(stage.nodes)).without(route.avoided);
+        let candidates = (candidates.fork().and(route.domain).and(stage.nodes))
+            .without(route.barred)
+            .without(left_out);
         if candidates.is_empty() {
             return ControlFlow::Continue(());
+        }
+        if self.tastes.is_some() {
+            self.fill_as_liked(batch, route, &candidates)?;
+            if self.may_look(0) {
+                return ControlFlow::Continue(());
+            }
         }
         let most = if route.order == Order::Dealt {
             1
@@ -238,41 +278,41 @@ impl<'a> Search<'a> {
         let aim = if stage.free_already {
             Aim::FreeAlready
         } else {
-            Aim::Rather(CellSet::default())
+            Aim::ANYWHERE
         };
-        let is_gang = self.limit > 1 && route.order == Order::Fullest;
         for tier in fleet.eligibility(&kind.ticket).tiers.values() {
-            let favoured = route.favoured.map(|nodes| (Some(nodes), None));
-            for (these, not_those) in favoured.into_iter().chain([(None, route.favoured)]) {
-                let nodes = candidates.fork().and([tier]).and(these).without(not_those);
-                loop {
-                    let before = self.placed;
-                    walk(fleet, &nodes, route.order, is_gang, &mut |node| {
-                        let room = self.room(kind, node, stage.free_already);
-                        self.take(batch, node, room.min(most), aim);
-                        self.go_on(batch)
-                    })?;
-                    if most > 1 || self.placed == before {
-                        break;
-                    }
+            let nodes = candidates.fork().and([tier]);
+            loop {
+                let before = self.placed;
+                route.walk(fleet, &nodes, self.limit > 1, &mut |node| {
+                    let room = self.room(kind, node, stage.free_already);
+                    self.take(batch, node, room.min(most), aim);
+                    self.go_on(batch)
+                })?;
+                if most > 1 || self.placed == before {
+                    break;
                 }
             }
         }
         ControlFlow::Continue(())
     }
 
-    fn go_on(&self, batch: &Batch) -> ControlFlow<()> {
-        if batch.left == 0 || self.placed == self.limit {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
+    /// How many more of the batch's pods are to be placed.
+    pub(super) fn left_of(&self, batch: &Batch) -> u32 {
+        batch.left.min(self.limit - self.placed)
+    }
+
+    pub(super) fn go_on(&self, batch: &Batch) -> ControlFlow<()> {
+        match self.left_of(batch) {
+            0 => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
         }
     }
 
     /// Says whether it placed any.
     pub(super) fn take(&mut self, batch: &mut Batch, node: VertexId, room: u32, aim: Aim) -> bool {
         let before = self.placed;
-        let mut wanted = room.min(batch.left).min(self.limit - self.placed);
+        let mut wanted = room.min(self.left_of(batch));
         while wanted > 0 {
             while batch.left_in_part == 0 {
                 batch.part += 1;

@@ -32,10 +32,13 @@ impl<'a> Search<'a> {
 
     pub(super) fn take_first(&mut self, first: &First, batches: &mut [Batch], route: Route<'_>) {
         let (ask, node) = (self.ask, first.node);
+        if route.leaves_until_last(node) {
+            return;
+        }
         for batch in batches {
             let kind = &ask.kinds[batch.kind];
             let candidates = self.candidates(kind);
-            let candidates = candidates.fork().and(route.domain).without(route.avoided);
+            let candidates = candidates.fork().and(route.domain).without(route.barred);
             if first.kind.is_none_or(|kind| kind == batch.kind)
                 && candidates.first(node..node + 1).is_some()
                 && self.room(kind, node, false) > 0

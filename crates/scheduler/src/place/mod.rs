@@ -3,15 +3,19 @@
 mod ask;
 mod aversions;
 mod backtrack;
+mod barriers;
 mod caps;
 mod cells;
 mod earliest;
 mod fill;
 mod firsts;
+mod likings;
+mod ranking;
 mod room;
 mod route;
 mod rules;
 mod shortlist;
+mod shunned;
 mod topology;
 
 pub(crate) use ask::{Ask, Kind, MOST_PODS, Term};

@@ -4,15 +4,22 @@ use std::time::Duration;
 
 use super::{Kind, Search};
 use crate::{
-    fleet::Ending,
+    fleet::{Closure, Ending},
     graph::{Filter, Horizon, ResourceId, Set, VertexId, When, Window},
 };
 
 impl<'a> Search<'a> {
     fn is_closed(&self, node: VertexId) -> bool {
         let closures = &self.fleet.closures;
-        matches!(self.when, When::During(window) if !closures.is_empty()
-            && closures.against(window, self.entry).any(|closure| closure.nodes.contains(node)))
+        let covers = |closure: &Closure| closure.nodes.contains(node);
+        match self.when {
+            _ if closures.is_empty() => false,
+            When::During(window) if self.ask.is_service => {
+                closures.against_service(window, self.entry).any(covers)
+            }
+            When::During(window) => closures.against(window, self.entry).any(covers),
+            _ => false,
+        }
     }
 
     /// The nodes that may have room for a pod of `kind`.
@@ -51,6 +58,14 @@ impl<'a> Search<'a> {
         match self.when {
             When::During(window) if free_already || self.draining.is_some_and(is_doubted) => {
                 When::During(Window::until(window.end))
+            }
+            // Work that waits for maintenance to pass must not keep a service waiting as long.
+            When::During(window) if self.ask.is_service && window.has_begun() => {
+                let maintenance = (self.looming()).filter(|closure| {
+                    closure.terms.queue.is_none() && closure.nodes.contains(node)
+                });
+                let starts = maintenance.map(|closure| closure.terms.start);
+                When::During(Window::until(starts.fold(window.end, Ord::min)))
             }
             when => when,
         }

@@ -55,7 +55,10 @@ pub(super) struct Stage<'r> {
 pub(super) struct Route<'r> {
     pub(super) order: Order,
     pub(super) domain: Option<&'r Set>,
-    pub(super) avoided: Option<&'r Set>,
+    pub(super) barred: Option<&'r Set>,
+    /// Nodes to leave until the others are full. Each set is within the one before, and is left
+    /// until later still.
+    pub(super) last: &'r [Set],
     pub(super) stages: &'r [Stage<'r>],
     /// Tried first among nodes that the pod likes equally.
     pub(super) favoured: Option<&'r Set>,
@@ -72,10 +75,36 @@ impl<'r> Route<'r> {
         Self {
             order,
             domain: None,
-            avoided: None,
+            barred: None,
+            last: &[],
             stages: &[],
             favoured: None,
         }
+    }
+
+    pub(super) fn leaves_until_last(&self, node: VertexId) -> bool {
+        self.last.first().is_some_and(|last| last.contains(node))
+    }
+
+    /// Visits each of `nodes` once, the favoured first, until told to stop.
+    pub(super) fn walk(
+        &self,
+        fleet: &Fleet,
+        nodes: &Filter<'_>,
+        is_gang: bool,
+        visit: &mut Visit<'_>,
+    ) -> ControlFlow<()> {
+        if let Some(favoured) = self.favoured {
+            walk(
+                fleet,
+                &nodes.fork().and([favoured]),
+                self.order,
+                is_gang,
+                visit,
+            )?;
+        }
+        let others = nodes.fork().without(self.favoured);
+        walk(fleet, &others, self.order, is_gang, visit)
     }
 }
 
@@ -83,7 +112,7 @@ type Visit<'v> = dyn FnMut(VertexId) -> ControlFlow<()> + 'v;
 
 /// Visits each of `nodes` once, until told to stop. With `keep_close`, nodes of one band come
 /// rack by rack and zone by zone.
-pub(super) fn walk(
+fn walk(
     fleet: &Fleet,
     nodes: &Filter<'_>,
     order: Order,

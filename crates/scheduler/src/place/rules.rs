@@ -3,8 +3,8 @@
 //! Each becomes a count of pods by topology domain, taken once for a search and kept up to date
 //! as the gang's own pods are placed.
 
-use rustc_hash::FxHashMap;
-use sluice_model::{HostPort, PodAffinityTerm, Spread};
+use rustc_hash::{FxHashMap, FxHashSet};
+use sluice_model::{HostPort, LabelSelector, PodAffinityTerm, Spread};
 
 use super::Ask;
 use crate::{
@@ -25,69 +25,39 @@ pub(crate) enum Rule<'a> {
 
 /// Which pods a counter counts.
 #[derive(Clone, Copy)]
-enum Subject<'a> {
-    SelectedBy(&'a PodAffinityTerm),
-    Bearing(&'a PodAffinityTerm),
-    /// Selected by all of a pod's affinity terms, and counted in the domains of one of them.
-    Companions(&'a [PodAffinityTerm], &'a PodAffinityTerm),
-    Spread(&'a Spread, &'a SpreadScope, &'a Pod),
+pub(super) enum Subject<'a> {
+    /// Pods to keep away from, by this rule unless [`Counter::causes`] has another.
+    Barred(Rule<'a>),
+    /// Selected by all of a pod's affinity terms, and counted in the domains of this one.
+    Companions(&'a PodAffinityTerm),
+    Spread(&'a Spread, &'a SpreadScope),
 }
 
-impl Subject<'_> {
-    fn is(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::SelectedBy(a), Self::SelectedBy(b)) | (Self::Bearing(a), Self::Bearing(b)) => {
-                a == b
-            }
-            (Self::Companions(all, a), Self::Companions(others, b)) => (all, a) == (others, b),
-            (Self::Spread(a, ours, _), Self::Spread(b, theirs, _)) => {
-                std::ptr::eq(*ours, *theirs) && a == b
-            }
-            _ => false,
-        }
-    }
-
-    fn covers(&self, fleet: &Fleet, pod: &Pod) -> bool {
-        match *self {
-            Self::SelectedBy(term) => fleet.selects(term, pod),
-            Self::Bearing(term) => pod.shape.anti_affinity.contains(term),
-            Self::Companions(all, _) => all.iter().all(|term| fleet.selects(term, pod)),
-            // For kube-scheduler, an empty selector counts no pod here.
-            Self::Spread(rule, _, owner) => {
-                pod.namespace == owner.namespace
-                    && (rule.selector.as_ref())
-                        .is_some_and(|s| !s.0.is_empty() && s.matches(&pod.shape.labels))
-            }
-        }
-    }
-
-    /// Avoiding a pod lasts throughout; the other rules are tested only at the start.
-    fn sees(&self, claim: &Claim, when: When) -> bool {
-        let is_there = match when {
-            When::During(window) => claim.window.contains(window.start),
-            _ => when.meets(claim.window),
-        };
-        match self {
-            _ if claim.owner == Owner::Placeholder => false,
-            Self::SelectedBy(_) | Self::Bearing(_) => when.meets(claim.window),
-            Self::Companions(..) => is_there || when == When::Eventually,
-            Self::Spread(..) => is_there && claim.owner != Owner::Resident { terminating: true },
-        }
-    }
-}
-
-struct Counter<'a> {
+pub(super) struct Counter<'a> {
     subject: Subject<'a>,
     key: Key,
     /// No count is zero.
     pods: FxHashMap<Label, i64>,
+    /// The rule by which pods that are there already bar each domain.
+    causes: FxHashMap<Label, Rule<'a>>,
     /// For topology spread, the count of the emptiest domain, until the counts change.
     least: std::cell::Cell<Option<i64>>,
 }
 
-impl Counter<'_> {
+impl<'a> Counter<'a> {
+    pub(super) fn bar(&mut self, fleet: &Fleet, node: VertexId, rule: Rule<'a>) {
+        if let Some(domain) = fleet.domain(node, self.key) {
+            self.pods.insert(domain, 1);
+            self.causes.insert(domain, rule);
+        }
+    }
+
+    fn cause(&self, fleet: &Fleet, node: VertexId) -> Option<Rule<'a>> {
+        self.causes.get(&fleet.domain(node, self.key)?).copied()
+    }
+
     fn add(&mut self, fleet: &Fleet, node: VertexId, count: i64) {
-        if matches!(self.subject, Subject::Spread(_, scope, _) if !scope.nodes.contains(node)) {
+        if matches!(self.subject, Subject::Spread(_, scope) if !scope.nodes.contains(node)) {
             return;
         }
         if let Some(domain) = fleet.domain(node, self.key) {
@@ -120,20 +90,20 @@ impl Counter<'_> {
 
 /// The counters that one part of the gang is tested against, and those that count it.
 #[derive(Default)]
-struct Links {
-    tests: Vec<usize>,
-    feeds: Vec<usize>,
+pub(super) struct Links {
+    pub(super) tests: Vec<usize>,
+    pub(super) feeds: Vec<usize>,
     /// The first part that no rule and no node can tell from this one.
     twin: usize,
 }
 
 pub(super) struct Rules<'a> {
-    fleet: &'a Fleet,
-    ask: &'a Ask,
-    when: When,
-    counters: Vec<Counter<'a>>,
+    pub(super) fleet: &'a Fleet,
+    pub(super) ask: &'a Ask,
+    pub(super) when: When,
+    pub(super) counters: Vec<Counter<'a>>,
     /// By part.
-    links: Vec<Links>,
+    pub(super) links: Vec<Links>,
     /// The gang's own pods with host ports, by node.
     ports: FxHashMap<VertexId, Vec<&'a Pod>>,
 }
@@ -153,27 +123,12 @@ impl<'a> Rules<'a> {
             links: ask.parts.iter().map(|_| Links::default()).collect(),
             ports: FxHashMap::default(),
         });
-        for repeller in repellers {
-            let counter = rules.counter(Subject::Bearing(&repeller.term));
-            for claim in fleet
-                .claims
-                .bearers(repeller)
-                .filter(|c| when.meets(c.window))
-            {
-                rules.counters[counter].add(fleet, claim.node, claim.count.into());
-            }
+        // Pods yet to come could meet these, so they make nothing unsatisfiable.
+        if ask.is_sociable && when != When::Empty {
+            rules.add_affinity_and_spread();
         }
-        (0..ask.parts.len()).for_each(|part| rules.add_own(part));
-        for (links, pod) in rules.links.iter_mut().zip(ask.pods()) {
-            for (at, counter) in rules.counters.iter().enumerate() {
-                if matches!(counter.subject, Subject::Bearing(term) if fleet.selects(term, pod)) {
-                    links.tests.push(at);
-                }
-                if counter.subject.covers(fleet, pod) {
-                    links.feeds.push(at);
-                }
-            }
-        }
+        rules.add_anti_affinity();
+        rules.add_repellers(&repellers);
         rules.find_twins();
         Some(rules)
     }
@@ -199,50 +154,91 @@ impl<'a> Rules<'a> {
         self.links[part].twin
     }
 
-    fn add_own(&mut self, at: usize) {
-        let part = &self.ask.parts[at];
-        let shape = &*part.pod.shape;
-        let mut subjects = Vec::new();
-        for term in &shape.anti_affinity {
-            self.counter(Subject::Bearing(term));
-            subjects.push(Subject::SelectedBy(term));
+    fn add_affinity_and_spread(&mut self) {
+        let (fleet, ask) = (self.fleet, self.ask);
+        for (at, part) in ask.parts.iter().enumerate() {
+            let (pod, peer) = (&*part.pod, part.peer as usize);
+            if peer < at {
+                self.links[at].tests = self.links[peer].tests.clone();
+                continue;
+            }
+            let terms = &pod.shape.affinity;
+            if let Some(first) = terms.first() {
+                let mut keys = FxHashSet::default();
+                let by_key = terms.iter().filter(|term| keys.insert(&term.topology_key));
+                let subjects = by_key.map(|term| (&term.topology_key, Subject::Companions(term)));
+                let covers = |other: &Pod| terms.iter().all(|term| fleet.selects(term, other));
+                self.count(at, subjects, &first.selector, covers);
+            }
+            let scopes = &fleet.eligibility(&ask.kinds[part.kind].ticket).spread;
+            for (rule, scope) in pod.shape.spread.iter().zip(scopes) {
+                let subject = (&rule.topology_key, Subject::Spread(rule, scope));
+                self.count(at, [subject], &rule.selector, |other| {
+                    pod.spreads_from(rule, other)
+                });
+            }
         }
-        // Pods yet to come could meet these, so they make nothing unsatisfiable.
-        if self.when != When::Empty {
-            let terms = shape.affinity.iter();
-            subjects.extend(terms.map(|term| Subject::Companions(&shape.affinity, term)));
-            let eligibility = self.fleet.eligibility(&self.ask.kinds[part.kind].ticket);
-            let spread = shape.spread.iter().zip(&eligibility.spread);
-            subjects.extend(spread.map(|(rule, scope)| Subject::Spread(rule, scope, &part.pod)));
-        }
-        self.links[at].tests = subjects.into_iter().map(|s| self.counter(s)).collect();
     }
 
-    /// Finds the counter for `subject`, or makes it and counts the pods that are there already.
-    fn counter(&mut self, subject: Subject<'a>) -> usize {
-        if let Some(at) = self.counters.iter().position(|c| c.subject.is(&subject)) {
-            return at;
-        }
-        let (key, selector) = match subject {
-            Subject::Bearing(term) => (&term.topology_key, &None),
-            Subject::SelectedBy(term) | Subject::Companions(_, term) => {
-                (&term.topology_key, &term.selector)
+    /// Has `part` tested against counts of the pods that `covers` accepts, by each topology key.
+    /// `selector` matches all of those.
+    fn count(
+        &mut self,
+        part: usize,
+        subjects: impl IntoIterator<Item = (&'a String, Subject<'a>)>,
+        selector: &Option<LabelSelector>,
+        covers: impl Fn(&Pod) -> bool,
+    ) {
+        let (fleet, mut counters) = (self.fleet, Vec::new());
+        for (key, subject) in subjects {
+            let key = Key::new(key);
+            let at = self.counter(key, subject);
+            self.links[part].tests.push(at);
+            // No node passes this test, so none is put to the next.
+            if fleet.census(key).nodes == 0 {
+                break;
             }
-            Subject::Spread(rule, ..) => (&rule.topology_key, &rule.selector),
+            counters.push(at);
+        }
+        let Some(subject) = counters.first().map(|&at| self.counters[at].subject) else {
+            return;
         };
-        let mut counter = Counter {
+        for claim in fleet.claims.selectable(selector) {
+            if self.sees(subject, claim) && covers(&claim.pod) {
+                for &at in &counters {
+                    self.counters[at].add(fleet, claim.node, claim.count.into());
+                }
+            }
+        }
+        for (links, pod) in self.links.iter_mut().zip(self.ask.pods()) {
+            if covers(pod) {
+                links.feeds.extend(&counters);
+            }
+        }
+    }
+
+    /// Unlike anti-affinity, which lasts throughout, these rules are tested only at the start.
+    fn sees(&self, subject: Subject<'_>, claim: &Claim) -> bool {
+        let is_there = match self.when {
+            When::During(window) => claim.window.contains(window.start),
+            when => when.meets(claim.window),
+        };
+        match subject {
+            _ if claim.owner == Owner::Placeholder => false,
+            Subject::Companions(_) => is_there || self.when == When::Eventually,
+            _ => is_there && claim.owner != Owner::Resident { terminating: true },
+        }
+    }
+
+    /// Makes a counter of no pods, and gives its position.
+    pub(super) fn counter(&mut self, key: Key, subject: Subject<'a>) -> usize {
+        self.counters.push(Counter {
             subject,
-            key: Key::new(key),
+            key,
             pods: FxHashMap::default(),
+            causes: FxHashMap::default(),
             least: None.into(),
-        };
-        let fleet = self.fleet;
-        for claim in selector.iter().flat_map(|s| fleet.claims.selectable(s)) {
-            if subject.sees(claim, self.when) && subject.covers(fleet, &claim.pod) {
-                counter.add(fleet, claim.node, claim.count.into());
-            }
-        }
-        self.counters.push(counter);
+        });
         self.counters.len() - 1
     }
 
@@ -255,13 +251,14 @@ impl<'a> Rules<'a> {
             let is_near = around.is_some_and(|pods| pods > 0);
             let counts_itself = || links.feeds.contains(&at);
             match counter.subject {
-                Subject::SelectedBy(term) => is_near.then_some(Rule::AntiAffinity(term)),
-                Subject::Bearing(term) => is_near.then_some(Rule::Repelled(term)),
-                Subject::Companions(_, term) => {
+                Subject::Barred(rule) => {
+                    is_near.then(|| counter.cause(self.fleet, node).unwrap_or(rule))
+                }
+                Subject::Companions(term) => {
                     let may_lead = || around.is_some() && counts_itself() && self.is_first(links);
                     (!is_near && !may_lead()).then_some(Rule::Affinity(term))
                 }
-                Subject::Spread(rule, scope, _) => {
+                Subject::Spread(rule, scope) => {
                     let most = counter.least(rule, scope) + i64::from(rule.max_skew);
                     let fits = around.is_some_and(|pods| pods + i64::from(counts_itself()) <= most);
                     (!fits).then_some(Rule::Spread(rule))

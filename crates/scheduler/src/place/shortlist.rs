@@ -54,11 +54,12 @@ impl<'a> Search<'a> {
         let is_shared =
             |level: &&Key| keys.last() == Some(level) || self.ask.required.contains(level);
         let nodes = self.only.map_or(fleet.node_count(), Set::len);
+        // The room in a domain says nothing of how well pods like it.
         let level = fleet
             .levels()
             .iter()
             .rfind(is_shared)
-            .filter(|_| nodes > FIRST_NODES);
+            .filter(|_| nodes > FIRST_NODES && self.tastes.is_none());
         Shortlists {
             contenders: level.map(|&level| self.contenders(level, route)),
             size: FIRST_NODES,

@@ -5,7 +5,9 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Search, Share, pods,
+    Search, Share,
+    likings::{Rank, Tastes},
+    pods,
     route::{Order, Route, Stage},
 };
 use crate::{
@@ -23,9 +25,25 @@ struct Domain {
     room: u64,
     /// The rank of the best tier that it has a node of.
     tier: usize,
+    /// How many of `fits` do so on nodes that are not left until last.
+    fits_well: u32,
+    /// If preferences are heeded, what the pods think of each node, and how many it takes.
+    ranks: Vec<(Rank, u32)>,
 }
 
 impl Domain {
+    /// What the pods think of the worst node that they would need, and of the best.
+    fn liking(&self) -> Option<(Rank, Rank)> {
+        let mut ranks = self.ranks.clone();
+        ranks.sort_unstable();
+        let mut left = self.fits;
+        let worst = ranks.iter().find(|(_, room)| {
+            left = left.saturating_sub(*room);
+            left == 0
+        })?;
+        Some((worst.0, ranks.first()?.0))
+    }
+
     fn set(&self) -> Set {
         self.nodes.iter().copied().collect()
     }
@@ -52,18 +70,21 @@ impl Search<'_> {
             ..Route::new(order)
         };
         let shares = self.find(route)?;
-        if self.uses_a_first(&shares) {
+        if self.is_confined {
             return Some(shares);
         }
         self.limit = pods(&shares);
-        Some(self.tighten(route).unwrap_or(shares))
+        self.tastes = Tastes::new(self);
+        let shares = self.refine(route, shares);
+        self.tastes = None;
+        Some(shares)
     }
 
     /// Room for just the gang's minimum.
     pub(crate) fn least(&mut self) -> Option<Vec<Share>> {
         let route = Route::new(self.fleet.policy.into());
         let shares = self.find(route)?;
-        Some(self.tighten(route).unwrap_or(shares))
+        Some(self.refine(route, shares))
     }
 
     /// Whether the whole pool has enough for the minimum, however it is scattered.
@@ -103,9 +124,11 @@ impl Search<'_> {
         }
         // A gang's first pod ties the rest to its domain, which may have been too small.
         if ask.is_sociable && self.limit > 1 {
-            let terms = ask.pods().flat_map(|pod| &pod.shape.affinity);
+            let peers = (0..).zip(&ask.parts).filter(|(at, part)| part.peer == *at);
+            let terms = peers.flat_map(|(_, part)| &part.pod.shape.affinity);
             let keys: FxHashSet<_> = terms.map(|term| Key::new(&term.topology_key)).collect();
-            for key in keys {
+            let fleet = self.fleet;
+            for key in keys.into_iter().filter(|&key| fleet.census(key).nodes > 0) {
                 self.improve(&mut best, &[key], route);
             }
         }
@@ -156,13 +179,18 @@ impl Search<'_> {
     }
 
     /// As many pods as the limit, in the tightest preferred domain that has room for them, or
-    /// else in few such domains.
-    fn tighten(&mut self, route: Route<'_>) -> Option<Vec<Share>> {
+    /// else in few such domains. `loose` is room for as many, and stands if nothing is better.
+    pub(super) fn tighten(&mut self, route: Route<'_>, loose: Vec<Share>) -> Vec<Share> {
         let preferred = &self.ask.preferred;
-        for depth in (0..=preferred.len())
-            .rev()
-            .filter(|_| !preferred.is_empty())
-        {
+        if preferred.is_empty() || self.uses_a_first(&loose) {
+            return loose;
+        }
+        let on_last = |shares: &[Share]| -> u32 {
+            let last = shares.iter().filter(|it| route.leaves_until_last(it.node));
+            last.map(|share| share.count).sum()
+        };
+        let allowance = on_last(&loose);
+        for depth in (0..=preferred.len()).rev() {
             let keys = &preferred[..depth];
             let homes = self.homes(keys);
             let mut shortlists = self.shortlists(keys, route);
@@ -172,13 +200,14 @@ impl Search<'_> {
                         && (homes.is_empty() || homes.contains(&domain.label))
                         && let Some(shares) =
                             self.fill_closely(depth, route.within(Some(&domain.set())))
+                        && on_last(&shares) <= allowance
                     {
-                        return Some(shares);
+                        return shares;
                     }
                 }
             }
         }
-        None
+        loose
     }
 
     fn fill_closely(&mut self, depth: usize, route: Route<'_>) -> Option<Vec<Share>> {
@@ -244,15 +273,18 @@ impl Search<'_> {
         let home = ask.home(fleet);
         let mut domains: Vec<Domain> = Vec::new();
         let mut positions = FxHashMap::default();
-        for kind in &ask.kinds {
-            let mut counted = FxHashMap::<usize, u32>::default();
-            for (tier, nodes) in fleet.eligibility(&kind.ticket).tiers.values().enumerate() {
+        for (index, kind) in ask.kinds.iter().enumerate() {
+            let mut counted = FxHashMap::<usize, (u32, u32)>::default();
+            let part = || ask.parts.iter().position(|part| part.kind == index);
+            let likings = self.tastes.as_ref().and_then(|_| self.likings(part()?));
+            let tiers = fleet.eligibility(&kind.ticket).tiers.iter();
+            for (tier, (&traits, nodes)) in tiers.enumerate() {
                 let candidates = self.candidates(kind);
                 for node in candidates
                     .fork()
                     .and([nodes])
                     .and(route.domain)
-                    .without(route.avoided)
+                    .without(route.barred)
                 {
                     let room = self.room(kind, node, false);
                     let is_open = room > 0 && (home.is_none() || home == ask.domain(fleet, node));
@@ -268,20 +300,32 @@ impl Search<'_> {
                             fits,
                             room,
                             tier,
+                            fits_well: 0,
+                            ranks: Vec::new(),
                         });
                     }
                     let (domain, counted) = (&mut domains[at], counted.entry(at).or_default());
-                    let more = room.min(kind.count - *counted);
-                    *counted += more;
-                    domain.fits = domain.fits.saturating_add(more).min(self.limit);
+                    let count = |fits: &mut u32, counted: &mut u32| {
+                        let more = room.min(kind.count - *counted);
+                        *counted += more;
+                        *fits = fits.saturating_add(more).min(self.limit);
+                    };
+                    count(&mut domain.fits, &mut counted.0);
+                    if !route.leaves_until_last(node) {
+                        count(&mut domain.fits_well, &mut counted.1);
+                    }
+                    if let Some(likings) = &likings {
+                        domain.ranks.push((likings.score(node).rank(traits), room));
+                    }
                     domain.room = domain.room.saturating_add(room.into());
                     domain.nodes.push(node);
                 }
             }
         }
-        domains.sort_by_key(|domain| {
+        domains.sort_by_cached_key(|domain| {
             let by_policy = route.order.rank(domain.room, domain.nodes[0]);
-            (Reverse(domain.fits), domain.tier, by_policy)
+            let fits = Reverse((domain.fits, domain.fits_well));
+            (fits, domain.liking(), domain.tier, by_policy)
         });
         domains
     }

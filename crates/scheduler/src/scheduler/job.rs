@@ -119,6 +119,7 @@ pub(super) fn planned_end(spec: &JobSpec, since: Time, now: Time, estimate: Dura
 }
 
 /// Equal for jobs that fit in the same places, unless other pods' anti-affinity tells them apart.
+/// Preferences never decide whether a job fits, and each job's own are read when it starts.
 pub(super) fn likeness(demand: &Demand, ask: &Ask) -> u64 {
     let spec = &demand.spec;
     let mut hasher = DefaultHasher::new();
@@ -151,11 +152,9 @@ impl Waiting {
         }
         let mut hasher = DefaultHasher::new();
         self.likeness.hash(&mut hasher);
-        for pod in self.ask.pods() {
-            pod.namespace.hash(&mut hasher);
-            for repeller in repellers.iter().filter(|r| fleet.selects(&r.term, pod)) {
-                repeller.id.hash(&mut hasher);
-            }
+        self.ask.kinds[0].pod.namespace.hash(&mut hasher);
+        for repeller in repellers {
+            (repeller.pod, repeller.ties.id, repeller.term).hash(&mut hasher);
         }
         ClassId::Like(hasher.finish())
     }
@@ -172,6 +171,7 @@ pub(super) fn measures(demand: &Demand, ask: &Ask, fleet: &Fleet, estimate: Dura
         spec.grace,
         &spec.topology.required,
         growing,
+        ask.is_service,
     )
         .hash(&mut shape);
     for kind in &ask.kinds {

@@ -133,7 +133,7 @@ impl Scheduler {
             return;
         }
         let roles: FxHashMap<_, _> = (demand.spec.roles.iter())
-            .map(|role| (role.id, self.fleet.pod(&role.shape, &demand.namespace)))
+            .map(|role| (role.id, self.fleet.held_pod(&role.shape, demand)))
             .collect();
         let pods: Vec<_> = (demand.held.chunk_by(|a, b| a == b))
             .filter_map(|like| {

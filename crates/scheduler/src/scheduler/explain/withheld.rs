@@ -86,8 +86,12 @@ impl Scheduler {
         // One that was shut out of a later start may not overlap any closure yet.
         let windows = [window, Window::until(Time(Time::NEVER.0 - 1))];
         let terms = windows.into_iter().find_map(|window| {
-            let closures = fleet.closures.against(window, Entry::As(ask.queue));
-            let in_its_way = closures.filter(|closure| {
+            let (closures, entry) = (&fleet.closures, Entry::As(ask.queue));
+            let closures: Vec<_> = match ask.is_service {
+                true => closures.against_service(window, entry).collect(),
+                false => closures.against(window, entry).collect(),
+            };
+            let in_its_way = closures.into_iter().filter(|closure| {
                 ask.kinds.iter().any(|kind| {
                     let nodes = Filter::of(&fleet.eligibility(&kind.ticket).nodes);
                     !nodes.and([&closure.nodes]).is_empty()

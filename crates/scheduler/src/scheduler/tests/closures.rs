@@ -1,6 +1,6 @@
 //! Operators' reservations of nodes.
 
-use super::*;
+use super::{preferences::replica, *};
 
 fn close(pool: &mut Pool, (start, end): (i64, i64), queue: Option<&str>) {
     pool.scheduler
@@ -78,4 +78,33 @@ fn a_promise_outlasts_maintenance_before_it_and_moves_past_maintenance_across_it
         close(&mut pool, window, None);
         assert_eq!((pool.plan(), pool.estimate(2)), (vec![], Some(start)));
     }
+}
+
+#[test]
+fn a_replica_starts_before_the_window_on_other_nodes_if_it_can() {
+    let day = Lifetime::Limited(Duration::from_secs(86_400));
+    for (queue, lifetime) in [(None, Lifetime::Permanent), (Some("org"), day)] {
+        let mut pool = Pool::new([node("a1", 8, &[("rack", "a")]), node("b1", 2, &[])]);
+        close(&mut pool, (72_000, 80_000), queue);
+        let spec = JobSpec {
+            lifetime,
+            ..replica(pod(1))
+        };
+        let taken = [1, 2, 3].map(|id| pool.run(id, spec.clone()).to_owned());
+        assert_eq!(taken, ["b1", "b1", "a1"]);
+        assert_eq!(pool.at(72_000).run(4, spec), "");
+        assert_eq!(pool.code(4), ReasonCode::Reserved);
+        assert_eq!(pool.at(80_000).plan(), [4]);
+    }
+}
+
+#[test]
+fn a_replica_does_not_wait_behind_work_that_waits_for_maintenance() {
+    let mut pool = Pool::new(racks(&["a1"], 2));
+    close(&mut pool, (72_000, 80_000), None);
+    assert_eq!(pool.run(1, open(pod(2), 1)), "");
+    assert_eq!(pool.run(2, of("other", open(pod(1), 1))), "");
+    assert_eq!(pool.estimate(1), Some(80_000));
+    assert_eq!(pool.run(3, replica(pod(1))), "a1");
+    assert_eq!(pool.at(80_000).plan(), [2]);
 }

@@ -12,6 +12,7 @@ mod moves;
 mod neighbours;
 mod placement;
 mod preemption;
+mod preferences;
 mod promises;
 mod quotas;
 mod reasons;

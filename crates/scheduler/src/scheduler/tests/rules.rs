@@ -210,3 +210,44 @@ fn a_reservation_is_for_the_first_end_that_lifts_a_rule_however_many_come_before
     pool.run(101, limited(shy, 1, 10));
     assert_eq!(pool.estimate(101), Some(610));
 }
+
+/// Terms that no index can narrow, of which only the last selects `app`.
+fn thousands_of_terms(app: &str) -> Vec<PodAffinityTerm> {
+    let idle = (0..4000).map(|n| PodAffinityTerm {
+        selector: Some(LabelSelector(vec![Requirement {
+            key: format!("key{n}"),
+            operator: Operator::Exists,
+            values: Vec::new(),
+        }])),
+        namespaces: Vec::new(),
+        namespace_selector: Some(LabelSelector::default()),
+        topology_key: "host".into(),
+    });
+    idle.chain(term(app, "host")).collect()
+}
+
+#[test]
+fn every_one_of_thousands_of_terms_holds() {
+    let roomy = |mut node: Node| {
+        node.allocatable.set("pods".into(), 1000);
+        node
+    };
+    let mut pool = Pool::new(nodes(&["a", "b", "c"], 1000).into_iter().map(roomy));
+    let wary = |name| PodShape {
+        anti_affinity: thousands_of_terms(name),
+        ..app("wary", 1)
+    };
+    pool.put_resident("r", "a", wary("web"));
+    pool.put(1, open(wary("wary"), 3));
+    for id in 2..1000 {
+        pool.put(id, open(app(["web", "db"][id as usize % 2], 1), 1));
+    }
+    assert_eq!(pool.plan().len(), 998);
+    assert!((2..1000).step_by(2).all(|id| pool.nodes(id) != "a"));
+    let why = pool.why(1);
+    assert!(why.contains("app=wary by host leaves room for 2"), "{why}");
+    let mut marked = pod(1);
+    marked.labels.insert("key3999".into(), String::new());
+    assert_eq!(pool.run(1000, open(marked, 1000)).matches('a').count(), 0);
+    assert!(!pool.nodes(1000).is_empty());
+}

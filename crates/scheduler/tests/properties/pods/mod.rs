@@ -15,7 +15,8 @@ use sluice_scheduler::{Backfill, Settings};
 
 use self::{
     random::{
-        Machine, Request, Rule, any_rule, machine, repelling_rule, request, settings, template,
+        Machine, Request, Rule, Template, any_rule, machine, node_name, repelling_rule, request,
+        settings, template,
     },
     world::{Event, World, deadline},
 };
@@ -156,6 +157,35 @@ proptest! {
                 assert!(!world.has_room(job, |_| true), "{:?}", world.waits[&job.id]);
             }
         });
+    }
+
+    #[test]
+    fn replicas_stay_even_over_nodes_with_room(
+        settings in settings(Backfill::ALL),
+        racks in vec(option::of(0..3_u8), 1..=5),
+        replicas in 1..=12_usize,
+    ) {
+        let roomy = |rack| Machine { cpus: 16, gpus: 0, rack, quirk: None };
+        let machines = Vec::from_iter(racks.into_iter().map(roomy));
+        let replica = Event::Submit(Request {
+            namespace: "a",
+            roles: vec![(Template { cpus: 1, gpus: 0, app: "x", rules: Vec::new() }, 1)],
+            optional: 0,
+            priority: 0,
+            lifetime: Lifetime::Permanent,
+            grace_seconds: 0,
+            may_reserve: true,
+            required: None,
+            prefers_closeness: false,
+        });
+        let mut world = World::new(settings, &machines);
+        (0..replicas).for_each(|_| world.step(&replica, &mut |_| {}));
+        for node in (0..machines.len()).map(node_name) {
+            let slots = world.jobs.values().flat_map(|job| &job.held);
+            let here = slots.filter(|slot| slot.node == node).count();
+            let even = replicas / machines.len()..=replicas.div_ceil(machines.len());
+            prop_assert!(even.contains(&here), "{here} on {node}");
+        }
     }
 
     #[test]

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use proptest::{bool::weighted, collection::vec, option, prelude::*, sample::select};
 use sluice_model::{
     HostPort, JobSpec, LabelSelector, Labels, Lifetime, Node, NodeName, NodeSelector,
-    NodeSelectorTerm, PodAffinityTerm, PodShape, PreferredNodes, Protocol, Requirement, Resources,
-    Role, Spread, Taint, TaintEffect, Toleration, Topology,
+    NodeSelectorTerm, PodAffinityTerm, PodShape, PreferredNodes, PreferredPods, Protocol,
+    Requirement, Resources, Role, ServiceId, Spread, Taint, TaintEffect, Toleration, Topology,
 };
 use sluice_scheduler::{Backfill, Policy, Settings};
 
@@ -44,6 +44,7 @@ pub(super) enum Quirk {
     Cordoned,
     NotReady,
     OnePod,
+    Avoided,
 }
 
 pub(super) fn machine() -> impl Strategy<Value = Machine> {
@@ -53,6 +54,7 @@ pub(super) fn machine() -> impl Strategy<Value = Machine> {
         Quirk::Cordoned,
         Quirk::NotReady,
         Quirk::OnePod,
+        Quirk::Avoided,
     ];
     let (rack, quirk) = (
         option::weighted(0.9, 0..3_u8),
@@ -96,6 +98,7 @@ impl Machine {
             Some(Quirk::Cordoned) => node.cordoned = true,
             Some(Quirk::NotReady) => node.ready = false,
             Some(Quirk::OnePod) => node.allocatable.set("pods".into(), 1),
+            Some(Quirk::Avoided) => node.avoided = true,
             None => {}
         }
         node
@@ -115,6 +118,15 @@ pub(super) enum Rule {
     InZone(u8),
     VolumeInZone(u8),
     PrefersRack(u8),
+    Weighs {
+        app: &'static str,
+        key: &'static str,
+        weight: i32,
+    },
+    PrefersSpread {
+        app: &'static str,
+        key: &'static str,
+    },
     Tolerant,
     Port,
     Near {
@@ -134,9 +146,12 @@ pub(super) enum Rule {
     },
 }
 
-/// Rules that depend on the node alone.
+/// Rules that depend on the node alone, and preferences.
 fn node_rule() -> BoxedStrategy<Rule> {
+    let pods = || (select(&APPS), select(&KEYS));
     prop_oneof![
+        (pods(), -2..=2).prop_map(|((app, key), weight)| Rule::Weighs { app, key, weight }),
+        pods().prop_map(|(app, key)| Rule::PrefersSpread { app, key }),
         (0..2_u8).prop_map(Rule::InZone),
         (0..2_u8).prop_map(Rule::VolumeInZone),
         (0..3_u8).prop_map(Rule::PrefersRack),
@@ -212,6 +227,14 @@ impl Rule {
             namespace_selector: all_namespaces.then(LabelSelector::default),
             topology_key: key.into(),
         };
+        let spread = |app, key: &str, min_domains, honors| Spread {
+            topology_key: key.into(),
+            max_skew: 1,
+            min_domains,
+            selector: Some(equals("app", app)),
+            honor_node_affinity: honors,
+            honor_taints: honors,
+        };
         match self {
             Self::InZone(zone) => shape
                 .node_affinity
@@ -223,6 +246,13 @@ impl Rule {
                 weight: 1,
                 term: nodes("rack", rack),
             }),
+            Self::Weighs { app, key, weight } => {
+                let term = pods(app, key, false);
+                shape.preferred_pods.push(PreferredPods { weight, term });
+            }
+            Self::PrefersSpread { app, key } => {
+                shape.preferred_spread.push(spread(app, key, 1, true))
+            }
             Self::Tolerant => shape.tolerations.push(Toleration::default()),
             Self::Port => {
                 shape.host_ports = vec![HostPort {
@@ -242,14 +272,7 @@ impl Rule {
                 key,
                 min_domains,
                 honors,
-            } => shape.spread.push(Spread {
-                topology_key: key.into(),
-                max_skew: 1,
-                min_domains,
-                selector: Some(equals("app", app)),
-                honor_node_affinity: honors,
-                honor_taints: honors,
-            }),
+            } => shape.spread.push(spread(app, key, min_domains, honors)),
         }
     }
 }
@@ -334,6 +357,7 @@ impl Request {
             minimum: pods.saturating_sub(self.optional).max(1),
             priority: self.priority,
             lifetime: self.lifetime,
+            service: (self.lifetime == Lifetime::Permanent).then_some(ServiceId(1)),
             grace: Duration::from_secs(self.grace_seconds),
             may_reserve: self.may_reserve,
             topology: Topology {

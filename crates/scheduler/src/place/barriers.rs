@@ -1,0 +1,124 @@
+//! Anti-affinity, as counts of the pods that each part of a gang must keep away from.
+//!
+//! There is one count for each topology key, however many terms have that key.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    Rule,
+    rules::{Rules, Subject},
+};
+use crate::{
+    fleet::{Key, Owner, Postings, Repeller, Ties},
+    graph::When,
+};
+
+/// The parts of a gang that have the same anti-affinity.
+struct Group<'a> {
+    ties: &'a Ties,
+    parts: Vec<usize>,
+    /// By key, the counter of the pods that it selects.
+    selected: BTreeMap<Key, usize>,
+    /// By key, the counter of the group's own pods.
+    own: BTreeMap<Key, usize>,
+}
+
+impl<'a> Rules<'a> {
+    /// The gang's anti-affinity, against other pods and against its own.
+    pub(super) fn add_anti_affinity(&mut self) {
+        let (fleet, ask) = (self.fleet, self.ask);
+        let (mut groups, mut positions) = (Vec::new(), FxHashMap::default());
+        let mut index = Postings::default();
+        for (part, pod) in ask.pods().enumerate() {
+            let Some(ties) = pod.anti_affinity() else {
+                continue;
+            };
+            let at = *positions.entry(ties.id).or_insert(groups.len());
+            if at == groups.len() {
+                ties.post(&mut index, at, true);
+                groups.push(self.group(ties));
+            }
+            groups[at].parts.push(part);
+        }
+        for (part, pod) in ask.pods().enumerate().filter(|_| !index.is_empty()) {
+            for at in index.under(&pod.shape.labels) {
+                let group = &mut groups[at];
+                for stance in fleet.stances(group.ties, pod) {
+                    let Some(term) = stance.barred_by.map(|term| group.ties.term(term)) else {
+                        continue;
+                    };
+                    let key = stance.key;
+                    let selected = *(group.selected.entry(key))
+                        .or_insert_with(|| self.barrier(key, Rule::AntiAffinity(term)));
+                    let own = *(group.own.entry(key))
+                        .or_insert_with(|| self.barrier(key, Rule::Repelled(term)));
+                    self.links[part].feeds.push(selected);
+                    self.links[part].tests.push(own);
+                }
+            }
+        }
+        for group in groups {
+            for part in group.parts {
+                let links = &mut self.links[part];
+                links.tests.splice(..0, group.selected.values().copied());
+                links.feeds.extend(group.own.values());
+            }
+        }
+    }
+
+    /// Counts the pods that are there already.
+    fn group(&mut self, ties: &'a Ties) -> Group<'a> {
+        let (fleet, when, mut selected) = (self.fleet, self.when, BTreeMap::new());
+        let selectors = ties.required().filter(|_| when != When::Empty);
+        for claim in fleet.claims.selectable(selectors) {
+            if claim.owner == Owner::Placeholder || !when.meets(claim.window) {
+                continue;
+            }
+            for stance in fleet.stances(ties, &claim.pod) {
+                if let Some(term) = stance.barred_by {
+                    let (key, rule) = (stance.key, Rule::AntiAffinity(ties.term(term)));
+                    let at = *selected
+                        .entry(key)
+                        .or_insert_with(|| self.barrier(key, rule));
+                    self.counters[at].bar(fleet, claim.node, rule);
+                }
+            }
+        }
+        Group {
+            ties,
+            parts: Vec::new(),
+            selected,
+            own: BTreeMap::new(),
+        }
+    }
+
+    /// Other pods' anti-affinity. All that repels the same parts by one key shares a counter.
+    pub(super) fn add_repellers(&mut self, repellers: &[Repeller<'a>]) {
+        let (fleet, when) = (self.fleet, self.when);
+        let mut repelled = BTreeMap::new();
+        for it in repellers {
+            let entry = repelled.entry((it.ties.id, it.key, it.term));
+            entry.or_insert((it.ties, Vec::new())).1.push(it.pod);
+        }
+        let mut counters = FxHashMap::default();
+        for ((_, key, term), (ties, parts)) in repelled {
+            let rule = Rule::Repelled(ties.term(term));
+            let at = *counters
+                .entry((key, parts))
+                .or_insert_with_key(|(_, parts)| {
+                    let at = self.barrier(key, rule);
+                    (parts.iter()).for_each(|&part: &usize| self.links[part].tests.push(at));
+                    at
+                });
+            for claim in fleet.bearers(ties).filter(|it| when.meets(it.window)) {
+                self.counters[at].bar(fleet, claim.node, rule);
+            }
+        }
+    }
+
+    fn barrier(&mut self, key: Key, rule: Rule<'a>) -> usize {
+        self.counter(key, Subject::Barred(rule))
+    }
+}
