@@ -12,6 +12,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
     digest::{Digester, Size, TemplateId},
+    fair::Tasks,
     index::{Change, Chore, Index, Observation, godel::Subject},
     kubelet::{Kubelet, Term},
     kubernetes::{
@@ -34,6 +35,8 @@ const BUSY_BACKLOG: usize = 256;
 const BUSY_FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 /// While other writes are in flight, there is only one.
 const MOST_CHORES_IN_FLIGHT: usize = 8;
+/// Of each kind: events, statuses, and what Gödel shows.
+const MOST_MIRRORS_IN_FLIGHT: usize = 4;
 /// How long a standby remembers a deletion, in case the active controller dies before reporting it.
 const STANDBY_MEMORY: Duration = Duration::from_secs(60);
 const IDLE_TICK: Duration = Duration::from_secs(1);
@@ -64,13 +67,12 @@ pub(crate) struct Driver {
     last_status: Instant,
     last_flux_job: Instant,
     last_godel_write: Instant,
-    most_writes: usize,
-    writes: JoinSet<Written>,
+    writes: Tasks<Written>,
     sizings: JoinSet<(TemplateId, Size)>,
-    events: JoinSet<()>,
-    mirrors: JoinSet<Option<PodUid>>,
-    godel_writes: JoinSet<Option<Subject>>,
-    chores: JoinSet<(Chore, bool)>,
+    events: Tasks<()>,
+    mirrors: Tasks<Option<PodUid>>,
+    godel_writes: Tasks<Option<Subject>>,
+    chores: Tasks<(Chore, bool)>,
 }
 
 impl Driver {
@@ -85,7 +87,7 @@ impl Driver {
         Self {
             sizer: Sizer::new(client.clone()),
             creations: Creations::new(digester.config.clone(), client.clone()),
-            most_writes: digester.config.concurrent_writes.get().into(),
+            writes: Tasks::new(digester.config.concurrent_writes.get().into()),
             client,
             digester,
             index,
@@ -104,12 +106,11 @@ impl Driver {
             last_status: now,
             last_flux_job: now,
             last_godel_write: now,
-            writes: JoinSet::new(),
             sizings: JoinSet::new(),
-            events: JoinSet::new(),
-            mirrors: JoinSet::new(),
-            godel_writes: JoinSet::new(),
-            chores: JoinSet::new(),
+            events: Tasks::new(MOST_MIRRORS_IN_FLIGHT),
+            mirrors: Tasks::new(MOST_MIRRORS_IN_FLIGHT),
+            godel_writes: Tasks::new(MOST_MIRRORS_IN_FLIGHT),
+            chores: Tasks::new(MOST_CHORES_IN_FLIGHT),
         }
     }
 
@@ -337,12 +338,13 @@ impl Driver {
     }
 
     fn start_writes(&mut self, now: Instant) {
-        while self.writes.len() < self.most_writes
-            && let Some(task) = self.orders.start_next(&mut self.index, now)
+        while let Some(task) = self
+            .orders
+            .start_next(&mut self.index, self.writes.slots(), now)
         {
             self.last_write = now;
             let client = self.client.clone();
-            self.writes.spawn(async move {
+            self.writes.spawn(task.key.namespace.clone(), async move {
                 let work = writes::perform(&client, &task.key, &task.write, &task.annotations);
                 let outcome = telemetry::writing(&task.write, task.trace, work).await;
                 (task, outcome)
@@ -355,13 +357,13 @@ impl Driver {
             true => MOST_CHORES_IN_FLIGHT,
             false => 1,
         };
+        self.chores.set_most(most);
         let keep = self.digester.config.keep_finished;
         let has_expired = |ended| ended + keep <= sluice_runtime::now();
-        while self.chores.len() < most
-            && let Some((chore, target)) = self.index.next_chore(has_expired)
-        {
+        while let Some((chore, target)) = self.index.next_chore(self.chores.slots(), has_expired) {
+            let namespace = target.namespace.clone();
             let work = cleanup::perform(self.client.clone(), chore, target);
-            self.chores.spawn(work);
+            self.chores.spawn(namespace, work);
         }
     }
 

@@ -42,6 +42,7 @@ use sluice_workloads::{
 };
 
 pub(crate) use self::{
+    agenda::Agenda,
     change::Change,
     cleanup::{Chore, Target},
     flux_jobs::FluxJobDigest,
@@ -210,7 +211,7 @@ impl Index {
                 Some((_, Timer::Report(key))) => self.requeue(key),
                 Some((_, Timer::Expire(key))) => self.expire_pod_group(key, now),
                 Some((_, Timer::ForgetSize(template))) => self.sizes.forget(template, &self.jobs),
-                Some((_, Timer::Chore(chore))) => self.cleanup.ready.push_back(chore),
+                Some((_, Timer::Chore(chore))) => self.line_up(chore),
                 Some((_, Timer::Godel(timer))) => self.tick_godel(timer, now),
                 None => {}
             }

@@ -3,12 +3,14 @@
 //! Watches (`kubernetes::watch`) reduce objects to digests, which one task (`driver`) puts in the
 //! `index`. What changed there goes over the `link` to the queue, whose answers become `orders`
 //! and `notices`, and those become writes and events. `index`, `orders` and `notices` are pure.
+//! Every line and budget among them is `fair` to namespaces.
 //! With Slurm, it is also the `kubelet` of the partitions' virtual nodes. It tries and creates
 //! the objects of jobs that are `submitted` through the API, and judges the groups of `kuscia`.
 
 mod config;
 mod digest;
 mod driver;
+mod fair;
 mod index;
 mod kubelet;
 mod kubernetes;

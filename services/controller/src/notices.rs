@@ -1,21 +1,26 @@
 //! Which of the queue's notices become events, and when. No I/O, no clock.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use sluice_model::{Namespace, Notice, Reason, ReasonCode, WorkloadKey};
 
-use crate::{index::Index, tables::trim};
+use crate::{
+    fair::{Slots, Turns},
+    index::{Agenda, Index},
+    tables::trim,
+};
 
 /// Most work starts within this, and so costs no event.
 const DELAY: Duration = Duration::from_secs(1);
 /// Between two events that differ only in their figures.
 const REPEAT: Duration = Duration::from_secs(30);
 const PODS_PER_GROUP: usize = 3;
-const MOST_ALARMS: usize = 10_000;
+/// Waiting to be written, in one namespace.
+const MOST_ALARMS: usize = 2000;
 
 /// An event to write on one object.
 #[derive(Debug, PartialEq, Eq)]
@@ -60,7 +65,9 @@ pub(crate) struct Notices {
     untold: HashMap<WorkloadKey, (Instant, Reason)>,
     schedule: BTreeSet<(Instant, WorkloadKey)>,
     told: HashMap<WorkloadKey, (Instant, Reason)>,
-    ready: VecDeque<Event>,
+    /// Those of `untold` whose time has come.
+    due: Agenda<WorkloadKey>,
+    ready: Turns<Event>,
 }
 
 impl Notices {
@@ -69,7 +76,7 @@ impl Notices {
         let told = told.filter(|(_, told)| told.code == reason.code);
         if is_alarm(reason.code) {
             let repeats = told.is_some_and(|(at, told)| *told == reason && now < *at + REPEAT);
-            if !repeats && self.ready.len() < MOST_ALARMS {
+            if !repeats && self.ready.len_of(&key.namespace) < MOST_ALARMS {
                 self.tell(key, reason, index, now);
             }
             return;
@@ -98,19 +105,32 @@ impl Notices {
 
     pub(crate) fn next_due(&self, now: Instant) -> Option<Instant> {
         let scheduled = self.schedule.first().map(|(at, _)| *at);
-        self.ready.front().map(|_| now).or(scheduled)
+        let ready = (!self.ready.is_empty()).then_some(now);
+        ready.or(self.due.due()).or(scheduled)
     }
 
-    pub(crate) fn next_event(&mut self, index: &Index, now: Instant) -> Option<Event> {
-        while self.ready.is_empty() && self.next_due(now)? <= now {
-            let (_, key) = self.schedule.pop_first()?;
-            let (_, reason) = self.untold.remove(&key)?;
-            trim(&mut self.untold);
-            if still_waits(&key, index) {
+    /// `slots` counts the events that are being written.
+    pub(crate) fn next_event(
+        &mut self,
+        index: &Index,
+        slots: &Slots,
+        now: Instant,
+    ) -> Option<Event> {
+        while self.schedule.first().is_some_and(|(at, _)| *at <= now) {
+            let (at, key) = self.schedule.pop_first()?;
+            self.due.add(&key.namespace, &key, at);
+        }
+        // Only as each is about to be written, so that it gives the newest reason.
+        while let Some(key) = self.due.next(now, |it| self.ready.len_of(it) == 0) {
+            if self.untold.get(&key).is_some_and(|(at, _)| *at <= now)
+                && let Some((_, reason)) = self.untold.remove(&key)
+                && still_waits(&key, index)
+            {
                 self.tell(key, reason, index, now);
             }
+            trim(&mut self.untold);
         }
-        self.ready.pop_front()
+        self.ready.pop(|it| slots.admit(it))
     }
 
     fn tell(&mut self, key: WorkloadKey, reason: Reason, index: &Index, now: Instant) {
@@ -119,7 +139,7 @@ impl Notices {
             object,
             reason: reason.clone(),
         });
-        self.ready.extend(events);
+        events.for_each(|event| self.ready.push_back(key.namespace.clone(), event));
         if self.told.len() == self.told.capacity() {
             self.told.retain(|_, (at, _)| now < *at + REPEAT);
             self.told.reserve(self.told.len());

@@ -3,26 +3,33 @@
 //! Whether a step still needs a write is read from the index just before it starts, and a write
 //! that succeeds updates the index, so nothing that is done is repeated.
 
+mod quota_turns;
+
 use std::{
-    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use sluice_model::{
-    Attempt, Binding, Disruption, Labels, Namespace, Order, PodRef, PodUid, QuotaCharge, Reason,
-    Run, Trace, WorkloadKey,
+    Attempt, Binding, Disruption, Labels, Order, PodRef, PodUid, QuotaCharge, Reason, Run, Trace,
+    WorkloadKey,
 };
 use sluice_workloads::keys::Suspension;
 
+use self::quota_turns::QuotaTurns;
 use crate::{
     digest::OwnerKind,
+    fair::{Slots, Turns},
     index::{Eviction, Index, Pod},
     tables::trim,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
+/// A step that must wait looks again after `FIRST_RETRY`, and as long again for every so many steps
+/// of its order, so that looking costs a large gang no more than a small one.
+const STEPS_PER_PAUSE: usize = 256;
 /// How long a Job that cannot create its pods keeps others of its namespace from trying.
 const LONGEST_TURN: Duration = Duration::from_secs(30);
 /// After this many failures to mark a preempted pod, it is stopped unmarked.
@@ -99,6 +106,8 @@ pub(crate) struct Task {
 enum Need {
     Nothing,
     Later,
+    /// Another Job under its ResourceQuota must finish creating its pods first.
+    Turn,
     Now(Write),
 }
 
@@ -118,6 +127,8 @@ struct Standing {
     /// Pods that may be bound though their binds failed, since it may be the answer that was lost.
     /// Each keeps its step, whatever becomes of the order, until a read or the watch has told.
     doubts: HashSet<PodUid>,
+    /// Its Job's step is in `turns`, in place of `ready` or `retries`.
+    awaits_turn: bool,
 }
 
 impl Standing {
@@ -132,24 +143,34 @@ impl Standing {
     }
 }
 
+/// Steps to look at as soon as their namespace has a slot.
+#[derive(Debug, Default)]
+struct Ready(Turns<(WorkloadKey, Step)>);
+
+impl Ready {
+    fn add(&mut self, key: &WorkloadKey, step: Step) {
+        self.0.push_back(key.namespace.clone(), (key.clone(), step));
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Orders {
     standing: HashMap<WorkloadKey, Standing>,
-    ready: VecDeque<(WorkloadKey, Step)>,
+    ready: Ready,
     retries: BTreeSet<(Instant, WorkloadKey, Step)>,
-    /// In each namespace with a quota, the Job that was last let create its pods, and when.
-    turns: HashMap<Namespace, (WorkloadKey, Instant)>,
+    turns: QuotaTurns,
 }
 
 impl Orders {
     pub(crate) fn receive(&mut self, order: Order, index: &mut Index) {
         let key = order.key;
         let (mut former, mut in_flight, mut doubts) = Default::default();
+        let mut awaits_turn = false;
         if let Some(mut old) = self.standing.remove(&key) {
             if (old.run, old.expire) != (order.run, order.expire) {
                 old.steps.remove(&Step::Job);
             }
-            (in_flight, doubts) = (old.in_flight, old.doubts);
+            (in_flight, doubts, awaits_turn) = (old.in_flight, old.doubts, old.awaits_turn);
             if old.attempt == order.attempt {
                 former = old.steps;
             }
@@ -168,6 +189,7 @@ impl Orders {
             steps: HashMap::new(),
             in_flight,
             doubts,
+            awaits_turn,
         };
         let unordered = (standing.doubts.iter()).filter(|pod| !standing.binds.contains_key(*pod));
         let unordered: Vec<_> = unordered.cloned().map(Step::Bind).collect();
@@ -181,7 +203,7 @@ impl Orders {
         for step in steps {
             let failures = HashMap::get(&former, &step).copied();
             if failures.is_none() {
-                self.ready.push_back((key.clone(), step.clone()));
+                self.ready.add(&key, step.clone());
             }
             standing.steps.insert(step, failures.unwrap_or(0));
         }
@@ -191,14 +213,14 @@ impl Orders {
 
     /// Orders die with their stream. Writes in flight are still waited for, and doubts resolved.
     pub(crate) fn withdraw_all(&mut self) {
-        self.ready.clear();
+        self.ready = Ready::default();
         self.retries.clear();
         self.standing.retain(|key, standing| {
             (standing.run, standing.expire) = (Run::Untouched, false);
             standing.binds.clear();
             let steps = standing.doubts.iter().cloned().map(Step::Bind);
             standing.steps = steps.clone().map(|step| (step, 0)).collect();
-            self.ready.extend(steps.map(|step| (key.clone(), step)));
+            steps.for_each(|step| self.ready.add(key, step));
             !(standing.in_flight.is_empty() && standing.steps.is_empty())
         });
     }
@@ -210,28 +232,44 @@ impl Orders {
             && !standing.steps.contains_key(&Step::Job)
         {
             standing.steps.insert(Step::Job, 0);
-            self.ready.push_back((key.clone(), Step::Job));
+            self.ready.add(key, Step::Job);
         }
     }
 
     /// How many steps are waiting to start.
     pub(crate) fn backlog(&self) -> usize {
-        self.ready.len()
+        self.ready.0.len()
     }
 
     pub(crate) fn next_retry(&self) -> Option<Instant> {
-        self.retries.first().map(|(at, ..)| *at)
+        let retry = self.retries.first().map(|(at, ..)| *at);
+        retry.into_iter().chain(self.turns.next_try()).min()
     }
 
     pub(crate) fn tick(&mut self, now: Instant) {
-        while self.next_retry().is_some_and(|at| at <= now) {
-            let due = self.retries.pop_first();
-            self.ready.extend(due.map(|(_, key, step)| (key, step)));
+        while self.retries.first().is_some_and(|(at, ..)| *at <= now)
+            && let Some((_, key, step)) = self.retries.pop_first()
+        {
+            self.ready.add(&key, step);
+        }
+        // One that has failed comes back by its retry, which this must not hasten.
+        let still_waits = |key: &WorkloadKey| {
+            let standing = self.standing.get(key).filter(|it| it.awaits_turn);
+            standing.is_some_and(|it| it.steps.contains_key(&Step::Job))
+        };
+        for key in self.turns.due(now, still_waits) {
+            self.ready.add(&key, Step::Job);
         }
     }
 
-    pub(crate) fn start_next(&mut self, index: &mut Index, now: Instant) -> Option<Task> {
-        while let Some((key, step)) = self.ready.pop_front() {
+    /// `slots` counts the writes in flight.
+    pub(crate) fn start_next(
+        &mut self,
+        index: &mut Index,
+        slots: &Slots,
+        now: Instant,
+    ) -> Option<Task> {
+        while let Some((key, step)) = self.ready.0.pop(|it| slots.admit(it)) {
             let startable = |standing: &&Standing| {
                 standing.steps.contains_key(&step) && !standing.in_flight.contains_key(&step)
             };
@@ -248,6 +286,9 @@ impl Orders {
                 Step::Evict(pod) => evict_need(&key, pod, index),
             };
             let standing = self.standing.get_mut(&key)?;
+            if step == Step::Job {
+                standing.awaits_turn = matches!(need, Need::Turn);
+            }
             match need {
                 Need::Nothing => {
                     standing.steps.remove(&step);
@@ -259,11 +300,16 @@ impl Orders {
                     }
                     self.settle(&key, index);
                 }
-                Need::Later => drop(self.retries.insert((now + FIRST_RETRY, key, step))),
+                Need::Later => {
+                    let pauses = u32::try_from(1 + standing.steps.len() / STEPS_PER_PAUSE);
+                    let pause = pauses.map_or(SLOWEST_RETRY, |pauses| FIRST_RETRY * pauses);
+                    self.retries.insert((now + pause, key, step));
+                }
+                Need::Turn => self.turns.wait(key, now),
                 Need::Now(write) => {
                     standing.in_flight.insert(step.clone(), standing.attempt);
                     if let Write::Job(_, JobWrite::Resume(Some(_))) = write {
-                        self.turns.insert(key.namespace.clone(), (key.clone(), now));
+                        self.turns.take(&key, now);
                     }
                     let annotations = match &write {
                         Write::Bind(to) | Write::Pin(to) | Write::BindToSlurm(to) => {
@@ -301,7 +347,9 @@ impl Orders {
         }
         match standing.steps.get_mut(&step) {
             None => {}
-            Some(_) if succeeded && step != Step::Job => self.ready.push_front((key.clone(), step)),
+            Some(_) if succeeded && step != Step::Job => {
+                (self.ready.0).push_front(key.namespace.clone(), (key.clone(), step));
+            }
             // A webhook may undo a patch that succeeds, so a Job is always checked after a pause.
             Some(failures) => {
                 let pause = FIRST_RETRY.saturating_mul(2u32.saturating_pow(*failures));
@@ -348,7 +396,7 @@ impl Orders {
                 if !index.has_quota(&key.namespace) {
                     JobWrite::Resume(None)
                 } else if self.is_anothers_turn(key, index, now) {
-                    return Need::Later;
+                    return Need::Turn;
                 } else {
                     let charge = job.charge(index.slots_wanted(key).1);
                     JobWrite::Resume(Some(charge.unwrap_or_default()))
@@ -361,7 +409,7 @@ impl Orders {
 
     /// Whether another Job under the same quota is being resumed, or is still creating its pods.
     fn is_anothers_turn(&self, key: &WorkloadKey, index: &Index, now: Instant) -> bool {
-        let turn = self.turns.get(&key.namespace);
+        let turn = self.turns.holder(&key.namespace);
         let Some((other, since)) = turn.filter(|(other, _)| other != key) else {
             return false;
         };
@@ -371,9 +419,9 @@ impl Orders {
         }
         let resumed = index.open_job(other).is_some_and(|j| !j.digest.suspended);
         let pods = || index.members(other).filter(|pod| pod.is_active());
-        let (wanted, _) = index.slots_wanted(other);
-        let creating = pods().count() < wanted as usize && !pods().any(|pod| pod.is_placed());
-        resumed && creating && now < *since + LONGEST_TURN
+        let wanted = || index.slots_wanted(other).0 as usize;
+        let creating = || !pods().any(|pod| pod.is_placed()) && pods().count() < wanted();
+        resumed && now < *since + LONGEST_TURN && creating()
     }
 }
 

@@ -10,6 +10,7 @@ mod execute;
 mod gang;
 mod job;
 mod kinds;
+mod lanes;
 mod lease;
 mod ledger;
 mod observe;

@@ -21,12 +21,12 @@ use crate::{
     decide::decide,
     execute::{Executor, Failure},
     kinds::Kind,
+    lanes::Lanes,
     observe::{is_installed, observe},
     render::kind_selector,
     telemetry,
 };
 
-const JOBS_AT_ONCE: u16 = 16;
 const CRD_POLL: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(2);
 /// Also how soon a PodGroup that somebody deleted comes back.
@@ -57,8 +57,9 @@ async fn until_installed_is<K: Kind>(client: &Client, wanted: bool) {
 async fn watch<K: Kind>(client: &Client, config: &Arc<Config>) {
     let jobs = Api::<DynamicObject>::all_with(client.clone(), &K::resource());
     let owned = watcher::Config::default().labels(&kind_selector::<K>());
-    let reconcile = |job: Arc<DynamicObject>, shared: Arc<(Client, Arc<Config>)>| async move {
+    let reconcile = |job: Arc<DynamicObject>, shared: Arc<(Client, Arc<Config>, Lanes)>| async move {
         let (namespace, name) = (job.namespace().unwrap_or_default(), job.name_any());
+        let _lane = shared.2.enter(&namespace).await;
         let began = Instant::now();
         let work = reconcile::<K>(&shared.0, &shared.1, &namespace, &name);
         let outcome = timeout(TIMEOUT, work).await.map_err(io::Error::from);
@@ -78,8 +79,11 @@ async fn watch<K: Kind>(client: &Client, config: &Arc<Config>) {
             Api::<PartialObjectMeta<Service>>::all(client.clone()),
             owned,
         )
-        .with_config(kube::runtime::Config::default().concurrency(JOBS_AT_ONCE))
-        .run(reconcile, retry, Arc::new((client.clone(), config.clone())))
+        .run(
+            reconcile,
+            retry,
+            Arc::new((client.clone(), config.clone(), Lanes::new())),
+        )
         .for_each(async |outcome| {
             if let Err(kube::runtime::controller::Error::QueueError(error)) = outcome {
                 tracing::warn!(kind = K::NAME, %error, "a watch failed");

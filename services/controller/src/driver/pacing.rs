@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use sluice_model::Namespace;
+
 use super::Driver;
 use crate::kubernetes::{events, godel, mirrors, queues, stamp};
 
@@ -11,43 +13,57 @@ const BUSY_EVENT_INTERVAL: Duration = Duration::from_millis(500);
 /// FluxJobs yield further: they wait for a lull this long, or else for `BUSY_FLUX_JOB_INTERVAL`.
 const LULL: Duration = Duration::from_millis(500);
 const BUSY_FLUX_JOB_INTERVAL: Duration = Duration::from_secs(2);
-const MOST_EVENTS_IN_FLIGHT: usize = 4;
+
+/// What is due and has not been started is waiting for a slot, so there is no use in looking at once.
+fn not_at_once(due: Instant, now: Instant) -> Instant {
+    match due <= now {
+        true => now + EVENT_INTERVAL,
+        false => due,
+    }
+}
 
 impl Driver {
     pub(super) fn start_mirrors(&mut self, now: Instant) -> Option<Instant> {
-        if self.mirrors.len() >= MOST_EVENTS_IN_FLIGHT || !self.listings.are_complete() {
+        if !self.listings.are_complete() {
             return None;
         }
         let mut writes = Vec::new();
-        if self.statuses_due(now).is_some_and(|at| at <= now) {
-            writes = self.index.next_statuses(now, &stamp());
+        if self.statuses_due().is_some_and(|at| at <= now) {
+            writes = self
+                .index
+                .next_statuses(self.mirrors.slots(), now, &stamp());
             self.last_status = now;
         }
         if self.flux_job_due().is_some_and(|at| at <= now) {
-            writes.extend(self.index.next_flux_job(now));
+            writes.extend(self.index.next_flux_job(self.mirrors.slots(), now));
             self.last_flux_job = now;
         }
         for write in writes {
-            self.mirrors
-                .spawn(mirrors::write(self.client.clone(), write));
+            self.mirrors.spawn(
+                write.namespace().clone(),
+                mirrors::write(self.client.clone(), write),
+            );
         }
-        self.statuses_due(now)
+        self.statuses_due()
             .into_iter()
             .chain(self.flux_job_due())
             .min()
     }
 
     pub(super) fn start_godel_write(&mut self, now: Instant) -> Option<Instant> {
-        if self.godel_writes.len() >= MOST_EVENTS_IN_FLIGHT || !self.listings.are_complete() {
+        if !self.listings.are_complete() {
             return None;
         }
-        if self.godel_write_due()? <= now
-            && let Some((subject, write)) = self.index.next_godel_write(now, &stamp())
-        {
-            (self.godel_writes).spawn(godel::write(self.client.clone(), subject, write));
-            self.last_godel_write = now;
+        if self.godel_write_due()? <= now {
+            let slots = self.godel_writes.slots();
+            if let Some((subject, write)) = self.index.next_godel_write(slots, now, &stamp()) {
+                let namespace = self.index.namespace_of(&subject);
+                let work = godel::write(self.client.clone(), subject, write);
+                self.godel_writes.spawn(namespace, work);
+                self.last_godel_write = now;
+            }
         }
-        self.godel_write_due()
+        Some(not_at_once(self.godel_write_due()?, now))
     }
 
     fn godel_write_due(&self) -> Option<Instant> {
@@ -55,8 +71,8 @@ impl Driver {
         Some(due.max(self.last_godel_write + self.event_interval()))
     }
 
-    fn statuses_due(&self, now: Instant) -> Option<Instant> {
-        let due = self.index.next_statuses_due(now)?;
+    fn statuses_due(&self) -> Option<Instant> {
+        let due = self.index.next_statuses_due()?;
         Some(due.max(self.last_status + self.event_interval()))
     }
 
@@ -77,20 +93,19 @@ impl Driver {
     }
 
     pub(super) fn start_event(&mut self, now: Instant) -> Option<Instant> {
-        if self.events.len() >= MOST_EVENTS_IN_FLIGHT {
-            return None;
-        }
         let interval = self.event_interval();
         if now >= self.last_event + interval {
-            if let Some(event) = self.notices.next_event(&self.index, now) {
-                self.events
-                    .spawn(events::record(self.client.clone(), event));
+            if let Some(event) = (self.notices).next_event(&self.index, self.events.slots(), now) {
+                let namespace = event.namespace.clone();
+                (self.events).spawn(namespace, events::record(self.client.clone(), event));
                 self.last_event = now;
             }
-            if let Some((name, status)) = self.index.next_queue_status(now) {
-                let client = self.client.clone();
-                self.events
-                    .spawn(queues::write_status(client, name, status));
+            let cluster = Namespace::default();
+            if self.events.slots().admit(&cluster)
+                && let Some((name, status)) = self.index.next_queue_status(now)
+            {
+                let work = queues::write_status(self.client.clone(), name, status);
+                self.events.spawn(cluster, work);
                 self.last_event = now;
             }
         }
@@ -99,6 +114,6 @@ impl Driver {
             self.index.next_queue_status_due(now),
         ];
         let due = due.into_iter().flatten().min()?;
-        Some(due.max(self.last_event + interval))
+        Some(not_at_once(due.max(self.last_event + interval), now))
     }
 }

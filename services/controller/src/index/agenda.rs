@@ -6,38 +6,57 @@ use std::{
     time::Instant,
 };
 
-use crate::tables::trim;
+use sluice_model::Namespace;
 
-/// Things to look at, each once, at the first time that was asked for.
+use crate::{fair::Turns, tables::trim};
+
+/// Things to look at, each once, at the first time that was asked for. Namespaces take turns with
+/// those whose time has come.
 #[derive(Debug)]
-pub(super) struct Agenda<K> {
+pub(crate) struct Agenda<K> {
     times: BTreeSet<(Instant, K)>,
-    listed: HashMap<K, ()>,
+    ripe: Turns<K>,
+    /// A time by which all of `ripe` were due.
+    ripened: Option<Instant>,
+    listed: HashMap<K, Namespace>,
 }
 
 impl<K> Default for Agenda<K> {
     fn default() -> Self {
         Self {
             times: BTreeSet::new(),
+            ripe: Turns::default(),
+            ripened: None,
             listed: HashMap::new(),
         }
     }
 }
 
 impl<K: Clone + Ord + Hash> Agenda<K> {
-    pub(super) fn add(&mut self, item: &K, at: Instant) {
-        if self.listed.insert(item.clone(), ()).is_none() {
+    pub(crate) fn add(&mut self, namespace: &Namespace, item: &K, at: Instant) {
+        if !self.listed.contains_key(item) {
+            self.listed.insert(item.clone(), namespace.clone());
             self.times.insert((at, item.clone()));
         }
     }
 
-    pub(super) fn due(&self) -> Option<Instant> {
-        self.times.first().map(|(at, _)| *at)
+    pub(crate) fn due(&self) -> Option<Instant> {
+        let ripened = self.ripened.filter(|_| !self.ripe.is_empty());
+        ripened.or(self.times.first().map(|(at, _)| *at))
     }
 
-    pub(super) fn next(&mut self, now: Instant) -> Option<K> {
-        self.due().filter(|at| *at <= now)?;
-        let (_, item) = self.times.pop_first()?;
+    /// Something that is due, of a namespace that passes the test.
+    pub(crate) fn next(
+        &mut self,
+        now: Instant,
+        may_go: impl FnMut(&Namespace) -> bool,
+    ) -> Option<K> {
+        while self.times.first().is_some_and(|(at, _)| *at <= now) {
+            let (at, item) = self.times.pop_first()?;
+            self.ripe.push_back(self.listed.get(&item)?.clone(), item);
+            self.ripened = Some(at);
+        }
+        let item = self.ripe.pop(may_go)?;
         self.listed.remove(&item);
         trim(&mut self.listed);
         Some(item)

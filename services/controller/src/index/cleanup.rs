@@ -4,7 +4,7 @@
 //! new controller reports everything again, and so comes by the same chores.
 
 use std::{
-    collections::{BTreeSet, HashSet, VecDeque},
+    collections::{BTreeSet, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -12,6 +12,7 @@ use std::{
 use sluice_model::{Namespace, PodUid, Time, WorkloadKey};
 
 use super::{Eviction, Index, Pod, Timer};
+use crate::fair::{Slots, Turns};
 
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -47,22 +48,9 @@ impl Leftovers {
 pub(super) struct Cleanup {
     /// Each is in `ready`, in flight, or waiting for a timer.
     begun: HashSet<Chore>,
-    pub(super) ready: VecDeque<Chore>,
+    ready: Turns<Chore>,
     /// Pods to delete, by when their jobs ended.
     finished: BTreeSet<(Time, PodUid)>,
-}
-
-impl Cleanup {
-    pub(super) fn take_on(&mut self, leftovers: Leftovers) {
-        self.finished.extend(leftovers.finished);
-        (leftovers.releases.into_iter()).for_each(|chore| self.begin(chore));
-    }
-
-    fn begin(&mut self, chore: Chore) {
-        if self.begun.insert(chore.clone()) {
-            self.ready.push_back(chore);
-        }
-    }
 }
 
 fn has_finalizer(pod: &Pod) -> bool {
@@ -74,6 +62,24 @@ fn lingers(pod: &Pod) -> bool {
 }
 
 impl Index {
+    pub(super) fn take_on(&mut self, leftovers: Leftovers) {
+        self.cleanup.finished.extend(leftovers.finished);
+        (leftovers.releases.into_iter()).for_each(|chore| self.begin(chore));
+    }
+
+    fn begin(&mut self, chore: Chore) {
+        if self.cleanup.begun.insert(chore.clone()) {
+            self.line_up(chore);
+        }
+    }
+
+    pub(super) fn line_up(&mut self, chore: Chore) {
+        match self.target(&chore) {
+            Some(target) => self.cleanup.ready.push_back(target.namespace, chore),
+            None => drop(self.cleanup.begun.remove(&chore)),
+        }
+    }
+
     /// For the report that has just been made of this workload.
     pub(super) fn leftovers(&self, key: &WorkloadKey) -> Leftovers {
         let mut leftovers = Leftovers::default();
@@ -106,15 +112,19 @@ impl Index {
     /// that ended at some time have been kept for long enough.
     pub(crate) fn next_chore(
         &mut self,
+        slots: &Slots,
         has_expired: impl Fn(Time) -> bool,
     ) -> Option<(Chore, Target)> {
-        let cleanup = &mut self.cleanup;
-        while cleanup.finished.first().is_some_and(|it| has_expired(it.0))
-            && let Some((_, pod)) = cleanup.finished.pop_first()
+        while self
+            .cleanup
+            .finished
+            .first()
+            .is_some_and(|it| has_expired(it.0))
+            && let Some((_, pod)) = self.cleanup.finished.pop_first()
         {
-            cleanup.begin(Chore::DeletePod(pod));
+            self.begin(Chore::DeletePod(pod));
         }
-        while let Some(chore) = self.cleanup.ready.pop_front() {
+        while let Some(chore) = self.cleanup.ready.pop(|it| slots.admit(it)) {
             if let Some(target) = self.target(&chore) {
                 return Some((chore, target));
             }

@@ -13,7 +13,7 @@ use sluice_workloads::{
 };
 
 use super::{Change, Index, Named, agenda::Agenda, gangs::Tie, mirrors::Mirror};
-use crate::notices::Object;
+use crate::{fair::Slots, notices::Object};
 
 /// Lets the steps of a job that starts at once share one write.
 const DELAY: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ pub(super) struct FluxJobs {
 impl FluxJobs {
     pub(super) fn start_over(&mut self, now: Instant) {
         for (id, _) in self.present.iter().filter(|(_, it)| it.mirror_of.is_none()) {
-            self.handmade.add(id, now);
+            self.handmade.add(&id.0, id, now);
         }
     }
 
@@ -80,7 +80,7 @@ impl Index {
             return;
         };
         if self.outbox.is_some() && after.is_some_and(|it| it.mirror_of.is_none()) {
-            self.flux_jobs.handmade.add(&id, now);
+            self.flux_jobs.handmade.add(&id.0, &id, now);
         }
         if let Some(key) = self.flux_jobs.sources.get(&id).cloned() {
             self.suspect_flux_job(&key, now);
@@ -89,7 +89,9 @@ impl Index {
 
     pub(super) fn suspect_flux_job(&mut self, key: &WorkloadKey, now: Instant) {
         if self.flux_jobs.served && self.outbox.is_some() {
-            self.flux_jobs.suspects.add(key, now + DELAY);
+            self.flux_jobs
+                .suspects
+                .add(&key.namespace, key, now + DELAY);
         }
     }
 
@@ -99,8 +101,8 @@ impl Index {
     }
 
     /// A FluxJob to write. It comes up again until the watch shows it.
-    pub(crate) fn next_flux_job(&mut self, now: Instant) -> Option<Mirror> {
-        while let Some(id) = self.flux_jobs.handmade.next(now) {
+    pub(crate) fn next_flux_job(&mut self, slots: &Slots, now: Instant) -> Option<Mirror> {
+        while let Some(id) = self.flux_jobs.handmade.next(now, |it| slots.admit(it)) {
             let is_untold = |it: &&FluxJobDigest| {
                 it.mirror_of.is_none() && it.status != Some(SubmitStatus::Error)
             };
@@ -108,11 +110,11 @@ impl Index {
             let present = self.flux_jobs.present.get(&id).filter(is_untold);
             if let Some(present) = present.filter(|_| self.is_managed(&id.0)) {
                 let write = Mirror::RefuseFluxJob(id.clone(), present.uid.clone());
-                self.flux_jobs.handmade.add(&id, now + 10 * DELAY);
+                self.flux_jobs.handmade.add(&id.0, &id, now + 10 * DELAY);
                 return Some(write);
             }
         }
-        while let Some(key) = self.flux_jobs.suspects.next(now) {
+        while let Some(key) = self.flux_jobs.suspects.next(now, |it| slots.admit(it)) {
             let write = self.flux_job(&key);
             let Some((_, tries)) = self.flux_jobs.names.get_mut(&key) else {
                 continue;
@@ -120,7 +122,9 @@ impl Index {
             if write.is_some() {
                 let pause = DELAY * (1 << *tries);
                 *tries = MOST_DOUBLINGS.min(*tries + 1);
-                self.flux_jobs.suspects.add(&key, now + pause);
+                self.flux_jobs
+                    .suspects
+                    .add(&key.namespace, &key, now + pause);
                 return write;
             }
             *tries = 0;

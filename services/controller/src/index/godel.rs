@@ -19,7 +19,7 @@ use sluice_workloads::godel::{self, E2E_EXCLUDED, MICRO_TOPOLOGY, NodeResources,
 
 pub(crate) use self::{movements::MovementDigest, reservations::ReservationDigest};
 use super::{Change, Index, Named, Pod, agenda::Agenda};
-use crate::Config;
+use crate::{Config, fair::Slots};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
@@ -162,11 +162,25 @@ impl Index {
 
     /// A standby writes nothing, and looks at everything afresh when it takes over.
     fn suspect(&mut self, subject: Subject, at: Instant) {
-        match subject {
-            _ if self.outbox.is_none() => {}
-            Subject::Pod(_) => self.godel.pods.add(&subject, at),
-            _ => self.godel.objects.add(&subject, at),
+        if self.outbox.is_some() {
+            let namespace = self.namespace_of(&subject);
+            match subject {
+                Subject::Pod(_) => self.godel.pods.add(&namespace, &subject, at),
+                _ => self.godel.objects.add(&namespace, &subject, at),
+            }
         }
+    }
+
+    /// Empty for a Movement, which is in none.
+    pub(crate) fn namespace_of(&self, subject: &Subject) -> Namespace {
+        let namespace = match subject {
+            Subject::Place(id) => {
+                (self.godel.places.all.get(id)).map(|it| &it.reservation.namespace)
+            }
+            Subject::Pod(uid) => self.pods.get(uid).map(|pod| &pod.digest.namespace),
+            Subject::Movement(_) => None,
+        };
+        namespace.cloned().unwrap_or_default()
     }
 
     pub(crate) fn retry_godel(&mut self, subject: Subject, now: Instant) {
@@ -182,11 +196,13 @@ impl Index {
     /// `stamp` is the time in RFC 3339.
     pub(crate) fn next_godel_write(
         &mut self,
+        slots: &Slots,
         now: Instant,
         stamp: &str,
     ) -> Option<(Subject, Write)> {
         loop {
-            let subject = (self.godel.objects.next(now)).or_else(|| self.godel.pods.next(now))?;
+            let subject = (self.godel.objects.next(now, |it| slots.admit(it)))
+                .or_else(|| self.godel.pods.next(now, |it| slots.admit(it)))?;
             let write = match &subject {
                 Subject::Place(id) => self.godel.places.write(id, now, stamp),
                 Subject::Movement(name) => self.godel.movements.write(name),

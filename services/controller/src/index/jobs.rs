@@ -9,7 +9,7 @@ use std::{
 use sluice_model::{Ending, QuotaCharge, WorkloadKey, WorkloadKind};
 use sluice_workloads::{Defaults, Wanted, personalize};
 
-use super::{Change, Index, Timer, Tombstone};
+use super::{Change, Index, Timer, Tombstone, link};
 use crate::digest::{Asks, JobDigest, OwnerId, Size, Template, TemplateId};
 
 /// Long enough for a burst of like Jobs, and short enough to notice a new LimitRange.
@@ -54,22 +54,19 @@ impl Job {
 pub(super) struct Sizes {
     recent: HashMap<TemplateId, Size>,
     awaited: HashMap<TemplateId, HashSet<OwnerId>>,
+    /// The Jobs that were given each recent refusal.
+    refused: HashMap<TemplateId, HashSet<OwnerId>>,
     requests: Vec<Template>,
 }
 
 impl Sizes {
     /// A template that was refused is tried again, for as long as a Job waits on it.
     pub(super) fn forget(&mut self, template: TemplateId, jobs: &HashMap<OwnerId, Job>) {
-        if self
-            .recent
-            .remove(&template)
-            .is_none_or(|size| size.refusal.is_none())
-        {
-            return;
-        }
-        for (id, job) in jobs {
-            if let Some(template) = job.digest.template.as_ref().filter(|it| it.id == template) {
-                self.request(template, id.clone());
+        self.recent.remove(&template);
+        for id in self.refused.remove(&template).unwrap_or_default() {
+            let current = jobs.get(&id).and_then(|job| job.digest.template.as_ref());
+            if let Some(template) = current.filter(|it| it.id == template) {
+                self.request(template, id);
             }
         }
     }
@@ -231,6 +228,9 @@ impl Index {
             return true;
         };
         if let Some(size) = self.sizes.recent.get(&template.id) {
+            if size.refusal.is_some() {
+                link(&mut self.sizes.refused, &template.id, id.clone());
+            }
             job.adopt(&id, size);
             return true;
         }
@@ -249,6 +249,9 @@ impl Index {
             if let Some(job) = self.jobs.get_mut(&id).filter(current) {
                 job.adopt(&id, &size);
                 self.touch(&id.job_key());
+                if size.refusal.is_some() {
+                    link(&mut self.sizes.refused, &template, id);
+                }
             }
         }
         self.sizes.recent.insert(template, size);

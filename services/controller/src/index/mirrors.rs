@@ -14,7 +14,7 @@ use sluice_model::{
 use sluice_workloads::{flux_job, pod_group::is_short_of_nodes};
 
 use super::{Index, Named, Pod, agenda::Agenda};
-use crate::notices::Object;
+use crate::{fair::Slots, notices::Object};
 
 /// Most pods start within this, and so cost no write.
 const CONDITION_DELAY: Duration = Duration::from_secs(1);
@@ -51,12 +51,23 @@ pub(crate) enum Mirror {
     RefuseFluxJob(Named, Arc<str>),
 }
 
+impl Mirror {
+    pub(crate) fn namespace(&self) -> &Namespace {
+        match self {
+            Self::PodGroup { namespace, .. }
+            | Self::TaskResource { namespace, .. }
+            | Self::Unscheduled { namespace, .. } => namespace,
+            Self::FluxJob { id, .. } | Self::RefuseFluxJob(id, _) => &id.0,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Mirrors {
     pub(super) pod_groups: Agenda<WorkloadKey>,
     /// Workloads whose waiting pods may need telling, and then those pods.
     waits: Agenda<WorkloadKey>,
-    untold: Vec<PodUid>,
+    untold: Agenda<PodUid>,
 }
 
 /// What is known of one workload's job.
@@ -117,7 +128,9 @@ impl Index {
     pub(crate) fn hear_reason(&mut self, Notice { key, reason }: &Notice, now: Instant) {
         if let Some(workload) = self.workloads.get_mut(key) {
             workload.mirror.reason = Some(reason.clone());
-            self.mirrors.waits.add(key, now + CONDITION_DELAY);
+            self.mirrors
+                .waits
+                .add(&key.namespace, key, now + CONDITION_DELAY);
             self.suspect_pod_group(key, now);
         }
     }
@@ -137,7 +150,9 @@ impl Index {
 
     pub(super) fn suspect_mirrors(&mut self, key: &WorkloadKey, now: Instant) {
         if (self.workloads.get(key)).is_some_and(|it| it.mirror.reason.is_some()) {
-            self.mirrors.waits.add(key, now + CONDITION_DELAY);
+            self.mirrors
+                .waits
+                .add(&key.namespace, key, now + CONDITION_DELAY);
         }
         self.suspect_pod_group(key, now);
         self.suspect_flux_job(key, now);
@@ -150,16 +165,15 @@ impl Index {
         }
         self.pods.values_mut().for_each(|pod| pod.told = None);
         for key in self.pod_groups.keys() {
-            self.mirrors.pod_groups.add(key, now);
+            self.mirrors.pod_groups.add(&key.namespace, key, now);
         }
         self.flux_jobs.start_over(now);
     }
 
     /// When [`Index::next_statuses`] may next have something.
-    pub(crate) fn next_statuses_due(&self, now: Instant) -> Option<Instant> {
-        let untold = self.mirrors.untold.first().map(|_| now);
+    pub(crate) fn next_statuses_due(&self) -> Option<Instant> {
         let due = [
-            untold,
+            self.mirrors.untold.due(),
             self.mirrors.waits.due(),
             self.mirrors.pod_groups.due(),
         ];
@@ -167,21 +181,29 @@ impl Index {
     }
 
     /// At most one PodGroup's status and one pod's condition. `stamp` is the time in RFC 3339.
-    pub(crate) fn next_statuses(&mut self, now: Instant, stamp: &str) -> Vec<Mirror> {
-        let group = self.next_pod_group_status(now, stamp);
-        group.into_iter().chain(self.next_condition(now)).collect()
+    pub(crate) fn next_statuses(
+        &mut self,
+        slots: &Slots,
+        now: Instant,
+        stamp: &str,
+    ) -> Vec<Mirror> {
+        let group = self.next_pod_group_status(slots, now, stamp);
+        let condition = self.next_condition(slots, now);
+        group.into_iter().chain(condition).collect()
     }
 
-    fn next_condition(&mut self, now: Instant) -> Option<Mirror> {
-        loop {
-            while let Some(uid) = self.mirrors.untold.pop() {
-                if let Some(write) = self.tell(&uid) {
-                    return Some(write);
-                }
-            }
-            let key = self.mirrors.waits.next(now)?;
+    fn next_condition(&mut self, slots: &Slots, now: Instant) -> Option<Mirror> {
+        while let Some(key) = self.mirrors.waits.next(now, |_| true) {
             let waiting = self.members(&key).filter(|pod| pod.is_waiting());
-            self.mirrors.untold = waiting.map(|pod| pod.digest.id.uid.clone()).collect();
+            for uid in Vec::from_iter(waiting.map(|pod| pod.digest.id.uid.clone())) {
+                self.mirrors.untold.add(&key.namespace, &uid, now);
+            }
+        }
+        loop {
+            let uid = self.mirrors.untold.next(now, |it| slots.admit(it))?;
+            if let Some(write) = self.tell(&uid) {
+                return Some(write);
+            }
         }
     }
 
@@ -208,7 +230,7 @@ impl Index {
         if let Some(pod) = self.pods.get_mut(uid) {
             pod.told = None;
             let later = now + CONDITION_DELAY;
-            (pod.home.iter()).for_each(|home| self.mirrors.waits.add(home, later));
+            (pod.home.iter()).for_each(|home| self.mirrors.waits.add(&home.namespace, home, later));
         }
     }
 }

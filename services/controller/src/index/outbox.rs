@@ -13,6 +13,7 @@ use sluice_model::{
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{Index, Timer, Tombstone, cleanup::Leftovers, jobs::job_id, tenants::Untold, unlink};
+use crate::fair::Turns;
 
 /// How long a snapshot waits for templates to be sized before it takes them as written.
 const SIZING_PATIENCE: Duration = Duration::from_secs(10);
@@ -74,7 +75,7 @@ pub(super) struct Outbox {
     pub(super) tenants: Untold,
     pub(super) together: Vec<WorkloadKey>,
     residents: HashSet<PodUid>,
-    workloads: VecDeque<WorkloadKey>,
+    workloads: Turns<WorkloadKey>,
     /// Workloads whose mirrors may be out of date, until the end of this flush.
     described: Vec<WorkloadKey>,
     snapshot: Option<Snapshot>,
@@ -111,7 +112,9 @@ impl Index {
             && let Some(workload) = self.workloads.get_mut(key)
             && !std::mem::replace(&mut workload.stale, true)
         {
-            outbox.workloads.push_back(key.clone());
+            outbox
+                .workloads
+                .push_back(key.namespace.clone(), key.clone());
         }
     }
 
@@ -127,7 +130,7 @@ impl Index {
 
     pub(super) fn requeue(&mut self, key: WorkloadKey) {
         if let Some(outbox) = &mut self.outbox {
-            outbox.workloads.push_back(key);
+            outbox.workloads.push_back(key.namespace.clone(), key);
         }
     }
 
@@ -147,12 +150,14 @@ impl Index {
 
         let mut by_age: Vec<_> = self.workloads.iter_mut().collect();
         by_age.sort_by(|(_, a), (_, b)| (a.created_at, &a.name).cmp(&(b.created_at, &b.name)));
-        let mut workloads = VecDeque::with_capacity(by_age.len());
+        let (mut workloads, mut owed) = (Turns::default(), HashSet::new());
         for (key, workload) in by_age {
             (workload.stale, workload.sent, workload.quiet_until) = (true, None, None);
             // The database may have been restored to before it ended.
             workload.settled = false;
-            workloads.push_back(key.clone());
+            // In one line, so that the queue hears of them oldest first.
+            workloads.push_back(Namespace::default(), key.clone());
+            owed.insert(key.clone());
         }
         self.outbox = Some(Outbox {
             nodes: (self.nodes.keys().chain(self.godel.managed_nodes.keys()))
@@ -163,7 +168,7 @@ impl Index {
             tenants: self.tenants.start_over(),
             residents,
             snapshot: Some(Snapshot {
-                owed: workloads.iter().cloned().collect(),
+                owed,
                 deadline: now + SIZING_PATIENCE,
             }),
             workloads,
@@ -208,7 +213,9 @@ impl Index {
             self.workloads
                 .entry(key.clone())
                 .and_modify(|w| w.stale = true);
-            outbox.workloads.push_back(key.clone());
+            outbox
+                .workloads
+                .push_back(key.namespace.clone(), key.clone());
         }
         for key in take(&mut outbox.together) {
             batch
@@ -219,7 +226,8 @@ impl Index {
             true => outbox.workloads.len(),
             false => outbox.workloads.len().min(MOST_WORKLOADS_PER_BATCH),
         };
-        for key in Vec::from_iter(outbox.workloads.drain(..most)) {
+        let keys = std::iter::from_fn(|| outbox.workloads.pop(|_| true));
+        for key in Vec::from_iter(keys.take(most)) {
             let quiet_until = self.workloads.get(&key).and_then(|w| w.quiet_until);
             match quiet_until.filter(|until| now < *until) {
                 Some(until) => drop(self.timers.insert((until, Timer::Report(key)))),
@@ -332,7 +340,7 @@ impl Index {
             ..
         } in covered
         {
-            self.cleanup.take_on(leftovers);
+            self.take_on(leftovers);
             gone.iter().for_each(|pod| self.remove_pod(pod));
             let Some(workload) = self.workloads.get_mut(&key).filter(|w| !w.stale) else {
                 continue;

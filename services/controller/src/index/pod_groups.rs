@@ -15,7 +15,7 @@ use sluice_workloads::pod_group::{
 };
 
 use super::{Change, Index, Pod, Timer, gangs::Gang, mirrors::Mirror};
-use crate::{digest::Asks, notices::Object};
+use crate::{digest::Asks, fair::Slots, notices::Object};
 
 /// Lets the steps of a group that starts at once share one write.
 const STATUS_DELAY: Duration = Duration::from_millis(100);
@@ -280,16 +280,25 @@ impl Index {
 
     pub(super) fn suspect_pod_group(&mut self, key: &WorkloadKey, now: Instant) {
         if self.outbox.is_some() && self.pod_groups.contains_key(key) {
-            self.mirrors.pod_groups.add(key, now + STATUS_DELAY);
+            self.mirrors
+                .pod_groups
+                .add(&key.namespace, key, now + STATUS_DELAY);
         }
     }
 
     /// A status to write. It comes up again until the watch shows it.
-    pub(super) fn next_pod_group_status(&mut self, now: Instant, stamp: &str) -> Option<Mirror> {
-        while let Some(key) = self.mirrors.pod_groups.next(now) {
+    pub(super) fn next_pod_group_status(
+        &mut self,
+        slots: &Slots,
+        now: Instant,
+        stamp: &str,
+    ) -> Option<Mirror> {
+        while let Some(key) = self.mirrors.pod_groups.next(now, |it| slots.admit(it)) {
             self.review_pod_group(&key);
             if let Some(write) = self.pod_group_status(&key, stamp) {
-                self.mirrors.pod_groups.add(&key, now + PAUSE);
+                self.mirrors
+                    .pod_groups
+                    .add(&key.namespace, &key, now + PAUSE);
                 return Some(write);
             }
         }

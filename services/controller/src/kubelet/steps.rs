@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use sluice_model::{NodeName, PodUid, Reason, ReasonCode, Trace};
 use sluice_proto::v1::{self, KeptPod, Partition};
 use sluice_runtime::{job_span, spans};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tonic::{Code, Request};
 
 use super::{
@@ -26,6 +26,7 @@ use super::{
 use crate::{
     Config,
     digest::text,
+    fair::Permits,
     kubernetes::{deletion_of, explain},
 };
 
@@ -68,15 +69,15 @@ pub(super) struct Hands {
     pub(super) config: Arc<Config>,
     pub(super) client: Client,
     pub(super) bridge: Bridge,
-    writes: Semaphore,
-    submissions: Semaphore,
+    writes: Permits,
+    submissions: Permits,
 }
 
 impl Hands {
     pub(super) fn new(config: Arc<Config>, client: Client, bridge: Bridge) -> Self {
         Self {
-            writes: Semaphore::new(config.concurrent_writes.get().into()),
-            submissions: Semaphore::new(MOST_SUBMISSIONS),
+            writes: Permits::new(config.concurrent_writes.get().into()),
+            submissions: Permits::new(MOST_SUBMISSIONS),
             config,
             client,
             bridge,
@@ -86,7 +87,10 @@ impl Hands {
     pub(super) async fn take(&self, step: Step) -> Outcome {
         let _turn = match &step {
             Step::Submit(ordered, pods, partition) => {
-                let _turn = self.submissions.acquire().await;
+                let _turn = self
+                    .submissions
+                    .acquire(ordered.key.namespace.as_str())
+                    .await;
                 let span = job_span!(
                     ordered.trace,
                     "submit to Slurm",
@@ -102,7 +106,11 @@ impl Hands {
                 return outcome;
             }
             Step::Heartbeat(..) => None,
-            _ => self.writes.acquire().await.ok(),
+            Step::Report(pod, _) | Step::Delete(pod) => {
+                self.writes.acquire(text(&pod.metadata.namespace)).await
+            }
+            // No tenant's webhook sees these, so they share one line.
+            _ => self.writes.acquire("").await,
         };
         let outcome = timeout(TIMEOUT, Box::pin(self.perform(step))).await;
         let error = match outcome.unwrap_or_else(|late| Err(late.into())) {

@@ -1,6 +1,6 @@
 //! Finding out what admission makes of a Job's template.
 
-use std::{collections::HashMap, fmt::Debug, sync::Arc, time::Duration};
+use std::{fmt::Debug, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -11,40 +11,35 @@ use kube::{
 use serde::de::DeserializeOwned;
 use sluice_model::{Namespace, Reason, ReasonCode};
 use sluice_workloads::Defaults;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 
 use super::explain;
-use crate::digest::{Size, Template};
+use crate::{
+    digest::{Size, Template},
+    fair::Permits,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_AT_ONCE: usize = 16;
-/// So that one namespace's slow webhook leaves room for the rest.
-const MOST_PER_NAMESPACE: usize = 4;
+const MOST_AT_ONCE: usize = 8;
 
 pub(crate) struct Sizer {
     client: Client,
-    overall: Arc<Semaphore>,
-    by_namespace: HashMap<Namespace, Arc<Semaphore>>,
+    permits: Permits,
 }
 
 impl Sizer {
     pub(crate) fn new(client: Client) -> Self {
         Self {
             client,
-            overall: Arc::new(Semaphore::new(MOST_AT_ONCE)),
-            by_namespace: HashMap::new(),
+            permits: Permits::new(MOST_AT_ONCE),
         }
     }
 
     /// By a dry run, or if that is refused, by applying the built-in defaults.
-    pub(crate) fn size(&mut self, template: Template) -> impl Future<Output = Size> + use<> {
-        self.by_namespace
-            .retain(|_, lane| Arc::strong_count(lane) > 1);
-        let lane = self.by_namespace.entry(template.namespace.clone());
-        let lane = lane.or_insert_with(|| Arc::new(Semaphore::new(MOST_PER_NAMESPACE)));
-        let (client, lane, overall) = (self.client.clone(), lane.clone(), self.overall.clone());
+    pub(crate) fn size(&self, template: Template) -> impl Future<Output = Size> + use<> {
+        let (client, permits) = (self.client.clone(), self.permits.clone());
         async move {
-            let _permits = (lane.acquire().await, overall.acquire().await);
+            let _permit = permits.acquire(template.namespace.as_str()).await;
             let mut refusal = None;
             let problem = match timeout(TIMEOUT, dry_run(&client, &template)).await {
                 Ok(Ok(pod)) => return Size::of(pod),

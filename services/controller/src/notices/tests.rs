@@ -22,7 +22,8 @@ impl Rig {
 
     fn told_after(&mut self, span: Duration) -> Vec<String> {
         self.0.wait(span);
-        let events = std::iter::from_fn(|| self.1.next_event(&self.0.index, self.0.now));
+        let events =
+            std::iter::from_fn(|| self.1.next_event(&self.0.index, &Slots::new(1), self.0.now));
         events.map(|event| event.reason.message().into()).collect()
     }
 }

@@ -9,6 +9,7 @@ use crate::index::{
 struct Rig {
     cluster: Cluster,
     orders: Orders,
+    slots: Slots,
 }
 
 fn order(kind: WorkloadKind, id: &str) -> Order {
@@ -62,7 +63,12 @@ impl Rig {
         pods.into_iter().for_each(|pod| cluster.put_pod(pod));
         cluster.reports();
         let orders = Orders::default();
-        Self { cluster, orders }
+        let slots = Slots::new(32);
+        Self {
+            cluster,
+            orders,
+            slots,
+        }
     }
 
     fn receive(&mut self, order: Order) {
@@ -72,7 +78,7 @@ impl Rig {
     fn next(&mut self) -> Option<Task> {
         self.orders.tick(self.cluster.now);
         self.orders
-            .start_next(&mut self.cluster.index, self.cluster.now)
+            .start_next(&mut self.cluster.index, &self.slots, self.cluster.now)
     }
 
     fn finish(&mut self, task: Task, succeeded: bool) {
@@ -378,5 +384,44 @@ fn a_victim_whose_user_deletes_it_with_a_longer_grace_period_is_deleted_again() 
         rig.cluster.wait(SLOWEST_RETRY);
         let write = rig.next().map(|task| task.write);
         assert_eq!(write, is_hurried.then(|| Write::Hurry(named("a"), 600)));
+    }
+}
+
+#[test]
+fn a_bystander_is_bound_next_although_a_large_gangs_binds_hang() {
+    let names: Vec<_> = (0..2000).map(|number| number.to_string()).collect();
+    let bystander = member("bystander").with("/metadata/namespace", "other");
+    let mut rig = Rig::with(names.iter().map(|name| member(name)).chain([bystander]));
+    rig.receive(bind(&Vec::from_iter(names.iter().map(String::as_str))));
+    while let Some(task) = rig.next() {
+        rig.slots.take(&task.key.namespace);
+    }
+    assert_eq!(rig.orders.backlog(), 2000 - 29);
+    let mut order = bind(&["bystander"]);
+    order.key.namespace = "other".into();
+    rig.receive(order);
+    assert_eq!(rig.next().unwrap().step, Step::Bind("bystander".into()));
+}
+
+#[test]
+fn of_the_jobs_that_await_their_turn_under_a_quota_only_the_first_is_tried() {
+    let mut rig = Rig::with([]);
+    rig.cluster.put_pod_quota("1000", "0");
+    let names: Vec<_> = (0..50).map(|number| number.to_string()).collect();
+    for name in &names {
+        rig.cluster.put_job(job(name, 1));
+        rig.receive(resume(name));
+    }
+    for name in &names {
+        rig.cluster.wait(FIRST_RETRY);
+        let task = rig.next().unwrap();
+        assert_eq!(*task.key.id, **name);
+        assert!(rig.next().is_none());
+        rig.cluster.wait(FIRST_RETRY);
+        rig.orders.tick(rig.cluster.now);
+        assert!(rig.orders.backlog() <= 1);
+        rig.cluster.put_job(job(name, 1).marked("released"));
+        rig.cluster.put_pod(pod(name).owned_by("Job", name));
+        rig.finish(task, true);
     }
 }

@@ -14,7 +14,6 @@ use prost::Message;
 use sluice_model::{Attempt, Reason, ReasonCode, WorkloadKind};
 use sluice_proto::v1::Identity;
 use sluice_workloads::{keys, ticket};
-use tokio::sync::Semaphore;
 
 use super::{
     checks,
@@ -23,7 +22,10 @@ use super::{
     render::{Part, Work},
     scrub::scrub,
 };
-use crate::kubernetes::{access, explain};
+use crate::{
+    fair::Permits,
+    kubernetes::{access, explain},
+};
 
 const PODS_AT_ONCE: usize = 16;
 /// How long a submitter's rights are taken on trust.
@@ -84,7 +86,7 @@ impl Failure {
 pub(super) struct Creator {
     client: Client,
     /// Bounds the objects being created, over all jobs.
-    permits: Semaphore,
+    permits: Permits,
     /// When each encoded identity was last asked about and allowed, in each namespace.
     allowed: Mutex<HashMap<(Vec<u8>, String), Instant>>,
 }
@@ -93,7 +95,7 @@ impl Creator {
     pub(super) fn new(client: Client, most_at_once: usize) -> Self {
         Self {
             client,
-            permits: Semaphore::new(most_at_once),
+            permits: Permits::new(most_at_once),
             allowed: Mutex::default(),
         }
     }
@@ -184,7 +186,7 @@ impl Creator {
         part: &Part,
         index: u32,
     ) -> Result<(), Refusal> {
-        let _permit = self.permits.acquire().await;
+        let _permit = self.permits.acquire(&work.namespace).await;
         for name in work.names(part, index) {
             match endpoint.create(&work.render(part, index, &name)).await {
                 Err(Refusal::NameTaken) => {}

@@ -1,38 +1,40 @@
 //! The queue's orders to create objects: one task for each, apart from all other writes.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use kube::Client;
 use sluice_model::{Attempt, JobId, ReasonCode, Ticket, Trace};
 use sluice_proto::v1::{Creation, CreationFailure};
-use tokio::task::{AbortHandle, JoinError, JoinSet};
+use tokio::task::{AbortHandle, JoinError};
 
 use super::{
     create::{Commission, Creator, Failure},
     render::{Stamp, Work},
 };
-use crate::{Config, index::Index, telemetry};
+use crate::{
+    Config,
+    fair::{Tasks, Turns},
+    index::Index,
+    telemetry,
+};
 
 pub(crate) struct Creations {
     config: Arc<Config>,
     creator: Arc<Creator>,
-    waiting: VecDeque<(Ticket, Creation)>,
+    waiting: Turns<(Ticket, Creation)>,
     /// By token, each job's newest order that is not done, with its task once it has one.
     newest: HashMap<Arc<str>, (Attempt, Option<AbortHandle>)>,
-    running: JoinSet<(Ticket, Result<(), Failure>)>,
+    running: Tasks<(Ticket, Result<(), Failure>)>,
 }
 
 impl Creations {
     pub(crate) fn new(config: Arc<Config>, client: Client) -> Self {
         Self {
             creator: Creator::new(client, config.concurrent_writes.get().into()).into(),
+            running: Tasks::new(config.concurrent_writes.get().into()),
             config,
-            waiting: VecDeque::new(),
+            waiting: Turns::default(),
             newest: HashMap::new(),
-            running: JoinSet::new(),
         }
     }
 
@@ -48,28 +50,28 @@ impl Creations {
         }
         let token = ticket.token.clone();
         self.newest.insert(token, (ticket.attempt, None));
-        self.waiting.push_back((ticket, creation));
+        let namespace = creation.namespace.as_str().into();
+        self.waiting.push_back(namespace, (ticket, creation));
     }
 
     /// Orders die with their stream.
     pub(crate) fn abort_all(&mut self) {
-        self.waiting.clear();
+        self.waiting = Turns::default();
         self.newest.clear();
-        self.running = JoinSet::new();
+        self.running = Tasks::new(self.config.concurrent_writes.get().into());
     }
 
     /// Call only while leading.
     pub(crate) fn start(&mut self, index: &Index) {
-        while self.running.len() < self.config.concurrent_writes.get().into()
-            && let Some((ticket, creation)) = self.waiting.pop_front()
-        {
+        while let Some((ticket, creation)) = self.waiting.pop(|it| self.running.slots().admit(it)) {
             let newest = self.newest.get_mut(&ticket.token);
             let Some((_, task)) = newest.filter(|(attempt, _)| *attempt == ticket.attempt) else {
                 continue;
             };
-            let is_managed = index.is_managed(&creation.namespace.as_str().into());
+            let namespace = creation.namespace.as_str().into();
+            let is_managed = index.is_managed(&namespace);
             let (creator, config) = (self.creator.clone(), self.config.clone());
-            *task = Some(self.running.spawn(async move {
+            *task = Some(self.running.spawn(namespace, async move {
                 let (job, trace) = (creation.job_id, Trace::parse(&creation.trace));
                 let outcome = telemetry::creating(trace, async {
                     let read = commission(creation, ticket.clone(), is_managed, &config);

@@ -209,3 +209,13 @@ fn replicas_of_one_owner_share_a_service_and_a_queue_is_implied_until_named() {
     assert_eq!((a.queue_is_implied, b.queue_is_implied), (true, false));
     assert!(spec(member("m")).is_gang && !a.is_gang);
 }
+
+#[test]
+fn a_bystander_is_reported_in_the_first_batch_of_anothers_flood() {
+    let mut cluster = Cluster::new();
+    (0..1000).for_each(|number| cluster.put_pod(pod(&number.to_string())));
+    cluster.put_pod(pod("bystander").with("/metadata/namespace", "other"));
+    let reports = cluster.index.flush(cluster.now).unwrap().reports;
+    assert!(reports.len() < 1000);
+    assert_eq!(&*reports[1].name, "bystander");
+}

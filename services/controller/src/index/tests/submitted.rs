@@ -5,6 +5,7 @@ use sluice_model::{Ending, ReasonCode, Time, WorkloadKind};
 use sluice_workloads::pod_charge;
 
 use super::endings::assert_forgotten;
+use crate::fair::Slots;
 use crate::index::{
     Change, Chore, Observation, Trial,
     testing::{Cluster, Manifest, job, key, pod},
@@ -38,7 +39,8 @@ fn release(pod: &str) -> Chore {
 /// Does every chore, deleting what ended by this second.
 fn chores(cluster: &mut Cluster, second: i64) -> Vec<Chore> {
     let next = || {
-        let (chore, _) = (cluster.index).next_chore(|at| at <= Time::from_seconds(second))?;
+        let (chore, _) =
+            (cluster.index).next_chore(&Slots::new(1), |at| at <= Time::from_seconds(second))?;
         cluster.index.finish_chore(chore.clone(), true, cluster.now);
         Some(chore)
     };
@@ -104,7 +106,7 @@ fn a_finalizer_goes_only_after_a_commit_and_until_that_works() {
     cluster.flush();
     assert_eq!(chores(&mut cluster, 99), []);
     cluster.reconnect();
-    let (chore, target) = cluster.index.next_chore(|_| false).unwrap();
+    let (chore, target) = cluster.index.next_chore(&Slots::new(1), |_| false).unwrap();
     assert_eq!((&chore, &*target.uid), (&release("p"), "p"));
     cluster.index.finish_chore(chore, false, cluster.now);
     assert_eq!(chores(&mut cluster, 9), []);
