@@ -10,6 +10,7 @@ mod certificates;
 mod chart;
 mod cli;
 mod crashes;
+mod daemons;
 mod dashboard;
 mod doctor;
 mod faults;

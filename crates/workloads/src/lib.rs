@@ -4,6 +4,7 @@
 //! says how many pods it wants ([`Wanted`]) and what they are made from ([`anonymous_pod`]).
 //! What users ask of Sluice itself is in [`keys`].
 
+mod arrival;
 mod defaults;
 mod endings;
 mod exits;
@@ -28,6 +29,7 @@ mod shape;
 mod slurm;
 mod storage;
 
+pub use arrival::{Arrival, Prospect, Welcome, daemon_shape};
 pub use defaults::Defaults;
 pub use endings::{final_phase, job_ending, pod_ending};
 pub use exits::{FailedExit, ended_at, last_failure};

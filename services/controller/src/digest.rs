@@ -11,6 +11,7 @@ use std::{
 
 use k8s_openapi::{
     api::{
+        apps::v1::DaemonSet,
         batch::v1::Job,
         core::v1::{Node, Pod, PodSpec, PodStatus},
     },
@@ -21,7 +22,7 @@ use sluice_model::{
     SlurmProgress, Time, Trace,
 };
 use sluice_workloads::{
-    self as workloads, ClaimRef, FailedExit, Wanted,
+    self as workloads, Arrival, ClaimRef, FailedExit, Wanted,
     godel::{Marks, Treatment},
     job_set::Keeper,
     keys::{self, Suspension},
@@ -139,6 +140,8 @@ pub(crate) struct PodDigest {
     pub(crate) other_gate: Option<String>,
     pub(crate) pin: Option<NodeName>,
     pub(crate) node: Option<NodeName>,
+    /// Only for another scheduler's pod that is not bound yet.
+    pub(crate) arrival: Option<Box<Arrival>>,
     pub(crate) deleting: bool,
     /// The seconds that its deletion gives it to stop.
     pub(crate) deletion_grace: Option<u32>,
@@ -216,6 +219,13 @@ pub(crate) struct JobDigest {
     pub(crate) ending: Option<Ending>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct DaemonSetDigest {
+    pub(crate) as_owner: OwnerDigest,
+    /// Present if room is to be held for the pods that it has yet to create.
+    pub(crate) shape: Option<Arc<PodShape>>,
+}
+
 /// Makes digests, and knows which work is Sluice's.
 #[derive(Clone, Debug)]
 pub(crate) struct Digester {
@@ -290,6 +300,9 @@ impl Digester {
         let pin = workloads::pinned_to(meta).filter(|_| !has_our_gate);
         let node = spec.node_name.as_deref().filter(|node| !node.is_empty());
         let deleting = deleted || meta.deletion_timestamp.is_some();
+        let is_daemon = owner.iter().any(|it| it.kind == OwnerKind::DaemonSet);
+        let is_coming = !ours && node.is_none() && !deleting;
+        let arrival = is_coming.then(|| Arrival::of(spec, status, is_daemon));
         let link = Link::read(meta).map(Box::new);
         if meta.namespace.as_deref() != Some(self.namespace.as_str()) {
             self.namespace = text(&meta.namespace);
@@ -311,6 +324,7 @@ impl Digester {
             other_gate: gates().find(|gate| *gate != keys::GATE).cloned(),
             pin: pin.map(Into::into),
             node: node.map(Into::into),
+            arrival: arrival.flatten().map(Box::new),
             deleting,
             deletion_grace: (meta.deletion_grace_period_seconds)
                 .map(|seconds| u32::try_from(seconds.max(0)).unwrap_or(u32::MAX)),
@@ -330,6 +344,19 @@ impl Digester {
                 .flatten(),
             finished: workloads::final_phase(status),
             ending: workloads::pod_ending(status, deleting),
+        }
+    }
+
+    pub(crate) fn daemon_set(&self, set: &DaemonSet) -> DaemonSetDigest {
+        let template = set.spec.as_ref().map(|spec| &spec.template);
+        let mut meta = (template.and_then(|it| it.metadata.clone())).unwrap_or_default();
+        meta.namespace.clone_from(&set.metadata.namespace);
+        // Pods that are ours wait their turn in the queue.
+        let spec = template.and_then(|it| it.spec.as_ref());
+        let spec = spec.filter(|spec| !self.claims(&meta, spec));
+        DaemonSetDigest {
+            as_owner: OwnerDigest::of(&set.metadata),
+            shape: (spec.and_then(|_| workloads::daemon_shape(set))).map(Arc::new),
         }
     }
 

@@ -4,6 +4,7 @@
 //! whatever is marked, and returns the descriptions that differ from those last sent.
 
 mod agenda;
+mod arrivals;
 mod change;
 mod cleanup;
 mod flux_jobs;
@@ -55,7 +56,9 @@ pub(crate) use self::{
     trial::{Trial, Verdict},
 };
 use crate::{
-    digest::{Asks, Blueprint, JobDigest, OwnerDigest, OwnerId, PodDigest, TemplateId},
+    digest::{
+        Asks, Blueprint, DaemonSetDigest, JobDigest, OwnerDigest, OwnerId, PodDigest, TemplateId,
+    },
     pools::Pools,
 };
 
@@ -68,6 +71,7 @@ pub(crate) enum Observation {
     Pod(Change<PodUid, Box<PodDigest>>),
     Job(Change<OwnerId, Box<JobDigest>>),
     Owner(Change<OwnerId, OwnerDigest>),
+    DaemonSet(Change<OwnerId, DaemonSetDigest>),
     Quota(Change<Named, Vec<Headroom>>),
     Claim(Change<Named, VolumeClaim>),
     Volume(Change<String, Volume>),
@@ -117,6 +121,7 @@ enum Timer {
     ForgetSize(TemplateId),
     Expire(WorkloadKey),
     Chore(Chore),
+    Arrivals(NodeName),
     Godel(godel::Timer),
 }
 
@@ -147,6 +152,7 @@ pub(crate) struct Index {
     workloads: HashMap<WorkloadKey, Box<Workload>>,
     specs: Interner<JobSpec>,
     claimants: Dependents,
+    arrivals: arrivals::Arrivals,
     sizes: jobs::Sizes,
     tenants: tenants::Tenants,
     pod_groups: HashMap<WorkloadKey, pod_groups::Known>,
@@ -181,6 +187,7 @@ impl Index {
             Observation::Owner(Change::Deleted(id, _) | Change::Vanished(id)) => {
                 self.remove_owner(&id);
             }
+            Observation::DaemonSet(change) => self.observe_daemon_set(change, now),
             Observation::Quota(change) => self.observe_quota(change),
             Observation::Claim(change) => self.observe_claim(change),
             Observation::Volume(change) => self.observe_volume(change),
@@ -213,9 +220,11 @@ impl Index {
                 Some((_, Timer::ForgetSize(template))) => self.sizes.forget(template, &self.jobs),
                 Some((_, Timer::Chore(chore))) => self.line_up(chore),
                 Some((_, Timer::Godel(timer))) => self.tick_godel(timer, now),
+                Some((_, Timer::Arrivals(node))) => self.arrivals.suspect(node),
                 None => {}
             }
         }
+        self.review_arrivals(now);
     }
 
     /// A pod that still exists.

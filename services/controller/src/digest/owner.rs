@@ -76,8 +76,10 @@ impl Owner {
 
     /// Whether its keys will become known, so that its pods can inherit them.
     pub(crate) fn is_watched(&self) -> bool {
-        use OwnerKind::{DaemonSet, Other, ReplicationController};
-        !matches!(self.kind, DaemonSet | ReplicationController | Other)
+        !matches!(
+            self.kind,
+            OwnerKind::ReplicationController | OwnerKind::Other
+        )
     }
 
     /// Present if its pods are the replicas of a service.

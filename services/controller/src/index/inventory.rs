@@ -14,6 +14,7 @@ use super::{Change, Index, Named, change::Table};
 impl Index {
     pub(super) fn observe_node(&mut self, change: Change<NodeName, Node>) {
         if let Some((name, _)) = change.apply(&mut self.nodes) {
+            self.arrivals.suspect(name.clone());
             self.touch_node(name);
         }
     }
@@ -183,6 +184,7 @@ impl Index {
                 placeholder: false,
             })
         });
+        let resident = resident.or_else(|| self.arrivals.hold(&uid).cloned());
         resident.or_else(|| self.describe_place(&uid)).map_or(
             InventoryChange::RemoveResident(uid),
             InventoryChange::PutResident,

@@ -141,7 +141,8 @@ impl Index {
         let homeless = self.pods.iter().filter(|(_, pod)| pod.home.is_none());
         let (ours, others): (Vec<_>, Vec<_>) = homeless.partition(|(_, pod)| pod.digest.ours);
         let residents = others.iter().filter(|(_, pod)| pod.resides_on().is_some());
-        let residents = residents.map(|(uid, _)| (*uid).clone()).collect();
+        let residents = residents.map(|(uid, _)| *uid).chain(self.arrivals.held());
+        let residents = residents.cloned().collect();
         // Another controller may have reported these, so they cannot be left out.
         let awaiting: Vec<_> = ours.into_iter().map(|(uid, _)| uid.clone()).collect();
         awaiting
@@ -199,6 +200,7 @@ impl Index {
     pub(crate) fn flush(&mut self, now: Instant) -> Option<Batch> {
         self.survey_storage();
         self.review_movements(now);
+        self.review_arrivals(now);
         let mut outbox = self.outbox.take()?;
         let mut batch = Batch {
             number: BatchNumber(outbox.sent.0 + 1),
@@ -253,6 +255,11 @@ impl Index {
     fn flush_inventory(&mut self, outbox: &mut Outbox) -> Vec<InventoryChange> {
         let namespaces = take(&mut outbox.namespaces).into_iter();
         let mut changes: Vec<_> = namespaces.map(|n| self.describe_namespace(n)).collect();
+        // A batch may be cut into several messages, and no room must seem free between them.
+        let residents = take(&mut outbox.residents).into_iter();
+        let (arrived, left): (Vec<_>, Vec<_>) = (residents.map(|pod| self.describe_resident(pod)))
+            .partition(|change| matches!(change, InventoryChange::PutResident(_)));
+        changes.extend(arrived);
         changes.extend(
             take(&mut outbox.nodes)
                 .into_iter()
@@ -263,8 +270,7 @@ impl Index {
             let headroom = self.headroom(&namespace).cloned().collect();
             InventoryChange::PutHeadroom(namespace, headroom)
         }));
-        let residents = take(&mut outbox.residents).into_iter();
-        changes.extend(residents.map(|pod| self.describe_resident(pod)));
+        changes.extend(left);
         changes
     }
 

@@ -214,6 +214,7 @@ impl Index {
             self.timers.insert((now + OWNER_PATIENCE, timer));
         }
         self.touch_around(&pod);
+        self.arrivals.add_pod(&pod);
         self.pods.insert(uid.clone(), pod);
         self.rehome(&uid);
     }
@@ -222,6 +223,7 @@ impl Index {
     fn take_pod(&mut self, uid: &PodUid) -> Option<Box<Pod>> {
         let pod = self.pods.remove(uid)?;
         self.forget_seeker(&pod);
+        self.arrivals.remove_pod(&pod);
         if let Some(owner) = &pod.digest.owner {
             unlink(&mut self.owned_pods, &owner.id, uid);
         }

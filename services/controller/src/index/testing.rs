@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
+use k8s_openapi::api::{apps::v1::DaemonSet, batch::v1::Job, core::v1::Pod};
 use serde_json::{Value, from_value, json};
 use sluice_model::{Report, WorkloadKey, WorkloadKind};
 use sluice_workloads::{Defaults, headroom};
@@ -160,6 +160,20 @@ impl Cluster {
         let meta = from_value(manifest.0["metadata"].clone()).unwrap();
         let change = Change::Put(OwnerId::of(&meta), OwnerDigest::of(&meta));
         self.see(Observation::Owner(change));
+    }
+
+    pub(crate) fn put_daemon_set(&mut self, manifest: Manifest) {
+        let set: DaemonSet = from_value(manifest.0).unwrap();
+        let change = Change::Put(OwnerId::of(&set.metadata), self.digester.daemon_set(&set));
+        self.see(Observation::DaemonSet(change));
+    }
+
+    pub(crate) fn delete_daemon_set(&mut self, name: &str) {
+        let (namespace, uid) = ("ns".into(), name.into());
+        self.see(Observation::DaemonSet(Change::Vanished(OwnerId {
+            namespace,
+            uid,
+        })));
     }
 
     pub(crate) fn put_pod_quota(&mut self, hard: &str, used: &str) {

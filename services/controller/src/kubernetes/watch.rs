@@ -10,7 +10,7 @@ use backon::{BackoffBuilder, Retryable};
 use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::{
     api::{
-        apps::v1::{Deployment, ReplicaSet, StatefulSet},
+        apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
         batch::v1::{CronJob, Job},
         core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, ResourceQuota},
         policy::v1::PodDisruptionBudget,
@@ -115,6 +115,10 @@ pub(crate) fn start(
     let (jobs, nodes) = (digester.clone(), digester.clone());
     all.add(O::Job, OwnerId::of, move |job: &Job, deleted| {
         jobs.job(job, deleted).into()
+    });
+    let daemons = digester.clone();
+    all.add(O::DaemonSet, OwnerId::of, move |set: &DaemonSet, _| {
+        daemons.daemon_set(set)
     });
     let uid = |meta: &ObjectMeta| text(&meta.uid);
     all.add(O::Pod, uid, move |pod: &LeanPod, deleted| {
@@ -232,6 +236,13 @@ impl Watches {
                         let later = open();
                         let later = tokio::time::sleep(INSTALL_PAUSE).map(|()| later);
                         events = empty.chain(later.flatten_stream()).boxed();
+                        continue;
+                    }
+                    Err(error) if has_code(&error, 403) => {
+                        let advice = "the controller may not watch this kind, and places nothing \
+                                      until it has listed it; upgrade the Helm release";
+                        tracing::error!(%error, "{advice}");
+                        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
                         continue;
                     }
                     Err(error) => {

@@ -20,9 +20,9 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceslices]
     verbs: [list, watch]
-  # The owners whose keys pods inherit.
+  # The owners whose keys pods inherit. Room is also held for the pods that DaemonSets will create.
   - apiGroups: [apps]
-    resources: [replicasets, deployments, statefulsets]
+    resources: [replicasets, deployments, statefulsets, daemonsets]
     verbs: [list, watch]
   - apiGroups: [batch]
     resources: [cronjobs]
