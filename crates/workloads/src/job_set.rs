@@ -42,7 +42,7 @@ impl Keeper {
         let owner = owners.find(|owner| owner.controller == Some(true));
         match owner.map(|owner| (owner.kind.as_str(), owner)) {
             Some(("JobSet", owner)) if owner.api_version == API_VERSION => Some(Self::JobSet {
-                name: owner.name.clone(),
+                name: crate::plain_name(&owner.name),
                 replicated_job: label(REPLICATED_JOB).cloned().unwrap_or_default(),
                 restarts: label(RESTARTS).and_then(|n| n.parse().ok()).unwrap_or(0),
             }),

@@ -28,6 +28,7 @@ mod selectors;
 mod shape;
 mod slurm;
 mod storage;
+mod text;
 
 pub use arrival::{Arrival, Prospect, Welcome, daemon_shape};
 pub use defaults::Defaults;
@@ -46,3 +47,4 @@ pub use slurm::{as_partition, lasting_tolerations, slurm_conditions, slurm_progr
 pub use storage::{
     AttachLimits, ClaimRef, DeviceClaim, DeviceSlice, Storage, Volume, VolumeClaim, VolumeClass,
 };
+pub use text::plain_name;

@@ -258,7 +258,8 @@ fn read_floor(amounts: &Value, floor: &mut Resources) -> Result<(), String> {
         let amount = thousandths(&Quantity(as_text(amount)));
         let bad = || format!("minResources.{written} must be a quantity, such as \"2\" or \"4Gi\"");
         let amount = round_up(name, amount.ok_or_else(bad)?);
-        floor.set(name.into(), amount.max(floor.get(name)));
+        let name = crate::plain_name(name);
+        floor.set(name.as_str().into(), amount.max(floor.get(&name)));
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use k8s_openapi::{
 use serde::Deserialize;
 use sluice_model::{Budget, Preemption, VictimFilter};
 
-use crate::{godel::Reader, selectors::label_selector};
+use crate::{godel::Reader, plain_name, selectors::label_selector};
 
 const CAN_BE_PREEMPTED: &str = "godel.bytedance.com/can-be-preempted";
 const PROTECTION: &str = "godel.bytedance.com/protection-duration-from-preemption";
@@ -37,7 +37,10 @@ struct Victim {
 
 fn victims(text: &str) -> Option<Vec<VictimFilter>> {
     let listed: Vec<Victim> = serde_json::from_str(text).ok()?;
-    let given = |name: Option<String>| name.filter(|name| !name.is_empty());
+    let given = |name: Option<String>| {
+        name.filter(|name| !name.is_empty())
+            .map(|it| plain_name(&it))
+    };
     let filter = |victim: Victim| VictimFilter {
         queue: given(victim.queue).map(Into::into),
         application: given(victim.application),
@@ -60,7 +63,7 @@ impl PreemptionTerms {
                 matches!(text, "Never" | "PreemptLowerPriority").then_some(text == "Never")
             }),
             application: reader.read(APPLICATION, "a name of up to 253 characters", |text| {
-                (text.len() <= 253).then(|| text.into())
+                (text.len() <= 253).then(|| plain_name(text))
             }),
             victims: reader.read(
                 POTENTIAL_VICTIMS,

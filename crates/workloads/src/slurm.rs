@@ -27,7 +27,7 @@ pub fn slurm_progress(status: &PodStatus) -> Option<SlurmProgress> {
         id: message(SUBMITTED)
             .and_then(|id| id.parse().ok())
             .map(SlurmId),
-        node: message(STARTED).map(Into::into),
+        node: message(STARTED).map(|name| crate::plain_name(name).into()),
         reason: code.map(|code| Reason::new(code, message(HINDERED).unwrap_or_default())),
     })
 }

@@ -1,6 +1,7 @@
 //! The little that is kept of each pod, Job and owner. An update that leaves it equal costs nothing.
 
 mod asks;
+mod namespace;
 mod owner;
 mod submitted;
 
@@ -18,20 +19,22 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use sluice_model::{
-    Ending, Interner, Labels, Namespace, NodeName, Phase, PodRef, PodShape, QuotaCharge, RoleId,
-    SlurmProgress, Time, Trace,
+    Ending, Interner, Labels, Namespace, NodeName, Phase, PodRef, PodShape, QuotaCharge, Reason,
+    ReasonCode, RoleId, SlurmProgress, Time, Trace,
 };
 use sluice_workloads::{
     self as workloads, Arrival, ClaimRef, FailedExit, Wanted,
     godel::{Marks, Treatment},
     job_set::Keeper,
     keys::{self, Suspension},
+    limits,
     pod_group::Link,
 };
 use xxhash_rust::xxh3::xxh3_128;
 
 pub(crate) use self::{
     asks::Asks,
+    namespace::NamespaceDigest,
     owner::{Owner, OwnerDigest, OwnerId, OwnerKind},
     submitted::Submitted,
 };
@@ -83,6 +86,8 @@ pub(crate) struct Blueprint {
     /// Slurm would refuse it. Known only for templates, and for pods that name a pool.
     pub(crate) needs_kubelet: bool,
     pub(crate) grace: Duration,
+    /// It has more labels or rules than Sluice will match, so `shape` has only its request.
+    pub(crate) excess: Option<Box<Reason>>,
 }
 
 impl Blueprint {
@@ -91,8 +96,17 @@ impl Blueprint {
         let mut keyed = meta.labels.iter().chain(&meta.annotations);
         let may_go_to_slurm = status.is_none() || keyed.any(|it| it.contains_key(keys::POOL));
         let grace = spec.termination_grace_period_seconds;
+        let mut shape = workloads::pod_shape(meta, spec, status);
+        let excess = limits::excess(meta, spec);
+        if excess.is_some() {
+            shape = PodShape {
+                request: shape.request,
+                ..PodShape::default()
+            };
+        }
         Self {
-            shape: workloads::pod_shape(meta, spec, status).into(),
+            excess: excess.map(|why| Reason::new(ReasonCode::Unsupported, why).into()),
+            shape: shape.into(),
             claims: ClaimRef::all(name, spec, status),
             needs_kubelet: may_go_to_slurm && !crate::kubelet::unsupported_fields(spec).is_empty(),
             priority: spec.priority.unwrap_or(0),
@@ -110,7 +124,7 @@ pub(crate) struct Size {
     pub(crate) blueprint: Blueprint,
     pub(crate) charge: QuotaCharge,
     /// Why admission would refuse the pods, whoever made them.
-    pub(crate) refusal: Option<sluice_model::Reason>,
+    pub(crate) refusal: Option<Reason>,
 }
 
 impl Size {
@@ -353,7 +367,7 @@ impl Digester {
         meta.namespace.clone_from(&set.metadata.namespace);
         // Pods that are ours wait their turn in the queue.
         let spec = template.and_then(|it| it.spec.as_ref());
-        let spec = spec.filter(|spec| !self.claims(&meta, spec));
+        let spec = spec.filter(|it| !self.claims(&meta, it) && limits::excess(&meta, it).is_none());
         DaemonSetDigest {
             as_owner: OwnerDigest::of(&set.metadata),
             shape: (spec.and_then(|_| workloads::daemon_shape(set))).map(Arc::new),
@@ -381,7 +395,9 @@ impl Digester {
             template: (ours && ending.is_none())
                 .then(|| Template::of(job))
                 .flatten(),
-            labels: meta.labels.as_ref().filter(|_| ours).cloned().map(Arc::new),
+            labels: (meta.labels.as_ref())
+                .filter(|_| ours && limits::excess(meta, &PodSpec::default()).is_none())
+                .map(|labels| Arc::new(labels.clone())),
             trace: workloads::trace(meta).map(Box::new),
             submitted: Submitted::of(meta),
             mark,

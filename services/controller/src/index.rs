@@ -57,7 +57,8 @@ pub(crate) use self::{
 };
 use crate::{
     digest::{
-        Asks, Blueprint, DaemonSetDigest, JobDigest, OwnerDigest, OwnerId, PodDigest, TemplateId,
+        Asks, Blueprint, DaemonSetDigest, JobDigest, NamespaceDigest, OwnerDigest, OwnerId,
+        PodDigest, TemplateId,
     },
     pools::Pools,
 };
@@ -67,7 +68,7 @@ pub(crate) type Named = (Namespace, String);
 #[derive(Debug)]
 pub(crate) enum Observation {
     Node(Change<NodeName, Node>),
-    Namespace(Change<Namespace, Labels>),
+    Namespace(Change<Namespace, NamespaceDigest>),
     Pod(Change<PodUid, Box<PodDigest>>),
     Job(Change<OwnerId, Box<JobDigest>>),
     Owner(Change<OwnerId, OwnerDigest>),

@@ -118,7 +118,8 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    /// Absent if it names no node or index, or a scheduler that is not `ours`.
+    /// Absent if it names no node or index, or a scheduler that is not `ours`, or has an
+    /// impossible name for its node or a resource.
     pub fn read(meta: &ObjectMeta, spec: &Value, ours: impl Fn(&PodSpec) -> bool) -> Option<Self> {
         let mut template = spec["template"]["spec"].clone();
         quote_quantities(&mut template);
@@ -135,6 +136,11 @@ impl Reservation {
         let owner = value(meta, OWNER_KIND).zip(value(meta, OWNER_NAME));
         let seconds = spec["ttl"].as_u64().filter(|seconds| *seconds > 0);
         let node = spec["nodename"].as_str().filter(|node| !node.is_empty());
+        let mut names = request.iter().map(|(name, _)| name.as_str()).chain(node);
+        if names.any(|name| crate::plain_name(name) != name) {
+            return None;
+        }
+        drop(names);
         Some(Self {
             namespace: meta.namespace.as_deref()?.into(),
             pod: PodRef {

@@ -7,17 +7,25 @@ use serde_json::{Value, json};
 use super::{Past, PodGroup, Standing, phase, timeout, with_start_time};
 use crate::{
     json::{items, word},
+    plain_name,
     selectors::node_selector,
 };
 
 const MOST_CONDITIONS: usize = 8;
+/// Of a topology, as for `sluice.dev/topology-preferred`.
+const MOST_LEVELS: usize = 16;
 
 pub(super) fn read(spec: &Value, group: &mut PodGroup) -> Result<(), String> {
     group.expiry = timeout(spec);
-    group.application = word(&spec["application"]).map(Into::into);
+    group.application = word(&spec["application"]).map(plain_name);
     let together = &spec["affinity"]["podGroupAffinity"];
     group.topology.required = labels(&together["required"]);
     group.topology.preferred = labels(&together["preferred"]);
+    if items(&together["required"]).len() > MOST_LEVELS {
+        return Err(format!(
+            "podGroupAffinity.required has over {MOST_LEVELS} terms; keep one for each level"
+        ));
+    }
     let nodes = Option::<NodeSelector>::deserialize(&together["nodeSelector"]);
     let nodes = nodes.map_err(|error| format!("nodeSelector cannot be read: {error}"))?;
     group.nodes = nodes.as_ref().map(node_selector);
@@ -33,7 +41,7 @@ fn labels(terms: &Value) -> Vec<String> {
     let keys = items(terms)
         .iter()
         .filter_map(|it| word(&it["topologyKey"]));
-    keys.map(Into::into).collect()
+    keys.take(MOST_LEVELS).map(plain_name).collect()
 }
 
 pub(super) fn status(group: &Standing, old: &Value, now: &str) -> Value {

@@ -10,7 +10,7 @@ pub(super) const TASK: &str = "volcano.sh/task-spec";
 pub(super) fn read(spec: &Value, group: &mut PodGroup) -> Result<(), String> {
     // The CRD fills in `default`, which must not hide the namespace's queue.
     let queue = word(&spec["queue"]).filter(|name| *name != "default");
-    group.queue = queue.map(Into::into);
+    group.queue = queue.map(|name| crate::plain_name(name).into());
     let tasks = spec["minTaskMember"].as_object().into_iter().flatten();
     group.tasks = tasks.map(|(task, n)| (task.clone(), count(n))).collect();
     // Volcano's own rule: tasks count only if `minMember` covers them all.

@@ -5,14 +5,16 @@ use std::sync::{Arc, LazyLock};
 use k8s_openapi::{
     api::scheduling::v1::PriorityClass, apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use sluice_model::{Reason, ReasonCode};
+use sluice_model::{Reason, ReasonCode, Time};
 use sluice_workloads::{
     PreemptionTerms,
     godel::{PlaceTerms, Qos},
     keys::{self, Keys},
 };
 
-use super::text;
+use super::{created_at, text};
+
+const LONGEST_SUBMITTER: usize = 512;
 
 /// An object's keys, or what is wrong with them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,7 +22,8 @@ pub(crate) struct Asks {
     pub(crate) keys: Keys,
     pub(crate) preemption: PreemptionTerms,
     pub(crate) place: PlaceTerms,
-    pub(crate) submitter: Option<String>,
+    /// With the creation time of the object that says so.
+    pub(crate) submitter: Option<(String, Time)>,
     /// A PriorityClass's value.
     pub(crate) priority: Option<i32>,
     pub(crate) bad: Option<Reason>,
@@ -56,7 +59,9 @@ impl Asks {
             keys,
             preemption,
             place,
-            submitter: submitter.cloned(),
+            submitter: submitter
+                .filter(|it| it.len() <= LONGEST_SUBMITTER && !it.contains(char::is_control))
+                .map(|it| (it.clone(), created_at(meta))),
             priority: None,
             bad: (!problems.is_empty()).then(bad),
         };

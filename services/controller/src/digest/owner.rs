@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use sluice_model::{Namespace, ServiceId, WorkloadKey, WorkloadKind};
-use sluice_workloads::job_set;
+use sluice_workloads::{job_set, plain_name};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Asks, text};
@@ -69,7 +69,7 @@ impl Owner {
         };
         let id = OwnerId {
             namespace: text(&meta.namespace),
-            uid: owner.uid.as_str().into(),
+            uid: plain_name(&owner.uid).into(),
         };
         Some(Self { kind, id })
     }

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use sluice_model::{
-    Headroom, InventoryChange, Labels, Namespace, Node, NodeName, PodUid, Resident,
-};
+use sluice_model::{Headroom, InventoryChange, Namespace, Node, NodeName, PodUid, Resident};
 use sluice_workloads::{
     AttachLimits, DeviceClaim, DeviceSlice, Volume, VolumeClaim, VolumeClass, godel, keys,
 };
 
 use super::{Change, Index, Named, change::Table};
+use crate::digest::NamespaceDigest;
 
 impl Index {
     pub(super) fn observe_node(&mut self, change: Change<NodeName, Node>) {
@@ -19,7 +18,13 @@ impl Index {
         }
     }
 
-    pub(super) fn observe_namespace(&mut self, change: Change<Namespace, Labels>) {
+    pub(super) fn observe_namespace(&mut self, change: Change<Namespace, NamespaceDigest>) {
+        let (name, digest) = change.outcome();
+        self.follow_opt_in(&name, digest.as_ref());
+        let change = match digest {
+            Some(digest) => Change::Put(name, digest.labels),
+            None => Change::Vanished(name),
+        };
         let Some((name, states)) = change.apply(&mut self.namespaces) else {
             return;
         };

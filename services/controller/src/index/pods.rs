@@ -1,6 +1,7 @@
 //! Pods, the keys that they inherit, and the workloads that they belong to.
 
 use std::{
+    mem::replace,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -120,7 +121,8 @@ impl Pod {
             let message = format!("pod {pod} has the scheduling gate {gate}");
             Reason::new(ReasonCode::SchedulingGate, message)
         });
-        let blocker = gated.or_else(|| self.resolved.as_ref()?.1.clone());
+        let excess = self.digest.blueprint.excess.as_deref().cloned();
+        let blocker = (excess.or(gated)).or_else(|| self.resolved.as_ref()?.1.clone());
         blocker.filter(|_| self.is_waiting())
     }
 
@@ -301,9 +303,14 @@ impl Index {
             true => inherited,
             false => inherited.or(&pod.inherited),
         };
-        pod.asks = pod.digest.asks.or(&pod.inherited);
-        pod.tie = tie.filter(|_| pod.asks.keys.group.is_none());
-        let home = pod.proper_home();
+        let asks = replace(&mut pod.asks, pod.digest.asks.or(&pod.inherited));
+        let tie = replace(&mut pod.tie, tie.filter(|_| pod.asks.keys.group.is_none()));
+        let mut home = pod.proper_home();
+        // In another workload it would be adopted afresh, with a new queue and a new time limit.
+        let is_placed = pod.digest.node.is_some() || pod.digest.pin.is_some();
+        if let Some(kept) = pod.home.as_ref().filter(|it| is_placed && **it != home) {
+            (home, pod.asks, pod.tie) = (kept.clone(), asks, tie);
+        }
         let former = pod.home.replace(home.clone());
         if former.as_ref() != Some(&home) {
             let workload = self.workloads.entry(home.clone()).or_default();

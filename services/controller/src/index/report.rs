@@ -204,7 +204,7 @@ impl Index {
     fn describe_job(&self, job: &Job, roster: &Roster, report: &mut Report) {
         let (key, digest) = (&report.key, &job.digest);
         let asks = self.job_asks(job);
-        let became_group = digest.mark.is_none() && self.queues_as_pods(job);
+        let became_group = digest.mark.is_none() && self.queues_as_pods(job) && !roster.any_placed;
         // Once its namespace has opted out, the pods of a Job that we resumed go to another scheduler.
         let is_managed = (self.namespaces.get(&key.namespace))
             .is_none_or(|labels| labels.get(keys::MANAGED).is_some_and(|it| it == "true"));
@@ -237,6 +237,7 @@ impl Index {
         report.blocker = own_blocker()
             .or_else(misplaced_group)
             .or_else(|| roster.blocker.clone())
+            .or_else(|| blueprint?.excess.as_deref().cloned().filter(|_| !has_pods))
             .or_else(|| unready.flatten().filter(|_| !has_pods))
             .or_else(|| job.size.as_ref()?.refusal.clone().filter(|_| !has_pods))
             .or_else(wants_nothing);

@@ -9,12 +9,12 @@ use std::{
 
 use serde_json::Value;
 use sluice_model::{
-    Budget, InventoryChange, JobSpec, Namespace, QueueName, QueueSpec, QueueStatus, Reason,
+    Budget, InventoryChange, JobSpec, Namespace, QueueName, QueueSpec, QueueStatus, Reason, Time,
 };
 use sluice_workloads::{keys, queue};
 
 use super::{Change, Index, Named};
-use crate::digest::{Asks, Blueprint};
+use crate::digest::{Asks, Blueprint, NamespaceDigest};
 
 /// The least time between two writes of one Queue's status.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,6 +31,8 @@ pub(super) struct Tenants {
     queues: HashMap<QueueName, QueueDigest>,
     budgets: HashMap<Named, Budget>,
     priority_classes: HashMap<String, Arc<Asks>>,
+    /// For each managed namespace, from when the webhook has seen every object that was created.
+    stamped_since: HashMap<Namespace, Time>,
     /// What the queue service has said on this stream.
     statuses: HashMap<QueueName, QueueStatus>,
     /// Queues whose status may be out of date. Each is in `unchecked` or `written`.
@@ -191,10 +193,43 @@ impl Index {
         class?.bad.clone()
     }
 
-    /// Where no webhook runs, anybody could have written the mark.
+    /// Call before the namespace's labels are replaced.
+    pub(super) fn follow_opt_in(&mut self, name: &Namespace, digest: Option<&NamespaceDigest>) {
+        let is_managed =
+            |it: &&NamespaceDigest| it.labels.get(keys::MANAGED).is_some_and(|it| it == "true");
+        let Some(digest) = digest.filter(is_managed) else {
+            self.tenants.stamped_since.remove(name);
+            return;
+        };
+        if self.is_managed(name) {
+            return;
+        }
+        let mut since = digest.opted_in.unwrap_or_default();
+        // Times are in whole seconds, but all that was seen while it was not managed came before.
+        if self.namespaces.contains_key(name) {
+            let pods = self
+                .pods
+                .values()
+                .map(|pod| (&pod.digest.namespace, &pod.digest.asks));
+            let owners = self.owners.iter().map(|(id, it)| (&id.namespace, &it.asks));
+            let inside = pods
+                .chain(owners)
+                .filter(|(namespace, _)| *namespace == name);
+            for (_, created_at) in inside.filter_map(|(_, asks)| asks.submitter.as_ref()) {
+                since = since.max(*created_at + Duration::from_millis(1));
+            }
+        }
+        self.tenants.stamped_since.insert(name.clone(), since);
+    }
+
+    /// Where no webhook runs, or before one did, anybody could have written the mark.
     pub(super) fn submitter(&self, namespace: &Namespace, asks: &Asks) -> String {
-        let believed = self.is_managed(namespace);
-        let submitter = asks.submitter.as_deref().filter(|_| believed);
-        submitter.unwrap_or_default().into()
+        match (&asks.submitter, self.tenants.stamped_since.get(namespace)) {
+            // Only the objects of a trial have no creation time.
+            (Some((name, at)), Some(since)) if at >= since || *at == Time::default() => {
+                name.clone()
+            }
+            _ => String::new(),
+        }
     }
 }

@@ -11,7 +11,7 @@ use sluice_model::{Report, WorkloadKey, WorkloadKind};
 use sluice_workloads::{Defaults, headroom};
 
 use super::{Batch, Change, Index, Observation};
-use crate::digest::{Digester, JobDigest, OwnerDigest, OwnerId, PodDigest};
+use crate::digest::{Digester, JobDigest, NamespaceDigest, OwnerDigest, OwnerId, PodDigest};
 
 /// A valid object to which a case adds only what matters. Its UID is its name.
 #[derive(Clone)]
@@ -160,6 +160,11 @@ impl Cluster {
         let meta = from_value(manifest.0["metadata"].clone()).unwrap();
         let change = Change::Put(OwnerId::of(&meta), OwnerDigest::of(&meta));
         self.see(Observation::Owner(change));
+    }
+
+    pub(crate) fn put_namespace(&mut self, meta: Value) {
+        let digest = NamespaceDigest::of(&from_value(meta).unwrap());
+        self.see(Observation::Namespace(Change::Put("ns".into(), digest)));
     }
 
     pub(crate) fn put_daemon_set(&mut self, manifest: Manifest) {

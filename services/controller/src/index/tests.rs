@@ -1,4 +1,5 @@
 mod endings;
+mod hostile;
 mod jobs;
 mod pods;
 mod properties;

@@ -37,7 +37,7 @@ use tracing::Instrument;
 use self::lean::LeanPod;
 use super::{explain, queues::Queue};
 use crate::{
-    digest::{Asks, Digester, OwnerDigest, OwnerId, text},
+    digest::{Asks, Digester, NamespaceDigest, OwnerDigest, OwnerId, text},
     index::{Change, Named, Observation},
 };
 
@@ -128,7 +128,7 @@ pub(crate) fn start(
     });
     all.add(O::Node, name, move |node, _| nodes.node(node));
     all.add(O::Namespace, name, |namespace: &Namespace, _| {
-        namespace.metadata.labels.clone().unwrap_or_default()
+        NamespaceDigest::of(&namespace.metadata)
     });
     all.add_owner::<ReplicaSet>();
     all.add_owner::<Deployment>();

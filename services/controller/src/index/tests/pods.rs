@@ -58,8 +58,7 @@ fn other_schedulers_pods_reside_only_while_bound_and_unfinished() {
 #[test]
 fn keys_come_from_the_pod_then_its_owners_then_its_namespace() {
     let mut cluster = Cluster::new();
-    let labels = [("sluice.dev/queue".into(), "tenant".into())].into();
-    cluster.see(Observation::Namespace(Change::Put("ns".into(), labels)));
+    cluster.put_namespace(json!({"labels": {"sluice.dev/queue": "tenant"}}));
     cluster.put_pod(
         pod("p")
             .owned_by("ReplicaSet", "set")

@@ -7,7 +7,7 @@ use sluice_workloads::pod_charge;
 use super::endings::assert_forgotten;
 use crate::fair::Slots;
 use crate::index::{
-    Change, Chore, Observation, Trial,
+    Chore, Trial,
     testing::{Cluster, Manifest, job, key, pod},
 };
 
@@ -172,11 +172,7 @@ fn a_trial_has_the_spec_that_its_real_pods_report_and_leaves_no_trace() {
     let trial = Trial::Pods(vec![part(role("a", "a"), 1), part(role("b", "b"), 2)]);
     assert!(cluster.index.judge(trial.clone(), cluster.now).is_none());
 
-    let labels = [("sluice.dev/queue".to_owned(), "physics".to_owned())];
-    cluster.see(Observation::Namespace(Change::Put(
-        "ns".into(),
-        labels.into(),
-    )));
+    cluster.put_namespace(serde_json::json!({"labels": {"sluice.dev/queue": "physics"}}));
     cluster.put_pod_quota("3", "3");
     let verdict = cluster.index.judge(trial.clone(), cluster.now).unwrap();
     assert_eq!(
