@@ -12,7 +12,7 @@ use std::io::Read;
 
 use sluice_scheduler::{
     Policy,
-    flux::{Cluster, Outcome},
+    flux::{self, Cluster, Outcome},
 };
 
 pub use self::{error::Error, jgf::GraphLimits, jobspec::Jobspec, step::Answer};
@@ -22,8 +22,10 @@ use self::{jgf::Graph, jobspec::Ranks};
 pub struct Matcher {
     cluster: Cluster,
     ranks: Ranks,
-    /// The types of vertex that it has.
+    /// The types of vertex in its containment tree.
     kinds: Vec<String>,
+    /// The types that only its other subsystems have.
+    foreign_kinds: Vec<String>,
     vertices: usize,
     nodes: usize,
 }
@@ -32,10 +34,12 @@ impl Matcher {
     /// Reads JGF, plain or gzipped.
     pub fn load(jgf: impl Read, policy: Policy, limits: GraphLimits) -> Result<Self, Error> {
         let graph = Graph::read(jgf, limits)?;
+        let (kinds, foreign_kinds) = graph.kinds();
         Ok(Self {
             cluster: graph.build(policy)?,
             ranks: Ranks::new(graph.nodes()),
-            kinds: graph.kinds().to_vec(),
+            kinds,
+            foreign_kinds,
             vertices: graph.vertex_count(),
             nodes: graph.nodes().len(),
         })
@@ -51,17 +55,17 @@ impl Matcher {
 
     /// Books the job at time 0, if it fits then.
     pub fn allocate(&mut self, id: u64, jobspec: Jobspec) -> Result<Outcome, Error> {
-        Ok(self.cluster.allocate(id, &jobspec.resolve(&self.ranks)?)?)
+        Ok(self.cluster.allocate(id, &self.resolve(jobspec)?)?)
     }
 
     /// Books the job at the earliest time that it fits.
     pub fn reserve(&mut self, id: u64, jobspec: Jobspec) -> Result<Outcome, Error> {
-        Ok(self.cluster.reserve(id, &jobspec.resolve(&self.ranks)?)?)
+        Ok(self.cluster.reserve(id, &self.resolve(jobspec)?)?)
     }
 
     /// Whether the job would fit with every node idle and up.
     pub fn satisfiable(&mut self, jobspec: Jobspec) -> Result<bool, Error> {
-        Ok(self.cluster.satisfiable(&jobspec.resolve(&self.ranks)?)?)
+        Ok(self.cluster.satisfiable(&self.resolve(jobspec)?)?)
     }
 
     pub fn cancel(&mut self, id: u64) -> Result<(), Error> {
@@ -75,6 +79,19 @@ impl Matcher {
 
     pub fn up(&mut self, node: &str) -> Result<(), Error> {
         Ok(self.cluster.up(node)?)
+    }
+
+    fn resolve(&self, jobspec: Jobspec) -> Result<flux::Jobspec, Error> {
+        match jobspec.find_kind(|kind| self.foreign_kinds.contains(kind)) {
+            None => jobspec.resolve(&self.ranks),
+            Some(kind) => Err(Error::at(
+                "resources",
+                format_args!(
+                    "the graph has {kind:?} only in another subsystem than containment, \
+                     which is the only one that is matched"
+                ),
+            )),
+        }
     }
 }
 

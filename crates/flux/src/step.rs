@@ -75,7 +75,7 @@ impl Matcher {
 
     fn answer(&mut self, step: Step, started: Instant) -> Result<Answer, Error> {
         let jobspec = step.jobspec.as_ref();
-        let unknown = jobspec.and_then(|jobspec| jobspec.0.unknown_kind(&self.kinds));
+        let unknown = jobspec.and_then(|it| it.0.find_kind(|kind| !self.kinds.contains(kind)));
         let note = unknown.map(|kind| {
             let note = format!("the graph has no {kind:?}, only {:?}", self.kinds);
             sluice_input::printable(&note, 300)

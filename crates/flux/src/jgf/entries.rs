@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use sluice_input::printable;
 
@@ -35,11 +35,15 @@ pub(super) struct Entry {
     pub(super) rank: Option<u64>,
     pub(super) properties: Vec<String>,
     pub(super) down: bool,
+    /// Whether its `paths` put it in the containment tree. Absent if it has none.
+    pub(super) is_contained: Option<bool>,
 }
 
 pub(super) struct Edge {
     pub(super) source: Key,
     pub(super) target: Key,
+    /// False for an edge of another subsystem, such as `power`.
+    pub(super) is_containment: bool,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +64,14 @@ struct Metadata {
     rank: Value,
     status: Value,
     properties: Value,
+    paths: Option<Paths>,
+}
+
+/// A vertex's place in each subsystem that has it.
+#[derive(Deserialize)]
+#[serde(expecting = r#"metadata.paths such as {"containment": "/cluster0/node0"}"#)]
+struct Paths {
+    containment: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -93,21 +105,28 @@ impl RawVertex {
             rank: rank.and_then(|rank| u64::try_from(rank).ok()),
             properties: properties(raw.properties)?,
             down: integer("metadata.status", &raw.status)? == Some(1),
+            is_contained: raw.paths.map(|paths| paths.containment.is_some()),
         })
     }
 }
 
 impl RawEdge {
-    /// Absent for an edge of another subsystem, or one that points back at a parent.
+    /// Absent for an edge that points back at a parent.
     pub(super) fn check(self) -> Result<Option<Edge>, String> {
         let about = &self.metadata;
-        let contains = match (about["subsystem"].as_str(), about["name"].as_object()) {
-            (Some(subsystem), _) => subsystem == "containment" && about["relationship"] != "in",
-            (None, Some(relations)) => relations.get("containment").is_some_and(|way| way != "in"),
-            (None, None) => true,
+        let (is_containment, way) = match (about["subsystem"].as_str(), &about["name"]) {
+            (Some(subsystem), _) => (subsystem == "containment", &about["relationship"]),
+            (None, ways @ Value::Object(_)) => {
+                (ways.get("containment").is_some(), &ways["containment"])
+            }
+            (None, _) => (true, &Value::Null),
         };
-        let (source, target) = (key("source", self.source)?, key("target", self.target)?);
-        Ok(contains.then_some(Edge { source, target }))
+        let edge = Edge {
+            source: key("source", self.source)?,
+            target: key("target", self.target)?,
+            is_containment,
+        };
+        Ok((way != "in").then_some(edge))
     }
 }
 

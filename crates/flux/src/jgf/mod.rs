@@ -37,6 +37,8 @@ pub(crate) struct Graph {
     most_vertices: u32,
     /// In the order of the file.
     vertices: Vec<Kept>,
+    /// The positions of those that only other subsystems have, which are left out. They rise.
+    foreign: Vec<u32>,
     nodes: Vec<Node>,
     kinds: Vec<String>,
     kind_numbers: HashMap<String, u16>,
@@ -53,6 +55,9 @@ struct Kept {
     size: u64,
     link: u32,
     kind: u16,
+    down: bool,
+    /// Whether its `paths` put it in the containment tree. Absent if it has none.
+    is_contained: Option<bool>,
 }
 
 /// What is kept only of vertices of type `node`.
@@ -61,7 +66,6 @@ pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) rank: Option<u64>,
     properties: Vec<String>,
-    down: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -70,6 +74,8 @@ struct Link {
     parent: Option<u32>,
     /// The position of an edge that mentions it, for errors.
     edge: u32,
+    has_containment_edge: bool,
+    has_foreign_edge: bool,
 }
 
 impl Graph {
@@ -80,17 +86,43 @@ impl Graph {
         };
         stream::read(source, limits.bytes, &mut graph)?;
         graph.check_edges()?;
+        let vertices = graph.vertices.iter().zip(0..);
+        let foreign = vertices.filter(|(kept, _)| graph.is_foreign(kept));
+        graph.foreign = foreign.map(|(_, position)| position).collect();
         graph.numbered_links = HashMap::new();
         graph.named_links = HashMap::new();
         Ok(graph)
     }
 
     pub(crate) fn vertex_count(&self) -> usize {
-        self.vertices.len()
+        self.vertices.len() - self.foreign.len()
     }
 
-    pub(crate) fn kinds(&self) -> &[String] {
-        &self.kinds
+    /// The types in the containment tree, and those that only other subsystems have.
+    pub(crate) fn kinds(&self) -> (Vec<String>, Vec<String>) {
+        let mut is_contained = vec![false; self.kinds.len()];
+        (self.contained()).for_each(|(kept, _)| is_contained[usize::from(kept.kind)] = true);
+        let those = |wanted: bool| {
+            let kinds = self.kinds.iter().zip(&is_contained);
+            let kinds = kinds.filter(|&(_, &is)| is == wanted);
+            kinds.map(|(kind, _)| kind.clone()).collect()
+        };
+        (those(true), those(false))
+    }
+
+    /// A node never is, so that one which has lost its edge is reported rather than dropped.
+    fn is_foreign(&self, kept: &Kept) -> bool {
+        let link = &self.links[kept.link as usize];
+        !link.has_containment_edge
+            && !kept.is_contained.unwrap_or(!link.has_foreign_edge)
+            && self.kinds[usize::from(kept.kind)] != "node"
+    }
+
+    /// The vertices of the containment tree, with their positions in the file.
+    fn contained(&self) -> impl Iterator<Item = (&Kept, u32)> {
+        let mut foreign = self.foreign.iter().peekable();
+        let all = self.vertices.iter().zip(0..);
+        all.filter(move |(_, position)| foreign.next_if_eq(&position).is_none())
     }
 
     pub(crate) fn nodes(&self) -> &[Node] {
@@ -100,38 +132,37 @@ impl Graph {
     /// The cluster checks the shape of the tree: one root, no cycle, its depth, unique node names.
     pub(crate) fn build(&self, policy: Policy) -> Result<Cluster, Error> {
         let mut nodes = self.nodes.iter().peekable();
-        let vertices = self.vertices.iter().zip(0..).map(|(kept, position)| {
+        let vertices = self.contained().map(|(kept, position)| {
             let node = nodes.next_if(|node| node.vertex == position);
             let parent = self.links[kept.link as usize].parent;
             let parent = parent.and_then(|link| self.links[link as usize].vertex);
+            let left_out_before = |parent| self.foreign.partition_point(|&it| it < parent);
             Vertex {
-                parent: parent.map(|position| position as usize),
+                parent: parent.map(|parent| parent as usize - left_out_before(parent)),
                 kind: self.kinds[usize::from(kept.kind)].clone(),
                 name: node.map(|node| node.name.clone()).unwrap_or_default(),
                 id: kept.id,
                 size: kept.size,
                 properties: node.map(|node| node.properties.clone()).unwrap_or_default(),
+                down: kept.down,
             }
         });
-        let mut cluster = Cluster::new(vertices, policy).map_err(|error| match error {
+        Cluster::new(vertices, policy).map_err(|error| match error {
             flux::Error::Vertex { index, problem, .. } => Error::at(self.describe(index), problem),
             other => other.into(),
-        })?;
-        for node in self.nodes.iter().filter(|node| node.down) {
-            cluster.down(&node.name)?;
-        }
-        Ok(cluster)
+        })
     }
 
-    fn describe(&self, position: usize) -> String {
-        let mut nodes = self.nodes.iter();
-        let node = nodes.find(|node| node.vertex as usize == position);
-        let what = match (node, self.vertices.get(position)) {
-            (Some(node), _) => format!(" (node {:?})", node.name),
-            (_, Some(kept)) => format!(" ({} {})", self.kinds[usize::from(kept.kind)], kept.id),
-            _ => String::new(),
+    /// `index` counts only the vertices of the containment tree.
+    fn describe(&self, index: usize) -> String {
+        let Some((kept, position)) = self.contained().nth(index) else {
+            return "graph.nodes".into();
         };
-        format!("graph.nodes[{position}]{what}")
+        let what = match self.nodes.iter().find(|node| node.vertex == position) {
+            Some(node) => format!("node {:?}", node.name),
+            None => format!("{} {}", self.kinds[usize::from(kept.kind)], kept.id),
+        };
+        format!("graph.nodes[{position}] ({what})")
     }
 
     fn add_vertex(&mut self, entry: Entry) -> Result<(), String> {
@@ -147,7 +178,6 @@ impl Graph {
                 name: entry.name,
                 rank: entry.rank,
                 properties: entry.properties,
-                down: entry.down,
             });
         }
         let kind = self.kind(entry.kind)?;
@@ -156,18 +186,29 @@ impl Graph {
             size: entry.size,
             link,
             kind,
+            down: entry.down,
+            is_contained: entry.is_contained,
         });
         Ok(())
     }
 
     fn add_edge(&mut self, position: usize, edge: &Edge) -> Result<(), String> {
-        let Edge { source, target } = edge;
+        let Edge { source, target, .. } = edge;
+        if !edge.is_containment {
+            for end in [source, target] {
+                let link = self.link(end)?;
+                self.links[link as usize].has_foreign_edge = true;
+            }
+            return Ok(());
+        }
         if source == target {
             return Err(format!("vertex {source} contains itself, which is a cycle"));
         }
         let (parent, child) = (self.link(source)?, self.link(target)?);
         for link in [parent, child] {
-            self.links[link as usize].edge = u32::try_from(position).unwrap_or(u32::MAX);
+            let link = &mut self.links[link as usize];
+            link.edge = u32::try_from(position).unwrap_or(u32::MAX);
+            link.has_containment_edge = true;
         }
         match self.links[child as usize].parent.replace(parent) {
             None => Ok(()),
@@ -184,7 +225,7 @@ impl Graph {
 
     fn check_edges(&self) -> Result<(), Error> {
         let mut links = self.links.iter().zip(0..);
-        match links.find(|(link, _)| link.vertex.is_none()) {
+        match links.find(|(link, _)| link.has_containment_edge && link.vertex.is_none()) {
             None => Ok(()),
             Some((link, number)) => Err(Error::at(
                 format_args!("graph.edges[{}]", link.edge),

@@ -23,6 +23,7 @@ pub(super) fn read(source: impl Read, most_bytes: u64, graph: &mut Graph) -> Res
         graph,
         place: None,
         has_nodes: false,
+        is_resource_set: false,
     };
     let parsed = {
         let mut json = serde_json::Deserializer::from_reader(BufReader::new(&mut text));
@@ -34,7 +35,16 @@ pub(super) fn read(source: impl Read, most_bytes: u64, graph: &mut Graph) -> Res
     }
     match (parsed, walk.place) {
         (Err(error), Some((list, at))) => Err(Error::at(format_args!("graph.{list}[{at}]"), error)),
+        (Err(error), None) if error.is_syntax() && (error.line(), error.column()) == (1, 1) => {
+            Err(Error::invalid(format_args!(
+                "line 1 is not JSON; expected {FORM}. GraphML and hwloc's XML are not read"
+            )))
+        }
         (Err(error), None) => Err(Error::invalid(error)),
+        (Ok(()), _) if !walk.has_nodes && walk.is_resource_set => Err(Error::at(
+            "scheduling",
+            "missing; a resource set (R) is read only for the graph that it has under this key",
+        )),
         (Ok(()), _) if !walk.has_nodes => Err(Error::at(
             "graph.nodes",
             format_args!("missing; expected {FORM}"),
@@ -50,6 +60,7 @@ struct Walk<'g> {
     /// The list being read, and the position in it.
     place: Option<(&'static str, usize)>,
     has_nodes: bool,
+    is_resource_set: bool,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +71,7 @@ enum Field {
     Graph,
     Nodes,
     Edges,
+    Execution,
     #[serde(other)]
     Other,
 }
@@ -95,6 +107,10 @@ impl<'de> Visitor<'de> for &mut Walk<'_> {
                         let edge = raw.check()?;
                         edge.map_or(Ok(()), |edge| graph.add_edge(position, &edge))
                     }))?;
+                }
+                Field::Execution => {
+                    self.is_resource_set = true;
+                    map.next_value::<IgnoredAny>()?;
                 }
                 Field::Other => drop(map.next_value::<IgnoredAny>()?),
             }

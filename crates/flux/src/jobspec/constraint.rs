@@ -8,6 +8,8 @@ use crate::{Error, jgf::Node};
 
 /// How many names one jobspec's `hostlist` and `ranks` may stand for, together.
 const MOST_NAMES: u64 = 1 << 19;
+/// Flux refuses these. Taken as part of a name, the `|` of `ssd|ib` would match no node.
+const NOT_IN_PROPERTIES: &str = "!&'\"^`|()";
 
 /// Every operator that is present must hold.
 #[derive(Debug, Deserialize)]
@@ -59,6 +61,17 @@ struct Resolver<'a> {
 impl Resolver<'_> {
     fn constraint(&mut self, given: Constraint, path: &str) -> Result<flux::Constraint, Error> {
         use flux::Constraint::{And, Not, Or, Properties};
+        for (at, property) in given.properties.iter().flatten().enumerate() {
+            let name = property.strip_prefix('^').unwrap_or(property);
+            if let Some(mark) = name.chars().find(|&c| NOT_IN_PROPERTIES.contains(c)) {
+                return Err(Error::at(
+                    format_args!("{path}.properties[{at}]: {property:?}"),
+                    format_args!(
+                        "a name may not have {mark:?}; combine names with and, or and not"
+                    ),
+                ));
+            }
+        }
         let mut all = Vec::from_iter(given.properties.map(Properties));
         if let Some(lists) = given.hostlist {
             all.push(self.names(&lists, path, "hostlist", Self::add_hosts)?);

@@ -1,4 +1,5 @@
-//! Counts: `4`, `{min: 2, max: 8, operator: "*", operand: 2}`, or RFC 45's `"2-8:2:*"`.
+//! Counts: `4`, `{min: 2, max: 8, operator: "*", operand: 2}`, RFC 45's `"2-8:2:*"`, or a list
+//! such as `"4,9,16-25"`.
 
 use std::fmt;
 
@@ -6,7 +7,9 @@ use serde::{
     Deserialize, Deserializer,
     de::{self, MapAccess, Unexpected, Visitor, value::MapAccessDeserializer},
 };
-use sluice_scheduler::flux::{self, CountOperator};
+use sluice_scheduler::flux::{self, CountStep};
+
+use super::lists;
 
 pub(super) struct Count(pub(super) flux::Count);
 
@@ -42,10 +45,10 @@ impl Range {
     }
 
     fn count<E: de::Error>(self) -> Result<Count, E> {
-        let operator = match self.operator.as_deref() {
-            None | Some("+") => CountOperator::Add,
-            Some("*") => CountOperator::Multiply,
-            Some("^") => CountOperator::Power,
+        let step = match self.operator.as_deref() {
+            None | Some("+") => CountStep::Add,
+            Some("*") => CountStep::Multiply,
+            Some("^") => CountStep::Power,
             Some(other) => {
                 let expected = &r#"the operator "+", "*" or "^""#;
                 return Err(E::invalid_value(Unexpected::Str(other), expected));
@@ -54,8 +57,7 @@ impl Range {
         Ok(Count(flux::Count {
             min: self.min.0,
             max: self.max.map_or(u64::MAX, |max| max.0),
-            operator,
-            operand: self.operand.map_or(1, |operand| operand.0),
+            step: step(self.operand.map_or(1, |operand| operand.0)),
         }))
     }
 }
@@ -72,7 +74,9 @@ impl<'de> Visitor<'de> for CountVisitor {
     type Value = Count;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(r#"a count such as 4, {"min": 2, "max": 8}, "2-8", "2+" or "2-8:2:*""#)
+        f.write_str(
+            r#"a count such as 4, {"min": 2, "max": 8}, "2-8", "2+", "2-8:2:*" or "4,9,16""#,
+        )
     }
 
     fn visit_u64<E: de::Error>(self, count: u64) -> Result<Count, E> {
@@ -88,10 +92,11 @@ impl<'de> Visitor<'de> for CountVisitor {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Count, E> {
-        let range = Range::parse(text.trim());
-        range
-            .ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))?
-            .count()
+        if let Some(range) = Range::parse(text.trim()) {
+            return range.count();
+        }
+        let listed = lists::idset(text.trim()).ok().and_then(flux::Count::among);
+        (listed.map(Count)).ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Count, A::Error> {

@@ -1,8 +1,10 @@
-//! Version 1 jobspecs (Flux's RFC 14), as YAML or JSON.
+//! Jobspecs (Flux's RFC 14), as YAML or JSON.
 
 mod constraint;
 mod count;
 mod lists;
+
+use std::collections::HashSet;
 
 use serde::{Deserialize, Deserializer, de, de::IgnoredAny};
 use sluice_scheduler::flux;
@@ -52,8 +54,7 @@ struct Resource {
     exclusive: Option<bool>,
     #[serde(default, deserialize_with = "resources")]
     with: Vec<flux::Resource>,
-    #[serde(default, rename = "label")]
-    _label: IgnoredAny,
+    label: Option<serde_json::Value>,
     #[serde(default, rename = "unit")]
     _unit: IgnoredAny,
 }
@@ -105,20 +106,20 @@ impl Jobspec {
         }
     }
 
-    /// A type that it asks for and that is not among `kinds`.
-    pub(crate) fn unknown_kind(&self, kinds: &[String]) -> Option<&str> {
-        fn search<'a>(resources: &'a [flux::Resource], kinds: &[String]) -> Option<&'a str> {
+    /// The first type of vertex that it asks for and that passes `test`.
+    pub(crate) fn find_kind(&self, test: impl Fn(&String) -> bool) -> Option<&str> {
+        fn search<'a>(
+            resources: &'a [flux::Resource],
+            test: &impl Fn(&String) -> bool,
+        ) -> Option<&'a str> {
             resources
                 .iter()
-                .find_map(|flux::Resource { kind, with, .. }| {
-                    if kind == "slot" || kinds.contains(kind) {
-                        search(with, kinds)
-                    } else {
-                        Some(kind.as_str())
-                    }
+                .find_map(|it| match !it.is_slot() && test(&it.kind) {
+                    true => Some(it.kind.as_str()),
+                    false => search(&it.with, test),
                 })
         }
-        search(&self.resources, kinds)
+        search(&self.resources, &test)
     }
 
     /// What the scheduler needs of it, with hosts and ranks spelled out as names.
@@ -136,16 +137,28 @@ impl Jobspec {
 
 fn version<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
     match Whole::deserialize(input)?.0 {
-        1 => Ok(()),
+        // RFC 14's examples say 999, and Fluxion's own say 9999.
+        1 | 999 | 9999 => Ok(()),
         other => Err(de::Error::custom(format_args!(
-            "only version 1 is supported, not {other}"
+            "only version 1, 999 or 9999 is supported, not {other}"
         ))),
     }
 }
 
 fn resources<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<flux::Resource>, D::Error> {
-    let resources = Vec::<Resource>::deserialize(input)?.into_iter();
-    let resources = resources.map(|resource| flux::Resource {
+    let resources = Vec::<Resource>::deserialize(input)?;
+    // To Flux these are alternatives that may be mixed, so taking them all would be wrong.
+    let slots = resources
+        .iter()
+        .filter(|it| it.r#type == flux::Resource::SLOT);
+    let (mut labels, mut seen) = (slots.filter_map(|it| it.label.as_ref()), HashSet::new());
+    if let Some(label) = labels.find(|&label| !seen.insert(label)) {
+        return Err(de::Error::custom(format_args!(
+            "or-slots, which are sibling slots with one label ({label}), are not supported; \
+             use xor_slot to get one of them, or different labels to get them all"
+        )));
+    }
+    let resources = resources.into_iter().map(|resource| flux::Resource {
         kind: resource.r#type,
         count: resource.count.0,
         exclusive: resource.exclusive.unwrap_or(false),

@@ -62,6 +62,64 @@ fn edges_that_are_not_containment_are_passed_over() {
 }
 
 #[test]
+fn vertices_of_other_subsystems_are_left_out_and_asking_for_them_is_refused() {
+    let add_power = |vertices: &mut Vec<Value>, edges: &mut Vec<Value>| {
+        let spare = json!({"type": "pdu", "paths": {"power": "/pdu0"}});
+        vertices.insert(0, json!({"id": "panel", "metadata": {"type": "panel"}}));
+        vertices.insert(3, json!({"id": "spare", "metadata": spare}));
+        let metadata = json!({"name": {"power": "supplies_to"}});
+        edges.push(json!({"source": "panel", "target": "n02", "metadata": metadata}));
+    };
+    assert_eq!(first_two(load(&edited(add_power))), json!(["n01", "n02"]));
+    let mut matcher = load(&edited(add_power)).unwrap();
+    assert_eq!(matcher.vertex_count(), 41);
+    let job = json!({"version": 1, "resources": [{"type": "panel", "count": 1}]});
+    assert_refused(reserve(&mut matcher, 1, &job), &["\"panel\"", "subsystem"]);
+
+    let lost_node = edited(|vertices, edges| {
+        add_power(vertices, edges);
+        edges.remove(5);
+    });
+    assert_refused(load(&lost_node), &["graph.nodes[8]", "n02", "no parent"]);
+}
+
+#[test]
+fn a_part_that_is_down_is_never_counted_but_its_node_is_still_used() {
+    let jgf = edited(|vertices, _| vertices[2]["metadata"]["status"] = json!(1));
+    assert_eq!(first_two(load(&jgf)), json!(["n01", "n02"]));
+    let mut matcher = load(&jgf).unwrap();
+    matcher.up("n01").unwrap();
+    for (cores, node) in [(4, "n02"), (3, "n01")] {
+        let slot = json!({"type": "slot", "count": 1, "with": [{"type": "core", "count": cores}]});
+        let answer = reserve(
+            &mut matcher,
+            cores,
+            &json!({"version": 1, "resources": [slot]}),
+        );
+        assert_eq!(answer.unwrap()["nodes"], json!([node]));
+    }
+}
+
+#[test]
+fn a_constraint_filters_only_the_nodes_that_an_exclusive_rack_is_asked_for() {
+    let jgf = edited(|vertices, edges| {
+        vertices.push(json!({"id": "rack", "metadata": {"type": "rack"}}));
+        edges.push(json!({"source": "0", "target": "rack"}));
+        for of_node in [0, 5] {
+            edges[of_node]["source"] = json!("rack");
+        }
+    });
+    let answer = |ssd_nodes| {
+        let mut job = nodes(json!(ssd_nodes), json!({"properties": ["ssd"]}));
+        let with = job["resources"].take();
+        job["resources"] = json!([{"type": "rack", "count": 1, "exclusive": true, "with": with}]);
+        reserve(&mut load(&jgf).unwrap(), 1, &job).unwrap()
+    };
+    assert_eq!(answer(1)["nodes"], json!(["n01", "n02"]));
+    assert_eq!(answer(2)["status"], "unsatisfiable");
+}
+
+#[test]
 fn a_node_may_go_unnamed_or_start_down() {
     assert_eq!(
         first_two(with_metadata("name", Value::Null)),
@@ -130,6 +188,8 @@ fn a_bad_field_is_named() {
 #[test]
 fn what_is_not_jgf_is_refused() {
     assert_refused(load(""), &["line 1"]);
+    assert_refused(load("<graphml/>"), &["expected JGF", "GraphML"]);
+    assert_refused(load(r#"{"execution": {}}"#), &["scheduling: missing"]);
     assert_refused(load("[]"), &["expected JGF"]);
     assert_refused(load("{}"), &["graph.nodes: missing"]);
     assert_refused(load(r#"{"graph": {"nodes": []}}"#), &["no vertices"]);

@@ -41,6 +41,14 @@ fn a_step_may_carry_yaml() {
 }
 
 #[test]
+fn the_versions_that_flux_writes_are_read() {
+    for version in ["version: 999", "version: 9999"] {
+        let answer = try_one(&json!(YAML.replace("version: 1", version))).unwrap();
+        assert_eq!(answer["status"], "allocated", "{version}");
+    }
+}
+
+#[test]
 fn a_file_may_hold_several_jobspecs() {
     let two = format!("---\n{YAML}---\n{YAML}---\n");
     assert_eq!(Jobspec::parse_all(&two).unwrap().len(), 2);
@@ -62,6 +70,9 @@ fn every_form_of_count_gives_the_most_that_it_permits() {
         (json!("1-8:3"), 7),
         (json!("3+:2:*"), 6),
         (json!("2-8:2:^"), 4),
+        (json!("4,9,16,25"), 4),
+        (json!("[1,3,5-7,12]"), 7),
+        (json!("1-2, 6-20"), 8),
     ] {
         let answer = try_one(&nodes(count.clone(), Value::Null)).unwrap();
         assert_eq!(
@@ -82,6 +93,10 @@ fn a_bad_count_is_refused_with_its_path() {
         json!(u64::MAX),
         json!("many"),
         json!("5-2"),
+        json!(""),
+        json!("0,4"),
+        json!("4,,9"),
+        json!("2,4:2"),
         json!({"max": 2}),
         json!({"min": 1, "operator": "/"}),
         json!({"min": 1, "max": 4, "operand": 0}),
@@ -133,6 +148,10 @@ fn a_constraint_is_never_ignored() {
     refuse(
         json!({"and": [{"xor": []}]}),
         &["constraints.and[0]", "xor"],
+    );
+    refuse(
+        json!({"properties": ["^arm", "ssd|ib"]}),
+        &["constraints.properties[1]", "'|'"],
     );
     refuse(
         json!({"or": [{"hostlist": ["n[4-1]"]}]}),

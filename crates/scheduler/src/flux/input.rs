@@ -1,9 +1,13 @@
 //! Graphs and jobspecs as plain data. Each is checked when it is used.
 
+use std::{ops::RangeInclusive, sync::Arc};
+
 /// The deepest that a graph, a jobspec's resources or its constraint may nest.
 pub const MAX_DEPTH: usize = 32;
 /// The most resource entries in one jobspec.
 pub const MAX_RESOURCES: usize = 256;
+/// The most ways in which one jobspec's `xor_slot`s may be chosen.
+pub const MAX_ALTERNATIVES: usize = 256;
 /// The greatest `min` of a count, and the greatest size of a vertex. A `max` may be anything.
 pub const MAX_COUNT: u64 = 1 << 48;
 /// The longest duration, in seconds: over a century.
@@ -24,9 +28,11 @@ pub struct Vertex {
     pub size: u64,
     /// The names of its properties. Only those of nodes are used.
     pub properties: Vec<String>,
+    /// It starts down, with all that is beneath it. Only a node can be brought up.
+    pub down: bool,
 }
 
-/// What matters to matching in a version 1 jobspec.
+/// What matters to matching in a jobspec.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Jobspec {
     pub resources: Vec<Resource>,
@@ -37,7 +43,7 @@ pub struct Jobspec {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resource {
-    /// A vertex type, or `slot`.
+    /// A vertex type, [`Self::SLOT`] or [`Self::XOR_SLOT`].
     pub kind: String,
     /// For each of its parent.
     pub count: Count,
@@ -45,14 +51,24 @@ pub struct Resource {
     pub with: Vec<Resource>,
 }
 
-/// Permits `min`, then whatever repeating `operator` by `operand` gives, up to `max`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Resource {
+    pub const SLOT: &str = "slot";
+    /// Of siblings of this type, one is taken, as a slot. Earlier ones are preferred.
+    pub const XOR_SLOT: &str = "xor_slot";
+
+    /// Whether it groups other resources, rather than naming a type of vertex.
+    pub fn is_slot(&self) -> bool {
+        self.kind == Self::SLOT || self.kind == Self::XOR_SLOT
+    }
+}
+
+/// Permits `min`, then whatever repeating `step` gives, up to `max`.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Count {
     pub min: u64,
     /// `u64::MAX` for no bound.
     pub max: u64,
-    pub operator: CountOperator,
-    pub operand: u64,
+    pub step: CountStep,
 }
 
 impl Count {
@@ -60,17 +76,38 @@ impl Count {
         Self {
             min: count,
             max: count,
-            operator: CountOperator::Add,
-            operand: 1,
+            step: CountStep::Add(1),
         }
+    }
+
+    /// Permits just the counts in these ranges. Absent if there are none.
+    pub fn among(mut ranges: Vec<RangeInclusive<u64>>) -> Option<Self> {
+        ranges.sort_unstable_by_key(|range| *range.start());
+        let mut merged: Vec<RangeInclusive<u64>> = Vec::new();
+        for range in ranges.into_iter().filter(|range| !range.is_empty()) {
+            match merged.last_mut() {
+                Some(last) if range.start() <= last.end() => {
+                    *last = *last.start()..=*last.end().max(range.end());
+                }
+                _ => merged.push(range),
+            }
+        }
+        Some(Self {
+            min: *merged.first()?.start(),
+            max: *merged.last()?.end(),
+            step: CountStep::Listed(merged.into()),
+        })
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CountOperator {
-    Add,
-    Multiply,
-    Power,
+/// How one permitted count leads to the next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CountStep {
+    Add(u64),
+    Multiply(u64),
+    Power(u64),
+    /// The next in these ranges, which rise and do not overlap.
+    Listed(Arc<[RangeInclusive<u64>]>),
 }
 
 /// Which nodes a job may use.

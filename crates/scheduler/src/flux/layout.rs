@@ -55,6 +55,8 @@ pub(super) struct Layout {
     pub(super) node_kind: ResourceId,
     pub(super) nodes: FxHashMap<NodeName, VertexId>,
     pub(super) properties: FxHashMap<String, Vec<VertexId>>,
+    /// Everything at or beneath a vertex that is down and is no node, so that nothing brings it up.
+    pub(super) broken: Set,
 }
 
 pub(super) const ROOT: VertexId = 0;
@@ -66,6 +68,7 @@ struct Given {
     kind: ResourceId,
     id: i64,
     size: u64,
+    down: bool,
     name_end: usize,
 }
 
@@ -116,6 +119,7 @@ impl Tree {
                 kind: graph.resource(&vertex.kind),
                 id: vertex.id,
                 size: vertex.size,
+                down: vertex.down,
                 name_end: names.len(),
             });
             if !vertex.properties.is_empty() {
@@ -181,14 +185,18 @@ impl Tree {
         roots.first().copied().ok_or(Error::EmptyGraph)
     }
 
-    /// The types whose vertices under `index` are all leaves of one size, with that size and their
-    /// total.
+    /// The types whose vertices under `index` are all leaves of one size that are up, with that
+    /// size and their total.
     fn pools(&self, index: usize, node: ResourceId) -> FxHashMap<ResourceId, Option<(u64, u64)>> {
         let mut pools = FxHashMap::default();
         for &child in self.children(index) {
-            let Given { kind, size, .. } = self.given[child];
-            let is_plain =
-                self.children(child).is_empty() && kind != node && kind != self.given[index].kind;
+            let Given {
+                kind, size, down, ..
+            } = self.given[child];
+            let is_plain = !down
+                && self.children(child).is_empty()
+                && kind != node
+                && kind != self.given[index].kind;
             let pool = pools.entry(kind).or_insert(Some((size, 0u64)));
             *pool = (pool.filter(|&(grain, _)| is_plain && grain == size))
                 .and_then(|(grain, total)| Some((grain, total.checked_add(size)?)));
@@ -228,10 +236,12 @@ impl Tree {
 }
 
 impl Layout {
+    /// Adds what starts down to `down`.
     pub(super) fn new(
         vertices: impl Iterator<Item = Vertex>,
         highest_first: bool,
         graph: &mut Graph,
+        down: &mut Set,
     ) -> Result<Self, Error> {
         let sign = if highest_first { -1 } else { 1 };
         let mut layout = Self {
@@ -240,6 +250,7 @@ impl Layout {
             node_kind: graph.resource("node"),
             nodes: FxHashMap::default(),
             properties: FxHashMap::default(),
+            broken: Set::default(),
         };
         let mut tree = Tree::read(vertices, graph, sign);
         let mut numbers = FxHashMap::default();
@@ -252,6 +263,13 @@ impl Layout {
             );
             numbers.insert(kept.index, vertex);
             layout.add(vertex, given, &kept, graph);
+            let inherits = |set: &Set| graph.parent(vertex).is_some_and(|it| set.contains(it));
+            if given.down || inherits(down) {
+                down.set(vertex, true);
+            }
+            if (given.down && given.kind != layout.node_kind) || inherits(&layout.broken) {
+                layout.broken.set(vertex, true);
+            }
             if given.kind == layout.node_kind {
                 let name = NodeName::from(tree.name(kept.index));
                 layout.sites[vertex].name = Some(name.clone());

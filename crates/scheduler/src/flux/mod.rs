@@ -1,5 +1,6 @@
 //! Fluxion's operations, on a graph whose time is always 0.
 
+mod alternatives;
 mod earliest;
 mod input;
 mod layout;
@@ -14,8 +15,8 @@ use crate::{
     graph::{Amounts, Graph, Horizon, Set, When, Window},
 };
 pub use input::{
-    Allocation, Constraint, Count, CountOperator, Error, Jobspec, MAX_COUNT, MAX_DEPTH,
-    MAX_DURATION, MAX_RESOURCES, Outcome, Resource, Vertex,
+    Allocation, Constraint, Count, CountStep, Error, Jobspec, MAX_ALTERNATIVES, MAX_COUNT,
+    MAX_DEPTH, MAX_DURATION, MAX_RESOURCES, Outcome, Resource, Vertex,
 };
 use layout::Layout;
 use request::Request;
@@ -28,7 +29,7 @@ pub struct Cluster {
     graph: Graph,
     layout: Layout,
     policy: Policy,
-    /// Everything at or beneath a node that is down.
+    /// Everything at or beneath a vertex that is down.
     down: Set,
     bookings: FxHashMap<u64, Booking>,
 }
@@ -57,15 +58,15 @@ impl Booking {
 }
 
 impl Cluster {
-    /// Every node starts idle and up.
+    /// Every node starts idle.
     pub fn new(vertices: impl IntoIterator<Item = Vertex>, policy: Policy) -> Result<Self, Error> {
-        let mut graph = Graph::default();
+        let (mut graph, mut down) = (Graph::default(), Set::default());
         let highest_first = matches!(policy, Policy::HiNode | Policy::High);
         Ok(Self {
-            layout: Layout::new(vertices.into_iter(), highest_first, &mut graph)?,
+            layout: Layout::new(vertices.into_iter(), highest_first, &mut graph, &mut down)?,
             graph,
             policy,
-            down: Set::default(),
+            down,
             bookings: FxHashMap::default(),
         })
     }
@@ -82,8 +83,8 @@ impl Cluster {
 
     /// Whether the job would fit with every node idle and up.
     pub fn satisfiable(&mut self, jobspec: &Jobspec) -> Result<bool, Error> {
-        let request = Request::new(jobspec, &self.layout, &self.graph)?;
-        Ok(request.is_some_and(|request| self.could_fit(&request)))
+        let requests = Request::alternatives(jobspec, &self.layout, &self.graph)?;
+        Ok(requests.iter().any(|request| self.could_fit(request)))
     }
 
     pub fn cancel(&mut self, id: u64) -> Result<(), Error> {
@@ -104,7 +105,10 @@ impl Cluster {
     fn set_down(&mut self, name: &str, is_down: bool) -> Result<(), Error> {
         let node = self.layout.nodes.get(name);
         let node = *node.ok_or_else(|| Error::UnknownNode(name.into()))?;
-        (self.layout.subtree(node)).for_each(|vertex| self.down.set(vertex, is_down));
+        for vertex in self.layout.subtree(node) {
+            let is_broken = self.layout.broken.contains(vertex);
+            self.down.set(vertex, is_down || is_broken);
+        }
         Ok(())
     }
 
@@ -112,25 +116,32 @@ impl Cluster {
         if self.bookings.contains_key(&id) {
             return Err(Error::DuplicateJob(id));
         }
-        let Some(request) = Request::new(jobspec, &self.layout, &self.graph)? else {
-            return Ok(Outcome::Unsatisfiable);
-        };
-        let window = Window::until(Time(request.duration));
-        let context = self.context(&request, Horizon::Now);
-        if let Some(takings) = Search::new(context, When::During(window)).find() {
-            return Ok(Outcome::Allocated(self.book(id, window, takings)));
+        let mut requests = Request::alternatives(jobspec, &self.layout, &self.graph)?;
+        for request in &requests {
+            let window = Window::until(Time(request.duration));
+            let context = self.context(request, Horizon::Now);
+            if let Some(takings) = Search::new(context, When::During(window)).find() {
+                return Ok(Outcome::Allocated(self.book(id, window, takings)));
+            }
         }
-        if !self.could_fit(&request) {
+        requests.retain(|request| self.could_fit(request));
+        if requests.is_empty() {
             return Ok(Outcome::Unsatisfiable);
         }
         if may_wait
-            && let context = self.context(&request, Horizon::Eventually)
-            && Search::new(context, When::Eventually).fits()
-            && let Some((window, takings)) = earliest::earliest(context)
+            && let starts = requests.iter().filter_map(|request| self.earliest(request))
+            // Of those that tie, this gives the first.
+            && let Some((window, takings)) = starts.min_by_key(|(window, _)| window.start)
         {
             return Ok(Outcome::Reserved(self.book(id, window, takings)));
         }
         Ok(Outcome::Busy)
+    }
+
+    fn earliest(&mut self, request: &Request) -> Option<(Window, Vec<Taking>)> {
+        let context = self.context(request, Horizon::Eventually);
+        let ever_fits = Search::new(context, When::Eventually).fits();
+        ever_fits.then(|| earliest::earliest(context))?
     }
 
     fn could_fit(&mut self, request: &Request) -> bool {

@@ -1,10 +1,13 @@
 //! Checks a jobspec and puts it in the form that a search reads.
 
+use std::rc::Rc;
+
 use smallvec::SmallVec;
 
 use super::{
-    Constraint, Count, CountOperator, Error, Jobspec, MAX_COUNT, MAX_DEPTH, MAX_DURATION,
-    MAX_RESOURCES, Resource,
+    Constraint, Count, CountStep, Error, Jobspec, MAX_ALTERNATIVES, MAX_COUNT, MAX_DEPTH,
+    MAX_DURATION, MAX_RESOURCES, Resource,
+    alternatives::alternatives,
     layout::{Layout, Site},
 };
 use crate::graph::{Amounts, Graph, ResourceId, Set};
@@ -34,7 +37,7 @@ pub(super) struct Request {
     pub(super) top: Entries,
     pub(super) duration: i64,
     /// The nodes that fail the constraint.
-    pub(super) barred: Option<Set>,
+    pub(super) barred: Option<Rc<Set>>,
 }
 
 fn invalid(path: &str, problem: impl Into<String>) -> Error {
@@ -53,17 +56,18 @@ fn within(error: Error, list: &str, index: usize) -> Error {
 }
 
 impl Count {
-    fn check(self) -> Result<(), String> {
-        let (least_min, least_operand) = match self.operator {
-            CountOperator::Add => (1, 1),
-            CountOperator::Multiply => (1, 2),
-            CountOperator::Power => (2, 2),
+    fn check(&self) -> Result<(), String> {
+        let (least_min, least_operand, operand) = match self.step {
+            CountStep::Add(operand) => (1, 1, operand),
+            CountStep::Multiply(operand) => (1, 2, operand),
+            CountStep::Power(operand) => (2, 2, operand),
+            CountStep::Listed(_) => (1, 0, 0),
         };
         if !(1..=MAX_COUNT).contains(&self.min) {
             Err(format!("must be from 1 to {MAX_COUNT}, not {}", self.min))
         } else if self.max < self.min {
             Err(format!("max {} is less than min {}", self.max, self.min))
-        } else if self.max > self.min && self.operand < least_operand {
+        } else if self.max > self.min && operand < least_operand {
             Err(format!(
                 "with this operator, operand must be at least {least_operand}"
             ))
@@ -77,17 +81,24 @@ impl Count {
     }
 
     /// The largest permitted count up to `available`, or else the minimum.
-    pub(super) fn largest(self, available: u64) -> u64 {
+    pub(super) fn largest(&self, available: u64) -> u64 {
         let most = available.min(self.max);
         if most <= self.min {
             return self.min;
         }
-        let step: fn(u64, u64) -> Option<u64> = match self.operator {
-            CountOperator::Add => return most - (most - self.min) % self.operand,
-            CountOperator::Multiply => u64::checked_mul,
-            CountOperator::Power => |count, power| count.checked_pow(power.try_into().ok()?),
+        let (step, operand): (fn(u64, u64) -> Option<u64>, _) = match self.step {
+            CountStep::Add(operand) => return most - (most - self.min) % operand,
+            CountStep::Multiply(operand) => (u64::checked_mul, operand),
+            CountStep::Power(operand) => (
+                |count, power| count.checked_pow(power.try_into().ok()?),
+                operand,
+            ),
+            CountStep::Listed(ref ranges) => {
+                let begun = &ranges[..ranges.partition_point(|range| *range.start() <= most)];
+                return begun.last().map_or(self.min, |last| most.min(*last.end()));
+            }
         };
-        let counts = std::iter::successors(Some(self.min), |&count| step(count, self.operand));
+        let counts = std::iter::successors(Some(self.min), |&count| step(count, operand));
         counts
             .take_while(|&count| count <= most)
             .last()
@@ -115,7 +126,7 @@ fn check_resources(
             ))
         } else if let Err(problem) = resource.count.check() {
             Err(invalid(".count", problem))
-        } else if resource.kind == "slot" && resource.with.is_empty() {
+        } else if resource.is_slot() && resource.with.is_empty() {
             Err(invalid(".with", "a slot must contain a resource"))
         } else {
             check_resources(&resource.with, ".with", depth + 1, seen)
@@ -132,12 +143,13 @@ fn add(amounts: &mut Amounts, resource: ResourceId, amount: u64) {
 }
 
 impl Request {
-    /// Absent if it names a type that the graph lacks.
-    pub(super) fn new(
+    /// One for each way of choosing its `xor_slot`s, the preferred first. Those that name a type
+    /// which the graph lacks are left out.
+    pub(super) fn alternatives(
         jobspec: &Jobspec,
         layout: &Layout,
         graph: &Graph,
-    ) -> Result<Option<Self>, Error> {
+    ) -> Result<Vec<Self>, Error> {
         if jobspec.resources.is_empty() {
             return Err(invalid("resources", "must list at least one resource"));
         }
@@ -152,16 +164,26 @@ impl Request {
             }
         };
         let barred = jobspec.constraint.as_ref().map(|rule| barred(rule, layout));
-        let mut request = Self {
-            entries: Vec::with_capacity(entries),
-            top: Entries::new(),
-            duration: duration as i64,
-            barred: barred.transpose()?,
+        let barred = barred.transpose()?.map(Rc::new);
+        let alternatives = alternatives(&jobspec.resources).ok_or_else(|| {
+            let problem = format!(
+                "its xor_slots can be chosen in more than {MAX_ALTERNATIVES} ways; use fewer"
+            );
+            invalid("resources", problem)
+        })?;
+        let request = |resources: &[Resource]| {
+            let mut request = Self {
+                entries: Vec::with_capacity(entries),
+                top: Entries::new(),
+                duration: duration as i64,
+                barred: barred.clone(),
+            };
+            let top = (resources.iter())
+                .map(|resource| request.push(resource, None, &mut Amounts::new(), layout, graph));
+            let top = top.collect::<Option<_>>()?;
+            Some(Self { top, ..request })
         };
-        let top = (jobspec.resources.iter())
-            .map(|resource| request.push(resource, None, &mut Amounts::new(), layout, graph));
-        let top: Option<_> = top.collect();
-        Ok(top.map(|top| Self { top, ..request }))
+        Ok(alternatives.iter().filter_map(|it| request(it)).collect())
     }
 
     /// Adds what the entry's minimum holds to `held`.
@@ -173,9 +195,9 @@ impl Request {
         layout: &Layout,
         graph: &Graph,
     ) -> Option<usize> {
-        let (at, count) = (self.entries.len(), resource.count);
+        let (at, count) = (self.entries.len(), &resource.count);
         let (kind, instances) = match resource.kind.as_str() {
-            "slot" => (None, count.min),
+            _ if resource.is_slot() => (None, count.min),
             name => {
                 let kind = graph.find_resource(name)?;
                 (
@@ -189,7 +211,7 @@ impl Request {
             || parent.is_some_and(|parent| self.entries[parent].is_exclusive);
         self.entries.push(Entry {
             kind,
-            count,
+            count: count.clone(),
             is_exclusive,
             parent,
             with: Entries::new(),
@@ -287,19 +309,20 @@ mod tests {
 
     #[test]
     fn a_range_gives_its_largest_permitted_count_without_overflow() {
-        let largest = |min, operator, operand, available| {
+        let largest = |min, step, available| {
             let max = u64::MAX;
-            Count {
-                min,
-                max,
-                operator,
-                operand,
-            }
-            .largest(available)
+            Count { min, max, step }.largest(available)
         };
-        assert_eq!(largest(3, CountOperator::Add, 2, 8), 7);
-        assert_eq!(largest(3, CountOperator::Multiply, 2, 23), 12);
-        assert_eq!(largest(2, CountOperator::Power, 2, u64::MAX), 1 << 32);
-        assert_eq!(largest(2, CountOperator::Power, u64::MAX, u64::MAX), 2);
+        assert_eq!(largest(3, CountStep::Add(2), 8), 7);
+        assert_eq!(largest(3, CountStep::Multiply(2), 23), 12);
+        assert_eq!(largest(2, CountStep::Power(2), u64::MAX), 1 << 32);
+        assert_eq!(largest(2, CountStep::Power(u64::MAX), u64::MAX), 2);
+    }
+
+    #[test]
+    fn a_list_gives_its_largest_count_that_is_available() {
+        let count = Count::among(vec![16..=16, 4..=9, 5..=6]).unwrap();
+        let largest = [0, 4, 7, 15, 16, u64::MAX].map(|available| count.largest(available));
+        assert_eq!(largest, [4, 4, 7, 9, 16, 16]);
     }
 }

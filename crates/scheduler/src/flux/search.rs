@@ -107,7 +107,7 @@ impl<'a> Context<'a> {
         Filter::of(sets[0])
             .and(sets[1..].iter().copied())
             .and(self.graph.with_room(&entry.need, horizon))
-            .without(self.request.barred.as_ref())
+            .without(self.request.barred.as_deref())
             .without(self.down)
             .without((is_whole && horizon == Horizon::Now).then(|| self.graph.in_use()))
     }
@@ -163,7 +163,7 @@ impl<'a> Search<'a> {
         }
         let mut grown = 0;
         while let Some(&range) = self.draft.ranges.get(grown) {
-            let count = self.entry(range.entry).count;
+            let count = &self.entry(range.entry).count;
             let available = self.trial(range, count.largest(u64::MAX));
             self.gather(range, count.largest(available));
             grown += 1;
@@ -190,7 +190,7 @@ impl<'a> Search<'a> {
 
     /// On failure, the caller undoes what was taken.
     fn take_minimum(&mut self, entry: usize, scope: Scope) -> bool {
-        let (count, start) = (self.entry(entry).count, Progress::new(entry, scope));
+        let (count, start) = (&self.entry(entry).count, Progress::new(entry, scope));
         let place = (count.max > count.min).then_some(self.draft.ranges.len());
         self.draft.ranges.extend(place.map(|_| start));
         let progress = self.gather(start, count.min);
@@ -309,7 +309,6 @@ impl<'a> Search<'a> {
         let Context {
             graph,
             layout,
-            request,
             down,
             ..
         } = self.context;
@@ -317,9 +316,11 @@ impl<'a> Search<'a> {
             return self.free(vertex, layout.sites[vertex].kind) > 0
                 && self.take_contents(entry, Scope::Beneath(vertex));
         }
+        // The constraint filters only the nodes that the request counts, not all that it holds.
+        // A part that is down, such as one disk, does not take its whole out of service.
         let is_idle = |part: VertexId| {
-            !request.bars(&layout.sites[part])
-                && down.is_none_or(|down| !down.contains(part))
+            let is_node = layout.sites[part].kind == layout.node_kind;
+            !(is_node && down.is_some_and(|down| down.contains(part)))
                 && (graph.capacity(part)).all(|(resource, all)| self.free(part, resource) == all)
         };
         let mark = self.draft.mark();

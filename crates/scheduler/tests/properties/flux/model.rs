@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sluice_scheduler::flux::{
-    Allocation, Constraint, Count, CountOperator, Jobspec, Outcome, Resource, Vertex,
+    Allocation, Constraint, Count, CountStep, Jobspec, Outcome, Resource, Vertex,
 };
 
 /// Positions in the list of vertices. With each vertex is all that is beneath it.
@@ -49,8 +49,7 @@ impl Model {
     }
 
     pub(super) fn satisfiable(&self, job: &Jobspec) -> bool {
-        let barred = self.barred(|node| allows(job, node));
-        self.place(job, &barred).is_some()
+        self.place(job, &Held::new()).is_some()
     }
 
     /// The answer, and the booking that goes with it.
@@ -85,7 +84,7 @@ impl Model {
 
     fn place_at(&self, job: &Jobspec, start: u64) -> Option<Booking> {
         let end = start + job.duration;
-        let mut taken = self.barred(|node| allows(job, node) && !self.down.contains(&node.name));
+        let mut taken = self.barred(|node| !self.down.contains(&node.name));
         taken.extend(self.in_use(start, end));
         let held = self.place(job, &taken)?;
         Some(Booking { start, end, held })
@@ -131,30 +130,34 @@ impl Model {
 
     fn place(&self, job: &Jobspec, taken: &Held) -> Option<Held> {
         let all = self.subtree(self.root);
-        let after = self.take_each(&job.resources, &all, false, taken)?;
+        let barred = self.barred(|node| allows(job, node));
+        let after = self.take_each(&job.resources, &all, &barred, false, taken)?;
         Some(&after - taken)
     }
 
-    /// This and the other `take` functions return `taken` with what they add to it.
+    /// This and the other `take` functions return `taken` with what they add to it. They count
+    /// nothing that is `barred`, but may hold it as part of a larger whole.
     fn take_each(
         &self,
         requests: &[Resource],
         among: &[usize],
+        barred: &Held,
         exclusive: bool,
         taken: &Held,
     ) -> Option<Held> {
         requests.iter().try_fold(taken.clone(), |taken, request| {
             let take = |count| match request.kind.as_str() {
-                "slot" => self.take_slots(request, count, among, &taken),
+                "slot" => self.take_slots(request, count, among, barred, &taken),
                 _ => self.take_vertices(
                     request,
                     count,
                     among,
+                    barred,
                     exclusive || request.exclusive,
                     &taken,
                 ),
             };
-            permitted(request.count).into_iter().map_while(take).last()
+            permitted(&request.count).into_iter().map_while(take).last()
         })
     }
 
@@ -163,6 +166,7 @@ impl Model {
         slot: &Resource,
         mut count: u64,
         among: &[usize],
+        barred: &Held,
         taken: &Held,
     ) -> Option<Held> {
         let contents = self.of_kind(among, &slot.with[0].kind);
@@ -171,7 +175,8 @@ impl Model {
         let mut taken = taken.clone();
         for parent in parents.into_iter().flatten() {
             while count > 0
-                && let Some(more) = self.take_each(&slot.with, &self.children[parent], true, &taken)
+                && let Some(more) =
+                    self.take_each(&slot.with, &self.children[parent], barred, true, &taken)
             {
                 (taken, count) = (more, count - 1);
             }
@@ -184,6 +189,7 @@ impl Model {
         request: &Resource,
         mut count: u64,
         among: &[usize],
+        barred: &Held,
         exclusive: bool,
         taken: &Held,
     ) -> Option<Held> {
@@ -192,8 +198,10 @@ impl Model {
             let whole = self.subtree(vertex);
             let needed = if exclusive { &whole[..] } else { &whole[..1] };
             if count > 0
+                && !barred.contains(&vertex)
                 && !needed.iter().any(|v| taken.contains(v))
-                && let Some(more) = self.take_each(&request.with, &whole[1..], exclusive, &taken)
+                && let Some(more) =
+                    self.take_each(&request.with, &whole[1..], barred, exclusive, &taken)
             {
                 taken = more;
                 taken.extend(whole.iter().filter(|_| exclusive));
@@ -229,11 +237,12 @@ impl Model {
 }
 
 /// Rising, and cut off beyond anything that a test's graph has.
-fn permitted(count: Count) -> Vec<u64> {
-    let next = |&last: &u64| match count.operator {
-        CountOperator::Add => last.checked_add(count.operand),
-        CountOperator::Multiply => last.checked_mul(count.operand),
-        CountOperator::Power => last.checked_pow(count.operand as u32),
+fn permitted(count: &Count) -> Vec<u64> {
+    let next = |&last: &u64| match &count.step {
+        CountStep::Add(operand) => last.checked_add(*operand),
+        CountStep::Multiply(operand) => last.checked_mul(*operand),
+        CountStep::Power(operand) => last.checked_pow(*operand as u32),
+        CountStep::Listed(ranges) => ranges.iter().cloned().flatten().find(|&n| n > last),
     };
     let counts = std::iter::successors(Some(count.min), next);
     counts.take_while(|&n| n <= count.max.min(500)).collect()

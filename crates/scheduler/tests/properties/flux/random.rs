@@ -3,7 +3,7 @@
 use std::fmt;
 
 use proptest::{collection::vec, option, prelude::*, sample::select};
-use sluice_scheduler::flux::{Constraint, Count, CountOperator, Jobspec, Resource, Vertex};
+use sluice_scheduler::flux::{Constraint, Count, CountStep, Jobspec, Resource, Vertex};
 
 /// Racks of nodes.
 #[derive(Clone, Debug)]
@@ -59,6 +59,7 @@ impl Graph {
                 id: id as i64,
                 size,
                 properties: properties.iter().map(|&name| name.into()).collect(),
+                down: false,
             });
             Some(all.len() - 1)
         };
@@ -134,6 +135,7 @@ pub(super) const FLAT: &[&str] = &[
     "rack slot node",
     "rack slot NODE",
     "slot rack node",
+    "slot RACK",
     "cluster rack node slot",
 ];
 pub(super) const WITH_SOCKETS: &[&str] = &[
@@ -208,19 +210,22 @@ fn set_range(resource: &mut Resource, depth: usize, range: Count) {
 }
 
 fn range() -> impl Strategy<Value = Count> {
-    use CountOperator::{Add, Multiply, Power};
+    use CountStep::{Add, Multiply, Power};
     let steps = select(vec![
-        (1, Add, 1),
-        (2, Add, 2),
-        (1, Multiply, 2),
-        (2, Power, 2),
+        (1, Add(1)),
+        (2, Add(2)),
+        (1, Multiply(2)),
+        (2, Power(2)),
     ]);
-    (steps, select(vec![2, 3, 5, u64::MAX])).prop_map(|((min, operator, operand), max)| Count {
-        min,
-        max,
-        operator,
-        operand,
-    })
+    let stepped = (steps, select(vec![2, 3, 5, u64::MAX]));
+    let listed = vec(
+        (1..=7_u64, 0..=1_u64).prop_map(|(first, more)| first..=first + more),
+        1..=3,
+    );
+    prop_oneof![
+        3 => stepped.prop_map(|((min, step), max)| Count { min, max, step }),
+        1 => listed.prop_map(|ranges| Count::among(ranges).unwrap()),
+    ]
 }
 
 fn constraint() -> impl Strategy<Value = Constraint> {
