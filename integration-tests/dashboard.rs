@@ -2,6 +2,7 @@
 
 mod access;
 mod browser;
+mod figures;
 mod pages;
 mod role;
 

@@ -64,6 +64,8 @@ async fn jobs_are_shown_in_the_words_of_the_views() {
         .unwrap()
     {
         match time(value) {
+            // It grows between the two readings.
+            None if column == "ran" => assert!(item[column].as_str() < value.as_str()),
             Some(expected) => assert_eq!(time(&item[column]), Some(expected), "{column}"),
             None => assert_eq!(item.get(column), Some(value), "{column}"),
         }

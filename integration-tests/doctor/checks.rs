@@ -81,7 +81,7 @@ async fn doctor_is_clean_on_a_healthy_stack_and_names_the_fix_for_each_fault() {
     );
     assert!(text.contains("set SLUICE_ADDR"), "{text}");
     assert!(
-        text.ends_with("0 failures, 0 warnings, 8 skipped.\n"),
+        text.ends_with("0 failures, 0 warnings, 9 skipped.\n"),
         "{text}"
     );
 

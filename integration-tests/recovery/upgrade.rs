@@ -71,6 +71,10 @@ async fn a_released_database_opens_whole_and_a_later_one_is_tolerated() {
     let applied = sqlx::query_scalar::<_, i64>("select count(*) from sluice.migrations");
     let applied = applied.fetch_one(&t.database).await.unwrap();
     assert_eq!(applied as usize, migrator().await.iter().count());
+    let times = "select waited::text, ran::text from dashboard.jobs where name = 'failed'";
+    let times = sqlx::query_as(times).fetch_one(&t.database).await;
+    let times: (String, String) = times.unwrap();
+    assert_eq!(times, ("00:00:00.295".into(), "00:00:00.347".into()));
     let request = v1::ListJobsRequest::default();
     let listed = t.queue_api().list_jobs(request).await.unwrap().into_inner();
     assert_eq!(listed.jobs.len(), 9);

@@ -144,6 +144,8 @@ fn job_fields(job: &v1::Job, explanation: &Explanation<'_>) -> Fields {
     fields.each("Started", record.started_at.map(past));
     fields.each("Backfilled", job.backfilled.then(|| "yes".into()));
     fields.each("Finished", record.finished_at.map(past));
+    fields.each("Waited", record.waited.map(|it| it.to_string()));
+    fields.each("Ran", record.time_run().map(|it| it.to_string()));
     fields.each("Exit code", job.exit_code.map(|it| it.to_string()));
     fields
 }

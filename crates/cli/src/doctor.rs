@@ -5,6 +5,7 @@ mod certificates;
 mod finding;
 mod install;
 mod namespaces;
+mod nodes;
 mod queue;
 mod rights;
 

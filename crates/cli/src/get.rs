@@ -68,7 +68,7 @@ Examples:
   sluice get queue research -o yaml"
     )]
     Queues(items::Args),
-    /// List pools, with what Sluice's jobs hold of what they offer
+    /// List pools, with what is taken of what they offer
     #[command(
         visible_alias = "pool",
         after_help = "\
@@ -77,7 +77,7 @@ Examples:
   sluice get pool slurm -o json"
     )]
     Pools(items::Args),
-    /// List nodes, with what Sluice's jobs hold of what they offer
+    /// List nodes, with what is taken of what they offer
     #[command(
         visible_alias = "node",
         after_help = "\
@@ -181,7 +181,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (client, options) = (&Client::from_env()?, &args.options);
     match resource {
         Resource::Jobs(jobs) => jobs::run(client, &jobs, options).await,
-        Resource::Queues(names) => items::run(client, &tenants::Queues, &names, options).await,
+        Resource::Queues(names) => {
+            if options.syntax().is_none() && names.names.is_empty() {
+                tenants::remark_on_missing_queues(client).await?;
+            }
+            items::run(client, &tenants::Queues, &names, options).await
+        }
         Resource::Pools(names) => items::run(client, &fleet::Pools, &names, options).await,
         Resource::Nodes { names, pool } => {
             items::run(client, &fleet::Nodes { pool }, &names, options).await

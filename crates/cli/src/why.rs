@@ -13,7 +13,7 @@ pub(crate) use self::explanation::{Explanation, fetch};
 use crate::{
     client::Client,
     names::{self, Namespace},
-    show::{Documents, Fields, Syntax, words},
+    show::{Documents, Fields, Syntax, record::Interval, words},
     terminal::{Palette, printable, style_of},
 };
 
@@ -60,11 +60,15 @@ fn write(
     let job = &explanation.job;
     let state = State::parse(job.state);
     let since = |time| Option::map(time, |time| words::between(time, now)).unwrap_or_default();
+    // A server from before these totals sends none.
+    let total =
+        |total: Option<Interval>, start| total.map_or_else(|| since(start), |it| it.to_string());
+    let in_all = if job.attempt > 1 { " in all" } else { "" };
     let (verb, phase, rest) = match state {
         Some(State::New | State::Pending | State::Dispatched) => {
             let rest = format!(
-                " for {} in the queue {}",
-                since(job.submitted_at),
+                " for {}{in_all} in the queue {}",
+                total(job.waited, job.submitted_at),
                 job.queue
             );
             ("has been ", "waiting", rest)
@@ -73,7 +77,7 @@ fn write(
         Some(State::Running) => (
             "has been ",
             "running",
-            format!(" for {}", since(job.started_at)),
+            format!(" for {}{in_all}", total(job.ran, job.started_at)),
         ),
         Some(State::Cancelled) => (
             "was ",
@@ -99,6 +103,10 @@ fn write(
         fields.each("Needs", explanation.needs());
     }
     explanation.add_outlook(&mut fields, now);
+    if job.attempt > 1 || job.finished_at.is_some() {
+        fields.each("Waited", job.waited.map(|it| it.to_string()));
+        fields.each("Ran", job.time_run().map(|it| it.to_string()));
+    }
     fields.add("Nodes", words::few(&job.nodes(), MOST_NODES));
     fields.each("Exit code", job.exit_code.map(|code| code.to_string()));
     fields.add("Next", explanation.next.clone().unwrap_or_default());
@@ -160,5 +168,37 @@ job/big  (id 7) has been waiting for 5m in the queue lab.
   Estimate:   starts in 10m (1970-01-01T00:15:00Z) on n1,n2
   Next:       ";
         assert!(text.starts_with(expected), "{text}");
+    }
+
+    #[test]
+    fn a_job_that_waits_again_is_not_said_to_have_waited_while_it_ran() {
+        let span = |seconds, nanos| Some(prost_types::Duration { seconds, nanos });
+        let job = v1::Job {
+            state: JobState::Pending.into(),
+            attempt: 2,
+            reason: Some(v1::Reason {
+                code: "BrokenGang".into(),
+                message: "1 of its 2 pods had a node".into(),
+            }),
+            submit_time: Some(Default::default()),
+            waited: span(62, 0),
+            ran: span(109, 250_000_000),
+            ..Default::default()
+        };
+        let response = v1::ExplainJobResponse::default();
+        let explanation = Explanation::new(&job, &response);
+        let (mut out, now) = (Vec::new(), Timestamp::from_second(171).unwrap());
+        write(&mut out, &explanation, now, Palette::default()).unwrap();
+        let text = String::from_utf8(out).unwrap();
+        let text = Vec::from_iter(text.split_whitespace()).join(" ");
+        for part in [
+            "waiting for 62s in all",
+            "Ran: 109s",
+            "start again as a whole",
+        ] {
+            assert!(text.contains(part), "{text}");
+        }
+        let json = serde_json::json!(explanation.job);
+        assert_eq!([&json["waited"], &json["ran"]], ["00:01:02", "00:01:49.25"]);
     }
 }

@@ -40,6 +40,8 @@ struct Job {
     estimated_start: Option<f64>,
     started_at: Option<f64>,
     finished_at: Option<f64>,
+    waited: f64,
+    ran: f64,
 }
 
 const JOB: &str = "
@@ -54,7 +56,8 @@ const JOB: &str = "
            date_part('epoch', submitted_at) as submitted_at,
            date_part('epoch', estimated_start) as estimated_start,
            date_part('epoch', started_at) as started_at,
-           date_part('epoch', finished_at) as finished_at
+           date_part('epoch', finished_at) as finished_at,
+           date_part('epoch', waited) as waited, date_part('epoch', ran) as ran
     from dashboard.jobs where id = $1";
 
 #[derive(FromRow)]
@@ -127,7 +130,7 @@ pub(crate) async fn page(
         }
         (job.reason(at.now))
         div.columns {
-            (job.facts(at.now))
+            (job.facts())
             div {
                 (history(&transitions, at.now))
                 (job.nodes(&assignments, at.now))
@@ -159,14 +162,13 @@ impl Job {
         }
     }
 
-    fn facts(&self, now: f64) -> Markup {
+    fn facts(&self) -> Markup {
         let jobs = |filter, value| link("../jobs", &[(filter, value)]);
         let times = [
             ("Submitted", Some(self.submitted_at)),
             ("Started", self.started_at),
             ("Finished", self.finished_at),
         ];
-        let waited_until = self.started_at.or(self.finished_at).unwrap_or(now);
         html! {
             section.card { h2 { "Details" } dl {
                 dt { "ID" } dd { (self.id) }
@@ -180,9 +182,9 @@ impl Job {
                 @if !self.submitter.is_empty() { dt { "Submitter" } dd { (self.submitter) } }
                 dt { "Time limit" } dd { (self.time_limit.map_or("None".into(), words::duration)) }
                 @for (name, at) in times { @if let Some(at) = at { dt { (name) } dd { (words::utc(at)) } } }
-                dt { "Waited" } dd { (words::duration(waited_until - self.submitted_at)) }
-                @if let Some(start) = self.started_at {
-                    dt { "Ran" } dd { (words::duration(self.finished_at.unwrap_or(now) - start)) }
+                dt { "Waited" } dd { (words::duration(self.waited)) }
+                @if self.started_at.is_some() || self.ran > 0.0 {
+                    dt { "Ran" } dd { (words::duration(self.ran)) }
                 }
                 @if let Some(code) = self.exit_code { dt { "Exit code" } dd { (code) } }
                 @if !self.labels.is_empty() {

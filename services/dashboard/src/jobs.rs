@@ -127,10 +127,10 @@ fn row(job: &Row, now: f64) -> Markup {
             td.number.extra { (job.pods) }
             td.quiet { (moment(job.submitted_at, now)) }
             td.extra {
-                @if let Some(start) = job.started_at {
-                    (words::duration(job.finished_at.unwrap_or(now) - start))
-                } @else if let Some(start) = job.estimated_start.filter(|_| job.state.0.is_waiting()) {
+                @if let Some(start) = job.estimated_start.filter(|_| job.state.0.is_waiting()) {
                     span.quiet { "starts " (moment(start.max(now), now)) }
+                } @else if job.started_at.is_some() || job.ran > 0.0 {
+                    (words::duration(job.ran))
                 }
             }
             td.clipped.quiet.extra.rest title=[&job.reason] { (job.reason.as_deref().unwrap_or("")) }

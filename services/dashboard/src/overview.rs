@@ -15,6 +15,17 @@ use crate::{
     words,
 };
 
+/// Of all jobs, whatever has become of their queues.
+#[derive(FromRow)]
+struct Totals {
+    running: i64,
+    waiting: i64,
+    #[sqlx(try_from = "String")]
+    usage: Amounts,
+}
+
+const TOTALS: &str = "select running, waiting, usage::text from dashboard.totals";
+
 #[derive(FromRow)]
 struct Pool {
     name: String,
@@ -23,6 +34,7 @@ struct Pool {
     connected: bool,
     nodes: i64,
     ready: i64,
+    avoided: i64,
     running: i64,
     #[sqlx(try_from = "String")]
     capacity: Amounts,
@@ -30,9 +42,11 @@ struct Pool {
 
 const POOLS: &str = "
     select name, cluster, backend, connected, coalesce(nodes, 0) as nodes, coalesce(ready, 0) as ready,
-           coalesce(running, 0) as running, coalesce(capacity, '{}')::text as capacity
+           coalesce(avoided, 0) as avoided, coalesce(running, 0) as running,
+           coalesce(capacity, '{}')::text as capacity
     from dashboard.pools
-    left join (select pool as name, count(*) as nodes, count(*) filter (where ready) as ready
+    left join (select pool as name, count(*) as nodes, count(*) filter (where ready) as ready,
+                      count(avoided_until) as avoided
                from dashboard.nodes group by pool) as nodes using (name)
     left join (select pool as name, count(*) as running from dashboard.active_jobs
                where state in ('assumed', 'running') group by pool) as jobs using (name)
@@ -67,6 +81,11 @@ const RESERVATIONS: &str = "
 pub(crate) async fn page(State(database): State<Database>) -> Result<Page, Failure> {
     let mut at = database.snapshot().await?;
     let tree = Tree::read(&mut at).await?;
+    let Totals {
+        running,
+        waiting,
+        usage,
+    } = sqlx::query_as(TOTALS).fetch_one(&mut *at.db).await?;
     let pools: Vec<Pool> = sqlx::query_as(POOLS).fetch_all(&mut *at.db).await?;
     let reservations: Vec<_> = sqlx::query_as(RESERVATIONS).fetch_all(&mut *at.db).await?;
     let now = at.now;
@@ -76,7 +95,6 @@ pub(crate) async fn page(State(database): State<Database>) -> Result<Page, Failu
     pools.iter().for_each(|pool| capacity.add(&pool.capacity));
     let mut resources = vec![ResourceName::CPU, ResourceName::MEMORY];
     resources.extend(capacity.get(words::GPU).map(|_| words::GPU));
-    let (running, waiting, usage) = tree.totals();
     let body = html! {
         h1.unseen { "Overview" }
         div.tiles {
@@ -127,6 +145,7 @@ fn pool_table(pools: &[Pool], resources: &[&str]) -> Markup {
                         td.number {
                             @if pool.backend == "slurm" { span.quiet { "a partition" } }
                             @else { (words::count(pool.ready)) span.quiet { " of " (words::count(pool.nodes)) } }
+                            @if pool.avoided > 0 { p.problem { (words::count(pool.avoided)) " avoided" } }
                         }
                         td.number { (words::count(pool.running)) }
                         @for resource in resources {

@@ -17,6 +17,16 @@ impl Client {
         .await
     }
 
+    /// Those that do not exist, but that unfinished jobs name.
+    pub(crate) async fn missing_queues(&self) -> Result<Vec<v1::QueueInfo>, Failure> {
+        let request = v1::ListQueuesRequest {
+            page_size: 1,
+            ..Default::default()
+        };
+        let call = self.call(request, async |mut to, it| to.list_queues(it).await);
+        Ok(call.await?.missing_queues)
+    }
+
     pub(crate) async fn list_pools(&self) -> Result<Vec<v1::PoolInfo>, Failure> {
         all_pages(async |page_size, page_token| {
             let request = v1::ListPoolsRequest {

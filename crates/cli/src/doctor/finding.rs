@@ -28,6 +28,7 @@ pub(super) enum Check {
     Token,
     Database,
     Pools,
+    Nodes,
     Matchers,
     Starts,
 }
@@ -73,11 +74,12 @@ impl Check {
         Self::Rivals,
     ];
     /// Those that need the queue's API.
-    pub(super) const IN_QUEUE: [Self; 6] = [
+    pub(super) const IN_QUEUE: [Self; 7] = [
         Self::Queue,
         Self::Token,
         Self::Database,
         Self::Pools,
+        Self::Nodes,
         Self::Matchers,
         Self::Starts,
     ];
@@ -97,6 +99,7 @@ impl Check {
             Self::Token => "token",
             Self::Database => "database",
             Self::Pools => "pools",
+            Self::Nodes => "nodes",
             Self::Matchers => "matchers",
             Self::Starts => "starts",
         }

@@ -14,6 +14,7 @@ use tonic::{Code, Response};
 use super::{
     admission::trial_pod,
     finding::{Check, Finding, MOST_NAMED},
+    nodes,
 };
 use crate::{
     client::{Client, Failure},
@@ -57,10 +58,16 @@ pub(super) async fn examine(cluster: Option<&Cluster>, limit: Duration) -> Vec<F
         findings.push(Check::Token.ok("SLUICE_TOKEN is accepted"));
         findings.push(Check::Database.ok("Postgres answers the queue"));
         findings.extend(pool_faults(&pools));
-        let (matchers, starts) = tokio::join!(
+        let (nodes, matchers, starts) = tokio::join!(
+            within(limit, nodes::check(&client, &pools)),
             matchers(&client, cluster, &pools, limit),
             within(limit, starts(&client)),
         );
+        findings.extend(nodes.unwrap_or_else(|failure| {
+            let fix = "Use a token that may list nodes, and run this again.";
+            let message = format!("jobs keep failing on some, which cannot be listed: {failure}");
+            vec![Check::Nodes.warning(message, fix)]
+        }));
         findings.extend(matchers);
         findings.extend(starts.unwrap_or_else(|failure| {
             let fix = "Use a token that may list pods in all namespaces, and run this again.";

@@ -9,7 +9,11 @@ use super::{Options, items::Source, output::Row};
 use crate::{
     client::{Client, Failure},
     names::Kind,
-    show::{Cell, words},
+    show::{
+        Cell,
+        record::{Moment, moment},
+        words,
+    },
     terminal::{BAD, GOOD, WARY},
 };
 
@@ -19,12 +23,14 @@ const MOST_RESERVATIONS: usize = 3;
 struct Room {
     allocatable: BTreeMap<String, String>,
     allocated: BTreeMap<String, String>,
+    /// The part of `allocated` that is other schedulers' pods'.
+    residents: BTreeMap<String, String>,
 }
 
 impl Room {
     const TITLES: [&str; 3] = ["CPU", "MEMORY", "OTHER"];
 
-    /// Held over offered. Only devices, and what is in use, count as other.
+    /// Taken over offered. Only devices, and what is in use, count as other.
     fn cells(&self) -> [Cell; 3] {
         let share = |name: &str| {
             let held = self.allocated.get(name).map_or("0", String::as_str);
@@ -50,6 +56,7 @@ pub(super) struct Pool {
     matcher: String,
     nodes: i32,
     usable_nodes: i32,
+    avoided_nodes: i32,
     #[serde(flatten)]
     room: Room,
 }
@@ -64,9 +71,11 @@ impl From<v1::PoolInfo> for Pool {
             matcher: pool.matcher,
             nodes: pool.nodes,
             usable_nodes: pool.usable_nodes,
+            avoided_nodes: pool.avoided_nodes,
             room: Room {
                 allocatable: pool.allocatable,
                 allocated: pool.allocated,
+                residents: pool.residents,
             },
         }
     }
@@ -121,6 +130,8 @@ pub(super) struct Node {
     room: Room,
     jobs: i32,
     reservations: Vec<String>,
+    avoided_until: Option<Moment>,
+    failed_jobs: Vec<i64>,
 }
 
 impl From<v1::NodeInfo> for Node {
@@ -134,9 +145,12 @@ impl From<v1::NodeInfo> for Node {
             room: Room {
                 allocatable: node.allocatable,
                 allocated: node.allocated,
+                residents: node.residents,
             },
             jobs: node.jobs,
             reservations: node.reservations,
+            avoided_until: node.avoid_end_time.and_then(moment),
+            failed_jobs: node.failed_jobs,
         }
     }
 }
@@ -155,12 +169,17 @@ impl Row for Node {
     }
 
     fn cells(&self, options: &Options) -> Vec<Cell> {
-        let status = match (self.ready, self.cordoned) {
-            (true, false) => Cell::styled(GOOD, "Ready"),
-            (true, true) => Cell::styled(WARY, "Ready,SchedulingDisabled"),
-            (false, false) => Cell::styled(BAD, "NotReady"),
-            (false, true) => Cell::styled(BAD, "NotReady,SchedulingDisabled"),
+        let marks = [
+            self.cordoned.then_some("SchedulingDisabled"),
+            self.avoided_until.map(|_| "Avoided"),
+        ];
+        let (style, readiness) = match (self.ready, marks) {
+            (true, [None, None]) => (GOOD, "Ready"),
+            (true, _) => (WARY, "Ready"),
+            (false, _) => (BAD, "NotReady"),
         };
+        let status = [readiness].into_iter().chain(marks.into_iter().flatten());
+        let status = Cell::styled(style, &Vec::from_iter(status).join(","));
         let mut cells = vec![
             self.name().into(),
             status,

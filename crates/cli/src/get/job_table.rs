@@ -8,7 +8,7 @@ use crate::{
     names::Kind,
     show::{
         Cell,
-        record::{Moment, Record},
+        record::{Interval, Moment, Record},
         words,
     },
     terminal::style_of,
@@ -47,6 +47,8 @@ const COLUMNS: &[Column] = &[
         job.priority.to_string().into()
     }),
     ("ATTEMPT", Shown::Wide, |job| job.attempt.to_string().into()),
+    ("WAITED", Shown::Wide, |job| interval(job.waited)),
+    ("RAN", Shown::Wide, |job| interval(job.time_run())),
     ("NODES", Shown::Wide, |job| {
         words::few(&job.nodes(), MOST_NODES).into()
     }),
@@ -82,6 +84,10 @@ impl Row for Record<'_> {
 fn age(job: &Record<'_>) -> Cell {
     let age = |time| words::between(time, Timestamp::now());
     job.submitted_at.map(age).unwrap_or_default().into()
+}
+
+fn interval(interval: Option<Interval>) -> Cell {
+    interval.map(|it| it.to_string()).unwrap_or_default().into()
 }
 
 fn estimated_start(job: &Record<'_>) -> Cell {

@@ -14,7 +14,7 @@ use crate::{
         record::{Moment, moment},
         words,
     },
-    terminal::WARY,
+    terminal::{self, WARY},
 };
 
 const MOST_NODES: usize = 3;
@@ -101,6 +101,21 @@ impl Source for Queues {
         let queues = client.list_queues().await?;
         Ok(queues.into_iter().map(Queue::from).collect())
     }
+}
+
+/// Tells of the jobs that are in no row of the table, because their queue does not exist.
+pub(super) async fn remark_on_missing_queues(client: &Client) -> Result<(), Failure> {
+    for queue in client.missing_queues().await? {
+        let (name, waiting, running) = (&queue.name, queue.waiting_jobs, queue.running_jobs);
+        let usage = match words::pairs(&queue.usage).join(",") {
+            usage if usage.is_empty() => usage,
+            usage => format!(", using {usage}"),
+        };
+        terminal::remark(&format!(
+            "The queue {name} does not exist, but has jobs: {waiting} waiting and {running} running{usage}."
+        ));
+    }
+    Ok(())
 }
 
 #[derive(Clone, PartialEq, Serialize)]

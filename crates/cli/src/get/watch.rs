@@ -132,6 +132,8 @@ fn after(event: JobEvent, since: Timestamp) -> Option<Job> {
         start_time: job.start_time.filter(|_| state == State::Running),
         finish_time: None,
         exit_code: None,
+        waited: None,
+        ran: None,
         ..job
     })
 }

@@ -7,6 +7,8 @@ use serde::{Serialize, Serializer};
 use sluice_model::{State, SubmitStatus};
 use sluice_proto::v1;
 
+use super::words;
+
 /// Stands for a value from a newer server.
 const UNKNOWN: &str = "unknown";
 
@@ -40,6 +42,8 @@ pub(crate) struct Record<'a> {
     backfilled: bool,
     from_api: bool,
     joint_id: Option<i64>,
+    pub(crate) waited: Option<Interval>,
+    pub(crate) ran: Option<Interval>,
     assignments: Vec<Assignment<'a>>,
     assignments_truncated: bool,
 }
@@ -67,6 +71,25 @@ impl fmt::Display for Moment {
 impl Serialize for Moment {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&self.0)
+    }
+}
+
+/// Written as Postgres shows an interval, as in `00:01:57.25`.
+#[derive(Clone, Copy)]
+pub(crate) struct Interval(pub(crate) prost_types::Duration);
+
+/// As kubectl shows ages, for people.
+impl fmt::Display for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&words::span(self.0.seconds))
+    }
+}
+
+impl Serialize for Interval {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let fraction = format!(".{:09}", self.0.nanos);
+        let fraction = fraction.trim_end_matches(['0', '.']);
+        serializer.collect_str(&format_args!("{}{fraction}", clock(self.0.seconds)))
     }
 }
 
@@ -103,6 +126,8 @@ impl<'a> From<&'a v1::Job> for Record<'a> {
             backfilled: job.backfilled,
             from_api: job.from_api,
             joint_id: Some(job.joint_id).filter(|&id| id != 0),
+            waited: job.waited.map(Interval),
+            ran: job.ran.map(Interval),
             assignments: job.assignments.iter().map(Assignment::from).collect(),
             assignments_truncated: job.assignments_truncated,
         }
@@ -148,6 +173,11 @@ pub(crate) fn is_finished(job: &v1::Job) -> bool {
 }
 
 impl<'a> Record<'a> {
+    /// How long it has run over all its attempts. Absent if it never has.
+    pub(crate) fn time_run(&self) -> Option<Interval> {
+        (self.ran).filter(|ran| self.started_at.is_some() || ran.0 != Default::default())
+    }
+
     /// The nodes that the job holds or, once it has finished, held.
     pub(crate) fn nodes(&self) -> Vec<&'a str> {
         let places = self.assignments.iter();

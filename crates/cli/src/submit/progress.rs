@@ -13,7 +13,7 @@ use sluice_proto::v1::Job;
 
 use crate::{
     show::{
-        record::{is_finished, moment, state, state_word},
+        record::{Record, is_finished, moment, state, state_word},
         words,
     },
     terminal::{self, Palette, printable, style_of},
@@ -153,11 +153,8 @@ impl Progress {
 
 fn details(job: &Job) -> String {
     let mut text = String::new();
-    if let (Some(start), Some(end)) = (
-        job.start_time.and_then(moment),
-        job.finish_time.and_then(moment),
-    ) {
-        text += &format!(" after {}", words::between(start, end.0));
+    if let Some(ran) = Record::from(job).time_run().filter(|_| is_finished(job)) {
+        text += &format!(" after {ran}");
     }
     if let Some(code) = job.exit_code.filter(|code| *code != 0) {
         text += &format!(" with exit code {code}");

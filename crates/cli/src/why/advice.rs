@@ -65,9 +65,15 @@ fn waiting(job: &Job, code: Option<Code>) -> String {
         Code::Dependency => "Wait, or ask `sluice why` of the job that it comes after.".into(),
         Code::DependencyCycle => format!("Break the cycle in sluice.dev/after: {anew}."),
         Code::QueuePaused => "Ask an operator to `sluice resume` the paused queue.".into(),
-        Code::UnknownQueue | Code::QueueForbidden => {
-            format!("Choose another from `sluice get queues`: {anew}.")
+        Code::QueueInvalid => {
+            "Ask an operator to correct that Queue, with `kubectl edit queues.sluice.dev NAME`. The job keeps its place, and need not be submitted again.".into()
         }
+        Code::UnknownQueue => {
+            format!("Ask an operator to create or mend the queue, or choose another from `sluice get queues`: {anew}.")
+        }
+        Code::QueueForbidden => format!(
+            "Name a queue that lists the namespace {namespace} in its spec.namespaces, or one below that, in sluice.dev/queue: {anew}. `kubectl get queues.sluice.dev -o yaml` shows the lists, to which an operator can add."
+        ),
         Code::OverLimit => {
             format!("Ask for less than `sluice describe queue {queue}` allows: {anew}.")
         }
@@ -80,8 +86,11 @@ fn waiting(job: &Job, code: Option<Code>) -> String {
             format!("Correct its manifest: {anew}.")
         }
         Code::ResourceQuota => {
-            format!("Wait. `kubectl describe quota -n {namespace}` shows what is in use.")
+            format!("It starts once the ResourceQuota has room for all that it needs, so wait for other pods to end, or have the quota raised. `kubectl describe quota -n {namespace}` shows what is in use.")
         }
+        Code::BrokenGang => format!(
+            "Wait. It lost pods that could not be replaced, and will start again as a whole where all of it fits. `sluice describe {id}` shows each attempt."
+        ),
         Code::ClaimNotReady | Code::ObjectMissing => {
             format!(
                 "Create what it names in the namespace {namespace}, or wait until that is ready."
@@ -101,6 +110,10 @@ fn failed(job: &Job, code: Option<Code>) -> String {
         Some(Code::OutOfMemory) => "Submit it again with more memory.".into(),
         Some(Code::ImagePullFailed) => "Check the image's name and its pull secrets.".into(),
         Some(Code::DependencyFailed) => "Ask `sluice why` of the job that it came after.".into(),
+        Some(Code::BrokenGang) => {
+            "It lost pods that could not be replaced, and could not be restarted. Submit it again."
+                .into()
+        }
         Some(Code::Unauthorized) => {
             format!("Ask for the right to create pods in {namespace}, and submit it again.")
         }

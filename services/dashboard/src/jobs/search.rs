@@ -76,7 +76,7 @@ pub(super) struct Row {
     pub(super) submitted_at: f64,
     pub(super) estimated_start: Option<f64>,
     pub(super) started_at: Option<f64>,
-    pub(super) finished_at: Option<f64>,
+    pub(super) ran: f64,
 }
 
 /// A page, and the bounds of those beside it.
@@ -96,7 +96,7 @@ impl Search<'_> {
                     date_part('epoch', submitted_at) as submitted_at,
                     date_part('epoch', estimated_start) as estimated_start,
                     date_part('epoch', started_at) as started_at,
-                    date_part('epoch', finished_at) as finished_at
+                    date_part('epoch', ran) as ran
              from dashboard.jobs where id = any($1) order by id desc",
         );
         let rows: Vec<Row> = query.bind(&ids).fetch_all(&mut *at.db).await?;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, Render, html};
+use sluice_model::{Reason, ReasonCode};
 use sqlx::FromRow;
 
 use crate::{
@@ -12,13 +13,16 @@ use crate::{
 };
 
 const MOST_COLUMNS: usize = 6;
+/// Of the queues that jobs name and that do not exist.
+const MOST_MISSING: i64 = 20;
 const DEEPEST_INDENT: usize = 8;
 
 #[derive(Default, FromRow)]
 struct Queue {
     name: String,
     parent: Option<String>,
-    weight: i32,
+    /// Absent if it does not exist.
+    weight: Option<i32>,
     paused: bool,
     problem: Option<String>,
     waiting: i64,
@@ -39,21 +43,29 @@ impl Tree {
         let query = sqlx::query_as(
             r#"select name, parent, weight, paused, problem, waiting, running,
                       guaranteed::text, "limit"::text, usage::text
-               from dashboard.queues order by name"#,
+               from dashboard.queues
+               union all
+               (select name, null, null, false, $1, waiting, running, '{}', '{}', usage::text
+                from dashboard.missing_queues order by running desc, name limit $2)
+               order by name"#,
         );
+        let missing = Reason::new(
+            ReasonCode::UnknownQueue,
+            "it does not exist, but jobs name it",
+        );
+        let query = query.bind(missing.to_string()).bind(MOST_MISSING);
         Ok(Self::new(query.fetch_all(&mut *at.db).await?))
     }
 
     fn new(queues: Vec<Queue>) -> Self {
+        let names = BTreeSet::from_iter(queues.iter().map(|queue| queue.name.clone()));
         let mut children = BTreeMap::<_, Vec<_>>::new();
         for queue in queues {
-            children
-                .entry(queue.parent.clone())
-                .or_default()
-                .push(queue);
+            let parent = queue.parent.clone().filter(|parent| names.contains(parent));
+            children.entry(parent).or_default().push(queue);
         }
         let mut rows = Vec::new();
-        // The top comes first. What is left after it has a missing parent, or is a cycle.
+        // Those with no parent, or a missing one, come first. What is left is on or below a cycle.
         while let Some((_, tops)) = children.pop_first() {
             let mut stack: Vec<_> = tops.into_iter().rev().map(|top| (0, top)).collect();
             while let Some((depth, queue)) = stack.pop() {
@@ -75,17 +87,6 @@ impl Tree {
             }
         }
         Self(rows)
-    }
-
-    /// Jobs running, jobs waiting, and all that is held.
-    pub(super) fn totals(&self) -> (i64, i64, Amounts) {
-        let (mut running, mut waiting, mut usage) = (0, 0, Amounts::default());
-        for (_, top) in self.0.iter().filter(|(depth, _)| *depth == 0) {
-            running += top.running;
-            waiting += top.waiting;
-            usage.add(&top.usage);
-        }
-        (running, waiting, usage)
     }
 
     /// It has a column for each of `resources`, and for others that have a quota.
@@ -134,7 +135,7 @@ impl Queue {
                 }
                 td.number { a href=(jobs("running")) { (words::count(self.running)) } }
                 td.number { a href=(jobs("waiting")) { (words::count(self.waiting)) } }
-                td.number.quiet.extra { (self.weight) }
+                td.number.quiet.extra { @if let Some(weight) = self.weight { (weight) } }
                 @for &resource in resources {
                     @let quota = Quota {
                         used: self.usage.get(resource).unwrap_or(0.0),
@@ -197,16 +198,24 @@ mod tests {
         let queues = [
             ("a", Some("top"), Some(2.0)),
             ("b", Some("top"), Some(3.0)),
+            ("kid", Some("a-stray"), None),
+            ("a-stray", Some("gone"), None),
             ("loop", Some("loop"), None),
-            ("orphan", Some("gone"), None),
             ("top", None, None),
         ];
         let Tree(rows) = Tree::new(queues.map(queue).into());
         let order = Vec::from_iter(rows.iter().map(|(depth, it)| (*depth, it.name.as_str())));
         assert_eq!(
             order,
-            [(0, "top"), (1, "a"), (1, "b"), (0, "orphan"), (0, "loop")]
+            [
+                (0, "a-stray"),
+                (1, "kid"),
+                (0, "top"),
+                (1, "a"),
+                (1, "b"),
+                (0, "loop")
+            ]
         );
-        assert_eq!(rows[0].1.guaranteed.get("cpu"), Some(5.0));
+        assert_eq!(rows[2].1.guaranteed.get("cpu"), Some(5.0));
     }
 }

@@ -193,6 +193,7 @@ fn note(node: &Node) -> Markup {
     html! {
         @if !node.ready { small.problem { "not ready" } }
         @else if node.cordoned { small.problem { "cordoned" } }
+        @else if node.avoided { small.problem { "avoided: jobs fail here" } }
         @else if node.is_partition { small { "queued in Slurm" } }
         @else { small { (Vec::from_iter(sizes).join(" · ")) } }
     }

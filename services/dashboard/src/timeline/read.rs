@@ -23,6 +23,8 @@ pub(super) struct Node {
     pub(super) is_partition: bool,
     pub(super) ready: bool,
     pub(super) cordoned: bool,
+    /// Jobs keep failing on it, so it is used last.
+    pub(super) avoided: bool,
     #[sqlx(try_from = "String")]
     pub(super) allocatable: Amounts,
     matching: i64,
@@ -43,6 +45,7 @@ const NODES: &str = r#"
         order by place limit $3 offset $4
     )
     select page.name, pool_node, page.cluster, page.pool, ready, cordoned, matching,
+           avoided_until is not null as avoided,
            page.name = pool_node and backend is not distinct from 'slurm' as is_partition,
            case page.name when pool_node then allocatable::text else '{}' end as allocatable
     from page

@@ -1,4 +1,4 @@
-//! Listing pools and nodes, with what jobs hold on them.
+//! Listing pools and nodes, with what is taken of them.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -15,7 +15,7 @@ use super::{
     Api,
     access::{Token, Verb},
     filter,
-    jobs::status,
+    jobs::{status, timestamp},
     names::Page,
     queues::quantities,
 };
@@ -50,7 +50,21 @@ struct NodeRow {
     cordoned: bool,
     labels: String,
     allocatable: String,
+    residents: String,
     reservations: Vec<String>,
+    avoided_until: Option<f64>,
+    failed_jobs: Vec<i64>,
+}
+
+/// Nodes of one pool that add the same to its figures.
+#[derive(FromRow)]
+struct Alike {
+    pool: String,
+    is_usable: bool,
+    allocatable: String,
+    residents: String,
+    count: i32,
+    avoided: i32,
 }
 
 impl Api {
@@ -74,25 +88,35 @@ impl Api {
         let names: Vec<_> = rows.iter().map(|row| row.0.clone()).collect();
 
         let query = sqlx::query_as(
-            "select pool, ready and not cordoned, allocatable::text, count(*)::integer
-             from sluice.nodes where pool = any($1) group by 1, 2, 3",
+            "select pool, ready and not cordoned as is_usable, allocatable::text, residents::text,
+                    count(*)::integer as count,
+                    count(*) filter (where avoided_until > now())::integer as avoided
+             from sluice.nodes where pool = any($1) group by 1, 2, 3, 4",
         );
         let alike = query.bind(&names).fetch_all(&self.db).await;
-        let alike: Vec<(String, bool, String, i32)> = alike.map_err(status)?;
+        let alike: Vec<Alike> = alike.map_err(status)?;
         let mut held = held(&self.db, "nodes.pool", &names).await?;
         let pools = rows
             .into_iter()
             .map(|(name, cluster, backend, connected, matcher)| {
-                let (mut nodes, mut usable_nodes, mut allocatable) = (0, 0, Amounts::default());
-                for (_, is_usable, amounts, count) in alike.iter().filter(|row| row.0 == name) {
-                    nodes += count;
-                    if *is_usable {
-                        usable_nodes += count;
-                        allocatable.add(&json(amounts), count.unsigned_abs() as usize);
+                let (mut nodes, mut usable_nodes, mut avoided_nodes) = (0, 0, 0);
+                let (mut allocatable, mut residents) = (Amounts::default(), Amounts::default());
+                for group in alike.iter().filter(|group| group.pool == name) {
+                    nodes += group.count;
+                    avoided_nodes += group.avoided;
+                    if group.is_usable {
+                        usable_nodes += group.count;
+                        let times = group.count.unsigned_abs() as usize;
+                        allocatable.add(&json(&group.allocatable), times);
+                        residents.add(&json(&group.residents), times);
                     }
                 }
+                let mut allocated = held.remove(&name).unwrap_or_default().amounts;
+                allocated.add(&residents.0, 1);
                 PoolInfo {
-                    allocated: quantities(held.remove(&name).unwrap_or_default().amounts.0),
+                    allocated: quantities(allocated.0),
+                    residents: quantities(residents.0),
+                    avoided_nodes,
                     allocatable: quantities(allocatable.0),
                     name,
                     cluster,
@@ -123,7 +147,8 @@ impl Api {
         let (name, cluster) = page.after.split_once('/').unwrap_or((page.after, ""));
         let query = sqlx::query_as(
             "select name || '/' || cluster as key, name, pool, ready, cordoned, labels::text,
-                    allocatable::text, reservations
+                    allocatable::text, residents::text, reservations, failed_jobs,
+                    case when avoided_until > now() then date_part('epoch', avoided_until) end as avoided_until
              from sluice.nodes where (name, cluster) > ($1, $2) and pool = coalesce($3, pool)
              order by name, cluster limit $4",
         );
@@ -131,13 +156,19 @@ impl Api {
         let mut rows: Vec<NodeRow> = query.fetch_all(&self.db).await.map_err(status)?;
         page.fit(rows.iter().map(|row| {
             let reservations: usize = row.reservations.iter().map(|name| name.len() + 3).sum();
-            2 * (row.key.len() + row.allocatable.len()) + row.labels.len() + reservations
+            let amounts = row.allocatable.len() + row.residents.len();
+            2 * (row.key.len() + amounts)
+                + row.labels.len()
+                + reservations
+                + 10 * row.failed_jobs.len()
         }));
         let next_page_token = page.finish(&mut rows, |row| &row.key);
         let keys: Vec<_> = rows.iter().map(|row| row.key.clone()).collect();
         let mut held = held(&self.db, "nodes.name || '/' || nodes.cluster", &keys).await?;
         let nodes = rows.into_iter().map(|row| {
-            let held = held.remove(&row.key).unwrap_or_default();
+            let mut held = held.remove(&row.key).unwrap_or_default();
+            let residents = json(&row.residents);
+            held.amounts.add(&residents, 1);
             NodeInfo {
                 name: row.name,
                 pool: row.pool,
@@ -148,6 +179,9 @@ impl Api {
                 allocated: quantities(held.amounts.0),
                 jobs: held.jobs,
                 reservations: row.reservations,
+                residents: quantities(residents),
+                avoid_end_time: row.avoided_until.and_then(timestamp),
+                failed_jobs: (row.avoided_until.map(|_| row.failed_jobs)).unwrap_or_default(),
             }
         });
         Ok(ListNodesResponse {

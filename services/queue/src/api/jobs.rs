@@ -22,6 +22,8 @@ const SELECT_JOBS: &str = "
            pods, attempt, submitter, cluster, pools_tried, labels::text AS label_json, array_index,
            exit_code, backfilled, from_api, joint_id,
            extract(epoch FROM time_limit)::float8 AS time_limit,
+           extract(epoch FROM waited)::float8 AS waited,
+           extract(epoch FROM ran)::float8 AS ran,
            extract(epoch FROM submitted_at)::float8 AS submitted,
            extract(epoch FROM estimated_start)::float8 AS estimated,
            extract(epoch FROM started_at)::float8 AS started,
@@ -178,6 +180,8 @@ struct JobRow {
     from_api: bool,
     joint_id: Option<i64>,
     time_limit: Option<f64>,
+    waited: f64,
+    ran: f64,
     submitted: f64,
     estimated: Option<f64>,
     started: Option<f64>,
@@ -217,8 +221,9 @@ impl From<JobRow> for Job {
             backfilled: row.backfilled,
             from_api: row.from_api,
             joint_id: row.joint_id.unwrap_or_default(),
-            time_limit: (row.time_limit)
-                .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()?.try_into().ok()),
+            time_limit: row.time_limit.and_then(duration),
+            waited: duration(row.waited),
+            ran: duration(row.ran),
             ..Self::default()
         }
     }
@@ -249,6 +254,12 @@ impl From<AssignmentRow> for Assignment {
 /// Unspecified for a word that this release does not know.
 pub(super) fn state(word: &str) -> v1::JobState {
     State::parse(word).map(Into::into).unwrap_or_default()
+}
+
+/// To the microsecond, as Postgres keeps it.
+fn duration(seconds: f64) -> Option<prost_types::Duration> {
+    let micros = (seconds * 1e6).round() as u64;
+    Duration::from_micros(micros).try_into().ok()
 }
 
 /// To the microsecond, as Postgres keeps it. A time that protobuf cannot hold is absent.

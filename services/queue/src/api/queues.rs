@@ -17,6 +17,7 @@ use super::{
 };
 
 const TO_SEE: &str = "see queues";
+const MOST_MISSING: i64 = 100;
 
 #[derive(FromRow)]
 struct Row {
@@ -42,6 +43,15 @@ pub(super) fn quantities(
     amounts.into_iter().map(show).collect()
 }
 
+/// Reads a view's `usage`, which has CPU in cores.
+fn usage(json: &str) -> BTreeMap<String, String> {
+    let usage: BTreeMap<String, f64> = serde_json::from_str(json).unwrap_or_default();
+    quantities(usage.into_iter().map(|(name, units)| {
+        let scale = if name == ResourceName::CPU { 1e3 } else { 1.0 };
+        (name, (units * scale).round() as u64)
+    }))
+}
+
 impl Row {
     fn spec(&self) -> v1::QueueSpec {
         v1::QueueSpec::decode(&*self.spec).unwrap_or_default()
@@ -51,11 +61,6 @@ impl Row {
 impl From<Row> for QueueInfo {
     fn from(row: Row) -> Self {
         let quota = row.spec().quotas.remove("").unwrap_or_default();
-        let usage: BTreeMap<String, f64> = serde_json::from_str(&row.usage).unwrap_or_default();
-        let usage = usage.into_iter().map(|(name, units)| {
-            let scale = if name == ResourceName::CPU { 1e3 } else { 1.0 };
-            (name, (units * scale).round() as u64)
-        });
         Self {
             name: row.name,
             parent: row.parent.unwrap_or_default(),
@@ -63,7 +68,7 @@ impl From<Row> for QueueInfo {
             paused: row.paused,
             guaranteed: quantities(quota.guaranteed),
             limit: quantities(quota.limit),
-            usage: quantities(usage),
+            usage: usage(&row.usage),
             waiting_jobs: row.waiting,
             running_jobs: row.running,
             problem: row.problem.unwrap_or_default(),
@@ -89,7 +94,27 @@ impl Api {
         Ok(ListQueuesResponse {
             next_page_token: page.finish(&mut rows, |row| &row.name),
             queues: rows.into_iter().map(Into::into).collect(),
+            missing_queues: match request.page_token.is_empty() {
+                true => self.missing_queues().await?,
+                false => Vec::new(),
+            },
         })
+    }
+
+    async fn missing_queues(&self) -> Result<Vec<QueueInfo>, Status> {
+        let query = sqlx::query_as(
+            "select name, usage::text, waiting, running from dashboard.missing_queues
+             order by running desc, name limit $1",
+        );
+        let rows = query.bind(MOST_MISSING).fetch_all(&self.db).await;
+        let info = |(name, held, waiting_jobs, running_jobs): (_, String, _, _)| QueueInfo {
+            name,
+            usage: usage(&held),
+            waiting_jobs,
+            running_jobs,
+            ..QueueInfo::default()
+        };
+        Ok(rows.map_err(status)?.into_iter().map(info).collect())
     }
 
     pub(super) async fn set_paused(
@@ -101,10 +126,16 @@ impl Api {
         let name = names::checked("name", name)?;
         let to = "pause or resume a queue";
         let actor = self.access.cluster_wide(token, Verb::Operate, to).await?;
-        if self.queue_row(name).await?.spec().paused && !paused {
+        let spec = self.queue_row(name).await?.spec();
+        if let Some(fault) = spec.fault.filter(|_| !paused) {
             return Err(Status::failed_precondition(format!(
-                "the queue {name} is paused by its resource; `kubectl get queue {name}` says \
-                 if that is invalid, and otherwise set its spec.paused to false"
+                "the queue {name} starts nothing because it is invalid: {fault}; \
+                 correct it with `kubectl edit queues.sluice.dev {name}`"
+            )));
+        }
+        if spec.paused && !paused {
+            return Err(Status::failed_precondition(format!(
+                "the queue {name} is paused by its resource; set its spec.paused to false"
             )));
         }
         let insert = "insert into sluice.pauses values ($1, $2) on conflict do nothing";

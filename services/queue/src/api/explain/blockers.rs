@@ -122,7 +122,8 @@ impl Clue {
                      join sluice.queues as above on above.name = any(ours.lineage)
                      join sluice.queues as kin on above.name = any(kin.lineage)
                      where ours.name = own.queue
-                       and position('; queue ' || above.name || ' ' in own.reason_message) > 0)
+                       and position('; queue ' || above.name || ' ' in (
+                           select reason_message from dashboard.jobs where id = own.id)) > 0)
                  order by ends, other.id",
             ),
             Self::JustAhead => {
