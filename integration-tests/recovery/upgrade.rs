@@ -8,13 +8,14 @@ use sqlx::{AssertSqlSafe, migrate::Migrator};
 use crate::harness::{Launch, ReasonCode, Scope, State};
 
 /// How the SHA-384 of each released migration begins. A queue refuses a database whose own differ.
-const RELEASED: [&str; 6] = [
+const RELEASED: [&str; 7] = [
     "e6977fe6a393baf881f539bc1ed5fa93",
     "8e47c9eda64983212658ae2d701a3b73",
     "0557c1704d653e12a9f25ad5124a4924",
     "95475b9fe1e5877da9c13766cbef4e7e",
     "051104c01489d9b4a2a7898231f2040d",
     "d8df6581e18c06be75bfe598204dbb4e",
+    "93c0a0b01e220a9d03489b68c4248a87",
 ];
 
 /// The last migration that `released.sql` has had.
