@@ -1,13 +1,13 @@
 //! What a job asks for.
 
-use std::{hash::Hash, hash::Hasher, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, hash::Hash, hash::Hasher, sync::Arc, time::Duration};
 
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{
     HostPort, Labels, NodeName, NodeSelector, NumaAsk, PodAffinityTerm, PodUid, PoolName,
-    Preemption, PreferredNodes, PreferredPods, QueueName, QuotaCharge, Resources, RoleId,
-    ServiceId, Spread, Taint, Toleration, Trace,
+    Preemption, PreferredNodes, PreferredPods, QueueName, QuotaCharge, Requirement, Resources,
+    RoleId, ServiceId, Spread, Taint, Toleration, Trace,
 };
 
 /// Everything about a pod that bears on where it can run. It holds no `env` and no Secret.
@@ -60,15 +60,19 @@ impl PodShape {
             && self.rules() == planned.rules()
     }
 
-    /// Whether one of its own affinity or spread rules tests this label.
+    /// Whether one of its own affinity or spread rules, required or preferred, tests this label.
     pub fn selects_on(&self, key: &str) -> bool {
+        let terms = self.preferred_pods.iter().map(|it| &it.term.selector);
+        let spread = self.preferred_spread.iter().map(|rule| &rule.selector);
+        let preferred = terms.chain(spread).flatten().flat_map(|it| &it.0);
+        (self.required_tests().chain(preferred)).any(|test| test.key == key)
+    }
+
+    fn required_tests(&self) -> impl Iterator<Item = &Requirement> {
         let terms = self.affinity.iter().chain(&self.anti_affinity);
-        let spread = self.spread.iter().flat_map(|rule| &rule.selector);
-        let mut tests = terms
-            .flat_map(|term| &term.selector)
-            .chain(spread)
-            .flat_map(|it| &it.0);
-        tests.any(|test| test.key == key)
+        let spread = self.spread.iter().map(|rule| &rule.selector);
+        let selectors = terms.map(|term| &term.selector).chain(spread);
+        selectors.flatten().flat_map(|it| &it.0)
     }
 
     fn needs(&self) -> impl Eq + Hash {
@@ -76,7 +80,8 @@ impl PodShape {
     }
 
     fn rules(&self) -> impl Eq + Hash {
-        let selected = self.labels.iter().filter(|(key, _)| self.selects_on(key));
+        let tested: BTreeSet<_> = self.required_tests().map(|test| &test.key).collect();
+        let selected = self.labels.iter().filter(|(key, _)| tested.contains(key));
         (
             selected.collect::<Vec<_>>(),
             &self.node_affinity,
