@@ -26,3 +26,17 @@ create table sluice.passes (
     pool   text not null,
     primary key (job_id, pool)
 );
+
+-- Kinds of job that keep failing to start, and of which only a few are tried at a time.
+create table sluice.probations (
+    cluster        text not null,
+    -- A hash of the namespace and of all that makes jobs alike.
+    kind           bigint not null,
+    at_once        bigint not null check (at_once > 0),
+    pause          interval not null,
+    paused_until   timestamptz not null,
+    last_failed_at timestamptz not null,
+    reason_code    text not null,
+    reason_message text not null,
+    primary key (cluster, kind)
+);

@@ -33,6 +33,8 @@ pub struct Config {
     #[serde(with = "humantime_serde")]
     replacement_wait: Duration,
     #[serde(with = "humantime_serde")]
+    repair_timeout: Duration,
+    #[serde(with = "humantime_serde")]
     pub(crate) retention: Duration,
     #[serde(with = "humantime_serde")]
     preemption_grace: Option<Duration>,
@@ -59,6 +61,7 @@ impl Default for Config {
             pin_timeout: timing.pin_timeout,
             lost_node_grace: timing.lost_node_grace,
             replacement_wait: timing.replacement_wait,
+            repair_timeout: timing.repair_timeout,
             retention: Duration::from_hours(7 * 24),
             preemption_grace: timing.preemption_grace,
             half_life: Duration::from_hours(24),
@@ -74,6 +77,7 @@ impl Config {
             pin_timeout: self.pin_timeout,
             lost_node_grace: self.lost_node_grace,
             replacement_wait: self.replacement_wait,
+            repair_timeout: self.repair_timeout,
             preemption_grace: self.preemption_grace,
         }
     }

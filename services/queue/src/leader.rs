@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt};
-use sluice_model::{PoolName, Report, Time};
+use sluice_model::{InventoryChange, PoolName, Report, Time};
 use sluice_proto::v1;
 use sluice_runtime::{Context, now};
 use tokio::sync::{mpsc, watch};
@@ -91,7 +91,9 @@ impl Term {
     async fn lead(self, config: &Config, matcher: Channel) -> Result<Infallible, Status> {
         let open_jobs = self.lease.open_jobs().await?;
         tracing::info!(open_jobs = open_jobs.len(), "leading");
-        let _leading = telemetry::Leading::begin();
+        let avoided = self.lease.avoided_nodes().await?;
+        let probations = self.lease.probations().await?;
+        let mut leading = telemetry::Leading::begin();
         let mut leader = Leader {
             cluster: Cluster::new(config.timing(), config.window.get(), open_jobs),
             forecaster: Forecaster::new(),
@@ -107,6 +109,8 @@ impl Term {
             received: 0,
             acknowledged: 0,
         };
+        leader.cluster.remember_avoided(avoided);
+        leader.cluster.remember_probations(probations);
         for pool in &leader.term.pools {
             leader.cluster.add_pool(pool.clone());
         }
@@ -120,6 +124,10 @@ impl Term {
         restore::catch_up(&mut leader.cluster, &leader.term.lease, now()).await?;
         loop {
             leader.turn().await?;
+            leading.show(
+                leader.cluster.avoided_nodes(),
+                leader.cluster.jobs_set_aside(),
+            );
             leader.listen().await?;
         }
     }
@@ -160,8 +168,10 @@ impl Leader {
     fn absorb(&mut self, request: Option<Result<v1::SyncRequest, Status>>) -> Result<bool, Status> {
         let request = request.ok_or_else(hung_up)??;
         for change in request.inventory {
-            if let Some(change) = self.refresher.intercept(change.try_into()?) {
-                self.cluster.change_inventory(change);
+            match InventoryChange::try_from(change).map(|it| self.refresher.intercept(it)) {
+                Ok(Some(change)) => self.cluster.change_inventory(change),
+                Ok(None) => {}
+                Err(error) => tracing::error!(%error, "skipping a change of inventory"),
             }
         }
         for report in request.reports {
@@ -271,6 +281,8 @@ impl Leader {
         self.matchers.ask(&mut self.cluster, now());
         self.order_creations(&outbox.creations).await?;
         self.tell_controller(outbox).await?;
+        let probations = self.cluster.take_probation_changes();
+        self.term.lease.put_probations(&probations).await?;
         Ok(self
             .forecaster
             .run(&self.cluster, &self.matchers, &self.term.lease)
@@ -310,10 +322,10 @@ impl Leader {
                 None => commit.insert(lease.begin().await?),
             };
             for id in commit.lock_roamers(&roamers).await? {
-                cluster.forget(id);
+                cluster.forget(id, now());
             }
         }
-        let changes = Changes {
+        let mut changes = Changes {
             holdings: cluster.take_holdings(),
             jobs: cluster.uncommitted(),
             applied: mem::take(&mut self.refresher.applied),
@@ -324,9 +336,12 @@ impl Leader {
             None => lease.begin().await?,
         };
         let began = Instant::now();
-        commit.write(&changes).await?;
+        let refused = commit.write(&mut changes).await?;
         commit.finish().await?;
         telemetry::committed(&changes, began);
+        for (id, error) in refused {
+            cluster.set_aside(id, &error, now());
+        }
         self.refresher.note_commit(cluster, now());
         Ok(())
     }

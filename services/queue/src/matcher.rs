@@ -21,9 +21,6 @@ use crate::{
 const EXPLAIN_PAUSE: Duration = Duration::from_millis(250);
 const EXPLAIN_PAUSE_PER_WAIT: Duration = Duration::from_millis(1);
 
-/// With this many binds outstanding, placing more would only run down their deadlines.
-const MOST_UNCONFIRMED_BINDS: usize = 2048;
-
 /// A matcher that restarts is back within this.
 const PATIENCE: Duration = Duration::from_secs(4);
 
@@ -246,8 +243,7 @@ impl Link {
             .as_ref()
             .filter(|stream| !stream.awaiting_plan)?;
         // An arrival may have pods on nodes, which must be counted before anything is placed.
-        let is_partial = cluster.has_arrivals() || cluster.stocks.ran_dry();
-        if cluster.unconfirmed_binds() >= MOST_UNCONFIRMED_BINDS || is_partial {
+        if cluster.has_arrivals() || cluster.stocks.ran_dry() {
             return None;
         }
         let for_changes = cluster.has_changes(&self.pool).then_some(Time(0));

@@ -79,7 +79,7 @@ impl Refresher {
 
     pub(crate) fn note_commit(&mut self, cluster: &Cluster, now: Time) {
         self.has_committed = true;
-        if !cluster.dependents().is_empty() {
+        if cluster.has_dependents_to_ask_about() {
             self.due_at = self.due_at.min(now + DEPENDENCY_DELAY);
         }
     }
@@ -110,8 +110,9 @@ impl Refresher {
             cluster.set_overrides(version.0, overrides);
             self.applied.push(version);
         }
-        if !cluster.dependents().is_empty() {
-            cluster.set_dependencies(lease.dependencies(cluster.dependents()).await?);
+        let dependents = cluster.dependents_to_ask_about();
+        if !dependents.is_empty() {
+            cluster.set_dependencies(&dependents, lease.dependencies(&dependents).await?);
         }
         if !cluster.parties().is_empty() {
             for (job, verdict) in lease.verdicts(cluster.parties().iter().copied()).await? {
@@ -121,7 +122,13 @@ impl Refresher {
         cluster.set_remote(lease.held_elsewhere().await?);
         if self.books_due_at <= now {
             self.books_due_at = now + (self.half_life / 4).min(LONGEST_BOOKS_PERIOD);
-            cluster.set_past(lease.close_books(self.half_life).await?);
+            match lease.close_books(self.half_life).await {
+                // What has accrued stays in the holdings, for the next try.
+                Err(error) if error.is_refusal() => {
+                    tracing::error!(%error, "usage was not recorded")
+                }
+                past => cluster.set_past(past?),
+            }
         }
         if self.has_committed {
             self.share_backlog(cluster, lease).await?;

@@ -55,13 +55,17 @@ impl Roaming {
         lease: &Lease,
         now: Time,
     ) -> Result<(), Error> {
+        lease.put_passes(&cluster.take_passes()).await?;
         let roamers = cluster.roamers();
         if !roamers.is_empty() {
-            for id in lease.lost(&roamers).await? {
-                cluster.forget(id);
+            for (id, unheard) in lease.follow_roamers(&roamers).await? {
+                match unheard {
+                    Some(pools) => cluster.set_unheard(id, pools),
+                    None => cluster.forget(id, now),
+                }
             }
         }
-        let listed = lease.visitors(cluster.window()).await?;
+        let mut listed = lease.visitors(cluster.window()).await?;
         self.due_at = now
             + if listed.is_empty() {
                 IDLE_PERIOD
@@ -69,8 +73,9 @@ impl Roaming {
                 BUSY_PERIOD
             };
         for job in lease.look_at(&cluster.keep_visitors(&listed)).await? {
-            let is_stranded = listed.get(&job.record.id) == Some(&true);
-            cluster.add_visitor(job, is_stranded, now);
+            if let Some(listing) = listed.remove(&job.record.id) {
+                cluster.add_visitor(job, listing, now);
+            }
         }
         Ok(())
     }

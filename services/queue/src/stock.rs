@@ -30,9 +30,9 @@ impl Restocker {
     }
 
     pub(crate) fn due_at(&self, cluster: &Cluster) -> Time {
-        match cluster.stocks.wanted().next().is_none() {
-            true => self.read_due_at(),
-            false => Time(0),
+        match cluster.stocks.wants_more() {
+            true => Time(0),
+            false => self.read_due_at(),
         }
     }
 
@@ -44,13 +44,20 @@ impl Restocker {
     ) -> Result<(), Error> {
         if self.read_due_at() <= now {
             (self.read_at, self.has_news) = (now, false);
-            cluster.stocks.set_shelved(lease.shelves().await?);
+            let shelves = lease.shelves().await?;
+            let news = shelves.iter().filter_map(|row| {
+                let reason = cluster.shelf_reason(row.shelf);
+                (reason != row.reason.as_ref()).then_some((row.shelf, reason))
+            });
+            lease.explain_shelves(&news.collect::<Vec<_>>()).await?;
+            let counts = shelves.iter().map(|row| (row.shelf, row.jobs));
+            cluster.stocks.set_shelved(counts.collect());
         }
         if self.slowed_at + POLL <= now {
             self.slowed_at = now;
             cluster.stocks.slow_down();
         }
-        let wanted: Vec<_> = cluster.stocks.wanted().collect();
+        let wanted = cluster.stocks.wanted();
         if !wanted.is_empty() {
             cluster.unshelve(lease.unshelve(&wanted).await?);
         }

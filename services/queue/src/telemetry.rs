@@ -27,6 +27,8 @@ const WAIT_BUCKETS: [f64; 14] = [
 
 struct Metrics {
     leading: Gauge,
+    avoided_nodes: Gauge,
+    jobs_set_aside: Gauge,
     submitted: Counter,
     transitions: Counters<2>,
     failures: Counters<1>,
@@ -39,6 +41,16 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         leading: metrics::register(
             "sluice_queue_leading",
             "Clusters that this replica leads",
+            Gauge::default(),
+        ),
+        avoided_nodes: metrics::register(
+            "sluice_queue_avoided_nodes",
+            "Nodes that are used last because jobs keep failing on them",
+            Gauge::default(),
+        ),
+        jobs_set_aside: metrics::register(
+            "sluice_queue_jobs_set_aside",
+            "Jobs whose rows Postgres refuses",
             Gauge::default(),
         ),
         submitted: metrics::register(
@@ -55,7 +67,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         ),
         waits: metrics::register(
             "sluice_queue_wait_seconds",
-            "Time from a job's submission to each start",
+            "Time that a job waited for each start",
             Histogram::new(WAIT_BUCKETS),
         ),
     };
@@ -98,8 +110,9 @@ fn count(job: &Job, step: &Transition) {
     METRICS.transitions.get_or_create(&labels).inc();
     match (step.to, &step.reason) {
         (State::Running, _) if !is_excluded_from_waits(job) => {
-            let wait = step.at.since(job.record.submitted_at);
-            METRICS.waits.observe(wait.as_secs_f64());
+            if let Some(since) = job.waiting_since {
+                METRICS.waits.observe(step.at.since(since).as_secs_f64());
+            }
         }
         (State::Failed, Some(reason)) => {
             let labels = [("reason", reason.code.as_str())];
@@ -180,18 +193,29 @@ pub(crate) fn submitted(jobs: usize) {
 }
 
 /// Counts this replica as a leader while it lives.
-pub(crate) struct Leading;
+pub(crate) struct Leading {
+    /// Its cluster's part of the gauges, since a replica may lead several.
+    shown: [i64; 2],
+}
 
 impl Leading {
     pub(crate) fn begin() -> Self {
         METRICS.leading.inc();
-        Self
+        Self { shown: [0; 2] }
+    }
+
+    pub(crate) fn show(&mut self, avoided_nodes: usize, jobs_set_aside: usize) {
+        let counts = [avoided_nodes, jobs_set_aside].map(|it| i64::try_from(it).unwrap_or(0));
+        METRICS.avoided_nodes.inc_by(counts[0] - self.shown[0]);
+        METRICS.jobs_set_aside.inc_by(counts[1] - self.shown[1]);
+        self.shown = counts;
     }
 }
 
 impl Drop for Leading {
     fn drop(&mut self) {
         METRICS.leading.dec();
+        self.show(0, 0);
         // Its jobs may now move on, and finish, under another replica.
         *entered() = HashMap::new();
     }

@@ -1,43 +1,148 @@
 //! The jobs that come after others, and the cycles among them.
+//!
+//! The database resolves each name in `after` to a job. If that job is in memory, its end reaches
+//! its dependents at once, so a whole chain fails in one turn. Only the rest must be asked about.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    iter,
+};
 
 use sluice_model::JobId;
 
 use super::Cluster;
 use crate::job::{Dependencies, Dependency};
 
-impl Cluster {
-    /// The jobs that wait for others.
-    pub(crate) fn dependents(&self) -> &BTreeSet<JobId> {
-        &self.dependents
+/// How many fresh dependents, and how many polled ones, one query asks about. It bounds a turn.
+const MOST_AT_ONCE: usize = 2048;
+
+#[derive(Default)]
+pub(super) struct Dependents {
+    all: BTreeSet<JobId>,
+    /// Those with news for the database to resolve or record, which are asked about first.
+    fresh: BTreeSet<JobId>,
+    /// Those that wait for a name, or for a job that is not in memory. They are asked about in turn.
+    polled: BTreeSet<JobId>,
+    last_polled: Option<JobId>,
+    /// Pairs of an unfinished job in memory and a job that waits for it.
+    edges: BTreeSet<(JobId, JobId)>,
+}
+
+impl Dependents {
+    pub(super) fn add(&mut self, id: JobId) {
+        self.all.insert(id);
+        self.fresh.insert(id);
     }
 
+    pub(super) fn remove(&mut self, id: JobId) {
+        self.all.remove(&id);
+        self.polled.remove(&id);
+    }
+
+    /// The jobs that waited for one that has ended, or has left this cluster.
+    pub(super) fn release(&mut self, awaited: JobId) -> Vec<JobId> {
+        let edges = (awaited, JobId(i64::MIN))..=(awaited, JobId(i64::MAX));
+        let waiting: Vec<_> = (self.edges.extract_if(edges, |_| true))
+            .map(|edge| edge.1)
+            .collect();
+        self.fresh.extend(&waiting);
+        waiting
+    }
+}
+
+impl Cluster {
+    pub(crate) fn has_dependents_to_ask_about(&self) -> bool {
+        !(self.dependents.fresh.is_empty() && self.dependents.polled.is_empty())
+    }
+
+    pub(crate) fn dependents_to_ask_about(&mut self) -> BTreeSet<JobId> {
+        let Dependents {
+            fresh,
+            polled,
+            last_polled,
+            ..
+        } = &mut self.dependents;
+        let from = last_polled.map_or(i64::MIN, |last| last.0.saturating_add(1));
+        let in_turn = (polled.range(JobId(from)..)).chain(polled.range(..JobId(from)));
+        let mut batch: Vec<_> = in_turn.take(MOST_AT_ONCE).copied().collect();
+        *last_polled = batch.last().copied();
+        // From both ends, so that one tenant's flood does not put off another's newer job.
+        batch.extend(iter::from_fn(|| fresh.pop_first()).take(MOST_AT_ONCE / 2));
+        batch.extend(iter::from_fn(|| fresh.pop_last()).take(MOST_AT_ONCE / 2));
+        batch.into_iter().collect()
+    }
+
+    /// Takes the database's answer about the jobs that were `asked` about.
     pub(crate) fn set_dependencies(
         &mut self,
-        mut all: HashMap<JobId, BTreeMap<String, Dependency>>,
+        asked: &BTreeSet<JobId>,
+        mut answers: HashMap<JobId, BTreeMap<String, Dependency>>,
     ) {
-        let mut cycles = cycles(&all);
-        for id in &self.dependents {
-            let dependencies = Dependencies {
-                resolved: all.remove(id).unwrap_or_default(),
-                cycle: cycles.remove(id),
-            };
-            if let Some(entry) = self.jobs.get_mut(id)
-                && entry.job.set_dependencies(dependencies)
-            {
-                self.unsettled.insert(*id);
+        let mut any_changed = false;
+        for &id in asked {
+            let resolved = answers.remove(&id).unwrap_or_default();
+            any_changed |= self.edit_dependencies(id, |it| it.resolved = resolved);
+        }
+        if !any_changed {
+            return;
+        }
+        let resolved = |id: &JobId| Some((*id, &self.jobs.get(id)?.job.dependencies().resolved));
+        let mut cycles = cycles(&self.dependents.all.iter().filter_map(resolved).collect());
+        for id in self.dependents.all.clone() {
+            self.edit_dependencies(id, |it| it.cycle = cycles.remove(&id));
+        }
+    }
+
+    /// Returns whether the edit changed anything.
+    fn edit_dependencies(&mut self, id: JobId, edit: impl FnOnce(&mut Dependencies)) -> bool {
+        let Some(entry) = self.jobs.get_mut(&id) else {
+            return false;
+        };
+        let mut dependencies = entry.job.dependencies().clone();
+        edit(&mut dependencies);
+        let is_news = entry.job.set_dependencies(dependencies);
+        self.unsettled.extend(is_news.then_some(id));
+        is_news
+    }
+
+    /// Call before settling a job. Tells it how the jobs in memory that it waits for have ended.
+    pub(super) fn follow_dependencies(&mut self, id: JobId) {
+        let Some(entry) = self.jobs.get(&id) else {
+            return;
+        };
+        let (mut ended, mut is_waiting, mut must_ask) = (HashMap::new(), false, false);
+        for (_, dependency) in entry.job.open_dependencies() {
+            is_waiting = true;
+            match dependency.and_then(|it| Some((it.on, self.jobs.get(&it.on)?.job.state()))) {
+                Some((on, state)) if state.is_finished() => drop(ended.insert(on, state)),
+                Some((on, _)) => drop(self.dependents.edges.insert((on, id))),
+                None => must_ask = true,
             }
+        }
+        let is_new = is_waiting && !self.dependents.all.contains(&id);
+        if is_new || entry.job.journal.after_changed || !ended.is_empty() {
+            self.dependents.add(id);
+        }
+        match must_ask {
+            true => self.dependents.polled.insert(id),
+            false => self.dependents.polled.remove(&id),
+        };
+        if !ended.is_empty() {
+            self.edit_dependencies(id, |all| {
+                for dependency in all.resolved.values_mut() {
+                    dependency.outcome = dependency.outcome.or(ended.get(&dependency.on).copied());
+                }
+            });
         }
     }
 }
 
 /// Describes a cycle for each job that is on one that a depth-first walk finds.
-fn cycles(all: &HashMap<JobId, BTreeMap<String, Dependency>>) -> HashMap<JobId, String> {
+fn cycles(all: &HashMap<JobId, &BTreeMap<String, Dependency>>) -> HashMap<JobId, String> {
     let edges = |id: &JobId| {
         all.get(id)
             .into_iter()
-            .flatten()
+            .flat_map(|resolved| resolved.iter())
             .filter(|it| it.1.outcome.is_none())
     };
     let mut starts: Vec<_> = all.keys().copied().collect();
@@ -92,7 +197,8 @@ mod tests {
             jobs.iter().map(on).collect()
         };
         let edges: [&[i64]; 7] = [&[1], &[2], &[1], &[4, 5], &[6], &[6], &[]];
-        let found = cycles(&(0..).map(JobId).zip(edges.map(after)).collect());
+        let edges: [BTreeMap<_, _>; 7] = edges.map(after);
+        let found = cycles(&(0..).map(JobId).zip(&edges).collect());
         let words = "j1 comes after j2 comes after j1".to_owned();
         assert_eq!(found, [(JobId(1), words.clone()), (JobId(2), words)].into());
     }

@@ -11,6 +11,7 @@ use sluice_model::{
 };
 
 use super::{Cluster, Entry, lanes::Standing, tenancy::tenancy_changes};
+use crate::tenants::Charge;
 
 /// With more, a second commit costs each of them little.
 const MOST_PREVIEWED: usize = 16;
@@ -146,9 +147,16 @@ impl Cluster {
 
     pub(crate) fn explain_silence(&mut self, pool: &PoolName) {
         for (id, entry) in &mut self.jobs {
-            if entry.job.hear_silence(pool) {
+            let is_asking = entry
+                .demand_in(pool)
+                .is_some_and(|it| !it.wanted.is_empty());
+            if entry.job.hear_silence(pool, is_asking) {
                 self.uncommitted.insert(*id);
             }
+        }
+        for (&id, visitor) in &self.visitors {
+            self.passes
+                .extend(visitor.awaits(pool).then(|| (id, pool.clone())));
         }
     }
 
@@ -201,10 +209,12 @@ impl Cluster {
                 .iter()
                 .map(|it| it.job)
                 .chain([takeover.job]);
-            named.extend(jobs.clone());
-            if !jobs.clone().any(|job| feed.is_stale(job, &[])) {
+            named.extend(jobs);
+            // A victim that has changed is taken all the same, or it could escape by changing often.
+            if !feed.is_stale(takeover.job, &[]) {
                 self.take_over(&takeover, now);
             }
+            self.hurry(&takeover);
         }
         for start in proposals.starts {
             named.push(start.job);
@@ -230,23 +240,61 @@ impl Cluster {
 
     fn start(&mut self, pool: &PoolName, start: Start, now: Time) {
         let (id, world) = (start.job, self.inventory.world(&self.timing, now));
-        let Some(Entry { job, charges, .. }) = self.jobs.get_mut(&id).map(Box::as_mut) else {
+        let Some(Entry {
+            job,
+            charges,
+            place,
+            trying,
+            ..
+        }) = self.jobs.get_mut(&id).map(Box::as_mut)
+        else {
             return;
         };
-        let is_free = world
-            .tenancy
-            .limited(&job.record.spec.queue)
-            .next()
-            .is_none();
-        let is_within_quota = is_free
-            || (self.ledger).allows(
-                charges,
-                &job.charges(Some(&start.placements), world),
-                world.tenancy,
-            );
-        if is_within_quota && job.accept(pool, start, world) {
+        let spec = &job.record.spec;
+        let is_within_limits = world.tenancy.limited(&spec.queue).next().is_none() || {
+            // Only the matcher knows which kept places a job inherits or overrides, so it counts those.
+            let is_related = |place: &&Charge| {
+                world.tenancy.limited(&place.account.queue).any(|above| {
+                    world
+                        .tenancy
+                        .limited(&spec.queue)
+                        .any(|it| it.name == above.name)
+                })
+            };
+            let old = charges
+                .iter()
+                .chain(self.places.charges_in(pool).filter(is_related));
+            let (old, new): (Vec<_>, _) =
+                (old.cloned().collect(), job.charges(Some(&start), world));
+            self.ledger.allows(&old, &new, world.tenancy)
+        };
+        let pods = job.pods_to_create().filter(|_| job.state().is_waiting());
+        let has_headroom =
+            pods.is_none_or(|it| self.headrooms.admits(&job.record.key.namespace, it));
+        if is_within_limits && has_headroom && job.accept(pool, start, world) {
+            if let Some(place) = place.filter(|_| trying.is_none() && job.is_starting()) {
+                *trying = Some(place.lane);
+                self.lanes.probations.begin(place.lane);
+            }
             self.unsettled.insert(id);
             self.recharge(id, now);
+        }
+    }
+
+    /// Cuts the grace of pods that are stopping already. That stops nobody, so it cannot be stale.
+    fn hurry(&mut self, takeover: &Takeover) {
+        let preemptor = self
+            .jobs
+            .get(&takeover.job)
+            .and_then(|it| it.job.as_preemptor(takeover.attempt));
+        let Some((preemptor, most_grace)) = preemptor.zip(takeover.most_grace) else {
+            return;
+        };
+        for id in &takeover.hurried {
+            if let Some(entry) = self.jobs.get_mut(id) {
+                entry.job.hurry(&preemptor, most_grace);
+                self.unsettled.insert(*id);
+            }
         }
     }
 
@@ -265,6 +313,9 @@ impl Cluster {
                 .filter(|it| it.job.can_yield(victim))
             {
                 entry.job.yield_to(&preemptor, victim, now);
+                if let Some(most_grace) = takeover.most_grace {
+                    entry.job.hurry(&preemptor, most_grace);
+                }
                 self.unsettled.insert(victim.job);
             }
         }

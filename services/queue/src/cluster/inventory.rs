@@ -11,6 +11,7 @@ use sluice_model::{
     Resident, Resources, Time,
 };
 
+use super::health::{Health, Streak};
 use crate::{
     job::{Nodes, Pools, Timing, World},
     tenants::Tenancy,
@@ -28,8 +29,18 @@ pub(crate) struct Survey {
 pub(crate) struct NodeNews {
     /// The nodes whose rows are replaced. Absent for all.
     pub(crate) outdated: Option<BTreeSet<NodeName>>,
-    /// Those of them that exist, each with the reservations that cover it.
-    pub(crate) nodes: Vec<(Arc<Node>, Vec<String>)>,
+    /// Those of them that exist.
+    pub(crate) nodes: Vec<NodeRow>,
+}
+
+pub(crate) struct NodeRow {
+    pub(crate) node: Arc<Node>,
+    /// The operators' reservations that cover it.
+    pub(crate) reservations: Vec<String>,
+    /// What other schedulers' pods request of it.
+    pub(crate) residents: Resources,
+    /// Absent unless it is avoided.
+    pub(crate) streak: Option<Streak>,
 }
 
 /// Changes, each for the pool whose matcher must hear of it.
@@ -75,7 +86,7 @@ impl Inventory {
             InventoryChange::RemoveBudget(namespace, name) => {
                 self.budgets.remove(&(namespace.clone(), name.clone()));
             }
-            // Queues come by way of the database, which all clusters share.
+            // Queues come by way of the database, which all clusters share. No matcher needs headroom.
             InventoryChange::PutQueue(_)
             | InventoryChange::RemoveQueue(_)
             | InventoryChange::PutHeadroom(..) => return Vec::new(),
@@ -90,6 +101,19 @@ impl Inventory {
             .range((node.clone(), PodUid::default())..);
         let on_it = from.take_while(move |(on, _)| on == node);
         on_it.filter_map(|(_, uid)| self.residents.get(uid))
+    }
+
+    pub(super) fn node_of(&self, resident: &PodUid) -> Option<&NodeName> {
+        self.residents.get(resident).map(|it| &it.node)
+    }
+
+    /// What other schedulers' pods request of a node. A kept place is no pod, and is left out.
+    pub(super) fn requests_on(&self, node: &NodeName) -> Resources {
+        let mut total = Resources::default();
+        for resident in self.residents_on(node).filter(|it| !it.placeholder) {
+            total.add(&resident.shape.request);
+        }
+        total
     }
 
     /// A node takes its residents with it, into a pool and out of it.
@@ -160,14 +184,23 @@ impl Inventory {
             .collect()
     }
 
-    pub(super) fn node_news(&self, outdated: Option<BTreeSet<NodeName>>) -> NodeNews {
+    pub(super) fn node_news(
+        &self,
+        outdated: Option<BTreeSet<NodeName>>,
+        health: &Health,
+    ) -> NodeNews {
         let describe = |node: &Arc<Node>| {
             let covering = self
                 .tenancy
                 .reservations
                 .values()
                 .filter(|it| it.nodes.matches(node));
-            (node.clone(), covering.map(|it| it.name.clone()).collect())
+            NodeRow {
+                node: node.clone(),
+                reservations: covering.map(|it| it.name.clone()).collect(),
+                residents: self.requests_on(&node.name),
+                streak: health.avoidance(&node.name).cloned(),
+            }
         };
         let nodes = match &outdated {
             Some(names) => names

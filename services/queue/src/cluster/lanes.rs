@@ -1,21 +1,62 @@
-//! The line. Like jobs share a lane, and only the front of each lane is shown to the matcher, so
-//! its work is bounded however deep the queue is, and no kind of job can hide another.
+//! The line. Like jobs of one namespace share a lane, and only the front of each lane, its window,
+//! is shown to the matcher. So the matcher's work is bounded however deep the queue is, and no kind
+//! of job can hide another.
+//!
+//! A window narrows when its jobs could not start even if they were placed: their namespace's
+//! [ResourceQuota](super::headroom) is short, or like jobs [keep failing to start](super::probation).
+//! The rest are then *parked*: they hold no room, and their rows are left alone.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashMap, HashSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    time::Duration,
 };
 
-use sluice_model::{JobId, Reason, ReasonCode, Time};
+use sluice_model::{Attempt, JobId, Namespace, QuotaCharge, Reason, ReasonCode, Time};
 
-use crate::job::Job;
+use super::{headroom::Headrooms, probation::Probations};
+use crate::job::{Job, StartOutcome};
+
+/// When a full ResourceQuota has room again, so many of the lanes that it closed open at a time,
+/// oldest first. The first few usually use the room up, and the others then need not stir.
+const REOPENED_AT_ONCE: usize = 16;
+const REOPENING_PAUSE: Duration = Duration::from_millis(250);
 
 /// Priority, then age.
 type Rank = (Reverse<i32>, Time, JobId);
 
+/// Equal for like jobs of one namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Kind(pub(crate) i64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct LaneId {
+    pub(super) kind: Kind,
+    /// Jobs that have been placed before wait apart, so that those which fail to start again and
+    /// again cannot keep a new one from its first try.
+    is_retry: bool,
+}
+
+impl LaneId {
+    pub(super) fn of(job: &Job) -> Self {
+        let (record, mut hasher) = (&job.record, DefaultHasher::new());
+        let makes_pods = job.pods_to_create().is_some();
+        (&record.key.namespace, record.spec.likeness(), makes_pods).hash(&mut hasher);
+        Self {
+            kind: Kind(hasher.finish().cast_signed()),
+            is_retry: record.status.attempt > Attempt::FIRST,
+        }
+    }
+
+    fn both(kind: Kind) -> [Self; 2] {
+        [false, true].map(|is_retry| Self { kind, is_retry })
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Place {
-    lane: u64,
+    pub(super) lane: LaneId,
     rank: Rank,
 }
 
@@ -23,7 +64,7 @@ impl Place {
     pub(super) fn of(job: &Job) -> Option<Self> {
         let record = &job.record;
         job.is_in_line().then(|| Self {
-            lane: record.spec.likeness(),
+            lane: LaneId::of(job),
             rank: (
                 Reverse(record.spec.priority),
                 record.submitted_at,
@@ -46,14 +87,28 @@ pub(super) enum Standing<'a> {
     Behind(&'a Reason),
 }
 
-#[derive(Default)]
 struct Lane {
+    namespace: Namespace,
+    /// What each of its jobs will count for in a ResourceQuota, if their pods are yet to be created.
+    charge: Option<Box<QuotaCharge>>,
     window: BTreeSet<Rank>,
     behind: BTreeSet<Rank>,
     /// The last of the window, while any job is behind it.
     edge: Option<Rank>,
     /// Set while no node or quota could ever take this lane's jobs.
+    hopeless: Option<Reason>,
+    /// Why its window is narrowed.
     parked: Option<Reason>,
+    gate: Gate,
+}
+
+/// Whether a lane's ResourceQuota has room for even one of its jobs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gate {
+    Open,
+    Closed,
+    /// There is room again, but older lanes have the first chance of it until then.
+    OpensAt(Time),
 }
 
 impl Lane {
@@ -84,12 +139,35 @@ impl Lane {
             self.edge = edge;
         }
     }
+
+    /// How many of its jobs its ResourceQuota has room for, and why, if that is fewer than `size`.
+    fn allowance(&self, headrooms: &Headrooms, size: usize) -> (usize, Option<Reason>) {
+        let tightest = (self.charge.as_deref())
+            .and_then(|charge| Some((headrooms.tightest(&self.namespace, charge)?, charge)));
+        let Some(((count, headroom), charge)) = tightest else {
+            return (size, None);
+        };
+        // A count that hovers around the window's size must not rewrite every reason each time.
+        let was_short = (self.parked.iter()).any(|it| it.code == ReasonCode::ResourceQuota);
+        let is_short = count < size.saturating_mul(if was_short { 2 } else { 1 });
+        (count.min(size), is_short.then(|| headroom.shortage(charge)))
+    }
+
+    fn reason<'a>(&'a self, otherwise: &'a Reason) -> &'a Reason {
+        let reason = self.hopeless.as_ref().or(self.parked.as_ref());
+        reason.unwrap_or(otherwise)
+    }
 }
 
 pub(super) struct Lanes {
     size: usize,
-    lanes: HashMap<u64, Lane>,
-    unbalanced: HashSet<u64>,
+    lanes: HashMap<LaneId, Lane>,
+    /// The lanes that a ResourceQuota could narrow.
+    charged: BTreeSet<(Namespace, LaneId)>,
+    unbalanced: HashSet<LaneId>,
+    /// When to balance lanes again although nothing has changed.
+    timers: BTreeSet<(Time, LaneId)>,
+    pub(super) probations: Probations,
     behind: Reason,
 }
 
@@ -99,7 +177,10 @@ impl Lanes {
         Self {
             size,
             lanes: HashMap::new(),
+            charged: BTreeSet::new(),
             unbalanced: HashSet::new(),
+            timers: BTreeSet::new(),
+            probations: Probations::default(),
             behind: Reason::new(ReasonCode::Behind, message),
         }
     }
@@ -108,15 +189,37 @@ impl Lanes {
         self.size
     }
 
+    pub(super) fn wake_at(&self) -> Option<Time> {
+        let is_due = !self.unbalanced.is_empty();
+        (is_due.then_some(Time(0))).or_else(|| self.timers.first().map(|timer| timer.0))
+    }
+
     /// Why a job that joined at this place would not be shown to the matcher.
     pub(super) fn would_wait(&self, place: Place) -> Option<&Reason> {
         let lane = self.lanes.get(&place.lane)?;
-        let is_behind = lane.window.len() >= self.size && *lane.window.last()? < place.rank;
-        is_behind.then(|| lane.parked.as_ref().unwrap_or(&self.behind))
+        let is_full = lane.window.len() >= self.size || !lane.behind.is_empty();
+        let is_behind = is_full && lane.window.last().is_none_or(|last| *last < place.rank);
+        is_behind.then(|| lane.reason(&self.behind))
     }
 
-    pub(super) fn join(&mut self, place: Place) {
-        let lane = self.lanes.entry(place.lane).or_default();
+    pub(super) fn join(&mut self, place: Place, job: &Job) {
+        let lane = self.lanes.entry(place.lane).or_insert_with(|| {
+            let namespace = job.record.key.namespace.clone();
+            let charge = job.pods_to_create().cloned().map(Box::new);
+            if charge.is_some() {
+                self.charged.insert((namespace.clone(), place.lane));
+            }
+            Lane {
+                namespace,
+                charge,
+                window: BTreeSet::new(),
+                behind: BTreeSet::new(),
+                edge: None,
+                hopeless: None,
+                parked: None,
+                gate: Gate::Open,
+            }
+        });
         lane.behind.insert(place.rank);
         self.unbalanced.insert(place.lane);
     }
@@ -129,15 +232,69 @@ impl Lanes {
         }
     }
 
+    /// Call once a job that was placed from this lane has started or gone back.
+    pub(super) fn end_try(&mut self, lane: LaneId, outcome: StartOutcome, now: Time) {
+        if self.probations.end(lane, outcome, self.size, now) {
+            self.unbalanced.extend(LaneId::both(lane.kind));
+        }
+    }
+
     /// Refills the windows that changed, and returns the jobs whose standing may have.
-    pub(super) fn balance(&mut self) -> Vec<JobId> {
-        let mut moved = Vec::new();
-        for id in self.unbalanced.drain() {
-            if let Some(lane) = self.lanes.get_mut(&id) {
-                lane.balance(self.size, &mut moved);
-                if lane.window.is_empty() {
-                    self.lanes.remove(&id);
+    pub(super) fn balance(&mut self, headrooms: &mut Headrooms, now: Time) -> Vec<JobId> {
+        while self.timers.first().is_some_and(|timer| timer.0 <= now) {
+            (self.unbalanced).extend(self.timers.pop_first().map(|timer| timer.1));
+        }
+        for namespace in headrooms.take_changed() {
+            let from = (namespace.clone(), LaneId::both(Kind(i64::MIN))[0]);
+            let inside = self
+                .charged
+                .range(from..)
+                .take_while(|it| it.0 == namespace);
+            self.unbalanced.extend(inside.map(|it| it.1));
+        }
+        let mut unbalanced: Vec<_> = self.unbalanced.drain().collect();
+        unbalanced.sort_by_cached_key(|id| self.lanes.get(id)?.behind.first().copied());
+        let (mut moved, mut reopened) = (Vec::new(), HashMap::<Namespace, usize>::new());
+        for id in unbalanced {
+            let Some(lane) = self.lanes.get_mut(&id) else {
+                continue;
+            };
+            let (mut size, mut parked) = lane.allowance(headrooms, self.size);
+            let opens_at = match lane.gate {
+                Gate::Open => now,
+                Gate::OpensAt(at) => at,
+                Gate::Closed if size == 0 => now,
+                Gate::Closed => {
+                    let ahead = reopened.entry(lane.namespace.clone()).or_default();
+                    let turns = u32::try_from(*ahead / REOPENED_AT_ONCE).unwrap_or(u32::MAX);
+                    *ahead += 1;
+                    now + REOPENING_PAUSE.saturating_mul(turns)
                 }
+            };
+            lane.gate = match size {
+                0 => Gate::Closed,
+                _ if opens_at <= now => Gate::Open,
+                _ => {
+                    self.timers.insert((opens_at, id));
+                    (size, parked) = (0, lane.parked.clone());
+                    Gate::OpensAt(opens_at)
+                }
+            };
+            if let Some(probation) = self.probations.allowance(id, now) {
+                self.timers.insert((probation.until, id));
+                size = size.min(probation.jobs);
+                parked = parked.or_else(|| Some(probation.reason.clone()));
+            }
+            lane.balance(size, &mut moved);
+            // Only a job that the matcher sees can show that the lane is hopeless no longer.
+            let was_hopeless = lane.window.is_empty() && lane.hopeless.take().is_some();
+            if was_hopeless || parked != lane.parked {
+                lane.parked = parked;
+                moved.extend(lane.behind.iter().map(|rank| rank.2));
+            }
+            if lane.window.is_empty() && lane.behind.is_empty() {
+                self.charged.remove(&(lane.namespace.clone(), id));
+                self.lanes.remove(&id);
             }
         }
         moved
@@ -146,13 +303,14 @@ impl Lanes {
     /// Shares what the matcher said of one job with those that it cannot see, if it holds for
     /// them too. Returns the jobs whose reason changes.
     pub(super) fn learn(&mut self, place: Place, reason: &Reason) -> Vec<JobId> {
-        let parked = is_hopeless(reason).then(|| reason.clone());
+        let hopeless = is_hopeless(reason).then(|| reason.clone());
         let lane = self.lanes.get_mut(&place.lane);
+        let lane = lane.filter(|lane| lane.window.contains(&place.rank));
         // A change of figures alone is not worth rewriting a whole lane for.
-        let Some(lane) = lane.filter(|lane| lane.parked.is_some() != parked.is_some()) else {
+        let Some(lane) = lane.filter(|lane| lane.hopeless.is_some() != hopeless.is_some()) else {
             return Vec::new();
         };
-        lane.parked = parked;
+        lane.hopeless = hopeless;
         lane.behind.iter().map(|rank| rank.2).collect()
     }
 
@@ -162,7 +320,13 @@ impl Lanes {
             true => Standing::Window {
                 more_behind: lane.edge == Some(place.rank),
             },
-            false => Standing::Behind(lane.parked.as_ref().unwrap_or(&self.behind)),
+            false => Standing::Behind(lane.reason(&self.behind)),
         })
+    }
+
+    /// Why no job that joined this lane now could start, whatever room the nodes had.
+    pub(super) fn obstacle(&self, place: Place) -> Option<&Reason> {
+        let lane = self.lanes.get(&place.lane)?;
+        lane.hopeless.as_ref().or(lane.parked.as_ref())
     }
 }

@@ -7,10 +7,17 @@
 
 mod dependencies;
 mod feed;
+mod headroom;
+mod health;
 mod inventory;
 mod lanes;
+mod nodes;
 mod outbox;
+mod places;
+mod probation;
+mod refusals;
 mod restore;
+mod starts;
 mod stocks;
 mod submissions;
 mod tenancy;
@@ -27,23 +34,33 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Backend, Change, Demand, Interner, InventoryChange, JobId, JobSpec, Labels, NodeName,
-    Order, PoolName, QueueName, Reason, Report, Time, WorkloadKey,
+    Attempt, Backend, Demand, Interner, JobId, JobSpec, Labels, NodeName, Order, Phase, PodUid,
+    PoolName, QueueName, Reason, Report, Resources, Time, WorkloadKey,
 };
 
 use self::{
+    dependencies::Dependents,
     feed::Feed,
+    headroom::Headrooms,
+    health::Health,
     inventory::Inventory,
-    lanes::{Lanes, Place, Standing},
+    lanes::{LaneId, Lanes, Place, Standing},
+    outbox::Creations,
+    places::KeptPlaces,
+    starts::Starts,
     stocks::Stocks,
     visitors::Visitor,
 };
 pub(crate) use self::{
     feed::Proposals,
-    inventory::{NodeNews, Survey},
+    health::Streak,
+    inventory::{NodeNews, NodeRow, Survey},
+    lanes::Kind,
     outbox::{Creation, Outbox},
+    probation::Probation,
     submissions::job_of,
     trial::{Entrant, Trial},
+    visitors::Listing,
 };
 use crate::{
     fingerprint::Fingerprint,
@@ -58,6 +75,8 @@ const MOST_ARRIVALS_PER_TURN: usize = 2048;
 struct Entry {
     job: Job,
     place: Option<Place>,
+    /// The lane that it was placed from, until it has started or gone back.
+    trying: Option<LaneId>,
     wake_at: Option<Time>,
     demands: Box<[(PoolName, Demand)]>,
     charges: Arc<Vec<Charge>>,
@@ -111,8 +130,21 @@ pub(crate) struct Cluster {
     roamers: BTreeSet<JobId>,
     visitors: HashMap<JobId, Visitor>,
     invitations: BTreeMap<JobId, PoolName>,
+    /// Pools here that have said that a visitor must wait, until the database has been told.
+    passes: Vec<(JobId, PoolName)>,
     ledger: Ledger,
-    dependents: BTreeSet<JobId>,
+    places: KeptPlaces,
+    headrooms: Headrooms,
+    starts: Starts,
+    creations: Creations,
+    health: Health,
+    /// By how much each node's pods and slots pass what it offers. It also has the nodes to count again.
+    overfull: HashMap<NodeName, Resources>,
+    /// The jobs whose rows Postgres refuses, each with when to try again, unless that is now.
+    set_aside: BTreeMap<JobId, Option<Time>>,
+    /// The queue of each pod that had a slot as the term began, until the first reports have their jobs.
+    stored_queues: HashMap<PodUid, QueueName>,
+    dependents: Dependents,
     timers: BTreeSet<(Time, JobId)>,
     /// Reports of workloads that have no job, each with its order of arrival.
     arrivals: HashMap<WorkloadKey, (usize, Report)>,
@@ -143,8 +175,17 @@ impl Cluster {
             roamers: BTreeSet::new(),
             visitors: HashMap::new(),
             invitations: BTreeMap::new(),
+            passes: Vec::new(),
             ledger: Ledger::default(),
-            dependents: BTreeSet::new(),
+            places: KeptPlaces::default(),
+            headrooms: Headrooms::default(),
+            starts: Starts::default(),
+            creations: Creations::default(),
+            health: Health::default(),
+            overfull: HashMap::new(),
+            set_aside: BTreeMap::new(),
+            stored_queues: HashMap::new(),
+            dependents: Dependents::default(),
             timers: BTreeSet::new(),
             arrivals: HashMap::new(),
             unsettled: BTreeSet::new(),
@@ -155,6 +196,9 @@ impl Cluster {
             unconfirmed_binds: 0,
         };
         for job in open_jobs {
+            let pods = job.slots.iter().filter_map(|it| it.assignment.pod.as_ref());
+            let queues = pods.map(|pod| (pod.uid.clone(), job.record.spec.queue.clone()));
+            cluster.stored_queues.extend(queues);
             cluster.insert(job);
         }
         cluster
@@ -164,11 +208,15 @@ impl Cluster {
         let id = job.record.id;
         self.by_workload.insert(job.record.key.clone(), id);
         self.unsettled.insert(id);
-        self.dependents
-            .extend(job.open_dependencies().next().map(|_| id));
+        if job.open_dependencies().next().is_some() {
+            self.dependents.add(id);
+        }
+        let trying = job.is_starting().then(|| LaneId::of(&job));
+        trying.inspect(|&lane| self.lanes.probations.begin(lane));
         let entry = Entry {
             job,
             place: None,
+            trying,
             wake_at: None,
             demands: Box::default(),
             charges: self.charges.share(&Vec::new()),
@@ -187,32 +235,6 @@ impl Cluster {
     /// For a Kubernetes pool, which exists even while it has no nodes.
     pub(crate) fn add_pool(&mut self, pool: PoolName) {
         self.inventory.pools.insert(pool, Backend::Kubernetes);
-    }
-
-    pub(crate) fn change_inventory(&mut self, change: InventoryChange) {
-        let node = match &change {
-            InventoryChange::PutNode(node) => Some(&node.name),
-            InventoryChange::RemoveNode(name) => Some(name),
-            _ => None,
-        };
-        if let Some(node) = node {
-            if let Some(changed) = &mut self.changed_nodes {
-                changed.insert(node.clone());
-            }
-            let all = (node.clone(), JobId(i64::MIN))..=(node.clone(), JobId(i64::MAX));
-            self.unsettled
-                .extend(self.by_node.range(all).map(|on| on.1));
-        }
-        let pools = self.inventory.pools.len();
-        for (pool, change) in self.inventory.apply(change) {
-            self.feeds
-                .entry(pool)
-                .or_default()
-                .push(Change::Inventory(change));
-        }
-        if self.inventory.pools.len() > pools {
-            self.unsettled.extend(self.jobs.keys());
-        }
     }
 
     pub(crate) fn observe(&mut self, mut report: Report) {
@@ -246,22 +268,39 @@ impl Cluster {
         !self.arrivals.is_empty()
     }
 
-    pub(crate) fn admit(&mut self, id: JobId, report: Report, now: Time) {
+    /// A running pod whose keys were edited may turn up in a new workload. It stays in its queue.
+    pub(crate) fn admit(&mut self, id: JobId, mut report: Report, now: Time) {
+        let mut bound = report
+            .members
+            .iter()
+            .filter(|it| matches!(it.phase, Phase::Bound(_)));
+        if let Some(queue) = bound.find_map(|it| self.stored_queues.get(&it.pod.uid)) {
+            let spec = Arc::make_mut(&mut report.spec);
+            (spec.queue, spec.queue_is_implied) = (queue.clone(), false);
+        }
         self.insert(Job::new(id, report, now));
     }
 
     /// Moves on every job that was touched or whose time has come, and then the line.
     pub(crate) fn settle(&mut self, now: Time) {
+        self.expire_avoidance(now);
+        self.retry_refused(now);
         let due = self.timers.iter().take_while(|timer| timer.0 <= now);
         self.unsettled.extend(due.map(|timer| timer.1));
-        let touched = mem::take(&mut self.unsettled);
-        for &id in &touched {
+        self.count_overfull();
+        let mut touched = Vec::new();
+        // A job that ends unsettles those that come after it.
+        while let Some(id) = self.unsettled.pop_first() {
+            self.follow_dependencies(id);
+            self.enforce_limits(id, now);
             self.settle_job(id, now);
             self.index_submitted(id);
             self.recharge(id, now);
+            touched.push(id);
         }
         self.uncommitted.extend(self.stocks.find_edges());
-        for id in self.lanes.balance().into_iter().chain(touched) {
+        let moved = self.lanes.balance(&mut self.headrooms, now);
+        for id in moved.into_iter().chain(touched) {
             let Some(entry) = self.jobs.get_mut(&id) else {
                 continue;
             };
@@ -279,8 +318,18 @@ impl Cluster {
             return;
         };
         let world = self.inventory.world(&self.timing, now);
-        let serials = entry.job.record.serials;
+        let (serials, placed_at) = (entry.job.record.serials, entry.job.record.status.assumed_at);
+        if let Some(at) = placed_at.and_then(|at| self.starts.last_ahead_of(at)) {
+            entry.job.excuse_delay_until(at);
+        }
+        entry.job.give_way(&mut self.overfull);
         entry.job.settle(world);
+        if let Some(placed_at) = placed_at.filter(|_| entry.job.has_made_progress_at(now)) {
+            self.starts.note(placed_at, now, self.timing.assume_timeout);
+        }
+        if let Some(lane) = entry.trying.take_if(|_| !entry.job.is_starting()) {
+            self.lanes.end_try(lane, entry.job.start_outcome(), now);
+        }
         let assignments = entry.job.slots.iter().map(|slot| &slot.assignment);
         let adopted = assignments.filter(|assignment| assignment.serial >= serials);
         for node in adopted.filter_map(|at| world.nodes.get(&at.node)) {
@@ -288,11 +337,12 @@ impl Cluster {
             feed.disturbed.insert(node.name.clone());
         }
 
-        match entry.job.open_dependencies().next() {
-            Some(_) => self.dependents.insert(id),
-            None => self.dependents.remove(&id),
-        };
-
+        if entry.job.open_dependencies().next().is_none() {
+            self.dependents.remove(id);
+        }
+        if entry.job.state().is_finished() {
+            self.unsettled.extend(self.dependents.release(id));
+        }
         let wake_at = entry.job.wake_at(world);
         if let Some(old) = mem::replace(&mut entry.wake_at, wake_at) {
             self.timers.remove(&(old, id));
@@ -305,13 +355,14 @@ impl Cluster {
                 self.lanes.leave(old);
             }
             if let Some(place) = place {
-                self.lanes.join(place);
+                self.lanes.join(place, &entry.job);
             }
         }
     }
 
     pub(crate) fn uncommitted(&self) -> Vec<&Job> {
-        let entries = self.uncommitted.iter().filter_map(|id| self.jobs.get(id));
+        let ids = self.uncommitted.iter().filter(|id| !self.is_resting(**id));
+        let entries = ids.filter_map(|id| self.jobs.get(id));
         let jobs = entries.map(|entry| &entry.job);
         jobs.filter(|job| job.has_changes()).collect()
     }
@@ -326,10 +377,21 @@ impl Cluster {
             let Some(mut entry) = self.jobs.remove(&id) else {
                 continue;
             };
+            // One that has ended without ever being stored leaves nothing to correct.
+            let is_moot = entry.job.record.status.closed && entry.job.journal.stored.is_none();
+            if self.is_resting(id) && !is_moot {
+                self.update_demands(&mut entry, now);
+                self.jobs.insert(id, entry);
+                continue;
+            }
+            if self.set_aside.remove(&id).is_some() && !is_moot {
+                self.unsettled.insert(id);
+            }
+            self.note_pod_ends(&entry.job, now);
             entry.job.mark_committed();
             self.update_demands(&mut entry, now);
             self.update_order(&mut entry, &mut outbox);
-            self.update_creation(&mut entry, &mut outbox);
+            self.update_creation(&mut entry);
             if entry.job.record.status.closed {
                 self.by_workload.remove(&entry.job.record.key);
                 self.roamers.remove(&id);
@@ -342,6 +404,10 @@ impl Cluster {
                 self.jobs.insert(id, entry);
             }
         }
+        self.order_more_creations(&mut outbox);
+        if !self.has_arrivals() {
+            self.stored_queues = HashMap::new();
+        }
         outbox
     }
 
@@ -352,8 +418,19 @@ impl Cluster {
         (is_due && any_changed).then(|| {
             self.surveyed_at = now;
             let changed = self.changed_nodes.replace(BTreeSet::new());
-            (self.inventory.survey(), self.inventory.node_news(changed))
+            (
+                self.inventory.survey(),
+                self.inventory.node_news(changed, &self.health),
+            )
         })
+    }
+
+    pub(crate) fn remember_probations(&mut self, stored: Vec<(Kind, Probation)>) {
+        self.lanes.probations.restore(stored);
+    }
+
+    pub(crate) fn take_probation_changes(&mut self) -> Vec<(Kind, Option<Probation>)> {
+        self.lanes.probations.take_changes()
     }
 
     /// Binds that have been ordered, and not yet seen done.
@@ -365,6 +442,13 @@ impl Cluster {
     pub(crate) fn wake_at(&self) -> Option<Time> {
         let is_due =
             self.has_arrivals() || !(self.unsettled.is_empty() && self.invitations.is_empty());
-        (is_due.then_some(Time(0))).or_else(|| self.timers.first().map(|timer| timer.0))
+        let times = [
+            is_due.then_some(Time(0)),
+            self.timers.first().map(|timer| timer.0),
+            self.lanes.wake_at(),
+            self.health.wake_at(),
+            self.next_retry(),
+        ];
+        times.into_iter().flatten().min()
     }
 }

@@ -1,11 +1,25 @@
 //! What the controller has yet to hear of a job, once its changes are durable.
 
-use std::mem;
+use std::collections::{BTreeSet, HashMap};
 
-use sluice_model::{Attempt, JobId, Notice, Order, Progress, Run, Ticket, Trace};
+use sluice_model::{Attempt, JobId, Namespace, Notice, Order, Progress, Run, Ticket, Trace};
 
 use super::{Cluster, Entry};
 use crate::fingerprint::Fingerprint;
+
+/// How many of one namespace's jobs the controller is creating at a time. It keeps the manifest of
+/// each, which may be 1 MiB. The others keep their nodes, and wait their turn.
+const MOST_CREATIONS: usize = 1024;
+
+/// One namespace's placed jobs whose objects do not exist yet.
+#[derive(Default)]
+struct Line {
+    ordered: BTreeSet<JobId>,
+    waiting: BTreeSet<JobId>,
+}
+
+#[derive(Default)]
+pub(super) struct Creations(HashMap<Namespace, Line>);
 
 /// What the controller is to hear.
 #[derive(Default)]
@@ -68,25 +82,46 @@ impl Cluster {
         }
     }
 
-    pub(super) fn update_creation(&mut self, entry: &mut Entry, outbox: &mut Outbox) {
+    pub(super) fn update_creation(&mut self, entry: &mut Entry) {
         let record = &entry.job.record;
         let wanted = entry.job.creation();
         let attempt = wanted.as_ref().map(|(ticket, _)| ticket.attempt);
         if attempt == entry.creating.map(|(attempt, _)| attempt) {
             return;
         }
-        // Each of its pods will need a bind, so it holds back further placement as those do.
         let pods = entry.job.slots.len();
-        let before = mem::replace(&mut entry.creating, attempt.map(|it| (it, pods)));
+        let before = std::mem::replace(&mut entry.creating, attempt.map(|it| (it, pods)));
         self.unconfirmed_binds -= before.map_or(0, |(_, pods)| pods);
-        if let Some((ticket, repeated)) = wanted {
+        let line = (self.creations.0.entry(record.key.namespace.clone())).or_default();
+        line.ordered.remove(&record.id);
+        line.waiting.remove(&record.id);
+        if wanted.is_some() {
+            // Each of its pods will need a bind.
             self.unconfirmed_binds += pods;
-            outbox.creations.push(Creation {
-                job: record.id,
-                ticket,
-                repeated,
-                trace: record.spec.trace,
-            });
+            line.waiting.insert(record.id);
         }
+    }
+
+    pub(super) fn order_more_creations(&mut self, outbox: &mut Outbox) {
+        self.creations.0.retain(|_, line| {
+            while line.ordered.len() < MOST_CREATIONS
+                && let Some(id) = line.waiting.pop_first()
+            {
+                line.ordered.insert(id);
+                let job = self.jobs.get(&id).map(|entry| &entry.job);
+                // What a job that is set aside wants now is not durable.
+                let job = job.filter(|_| !self.set_aside.contains_key(&id));
+                outbox.creations.extend(job.and_then(|job| {
+                    let (ticket, repeated) = job.creation()?;
+                    Some(Creation {
+                        job: id,
+                        ticket,
+                        repeated,
+                        trace: job.record.spec.trace,
+                    })
+                }));
+            }
+            !line.ordered.is_empty()
+        });
     }
 }

@@ -50,13 +50,15 @@ impl Stocks {
         self.total += usize::from(self.here.entry(shelf).or_default().jobs.insert(job));
     }
 
-    pub(super) fn remove(&mut self, shelf: Shelf, job: JobId) {
+    /// Only a shelf whose jobs are being placed runs dry, so that mass cancellations stall no plan.
+    pub(super) fn remove(&mut self, shelf: Shelf, job: JobId, was_placed: bool) {
         if let Some(stock) = self.here.get_mut(&shelf)
             && stock.jobs.remove(&job)
         {
             self.total -= 1;
             stock.pace += 1;
-            self.ran_dry |= stock.jobs.is_empty() && self.shelved.contains_key(&shelf);
+            self.ran_dry |=
+                was_placed && stock.jobs.is_empty() && self.shelved.contains_key(&shelf);
         }
     }
 
@@ -73,10 +75,27 @@ impl Stocks {
         });
     }
 
-    /// How many jobs to take off each shelf now.
-    pub(crate) fn wanted(&self) -> impl Iterator<Item = (Shelf, usize)> {
+    /// How many jobs to take off each shelf now. If that is too many for one turn, shelves share it evenly.
+    pub(crate) fn wanted(&self) -> Vec<(Shelf, usize)> {
+        let mut wanted: Vec<_> = self.shortfalls().collect();
+        if wanted.iter().map(|(_, count)| count).sum::<usize>() <= MOST_AT_ONCE {
+            return wanted;
+        }
+        let share = (MOST_AT_ONCE / wanted.len().max(1)).max(1);
+        wanted.truncate(MOST_AT_ONCE);
+        wanted
+            .iter_mut()
+            .for_each(|(_, count)| *count = share.min(*count));
+        wanted
+    }
+
+    pub(crate) fn wants_more(&self) -> bool {
+        self.shortfalls().next().is_some()
+    }
+
+    fn shortfalls(&self) -> impl Iterator<Item = (Shelf, usize)> {
         let full = self.window.saturating_mul(3);
-        let (mut spare, mut room) = (ALLOWANCE.saturating_sub(self.total), MOST_AT_ONCE);
+        let mut spare = ALLOWANCE.saturating_sub(self.total);
         self.shelved.iter().filter_map(move |(&shelf, &there)| {
             let stock = self.here.get(&shelf);
             let (here, pace) = stock.map_or((0, 0), |it| (it.jobs.len(), it.pace));
@@ -89,8 +108,7 @@ impl Stocks {
                 count if count <= spare => count,
                 _ => up_to((3 * pace).max(LEAST).min(full)),
             };
-            let count = count.min(room);
-            (spare, room) = (spare.saturating_sub(count), room - count);
+            spare = spare.saturating_sub(count);
             (count > 0).then_some((shelf, count))
         })
     }
@@ -108,10 +126,18 @@ impl Stocks {
 
     /// Returns the jobs that have become edges, or ceased to be.
     pub(super) fn find_edges(&mut self) -> Vec<JobId> {
-        let last = |shelf| self.here.get(shelf)?.jobs.last().copied();
-        let edges = self.shelved.keys().filter_map(last).collect();
+        let edges = self
+            .shelved
+            .keys()
+            .filter_map(|&it| self.last_of(it))
+            .collect();
         let old = mem::replace(&mut self.edges, edges);
         old.symmetric_difference(&self.edges).copied().collect()
+    }
+
+    /// The last job here of a shelf.
+    pub(super) fn last_of(&self, shelf: Shelf) -> Option<JobId> {
+        self.here.get(&shelf)?.jobs.last().copied()
     }
 
     pub(super) fn is_edge(&self, job: JobId) -> bool {
@@ -138,7 +164,7 @@ mod tests {
     }
 
     fn restock(stocks: &mut Stocks) {
-        let wanted: Vec<_> = stocks.wanted().collect();
+        let wanted = stocks.wanted();
         for &(shelf, count) in &wanted {
             let there = stocks.shelved[&shelf];
             for left in (there - count..there).rev() {
@@ -153,7 +179,7 @@ mod tests {
     fn drain(stocks: &mut Stocks, shelf: Shelf) -> usize {
         let jobs = stocks.here[&shelf].jobs.clone();
         assert!(stocks.is_edge(*jobs.last().unwrap()));
-        jobs.iter().for_each(|&job| stocks.remove(shelf, job));
+        jobs.iter().for_each(|&job| stocks.remove(shelf, job, true));
         assert!(stocks.ran_dry());
         jobs.len()
     }
@@ -164,7 +190,16 @@ mod tests {
         assert_eq!((short.total, short.edges.len()), (1000, 0));
         let long = shelved(50, 20_000);
         assert_eq!((long.total, long.edges.len()), (768 + 49 * LEAST, 50));
-        assert_eq!(long.wanted().count(), 0);
+        assert!(!long.wants_more());
+    }
+
+    #[test]
+    fn a_shelf_whose_jobs_end_without_being_placed_holds_up_no_plan() {
+        let mut stocks = shelved(1, 20_000);
+        for job in stocks.here[&Shelf(0)].jobs.clone() {
+            stocks.remove(Shelf(0), job, false);
+        }
+        assert!(stocks.wants_more() && !stocks.ran_dry());
     }
 
     #[test]

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, mem};
 
-use sluice_model::{JobId, Report, Ticket, WorkloadKey};
+use sluice_model::{JobId, Reason, ReasonCode, Report, State, Ticket, WorkloadKey};
 
 use super::Cluster;
 use crate::{
-    job::{CreationFailure, Job, stop_order},
+    job::{CreationFailure, Job, Shelf, stop_order},
     joint::Verdict,
 };
 
@@ -46,8 +46,31 @@ impl Cluster {
             self.parties.remove(&id);
         }
         if old != shelf {
-            old.inspect(|&old| self.stocks.remove(old, id));
+            old.inspect(|&old| self.stocks.remove(old, id, !entry.job.slots.is_empty()));
             shelf.inspect(|&shelf| self.stocks.add(shelf, id));
+        }
+    }
+
+    /// Why the jobs that are still on a shelf cannot start, if its last job here shows that.
+    pub(crate) fn shelf_reason(&self, shelf: Shelf) -> Option<&Reason> {
+        use ReasonCode::{
+            OverLimit, QueueForbidden, QueueInvalid, QueuePaused, UnknownPool, UnknownQueue,
+        };
+        let entry = self.jobs.get(&self.stocks.last_of(shelf)?)?;
+        match (entry.place, entry.job.state()) {
+            (Some(place), _) => self.lanes.obstacle(place),
+            (None, State::New) => entry.job.news().filter(|it| {
+                matches!(
+                    it.code,
+                    OverLimit
+                        | QueueForbidden
+                        | QueueInvalid
+                        | QueuePaused
+                        | UnknownPool
+                        | UnknownQueue
+                )
+            }),
+            (None, _) => None,
         }
     }
 

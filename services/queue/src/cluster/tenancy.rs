@@ -12,7 +12,7 @@ use sluice_model::{
 use super::Cluster;
 use crate::{
     job::Overrides,
-    tenants::{Backlog, Holdings, Remote, Specs, Tenancy},
+    tenants::{Backlog, Charge, Holdings, Remote, Specs, Tenancy},
 };
 
 /// What a matcher that knows `old` must hear to know `new`.
@@ -74,9 +74,13 @@ impl Cluster {
             .filter(|&name| terms(&old, name) != terms(new, name))
             .collect();
         let affected = self.jobs.iter().filter(|(_, entry)| {
-            changed.contains(&entry.job.record.spec.queue) || old.scopes != new.scopes
+            let (record, namespace) = (&entry.job.record, &entry.job.record.key.namespace);
+            changed.contains(&record.spec.queue)
+                || old.scopes != new.scopes
+                || old.queues_listing(namespace) != new.queues_listing(namespace)
         });
         self.unsettled.extend(affected.map(|(id, _)| id));
+        self.review_places();
     }
 
     pub(crate) fn set_remote(&mut self, remote: Remote) {
@@ -95,33 +99,61 @@ impl Cluster {
         }
     }
 
-    /// Brings the ledger in line with a job's slots and state.
-    pub(super) fn recharge(&mut self, id: JobId, now: Time) {
-        let Some(entry) = self.jobs.get_mut(&id) else {
+    /// Replaces what something is charged, and tells the matchers of the pools that cannot see it.
+    pub(super) fn move_charges(&mut self, old: &[Charge], new: &[Charge]) {
+        self.ledger.replace(old, new, &self.inventory.tenancy);
+        for charge in old.iter().chain(new) {
+            let others = self.feeds.iter_mut().filter(|it| *it.0 != charge.pool);
+            for (_, feed) in others {
+                feed.usage.insert(charge.account.queue.clone());
+            }
+        }
+    }
+
+    /// Stops a job whose running pods have grown past a limit. The webhook refuses such a resize, so
+    /// this catches two that raced, and those in namespaces that no webhook sees.
+    pub(super) fn enforce_limits(&mut self, id: JobId, now: Time) {
+        let entry = self.jobs.get_mut(&id);
+        let Some(entry) = entry.filter(|it| it.job.journal.has_grown) else {
             return;
         };
         let world = self.inventory.world(&self.timing, now);
         let charges = entry.job.charges(None, world);
-        if charges != *entry.charges {
-            let charges = self.charges.share(&charges);
-            self.ledger.replace(&entry.charges, &charges, world.tenancy);
-            for charge in mem::replace(&mut entry.charges, charges)
-                .iter()
-                .chain(entry.charges.iter())
-            {
-                let others = self.feeds.iter_mut().filter(|it| *it.0 != charge.pool);
-                for (_, feed) in others {
-                    feed.usage.insert(charge.account.queue.clone());
-                }
-            }
+        if let Some(limit) = self
+            .ledger
+            .passed_limit(&entry.charges, &charges, world.tenancy)
+        {
+            entry.job.stop_for_outgrowing(&limit, now);
         }
-        let state = entry.job.state();
-        let tally = (entry.job.record.spec.queue.clone(), state >= State::Assumed);
+    }
+
+    /// Brings the ledger and the ResourceQuotas' room in line with a job's slots and state.
+    pub(super) fn recharge(&mut self, id: JobId, now: Time) {
+        let Some(entry) = self.jobs.get_mut(&id) else {
+            return;
+        };
+        let (record, state) = (&entry.job.record, entry.job.state());
+        let tally = (record.spec.queue.clone(), state >= State::Assumed);
         let tally = (!state.is_finished()).then_some(tally);
         if tally != entry.tally {
             self.ledger.recount(entry.tally.as_ref(), tally.as_ref());
             entry.tally = tally;
         }
+        let coming = entry
+            .job
+            .pods_to_create()
+            .filter(|_| state == State::Assumed);
+        self.headrooms.expect(id, &record.key.namespace, coming);
+        let places = record.spec.inherits.iter().take(entry.job.slots.len());
+        let places = places.cloned().collect();
+        let charges = entry
+            .job
+            .charges(None, self.inventory.world(&self.timing, now));
+        if charges != *entry.charges {
+            let old = mem::replace(&mut entry.charges, self.charges.share(&charges));
+            self.move_charges(&old, &charges);
+        }
+        self.take_places(id, places);
     }
 
     /// The queues whose limits these proposals would be charged against.

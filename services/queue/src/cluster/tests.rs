@@ -1,3 +1,6 @@
+mod parking;
+mod safety;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
@@ -27,6 +30,7 @@ struct Rig {
     workloads: BTreeMap<WorkloadKey, Report>,
     orders: BTreeMap<WorkloadKey, Order>,
     demands: BTreeMap<JobId, Demand>,
+    probations: BTreeMap<super::Kind, Option<super::Probation>>,
     serial: i64,
 }
 
@@ -38,6 +42,7 @@ impl Rig {
             workloads: BTreeMap::new(),
             orders: BTreeMap::new(),
             demands: BTreeMap::new(),
+            probations: BTreeMap::new(),
             serial: 0,
         };
         rig.restart();
@@ -51,6 +56,11 @@ impl Rig {
             Job::unreported(entry.job.record.clone(), slots.collect())
         });
         self.cluster = Cluster::new(Timing::default(), WINDOW, stored.collect());
+        let probations = self
+            .probations
+            .iter()
+            .filter_map(|(kind, it)| Some((*kind, it.clone()?)));
+        self.cluster.remember_probations(probations.collect());
         (self.orders, self.demands) = Default::default();
         for name in NODES {
             self.put_node(name, false);
@@ -90,6 +100,8 @@ impl Rig {
         for order in self.cluster.committed(self.now).orders {
             self.orders.insert(order.key.clone(), order);
         }
+        self.probations
+            .extend(self.cluster.take_probation_changes());
         for change in self.cluster.take_changes(&pool()) {
             match change {
                 Change::PutJob(demand) => drop(self.demands.insert(demand.id, demand)),
@@ -147,12 +159,47 @@ impl Rig {
             report.members.retain(|m| !m.phase.has_ended());
             while report.members.len() < report.spec.pods() as usize {
                 self.serial += 1;
-                report
-                    .members
-                    .push(member(&self.serial.to_string(), Phase::Waiting));
+                report.members.push(sluice_model::Member {
+                    owned: true,
+                    ..member(&self.serial.to_string(), Phase::Waiting)
+                });
             }
         }
         self.put(report);
+    }
+
+    fn workload(&self, name: &str) -> Report {
+        let mut reports = self.workloads.values();
+        reports.find(|it| &*it.name == name).unwrap().clone()
+    }
+
+    /// Takes what the stand-in matcher proposes, and returns how many transitions that wrote.
+    fn plan(&mut self) -> usize {
+        self.undergo(Event::Plan);
+        self.turn()
+    }
+
+    /// Carries out a workload's orders until its pods are bound.
+    fn start(&mut self, name: &str) {
+        for _ in 0..2 {
+            self.obey(self.workload(name), usize::MAX);
+            self.turn();
+        }
+        assert_eq!(self.job(name).state(), State::Running);
+    }
+
+    fn pass(&mut self, seconds: i64) -> usize {
+        self.now.0 += seconds * 1000;
+        self.turn()
+    }
+
+    fn code(&self, name: &str) -> Option<ReasonCode> {
+        self.job(name).news().map(|reason| reason.code)
+    }
+
+    fn count(&self, state: State) -> usize {
+        let jobs = self.cluster.jobs.values();
+        jobs.filter(|entry| entry.job.state() == state).count()
     }
 
     fn job(&self, name: &str) -> &Job {

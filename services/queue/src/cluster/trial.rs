@@ -35,7 +35,13 @@ impl Cluster {
             let obstacle = match (job.state(), job.record.status.reason.clone()) {
                 (State::Pending, _) => Place::of(&job)
                     .and_then(|at| self.lanes.would_wait(at))
-                    .cloned(),
+                    .cloned()
+                    .or_else(|| {
+                        let pods = job.pods_to_create()?;
+                        let (count, headroom) =
+                            self.headrooms.tightest(&job.record.key.namespace, pods)?;
+                        (count == 0).then(|| headroom.shortage(pods))
+                    }),
                 (_, Some(reason)) if reason.code == ReasonCode::Dependency => {
                     let message = format!("it comes after {}", job.record.spec.after.join(", "));
                     Some(Reason::new(reason.code, message))

@@ -5,15 +5,28 @@ use std::{collections::BTreeMap, mem};
 use sluice_model::{Demand, JobId, PoolName, Time, Wait};
 
 use super::{Cluster, demand_in, lanes::is_hopeless};
-use crate::job::Job;
+use crate::job::{Job, StartOutcome};
+
+/// What the database says of a job that waits in another cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Listing {
+    /// Its own cluster has no leader or no node for it, so it is better off waiting here.
+    pub(crate) is_stranded: bool,
+    /// The pools, in any cluster that has a leader, that have yet to say whether they can start it.
+    pub(crate) unheard: Vec<PoolName>,
+}
 
 pub(super) struct Visitor {
     demands: Vec<(PoolName, Demand)>,
-    /// Its own cluster has no leader or no node for it, so it is better off waiting here.
-    is_stranded: bool,
+    listing: Listing,
 }
 
 impl Visitor {
+    /// Whether this pool is being asked, and later ones in its list wait for the answer.
+    pub(super) fn awaits(&self, pool: &PoolName) -> bool {
+        self.listing.unheard.contains(pool) && self.demand_in(pool).is_some()
+    }
+
     pub(super) fn demand_in(&self, pool: &PoolName) -> Option<&Demand> {
         demand_in(&self.demands, pool)
     }
@@ -25,9 +38,9 @@ impl Cluster {
     }
 
     /// Keeps the visitors that are as listed, and returns the listed jobs that it lacks.
-    pub(crate) fn keep_visitors(&mut self, listed: &BTreeMap<JobId, bool>) -> Vec<JobId> {
+    pub(crate) fn keep_visitors(&mut self, listed: &BTreeMap<JobId, Listing>) -> Vec<JobId> {
         let has_changed = |id: &JobId, it: &mut Visitor| {
-            listed.get(id) != Some(&it.is_stranded) || it.demands.is_empty()
+            listed.get(id) != Some(&it.listing) || it.demands.is_empty()
         };
         for (id, visitor) in self.visitors.extract_if(has_changed).collect::<Vec<_>>() {
             self.retell(id, &visitor.demands);
@@ -38,19 +51,14 @@ impl Cluster {
         lacking.copied().collect()
     }
 
-    pub(crate) fn add_visitor(&mut self, job: Job, is_stranded: bool, now: Time) {
+    pub(crate) fn add_visitor(&mut self, mut job: Job, listing: Listing, now: Time) {
+        job.set_unheard(listing.unheard.clone());
         let (id, demands) = (
             job.record.id,
             job.into_visits(self.inventory.world(&self.timing, now)),
         );
         self.retell(id, &demands);
-        self.visitors.insert(
-            id,
-            Visitor {
-                demands,
-                is_stranded,
-            },
-        );
+        self.visitors.insert(id, Visitor { demands, listing });
     }
 
     fn retell(&mut self, id: JobId, demands: &[(PoolName, Demand)]) {
@@ -62,10 +70,27 @@ impl Cluster {
     /// Call with a matcher's word on any job: a wait, or none for a start.
     pub(super) fn consider_visitor(&mut self, id: JobId, pool: &PoolName, wait: Option<&Wait>) {
         let is_wanted = |visitor: &Visitor| {
-            wait.is_none_or(|wait| visitor.is_stranded && !is_hopeless(&wait.reason))
+            wait.is_none_or(|wait| visitor.listing.is_stranded && !is_hopeless(&wait.reason))
         };
         if self.visitors.get(&id).is_some_and(is_wanted) {
             self.invitations.entry(id).or_insert_with(|| pool.clone());
+        } else if self.visitors.get(&id).is_some_and(|it| it.awaits(pool)) {
+            self.passes.push((id, pool.clone()));
+        }
+    }
+
+    pub(crate) fn take_passes(&mut self) -> Vec<(JobId, PoolName)> {
+        mem::take(&mut self.passes)
+    }
+
+    /// Tells one of our jobs which other clusters' pools have yet to say whether they can start it.
+    pub(crate) fn set_unheard(&mut self, id: JobId, unheard: Vec<PoolName>) {
+        if self
+            .jobs
+            .get_mut(&id)
+            .is_some_and(|it| it.job.set_unheard(unheard))
+        {
+            self.unsettled.insert(id);
         }
     }
 
@@ -92,16 +117,23 @@ impl Cluster {
     }
 
     /// Drops a job that another cluster has taken, with whatever had been decided for it here.
-    pub(crate) fn forget(&mut self, id: JobId) {
+    pub(crate) fn forget(&mut self, id: JobId, now: Time) {
         let Some(entry) = self.jobs.remove(&id) else {
             return;
         };
         self.roamers.remove(&id);
         self.by_workload.remove(&entry.job.record.key);
-        self.dependents.remove(&id);
+        self.dependents.remove(id);
+        self.unsettled.extend(self.dependents.release(id));
+        self.set_aside.remove(&id);
+        self.headrooms
+            .expect(id, &entry.job.record.key.namespace, None);
+        if let Some(lane) = entry.trying {
+            self.lanes.end_try(lane, StartOutcome::Interrupted, now);
+        }
         self.retell(id, &entry.demands);
         if let Some(shelf) = entry.shelf {
-            self.stocks.remove(shelf, id);
+            self.stocks.remove(shelf, id, false);
         }
         if let Some(place) = entry.place {
             self.lanes.leave(place);

@@ -39,7 +39,7 @@ impl Job {
             .status
             .admitted_at
             .filter(|_| self.state() == State::New)?;
-        Some(since + self.record.spec.start_timeout.unwrap_or(PATIENCE))
+        Some(self.progress.since(since) + self.record.spec.start_timeout.unwrap_or(PATIENCE))
     }
 
     /// Gives the floor back if anything but missing pods is in the way, or they have not come.

@@ -14,9 +14,11 @@ mod pods;
 mod pools;
 mod preemption;
 mod record;
+mod repair;
 mod restore;
 mod roaming;
 mod slot;
+mod starting;
 mod steps;
 mod submitted;
 mod terms;
@@ -34,7 +36,7 @@ use std::{
 
 use sluice_model::{
     Attempt, Backend, Ending, JobId, JobSpec, Member, Node, NodeName, PodRef, PoolName, Reason,
-    Report, Role, Run, State, Time,
+    ReasonCode, Report, Role, Run, State, Time,
 };
 
 use crate::{joint::Verdict, tenants::Tenancy};
@@ -42,6 +44,7 @@ use pods::is_live;
 pub(crate) use pools::SLURM_CANNOT_HOLD;
 pub(crate) use record::{Journal, Record, Status, Stored, Transition};
 pub(crate) use slot::{Assignment, OnSlurm, Slot};
+pub(crate) use starting::StartOutcome;
 use submitted::Submitted;
 pub(crate) use submitted::{CreationFailure, Shelf, stop_order};
 use terms::Terms;
@@ -58,6 +61,8 @@ pub(crate) struct Timing {
     pub(crate) lost_node_grace: Duration,
     /// How long a group keeps a failed or deleted member's slot for its owner to fill.
     pub(crate) replacement_wait: Duration,
+    /// How long a gang that is below its minimum may hold its room.
+    pub(crate) repair_timeout: Duration,
     /// Replaces a victim's own grace period.
     pub(crate) preemption_grace: Option<Duration>,
 }
@@ -69,6 +74,7 @@ impl Default for Timing {
             pin_timeout: Duration::from_mins(5),
             lost_node_grace: Duration::from_secs(30),
             replacement_wait: Duration::from_secs(15),
+            repair_timeout: Duration::from_mins(2),
             preemption_grace: None,
         }
     }
@@ -131,12 +137,21 @@ pub(crate) struct Job {
     verdict: Option<Box<Verdict>>,
     /// When its time to start began to run. Neither a hold nor a lack of leader counts against it.
     starting_since: Option<Time>,
+    progress: starting::Progress,
+    /// Since when it has not been running, unless that was before this term.
+    pub(crate) waiting_since: Option<Time>,
+    /// Boxed, since few jobs lose a pod.
+    repair: Option<Box<repair::Repair>>,
+    /// Postgres has refused its row, so it asks for no more room until a commit has taken it.
+    is_set_aside: bool,
     /// The pods that it had when it was cancelled. Any that their owner makes later are new work.
     condemned: Option<Vec<PodRef>>,
     /// Pods written off with their node, which must not be adopted again.
     lost: Vec<PodRef>,
     /// Its other candidates that have said that they could take it, given time.
     fits_in: Vec<PoolName>,
+    /// If it roams, the pools that have yet to say whether they can start it. Absent until that is read.
+    unheard: Option<Box<[PoolName]>>,
 }
 
 impl Job {
@@ -169,6 +184,7 @@ impl Job {
             started_at: None,
             finished_at: None,
             failed_pods: 0,
+            displaced: 0,
             closed: false,
         };
         let record = Record {
@@ -184,6 +200,7 @@ impl Job {
         };
         let mut job = Self::unreported(record, Vec::new());
         job.journal.stored = None;
+        job.waiting_since = Some(job.record.submitted_at);
         job.journal.after_changed = !job.record.spec.after.is_empty();
         job.observe(report);
         job.record.status.reason = job.blocker().or_else(|| job.missing_members());
@@ -203,10 +220,15 @@ impl Job {
             submitted: None,
             roams: false,
             verdict: None,
+            waiting_since: (record.status.attempt == Attempt::FIRST).then_some(record.submitted_at),
             starting_since: None,
+            progress: Default::default(),
+            repair: None,
+            is_set_aside: false,
             condemned: None,
             lost: Vec::new(),
             fits_in: Vec::new(),
+            unheard: None,
             overrides: None,
             dependencies: None,
             record,
@@ -306,7 +328,20 @@ impl Job {
         self.journal.released.iter().chain(open)
     }
 
+    /// Call when Postgres has refused what has changed. A placement that was part of that is undone,
+    /// which is safe at once, since no bind was ordered for it.
+    pub(crate) fn set_aside(&mut self, now: Time) {
+        self.is_set_aside = true;
+        let had_no_slots = (self.journal.stored.iter()).all(|it| it.state == State::Dispatched);
+        if self.state() == State::Assumed && had_no_slots {
+            let reason = Reason::new(ReasonCode::Requeued, "its placement could not be stored");
+            self.go_back(State::Pending, reason, now);
+            self.release(now, |slot| !slot.is_tied());
+        }
+    }
+
     pub(crate) fn mark_committed(&mut self) {
+        self.is_set_aside = false;
         self.journal = Journal {
             stored: Some(Stored::of(&self.record.status)),
             ..Journal::default()
@@ -327,6 +362,10 @@ impl Job {
         status.backfilled &= !to.is_waiting();
         status.assumed_at = (to == State::Assumed).then_some(now);
         self.starting_since = status.assumed_at;
+        self.progress = Default::default();
+        if from == State::Running && to.is_waiting() {
+            self.waiting_since = Some(now);
+        }
         status.finished_at = to.is_finished().then_some(now);
         if !to.is_finished() {
             status.started_at = (to == State::Running).then_some(now);

@@ -14,6 +14,7 @@ impl Job {
     pub(super) fn wanted(&self) -> Option<(Vec<(RoleId, u32)>, u32)> {
         let spec = &self.record.spec;
         let minimum = match self.state() {
+            _ if self.is_set_aside => return None,
             State::Dispatched if self.missing_members().is_some() => {
                 return self.seeks_admission().then(Default::default);
             }
@@ -24,7 +25,16 @@ impl Job {
             State::Running => spec.minimum.min(spec.pods()),
             _ => return None,
         };
-        let wanted = self.shortfall(|_| true);
+        let mut wanted = self.shortfall(|_| true);
+        // Only what replaces lost slots goes ahead of others, so it is asked for first and alone.
+        if self.state() == State::Running && self.record.status.displaced > 0 {
+            let mut left = self.record.status.displaced.max(minimum);
+            wanted.retain_mut(|(_, count)| {
+                *count = left.min(*count);
+                left -= *count;
+                *count > 0
+            });
+        }
         (!wanted.is_empty()).then_some((wanted, minimum.max(1)))
     }
 
@@ -55,11 +65,12 @@ impl Job {
         } else {
             assigned_at
         };
-        let is_leaving =
-            |slot: &&Slot| !slot.is_active() || (slot.stage == Stage::Terminating && !slot.owned);
+        // The successor of a job's only pod is another job, so it inherits no slot.
+        let may_be_replaced = |slot: &Slot| slot.owned && self.kind() != WorkloadKind::Pod;
+        let is_leaving = |slot: &&Slot| {
+            !slot.is_active() || (slot.stage == Stage::Terminating && !may_be_replaced(slot))
+        };
         Some(Demand {
-            displaced: false,
-            retry: None,
             id: self.record.id,
             attempt: status.attempt,
             namespace: self.record.key.namespace.clone(),
@@ -77,6 +88,8 @@ impl Job {
             minimum,
             admitted: self.is_admitted(),
             more_behind,
+            displaced: is_asking && status.displaced > 0,
+            retry: self.retry(),
         })
     }
 
@@ -95,11 +108,18 @@ impl Job {
         });
         // A Job's pods are its own controller's to delete, which spends none of its retries.
         let doomed: fn(&Slot) -> bool = match state {
-            State::Running => {
-                |slot| !slot.is_active() && matches!(slot.stage, Stage::Pinned | Stage::Bound)
-            }
+            State::Running => |slot| !slot.is_active() && slot.has_landed(),
             State::Failed if self.record.key.kind != WorkloadKind::Job && !self.must_expire() => {
                 Slot::is_filled
+            }
+            _ if self.is_deleting_its_pods() => Slot::has_landed,
+            // Nobody else stops a pod that has been taken away from its Job.
+            _ if self.kind() == WorkloadKind::Job && (state.is_waiting() || self.must_stop()) => {
+                |slot| slot.has_landed() && !slot.owned
+            }
+            // A pod that has outlived its job stays only until somebody reclaims its room.
+            _ if state.is_finished() => {
+                |slot| slot.has_landed() && !slot.owned && slot.assignment.preempted_by.is_some()
             }
             _ => |_| false,
         };
@@ -123,6 +143,11 @@ impl Job {
             launches: self.launches(),
             disruption: self.disruption(timing),
         }
+    }
+
+    /// Whether it is a group that goes back by having its pods deleted, for their owners to make again.
+    pub(super) fn is_deleting_its_pods(&self) -> bool {
+        self.state().is_waiting() && self.is_remade_by_owners() && self.controller_has_caught_up()
     }
 
     fn run_order(&self) -> Run {
@@ -157,6 +182,11 @@ impl Job {
                         && (self.is_submitted() || self.was_cancelled())
                 }
             })
+    }
+
+    /// Whether it has ended otherwise than by a success, or a deletion that may mean to leave its pods.
+    fn must_stop(&self) -> bool {
+        self.state() == State::Failed || self.was_cancelled()
     }
 
     fn was_cancelled(&self) -> bool {
@@ -237,7 +267,11 @@ impl Job {
             self.record.status.not_before,
         ];
         let slots = self.slots.iter().map(|slot| slot.patience);
-        let times = own.into_iter().chain(slots).flatten();
+        let times = own
+            .into_iter()
+            .chain(self.repair_deadlines(world))
+            .chain(slots)
+            .flatten();
         times.filter(|&at| at > world.now).min()
     }
 }

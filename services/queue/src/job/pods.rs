@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use sluice_model::{
     JobSpec, Member, NodeName, Phase, Placement, PodUid, Reason, ReasonCode, RoleId, State,
+    WorkloadKind,
 };
 
 use super::{
     Job, Nodes, Slot, World,
+    record::PodEnd,
     slot::{Outcome, Spoilage, Stage},
 };
 
@@ -32,6 +34,15 @@ pub(crate) fn is_live(member: &Member) -> bool {
 pub(super) fn will_do(spec: &JobSpec, planned: RoleId, role: RoleId) -> bool {
     let roles = || spec.role(planned).zip(spec.role(role));
     planned == role || roles().is_some_and(|(planned, it)| it.shape.fits_room_for(&planned.shape))
+}
+
+fn has_grown(spec: &JobSpec, was: RoleId, is: RoleId) -> bool {
+    let roles = || spec.role(was).zip(spec.role(is));
+    was != is
+        && roles().is_some_and(|(was, is)| {
+            let mut amounts = is.shape.request.iter();
+            amounts.any(|(name, amount)| amount > was.shape.request.get(name.as_str()))
+        })
 }
 
 fn stage_of(slot: &Slot, member: Option<&Member>, spec: &JobSpec) -> Stage {
@@ -106,6 +117,9 @@ fn fault(slot: &mut Slot, spec: &JobSpec, world: World) -> Option<Reason> {
             if let Some(refusal) = node.refuses(&spec.role(slot.assignment.role)?.shape) {
                 return node_lost(&name, format_args!("is now {refusal}"));
             }
+            if slot.has_lost_its_room {
+                return node_lost(&name, "no longer has room for its pod");
+            }
             let stalled =
                 slot.stage == Stage::Pinned && slot.outwaited(world.timing.pin_timeout, world.now);
             stalled.then(|| {
@@ -123,15 +137,33 @@ impl Job {
         }
         let members = self.seen.members.iter();
         let members: HashMap<&PodUid, &Member> = members.map(|m| (&m.pod.uid, m)).collect();
+        let (spec, mut ends) = (&self.record.spec, Vec::new());
         for slot in &mut self.slots {
             let Some(pod) = &slot.assignment.pod else {
                 continue;
             };
             let member = members.get(&pod.uid).copied();
-            slot.enter(stage_of(slot, member, &self.record.spec));
+            let (before, stage) = (slot.stage, stage_of(slot, member, spec));
+            slot.enter(stage);
+            let succeeded = stage == Stage::Ended(Outcome::Succeeded);
+            let failed = matches!(
+                stage,
+                Stage::Ended(Outcome::Failed) | Stage::Spoiled(Spoilage::Rejected)
+            );
+            // Slurm picks the real nodes, so there is no avoiding one.
+            if (succeeded || failed)
+                && stage != before
+                && slot.is_active()
+                && slot.assignment.slurm.is_none()
+            {
+                let node = slot.assignment.node.clone();
+                ends.push(PodEnd { node, succeeded });
+            }
             if let Some(member) = member {
                 slot.owned = member.owned;
                 slot.follow_slurm(member);
+                self.journal.has_grown |=
+                    stage == Stage::Bound && has_grown(spec, slot.assignment.role, member.role);
                 if slot.is_filled() || slot.is_tied() {
                     slot.set_role(member.role);
                 }
@@ -140,18 +172,23 @@ impl Job {
         let is_bound = |member: &&Member| matches!(member.phase, Phase::Bound(_));
         self.lost
             .retain(|pod| members.get(&pod.uid).is_some_and(is_bound));
+        self.note_pod_ends(ends);
     }
 
     /// Frees the slots that are of no more use, and says why the first was not.
     pub(super) fn drop_faulty_slots(&mut self, world: World) -> Option<Reason> {
         let spec = self.record.spec.clone();
         let mut first = None;
-        let (mut lost, mut irreplaceable) = (Vec::new(), 0);
+        let (mut lost, mut irreplaceable, mut displaced) = (Vec::new(), 0, 0);
+        let is_job = self.kind() == WorkloadKind::Job;
         self.release(world.now, |slot| {
             let Some(reason) = fault(slot, &spec, world) else {
                 return false;
             };
             if slot.is_active() {
+                // A Job may want another pod after one that succeeded, but a group does not.
+                let is_done = !is_job && slot.stage == Stage::Ended(Outcome::Succeeded);
+                displaced += u32::from(reason.code == ReasonCode::NodeLost && !is_done);
                 first.get_or_insert(reason);
             }
             match slot.stage {
@@ -170,6 +207,7 @@ impl Job {
         });
         self.lost.extend(lost);
         self.record.status.failed_pods += irreplaceable;
+        self.record.status.displaced += displaced;
         first
     }
 

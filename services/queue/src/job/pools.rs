@@ -1,11 +1,14 @@
 //! Which pool a job is with.
 //!
 //! It waits in one pool, where it may hold a reservation. Once it is told to wait there, its other
-//! candidates see it too, but only to start it at once. The first proposal to be committed wins.
+//! candidates see it too, but only to start it at once. Those that it names see it one after another, each
+//! when all before it have said that it must wait. From then on the first proposal to be committed wins.
 
 use std::sync::Arc;
 
-use sluice_model::{Backend, Demand, Placement, PoolName, Reason, ReasonCode, State, Time, Wait};
+use sluice_model::{
+    Attempt, Backend, Demand, Placement, PoolName, Reason, ReasonCode, State, Time, Wait,
+};
 
 use super::{Job, World};
 
@@ -73,15 +76,37 @@ impl Job {
         let looks_around =
             status.state == State::Dispatched && status.reason.is_some() && !self.is_admitted();
         status.pool.as_ref() == Some(pool)
-            || (looks_around && self.candidates(world).any(|candidate| candidate == pool))
+            || (looks_around
+                && self.candidates(world).any(|candidate| candidate == pool)
+                && !self.awaits_a_better_pool(pool, world))
+    }
+
+    /// Whether a pool that it names before this one has yet to say if it can start the job.
+    fn awaits_a_better_pool(&self, pool: &PoolName, world: World) -> bool {
+        let status = &self.record.status;
+        // Once it has been placed, other clusters may not be able to take it, and so never answer.
+        let may_go_abroad = self.roams && status.attempt == Attempt::FIRST;
+        let mut better = self.record.spec.pools.iter().take_while(|it| *it != pool);
+        better.any(|better| {
+            !status.pools_tried.contains(better)
+                && match world.pools.contains_key(better) {
+                    true => self.candidates(world).any(|it| it == better),
+                    false => may_go_abroad && self.is_unheard(better),
+                }
+        })
     }
 
     /// What each pool that it concerns is to know of it. A slot counts in its node's pool, even if
     /// that has changed.
     pub(crate) fn demands(&self, more_behind: bool, world: World) -> Vec<(PoolName, Demand)> {
-        let Some(whole) = self.demand(more_behind) else {
+        let Some(mut whole) = self.demand(more_behind) else {
             return Vec::new();
         };
+        if let Some(grace) = world.timing.preemption_grace
+            && (self.slots.iter()).any(|slot| slot.assignment.preempted_by.is_some())
+        {
+            Arc::make_mut(&mut whole.spec).grace = grace;
+        }
         let home = self.record.status.pool.as_ref();
         let share = |pool: &PoolName| {
             let mut demand = whole.clone();
@@ -91,6 +116,7 @@ impl Job {
             demand.leaving.retain(is_here);
             if !self.asks_of(pool, world) {
                 demand.wanted.clear();
+                (demand.displaced, demand.retry) = (false, None);
                 if !demand.spec.floor.is_empty() {
                     Arc::make_mut(&mut demand.spec).floor = Default::default();
                 }
@@ -116,7 +142,12 @@ impl Job {
     }
 
     /// Returns whether that was news. Its estimate and its promise stand, for the next matcher to keep.
-    pub(crate) fn hear_silence(&mut self, pool: &PoolName) -> bool {
+    /// If the pool `is_asked` for slots, the job's later pools need not wait for its answer.
+    pub(crate) fn hear_silence(&mut self, pool: &PoolName, is_asked: bool) -> bool {
+        if is_asked && !self.record.status.pools_tried.contains(pool) {
+            self.note_tried(pool);
+            return true;
+        }
         let status = &self.record.status;
         let is_told = status
             .reason

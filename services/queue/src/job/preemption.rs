@@ -1,6 +1,6 @@
 //! A job as a victim.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use sluice_model::{
     Attempt, Disruption, Ending, Member, Phase, Reason, ReasonCode, State, Time, Victim,
@@ -27,9 +27,8 @@ impl Job {
     pub(crate) fn can_yield(&self, victim: &Victim) -> bool {
         let terms = &self.record.spec.preemption;
         let is_cut_allowed = terms.divisible && self.state() == State::Running;
-        matches!(self.state(), State::Assumed | State::Running)
+        (self.has_place() || self.is_admitted())
             && self.record.status.attempt == victim.attempt
-            && !terms.protected
             && self.yielding().is_none()
             && (victim.slots.is_empty() || is_cut_allowed)
     }
@@ -47,11 +46,31 @@ impl Job {
         if !victim.slots.is_empty() {
             return;
         }
-        if self.can_restart() || self.state() == State::Assumed {
+        if self.state().is_waiting() {
+            // All that it has is its floor, which it must now queue for again.
+            self.record.status.admitted_at = None;
+        } else if self.can_restart() || self.state() == State::Assumed {
             self.go_back(State::Pending, preempted(preemptor), now);
         } else {
             let status = &mut self.record.status;
             (status.reason, status.admitted_at) = (Some(preempted(preemptor)), None);
+        }
+    }
+
+    /// Gives those of its pods that are on their way out no more than this long to stop.
+    pub(crate) fn hurry(&mut self, preemptor: &Arc<str>, most_grace: Duration) {
+        let is_leaving = |slot: &&mut Slot| {
+            slot.stage == Stage::Terminating || (!slot.is_active() && !slot.is_vacant())
+        };
+        for slot in self.slots.iter_mut().filter(is_leaving) {
+            let assignment = &mut slot.assignment;
+            if assignment.most_grace.is_none_or(|old| most_grace < old) {
+                assignment.most_grace = Some(most_grace);
+                assignment
+                    .preempted_by
+                    .get_or_insert_with(|| preemptor.clone());
+                slot.changed = true;
+            }
         }
     }
 
@@ -75,19 +94,35 @@ impl Job {
         }
     }
 
+    /// The pods to be told that Sluice is stopping them, which spares their owners' retries.
     pub(super) fn disruption(&self, timing: &Timing) -> Option<Disruption> {
-        let bound = self.slots.iter().filter(|slot| slot.stage == Stage::Bound);
-        let (pods, preemptors): (Vec<_>, Vec<_>) = bound
-            .filter_map(|slot| {
-                let by = slot.assignment.preempted_by.as_ref()?;
-                Some((slot.assignment.pod.clone()?, by))
-            })
-            .unzip();
-        Some(Disruption {
-            most_grace: None,
-            reason: preempted(preemptors.first()?),
+        let is_going_back = self.is_deleting_its_pods();
+        let is_disrupted = |slot: &&Slot| match slot.stage {
+            Stage::Bound => is_going_back || slot.assignment.preempted_by.is_some(),
+            Stage::Terminating => slot.assignment.most_grace.is_some(),
+            _ => false,
+        };
+        let disrupted = || {
+            self.slots
+                .iter()
+                .filter(is_disrupted)
+                .map(|slot| &slot.assignment)
+        };
+        let pods: Vec<_> = disrupted().filter_map(|it| it.pod.clone()).collect();
+        let preemptor = disrupted().find_map(|it| it.preempted_by.as_deref());
+        (!pods.is_empty()).then(|| Disruption {
+            reason: preemptor.map_or_else(
+                || {
+                    Reason::new(
+                        ReasonCode::BrokenGang,
+                        "its gang is not whole, so all of it queues again",
+                    )
+                },
+                preempted,
+            ),
             pods,
-            grace: timing.preemption_grace,
+            grace: timing.preemption_grace.filter(|_| preemptor.is_some()),
+            most_grace: disrupted().filter_map(|it| it.most_grace).min(),
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sluice_model::{
-    Attempt, JobId, JobSpec, Labels, PoolName, Promise, Reason, State, Time, WorkloadKey,
+    Attempt, JobId, JobSpec, Labels, NodeName, PoolName, Promise, Reason, State, Time, WorkloadKey,
 };
 
 use super::Assignment;
@@ -31,6 +31,8 @@ pub(crate) struct Status {
     pub(crate) started_at: Option<Time>,
     pub(crate) finished_at: Option<Time>,
     pub(crate) failed_pods: u32,
+    /// How many slots it has lost with their nodes, and not yet had replaced.
+    pub(crate) displaced: u32,
     pub(crate) closed: bool,
 }
 
@@ -87,6 +89,13 @@ pub(crate) struct Transition {
     pub(crate) reason: Option<Reason>,
 }
 
+/// A pod that has ended by itself, which says something about its node.
+#[derive(Debug)]
+pub(crate) struct PodEnd {
+    pub(crate) node: NodeName,
+    pub(crate) succeeded: bool,
+}
+
 /// What has changed since the last commit.
 #[derive(Debug, Default)]
 pub(crate) struct Journal {
@@ -97,4 +106,7 @@ pub(crate) struct Journal {
     pub(crate) after_changed: bool,
     pub(crate) transitions: Vec<Transition>,
     pub(crate) released: Vec<Assignment>,
+    pub(crate) pod_ends: Vec<PodEnd>,
+    /// One of its running pods has been resized to ask for more.
+    pub(crate) has_grown: bool,
 }

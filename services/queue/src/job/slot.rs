@@ -23,6 +23,8 @@ pub(crate) struct Assignment {
     pub(crate) slurm: Option<OnSlurm>,
     pub(crate) draining: bool,
     pub(crate) preempted_by: Option<Arc<str>>,
+    /// The longest that its pod may take to stop, because a guarantee is being reclaimed.
+    pub(crate) most_grace: Option<std::time::Duration>,
     pub(crate) assigned_at: Time,
     pub(crate) released_at: Option<Time>,
 }
@@ -75,6 +77,8 @@ pub(crate) struct Slot {
     pub(super) stage: Stage,
     /// Whether the pod has an owner that may replace it.
     pub(super) owned: bool,
+    /// It is empty, and other schedulers' pods need its room.
+    pub(super) has_lost_its_room: bool,
     /// When whatever the slot now waits for runs out: a successor, a binding or a node's return.
     pub(super) patience: Option<Time>,
 }
@@ -90,6 +94,7 @@ impl Slot {
             changed: false,
             stage,
             owned: false,
+            has_lost_its_room: false,
             patience: None,
         }
     }
@@ -135,6 +140,11 @@ impl Slot {
     /// Whether it has a pod that is on its node, or is meant to be and is not leaving.
     pub(super) fn is_filled(&self) -> bool {
         matches!(self.stage, Stage::Offered | Stage::Pinned | Stage::Bound)
+    }
+
+    /// Whether its pod is bound or pinned to its node, and has not begun to leave.
+    pub(super) fn has_landed(&self) -> bool {
+        matches!(self.stage, Stage::Pinned | Stage::Bound)
     }
 
     /// Whether its pod can no longer be sent anywhere else.
@@ -184,6 +194,7 @@ impl Job {
                 slurm: None,
                 draining: false,
                 preempted_by: None,
+                most_grace: None,
                 assigned_at: now,
                 released_at: None,
             };

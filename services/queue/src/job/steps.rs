@@ -2,7 +2,9 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use sluice_model::{Lifetime, PoolName, Reason, ReasonCode, Run, Start, State, Time, WorkloadKind};
+use sluice_model::{
+    Lifetime, Placement, PoolName, Reason, ReasonCode, Run, Start, State, Time, WorkloadKind,
+};
 
 use super::{Job, Slot, World, slot::Stage, vacancies::take};
 use crate::joint;
@@ -17,6 +19,9 @@ impl Job {
     pub(crate) fn settle(&mut self, world: World) {
         self.review_terms(world);
         self.heed_failure(world);
+        if self.state() == State::Assumed || (self.state() == State::New && self.is_admitted()) {
+            self.note_progress(world.now);
+        }
         let (fault, displacement) = (self.broken_launch(), self.displacement(world));
         let fault = self.drop_faulty_slots(world).or(fault);
         let loss = || {
@@ -61,7 +66,18 @@ impl Job {
             && self.condemned.as_ref().is_none_or(Vec::is_empty)
             && self.refused_pods().next().is_none();
         let (state, wanted) = (self.state(), self.record.spec.pods());
+        // A Job says how many pods it wants. A group's owner may not have made the successors yet.
+        let size = match self.kind() {
+            WorkloadKind::Job => wanted,
+            _ => wanted.max(self.record.status.pods),
+        };
+        let lacking = size.saturating_sub(self.count_slots(Slot::is_active));
         let status = &mut self.record.status;
+        status.displaced = match state {
+            State::Running => status.displaced.min(lacking),
+            _ if state.is_waiting() && self.seen.blocker.is_none() => status.displaced,
+            _ => 0,
+        };
         status.closed = state.is_finished() && is_idle;
         status.not_before =
             (status.not_before).filter(|&end| end > world.now && state.is_waiting());
@@ -128,19 +144,6 @@ impl Job {
         }
     }
 
-    fn start_timeout(&self, world: World) -> Duration {
-        (self.record.spec.start_timeout).unwrap_or(world.timing.assume_timeout)
-    }
-
-    /// Pinned pods have a deadline of their own, and Slurm's queue takes as long as it takes.
-    pub(super) fn start_deadline(&self, world: World) -> Option<Time> {
-        let deadline = self.starting_since? + self.start_timeout(world);
-        let any_pinned = self.slots.iter().any(|slot| slot.stage == Stage::Pinned);
-        let in_slurm = self.slots.iter().any(Slot::awaits_slurm)
-            && !self.slots.iter().any(|slot| slot.stage == Stage::Offered);
-        (!any_pinned && !in_slurm).then_some(deadline)
-    }
-
     pub(super) fn finish(&mut self, state: State, reason: Reason, now: Time) {
         self.record.status.admitted_at = None;
         self.record.status.exit_code = match state {
@@ -161,8 +164,16 @@ impl Job {
     /// Returns the job to the queue, with its place kept.
     pub(super) fn go_back(&mut self, to: State, reason: Reason, now: Time) {
         let status = &mut self.record.status;
-        let is_its_own_trouble =
-            !matches!(reason.code, ReasonCode::Preempted | ReasonCode::Requeued);
+        let is_its_own_trouble = !matches!(
+            reason.code,
+            ReasonCode::Preempted | ReasonCode::Requeued | ReasonCode::BrokenGang
+        );
+        status.displaced = match reason.code {
+            ReasonCode::NodeLost => status.pods,
+            // A gang that was short of pods but not of room has no claim to go first.
+            ReasonCode::BrokenGang if status.displaced > 0 => status.pods,
+            _ => 0,
+        };
         status.not_before =
             (to == State::Pending && is_its_own_trouble).then(|| now + backoff(status.attempt));
         status.attempt = status.attempt.next();
@@ -170,6 +181,7 @@ impl Job {
         self.step(to, Some(reason), now);
         self.set_draining(true);
         self.forget_attempt();
+        self.forget_repairs();
     }
 
     fn keep_starting(&mut self, fault: Option<Reason>, world: World) {
@@ -228,7 +240,14 @@ impl Job {
             self.record.status.attempt = self.record.status.attempt.next();
         }
         self.trim_vacancies(world);
-        self.offer_vacancies(world);
+        let has_offered = !self.awaits_move(world) && self.offer_vacancies(world);
+        if has_offered {
+            // A later failure waits afresh.
+            self.awaits_move(world);
+        }
+        if let Some(reason) = self.review_wholeness(has_offered, world) {
+            return self.go_back(State::Pending, reason, world.now);
+        }
         if self.shortfall(|_| true).is_empty() {
             self.record.status.reason = self.slurm_wait();
             (
@@ -241,10 +260,10 @@ impl Job {
     }
 
     /// A bound pod cannot be unbound. So if binds landed while work that cannot restart was going back,
-    /// it either has started after all, or must fail.
+    /// it either has started after all, or its pods must be deleted. It then fails, unless their owners
+    /// will make them again.
     fn conclude_rollback(&mut self, world: World) {
-        let is_landed = |slot: &Slot| matches!(slot.stage, Stage::Pinned | Stage::Bound);
-        if self.can_restart() || !self.slots.iter().any(is_landed) {
+        if self.can_restart() || !self.slots.iter().any(Slot::has_landed) {
             return;
         }
         let is_preempted = self
@@ -256,7 +275,7 @@ impl Job {
             self.set_draining(false);
             self.run_as_found(world);
             self.keep_running(None, world);
-        } else if self.controller_has_caught_up() {
+        } else if self.controller_has_caught_up() && (is_preempted || !self.is_remade_by_owners()) {
             let reason = self.record.status.reason.clone().unwrap_or_else(|| {
                 Reason::new(ReasonCode::StartTimeout, "only some of its pods were bound")
             });
@@ -283,9 +302,21 @@ impl Job {
         }
     }
 
+    /// Call when a running pod has been resized past a limit, given in words.
+    pub(crate) fn stop_for_outgrowing(&mut self, limit: &str, now: Time) {
+        let message = format!("one of its pods was resized past {limit}");
+        let reason = Reason::new(ReasonCode::OverLimit, message);
+        match self.has_place() {
+            true if self.can_restart() => self.go_back(State::Pending, reason, now),
+            true => self.finish(State::Failed, reason, now),
+            false => {}
+        }
+    }
+
     /// Whether it may be given to the matcher when its turn comes.
     pub(crate) fn is_in_line(&self) -> bool {
         matches!(self.state(), State::Pending | State::Dispatched)
+            && !self.is_set_aside
             && self.slots.is_empty()
             && self.record.status.not_before.is_none()
     }
@@ -309,31 +340,37 @@ impl Job {
 
     /// Takes a matcher's proposal if it still answers what the job wants.
     pub(crate) fn accept(&mut self, pool: &PoolName, start: Start, world: World) -> bool {
-        if !self.asks_of(pool, world) {
+        let is_accepted = |placement: &Placement| {
+            let role = self.record.spec.role(placement.role);
+            let site = world.nodes.get(&placement.node).zip(role);
+            site.is_some_and(|(node, role)| {
+                node.pool == *pool && node.refuses(&role.shape).is_none()
+            })
+        };
+        let is_current = start.attempt == self.record.status.attempt && !self.is_set_aside;
+        if !(is_current && self.asks_of(pool, world) && start.placements.iter().all(is_accepted)) {
             return false;
+        }
+        if !start.vacates.is_empty() {
+            return self.accept_move(start, world.now);
         }
         let Some((wanted, minimum)) = self.wanted() else {
             return false;
         };
         let mut wanted: HashMap<_, _> = wanted.into_iter().collect();
-        let fits = start.placements.iter().all(|placement| {
-            let role = self.record.spec.role(placement.role);
-            let site = world.nodes.get(&placement.node).zip(role);
-            take(&mut wanted, placement.role)
-                && site.is_some_and(|(node, role)| {
-                    node.pool == *pool && node.refuses(&role.shape).is_none()
-                })
-        });
+        let fits = start.placements.iter().all(|it| take(&mut wanted, it.role));
         let is_floor_alone = start.placements.is_empty() && self.seeks_admission();
         let is_whole = is_floor_alone || start.placements.len() >= minimum as usize;
-        if start.attempt != self.record.status.attempt || !fits || !is_whole {
+        if !fits || !is_whole {
             return false;
         }
         self.enter_pool(pool.clone());
         if self.seeks_admission() {
             self.record.status.admitted_at = Some(world.now);
         }
-        let has_slots = !self.open_slots(start.placements, world.now).is_empty();
+        let added = self.open_slots(start.placements, world.now).len();
+        let (displaced, has_slots) = (&mut self.record.status.displaced, added > 0);
+        *displaced = displaced.saturating_sub(u32::try_from(added).unwrap_or(u32::MAX));
         if self.state() == State::Dispatched && has_slots {
             self.note_placement();
             self.step(State::Assumed, None, world.now);

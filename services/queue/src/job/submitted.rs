@@ -228,6 +228,10 @@ impl Job {
             let spec = Arc::make_mut(&mut report.spec);
             spec.submitter.clone_from(&submitted.spec.submitter);
             spec.trace = submitted.spec.trace;
+            spec.queue_is_implied = submitted.spec.queue_is_implied;
+            if is_remade {
+                spec.quota_charge.clone_from(&submitted.spec.quota_charge);
+            }
             (spec.queue, spec.pools) = (submitted.spec.queue.clone(), submitted.spec.pools.clone());
             // Should they differ from what was planned, the next attempt plans for what they are.
             if is_remade && state == State::Assumed && spec.pods() == submitted.spec.pods() {

@@ -7,8 +7,8 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, JobId, JobSpec, Lifetime, Placement, QueueName, Reason, ReasonCode, Resources, Scope,
-    State,
+    Attempt, JobId, JobSpec, Lifetime, QueueName, Quota, Reason, ReasonCode, ResourceName,
+    Resources, Scope, Start, State,
 };
 
 use super::{Job, World};
@@ -21,6 +21,7 @@ static EVERYWHERE: Scope = Scope::Everywhere;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Terms {
     queue: QueueName,
+    queue_is_implied: bool,
     priority: i32,
     lifetime: Lifetime,
     submitter: String,
@@ -30,6 +31,7 @@ impl Terms {
     pub(super) fn of(spec: &JobSpec) -> Self {
         Self {
             queue: spec.queue.clone(),
+            queue_is_implied: spec.queue_is_implied,
             priority: spec.priority,
             lifetime: spec.lifetime,
             submitter: spec.submitter.clone(),
@@ -42,6 +44,7 @@ impl Terms {
         if differs {
             let spec = Arc::make_mut(spec);
             (spec.queue, spec.priority) = (self.queue, self.priority);
+            spec.queue_is_implied = self.queue_is_implied;
             (spec.lifetime, spec.submitter) = (self.lifetime, self.submitter);
         }
         differs
@@ -79,7 +82,7 @@ impl Job {
         self.overrides.as_deref().unwrap_or(&NONE)
     }
 
-    fn dependencies(&self) -> &Dependencies {
+    pub(crate) fn dependencies(&self) -> &Dependencies {
         static NONE: LazyLock<Dependencies> = LazyLock::new(Dependencies::default);
         self.dependencies.as_deref().unwrap_or(&NONE)
     }
@@ -97,6 +100,9 @@ impl Job {
         let mut terms = Terms::of(&self.record.spec);
         if self.state().is_waiting() && self.slots.is_empty() && self.seen.ending.is_none() {
             terms = self.seen.terms.clone();
+            if terms.queue_is_implied {
+                terms.queue = world.tenancy.implied_queue(&self.record.key.namespace);
+            }
             terms.lifetime = world.tenancy.lifetime(&terms.queue, terms.lifetime);
         }
         terms.priority = self.overrides().priority.unwrap_or(terms.priority);
@@ -128,7 +134,7 @@ impl Job {
         let refusal = world
             .tenancy
             .refuses(queue, &self.record.key.namespace, asked);
-        refusal.or_else(|| {
+        refusal.or_else(|| self.uncounted_pods(world)).or_else(|| {
             let (name, dependency) = self.open_dependencies().next()?;
             if let Some(cycle) = &self.dependencies().cycle {
                 let message = format!("{cycle}; change sluice.dev/after on one of them");
@@ -143,6 +149,19 @@ impl Job {
             };
             Some(Reason::new(ReasonCode::Dependency, message))
         })
+    }
+
+    /// A pod can ask not to count as one on its node, and would then pass a queue's limit on pods too.
+    fn uncounted_pods(&self, world: World) -> Option<Reason> {
+        let spec = &self.record.spec;
+        let limits_pods = |quota: &Quota| quota.limit.contains_key(ResourceName::PODS);
+        let queue =
+            (world.tenancy.lineage(&spec.queue)).find(|it| it.quotas.values().any(limits_pods))?;
+        let mut roles = spec.roles.iter();
+        roles.any(|role| role.shape.request.get(ResourceName::PODS) == 0).then(|| {
+let message = format!("the queue {} has a limit on pods, and these ask not to be counted: remove godel.bytedance.com/ignore-pods-limit or godel.bytedance.com/pod-launcher", queue.name);
+Reason::new(ReasonCode::OverLimit, message)
+})
     }
 
     /// The names in `after` that have not succeeded, while that matters.
@@ -167,9 +186,14 @@ impl Job {
     }
 
     /// What it holds in each pool and scope, or would if it were also given a proposal.
-    pub(crate) fn charges(&self, proposed: Option<&[Placement]>, world: World) -> Vec<Charge> {
+    pub(crate) fn charges(&self, proposed: Option<&Start>, world: World) -> Vec<Charge> {
         let mut slots: Vec<_> = self.slots.iter().map(super::Slot::placement).collect();
-        slots.extend_from_slice(proposed.unwrap_or_default());
+        if let Some(start) = proposed {
+            for vacated in &start.vacates {
+                (slots.iter().position(|it| it == vacated)).map(|at| slots.swap_remove(at));
+            }
+            slots.extend_from_slice(&start.placements);
+        }
         let spec = &self.record.spec;
         let mut amounts = BTreeMap::<_, Resources>::new();
         for (slot, role) in slots

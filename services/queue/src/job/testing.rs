@@ -12,6 +12,7 @@ pub(crate) fn node(name: &str) -> Node {
         name: name.into(),
         pool: "default".into(),
         ready: true,
+        allocatable: Resources::from_iter([("cpu", 1000)]),
         ..Node::default()
     }
 }

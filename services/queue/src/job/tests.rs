@@ -1,5 +1,6 @@
 mod floors;
 mod preemption;
+mod repair;
 mod restore;
 mod slurm;
 mod submitted;
@@ -113,7 +114,10 @@ impl Case {
         let members = &mut self.report.members;
         match members.iter_mut().find(|member| &*member.pod.name == name) {
             Some(member) => member.phase = phase,
-            None => members.push(member(name, phase)),
+            None => members.push(sluice_model::Member {
+                owned: self.report.key.kind == WorkloadKind::Job,
+                ..member(name, phase)
+            }),
         }
         self.settle();
     }

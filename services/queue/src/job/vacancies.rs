@@ -18,7 +18,7 @@ pub(super) fn take(counts: &mut HashMap<RoleId, u32>, role: RoleId) -> bool {
 
 impl Job {
     /// While a gang is starting, a pod that has already ended still counts towards its minimum.
-    fn is_reusable(state: State, slot: &Slot) -> bool {
+    pub(super) fn is_reusable(state: State, slot: &Slot) -> bool {
         slot.is_active() && slot.is_vacant() && (state == State::Running || !slot.has_started())
     }
 
@@ -84,12 +84,12 @@ impl Job {
     }
 
     /// Gives waiting pods the vacant slots of their roles. So that no gang is left part-started,
-    /// one that is starting gets no offer until its whole minimum can have one.
-    pub(super) fn offer_vacancies(&mut self, world: World) {
+    /// one that is starting gets no offer until its whole minimum can have one. Returns whether it made any.
+    pub(super) fn offer_vacancies(&mut self, world: World) -> bool {
         let state = self.state();
         let vacant = self.count_slots(|slot| Self::is_reusable(state, slot));
         if vacant == 0 || self.seen.run == Run::Parked {
-            return;
+            return false;
         }
         let mut pods: Vec<_> = self.unslotted().collect();
         pods.retain(|member| member.phase == Phase::Waiting);
@@ -115,7 +115,7 @@ impl Job {
             .filter_map(|slot| Some((waiting.get_mut(&slot.assignment.role)?.pop_front()?, slot)))
             .collect();
         if offers.len() < missing as usize {
-            return;
+            return false;
         }
         let mut serials = Vec::new();
         for (pod, slot) in offers {
@@ -125,6 +125,7 @@ impl Job {
             serials.push(slot.assignment.serial);
         }
         self.launch(&serials, world);
+        !serials.is_empty()
     }
 
     /// Frees draining slots whose pods are gone, or can no longer be bound to them.

@@ -1,7 +1,7 @@
 //! One statement for many rows, which travel as an array for each column.
 
 use sqlx::{
-    Encode, PgConnection, Postgres, Type,
+    Connection, Encode, PgConnection, Postgres, Type,
     postgres::{PgArguments, PgHasArrayType},
     query::Query,
 };
@@ -36,13 +36,56 @@ impl<Row: Copy> Batch<Row> {
         self.query
     }
 
-    pub(super) async fn write(self, db: &mut PgConnection) -> Result<(), Error> {
-        if self.rows.is_empty() {
-            return Ok(());
+    pub(super) fn statement(self) -> Statement {
+        Statement {
+            rows: self.rows.len(),
+            query: self.query,
         }
-        let written = self.query.execute(db).await?.rows_affected();
-        (written == self.rows.len() as u64)
-            .then_some(())
-            .ok_or(Error::Conflict)
     }
+
+    pub(super) async fn write(self, db: &mut PgConnection) -> Result<(), Error> {
+        write_all(db, vec![self.statement()]).await
+    }
+}
+
+/// A batch that is ready to be written.
+pub(super) struct Statement {
+    rows: usize,
+    query: Query<'static, Postgres, PgArguments>,
+}
+
+pub(super) async fn write_all(
+    db: &mut PgConnection,
+    statements: Vec<Statement>,
+) -> Result<(), Error> {
+    for Statement { rows, query } in statements {
+        if rows > 0 && query.execute(&mut *db).await?.rows_affected() != rows as u64 {
+            return Err(Error::Conflict);
+        }
+    }
+    Ok(())
+}
+
+/// Writes all the rows but those that Postgres refuses, which it finds by halving, and returns.
+pub(super) async fn write_sparing<'a, Row>(
+    db: &mut PgConnection,
+    rows: &'a [Row],
+    statements: impl Fn(&'a [Row]) -> Vec<Statement>,
+) -> Result<Vec<(&'a Row, Error)>, Error> {
+    let (mut parts, mut refused) = (vec![rows], Vec::new());
+    while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
+        let mut savepoint = db.begin().await?;
+        match write_all(&mut savepoint, statements(part)).await {
+            Ok(()) => savepoint.commit().await?,
+            Err(error) if error.is_refusal() => {
+                savepoint.rollback().await?;
+                match part {
+                    [row] => refused.push((row, error)),
+                    _ => parts.extend(part.rchunks(part.len().div_ceil(2))),
+                }
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(refused)
 }

@@ -3,9 +3,14 @@
 use prost::Message;
 use sluice_model::{JobId, Lifetime, PoolName, Time};
 use sluice_proto::v1;
-use sqlx::{PgConnection, PgTransaction};
+use sqlx::PgTransaction;
 
-use super::{Error, Lease, Version, batch::Batch};
+use super::{
+    Error, Lease, Version,
+    batch::{Batch, Statement, write_all, write_sparing},
+    controls::put_dependencies,
+    usage::put_holdings,
+};
 use crate::{job::Job, tenants::Holdings};
 
 /// Each connection keeps a buffer as large as the largest statement that it has sent.
@@ -29,22 +34,71 @@ impl Changes<'_> {
 pub(crate) struct Commit<'a> {
     pub(super) lease: &'a Lease,
     pub(super) db: PgTransaction<'static>,
+    /// Whether it has locked more than the fence, and so cannot simply be begun again.
+    pub(super) has_locks: bool,
 }
 
 impl Commit<'_> {
-    pub(crate) async fn write(&mut self, changes: &Changes<'_>) -> Result<(), Error> {
-        // A workload's old job must be closed before its next is inserted.
-        for jobs in changes.jobs.chunks(MOST_JOBS_AT_ONCE) {
-            update_jobs(&mut self.db, jobs).await?;
+    /// Writes all but the jobs that Postgres refuses, which it takes out of `changes`, and returns.
+    pub(crate) async fn write(
+        &mut self,
+        changes: &mut Changes<'_>,
+    ) -> Result<Vec<(JobId, Error)>, Error> {
+        if self.has_locks {
+            sqlx::query("savepoint locked")
+                .execute(&mut *self.db)
+                .await?;
         }
-        for jobs in changes.jobs.chunks(MOST_JOBS_AT_ONCE) {
-            self.lease.insert_jobs(&mut self.db, jobs).await?;
-            insert_transitions(&mut self.db, jobs).await?;
-            put_assignments(&mut self.db, jobs).await?;
+        match self.write_at_once(changes).await {
+            Err(error) if error.is_refusal() => {}
+            outcome => return outcome.map(|()| Vec::new()),
         }
-        self.put_holdings(&changes.holdings).await?;
-        self.put_dependencies(&changes.jobs).await?;
+        if self.has_locks {
+            sqlx::query("rollback to locked")
+                .execute(&mut *self.db)
+                .await?;
+        } else {
+            sqlx::query("rollback and chain")
+                .execute(&mut *self.db)
+                .await?;
+            self.lease.hold(&mut self.db).await?;
+        }
+        let refused = self.write_carefully(changes).await?;
+        changes
+            .jobs
+            .retain(|job| refused.iter().all(|(id, _)| *id != job.record.id));
+        Ok(refused)
+    }
+
+    async fn write_at_once(&mut self, changes: &Changes<'_>) -> Result<(), Error> {
+        let cluster = self.lease.cluster.as_str();
+        for jobs in changes.jobs.chunks(MOST_JOBS_AT_ONCE) {
+            write_all(&mut self.db, put_jobs(cluster, jobs)).await?;
+        }
+        self.clear_old_holdings(&changes.holdings).await?;
+        write_all(&mut self.db, put_holdings(cluster, &changes.holdings.rows)).await?;
         self.mark_applied(&changes.applied).await
+    }
+
+    async fn write_carefully(
+        &mut self,
+        changes: &Changes<'_>,
+    ) -> Result<Vec<(JobId, Error)>, Error> {
+        let (cluster, mut refused) = (self.lease.cluster.as_str(), Vec::new());
+        for jobs in changes.jobs.chunks(MOST_JOBS_AT_ONCE) {
+            let more = write_sparing(&mut self.db, jobs, |jobs| put_jobs(cluster, jobs)).await?;
+            refused.extend(more.into_iter().map(|(job, error)| (job.record.id, error)));
+        }
+        self.clear_old_holdings(&changes.holdings).await?;
+        let rows = &changes.holdings.rows;
+        for ((account, ..), error) in
+            write_sparing(&mut self.db, rows, |rows| put_holdings(cluster, rows)).await?
+        {
+            let (queue, namespace) = (account.queue.as_str(), account.namespace.as_str());
+            tracing::error!(queue, namespace, %error, "Postgres refuses a row of usage");
+        }
+        self.mark_applied(&changes.applied).await?;
+        Ok(refused)
     }
 
     pub(crate) async fn finish(self) -> Result<(), Error> {
@@ -66,36 +120,51 @@ impl Lease {
     pub(crate) async fn begin(&self) -> Result<Commit<'_>, Error> {
         let mut db = self.db.begin().await?;
         self.hold(&mut db).await?;
-        Ok(Commit { lease: self, db })
+        Ok(Commit {
+            lease: self,
+            db,
+            has_locks: false,
+        })
     }
+}
 
-    async fn insert_jobs(&self, db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> {
-        let new = jobs
-            .iter()
-            .copied()
-            .filter(|job| job.journal.stored.is_none());
-        Batch::new(
+/// Updates come first, since a workload's old job must be closed before its next is inserted.
+fn put_jobs(cluster: &str, jobs: &[&Job]) -> Vec<Statement> {
+    vec![
+        update_jobs(jobs),
+        insert_jobs(cluster, jobs),
+        insert_transitions(jobs),
+        put_assignments(jobs),
+        put_dependencies(jobs),
+    ]
+}
+
+fn insert_jobs(cluster: &str, jobs: &[&Job]) -> Statement {
+    let new = jobs
+        .iter()
+        .copied()
+        .filter(|job| job.journal.stored.is_none());
+    Batch::new(
             new,
             "insert into sluice.jobs (
                  id, queue, priority, pods, spec, state, attempt, reason_code, reason_message,
                  estimated_start, not_before, assumed_at, started_at, finished_at, failed_pods,
                  closed, pool, pools_tried, submitter, time_limit, admitted_at, reserved_nodes,
                  reserved_until, backfilled, exit_code, labels, kind, namespace,
-                 workload, name, submitted_at, cluster)
+                 workload, name, submitted_at, cluster, displaced)
              select id, queue, priority, pods, spec, state::sluice.state, attempt, code, message,
                     to_timestamp(estimated), to_timestamp(not_before), to_timestamp(assumed),
                     to_timestamp(started), to_timestamp(finished), failed_pods, closed, pool,
                     string_to_array(tried, ','), submitter, make_interval(secs => time_limit),
                     to_timestamp(admitted), string_to_array(reserved, ','), to_timestamp(reserved_until),
                     backfilled, exit_code, labels::jsonb, kind, namespace, workload, name,
-                    to_timestamp(submitted), cluster
+                    to_timestamp(submitted), cluster, displaced
              from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                         $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32)
+                         $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33)
                as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                       not_before, assumed, started, finished, failed_pods, closed, pool, tried,
                       submitter, time_limit, admitted, reserved, reserved_until, backfilled, exit_code,
-                      labels, kind, namespace, workload, name, submitted,
-                      cluster)",
+                      labels, displaced, kind, namespace, workload, name, submitted, cluster)",
         )
         .changing_columns()
         .column(|job| job.record.key.kind.as_str())
@@ -103,14 +172,11 @@ impl Lease {
         .column(|job| &*job.record.key.id)
         .column(|job| &*job.record.name)
         .column(|job| seconds(Some(job.record.submitted_at)))
-        .column(|_| self.cluster.as_str())
-        .write(db)
-        .await
-    }
+        .column(|_| cluster).statement()
 }
 
 /// Each row is guarded by the state and attempt that this leader last saw committed.
-async fn update_jobs(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> {
+fn update_jobs(jobs: &[&Job]) -> Statement {
     let jobs = jobs.iter().copied();
     Batch::new(
         jobs.filter(|job| job.journal.stored.is_some() && job.row_changed()),
@@ -126,25 +192,24 @@ async fn update_jobs(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> 
              admitted_at = to_timestamp(admitted), reserved_nodes = string_to_array(reserved, ','),
              reserved_until = to_timestamp(new.reserved_until), backfilled = new.backfilled,
              exit_code = new.exit_code, labels = coalesce(new.labels::jsonb, jobs.labels),
-             held_round = new.held_round
+             held_round = new.held_round, displaced = new.displaced
          from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                     $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29)
-           as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
+                     $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30)
+            as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                   not_before, assumed, started, finished, failed_pods, closed, pool, tried,
                   submitter, time_limit, admitted, reserved, reserved_until, backfilled, exit_code,
-                  labels, old_state, old_attempt, held_round)
+                  labels, displaced, old_state, old_attempt, held_round)
          where jobs.id = new.id and jobs.state::text = old_state and jobs.attempt = old_attempt",
     )
     .changing_columns()
     .column(|job| job.journal.stored.as_ref().map(|old| old.state.as_str()))
     .column(|job| job.journal.stored.as_ref().map(|old| int(old.attempt.0)))
     .column(|job| job.record.status.held_round)
-    .write(db)
-    .await
+    .statement()
 }
 
 /// A job's steps in one millisecond are set a microsecond apart, so that they sort by time.
-async fn insert_transitions(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> {
+fn insert_transitions(jobs: &[&Job]) -> Statement {
     let steps = jobs.iter().flat_map(|job| {
         let steps = job.journal.transitions.iter();
         steps.map(|step| (job.record.id, step))
@@ -165,11 +230,10 @@ async fn insert_transitions(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), 
     .column(|(_, step)| step.from.map(|state| state.as_str()))
     .column(|(_, step)| step.to.as_str())
     .column(|(_, step)| step.reason.as_ref().map(ToString::to_string))
-    .write(db)
-    .await
+    .statement()
 }
 
-async fn put_assignments(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Error> {
+fn put_assignments(jobs: &[&Job]) -> Statement {
     let assignments = jobs.iter().flat_map(|job| {
         let assignments = job.changed_assignments();
         assignments.map(|assignment| (job.record.id, assignment))
@@ -178,18 +242,19 @@ async fn put_assignments(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Err
         assignments,
         "insert into sluice.assignments (
              job_id, serial, slot, attempt, role, node, pod, pod_uid, draining, assigned_at,
-             released_at, launch, slurm_id, slurm_node, preempted_by, cells)
-         select job_id, serial, slot, attempt, role, node, pod, pod_uid, draining,
+             released_at, launch, slurm_id, slurm_node, preempted_by, cells, most_grace)
+        select job_id, serial, slot, attempt, role, node, pod, pod_uid, draining,
                 to_timestamp(assigned), to_timestamp(released), launch, slurm_id, slurm_node, preempted_by,
-                cells
-         from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
-           as new(job_id, serial, slot, attempt, role, node, pod, pod_uid, draining, assigned,
-                  released, launch, slurm_id, slurm_node, preempted_by, cells)
-         on conflict (job_id, serial) do update
+                cells, make_interval(secs => most_grace)
+        from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
+            as new(job_id, serial, slot, attempt, role, node, pod, pod_uid, draining, assigned,
+                  released, launch, slurm_id, slurm_node, preempted_by, cells, most_grace)
+        on conflict (job_id, serial) do update
          set role = excluded.role, pod = excluded.pod, pod_uid = excluded.pod_uid,
              draining = excluded.draining, released_at = excluded.released_at,
              launch = excluded.launch, slurm_id = excluded.slurm_id,
-             slurm_node = excluded.slurm_node, preempted_by = excluded.preempted_by",
+             slurm_node = excluded.slurm_node, preempted_by = excluded.preempted_by,
+            most_grace = excluded.most_grace",
     )
     .column(|(job, _)| job.0)
     .column(|(_, it)| int(it.serial))
@@ -207,8 +272,8 @@ async fn put_assignments(db: &mut PgConnection, jobs: &[&Job]) -> Result<(), Err
     .column(|(_, it)| Some(it.slurm.as_ref()?.node.as_ref()?.as_str()))
     .column(|(_, it)| it.preempted_by.as_deref())
     .column(|(_, it)| it.cells.0.cast_signed())
-    .write(db)
-    .await
+.column(|(_, it)| seconds(it.most_grace.map(|most| Time(0) + most)))
+    .statement()
 }
 
 fn int(count: u32) -> i32 {
@@ -216,12 +281,12 @@ fn int(count: u32) -> i32 {
 }
 
 /// Clamped to the years 1970 to 9999, which every client can read.
-fn seconds(time: Option<Time>) -> Option<f64> {
+pub(super) fn seconds(time: Option<Time>) -> Option<f64> {
     time.map(|time| time.0.clamp(0, 253_402_300_799_000) as f64 / 1000.0)
 }
 
 impl Batch<&Job> {
-    /// `$1` to `$26`. The spec and the labels are sent only when they are new.
+    /// `$1` to `$27`. The spec and the labels are sent only when they are new.
     fn changing_columns(self) -> Self {
         self.column(|job| job.record.id.0)
             .column(|job| job.record.spec.queue.as_str())
@@ -264,5 +329,6 @@ impl Batch<&Job> {
                 let is_new = job.journal.labels_changed || job.journal.stored.is_none();
                 is_new.then(|| serde_json::json!(*job.record.labels).to_string())
             })
+            .column(|job| int(job.record.status.displaced))
     }
 }

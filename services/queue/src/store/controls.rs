@@ -7,7 +7,10 @@ use std::{
 
 use sluice_model::{Attempt, JobId, State};
 
-use super::{Commit, Error, Lease, batch::Batch};
+use super::{
+    Commit, Error, Lease,
+    batch::{Batch, Statement},
+};
 use crate::job::{Dependency, Job, Overrides};
 
 /// A job's overrides, at a version.
@@ -106,11 +109,10 @@ impl Lease {
     }
 }
 
-impl Commit<'_> {
-    /// A name that stays in a job's `after` keeps what it was resolved to.
-    pub(super) async fn put_dependencies(&mut self, jobs: &[&Job]) -> Result<(), Error> {
-        let changed = jobs.iter().filter(|job| job.journal.after_changed);
-        Batch::new(
+/// A name that stays in a job's `after` keeps what it was resolved to.
+pub(super) fn put_dependencies(jobs: &[&Job]) -> Statement {
+    let changed = jobs.iter().filter(|job| job.journal.after_changed);
+    Batch::new(
             changed,
             "with given as (
                  select job_id, string_to_array(names, ',') as names from unnest($1, $2) as it(job_id, names)
@@ -125,10 +127,10 @@ impl Commit<'_> {
         )
         .column(|job| job.record.id.0)
         .column(|job| job.record.spec.after.join(","))
-        .write(&mut self.db)
-        .await
-    }
+        .statement()
+}
 
+impl Commit<'_> {
     pub(super) async fn mark_applied(&mut self, versions: &[Version]) -> Result<(), Error> {
         if !versions.is_empty() {
             let (jobs, versions): (Vec<_>, Vec<_>) =

@@ -17,7 +17,7 @@ macro_rules! select_jobs {
     ($which:literal) => {
         concat!(
             "select jobs.id, kind, namespace, workload, name, pods, jobs.spec, state::text, attempt,
-                    reason_code, reason_message, failed_pods, pool, pools_tried, labels::text,
+                    reason_code, reason_message, failed_pods, displaced, pool, pools_tried, labels::text,
                     reserved_nodes, backfilled, exit_code, lane, submissions.spec as submitted_spec,
                     roams is not null as roams, held_round, joint, phase, round, message,
                     date_part('epoch', submitted_at) as submitted_at,
@@ -43,7 +43,7 @@ impl Lease {
         let mut assignments: HashMap<i64, Vec<Assignment>> = HashMap::new();
         let mut rows = sqlx::query(
             "select job_id, serial, slot, assignments.attempt, role, node, cells, pod, pod_uid, draining,
-                    launch, slurm_id, slurm_node, preempted_by,
+                    launch, slurm_id, slurm_node, preempted_by, date_part('epoch', most_grace) as most_grace,
                     date_part('epoch', assigned_at) as assigned_at
              from sluice.assignments join sluice.jobs on id = job_id
              where cluster = $1 and not closed and not shelved and released_at is null
@@ -143,6 +143,7 @@ fn assignment(row: &PgRow) -> sqlx::Result<Assignment> {
         preempted_by: row
             .try_get::<Option<&str>, _>("preempted_by")?
             .map(Into::into),
+        most_grace: time(row, "most_grace")?.map(|most| most.since(Time(0))),
         draining: row.try_get("draining")?,
         assigned_at: time(row, "assigned_at")?.unwrap_or_default(),
         released_at: None,
@@ -201,6 +202,7 @@ fn record(row: &PgRow) -> Result<Record, Error> {
             started_at: time(row, "started_at")?,
             finished_at: time(row, "finished_at")?,
             failed_pods: count(row, "failed_pods")?,
+            displaced: count(row, "displaced")?,
             closed: false,
         },
         steps: count(row, "steps")?,

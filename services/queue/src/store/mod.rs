@@ -10,6 +10,7 @@ mod lease;
 mod load;
 mod matchers;
 mod pools;
+mod probations;
 mod prune;
 mod questions;
 mod queues;
@@ -41,7 +42,8 @@ const CATCH_UP: &str = "update sluice.log_clock set lead = last + 1 - next
           (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint as next) as server
      where last >= next + lead";
 
-/// Any of these ends a leader's term. The controller then reconnects, and a new one begins.
+/// Any of these but a [refusal](Error::is_refusal) ends a leader's term. The controller then
+/// reconnects, and a new one begins.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
     #[error("the database failed: {0}")]
@@ -56,6 +58,17 @@ pub(crate) enum Error {
     Conflict,
     #[error("{what} cannot be read: {problem}")]
     Corrupt { what: String, problem: String },
+}
+
+impl Error {
+    /// Whether Postgres objects to what was written, so that a new term would fare no better: a bad
+    /// value (class 22), a constraint (23), a size limit (54) or a trigger's exception (P0).
+    pub(crate) fn is_refusal(&self) -> bool {
+        let Self::Query(sqlx::Error::Database(error)) = self else {
+            return false;
+        };
+        (error.code()).is_some_and(|code| matches!(code.get(..2), Some("22" | "23" | "54" | "P0")))
+    }
 }
 
 /// Reads a stored message into the model.

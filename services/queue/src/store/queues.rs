@@ -10,7 +10,11 @@ use sluice_model::{
 use sluice_proto::v1;
 use sqlx::PgPool;
 
-use super::{Error, Lease, batch::Batch, decode};
+use super::{
+    Error, Lease,
+    batch::{Batch, write_sparing},
+    decode,
+};
 use crate::tenants::{Specs, Tenancy, Tenant};
 
 /// As a JSON object, with CPU in cores.
@@ -36,8 +40,9 @@ impl Lease {
         sqlx::query("delete from sluice.queues")
             .execute(&mut *commit.db)
             .await?;
-        Batch::new(
-            tenancy.queues.values(),
+        let rows: Vec<_> = tenancy.queues.values().collect();
+        let insert = |rows: &[&Tenant]| {
+            let batch = Batch::new( rows.iter().copied(),
             "insert into sluice.queues
                  (name, parent, weight, paused, spec, guaranteed, quota_limit, lineage, problem)
              select name, parent, least(weight, 2147483647), paused, spec, guaranteed::jsonb,
@@ -53,9 +58,13 @@ impl Lease {
         .column(|it| in_units(it, |quota| &quota.guaranteed))
         .column(|it| in_units(it, |quota| &quota.limit))
         .column(|it| it.lineage.join(","))
-        .column(|it| it.problem.as_ref().map(ToString::to_string))
-        .write(&mut commit.db)
-        .await?;
+        .column(|it| it.problem.as_ref().map(ToString::to_string));
+            vec![batch.statement()]
+        };
+        // Its jobs then wait as those of an unknown queue.
+        for (tenant, error) in write_sparing(&mut commit.db, &rows, insert).await? {
+            tracing::error!(queue = tenant.spec.name.as_str(), %error, "Postgres refuses a queue");
+        }
         commit.finish().await
     }
 

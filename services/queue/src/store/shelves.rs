@@ -2,14 +2,12 @@
 //!
 //! Whatever changes jobs locks them before their shelves' counts, and those in order.
 
-use std::collections::BTreeMap;
-
 use prost::Message;
-use sluice_model::{JobId, Reason, Ticket};
+use sluice_model::{JobId, Reason, ReasonCode, Ticket};
 use sluice_proto::v1;
 use sqlx::{PgConnection, postgres::PgArguments, query::QueryScalar};
 
-use super::{Error, Lease, load};
+use super::{Error, Lease, batch::Batch, load};
 use crate::{
     cluster::{Creation, job_of},
     job::{Job, Shelf},
@@ -24,12 +22,54 @@ pub(crate) enum Fate {
     Unknown,
 }
 
+/// What the database holds of one shelf.
+pub(crate) struct ShelfRow {
+    pub(crate) shelf: Shelf,
+    pub(crate) jobs: usize,
+    pub(crate) reason: Option<Reason>,
+}
+
 impl Lease {
-    pub(crate) async fn shelves(&self) -> Result<BTreeMap<Shelf, usize>, Error> {
-        let rows = sqlx::query_as("select lane, jobs from sluice.shelves where cluster = $1");
-        let rows: Vec<(i64, i64)> = rows.bind(self.cluster.as_str()).fetch_all(&self.db).await?;
-        let read = |(lane, jobs)| Some((Shelf(lane), usize::try_from(jobs).ok()?));
+    pub(crate) async fn shelves(&self) -> Result<Vec<ShelfRow>, Error> {
+        type Row = (i64, i64, Option<String>, Option<String>);
+        let rows = sqlx::query_as(
+            "select lane, jobs, reason_code, reason_message from sluice.shelves where cluster = $1",
+        );
+        let rows: Vec<Row> = rows.bind(self.cluster.as_str()).fetch_all(&self.db).await?;
+        let read = |(lane, jobs, code, message): Row| {
+            let code = code.as_deref().and_then(ReasonCode::parse);
+            Some(ShelfRow {
+                shelf: Shelf(lane),
+                jobs: usize::try_from(jobs).ok()?,
+                reason: code
+                    .zip(message)
+                    .map(|(code, message)| Reason::new(code, message)),
+            })
+        };
         Ok(rows.into_iter().filter_map(read).collect())
+    }
+
+    /// Gives a reason to all the jobs of a shelf at once. A shelf that is locked is left for next time.
+    pub(crate) async fn explain_shelves(
+        &self,
+        reasons: &[(Shelf, Option<&Reason>)],
+    ) -> Result<(), Error> {
+        if !reasons.is_empty() {
+            Batch::new(
+                reasons.iter(),
+                "update sluice.shelves set reason_code = code, reason_message = message
+                from unnest($1, $2, $3) as new(lane, code, message)
+                where shelves.lane = new.lane and shelves.lane in (
+                    select lane from sluice.shelves where lane = any($1) for update skip locked)",
+            )
+            .column(|(shelf, _)| shelf.0)
+            .column(|(_, reason)| reason.map(|it| it.code.as_str()))
+            .column(|(_, reason)| reason.map(Reason::message))
+            .into_query()
+            .execute(&self.db)
+            .await?;
+        }
+        Ok(())
     }
 
     /// Takes up to so many of the oldest jobs of each shelf.

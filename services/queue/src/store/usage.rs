@@ -5,11 +5,14 @@ use std::{
     time::Duration,
 };
 
-use sluice_model::{ClusterName, QueueName, Resources};
+use sluice_model::{ClusterName, QueueName, ResourceName, Resources};
 use sqlx::PgExecutor;
 
-use super::{Commit, Error, Lease, batch::Batch};
-use crate::tenants::{Backlog, Holdings, Remote};
+use super::{
+    Commit, Error, Lease,
+    batch::{Batch, Statement, write_sparing},
+};
+use crate::tenants::{Account, Backlog, Holdings, Remote};
 
 async fn held_beyond(cluster: &ClusterName, db: impl PgExecutor<'_>) -> Result<Remote, Error> {
     let rows: Vec<(String, String, String, f64)> = sqlx::query_as(
@@ -34,6 +37,7 @@ impl Commit<'_> {
         &mut self,
         queues: &BTreeSet<QueueName>,
     ) -> Result<Remote, Error> {
+        self.has_locks = true;
         sqlx::query(
             "select pg_advisory_xact_lock(hashtextextended('sluice.quota ' || name, 0))
              from unnest($1) as name",
@@ -44,8 +48,8 @@ impl Commit<'_> {
         held_beyond(&self.lease.cluster, &mut *self.db).await
     }
 
-    /// Each row first accrues the time for which it held its old amount.
-    pub(super) async fn put_holdings(&mut self, holdings: &Holdings) -> Result<(), Error> {
+    /// A term's first holdings replace all that earlier terms wrote.
+    pub(super) async fn clear_old_holdings(&mut self, holdings: &Holdings) -> Result<(), Error> {
         let cluster = self.lease.cluster.as_str();
         if holdings.complete {
             sqlx::query(
@@ -58,8 +62,13 @@ impl Commit<'_> {
             .execute(&mut *self.db)
             .await?;
         }
-        Batch::new(
-            holdings.rows.iter(),
+        Ok(())
+    }
+}
+
+/// Each row first accrues the time for which it held its old amount.
+pub(super) fn put_holdings(cluster: &str, rows: &[(Account, ResourceName, u64)]) -> Vec<Statement> {
+    let batch = Batch::new( rows.iter(),
             "insert into sluice.holdings as old
                  (cluster, queue, namespace, submitter, scope, resource, amount)
              select * from unnest($1, $2, $3, $4, $5, $6, $7)
@@ -73,10 +82,8 @@ impl Commit<'_> {
         .column(|(account, ..)| account.submitter.as_str())
         .column(|(account, ..)| account.scope.to_string())
         .column(|(_, resource, _)| resource.as_str())
-        .column(|&(.., amount)| amount as f64)
-        .write(&mut self.db)
-        .await
-    }
+        .column(|&(.., amount)| amount as f64);
+    vec![batch.statement()]
 }
 
 impl Lease {
@@ -122,17 +129,22 @@ impl Lease {
             .bind(self.cluster.as_str())
             .execute(&mut *commit.db)
             .await?;
-        Batch::new(
-            backlog.iter(),
-            "insert into sluice.backlog (cluster, queue, waiting, running)
+        let rows: Vec<_> = backlog.iter().collect();
+        let insert = |rows: &[(&QueueName, &Backlog)]| {
+            let batch = Batch::new(
+                rows.iter(),
+                "insert into sluice.backlog (cluster, queue, waiting, running)
              select * from unnest($1, $2, $3, $4)",
-        )
-        .column(|_| self.cluster.as_str())
-        .column(|(queue, _)| queue.as_str())
-        .column(|(_, counts)| counts.waiting.cast_signed())
-        .column(|(_, counts)| counts.running.cast_signed())
-        .write(&mut commit.db)
-        .await?;
+            )
+            .column(|_| self.cluster.as_str())
+            .column(|(queue, _)| queue.as_str())
+            .column(|(_, counts)| counts.waiting.cast_signed())
+            .column(|(_, counts)| counts.running.cast_signed());
+            vec![batch.statement()]
+        };
+        for ((queue, _), error) in write_sparing(&mut commit.db, &rows, insert).await? {
+            tracing::error!(queue = queue.as_str(), %error, "Postgres refuses a queue's backlog");
+        }
         commit.finish().await
     }
 

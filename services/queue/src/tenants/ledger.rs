@@ -137,6 +137,16 @@ impl Ledger {
 
     /// Whether one job's charges may go from `old` to `new` with every queue within its limits.
     pub(crate) fn allows(&self, old: &[Charge], new: &[Charge], tenancy: &Tenancy) -> bool {
+        self.passed_limit(old, new, tenancy).is_none()
+    }
+
+    /// The first limit that would be passed by that, in words.
+    pub(crate) fn passed_limit(
+        &self,
+        old: &[Charge],
+        new: &[Charge],
+        tenancy: &Tenancy,
+    ) -> Option<String> {
         let mut growth = Usage::new();
         for (charges, how) in [(new, Resources::add as Adjust), (old, Resources::subtract)] {
             for charge in charges {
@@ -147,13 +157,19 @@ impl Ledger {
             .iter()
             .take(1)
             .flat_map(|it| tenancy.limited(&it.account.queue));
-        queues.all(|queue| {
-            growth.iter().all(|(scope, more)| {
+        queues.find_map(|queue| {
+            growth.iter().find_map(|(scope, more)| {
                 let used = self.subtrees.get(&queue.name).and_then(|it| it.get(scope));
-                more.iter().all(|(name, more)| {
-                    let limit = queue.quotas.get(scope).and_then(|it| it.limit.get(name));
+                more.iter().find_map(|(name, more)| {
+                    let limit = *queue.quotas.get(scope)?.limit.get(name)?;
                     let used = used.map_or(0, |it| it.get(name.as_str()));
-                    limit.is_none_or(|&limit| used.saturating_add(more) <= limit)
+                    (used.saturating_add(more) > limit).then(|| {
+                        format!(
+                            "the limit of {} {name} of the queue {}",
+                            name.show(limit),
+                            queue.name
+                        )
+                    })
                 })
             })
         })

@@ -43,6 +43,8 @@ pub(crate) struct Tenancy {
     /// Every scope that a quota counts in, and the total.
     pub(crate) scopes: BTreeSet<Scope>,
     pub(crate) reservations: BTreeMap<String, NodeReservation>,
+    /// For each namespace, the queues that list it, but for those above another that does.
+    pub(crate) listings: BTreeMap<Namespace, Vec<QueueName>>,
 }
 
 impl Default for Tenancy {
@@ -73,11 +75,42 @@ fn climb(name: &QueueName, specs: &Specs) -> (Vec<QueueName>, Option<Reason>) {
     (lineage, None)
 }
 
+fn listings(queues: &BTreeMap<QueueName, Tenant>) -> BTreeMap<Namespace, Vec<QueueName>> {
+    let mut listings = BTreeMap::<_, Vec<&Tenant>>::new();
+    for tenant in queues.values() {
+        for namespace in tenant.spec.namespaces.iter().flatten() {
+            let listing = listings.entry(namespace).or_default();
+            if !listing
+                .iter()
+                .any(|it| it.lineage.contains(&tenant.spec.name))
+            {
+                listing.retain(|it| !tenant.lineage.contains(&it.spec.name));
+                listing.push(tenant);
+            }
+        }
+    }
+    let names = |tenants: Vec<&Tenant>| tenants.iter().map(|it| it.spec.name.clone()).collect();
+    listings
+        .into_iter()
+        .map(|(namespace, it)| (namespace.clone(), names(it)))
+        .collect()
+}
+
 impl Tenancy {
     /// `pauses` names who paused each queue by a control, rather than in its resource.
     pub(crate) fn new(mut specs: Specs, pauses: &BTreeMap<QueueName, String>) -> Self {
         let default = JobSpec::default().queue;
-        (specs.entry(default.clone())).or_insert_with(|| Arc::new(QueueSpec::named(default)));
+        (specs.entry(default.clone())).or_insert_with(|| {
+            Arc::new(QueueSpec {
+                implicit: true,
+                ..QueueSpec::named(default)
+            })
+        });
+        let fault = |name: &QueueName| {
+            let fault = specs.get(name)?.fault.as_ref()?;
+            let message = format!("the Queue {name} cannot be read: {fault}");
+            Some(Reason::new(ReasonCode::QueueInvalid, message))
+        };
         let pause = |name: &QueueName| {
             let message = match pauses.get(name) {
                 Some(actor) => format!("the queue {name} was paused by {actor}"),
@@ -90,15 +123,19 @@ impl Tenancy {
             let (lineage, broken) = climb(name, &specs);
             let tenant = Tenant {
                 spec: spec.clone(),
-                problem: broken.or_else(|| lineage.iter().find_map(pause)),
+                problem: broken
+                    .or_else(|| lineage.iter().find_map(fault))
+                    .or_else(|| lineage.iter().find_map(pause)),
                 lineage,
             };
             (name.clone(), tenant)
         };
         let narrowed = specs.values().flat_map(|spec| spec.quotas.keys().cloned());
+        let queues = specs.iter().map(tenant).collect();
         Self {
             scopes: iter::once(Scope::Everywhere).chain(narrowed).collect(),
-            queues: specs.iter().map(tenant).collect(),
+            listings: listings(&queues),
+            queues,
             reservations: BTreeMap::new(),
         }
     }
@@ -116,6 +153,43 @@ impl Tenancy {
     /// Those of a queue's lineage that have a limit.
     pub(crate) fn limited(&self, queue: &QueueName) -> impl Iterator<Item = &QueueSpec> {
         (self.lineage(queue)).filter(|spec| spec.quotas.values().any(|it| !it.limit.is_empty()))
+    }
+
+    pub(crate) fn queues_listing(&self, namespace: &Namespace) -> &[QueueName] {
+        self.listings.get(namespace).map_or(&[], Vec::as_slice)
+    }
+
+    /// Where a namespace's work goes if it names no queue: to the one queue that lists it, else `default`.
+    pub(crate) fn implied_queue(&self, namespace: &Namespace) -> QueueName {
+        match self.queues_listing(namespace) {
+            [only] => only.clone(),
+            _ => JobSpec::default().queue,
+        }
+    }
+
+    /// The queue that a job is to wait in.
+    pub(crate) fn queue_for(&self, namespace: &Namespace, spec: &JobSpec) -> QueueName {
+        match spec.queue_is_implied {
+            true => self.implied_queue(namespace),
+            false => spec.queue.clone(),
+        }
+    }
+
+    /// A namespace that a queue lists may not get round that queue's limits, by naming one above it
+    /// or a `default` that nobody has declared.
+    fn evasion(&self, queue: &QueueSpec, namespace: &Namespace) -> Option<Reason> {
+        let (name, own) = (&queue.name, self.queues_listing(namespace));
+        let is_above = |below: &QueueName| self.lineage(below).skip(1).any(|it| it.name == *name);
+        let what = match own.iter().find(|below| is_above(below)) {
+            Some(below) => format!("{name}, which is above {below}"),
+            None if queue.implicit && !own.is_empty() => format!("{name}, which has no Queue"),
+            None => return None,
+        };
+        let own = own.join(" or ");
+        let message = format!(
+            "the namespace {namespace} has a queue of its own, so it may not use {what}: set sluice.dev/queue to {own}"
+        );
+        Some(Reason::new(ReasonCode::QueueForbidden, message))
     }
 
     /// A job with no limit gets its queue's default. A service gets none, but a maximum binds all.
@@ -167,6 +241,8 @@ impl Tenancy {
                 Reason::new(ReasonCode::OverLimit, message)
             })
         };
-        (self.lineage(queue).find_map(forbids)).or_else(|| tenant.problem.clone())
+        (self.evasion(&tenant.spec, namespace))
+            .or_else(|| self.lineage(queue).find_map(forbids))
+            .or_else(|| tenant.problem.clone())
     }
 }

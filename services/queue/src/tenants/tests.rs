@@ -123,3 +123,52 @@ fn only_amounts_that_changed_are_written_and_zero_is_one_of_them() {
     assert!(written(&held, &held).is_empty());
     assert_eq!(written(&held, &[]), [0]);
 }
+
+fn listing(name: &str, parent: Option<&str>) -> QueueSpec {
+    QueueSpec {
+        namespaces: Some(vec!["team".into()]),
+        ..queue(name, parent)
+    }
+}
+
+#[test]
+fn a_listed_namespace_may_not_name_a_queue_above_its_own_or_an_undeclared_default() {
+    for parent in [queue("org", None), listing("org", None)] {
+        let tenancy = tree([parent, listing("speech", Some("org")), queue("open", None)]);
+        let says = |queue| refusal(&tenancy, queue, Lifetime::Open).unwrap_or_default();
+        for queue in ["org", "default"] {
+            assert!(says(queue).starts_with("QueueForbidden"), "{queue}");
+            assert!(says(queue).ends_with("set sluice.dev/queue to speech"));
+            assert_eq!(
+                tenancy.refuses(&"default".into(), &"other".into(), Lifetime::Open),
+                None
+            );
+        }
+        assert_eq!((says("speech"), says("open")), Default::default());
+        assert_eq!(tenancy.implied_queue(&"team".into()).as_str(), "speech");
+        assert_eq!(tenancy.implied_queue(&"other".into()).as_str(), "default");
+    }
+    let declared = tree([listing("speech", None), queue("default", None)]);
+    assert_eq!(refusal(&declared, "default", Lifetime::Open), None);
+}
+
+#[test]
+fn a_namespace_that_two_queues_list_must_choose() {
+    let tenancy = tree([listing("speech", None), listing("vision", None)]);
+    let implied = tenancy.implied_queue(&"team".into());
+    let refusal = refusal(&tenancy, implied.as_str(), Lifetime::Open).unwrap();
+    assert!(refusal.ends_with("to speech or vision"), "{refusal}");
+}
+
+#[test]
+fn an_unreadable_queue_is_reported_by_its_fault() {
+    let faulty = QueueSpec {
+        fault: Some("spec.maxDuration is below spec.defaultDuration".into()),
+        ..queue("org", None)
+    };
+    let tenancy = tree([faulty, queue("team", Some("org"))]);
+    assert_eq!(
+        refusal(&tenancy, "team", Lifetime::Open).unwrap(),
+        "QueueInvalid: the Queue org cannot be read: spec.maxDuration is below spec.defaultDuration"
+    );
+}
