@@ -40,7 +40,7 @@ pub use node::node;
 pub use pin::{pin_patch, pinned_to};
 pub use preemption::{PreemptionTerms, budget};
 pub use quantity::thousandths;
-pub use quota::{Charge, headroom, pod_charge};
+pub use quota::{headroom, pod_charge};
 pub use request::pod_request;
 pub use shape::{COMPLETION_INDEX, pod_shape};
 pub use slurm::{as_partition, lasting_tolerations, slurm_conditions, slurm_progress};

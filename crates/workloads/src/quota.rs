@@ -17,15 +17,6 @@ pub fn pod_charge(spec: &PodSpec) -> QuotaCharge {
     }
 }
 
-/// The former name of [`pod_charge`].
-pub struct Charge;
-
-impl Charge {
-    pub fn of(spec: &PodSpec) -> QuotaCharge {
-        pod_charge(spec)
-    }
-}
-
 /// What is left under each key of a quota. One with scopes has no entries, since it may not cover
 /// a given pod.
 pub fn headroom(quota: &ResourceQuota) -> Vec<Headroom> {

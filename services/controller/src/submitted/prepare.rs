@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sluice_model::{Attempt, JobId, JobSpec, Reason, ReasonCode, Ticket, WorkloadKind};
 use sluice_proto::v1::{self, PrepareRequest, PrepareResponse, manifests_server::Manifests};
 use sluice_runtime::{Service, require_peer};
-use sluice_workloads::{Charge, anonymous_pod, keys, limits};
+use sluice_workloads::{anonymous_pod, keys, limits, pod_charge};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
@@ -187,7 +187,7 @@ impl Case<'_> {
                 Ok(Pod { metadata, spec, .. }) => {
                     let spec = spec.unwrap_or_default();
                     let digest = digester.pod(&metadata, &spec, &Default::default(), false);
-                    pods.push((digest, Charge::of(&spec), part.count));
+                    pods.push((digest, pod_charge(&spec), part.count));
                 }
                 Err(Stop::Refused(more)) => faults.extend(more),
                 Err(undecided) => return Err(undecided),
