@@ -1,5 +1,6 @@
 //! What the cluster or a queue would refuse is refused at the door, and checked again at the start.
 
+use prost::Message;
 use serde_json::{Value, json};
 use sluice_proto::v1;
 use tonic::{Code, Status};
@@ -307,4 +308,43 @@ async fn no_submitter_keeps_another_out() {
     })
     .await;
     other.try_submit(held(&other, "second", 0)).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_ordinary_manifest_may_make_the_largest_array() {
+    let t = Scope::shared().await;
+    let labels: Value = (0..20)
+        .map(|n| (format!("app.kubernetes.io/label-{n}"), "a-typical-value"))
+        .collect();
+    let zones =
+        json!({"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["a", "b"]});
+    let zones = json!({"nodeSelectorTerms": [{"matchExpressions": [zones]}]});
+    let pod = t.pod("sweep").with(json!({"metadata": {"labels": labels}}));
+    let pod = pod.resource("nvidia.com/gpu", "1").pod_spec(json!({
+        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": zones}},
+    }));
+    let request = v1::SubmitJobRequest {
+        submission: Some(v1::Submission {
+            array_size: 100_000,
+            ..t.submission(pod.key("after", "fetch").manifest())
+        }),
+        validate_only: true,
+        ..Default::default()
+    };
+    let answer = t.queue_api().submit_job(request).await.unwrap();
+    assert!(answer.into_inner().forecast.is_some());
+}
+
+#[tokio::test]
+async fn a_submitted_gang_is_stored_as_a_gang_with_its_whole_charge() {
+    let t = Scope::shared().await;
+    let held = t.pod("any").key("hold", "true").manifest();
+    let gang = t.gang("trio", &[("lead", 1, held.clone()), ("crew", 2, held)]);
+    let id = t.try_submit(gang).await.unwrap().job_ids[0];
+    let stored = sqlx::query_scalar("select spec from sluice.submissions where id = $1");
+    let stored: Vec<u8> = stored.bind(id).fetch_one(&t.database).await.unwrap();
+    let spec = sluice_model::JobSpec::try_from(v1::JobSpec::decode(&*stored).unwrap()).unwrap();
+    assert!(spec.is_gang);
+    assert_eq!(spec.quota_charge.unwrap().under("requests.cpu"), 3000);
 }

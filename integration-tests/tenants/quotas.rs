@@ -48,7 +48,7 @@ async fn a_queue_that_cannot_be_read_says_so_and_stalls_no_other() {
     assert_says(&shown, "spec.maxDuration: must be a duration");
     t.pod("stuck").key("queue", &bad).create().await;
     t.pod("free").key("queue", &good).create().await;
-    t.until_reason("stuck", ReasonCode::QueuePaused).await;
+    t.until_reason("stuck", ReasonCode::QueueInvalid).await;
     t.until_bound("free").await;
 }
 
@@ -222,4 +222,32 @@ async fn a_dead_kubelet_gives_its_quota_back() {
     );
     let once = |it: &Value| it["status"]["usage"]["cpu"] == "1";
     t.until_queue(&team, "to be charged once", once).await;
+}
+
+#[tokio::test]
+async fn a_namespace_that_a_queue_lists_cannot_go_round_its_limit() {
+    let t = Scope::shared().await;
+    t.node("a").create().await;
+    let top = t.queue("top", json!({})).await;
+    let spec = json!({ "parent": top, "namespaces": [t.namespace], "limit": { "cpu": 1 } });
+    let speech = t.queue("speech", spec).await;
+    for (name, queue) in [("parent", top.as_str()), ("undeclared", "default")] {
+        let pod = || t.pod(name).key("queue", queue);
+        let refusal = t.try_submit(t.submission(pod().manifest())).await;
+        assert_eq!(refusal.unwrap_err().code(), tonic::Code::FailedPrecondition);
+        pod().create().await;
+        t.until_reason(name, ReasonCode::QueueForbidden).await;
+    }
+
+    t.pod("applied").create().await;
+    t.until_bound("applied").await;
+    assert_eq!(t.row("applied").await.unwrap().queue, speech);
+    let answer = t.try_submit(t.submission(t.pod("sent").manifest())).await;
+    assert_eq!(answer.unwrap().job.unwrap().queue, speech);
+    assert_eq!(
+        t.until_reason("sent", ReasonCode::Quota).await.queue,
+        speech
+    );
+    t.finish("applied", 0).await;
+    t.until_bound("sent").await;
 }

@@ -12,7 +12,7 @@ use sluice_model::{Attempt, JobId, JobSpec, Reason, ReasonCode, Ticket, Workload
 use sluice_proto::v1::{self, PrepareRequest, PrepareResponse, manifests_server::Manifests};
 use sluice_runtime::{Service, require_peer};
 use sluice_workloads::{anonymous_pod, keys, limits, pod_charge};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
 use super::{
@@ -26,12 +26,13 @@ use super::{
 use crate::{
     Config,
     digest::{Digester, OwnerId, Size},
+    fair::Permits,
     index::{Trial, Verdict},
     kubernetes::sizing,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-const MOST_AT_ONCE: usize = 64;
+const MOST_AT_ONCE: usize = 32;
 const PARTS_AT_ONCE: usize = 4;
 const MOST_FAULTS: usize = 50;
 /// Long enough for a new namespace to get its service account, and to reach the watch.
@@ -71,7 +72,7 @@ pub(crate) struct Preparer {
     /// Has none of the controller's credentials.
     bare_client: Client,
     driver: mpsc::Sender<Inquiry>,
-    permits: Semaphore,
+    permits: Permits,
 }
 
 /// One submission, and its caller's credentials.
@@ -94,7 +95,7 @@ impl Preparer {
             client,
             bare_client,
             driver,
-            permits: Semaphore::new(MOST_AT_ONCE),
+            permits: Permits::new(MOST_AT_ONCE),
         };
         (preparer, inquiries)
     }
@@ -320,8 +321,9 @@ impl Manifests for Preparer {
     ) -> Result<Response<PrepareResponse>, Status> {
         require_peer(&request, &[Service::Queue])?;
         let decision = tokio::time::timeout(TIMEOUT, async {
-            let _permit = self.permits.acquire().await;
-            self.open(request.into_inner())?.decide().await
+            let asked = request.into_inner();
+            let _permit = self.permits.acquire(&asked.namespace).await;
+            self.open(asked)?.decide().await
         });
         let late = |_| Status::unavailable("the cluster did not try the manifest in time");
         let (spec, faults) = match decision.await.map_err(late)? {

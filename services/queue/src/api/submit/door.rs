@@ -136,7 +136,7 @@ impl Door {
         let (began, namespace) = (Instant::now(), draft.namespace.as_str().into());
         loop {
             let known = self.known().await?;
-            let queue = spec.queue.clone();
+            let queue = known.tenancy.queue_for(&namespace, spec);
             let refusal = known.tenancy.refuses(&queue, &namespace, spec.lifetime);
             let Some(refusal) = refusal
                 .filter(|it| it.code != ReasonCode::QueuePaused)

@@ -19,8 +19,8 @@ use crate::{
 /// How long a change of the cluster's policies may go unnoticed here. Pods meet them when created.
 const KEEP: Duration = Duration::from_secs(1);
 const MOST_REMEMBERED: usize = 1024;
-/// A controller runs 64 at once, for all replicas.
-const AT_ONCE_FOR_EACH_NAMESPACE: usize = 16;
+/// More would only wait in the controller, and use up the calls that it takes at once.
+const AT_ONCE_FOR_EACH_NAMESPACE: usize = 32;
 const AT_ONCE_IN_ALL: usize = 128;
 
 #[derive(Clone)]
