@@ -95,7 +95,7 @@ impl Scheduler {
     ) -> Option<Found> {
         let (now, clocks) = (self.now, &mut self.preemptor.clocks);
         clocks.of(bid.guarantor?, now);
-        let deadline = clocks.delayed_since(bid, now) + clocks.timeout;
+        let deadline = now + clocks.most_grace(bid, now);
         let borrowers = self.leaving_borrowers(bid, gone);
         let is_timely = |id: JobId, it: &Departure| {
             !it.is_stuck(now) && (it.due() <= deadline || borrowers.contains(&id))
@@ -118,10 +118,6 @@ impl Scheduler {
         }
         if found.is_none() && !self.preemptor.budgets.is_empty() {
             found = self.override_budgets(bid, spared);
-        }
-        if found.is_none() && is_any_slow && bid.budgets_until.is_none() {
-            self.recount(gone, |_, it| !it.is_stuck(now));
-            found = self.make_room(bid, spared);
         }
 
         let is_found = found.is_some();

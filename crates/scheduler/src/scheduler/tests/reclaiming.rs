@@ -148,8 +148,12 @@ fn guaranteed_work_that_stops_slowly_is_neither_hurried_nor_waited_for() {
     let mut pool = owed(&["m", "n"], 1);
     pool.define(queue("a", Some(1), None));
     pool.seat(1, of("a", slow(DAY, one(0, 1))), &["m"], true);
+    pool.put_resident("r", "n", pod(1));
+    assert_eq!(pool.evicts(3, owner()), []);
+    pool.tell(InventoryChange::RemoveResident("r".into()));
     pool.seat(2, one(0, 1), &["n"], false);
-    assert_eq!(pool.evicts(3, owner()), [2]);
+    pool.plan();
+    assert_eq!((pool.victims(), pool.takeovers.len()), (vec![2], 1));
     assert_eq!(pool.takeovers[0].hurried, []);
 }
 
