@@ -172,6 +172,9 @@ impl Scheduler {
             })
         });
         over_quota.or_else(|| {
+            if self.can_reclaim_floor(rank.2, floor) {
+                return None;
+            }
             let reserved = self.reserved.iter().filter_map(|id| self.jobs.get(id));
             let ahead = reserved.filter(|job| seniority(job) < rank);
             let holds = ahead.filter_map(|job| job.reservation()?.hold.as_ref());
@@ -185,6 +188,20 @@ impl Scheduler {
             floor.iter().find_map(|(meter, need)| {
                 let spare = (self.pool_room(meter, Horizon::Now) - kept.get(meter)).max(0);
                 (spare < need).then_some((meter, Lack::Room { spare }))
+            })
+        })
+    }
+
+    /// Whether the floor is within a guarantee, and its pods could take their room from borrowers.
+    fn can_reclaim_floor(&self, id: JobId, floor: &Load) -> bool {
+        let may_preempt = self.preemptor.is_on && self.tenants.has_guarantees;
+        let job = self.jobs.get(&id);
+        let job = job.filter(|job| may_preempt && !job.demand.spec.preemption.never_preempts);
+        let owner = job.and_then(|job| self.tenants.floor_guarantor(job.queue, floor));
+        owner.is_some_and(|owner| {
+            floor.iter().all(|(meter, need)| {
+                let spare = self.pool_room(meter, Horizon::Now) - self.floors.total.get(meter);
+                need <= spare || need <= spare + self.tenants.borrowed_outside(owner, meter)
             })
         })
     }

@@ -115,7 +115,7 @@ impl Scheduler {
             |queue, id| {
                 let waiting = self.waiting(id);
                 waiting.is_some_and(|(_, waiting)| {
-                    self.tenants[queue].covers(&self.fleet, &waiting.ask)
+                    self.tenants[queue].covers(&self.fleet, &waiting.ask, self.floors.unused(id))
                 })
             },
         );

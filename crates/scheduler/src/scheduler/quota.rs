@@ -70,9 +70,15 @@ impl Bound {
 }
 
 impl Scheduler {
+    /// The lowest queue whose guarantee covers a waiting job's minimum.
+    pub(super) fn guarantor(&self, id: JobId) -> Option<QueueId> {
+        let ask = &self.waiting(id)?.1.ask;
+        (self.tenants).guarantor(&self.fleet, ask, self.floors.unused(id))
+    }
+
     pub(super) fn precedence_of(&self, id: JobId) -> Option<Precedence> {
-        let (job, waiting) = self.waiting(id)?;
-        let borrows = self.tenants.guarantor(&self.fleet, &waiting.ask).is_none();
+        let (job, _) = self.waiting(id)?;
+        let borrows = self.guarantor(id).is_none();
         let demand = &job.demand;
         Some((
             borrows,
@@ -129,7 +135,7 @@ impl Scheduler {
                     && amount <= ask.least(bound.meter.resource);
                 let is_back_in_time = earmark.due.is_some_and(|due| end <= due);
                 let is_kept = amount > 0 && !yields && !is_back_in_time;
-                if is_kept && self.order_of(owner) < order && !self.would_borrow_from(owner, ask) {
+                if is_kept && self.order_of(owner) < order && !self.would_borrow_from(owner, id) {
                     bound.kept += amount;
                     bound.kept_for.get_or_insert(owner);
                 }
@@ -144,13 +150,13 @@ impl Scheduler {
         bounds.filter(is_tight).collect()
     }
 
-    /// Whether the job is within only a guarantee that it shares with `ask`, which is within its own.
-    fn would_borrow_from(&self, id: JobId, ask: &Ask) -> bool {
-        let guarantor = |ask| self.tenants.guarantor(&self.fleet, ask);
-        self.waiting(id).is_some_and(|(job, waiting)| {
-            job.queue != ask.queue
-                && guarantor(ask).is_some_and(|own| !self.tenants.is_under(job.queue, own))
-                && guarantor(&waiting.ask).is_some_and(|top| self.tenants.is_under(ask.queue, top))
+    /// Whether the job is only within a guarantee that it shares with `owner`, which has its own.
+    fn would_borrow_from(&self, id: JobId, owner: JobId) -> bool {
+        let is_under = |queue, top| self.tenants.is_under(queue, top);
+        (self.jobs.get(&id).zip(self.jobs.get(&owner))).is_some_and(|(job, other)| {
+            job.queue != other.queue
+                && (self.guarantor(owner)).is_some_and(|own| !is_under(job.queue, own))
+                && (self.guarantor(id)).is_some_and(|top| is_under(other.queue, top))
         })
     }
 

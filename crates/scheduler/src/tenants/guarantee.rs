@@ -30,10 +30,11 @@ impl Tenant {
     }
 
     /// Whether its guarantee covers the minimum of `ask`, on some of the nodes that accept it.
-    pub(crate) fn covers(&self, fleet: &Fleet, ask: &Ask) -> bool {
+    /// `floor` is what it is charged already for the job's pods to come.
+    pub(crate) fn covers(&self, fleet: &Fleet, ask: &Ask, floor: Option<&Load>) -> bool {
         let holds_in = |scope| {
             let mut meters = self.headroom(ask).filter(|entry| entry.0.scope == scope);
-            meters.all(|(_, left, need)| need <= left)
+            meters.all(|(of, left, need)| need <= left + floor.map_or(0, |it| it.get(of)))
         };
         let reaches = |scope| {
             ask.kinds.iter().any(|kind| {
@@ -94,9 +95,39 @@ impl Tenant {
 
 impl Tenants {
     /// The lowest queue, from the job's own upwards, whose guarantee covers it.
-    pub(crate) fn guarantor(&self, fleet: &Fleet, ask: &Ask) -> Option<QueueId> {
+    pub(crate) fn guarantor(
+        &self,
+        fleet: &Fleet,
+        ask: &Ask,
+        floor: Option<&Load>,
+    ) -> Option<QueueId> {
         let mut path = self.path(ask.queue).take_while(|_| self.has_guarantees);
-        path.find(|&queue| self[queue].covers(fleet, ask))
+        path.find(|&queue| self[queue].covers(fleet, ask, floor))
+    }
+
+    /// The lowest queue, from this one upwards, whose guarantee covers all of a floor.
+    pub(crate) fn floor_guarantor(&self, queue: QueueId, floor: &Load) -> Option<QueueId> {
+        self.path(queue).find(|&queue| {
+            let tenant = &self[queue];
+            let named = || (tenant.guaranteed.iter()).filter(|&(of, _)| floor.get(of) > 0);
+            named().next().is_some()
+                && named().all(|(of, all)| tenant.used().get(of) + floor.get(of) <= all)
+        })
+    }
+
+    /// About how much the queues outside `owner` hold in this pool beyond their guarantees.
+    pub(crate) fn borrowed_outside(&self, owner: QueueId, meter: Meter) -> i128 {
+        let others = self.ids().filter(|&queue| !self.is_under(queue, owner));
+        let borrowed = others.map(|queue| {
+            let tenant = &self[queue];
+            let here = tenant.own.now.get(meter) - tenant.elsewhere.get(meter);
+            let over = match self.is_under(owner, queue) {
+                true => here,
+                false => tenant.used().get(meter) - tenant.guaranteed.get(meter),
+            };
+            here.min(over).max(0)
+        });
+        borrowed.sum()
     }
 
     /// Whether some guarantee, from the queue's own upwards, is not all in use.

@@ -20,7 +20,7 @@ impl Scheduler {
         }
         let until = self.backlog.findings(waiting.class).budgets_until;
         let until = until.filter(|&until| until > self.now)?;
-        let guarantor = self.tenants.guarantor(&self.fleet, &waiting.ask)?;
+        let guarantor = self.guarantor(id)?;
         let message = format!(
             "queue {} is guaranteed the room, but a PodDisruptionBudget covers the pods that \
              borrow it; they will be preempted anyway at {}",

@@ -70,7 +70,7 @@ impl Tries {
 
 #[derive(Debug, Default)]
 pub(super) struct Preemptor {
-    is_on: bool,
+    pub(super) is_on: bool,
     minimum_runtime: Duration,
     pub(super) budgets: Budgets,
     /// The running jobs, by priority.
@@ -195,8 +195,7 @@ impl Scheduler {
         if self.preemptor.clocks.is_empty() {
             return;
         }
-        let asks = heads.iter().filter_map(|rank| self.waiting(rank.job));
-        let bidding = asks.filter_map(|(_, it)| self.tenants.guarantor(&self.fleet, &it.ask));
+        let bidding = heads.iter().filter_map(|rank| self.guarantor(rank.job));
         let vacancies = self.preemptor.vacancies.iter();
         let kept = vacancies.filter_map(|id| self.jobs.get(id)?.vacancy()?.guarantor);
         let owed = bidding.chain(kept).collect();
@@ -215,10 +214,17 @@ impl Scheduler {
         else {
             return Vec::new();
         };
+        // A floor may be all that is left of its queue's guarantee.
+        let owed_floors = self.floors.holders().filter_map(|id| {
+            let (job, waiting) = self.waiting(id)?;
+            let may_bid = !job.demand.spec.preemption.never_preempts && waiting.vacancy.is_none();
+            self.guarantor(id).filter(|_| may_bid)?;
+            self.backlog.rank_of_head(waiting.class)
+        });
+        let mut heads = Vec::from_iter(owed_floors);
         if !self.preemptor.may_be_owed && self.backlog.top_priority() <= Some(lowest) {
-            return Vec::new();
+            return heads;
         }
-        let mut heads = Vec::new();
         for queue in self.backlog.tenants() {
             let is_owed = self.tenants.has_headroom(queue);
             let next = |last: &Rank| self.backlog.next_in_line(queue, Some(*last));
@@ -230,8 +236,7 @@ impl Scheduler {
                         self.waiting(rank.job).is_some_and(|(job, waiting)| {
                             !job.demand.spec.preemption.never_preempts
                                 && waiting.vacancy.is_none()
-                                && (outranks(rank)
-                                    || self.tenants.guarantor(&self.fleet, &waiting.ask).is_some())
+                                && (outranks(rank) || self.guarantor(rank.job).is_some())
                         })
                     }),
             );
@@ -260,8 +265,7 @@ impl Scheduler {
                 && job.reservation().is_none()
                 && !self.is_known_not_to_start(id)
                 && search.within(&self.caps(id, end)).fits()
-                && (self.kept_from(id, end).is_none()
-                    || self.tenants.guarantor(&self.fleet, &waiting.ask).is_none())
+                && (self.kept_from(id, end).is_none() || self.guarantor(id).is_none())
         })
     }
 }

@@ -104,7 +104,7 @@ impl Scheduler {
             return Vec::new();
         };
         let plain = || Bid::new(job, None);
-        let Some(guarantor) = self.tenants.guarantor(&self.fleet, &waiting.ask) else {
+        let Some(guarantor) = self.guarantor(id) else {
             return vec![plain()];
         };
         let headroom = || self.tenants[guarantor].headroom(&waiting.ask);
@@ -112,7 +112,9 @@ impl Scheduler {
         let nodes = |scope| self.fleet.scopes.nodes(scope).iter();
         let reclaim = Bid {
             guarantor: Some(guarantor),
-            caps: headroom().map(|(of, left, _)| Cap::new(of, left)).collect(),
+            caps: headroom()
+                .map(|(of, left, _)| Cap::new(of, left + self.floors.unused_by(id, of)))
+                .collect(),
             nodes: scopes.map(|scopes| scopes.into_iter().flat_map(nodes).collect()),
             ..plain()
         };

@@ -246,6 +246,22 @@ fn a_borrowed_floor_gives_up_its_room_and_its_quota() {
 }
 
 #[test]
+fn an_owners_floor_is_granted_over_borrowers_and_its_pods_reclaim_it() {
+    let mut pool = owed(&["m", "n"], 2);
+    pool.seat(1, one(0, 1), &["m"], false);
+    pool.seat(2, one(1, 1), &["n"], false);
+    pool.put(3, with_floor(2, owner()));
+    assert_eq!(pool.plan(), [3]);
+    pool.scheduler.apply(Change::PutJob(Demand {
+        admitted: true,
+        ..pool.demand(3, with_floor(2, owner()))
+    }));
+    pool.plan();
+    assert_eq!(pool.victims(), [1]);
+    assert_eq!(pool.end(1).plan(), [3]);
+}
+
+#[test]
 fn a_siblings_earmark_does_not_keep_an_owner_from_a_shared_limit() {
     let mut pool = Pool::new(nodes(&["n"], 2));
     pool.define(queue("org", None, Some(2)));
