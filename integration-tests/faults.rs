@@ -9,6 +9,7 @@ mod history;
 mod inject;
 mod leaders;
 mod lost_answer;
+mod neighbours;
 mod plan;
 mod proxy;
 mod recorder;
@@ -21,7 +22,7 @@ use std::{fs, io::Write, panic::AssertUnwindSafe, path::PathBuf, time::Instant};
 
 use futures::FutureExt;
 
-use self::{plan::Plan, rig::Rig};
+use self::{neighbours::Neighbours, plan::Plan, rig::Rig};
 use crate::harness::Launch;
 
 /// The first three have every fault between them. All but the first two have once failed.
@@ -33,13 +34,18 @@ async fn mixed_work_survives_seeded_faults() {
     let seeds = parse(&seeds).expect("FAULT_SEEDS must be such as 1..50 or 4,9");
     let (mut sound_rig, mut failed) = (None, Vec::new());
     for (round, seed) in seeds.into_iter().enumerate() {
-        let rig = match sound_rig.take() {
-            Some(rig) => rig,
-            None => Rig::with_slurm(launch().await).await,
+        let (rig, neighbours) = match sound_rig.take() {
+            Some(both) => both,
+            None => {
+                let rig = Rig::with_slurm(launch().await).await;
+                let neighbours = Neighbours::move_in(&rig).await;
+                (rig, neighbours)
+            }
         };
         let (plan, began) = (Plan::of(seed), Instant::now());
         let namespace = format!("r{round}-seed{seed}");
-        let outcome = AssertUnwindSafe(trial::run(&rig, &namespace, &plan)).catch_unwind();
+        let outcome =
+            AssertUnwindSafe(trial::run(&rig, &neighbours, &namespace, &plan)).catch_unwind();
         let outcome = outcome.await;
         let (seconds, faults) = (began.elapsed().as_secs(), plan.describe_faults());
         let (violations, history) = match outcome {
@@ -47,7 +53,7 @@ async fn mixed_work_survives_seeded_faults() {
                 say(&format!(
                     "seed {seed} ok in {seconds} s; {summary}; {faults}"
                 ));
-                sound_rig = Some(rig);
+                sound_rig = Some((rig, neighbours));
                 continue;
             }
             Ok(Err((violations, history))) => (format!("{violations:#?}"), history.to_string()),

@@ -28,6 +28,7 @@ mod placement;
 mod recovery;
 mod replicas;
 mod runner;
+mod safety;
 mod schema;
 mod services;
 mod simulate;

@@ -3,12 +3,19 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     history::{History, Job, Object, Phase, Pod},
     plan::{Form, Work},
 };
+
+/// How long a pod with a free node of its own may wait once no fault is under way. It allows for
+/// a change of leader, and for the backoff of each service that a fault has cut off.
+const BYSTANDER_BOUND: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Breach {
@@ -21,6 +28,8 @@ pub(super) enum Breach {
     Uncommitted,
     Leaked,
     Unfinished,
+    /// A bystander waited too long, or a node never got its daemon.
+    Stalled,
 }
 
 pub(super) type Violation = (Breach, String);
@@ -35,6 +44,7 @@ pub(super) fn check(history: &History) -> Vec<Violation> {
         replay.check_slurm(work);
     }
     replay.check_leaks();
+    replay.check_neighbours();
     replay.violations
 }
 
@@ -134,7 +144,13 @@ impl<'a> Replay<'a> {
         let work = self.work_of(pod);
         let bind = format!("at {revision}, {} was bound to {node}", pod.name);
 
-        let used = self.cpus_in_use(|it| it.node == pod.node);
+        // The daemon needs its room whether or not it has come yet.
+        let daemon = if work.on_slurm {
+            0
+        } else {
+            self.history.daemon_cpus
+        };
+        let used = daemon + self.cpus_in_use(|it| it.node == pod.node);
         let is_over = self.node_cpus.get(node).is_some_and(|&cpus| used > cpus);
         let what = format!("{bind}, making {used} CPUs");
         self.forbid(Breach::Overbooked, is_over, what);
@@ -228,6 +244,23 @@ impl<'a> Replay<'a> {
             let has_id = slots.any(|it| it.pod_uid.as_ref() == Some(&pod.uid));
             let what = format!("{} ran on Slurm with no id committed", pod.name);
             self.forbid(Breach::Uncommitted, runs > 0 && !has_id, what);
+        }
+    }
+
+    fn check_neighbours(&mut self) {
+        let history = self.history;
+        for wait in &history.bystander_waits {
+            let faults = history.faults.iter().filter(|it| it.start < wait.end);
+            let calm_from = faults.map(|it| it.end).fold(wait.start, Duration::max);
+            let waited = wait.end.saturating_sub(calm_from);
+            let what =
+                format!("the bystander waited {waited:?} with no fault under way, in {wait:?}");
+            self.forbid(Breach::Stalled, waited > BYSTANDER_BOUND, what);
+        }
+        for node in Vec::from_iter(self.node_cpus.keys().copied()) {
+            let has_daemon = history.daemon_nodes.iter().any(|it| it == node);
+            let is_starved = history.daemon_cpus > 0 && self.exists(node) && !has_daemon;
+            self.forbid(Breach::Stalled, is_starved, format!("{node} has no daemon"));
         }
     }
 

@@ -1,6 +1,6 @@
 //! All that the checker is told: plain data, from the API server, Postgres and Slurm.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, ops::Range, time::Duration};
 
 use sqlx::FromRow;
 
@@ -20,6 +20,13 @@ pub(super) struct History {
     pub(super) slurm_runs: Vec<String>,
     /// Slurm's jobs, and the bridge's launches.
     pub(super) left_in_slurm: Vec<String>,
+    /// What a DaemonSet needs of every node, and the nodes that its pods are bound to.
+    pub(super) daemon_cpus: u32,
+    pub(super) daemon_nodes: Vec<String>,
+    /// For each of the bystander's pods, from its creation until it was bound or given up on.
+    /// Like `faults`, these count from the start of the trial.
+    pub(super) bystander_waits: Vec<Range<Duration>>,
+    pub(super) faults: Vec<Range<Duration>>,
     /// For people only: when each fault began and ended.
     pub(super) diary: Vec<String>,
 }

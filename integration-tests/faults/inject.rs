@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    plan::{Fault, Link, NODE_CPUS, Process, Strike},
+    plan::{DAEMON_CPUS, Fault, Link, NODE_CPUS, Process, Strike},
     rig::Rig,
 };
 use crate::harness::Scope;
@@ -103,7 +103,9 @@ pub(super) async fn strike(rig: &Rig, t: &Scope, strike: &Strike, number: usize)
             remove_a_node(t, number).await;
             lasting().await;
             let node = t.node(&format!("new{number}"));
-            node.cpu(&NODE_CPUS.to_string()).create().await;
+            node.cpu(&(NODE_CPUS + DAEMON_CPUS).to_string())
+                .create()
+                .await;
         }
         Fault::RevokeRights => revoke_rights(t, lasting()).await,
         Fault::RefuseSome => label_namespace(t, "refuse-some", lasting()).await,

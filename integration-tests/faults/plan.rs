@@ -9,10 +9,12 @@ use rand::{
 };
 
 pub(super) const NODES: u32 = 3;
+/// What a node has for work, beside its daemon.
 pub(super) const NODE_CPUS: u32 = 4;
+pub(super) const DAEMON_CPUS: u32 = 1;
 
 /// Work arrives, and faults begin, within this many seconds.
-const WINDOW: f64 = 12.0;
+pub(super) const WINDOW: f64 = 12.0;
 const SEEDS_TO_A_DECK: u64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -92,7 +92,7 @@ impl Recorder {
         answer.unwrap_or(false)
     }
 
-    /// All but the work and the diary.
+    /// What the API server, Postgres and Slurm have to say of the namespace.
     pub(super) async fn read(&self, rig: &Rig, t: &Scope) -> sqlx::Result<History> {
         let jobs = sqlx::query_as(
             "select name, state::text, closed, reason_code || ': ' || reason_message as reason,
@@ -106,10 +106,14 @@ impl Recorder {
              from sluice.assignments join sluice.jobs on id = job_id
              where namespace = $1 order by name, serial",
         );
-        let charged = "select distinct queue from sluice.holdings where amount > 0";
+        let charged =
+            "select distinct queue from sluice.holdings where amount > 0 and namespace = $1";
         let jobs = jobs.bind(&t.namespace).fetch_all(&t.database).await?;
         let slots = slots.bind(&t.namespace).fetch_all(&t.database).await?;
-        let charged_queues = sqlx::query_scalar(charged).fetch_all(&t.database).await?;
+        let charged_queues = sqlx::query_scalar(charged)
+            .bind(&t.namespace)
+            .fetch_all(&t.database)
+            .await?;
 
         let lines = |text: String| Vec::from_iter(text.lines().map(String::from));
         let runs = fs::read_to_string(rig.disk.path().join(&t.namespace));

@@ -64,17 +64,7 @@ impl<'a> Users<'a> {
     }
 
     async fn call(&self, work: &Work, submission: Submission) {
-        let request = SubmitJobRequest {
-            submission: Some(submission),
-            idempotency_key: format!("{}-{}", self.t.namespace, work.name),
-            ..Default::default()
-        };
-        insist(|| async {
-            let mut api = self.t.queue_api_at(self.rig.address(Link::Queue).port());
-            let answer = api.submit_job(request.clone()).await;
-            answer.map(drop).map_err(|status| status.to_string())
-        })
-        .await;
+        call(self.rig, self.t, &work.name, submission).await;
     }
 
     fn pod(&self, work: &Work, name: &str) -> Draft<'a, Pod> {
@@ -128,14 +118,31 @@ impl<'a> Users<'a> {
     }
 }
 
-async fn created<K>(creation: impl Future<Output = kube::Result<K>>) -> Result<(), String> {
+/// `key` tells the submission from the namespace's others.
+pub(super) async fn call(rig: &Rig, t: &Scope, key: &str, submission: Submission) {
+    let request = SubmitJobRequest {
+        submission: Some(submission),
+        idempotency_key: format!("{}-{key}", t.namespace),
+        ..Default::default()
+    };
+    insist(|| async {
+        let mut api = t.queue_api_at(rig.address(Link::Queue).port());
+        let answer = api.submit_job(request.clone()).await;
+        answer.map(drop).map_err(|status| status.to_string())
+    })
+    .await;
+}
+
+pub(super) async fn created<K>(
+    creation: impl Future<Output = kube::Result<K>>,
+) -> Result<(), String> {
     match creation.await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
         outcome => outcome.map(drop).map_err(|error| error.to_string()),
     }
 }
 
-async fn insist<F: Future<Output = Result<(), String>>>(call: impl Fn() -> F) {
+pub(super) async fn insist<F: Future<Output = Result<(), String>>>(call: impl Fn() -> F) {
     let began = std::time::Instant::now();
     loop {
         match timeout(CALL_TIMEOUT, call()).await {

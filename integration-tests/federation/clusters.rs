@@ -199,8 +199,15 @@ async fn an_outage_stalls_no_other(pair @ Pair { home, away }: &Pair) {
 }
 
 async fn a_cluster_that_cannot_create_pods_loses_the_job(pair @ Pair { home, away }: &Pair) {
-    away.kubectl(&["create", "quota", "one", "--hard=pods=1"])
-        .ok();
+    // Sluice cannot foresee that a quota with a scope refuses a pod.
+    away.kubectl(&[
+        "create",
+        "quota",
+        "one",
+        "--hard=pods=1",
+        "--scopes=NotTerminating",
+    ])
+    .ok();
     let filler = async || {
         away.pod("filler")
             .key("hold", "true")

@@ -266,3 +266,32 @@ fn a_job_that_still_waits_is_unfinished() {
     story.0.jobs[0].state = "pending".into();
     story.has(&[Unfinished]);
 }
+
+#[test]
+fn a_bystander_may_wait_for_a_fault_but_not_long_after_it() {
+    let span = |start, end| Duration::from_secs(start)..Duration::from_secs(end);
+    for (fault, breaches) in [
+        (span(5, 20), &[][..]),
+        (span(0, 9), &[Stalled]),
+        (span(41, 60), &[Stalled]),
+    ] {
+        let mut story = Story::of(&[]);
+        (story.0.bystander_waits, story.0.faults) = (vec![span(1, 40)], vec![fault]);
+        story.has(breaches);
+    }
+}
+
+#[test]
+fn every_node_has_its_daemon_and_room_for_it() {
+    let story = |cpus, daemon_nodes: &[&str]| {
+        let mut story = Story::of(&[job("x", 1, cpus)]);
+        story.0.daemon_cpus = 1;
+        story.0.daemon_nodes = daemon_nodes.iter().map(|&it| it.into()).collect();
+        story.pods(&["x0"], |pod| pod.node = Some("a".into()));
+        story.pods(&["x0"], |pod| pod.phase = Phase::Succeeded);
+        story
+    };
+    story(3, &["a", "b"]).has(&[]);
+    story(4, &["a", "b"]).has(&[Overbooked]);
+    story(3, &["a"]).has(&[Stalled]);
+}
