@@ -1,4 +1,4 @@
-//! Hard constraints, through the running stack.
+//! Hard constraints and preferences, through the running stack.
 
 use std::collections::BTreeSet;
 
@@ -214,4 +214,77 @@ async fn a_gang_is_spread_over_the_local_volumes_that_it_needs() {
             .await;
     }
     assert_ne!(t.until_bound("m0").await, t.until_bound("m1").await);
+}
+
+/// Makes three replicas of a pod with more in its spec, on three empty nodes. The nodes have no
+/// kubelet, so a pod with a grace period stays once it is deleted.
+async fn deploy(t: &Scope, more: Value) {
+    for name in ["a", "b", "c"] {
+        t.node(name).without_kubelet().create().await;
+    }
+    let pod = t.pod("").cpu("100m").pod_spec(more);
+    let pod = pod.pod_spec(json!({ "restartPolicy": "Always" })).build();
+    let deployment = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "web" },
+        "spec": {
+            "replicas": 3, "selector": { "matchLabels": { "app": "web" } },
+            "template": { "metadata": { "labels": { "app": "web" } }, "spec": pod.spec },
+        },
+    });
+    t.apply(&deployment.to_string()).ok();
+}
+
+async fn three_bound(t: &Scope) -> Vec<Pod> {
+    t.eventually("three replicas to be bound", async || {
+        let mut pods = t.pods_named("web").await;
+        pods.retain(|pod| node_of(pod).is_some() && pod.metadata.deletion_timestamp.is_none());
+        (pods.len() == 3).then_some(pods)
+    })
+    .await
+}
+
+fn nodes_used(pods: &[Pod]) -> usize {
+    pods.iter().map(node_of).collect::<BTreeSet<_>>().len()
+}
+
+fn rather_apart(label: &str, value: &str) -> Value {
+    let term = json!({
+        "labelSelector": { "matchLabels": { label: value } },
+        "topologyKey": "kubernetes.io/hostname",
+    });
+    let terms = json!([{ "weight": 100, "podAffinityTerm": term }]);
+    let rule = json!({ "preferredDuringSchedulingIgnoredDuringExecution": terms });
+    json!({ "affinity": { "podAntiAffinity": rule } })
+}
+
+#[tokio::test]
+async fn replicas_get_a_node_each_with_or_without_preferred_anti_affinity() {
+    for more in [json!({}), rather_apart("app", "web")] {
+        let t = Scope::shared().await;
+        deploy(&t, more).await;
+        assert_eq!(nodes_used(&three_bound(&t).await), 3);
+    }
+}
+
+#[tokio::test]
+async fn replicas_stay_apart_when_one_is_replaced() {
+    for grace in [0, 600] {
+        let t = Scope::shared().await;
+        deploy(&t, json!({ "terminationGracePeriodSeconds": grace })).await;
+        let pods = three_bound(&t).await;
+        // Not the first node, which `pack` would choose anyway.
+        let last = pods.iter().max_by_key(|pod| node_of(pod)).unwrap();
+        t.delete_pod(last.metadata.name.as_ref().unwrap()).await;
+        assert_eq!(nodes_used(&three_bound(&t).await), 3, "grace {grace}");
+    }
+}
+
+#[tokio::test]
+async fn preferred_anti_affinity_spreads_a_job_and_keeps_no_pod_waiting() {
+    let t = Scope::shared().await;
+    t.node("a").create().await;
+    t.node("b").create().await;
+    let apart = rather_apart("job-name", "apart");
+    t.job("apart", 3).pod_spec(apart).create().await;
+    assert_eq!(nodes_used(&t.until_pods("apart", 3, "Running").await), 2);
 }

@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use sluice_model::{
     HostPort, LabelSelector, Labels, NodeSelector, Operator, PodAffinityTerm, PodShape,
-    PreferredNodes, Protocol, Requirement, Spread, Toleration,
+    PreferredNodes, PreferredPods, Protocol, Requirement, Spread, Toleration,
 };
 
 use crate::{
@@ -40,11 +40,10 @@ pub fn pod_shape(meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) 
         let terms = terms.into_iter().flatten();
         terms.map(|t| pod_term(t, namespace, &labels)).collect()
     };
+    let preferred_pods = preferred_pods(affinity, namespace, &labels);
     let (affinity, anti_affinity) = (terms(near), terms(away));
-    let spread = spread(spec, &labels);
+    let (spread, preferred_spread) = spread(spec, &labels);
     let mut shape = PodShape {
-        preferred_pods: Vec::new(),
-        preferred_spread: Vec::new(),
         request: resized_request(spec, status),
         labels,
         node_affinity: node_affinity(meta, spec, nodes),
@@ -55,6 +54,8 @@ pub fn pod_shape(meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) 
         affinity,
         anti_affinity,
         spread,
+        preferred_pods,
+        preferred_spread,
         numa: None,
     };
     Qos::read(meta).0.apply(&mut shape);
@@ -185,7 +186,26 @@ fn pod_term(term: &core::PodAffinityTerm, namespace: &str, labels: &Labels) -> P
     }
 }
 
-fn spread(spec: &PodSpec, labels: &Labels) -> Vec<Spread> {
+fn preferred_pods(
+    affinity: Option<&core::Affinity>,
+    namespace: &str,
+    labels: &Labels,
+) -> Vec<PreferredPods> {
+    let near = affinity.and_then(|a| a.pod_affinity.as_ref());
+    let near = near.map(|a| (1, &a.preferred_during_scheduling_ignored_during_execution));
+    let away = affinity.and_then(|a| a.pod_anti_affinity.as_ref());
+    let away = away.map(|a| (-1, &a.preferred_during_scheduling_ignored_during_execution));
+    let signed = near.into_iter().chain(away).flat_map(|(sign, terms)| {
+        terms.iter().flatten().map(move |term| PreferredPods {
+            weight: sign * term.weight.clamp(0, 100),
+            term: pod_term(&term.pod_affinity_term, namespace, labels),
+        })
+    });
+    signed.collect()
+}
+
+/// The `DoNotSchedule` constraints, and the `ScheduleAnyway` ones.
+fn spread(spec: &PodSpec, labels: &Labels) -> (Vec<Spread>, Vec<Spread>) {
     let positive = |number: i32| number.max(1).unsigned_abs();
     let read = |rule: &core::TopologySpreadConstraint| Spread {
         topology_key: rule.topology_key.clone(),
@@ -200,9 +220,12 @@ fn spread(spec: &PodSpec, labels: &Labels) -> Vec<Spread> {
         honor_node_affinity: rule.node_affinity_policy.as_deref() != Some("Ignore"),
         honor_taints: rule.node_taints_policy.as_deref() == Some("Honor"),
     };
-    let rules = spec.topology_spread_constraints.iter().flatten();
-    let hard = rules.filter(|rule| rule.when_unsatisfiable != "ScheduleAnyway");
-    hard.map(read).collect()
+    let those = |are_soft: bool| {
+        let rules = spec.topology_spread_constraints.iter().flatten();
+        let those = rules.filter(|rule| (rule.when_unsatisfiable == "ScheduleAnyway") == are_soft);
+        those.map(read).collect()
+    };
+    (those(false), those(true))
 }
 
 #[cfg(test)]
@@ -256,11 +279,30 @@ mod tests {
     }
 
     #[test]
-    fn soft_spread_and_the_completion_index_are_left_out() {
+    fn preferred_terms_are_signed_and_keep_the_labels_that_they_test() {
+        let prefer = |weight, key| {
+            let term = json!({"topologyKey": "zone", "labelSelector": {}, "matchLabelKeys": [key]});
+            let terms = json!([{"weight": weight, "podAffinityTerm": term}]);
+            json!({"preferredDuringSchedulingIgnoredDuringExecution": terms})
+        };
+        let affinity = json!({"podAffinity": prefer(7, "run"), "podAntiAffinity": prefer(9, COMPLETION_INDEX)});
+        let shape = shape(json!({"containers": [], "affinity": affinity}));
+        let [near, away] = &shape.preferred_pods[..] else {
+            panic!("{shape:?}");
+        };
+        assert_eq!((near.weight, away.weight), (7, -9));
+        assert_eq!(near.term.namespaces, ["ns".into()]);
+        let tests = &near.term.selector.as_ref().unwrap().0;
+        assert_eq!(*tests, [Requirement::equals("run", "7")]);
+        assert!(shape.labels.contains_key(COMPLETION_INDEX));
+    }
+
+    #[test]
+    fn soft_spread_is_kept_apart_and_the_completion_index_is_left_out() {
         let rule = |when| json!({"topologyKey": "zone", "maxSkew": 2, "whenUnsatisfiable": when});
         let rules = json!([rule("ScheduleAnyway"), rule("DoNotSchedule")]);
         let shape = shape(json!({"containers": [], "topologySpreadConstraints": rules}));
-        assert_eq!(shape.spread.len(), 1);
+        assert_eq!((shape.spread.len(), shape.preferred_spread.len()), (1, 1));
         assert_eq!(shape.labels.keys().collect::<Vec<_>>(), ["run"]);
     }
 }
