@@ -1,4 +1,4 @@
-//! Reasons for waiting that come of sharing the pool: quotas, preemption and closed nodes.
+//! Reasons for waiting that come of sharing the pool: quotas and closed nodes.
 
 use sluice_model::{JobId, Reason, ReasonCode, ResourceName, Time};
 
@@ -20,14 +20,6 @@ impl Scheduler {
     ) -> Option<(Reason, Option<Time>)> {
         let (job, waiting) = self.waiting(id)?;
         let (ask, end) = (&waiting.ask, self.latest_end(job));
-        if let Some(vacancy) = job.vacancy() {
-            let due = Clock(vacancy.due, self.now);
-            let message = format!("room is kept for it while preempted pods stop, due by {due}");
-            return Some((
-                Reason::new(ReasonCode::Preempting, message),
-                Some(vacancy.due),
-            ));
-        }
         if prospect == Prospect::Unsatisfiable {
             let message = self.figures(ask, self.over_limit(ask)?);
             return Some((Reason::new(ReasonCode::OverLimit, message), None));
