@@ -51,6 +51,8 @@ pub(crate) struct Search<'a> {
     /// No pod goes anywhere but to one of `firsts`.
     pub(super) is_confined: bool,
     pub(super) entry: Entry,
+    /// Whether a start goes where the job would rather be, or just where the policy puts it.
+    pub(super) has_preferences: bool,
     pub(super) tastes: Option<Box<Tastes>>,
     /// Many searches fail for want of room before they come to a node, so `rules` are worked out late.
     lacks_rules: bool,
@@ -83,6 +85,7 @@ impl<'a> Search<'a> {
             firsts: &[],
             is_confined: false,
             entry: Entry::As(ask.queue),
+            has_preferences: true,
             tastes: None,
             lacks_rules: false,
             rules: None,
@@ -94,6 +97,11 @@ impl<'a> Search<'a> {
 
     pub(crate) fn entering(self, entry: Entry) -> Self {
         Self { entry, ..self }
+    }
+
+    pub(crate) fn heeding(mut self, preferences: bool) -> Self {
+        self.has_preferences = preferences;
+        self
     }
 
     pub(crate) fn among(self, only: Option<&'a Set>) -> Self {

@@ -70,7 +70,7 @@ impl Search<'_> {
             ..Route::new(order)
         };
         let shares = self.find(route)?;
-        if self.is_confined {
+        if self.is_confined || !self.has_preferences {
             return Some(shares);
         }
         self.limit = pods(&shares);

@@ -237,8 +237,13 @@ impl Scheduler {
         let loans = self.lend(id, false);
         let mut caps = self.caps(id, window.end);
         caps.extend(self.floor_caps(id, window.end));
-        let mut shares = self.room_now(id, window, &caps, &loans);
-        if (shares.take_if(|shares| self.upsets_reservation(id, shares, window))).is_some() {
+        let mut shares = None;
+        // The nodes that it prefers may upset a reservation where others would not.
+        for has_preferences in [true, false] {
+            shares = self.room_now(id, window, &caps, &loans, has_preferences);
+            if (shares.take_if(|shares| self.upsets_reservation(id, shares, window))).is_none() {
+                break;
+            }
             self.reclass(id, ClassId::Alone(id));
         }
         self.settle(id, loans, shares.as_deref().unwrap_or_default());
@@ -257,9 +262,14 @@ impl Scheduler {
         window: Window,
         caps: &[Cap],
         loans: &[Loan],
+        has_preferences: bool,
     ) -> Option<Vec<Share>> {
         let (job, waiting) = self.waiting(id)?;
-        let search = || Search::new(&self.fleet, &waiting.ask, When::During(window)).within(caps);
+        let search = || {
+            Search::new(&self.fleet, &waiting.ask, When::During(window))
+                .within(caps)
+                .heeding(has_preferences)
+        };
         let favoured = job.demand.spec.favoured.iter().filter_map(|name| {
             Some(First {
                 node: self.fleet.find(name)?,

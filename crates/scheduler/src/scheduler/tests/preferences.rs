@@ -192,6 +192,21 @@ fn a_preference_gives_way_if_the_gang_would_not_fit() {
 }
 
 #[test]
+fn a_preference_gives_way_to_a_reserved_jobs_spread() {
+    let mut pool = Pool::new(racks(&["a1", "b1"], 4));
+    pool.put_resident("r", "b1", pod(3));
+    assert_eq!(pool.run(1, limited(app("db", 2), 1, 100)), "a1");
+    let strict = PodShape {
+        spread: evenly("x", "zone").preferred_spread,
+        ..app("x", 3)
+    };
+    assert_eq!(pool.run(2, limited(strict, 1, 100)), "");
+    let drawn = weighing(app("x", 1), 100, "db", "host");
+    assert_eq!(pool.run(3, limited(drawn, 1, 1000)), "b1");
+    assert_eq!(pool.at(100).end(1).plan(), [2]);
+}
+
+#[test]
 fn a_gang_in_one_rack_takes_the_rack_that_it_likes() {
     let mut pool = Pool::new(racks(&["a1", "a2", "b1", "b2"], 1));
     pool.put_resident("r", "b2", app("db", 0));
