@@ -98,3 +98,28 @@ async fn a_place_that_nobody_takes_times_out() {
     until_phase(&t, "brief", "TimeOut").await;
     t.until_bound("rival").await;
 }
+
+#[tokio::test]
+async fn a_kept_place_counts_against_its_queue_until_its_heir_takes_it() {
+    let Some(t) = with_room("12").await else {
+        return;
+    };
+    let queue = t.queue("small", json!({"limit": {"cpu": "4"}})).await;
+    let keeper = |name, index| {
+        let keys = [("reservation", "true"), ("reservation-index", index)];
+        pod(&t, name, &keys).cpu("4").key("queue", &queue)
+    };
+    keeper("first", "one").create().await;
+    t.until_state("first", State::Running).await;
+    t.delete_pod("first").await;
+    let reserved = until_phase(&t, "first", "Reserved").await;
+    assert_eq!(
+        reserved["metadata"]["annotations"]["sluice.dev/queue"],
+        queue
+    );
+    keeper("second", "two").create().await;
+    t.until_reason("second", ReasonCode::Quota).await;
+    keeper("heir", "one").create().await;
+    t.until_bound("heir").await;
+    assert_eq!(node_of(&t.pods().get("second").await.unwrap()), None);
+}

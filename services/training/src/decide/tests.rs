@@ -284,6 +284,26 @@ fn a_preempted_gang_queues_again_whole_and_for_free() {
 }
 
 #[test]
+fn a_broken_gang_that_is_sent_back_rejoins_its_group_for_free() {
+    let mut w = World::pair("Never", json!({"backoffLimit": 0}));
+    w.start();
+    w.seen.pods.retain(|pod| !pod.name_any().contains("worker"));
+    w.wait(120);
+    let conditions = json!([{"type": "DisruptionTarget", "status": "True"}]);
+    w.report(
+        "master",
+        json!({"phase": "Failed", "conditions": conditions}),
+    );
+    assert_eq!(w.settle().ledger.retries, 0);
+    assert_eq!(
+        (w.keys(keys::GROUP), w.created.len()),
+        (vec!["j.u.0"; 2], 4)
+    );
+    w.start();
+    assert_eq!(w.state(), "Running: it is running");
+}
+
+#[test]
 fn a_gang_that_goes_at_its_limit_does_not_come_back() {
     for (seconds, comes_back) in [(30, true), (59, false)] {
         let mut own = World::pair("", json!({}));
