@@ -16,6 +16,15 @@ fn urgent(t: &Scope) -> Value {
     t.priority_class("urgent", 100, json!({}))
 }
 
+/// Makes a disruption budget that keeps one pod of `app`.
+fn keep_one(t: &Scope, app: &str) {
+    let budget = t.draft::<PodDisruptionBudget>(json!({
+        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": { "name": "keep" },
+        "spec": { "minAvailable": 1, "selector": { "matchLabels": { "app": app } } },
+    }));
+    t.apply(&budget.manifest()).ok();
+}
+
 async fn until_waiting(t: &Scope, name: &str) {
     let told = async || t.row(name).await?.reason_code;
     let code = t
@@ -81,6 +90,64 @@ async fn a_queue_borrows_what_is_idle_and_gives_back_just_enough() {
 }
 
 #[tokio::test]
+async fn a_protected_borrower_with_a_day_of_grace_gives_way_within_ten_minutes() {
+    for is_deleted_already in [false, true] {
+        let t = Scope::shared().await;
+        t.node("a").cpu("1").without_kubelet().create().await;
+        let guarantee = json!({ "guaranteed": { "cpu": 1 } });
+        let owner = t.queue("owner", guarantee).await;
+        let borrower = t.queue("borrower", json!({})).await;
+        let squatter = t.pod("squatter").key("queue", &borrower);
+        let squatter = squatter.pod_spec(json!({ "terminationGracePeriodSeconds": 86_400 }));
+        squatter
+            .annotation(CAN_BE_PREEMPTED, "false")
+            .create()
+            .await;
+        t.until_state("squatter", State::Running).await;
+        if is_deleted_already {
+            t.pods()
+                .delete("squatter", &Default::default())
+                .await
+                .unwrap();
+        }
+
+        t.pod("due").key("queue", &owner).create().await;
+        let hurried = async || {
+            let pod = t.pods().get("squatter").await.ok()?;
+            (pod.metadata.deletion_grace_period_seconds? < 600).then_some(pod)
+        };
+        let victim = t.eventually("the grace period to be cut", hurried).await;
+        assert!(victim.metadata.deletion_grace_period_seconds > Some(500));
+        t.until_reason("due", ReasonCode::Preempting).await;
+        let_go(&t, &victim).await;
+        t.until_bound("due").await;
+    }
+}
+
+#[tokio::test]
+async fn an_owner_is_told_that_a_borrowers_budget_will_be_overridden() {
+    let t = Scope::shared().await;
+    t.node("a").cpu("1").create().await;
+    let guarantee = json!({ "guaranteed": { "cpu": 1 } });
+    let owner = t.queue("owner", guarantee).await;
+    keep_one(&t, "kept");
+    t.pod("budgeted").label("app", "kept").create().await;
+    t.until_state("budgeted", State::Running).await;
+    t.pod("due").key("queue", &owner).create().await;
+    let told = async || {
+        t.row("due")
+            .await?
+            .reason
+            .filter(|it| it.contains("PodDisruptionBudget"))
+    };
+    assert_says(
+        &t.eventually("the budget to be blamed", told).await,
+        "preempted anyway at",
+    );
+    assert!(is_running(&t, "budgeted").await);
+}
+
+#[tokio::test]
 async fn a_job_is_stopped_whole_but_a_group_loses_only_pods_above_its_minimum() {
     let t = Scope::shared().await;
     t.node("a").cpu("3").create().await;
@@ -108,11 +175,7 @@ async fn protected_work_is_spared_and_nobody_is_evicted_in_vain() {
     t.node("a").cpu("7").create().await;
     let safe = json!({ "metadata": { "annotations": { CAN_BE_PREEMPTED: "false" } } });
     let safe = t.priority_class("safe", 0, safe);
-    let budget = t.draft::<PodDisruptionBudget>(json!({
-        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": { "name": "keep" },
-        "spec": { "minAvailable": 1, "selector": { "matchLabels": { "app": "kept" } } },
-    }));
-    t.apply(&budget.manifest()).ok();
+    keep_one(&t, "kept");
     let pods = [
         t.pod("own").annotation(CAN_BE_PREEMPTED, "false"),
         t.pod("class").pod_spec(safe.clone()),
