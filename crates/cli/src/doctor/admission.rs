@@ -12,9 +12,11 @@ use super::{
 };
 use crate::cluster::{Cluster, WEBHOOK_RULES};
 
-const HOOKS: [&str; 3] = [
+const HOOKS: [&str; 5] = [
     "pods.sluice.dev",
     "pod-updates.sluice.dev",
+    "pod-resizes.sluice.dev",
+    "daemon-sets.sluice.dev",
     "workloads.sluice.dev",
 ];
 pub(super) const REVIVE: &str = "Managed namespaces take no new work until the webhook answers. \
