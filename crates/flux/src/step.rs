@@ -37,7 +37,7 @@ struct ObjectOrText(Jobspec);
 pub struct Answer {
     #[serde(flatten)]
     status: Status,
-    /// Points out what may be a misspelt type.
+    /// Points out what the jobspec may not mean, such as a misspelt type.
     #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<String>,
     /// From the step's text to its decision, booking included.
@@ -74,12 +74,7 @@ impl Matcher {
     }
 
     fn answer(&mut self, step: Step, started: Instant) -> Result<Answer, Error> {
-        let jobspec = step.jobspec.as_ref();
-        let unknown = jobspec.and_then(|it| it.0.find_kind(|kind| !self.kinds.contains(kind)));
-        let note = unknown.map(|kind| {
-            let note = format!("the graph has no {kind:?}, only {:?}", self.kinds);
-            sluice_input::printable(&note, 300)
-        });
+        let note = step.jobspec.as_ref().and_then(|it| self.note(&it.0));
         let status = self.run(step)?;
         let micros = started.elapsed().as_nanos() as f64 / 1000.0;
         Ok(Answer {
@@ -87,6 +82,15 @@ impl Matcher {
             note,
             micros,
         })
+    }
+
+    fn note(&self, jobspec: &Jobspec) -> Option<String> {
+        if let Some(kind) = jobspec.find_kind(|kind| !self.kinds.contains(kind)) {
+            let note = format!("the graph has no {kind:?}, only {:?}", self.kinds);
+            return Some(sluice_input::printable(&note, 300));
+        }
+        let note = "its sibling slots are all wanted; for alternatives, use xor_slot";
+        jobspec.has_sibling_slots().then(|| note.into())
     }
 
     fn run(&mut self, step: Step) -> Result<Status, Error> {

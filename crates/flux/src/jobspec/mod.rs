@@ -122,6 +122,16 @@ impl Jobspec {
         search(&self.resources, &test)
     }
 
+    pub(crate) fn has_sibling_slots(&self) -> bool {
+        fn search(resources: &[flux::Resource]) -> bool {
+            let slots = resources
+                .iter()
+                .filter(|it| it.kind == flux::Resource::SLOT);
+            slots.count() > 1 || resources.iter().any(|it| search(&it.with))
+        }
+        search(&self.resources)
+    }
+
     /// What the scheduler needs of it, with hosts and ranks spelled out as names.
     pub(crate) fn resolve(self, ranks: &Ranks) -> Result<flux::Jobspec, Error> {
         let system = self.attributes.and_then(|attributes| attributes.system);

@@ -83,3 +83,14 @@ fn what_cannot_be_matched_is_refused_by_name() {
     let plain = slot("slot", json!([{"type": "core", "count": 1}]));
     refuse(json!([plain, plain]), &["or-slots", "use xor_slot"]);
 }
+
+#[test]
+fn sibling_slots_with_their_own_labels_are_all_taken_and_the_answer_says_so() {
+    let first = slot("slot", json!([{"type": "node", "count": 1}]));
+    let mut second = first.clone();
+    second["label"] = json!("helper");
+    let mut matcher = load(&graph().to_string()).unwrap();
+    let answer = reserve(&mut matcher, 1, &jobspec(json!([first, second]))).unwrap();
+    assert_eq!(answer["nodes"], json!(["n01", "n02"]));
+    assert!(answer["note"].as_str().unwrap().contains("use xor_slot"));
+}
