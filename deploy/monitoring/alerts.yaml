@@ -132,6 +132,26 @@ groups:
             Find them in dashboard.jobs by reason_code, and tell their owners, since they may have run.
             Check for a controller outage, and that the bridge's directory is intact.
 
+      - alert: SluiceNodesAvoided
+        expr: sum(sluice_queue_avoided_nodes) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs keep failing on {{ $value }} of the nodes, which are now used last.
+          description: >-
+            `sluice doctor` names each node and its jobs, and `sluice why` says how they failed. If
+            the node is at fault, cordon and repair it: it still gets work that fits nowhere else.
+
+      - alert: SluiceJobsSetAside
+        expr: sum(sluice_queue_jobs_set_aside) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Postgres refuses the rows of {{ $value }} of the jobs, so they are set aside.
+          description: >-
+            Other work goes on. The log of the queue's leader names each job, with Postgres's error.
+            Correct or delete its workload, and report the error, since Sluice should have refused it sooner.
+
       - alert: SluiceSlurmSilent
         expr: sluice_slurm_answering == 0
         for: 5m

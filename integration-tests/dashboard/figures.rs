@@ -1,6 +1,7 @@
 //! SQL, the CLI and the dashboard show the same figures, and those are the true ones.
 
 use serde_json::{Value, json};
+use sluice_proto::v1;
 
 use super::get;
 use crate::{
@@ -176,4 +177,131 @@ async fn totals_include_jobs_whose_queue_is_gone_or_cut_off() {
         &page(&t, "/"),
         &["Running 3 jobs Waiting 1 job", "GPU 14 of 16", &row],
     );
+}
+
+#[tokio::test]
+async fn a_node_counts_other_schedulers_pods() {
+    let t = Scope::shared().await;
+    let node = t.node("a").create().await;
+    let other = Scope::unmanaged(t.stack.clone()).await;
+    let unfenced = "scheduler.alpha.kubernetes.io/node-selector-";
+    (other.kubectl(&["annotate", "namespace", &other.namespace, unfenced])).ok();
+    let here = json!({ "nodeName": node, "nodeSelector": null });
+    other.pod("foreign").cpu("2").pod_spec(here).create().await;
+    t.pod("ours").cpu("1").create().await;
+
+    until_printed(&t, &format!("get node {node}"), " Ready default 1 3/4 ").await;
+    let shown: Value =
+        serde_json::from_str(&printed(&t, &format!("get node {node} -o json"))).unwrap();
+    assert_eq!(
+        [&shown["allocated"]["cpu"], &shown["residents"]["cpu"]],
+        ["3", "2"]
+    );
+    let cores = sqlx::query_scalar(
+        "select (residents->>'cpu')::float8 from dashboard.nodes where name = $1",
+    );
+    let cores: f64 = cores.bind(&node).fetch_one(&t.database).await.unwrap();
+    assert_eq!(cores, 2.0);
+
+    other.delete_pod("foreign").await;
+    until_printed(&t, &format!("get node {node}"), " Ready default 1 1/4 ").await;
+}
+
+/// `doctor` tells of only a few nodes, so this has a stack to itself.
+#[tokio::test]
+async fn operators_are_told_of_a_node_on_which_jobs_keep_failing() {
+    let t = Scope::private().await;
+    let node = t.node("a").create().await;
+    let mut ids = Vec::new();
+    for name in ["one", "two", "three"] {
+        t.pod(name).seconds(0.1).exit_code(1).create().await;
+        ids.push(t.until_state(name, State::Failed).await.id);
+    }
+    until_printed(&t, "get nodes", " Ready,Avoided ").await;
+    let failed =
+        sqlx::query_scalar("select failed_jobs from dashboard.nodes where avoided_until > now()");
+    let failed: Vec<i64> = failed.fetch_one(&t.database).await.unwrap();
+    assert_eq!(failed, ids);
+    let parts = [
+        &format!("warning nodes {node} is avoided until 2"),
+        &format!("{}/three (id {})", t.namespace, ids[2]),
+        &format!("kubectl cordon {node}"),
+    ];
+    assert_has(
+        &printed(&t, "doctor --timeout 30s"),
+        &parts.map(String::as_str),
+    );
+    assert_has(&page(&t, "/"), &["1 avoided"]);
+    assert_has(&page(&t, "/timeline"), &["avoided: jobs fail here"]);
+
+    t.pod("fine").seconds(0.1).create().await;
+    until_printed(&t, "get nodes", " Ready default ").await;
+}
+
+#[tokio::test]
+async fn an_invalid_queue_is_reported_by_its_fault_and_not_as_paused() {
+    let t = Scope::shared().await;
+    let spec = json!({ "defaultDuration": "2:00:00", "maxDuration": "1:00:00" });
+    let queue = t.queue("faulty", spec).await;
+    t.pod("a").key("queue", &queue).create().await;
+    let id = t.until_reason("a", ReasonCode::QueueInvalid).await.id;
+
+    let fault = "must not exceed maxDuration";
+    for line in [
+        format!("get queue {queue}"),
+        format!("describe queue {queue}"),
+        format!("why {id}"),
+        format!("resume {queue}"),
+    ] {
+        let text = until_printed(&t, &line, fault).await;
+        assert!(
+            !text.contains("paused") && !text.contains("Paused: yes"),
+            "{text}"
+        );
+    }
+    assert_has(&printed(&t, &format!("why {id}")), &["kubectl edit queues"]);
+    let problem = format!("the Queue {queue} has a problem: QueueInvalid");
+    until_printed(&t, "doctor --timeout 30s", &problem).await;
+    assert_has(&page(&t, "/"), &[&format!("{queue} QueueInvalid"), fault]);
+    let paused =
+        sqlx::query_scalar::<_, bool>("select paused from dashboard.queues where name = $1");
+    assert!(!paused.bind(&queue).fetch_one(&t.database).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_job_deep_in_a_parked_backlog_has_the_reason_of_those_before_it() {
+    let t = Scope::shared().await;
+    t.node("a").create().await;
+    let quota = json!({
+        "apiVersion": "v1", "kind": "ResourceQuota",
+        "metadata": { "name": "tight" }, "spec": { "hard": { "pods": "1" } },
+    });
+    t.apply(&quota.to_string()).ok();
+    let request = v1::SubmitJobRequest {
+        submission: Some(v1::Submission {
+            array_size: 2000,
+            ..t.submission(t.pod("many").manifest())
+        }),
+        ..Default::default()
+    };
+    t.eventually("the quota to admit the array", async || {
+        t.queue_api().submit_job(request.clone()).await.is_ok()
+    })
+    .await;
+
+    let last = format!("many-1999 -n {}", t.namespace);
+    let why = until_printed(&t, &format!("why {last}"), "Why: ResourceQuota: ").await;
+    assert_has(&why, &["tight", "kubectl describe quota"]);
+    let row = sqlx::query_as(
+        "select id, shelved, shown.reason_code from dashboard.jobs as shown join sluice.jobs using (id)
+         where shown.namespace = $1 and shown.name = 'many-1999'",
+    );
+    let row = row.bind(&t.namespace).fetch_one(&t.database).await;
+    let (id, shelved, code): (i64, bool, String) = row.unwrap();
+    assert_eq!((shelved, code.as_str()), (true, "ResourceQuota"));
+    assert_has(
+        &page(&t, &format!("/jobs/{id}")),
+        &["ResourceQuota", "tight"],
+    );
+    t.sluice(&["cancel", "many", "-n", &t.namespace]).ok();
 }
