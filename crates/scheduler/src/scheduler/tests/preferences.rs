@@ -194,15 +194,15 @@ fn a_preference_gives_way_if_the_gang_would_not_fit() {
 #[test]
 fn a_preference_gives_way_to_a_reserved_jobs_spread() {
     let mut pool = Pool::new(racks(&["a1", "b1"], 4));
-    pool.put_resident("r", "b1", pod(3));
-    assert_eq!(pool.run(1, limited(app("db", 2), 1, 100)), "a1");
+    assert_eq!(pool.run(9, open(pod(3), 1)), "a1");
+    assert_eq!(pool.run(1, limited(app("db", 2), 1, 100)), "b1");
     let strict = PodShape {
         spread: evenly("x", "zone").preferred_spread,
         ..app("x", 3)
     };
     assert_eq!(pool.run(2, limited(strict, 1, 100)), "");
     let drawn = weighing(app("x", 1), 100, "db", "host");
-    assert_eq!(pool.run(3, limited(drawn, 1, 1000)), "b1");
+    assert_eq!(pool.run(3, limited(drawn, 1, 1000)), "a1");
     assert_eq!(pool.at(100).end(1).plan(), [2]);
 }
 
