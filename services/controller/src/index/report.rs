@@ -9,6 +9,7 @@ use sluice_model::{
 use sluice_workloads::{
     ClaimRef,
     keys::{self, Keys, Suspension},
+    limits,
 };
 
 use super::{
@@ -99,6 +100,10 @@ impl Index {
         }
         self.add_godel(&pods, roster.any_placed, &mut report);
         self.steer_from_refusal(&pods, &mut report);
+        if let Some(excess) = limits::gang_excess(&report.spec.roles).filter(|_| !roster.any_placed)
+        {
+            report.blocker = because(ReasonCode::Unsupported, excess);
+        }
         if report.ending.is_some() {
             report.blocker = None;
         }

@@ -107,3 +107,18 @@ fn a_pod_or_template_over_the_limits_waits_and_its_rules_are_not_sent() {
         );
     }
 }
+
+#[test]
+fn a_group_whose_unlike_pods_have_too_many_rules_between_them_waits() {
+    let path = "/spec/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution";
+    let mut cluster = Cluster::new();
+    for member in 0..64 {
+        let term =
+            |it: u32| json!({"topologyKey": format!("key-{member}-{it}"), "labelSelector": {}});
+        let pod = pod(&format!("p{member}")).with(path, Value::from_iter((0..64).map(term)));
+        cluster.put_pod(pod.key("group", "g").key("group-size", "64"));
+    }
+    let reason = cluster.report().blocker.unwrap();
+    assert_eq!(reason.code, ReasonCode::Unsupported);
+    assert!(reason.message().contains("64 kinds of pod have 4096 terms"));
+}
