@@ -10,6 +10,7 @@ mod headroom;
 mod ids;
 mod interner;
 mod inventory;
+mod lineage;
 mod numa;
 mod planning;
 mod reason;
@@ -32,6 +33,7 @@ pub use ids::{
 };
 pub use interner::Interner;
 pub use inventory::{Backend, InventoryChange, Node, Refusal, Resident};
+pub use lineage::{Fingerprint, Kin, Lineage, PastRun};
 pub use numa::{CellSet, Cells, NumaAsk};
 pub use planning::{
     Change, Demand, Placement, Plan, Promise, Retry, Start, Takeover, Victim, Wait,

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Attempt, CellSet, InventoryChange, JobId, JobSpec, Namespace, NodeName, NodeReservation,
-    QueueUsage, Reason, RoleId, Time,
+    Attempt, CellSet, Fingerprint, InventoryChange, JobId, JobSpec, Lineage, Namespace, NodeName,
+    NodeReservation, QueueUsage, Reason, RoleId, Time,
 };
 
 /// One slot's place.
@@ -70,6 +70,9 @@ pub enum Change {
     RemoveReservation(String),
     /// In a snapshot, after its job: the start and nodes that an earlier matcher promised it.
     KeepPromise(JobId, Time, Vec<NodeName>),
+    /// Replaces what was known of one kind of job's runs.
+    PutLineage(Arc<Lineage>),
+    RemoveLineage(Namespace, Fingerprint),
 }
 
 /// A proposal to give a job slots now. Its proposer counts them as held until told otherwise.
@@ -112,7 +115,13 @@ pub struct Takeover {
 pub struct Wait {
     pub job: JobId,
     pub reason: Reason,
+    /// The likely time.
     pub estimated_start: Option<Time>,
+    /// A time that nine jobs in ten meet. Present with `estimated_start`, and no earlier.
+    pub start_by: Option<Time>,
+    /// It has a reservation and all in its way has a limit, so `start_by` is a promise.
+    pub is_promised: bool,
+    /// Present for any reservation, whether its time is promised or only expected.
     pub promise: Option<Promise>,
 }
 

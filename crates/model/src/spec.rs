@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, hash::Hash, hash::Hasher, sync::Arc, time::Dura
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{
-    HostPort, Labels, NodeName, NodeSelector, NumaAsk, PodAffinityTerm, PodUid, PoolName,
+    HostPort, Kin, Labels, NodeName, NodeSelector, NumaAsk, PodAffinityTerm, PodUid, PoolName,
     Preemption, PreferredNodes, PreferredPods, QueueName, QuotaCharge, Requirement, Resources,
     RoleId, ServiceId, Spread, Taint, Toleration, Trace,
 };
@@ -106,7 +106,7 @@ pub struct Role {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Lifetime {
-    /// Expected to end, but nobody said when. Never borrows reserved capacity.
+    /// Expected to end, but nobody said when. Never borrows room that is promised.
     #[default]
     Open,
     /// Told to stop this long after it starts.
@@ -166,6 +166,8 @@ pub struct JobSpec {
     /// What its minimum counts for in a ResourceQuota. Present only for a Job or a submitted job,
     /// whose pods are created after it is placed.
     pub quota_charge: Option<Box<QuotaCharge>>,
+    /// The ways in which it is like other jobs, closest first. Its runtime is learned from theirs.
+    pub kin: Vec<Kin>,
 }
 
 impl Default for JobSpec {
@@ -193,6 +195,7 @@ impl Default for JobSpec {
             is_gang: false,
             service: None,
             quota_charge: None,
+            kin: Vec::new(),
         }
     }
 }

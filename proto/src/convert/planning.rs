@@ -110,6 +110,11 @@ impl From<&model::Change> for v1::Change {
                 nodes: nodes.iter().map(ToString::to_string).collect(),
             }),
             model::Change::RemoveReservation(name) => Kind::RemoveReservation(name.clone()),
+            model::Change::PutLineage(lineage) => Kind::PutLineage(lineage.as_ref().into()),
+            model::Change::RemoveLineage(namespace, key) => Kind::RemoveLineage(v1::LineageKey {
+                namespace: namespace.to_string(),
+                key: key.0,
+            }),
         };
         Self { kind: Some(kind) }
     }
@@ -132,7 +137,48 @@ impl TryFrom<v1::Change> for model::Change {
                 it.nodes.into_iter().map(Into::into).collect(),
             )),
             Kind::RemoveReservation(name) => Ok(Self::RemoveReservation(name)),
+            Kind::PutLineage(it) => Ok(Self::PutLineage(Arc::new(read("put_lineage", it)?))),
+            Kind::RemoveLineage(it) => Ok(Self::RemoveLineage(
+                it.namespace.into(),
+                model::Fingerprint(it.key),
+            )),
         }
+    }
+}
+
+impl From<&model::Lineage> for v1::Lineage {
+    fn from(lineage: &model::Lineage) -> Self {
+        let run = |run: &model::PastRun| v1::PastRun {
+            ran_millis: millis(run.ran),
+            is_complete: run.is_complete,
+            shape: run.shape,
+            limit_millis: run.limit.map(millis),
+        };
+        Self {
+            namespace: lineage.namespace.to_string(),
+            key: lineage.key.0,
+            updated_at_millis: lineage.updated_at.0,
+            runs: lineage.runs.iter().map(run).collect(),
+        }
+    }
+}
+
+impl TryFrom<v1::Lineage> for model::Lineage {
+    type Error = Invalid;
+
+    fn try_from(lineage: v1::Lineage) -> Result<Self, Invalid> {
+        let run = |run: v1::PastRun| model::PastRun {
+            ran: Duration::from_millis(run.ran_millis),
+            is_complete: run.is_complete,
+            shape: run.shape,
+            limit: run.limit_millis.map(Duration::from_millis),
+        };
+        Ok(Self {
+            namespace: lineage.namespace.into(),
+            key: model::Fingerprint(lineage.key),
+            updated_at: model::Time(lineage.updated_at_millis),
+            runs: lineage.runs.into_iter().map(run).collect(),
+        })
     }
 }
 
@@ -168,6 +214,8 @@ impl From<&model::Wait> for v1::Wait {
             job: wait.job.0,
             reason: Some((&wait.reason).into()),
             estimated_start_millis: wait.estimated_start.map(|time| time.0),
+            start_by_millis: wait.start_by.map(|time| time.0),
+            is_promised: wait.is_promised,
             promise: wait.promise.as_ref().map(|promise| v1::Promise {
                 nodes: promise.nodes.iter().map(ToString::to_string).collect(),
                 until_millis: promise.until.map(|time| time.0),
@@ -185,6 +233,8 @@ impl TryFrom<v1::Wait> for model::Wait {
             job: model::JobId(wait.job),
             reason: reason.read_or(model::ReasonCode::Resources),
             estimated_start: wait.estimated_start_millis.map(model::Time),
+            start_by: wait.start_by_millis.map(model::Time),
+            is_promised: wait.is_promised,
             promise: wait.promise.map(|promise| model::Promise {
                 nodes: promise.nodes.into_iter().map(Into::into).collect(),
                 until: promise.until_millis.map(model::Time),

@@ -151,6 +151,7 @@ impl From<&model::JobSpec> for v1::JobSpec {
             is_gang: spec.is_gang,
             service: spec.service.map(|id| id.0),
             quota_charge: spec.quota_charge.as_deref().map(Into::into),
+            kin: messages(&spec.kin),
         }
     }
 }
@@ -182,6 +183,27 @@ impl TryFrom<v1::JobSpec> for model::JobSpec {
             is_gang: spec.is_gang,
             service: spec.service.map(model::ServiceId),
             quota_charge: optional("quota_charge", spec.quota_charge)?.map(Box::new),
+            kin: repeated("kin", spec.kin)?,
+        })
+    }
+}
+
+impl From<&model::Kin> for v1::Kin {
+    fn from(kin: &model::Kin) -> Self {
+        Self {
+            id: kin.id.0,
+            label: kin.label.to_string(),
+        }
+    }
+}
+
+impl TryFrom<v1::Kin> for model::Kin {
+    type Error = Invalid;
+
+    fn try_from(kin: v1::Kin) -> Result<Self, Invalid> {
+        Ok(Self {
+            id: model::Fingerprint(kin.id),
+            label: kin.label.into(),
         })
     }
 }

@@ -119,6 +119,10 @@ fn spec(lifetime: Lifetime) -> Arc<JobSpec> {
         queue_is_implied: true,
         is_gang: true,
         service: Some(sluice_model::ServiceId(u64::MAX)),
+        kin: vec![sluice_model::Kin {
+            id: sluice_model::Fingerprint(u64::MAX),
+            label: "nightly".into(),
+        }],
         quota_charge: Some(Box::new(sluice_model::QuotaCharge {
             requests: Resources::from_iter([("pods", 3)]),
             limits: Resources::from_iter([("cpu", 6000)]),
@@ -345,9 +349,24 @@ fn planning_survives_the_wire_and_fuzzing() {
             job: JobId(1),
             reason: Reason::new(ReasonCode::Behind, "why"),
             estimated_start: time,
+            start_by: time,
+            is_promised: true,
         });
     }
     survives::<v1::Change, _>(&Change::RemoveJob(JobId(1)));
+    let key = sluice_model::Fingerprint(u64::MAX);
+    survives::<v1::Change, _>(&Change::RemoveLineage("team".into(), key));
+    survives_fuzzing::<v1::Change, _>(&Change::PutLineage(Arc::new(sluice_model::Lineage {
+        namespace: "team".into(),
+        key,
+        updated_at: Time(3),
+        runs: vec![sluice_model::PastRun {
+            ran: Duration::from_millis(1500),
+            is_complete: true,
+            shape: 7,
+            limit: Some(Duration::from_secs(60)),
+        }],
+    })));
     survives_fuzzing::<v1::Start, _>(&Start {
         backfill: true,
         job: JobId(1),

@@ -365,6 +365,8 @@ impl Scheduler {
                     format!("its minResources need {}; {because}", show(need)),
                 ),
                 estimated_start: gathering.and_then(|it| it.due),
+                start_by: gathering.and_then(|it| it.due),
+                is_promised: false,
             };
             (seeker.told.as_ref() != Some(&wait)).then(|| seeker.told.insert(wait).clone())
         });

@@ -134,6 +134,7 @@ impl Scheduler {
             }
             Change::KeepPromise(id, start, nodes) => self.handed_over.push((start, id, nodes)),
             Change::RemoveJob(id) => self.remove_job(id),
+            Change::PutLineage(_) | Change::RemoveLineage(..) => {}
         }
     }
 

@@ -241,6 +241,8 @@ fn jobs_behind_one_that_can_never_fit_say_so_too() {
             job: JobId(1),
             reason: Reason::new(code, "figures"),
             estimated_start: None,
+            start_by: None,
+            is_promised: false,
         };
         rig.cluster.accept(
             &pool(),
@@ -290,6 +292,8 @@ fn a_job_told_to_wait_is_offered_to_its_other_pools_and_moves_if_it_can_never_fi
             job: JobId(1),
             reason: Reason::new(code, "figures"),
             estimated_start: None,
+            start_by: None,
+            is_promised: false,
         };
         rig.cluster.accept(
             &pool,

@@ -71,11 +71,14 @@ impl Scheduler {
             let promise = self.promise(id);
             let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
             let promised = waiting.reservation.as_ref().map(|promised| promised.start);
+            let start = promised.or(until).or_else(|| estimates.get(&id).copied());
             let wait = Wait {
                 promise,
                 job: id,
                 reason: reason?,
-                estimated_start: promised.or(until).or_else(|| estimates.get(&id).copied()),
+                estimated_start: start,
+                start_by: start,
+                is_promised: false,
             };
             (waiting.told.as_ref() != Some(&wait)).then(|| waiting.told.insert(wait).clone())
         });

@@ -300,6 +300,8 @@ fn pools_are_asked_in_the_order_in_which_a_job_lists_them() {
             job: JobId(1),
             reason: Reason::new(ReasonCode::Resources, "full"),
             estimated_start: None,
+            start_by: None,
+            is_promised: false,
             promise: None,
         };
         let proposals = Proposals {

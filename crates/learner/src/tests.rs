@@ -1,0 +1,121 @@
+use std::{sync::Arc, time::Duration};
+
+use sluice_model::*;
+
+use crate::{
+    History, extrapolate,
+    history::{MOST_LINEAGES, MOST_RUNS},
+};
+
+fn minutes(minutes: u64) -> Duration {
+    Duration::from_secs(60 * minutes)
+}
+
+fn job(kin: &[u64], pods: u32) -> JobSpec {
+    let kin = kin.iter().map(|&id| Kin {
+        id: Fingerprint(id),
+        label: format!("kin-{id}").into(),
+    });
+    JobSpec {
+        kin: kin.collect(),
+        roles: vec![Role {
+            id: RoleId(1),
+            shape: Arc::default(),
+            count: pods,
+        }],
+        ..JobSpec::default()
+    }
+}
+
+fn teach(history: &mut History, spec: &JobSpec, runs: &[u64], is_complete: bool) {
+    for &run in runs {
+        history.record(&"a".into(), spec, minutes(run), is_complete, Time(0));
+    }
+}
+
+fn likely(history: &History, spec: &JobSpec, ran: u64) -> Option<u64> {
+    let expected = history.expect(&"a".into(), spec, minutes(ran))?;
+    Some(expected.likely.as_secs() / 60)
+}
+
+#[test]
+fn two_runs_make_a_job_known_in_its_own_namespace() {
+    let (mut history, spec) = (History::default(), job(&[1], 1));
+    teach(&mut history, &spec, &[38], true);
+    assert_eq!(likely(&history, &spec, 0), None);
+    teach(&mut history, &spec, &[52], true);
+    let expect = |namespace: &str| history.expect(&namespace.into(), &spec, Duration::ZERO);
+    assert_eq!(
+        expect("a").unwrap().to_string(),
+        "like 2 earlier runs of kin-1, 38 to 52 min"
+    );
+    assert_eq!(expect("b"), None);
+}
+
+#[test]
+fn the_closest_kin_that_has_run_as_long_is_believed() {
+    let mut history = History::default();
+    teach(&mut history, &job(&[1, 9], 1), &[5, 5], true);
+    teach(&mut history, &job(&[2, 9], 1), &[60, 60], true);
+    assert_eq!(likely(&history, &job(&[3, 9], 1), 0), Some(60));
+    let after = [0, 10, 60].map(|ran| likely(&history, &job(&[1, 9], 1), ran));
+    assert_eq!(after, [Some(5), Some(60), None]);
+}
+
+#[test]
+fn a_rare_shape_is_not_crowded_out_by_a_common_one() {
+    let mut history = History::default();
+    teach(&mut history, &job(&[1], 64), &[600, 600], true);
+    teach(&mut history, &job(&[1], 1), &[1; 100], true);
+    let by_size = [64, 1].map(|pods| likely(&history, &job(&[1], pods), 0));
+    assert_eq!(by_size, [Some(600), Some(1)]);
+}
+
+#[test]
+fn a_job_that_was_stopped_is_not_a_short_job() {
+    let (mut history, spec) = (History::default(), job(&[1], 1));
+    teach(&mut history, &spec, &[1, 1, 1], false);
+    assert_eq!(likely(&history, &spec, 0), None);
+    teach(&mut history, &spec, &[60, 60], true);
+    teach(&mut history, &spec, &[1; 100], false);
+    assert_eq!(likely(&history, &spec, 0), Some(60));
+    teach(&mut history, &spec, &[200, 200], false);
+    assert_eq!(likely(&history, &spec, 0), Some(400));
+}
+
+#[test]
+fn no_job_is_expected_to_outrun_its_limit() {
+    let (mut history, mut spec) = (History::default(), job(&[1], 1));
+    teach(&mut history, &spec, &[60, 60], true);
+    spec.lifetime = Lifetime::Limited(minutes(10));
+    let after = [0, 10].map(|ran| likely(&history, &spec, ran));
+    assert_eq!(after, [Some(10), None]);
+}
+
+#[test]
+fn a_flood_displaces_only_its_own_namespace_and_a_copy_keeps_up() {
+    let (mut history, mut copy) = (History::default(), History::default());
+    teach(&mut history, &job(&[1], 1), &[5; 100], true);
+    for id in 0..MOST_LINEAGES as u64 {
+        let now = Time(id as i64 + 1);
+        history.record(&"flood".into(), &job(&[id], 1), minutes(1), true, now);
+        for change in history.take_changes() {
+            match change {
+                Change::PutLineage(lineage) => copy.put(lineage),
+                Change::RemoveLineage(namespace, key) => copy.remove(&namespace, key),
+                other => panic!("{other:?}"),
+            }
+        }
+    }
+    assert_eq!(history.lineages().count(), MOST_LINEAGES);
+    assert!(history.lineages().all(|it| it.runs.len() <= MOST_RUNS));
+    assert!(history.lineages().eq(copy.lineages()));
+    assert_eq!(likely(&copy, &job(&[1], 1), 0), Some(5));
+}
+
+#[test]
+fn a_line_moves_on_at_the_pace_of_its_window() {
+    let [now, start, by] = [100, 200, 400].map(Time::from_seconds);
+    let later = (Time::from_seconds(400), Time::from_seconds(1000));
+    assert_eq!(extrapolate((start, by), 10, 20, now), later);
+}
