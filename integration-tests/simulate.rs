@@ -63,6 +63,18 @@ fn with_no_reservations_a_long_job_may_pass_a_blocked_one() {
 }
 
 #[test]
+fn with_limits_ignored_a_job_of_which_nothing_is_known_cannot_pass() {
+    let learned = report(SWF, "--swf trace --policy learned --ignore-limits -o json");
+    for (field, expected) in [
+        ("without_limit", json!(3)),
+        ("max_wait_seconds", json!(180.0)),
+        ("start_by_coverage", json!(1.0)),
+    ] {
+        assert_eq!(learned[field], expected, "{field}");
+    }
+}
+
+#[test]
 fn by_default_every_policy_is_compared_with_no_progress_bar_in_a_pipe() {
     let (output, folder) = simulate(SWF, "--swf trace --svg chart.svg");
     assert_eq!(
@@ -73,7 +85,14 @@ fn by_default_every_policy_is_compared_with_no_progress_bar_in_a_pipe() {
         output.ok(),
         fs::read_to_string(folder.path().join("chart.svg")).unwrap(),
     );
-    for policy in ["fcfs", "easy", "easy-sjbf", "conservative", "small-first"] {
+    for policy in [
+        "fcfs",
+        "easy",
+        "easy-sjbf",
+        "conservative",
+        "small-first",
+        "learned",
+    ] {
         assert!(table.contains(&format!("\n{policy} ")), "{table}");
         assert!(chart.contains(&format!(">{policy}<")));
     }

@@ -28,8 +28,8 @@ Examples:
   sluice simulate --swf log.swf.gz --svg policies.svg
   sluice simulate --swf log.swf --processors 128 --policy easy -o json
   sluice simulate --swf log.swf --queues queues.yaml --queue-by user
-  sacct -a -X -P -S now-30days -o JobID,Submit,Start,End,Elapsed,Timelimit,AllocCPUS |
-    sluice simulate --sacct - --policy easy,small-first";
+  sacct -a -X -P -S now-30days -o JobID,Submit,Start,End,Elapsed,Timelimit,AllocCPUS,User,JobName |
+    sluice simulate --sacct - --policy easy,learned";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -48,6 +48,9 @@ pub(crate) struct Args {
     /// The time limit of jobs that have none in the trace, such as 24h
     #[arg(long, value_name = "DURATION", value_parser = limit)]
     default_duration: Option<Duration>,
+    /// Replay the trace as if no job had stated a time limit, as on Kubernetes
+    #[arg(long)]
+    ignore_limits: bool,
     #[command(flatten)]
     queues: queues::Args,
     /// Print this instead of the usual table
@@ -113,28 +116,21 @@ fn load(path: &Path, args: &Args, sharing: Option<Sharing>) -> anyhow::Result<Wo
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(File::open(path)?),
     };
-    if let Some(sharing) = sharing {
-        let column = args.queues.queue_by;
-        let trace = match args.source.swf {
-            Some(_) => Trace::from_swf_by(source, column.unwrap_or(Column::Group))?,
-            None => Trace::from_sacct_by(source, column.unwrap_or(Column::Account))?,
-        };
-        return Ok(Workload::shared(
-            trace,
-            args.processors,
-            args.default_duration,
-            sharing,
-        )?);
-    }
-    let trace = match args.source.swf {
-        Some(_) => Trace::from_swf(source)?,
-        None => Trace::from_sacct(source)?,
+    let column = args.queues.queue_by;
+    let mut trace = match (&args.source.swf, &sharing) {
+        (Some(_), Some(_)) => Trace::from_swf_by(source, column.unwrap_or(Column::Group))?,
+        (None, Some(_)) => Trace::from_sacct_by(source, column.unwrap_or(Column::Account))?,
+        (Some(_), None) => Trace::from_swf(source)?,
+        (None, None) => Trace::from_sacct(source)?,
     };
-    Ok(Workload::new(
-        trace,
-        args.processors,
-        args.default_duration,
-    )?)
+    if args.ignore_limits {
+        trace.ignore_limits();
+    }
+    let (processors, limit) = (args.processors, args.default_duration);
+    Ok(match sharing {
+        Some(sharing) => Workload::shared(trace, processors, limit, sharing)?,
+        None => Workload::new(trace, processors, limit)?,
+    })
 }
 
 /// Each policy gets a thread. The bar shows only on a terminal.
@@ -157,7 +153,10 @@ fn replay<'a>(workload: &'a Workload, args: &Args) -> anyhow::Result<Vec<Run<'a>
             reservation_depth: args.reservation_depth,
             ..Settings::default()
         };
-        let run = workload.replay(settings, || bar.inc(1));
+        let run = match args.output {
+            Some(Format::Json) => workload.replay_with_estimates(settings, || bar.inc(1)),
+            None => workload.replay(settings, || bar.inc(1)),
+        };
         run.with_context(|| format!("cannot replay under {backfill}"))
     };
     let runs = thread::scope(|scope| {

@@ -18,7 +18,7 @@ pub(crate) const MOST_LINEAGES: usize = 20_000;
 /// With fewer complete runs than this, nothing is known.
 const FEWEST_RUNS: usize = 2;
 /// How much a run counts, beside the next newer one.
-const FADING: f64 = 0.7;
+const FADING: f64 = 0.8;
 /// How many times more a run counts for having the job's shape, and again for having its limit.
 const RESEMBLANCE: f64 = 4.0;
 

@@ -11,7 +11,7 @@ pub struct Settings {
     pub reservation_depth: Option<u32>,
     /// The node labels that make the graph's levels, coarse to fine.
     pub levels: Vec<String>,
-    /// How long a job without a limit is expected to run.
+    /// How long a job without a limit is expected to run, if nothing has been learned of it.
     pub default_estimate: Duration,
     /// Whether running jobs may be stopped for a higher priority, or to reclaim a guarantee.
     pub preemption: bool,
@@ -92,12 +92,15 @@ choices! {
         /// The first that waits gets a reservation; the rest may fill in around it, oldest first.
         Easy = "easy",
         /// As `Easy`, but filling in shortest first.
-        #[default]
         EasySjbf = "easy-sjbf",
         /// Every job that waits gets a reservation, up to 256 of them.
         Conservative = "conservative",
         /// Smallest area first, until a job is a day old. A reservation, once given, is kept.
         SmallFirst = "small-first",
+        /// Ranks jobs by how long like jobs ran, and lets them borrow reserved room on that
+        /// evidence where no time is promised. With nothing learned, it is `EasySjbf`.
+        #[default]
+        Learned = "learned",
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc, time::Duration};
 
+use sluice_learner::History;
 use sluice_model::{
-    Attempt, Change, Demand, InventoryChange, JobId, JobSpec, Lifetime, Node, PodShape,
+    Attempt, Change, Demand, InventoryChange, JobId, JobSpec, Kin, Lifetime, Node, PodShape,
     ResourceName, Resources, Role, RoleId, Start, Time, Victim,
 };
-use sluice_scheduler::{Scheduler, Settings};
+use sluice_scheduler::{Backfill, Scheduler, Settings};
 
 use crate::{
     Run, Sharing, Workload,
@@ -22,6 +23,26 @@ pub struct Stalled(usize);
 impl Workload {
     /// Runs every job to its end, calling `on_start` as each first starts.
     pub fn replay(&self, settings: Settings, on_start: impl Fn()) -> Result<Run<'_>, Stalled> {
+        self.play(settings, false, on_start)
+    }
+
+    /// As [`Self::replay`], also asking the scheduler by when each job that has to wait will start.
+    /// That changes no start, and takes longer.
+    pub fn replay_with_estimates(
+        &self,
+        settings: Settings,
+        on_start: impl Fn(),
+    ) -> Result<Run<'_>, Stalled> {
+        self.play(settings, true, on_start)
+    }
+
+    fn play(
+        &self,
+        settings: Settings,
+        estimates: bool,
+        on_start: impl Fn(),
+    ) -> Result<Run<'_>, Stalled> {
+        let mut told = Vec::new();
         let policy = settings.backfill;
         let mut replay = Replay::new(self, settings);
         while replay.started < self.jobs.len() {
@@ -33,12 +54,15 @@ impl Workload {
             replay.end_jobs(now);
             replay.submit_jobs(now);
             while replay.plan(now, &on_start) {}
+            if estimates {
+                replay.ask_newcomers(&mut told);
+            }
         }
         let accounts = replay
             .ledger
             .map(|ledger| ledger.accounts)
             .unwrap_or_default();
-        Ok(Run::new(self, policy, replay.starts, accounts))
+        Ok(Run::new(self, policy, replay.starts, told, accounts))
     }
 }
 
@@ -46,6 +70,8 @@ impl Workload {
 struct Replay<'a> {
     jobs: &'a [Job],
     scheduler: Scheduler,
+    /// Absent under the policies that do not learn.
+    history: Option<History>,
     sharing: Option<&'a Sharing>,
     ledger: Option<Ledger<'a>>,
     submitted: usize,
@@ -64,6 +90,7 @@ impl<'a> Replay<'a> {
             ready: true,
             ..Node::default()
         };
+        let history = (settings.backfill == Backfill::Learned).then(History::default);
         let mut scheduler = Scheduler::new(settings);
         scheduler.apply(Change::Inventory(InventoryChange::PutNode(machine.into())));
         let sharing = workload.sharing.as_ref();
@@ -75,6 +102,7 @@ impl<'a> Replay<'a> {
             sharing,
             ledger: sharing.map(|sharing| Ledger::new(sharing, &workload.jobs)),
             scheduler,
+            history,
             submitted: 0,
             started: 0,
             starts: vec![Time::NEVER; workload.jobs.len()],
@@ -99,6 +127,33 @@ impl<'a> Replay<'a> {
             self.ends.pop();
             self.scheduler.apply(Change::RemoveJob(id));
             self.record(id, Event::Ended);
+            self.learn(id, now, true);
+        }
+    }
+
+    /// Tells the scheduler of a run that has just stopped, which is the first that it hears of its length.
+    fn learn(&mut self, id: JobId, now: Time, is_complete: bool) {
+        if let Some(history) = &mut self.history {
+            let Demand {
+                namespace, spec, ..
+            } = demand(id, &self.jobs[id.0 as usize], self.sharing);
+            let ran = now.since(self.starts[id.0 as usize]);
+            history.record(&namespace, &spec, ran, is_complete, now);
+            for change in history.take_changes() {
+                self.scheduler.apply(change);
+            }
+        }
+    }
+
+    /// Extends `told` with the start-by time of each job that has just come, if it has to wait.
+    fn ask_newcomers(&mut self, told: &mut Vec<Option<Time>>) {
+        let waiting = (told.len()..self.submitted).filter(|&at| self.starts[at] == Time::NEVER);
+        let waiting = Vec::from_iter(waiting.map(|at| JobId(at as i64)));
+        told.resize(self.submitted, None);
+        if !waiting.is_empty() {
+            for (id, by) in waiting.iter().zip(self.scheduler.start_by(&waiting)) {
+                told[id.0 as usize] = by;
+            }
         }
     }
 
@@ -121,7 +176,8 @@ impl<'a> Replay<'a> {
     }
 
     /// A victim stops at once, loses its work, and keeps its place in line.
-    fn preempt(&mut self, &Victim { job: id, .. }: &Victim) {
+    fn preempt(&mut self, &Victim { job: id, .. }: &Victim, now: Time) {
+        self.learn(id, now, false);
         self.ends.retain(|&Reverse((_, other))| other != id);
         let job = &self.jobs[id.0 as usize];
         self.scheduler
@@ -156,7 +212,7 @@ impl<'a> Replay<'a> {
             self.record(id, Event::Started);
         }
         let victims = plan.takeovers.iter().flat_map(|takeover| &takeover.victims);
-        victims.for_each(|victim| self.preempt(victim));
+        victims.for_each(|victim| self.preempt(victim, now));
         !plan.takeovers.is_empty()
     }
 }
@@ -176,6 +232,10 @@ fn demand(id: JobId, job: &Job, sharing: Option<&Sharing>) -> Demand {
         count: 1,
     };
     let limited = |limit| Lifetime::Limited(seconds(limit));
+    let kin = job.kin.iter().flatten().map(|&id| Kin {
+        id,
+        label: Arc::default(),
+    });
     Demand {
         displaced: false,
         retry: None,
@@ -193,6 +253,7 @@ fn demand(id: JobId, job: &Job, sharing: Option<&Sharing>) -> Demand {
         spec: Arc::new(JobSpec {
             roles: vec![role],
             lifetime: job.limit.map_or(Lifetime::Open, limited),
+            kin: kin.collect(),
             ..spec
         }),
     }

@@ -15,6 +15,8 @@ pub struct Run<'a> {
     policy: Backfill,
     /// The last, for a job that was preempted.
     starts: Vec<Time>,
+    /// The first start-by time that each job was given, if any. Empty if none was asked for.
+    told: Vec<Option<Time>>,
     /// By queue.
     accounts: Vec<Account>,
 }
@@ -53,6 +55,8 @@ pub struct Summary {
     pub utilization: f64,
     /// From the first submission to the last end.
     pub makespan_seconds: f64,
+    /// Of the jobs that had to wait and were given a start-by time, the part that met the first.
+    pub start_by_coverage: Option<f64>,
     /// Those with jobs of their own, by name. Empty unless the workload is shared.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub queues: Vec<QueueSummary>,
@@ -83,12 +87,14 @@ impl<'a> Run<'a> {
         workload: &'a Workload,
         policy: Backfill,
         starts: Vec<Time>,
+        told: Vec<Option<Time>>,
         accounts: Vec<Account>,
     ) -> Self {
         Self {
             workload,
             policy,
             starts,
+            told,
             accounts,
         }
     }
@@ -109,8 +115,16 @@ impl<'a> Run<'a> {
             mean_bounded_slowdown: slowdowns / jobs,
             utilization: work / (makespan * f64::from(self.workload.census().processors)),
             makespan_seconds: makespan,
+            start_by_coverage: self.coverage(),
             queues: self.queues(work),
         }
+    }
+
+    fn coverage(&self) -> Option<f64> {
+        let told = self.told.iter().zip(&self.starts);
+        let met = told.filter_map(|(by, start)| Some(*start <= (*by)?));
+        let all = met.clone().count();
+        (all > 0).then(|| met.filter(|&met| met).count() as f64 / all as f64)
     }
 
     fn queues(&self, all_work: f64) -> Vec<QueueSummary> {

@@ -26,7 +26,7 @@ pub struct Census {
     pub dropped: BTreeMap<Dropped, u64>,
     /// Replayed jobs whose runtime was cut to their limit.
     pub cut_at_limit: usize,
-    /// Replayed jobs that have no limit, and so never borrow reserved processors.
+    /// Replayed jobs that have no limit.
     pub without_limit: usize,
     /// Jobs whose owner names no queue, even if they were then dropped. Absent without queues.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,20 +66,16 @@ impl Workload {
         jobs.sort_by_key(|job| job.submitted);
 
         let default_limit = default_limit.map(limit_of);
-        let mut cut_at_limit = 0;
         for job in &mut jobs {
             job.limit = job.limit.or(default_limit);
-            if let Some(limit) = job.limit.filter(|&limit| limit < job.run) {
-                job.run = limit;
-                cut_at_limit += 1;
-            }
+            job.cut_at_limit();
         }
         let census = Census {
             processors,
             jobs: jobs.len(),
             dropped,
             without_queue: None,
-            cut_at_limit,
+            cut_at_limit: jobs.iter().filter(|job| job.is_cut).count(),
             without_limit: jobs.iter().filter(|job| job.limit.is_none()).count(),
         };
         if jobs.is_empty() {

@@ -23,8 +23,8 @@ pub(super) fn note_adjustments(census: &Census) {
     }
     if census.without_limit > 0 {
         remark(&format!(
-            "note: jobs with no time limit, which cannot borrow reserved processors: {}; \
-             --default-duration gives them one",
+            "note: jobs with no time limit, which can borrow reserved processors only under \
+             learned: {}; --default-duration gives them one",
             census.without_limit
         ));
     }

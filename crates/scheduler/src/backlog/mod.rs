@@ -17,8 +17,13 @@ use sluice_model::{JobId, Time};
 
 use crate::{Backfill, graph::Set, tenants::QueueId};
 
-/// Under `small-first`, the age at which a job goes ahead of smaller ones.
+/// The age at which a job goes ahead of smaller ones: under `small-first`, and at most under `learned`.
 const SENIORITY: Duration = Duration::from_secs(24 * 3600);
+/// Under `learned`, that age is `PATIENCE` times as much as a job's typical length exceeds `BRIEF`.
+const PATIENCE: u32 = 100;
+const BRIEF: Duration = Duration::from_secs(64);
+/// An area is in milliseconds of the whole pool, shifted left by this.
+pub(crate) const AREA_BITS: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum ClassId {
@@ -72,6 +77,25 @@ pub(crate) struct Measures {
     pub(crate) is_displaced: bool,
     pub(crate) length: Duration,
     pub(crate) area: u128,
+    /// How long like jobs have run, if that has been learned.
+    pub(crate) typical: Option<Duration>,
+}
+
+impl Measures {
+    /// For how long one of the jobs would keep the whole pool busy.
+    pub(crate) fn pool_time(&self) -> Duration {
+        Duration::from_millis(u64::try_from(self.area >> AREA_BITS).unwrap_or(u64::MAX))
+    }
+
+    /// What `learned` ranks by. Short jobs suffer most from a wait, and narrow ones delay others
+    /// least, so it is the typical length times the square root of the share of the pool.
+    fn size(&self) -> u128 {
+        let length = self.length.as_millis();
+        self.typical.map_or(length, |typical| {
+            let share = (self.area / length.max(1)).min(1 << AREA_BITS);
+            (typical.as_millis() * (share << AREA_BITS).isqrt()) >> AREA_BITS
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -136,10 +160,12 @@ pub(crate) struct Backlog {
     fresh: BTreeSet<Rank>,
     /// The part of `line` that is displaced.
     displaced: BTreeSet<Rank>,
-    /// The heads that will move up with age.
+    /// The heads that will move up with age, by when.
     juniors: BTreeMap<(Time, JobId), ClassId>,
     parked: rustc_hash::FxHashSet<ClassId>,
     reservations_given: u64,
+    /// Jobs may move up with age, so a reservation must keep its job ahead of them.
+    has_ageing: bool,
     /// The classes in line, by shape, and how many there are of each priority.
     shapes: BTreeSet<(u64, ClassId)>,
     priorities: BTreeMap<i32, usize>,
@@ -157,6 +183,7 @@ impl Backlog {
     pub(crate) fn new(policy: Backfill) -> Self {
         Self {
             policy,
+            has_ageing: policy == Backfill::SmallFirst,
             ..Self::default()
         }
     }
@@ -181,11 +208,33 @@ impl Backlog {
             listed: None,
         });
         class.members.insert(member);
-        let queue = class.measures.queue;
-        if class.members.first() == Some(&member) {
+        let (measures, is_head) = (class.measures, class.members.first() == Some(&member));
+        if !self.has_ageing && !self.patience(&measures).is_zero() {
+            self.has_ageing = true;
+            let reserved = self.classes.iter().filter(|it| it.1.reservation.is_some());
+            for id in Vec::from_iter(reserved.map(|(&id, _)| id)) {
+                self.relist(id);
+            }
+        }
+        if is_head {
             self.relist(id);
         }
-        self.touch(queue);
+        self.touch(measures.queue);
+    }
+
+    /// For how long a job lets smaller ones go first.
+    fn patience(&self, measures: &Measures) -> Duration {
+        match (self.policy, measures.typical) {
+            (Backfill::SmallFirst, _) => SENIORITY,
+            (_, Some(typical)) => {
+                (typical.saturating_sub(BRIEF).saturating_mul(PATIENCE)).min(SENIORITY)
+            }
+            (_, None) => Duration::ZERO,
+        }
+    }
+
+    pub(crate) fn measures(&self, id: ClassId) -> Option<Measures> {
+        Some(self.classes.get(&id)?.measures)
     }
 
     pub(crate) fn remove(&mut self, id: ClassId, member: (Time, JobId)) -> Option<Measures> {
@@ -253,8 +302,8 @@ impl Backlog {
 
     pub(crate) fn set_time(&mut self, now: Time) {
         self.now = now;
-        while let Some((&(submitted_at, _), &id)) = self.juniors.first_key_value()
-            && submitted_at + SENIORITY <= now
+        while let Some((&(senior_at, _), &id)) = self.juniors.first_key_value()
+            && senior_at <= now
         {
             self.relist(id);
         }
@@ -319,11 +368,18 @@ impl Backlog {
     }
 
     fn ranks(&self, class: &Class, (submitted_at, job): (Time, JobId)) -> (Rank, Rank) {
-        let standing = match (self.policy, class.reservation) {
+        let patience = self.patience(&class.measures);
+        let size = match self.policy {
+            Backfill::EasySjbf => Some(class.measures.length.as_millis()),
+            Backfill::SmallFirst => Some(class.measures.area),
+            Backfill::Learned => Some(class.measures.size()),
+            Backfill::Fcfs | Backfill::Easy | Backfill::Conservative => None,
+        };
+        let standing = match (class.reservation, size) {
             _ if class.measures.is_displaced => Standing::Displaced,
-            (Backfill::SmallFirst, Some(serial)) => Standing::Reserved(serial),
-            (Backfill::SmallFirst, None) if submitted_at + SENIORITY > self.now => {
-                Standing::BySize(class.measures.area)
+            (Some(serial), _) if self.has_ageing => Standing::Reserved(serial),
+            (None, Some(size)) if !patience.is_zero() && submitted_at + patience > self.now => {
+                Standing::BySize(size)
             }
             _ if class.is_honoured => Standing::Honoured,
             _ => Standing::ByAge,
@@ -335,12 +391,8 @@ impl Backlog {
             submitted_at,
             job,
         };
-        let standing = match self.policy {
-            _ if class.measures.is_displaced => standing,
-            Backfill::EasySjbf => Standing::BySize(class.measures.length.as_millis()),
-            Backfill::SmallFirst => Standing::BySize(class.measures.area),
-            _ => standing,
-        };
+        let size = size.filter(|_| !class.measures.is_displaced);
+        let standing = size.map_or(standing, Standing::BySize);
         (rank, Rank { standing, ..rank })
     }
 
@@ -352,13 +404,15 @@ impl Backlog {
         let (old, head) = (class.listed, class.members.first().copied());
         let new = (head.filter(|_| !self.is_parked(id))).map(|head| self.ranks(class, head));
         if old != new {
+            let patience = self.patience(&class.measures);
             self.index(id, class.measures, (old.is_some(), new.is_some()));
             if let Some((rank, filling)) = old {
                 self.line.remove(&rank);
                 self.displaced.remove(&rank);
                 self.backfill.remove(&filling);
                 self.fresh.remove(&filling);
-                self.juniors.remove(&(rank.submitted_at, rank.job));
+                self.juniors
+                    .remove(&(rank.submitted_at + patience, rank.job));
             }
             if let Some((rank, filling)) = new {
                 self.line.insert(rank);
@@ -368,7 +422,8 @@ impl Backlog {
                 self.backfill.insert(filling);
                 self.fresh.insert(filling);
                 if matches!(rank.standing, Standing::BySize(_)) {
-                    self.juniors.insert((rank.submitted_at, rank.job), id);
+                    self.juniors
+                        .insert((rank.submitted_at + patience, rank.job), id);
                 }
             }
         }

@@ -90,6 +90,10 @@ pub(crate) enum Ending {
     Guessed,
     /// Guessed, and the work was let in beside a reservation as if it would never end.
     GuessedBesideReservation,
+    /// Guessed, and the work was let into reserved room because it should end in time.
+    Borrowed,
+    /// That of a reservation which counts on no guessed end, and must not come to.
+    Assured,
 }
 
 /// Room set aside for an owner until an end: running work if it has begun, else a reservation.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sluice_model::{PodShape, ResourceName};
+use sluice_model::{JobId, PodShape, ResourceName};
 
 use super::{Claim, Ending, Fleet, Hold, Owner, Pod, Spot, claims::ClaimId, eligibility::devices};
 use crate::graph::{VertexId, When, Window};
@@ -105,6 +105,14 @@ impl Fleet {
     pub(crate) fn claims_on(&self, node: VertexId) -> impl Iterator<Item = &Claim> {
         let ids = self.hosts[node].claims.iter();
         ids.filter_map(|&id| self.claims.get(id))
+    }
+
+    /// Whether the node has reservations, and only those of `lenders`.
+    pub(crate) fn is_lent(&self, node: VertexId, lenders: &[JobId]) -> bool {
+        let lends = |claim: &Claim| matches!(claim.owner, Owner::Job(id) if lenders.contains(&id));
+        !lenders.is_empty()
+            && self.promised.contains(node)
+            && (self.claims_on(node)).all(|claim| claim.window.has_begun() || lends(claim))
     }
 
     pub(crate) fn has_host_ports(&self, node: VertexId) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use sluice_model::CellSet;
+use sluice_model::{CellSet, JobId};
 use smallvec::SmallVec;
 
 use super::{
@@ -42,6 +42,10 @@ pub(crate) struct Search<'a> {
     pub(super) only: Option<&'a Set>,
     /// If present, guessed ends are believed on these nodes alone.
     pub(super) draining: Option<&'a Set>,
+    /// Work whose end is guessed is taken never to end.
+    pub(super) is_doubting: bool,
+    /// The jobs whose reservations are not in the way.
+    pub(super) lenders: &'a [JobId],
     /// The last rule that kept a pod off a node with room for it.
     pub(crate) obstacle: Option<Rule<'a>>,
     pub(super) caps: &'a [Cap],
@@ -79,6 +83,8 @@ impl<'a> Search<'a> {
             limit: ask.minimum.min(ask.total),
             only: None,
             draining: None,
+            is_doubting: false,
+            lenders: &[],
             obstacle: None,
             caps: &[],
             spent: Vec::new(),
@@ -102,6 +108,15 @@ impl<'a> Search<'a> {
     pub(crate) fn heeding(mut self, preferences: bool) -> Self {
         self.has_preferences = preferences;
         self
+    }
+
+    pub(crate) fn doubting(mut self) -> Self {
+        self.is_doubting = true;
+        self
+    }
+
+    pub(crate) fn borrowing_from(self, lenders: &'a [JobId]) -> Self {
+        Self { lenders, ..self }
     }
 
     pub(crate) fn among(self, only: Option<&'a Set>) -> Self {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use sluice_model::Time;
+
 use super::{Kind, Search};
 use crate::{
-    fleet::{Closure, Ending},
+    fleet::{Claim, Closure, Ending},
     graph::{Filter, Horizon, ResourceId, Set, VertexId, When, Window},
 };
 
@@ -56,6 +58,7 @@ impl<'a> Search<'a> {
         let is_doubted =
             |draining: &Set| self.fleet.uncertain.contains(node) && !draining.contains(vertex);
         match self.when {
+            _ if self.fleet.is_lent(node, self.lenders) => When::During(Window::INSTANT),
             When::During(window) if free_already || self.draining.is_some_and(is_doubted) => {
                 When::During(Window::until(window.end))
             }
@@ -78,22 +81,34 @@ impl<'a> Search<'a> {
     }
 
     /// Work that was let in beside a reservation goes on counting against what is left beside it,
-    /// or a stream of such work could fill the node.
+    /// or a stream of such work could fill the node. Beside an assured one, all guessed work does.
     fn free(&self, node: VertexId, vertex: VertexId, resource: ResourceId, when: When) -> u64 {
         let fleet = self.fleet;
         let free = fleet.graph.free(vertex, resource, when);
+        let lingering = |start: Time, is_any: bool| {
+            let lingers = move |claim: &&Claim| match claim.ending {
+                _ if claim.window.end > start => false,
+                Ending::Known | Ending::Assured => false,
+                Ending::Guessed | Ending::Borrowed => is_any,
+                Ending::GuessedBesideReservation => true,
+            };
+            let claims = fleet.claims_on(node).filter(lingers);
+            claims.map(move |claim| fleet.booked(claim, vertex, resource))
+        };
+        if let (true, When::During(window)) = (self.is_doubting, when) {
+            return lingering(window.start, true).fold(free, u64::saturating_sub);
+        }
         let is_contested = fleet.promised.contains(node) && fleet.uncertain.contains(node);
         if !is_contested || when.horizon() != Horizon::Now {
             return free;
         }
-        let promises = fleet.claims_on(node).map(|claim| claim.window);
-        let promises = promises.filter(|&window| !window.has_begun() && when.meets(window));
-        promises.fold(free, |free, Window { start, .. }| {
-            let lingering = (fleet.claims_on(node))
-                .filter(|c| c.ending == Ending::GuessedBesideReservation && c.window.end <= start)
-                .map(|claim| fleet.booked(claim, vertex, resource));
+        let promises = fleet.claims_on(node);
+        let promises = promises.filter(|it| !it.window.has_begun() && when.meets(it.window));
+        promises.fold(free, |free, promise| {
+            let start = promise.window.start;
             let end = start + Duration::from_millis(1);
             let then = (fleet.graph).free(vertex, resource, When::During(Window { start, end }));
+            let lingering = lingering(start, promise.ending == Ending::Assured);
             free.min(lingering.fold(then, u64::saturating_sub))
         })
     }

@@ -357,6 +357,19 @@ impl Scheduler {
                 ),
             };
             let gathering = self.floors.gathering.as_ref().filter(|it| it.by == rank);
+            // Where no time is due, all that runs now is planned to have ended by the last end.
+            let told = seeker.told.as_ref().and_then(|told| told.estimated_start);
+            let rough = (told.filter(|&told| told > self.now))
+                .or_else(|| Some(self.ends.last()?.0))
+                .filter(|_| matches!(code, ReasonCode::Quota | ReasonCode::Resources));
+            let due = gathering.and_then(|it| it.due);
+            let start = due.or(rough);
+            let told = seeker
+                .told
+                .as_ref()
+                .filter(|told| told.estimated_start == start);
+            let start_by = (told.and_then(|told| told.start_by))
+                .or_else(|| start.map(|start| start + start.since(self.now)));
             let wait = Wait {
                 promise: None,
                 job: rank.2,
@@ -364,8 +377,8 @@ impl Scheduler {
                     code,
                     format!("its minResources need {}; {because}", show(need)),
                 ),
-                estimated_start: gathering.and_then(|it| it.due),
-                start_by: gathering.and_then(|it| it.due),
+                estimated_start: start,
+                start_by,
                 is_promised: false,
             };
             (seeker.told.as_ref() != Some(&wait)).then(|| seeker.told.insert(wait).clone())

@@ -40,6 +40,7 @@ impl Scheduler {
         self.cancel_reservation(id);
         let (start, shares) =
             self.beside_itself(id, |this| this.as_promised(id, term, start, &nodes))?;
+        self.begin_tenure(id, self.now);
         self.reserve_at(id, term, start, shares);
         let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
         let reservation = waiting.reservation.as_mut()?;

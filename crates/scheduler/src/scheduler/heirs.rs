@@ -109,7 +109,7 @@ impl Scheduler {
             search.within(&caps).only_trying(&firsts).start()
         });
         self.settle(id, loans, shares.as_deref().unwrap_or_default());
-        self.start(id, &shares?)
+        self.start(id, &shares?, false)
     }
 
     /// With `only_enough`, none lends to a pod that would need more than its room.

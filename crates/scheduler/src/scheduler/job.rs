@@ -8,9 +8,14 @@ use std::{
 
 use sluice_model::{Demand, JobId, JobSpec, Lifetime, NodeName, Time, Wait};
 
-use super::preempt::Vacancy;
+use super::{
+    borrowing::{Basis, Tenure},
+    explain::FirstTold,
+    learning::Forecast,
+    preempt::Vacancy,
+};
 use crate::{
-    backlog::{ClassId, Measures},
+    backlog::{AREA_BITS, ClassId, Measures},
     fleet::{Ending, Fleet, Hold, Pod},
     graph::{Horizon, Set},
     place::{Ask, Share, Term},
@@ -49,6 +54,9 @@ pub(super) struct Waiting {
     pub(super) is_gathering: bool,
     pub(super) vacancy: Option<Box<Vacancy>>,
     pub(super) drain: Option<Drain>,
+    pub(super) forecast: Option<Forecast>,
+    pub(super) tenure: Option<Box<Tenure>>,
+    pub(super) first_told: Option<FirstTold>,
     pub(super) told: Option<Wait>,
 }
 
@@ -56,6 +64,9 @@ pub(super) struct Waiting {
 pub(super) struct Reservation {
     pub(super) start: Time,
     pub(super) shares: Vec<Share>,
+    pub(super) basis: Basis,
+    /// Whether its hold is [`Ending::Assured`].
+    pub(super) is_assured: bool,
     /// The shares that the job was last told of for this start. Empty if none.
     pub(super) told: Vec<Share>,
     /// Absent only within a pass, while a job ahead looks past it.
@@ -90,7 +101,12 @@ impl Job {
     }
 
     pub(super) fn term(&self, estimate: Duration) -> Term {
+        let forecast = self.waiting.as_ref().and_then(|waiting| waiting.forecast);
+        let estimate = forecast.map_or(estimate, |forecast| forecast.length);
         match (term(&self.demand.spec, estimate), &self.running) {
+            (Term::For(limit), Some(running)) if running.ending == Ending::Borrowed => {
+                Term::Until(running.hold.window.end.max(running.since + limit))
+            }
             (Term::For(_), Some(running)) => Term::Until(running.hold.window.end),
             (term, _) => term,
         }
@@ -105,7 +121,7 @@ fn term(spec: &JobSpec, estimate: Duration) -> Term {
     }
 }
 
-/// When to plan for running work to end. It is always after `now`.
+/// When to plan for running work to end, if nothing has been learned of it. It is always after `now`.
 pub(super) fn planned_end(spec: &JobSpec, since: Time, now: Time, estimate: Duration) -> Time {
     let term = term(spec, estimate);
     let mut end = term.expected_end(since);
@@ -120,10 +136,10 @@ pub(super) fn planned_end(spec: &JobSpec, since: Time, now: Time, estimate: Dura
 
 /// Equal for jobs that fit in the same places, unless other pods' anti-affinity tells them apart.
 /// Preferences never decide whether a job fits, and each job's own are read when it starts.
-pub(super) fn likeness(demand: &Demand, ask: &Ask) -> u64 {
+pub(super) fn likeness(demand: &Demand, ask: &Ask, forecast: Option<Forecast>) -> u64 {
     let spec = &demand.spec;
     let mut hasher = DefaultHasher::new();
-    (spec.likeness(), spec.priority, ask.minimum).hash(&mut hasher);
+    (spec.likeness(), spec.priority, ask.minimum, forecast).hash(&mut hasher);
     // Of a gang's labels, only those that its own rules select on bear on those rules.
     let selectors = ask.pods().flat_map(Pod::selectors);
     let keys: BTreeSet<_> = selectors.flat_map(|s| &s.0).map(|test| &test.key).collect();
@@ -161,7 +177,13 @@ impl Waiting {
 }
 
 /// A job's area is its length times its share of the resource that it wants the most of.
-pub(super) fn measures(demand: &Demand, ask: &Ask, fleet: &Fleet, estimate: Duration) -> Measures {
+pub(super) fn measures(
+    demand: &Demand,
+    ask: &Ask,
+    forecast: Option<Forecast>,
+    fleet: &Fleet,
+    estimate: Duration,
+) -> Measures {
     let spec = &demand.spec;
     let mut shape = xxhash_rust::xxh3::Xxh3Default::new();
     let growing = (!demand.held.is_empty()).then_some(demand.id);
@@ -171,6 +193,7 @@ pub(super) fn measures(demand: &Demand, ask: &Ask, fleet: &Fleet, estimate: Dura
         spec.grace,
         &spec.topology.required,
         growing,
+        forecast.map(|forecast| forecast.length),
         ask.is_service,
     )
         .hash(&mut shape);
@@ -179,11 +202,12 @@ pub(super) fn measures(demand: &Demand, ask: &Ask, fleet: &Fleet, estimate: Dura
         kind.pod.shape.numa.hash(&mut shape);
     }
     let length = term(spec, estimate).expected_end(Time(0)).since(Time(0));
+    let length = forecast.map_or(length, |forecast| forecast.length);
     let areas = ask.kinds.iter().map(|kind| {
         let by_resource = kind.pod.request.iter().map(|&(resource, amount)| {
             let wanted = u128::from(amount) * u128::from(kind.count);
             let all = fleet.graph.room(fleet.root, resource, Horizon::Empty);
-            wanted.saturating_mul(length.as_millis() << 20) / all.max(1)
+            wanted.saturating_mul(length.as_millis() << AREA_BITS) / all.max(1)
         });
         by_resource.max().unwrap_or(0)
     });
@@ -193,6 +217,7 @@ pub(super) fn measures(demand: &Demand, ask: &Ask, fleet: &Fleet, estimate: Dura
         priority: spec.priority,
         is_displaced: demand.displaced,
         length,
+        typical: forecast.map(|forecast| forecast.typical),
         area: areas.fold(0, u128::saturating_add),
     }
 }

@@ -83,6 +83,14 @@ impl Scheduler {
 
     /// Finishes putting a job, now that the time is known.
     pub(super) fn settle_arrival(&mut self, id: JobId) {
+        // A snapshot may tell of a running job before it tells of the job's kin.
+        if self
+            .jobs
+            .get(&id)
+            .is_some_and(|job| self.learning.has_news_of(&job.demand))
+        {
+            self.replan_end(id);
+        }
         self.start_running(id, self.now, None);
         self.keep_floor(id);
         if let Some(job) = self.jobs.get(&id) {
@@ -98,13 +106,14 @@ impl Scheduler {
         let Some((job, ask)) = self.jobs.get_mut(&id).zip(ask) else {
             return;
         };
-        let likeness = job::likeness(&job.demand, &ask);
+        let forecast = self.learning.enrol(&job.demand);
+        let likeness = job::likeness(&job.demand, &ask, forecast);
         let class = if job.running.is_some() || job.demand.admitted || job.demand.displaced {
             ClassId::Alone(id)
         } else {
             ClassId::Like(likeness)
         };
-        let measures = || job::measures(&job.demand, &ask, &self.fleet, self.estimate);
+        let measures = || job::measures(&job.demand, &ask, forecast, &self.fleet, self.estimate);
         self.backlog.insert(class, job.member(), measures);
         if !job.demand.spec.inherits.is_empty() {
             self.heirs.insert(job.member());
@@ -119,13 +128,16 @@ impl Scheduler {
             is_gathering: false,
             vacancy: None,
             drain: None,
+            forecast,
+            tenure: None,
+            first_told: None,
             told: None,
         }));
     }
 
     /// Puts a hold on the job's held slots, unless they have one.
     fn start_running(&mut self, id: JobId, since: Time, ending: Option<Ending>) {
-        let Some(job) = self.jobs.get_mut(&id) else {
+        let Some(job) = self.jobs.get(&id) else {
             return;
         };
         let demand = &job.demand;
@@ -150,18 +162,21 @@ impl Scheduler {
             (Lifetime::Open, Some(Ending::GuessedBesideReservation)) => {
                 Ending::GuessedBesideReservation
             }
+            (Lifetime::Open | Lifetime::Limited(_), Some(Ending::Borrowed)) => Ending::Borrowed,
             (Lifetime::Open, _) => Ending::Guessed,
             _ => Ending::Known,
         };
         let since = plannable(since);
-        let end = job::planned_end(&demand.spec, since, since, self.estimate);
+        let end = self.planned_end(demand, ending, since, since);
         let hold = (self.fleet).hold(Owner::Job(id), Window::until(end), ending, pods);
         let load = self.fleet.load(self.fleet.claims_of(&hold));
-        job.running = Some(Running {
-            hold,
-            since,
-            ending,
-        });
+        if let Some(job) = self.jobs.get_mut(&id) {
+            job.running = Some(Running {
+                hold,
+                since,
+                ending,
+            });
+        }
         self.enrol(id, &load);
         self.track_end(id, end);
         self.room_changed(end == Time::NEVER);
@@ -173,15 +188,16 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn replan_end(&mut self, id: JobId) {
-        if let Some(job) = self.jobs.get_mut(&id)
-            && let Some(running) = &mut job.running
-        {
-            let end = job::planned_end(&job.demand.spec, running.since, self.now, self.estimate);
-            self.fleet.retime(&mut running.hold, Window::until(end));
-            self.track_end(id, end);
-            self.room_changed(end == Time::NEVER);
-        }
+    pub(super) fn replan_end(&mut self, id: JobId) -> Option<()> {
+        let job = self.jobs.get(&id)?;
+        let running = job.running.as_ref()?;
+        let end = self.planned_end(&job.demand, running.ending, running.since, self.now);
+        let hold = &mut self.jobs.get_mut(&id)?.running.as_mut()?.hold;
+        self.ends.remove(&(hold.window.end, id));
+        self.fleet.retime(hold, Window::until(end));
+        self.track_end(id, end);
+        self.room_changed(end == Time::NEVER);
+        Some(())
     }
 
     fn stop_running(&mut self, id: JobId) {
@@ -212,6 +228,7 @@ impl Scheduler {
             && let Some(waiting) = job.waiting.take()
         {
             self.backlog.remove(waiting.class, job.member());
+            self.learning.dismiss(&job.demand);
             self.heirs.remove(&job.member());
             self.sociable -= usize::from(waiting.ask.is_sociable);
             self.needs_pass = true;

@@ -1,11 +1,13 @@
 //! Keeps up with a pool's nodes and jobs, and plans over them.
 
+mod borrowing;
 mod breaks;
 mod explain;
 mod floors;
 mod handover;
 mod heirs;
 mod job;
+mod learning;
 mod lifecycle;
 mod moves;
 mod order;
@@ -31,8 +33,10 @@ use crate::{
     tenants::{Tenants, Turns},
 };
 use breaks::Breaks;
+use explain::Calibration;
 use floors::Floors;
 use job::{Job, Waiting};
+use learning::Learning;
 use preempt::{Preemptor, Sequel};
 use quota::Earmarks;
 use residents::Residents;
@@ -57,6 +61,8 @@ pub struct Scheduler {
     floors: Floors,
     preemptor: Preemptor,
     breaks: Breaks,
+    learning: Learning,
+    calibration: Calibration,
     /// Boxed, since up to half of a map's places are empty.
     jobs: FxHashMap<JobId, Box<Job>>,
     residents: Residents,
@@ -105,6 +111,8 @@ impl Scheduler {
             floors: Floors::default(),
             preemptor: Preemptor::new(&settings),
             breaks: Breaks::default(),
+            learning: Learning::new(settings.backfill),
+            calibration: Calibration::default(),
             jobs: FxHashMap::default(),
             residents: Residents::default(),
             heirs: BTreeSet::new(),
@@ -134,7 +142,8 @@ impl Scheduler {
             }
             Change::KeepPromise(id, start, nodes) => self.handed_over.push((start, id, nodes)),
             Change::RemoveJob(id) => self.remove_job(id),
-            Change::PutLineage(_) | Change::RemoveLineage(..) => {}
+            Change::PutLineage(lineage) => self.learning.put(lineage),
+            Change::RemoveLineage(namespace, key) => self.learning.remove(&namespace, key),
         }
     }
 
@@ -205,9 +214,11 @@ impl Scheduler {
         if std::mem::take(&mut self.nodes_changed) {
             self.backlog.unpark();
         }
+        self.revise_forecasts();
         for id in std::mem::take(&mut self.arrivals) {
             self.settle_arrival(id);
         }
+        self.forget_news();
         while let Some(&(end, id)) = self.ends.first()
             && end <= self.now
         {

@@ -196,7 +196,8 @@ impl Scheduler {
         self.waiting(id).is_some_and(|(job, waiting)| {
             let when = When::During(Window::until(self.latest_end(job)));
             let search = Search::without_rules(&self.fleet, &waiting.ask, when);
-            let mut search = search.entering(Entry::AsAnyQueue);
+            let lenders = self.lenders(id, false);
+            let mut search = search.entering(Entry::AsAnyQueue).borrowing_from(&lenders);
             // Unlike roles may fit in one order and not in another.
             match waiting.ask.kinds.len() {
                 1 => search.fits(),

@@ -5,13 +5,7 @@ use std::ops::ControlFlow;
 
 use sluice_model::{CellSet, JobId, Lifetime, Placement, Start, Time};
 
-use super::{
-    Scheduler,
-    heirs::Loan,
-    job::{self, Running},
-    preempt::Sequel,
-    reach::Beyond,
-};
+use super::{Scheduler, heirs::Loan, job::Running, preempt::Sequel, reach::Beyond};
 use crate::{
     Backfill,
     backlog::{ClassId, Prospect},
@@ -237,10 +231,23 @@ impl Scheduler {
         let loans = self.lend(id, false);
         let mut caps = self.caps(id, window.end);
         caps.extend(self.floor_caps(id, window.end));
-        let mut shares = None;
+        let (lenders, mut shares, mut borrows) = (self.lenders(id, true), None, false);
+        let is_open = self.jobs.get(&id)?.demand.spec.lifetime == Lifetime::Open;
         // The nodes that it prefers may upset a reservation where others would not.
         for has_preferences in [true, false] {
-            shares = self.room_now(id, window, &caps, &loans, has_preferences);
+            let room = |lenders| self.room_now(id, window, &caps, &loans, has_preferences, lenders);
+            let is_lent = |shares: &[Share]| {
+                shares
+                    .iter()
+                    .any(|it| self.fleet.is_lent(it.node, &lenders))
+            };
+            shares = room(&lenders);
+            borrows = shares.as_deref().is_some_and(is_lent);
+            // A forecast may be wrong, so room that needs none is better.
+            if borrows && let Some(own) = room(&[]) {
+                borrows = is_open && is_lent(&own);
+                shares = Some(own);
+            }
             if (shares.take_if(|shares| self.upsets_reservation(id, shares, window))).is_none() {
                 break;
             }
@@ -248,7 +255,7 @@ impl Scheduler {
         }
         self.settle(id, loans, shares.as_deref().unwrap_or_default());
         if let Some(shares) = shares {
-            return self.start(id, &shares);
+            return self.start(id, &shares, borrows);
         }
         let (class, epoch) = (self.waiting(id)?.1.class, self.room);
         (self.backlog).note(class, |found| found.cannot_start = Some(epoch));
@@ -263,12 +270,14 @@ impl Scheduler {
         caps: &[Cap],
         loans: &[Loan],
         has_preferences: bool,
+        lenders: &[JobId],
     ) -> Option<Vec<Share>> {
         let (job, waiting) = self.waiting(id)?;
         let search = || {
             Search::new(&self.fleet, &waiting.ask, When::During(window))
                 .within(caps)
                 .heeding(has_preferences)
+                .borrowing_from(lenders)
         };
         let favoured = job.demand.spec.favoured.iter().filter_map(|name| {
             Some(First {
@@ -287,7 +296,32 @@ impl Scheduler {
         })
     }
 
-    pub(super) fn start(&mut self, id: JobId, shares: &[Share]) -> Option<Start> {
+    /// How far the end of a job that starts on `shares` can be trusted, and when it is.
+    fn ending(&self, id: JobId, shares: &[Share], borrows: bool) -> Option<(Ending, Time)> {
+        let job = self.jobs.get(&id)?;
+        let has_borrowed = (job.running.as_ref()).is_some_and(|it| it.ending == Ending::Borrowed);
+        let is_beside = (shares.iter()).any(|share| self.fleet.promised.contains(share.node));
+        let ending = match job.demand.spec.lifetime {
+            _ if borrows => Ending::Borrowed,
+            Lifetime::Open if is_beside => Ending::GuessedBesideReservation,
+            Lifetime::Open => Ending::Guessed,
+            _ if has_borrowed => Ending::Borrowed,
+            _ => Ending::Known,
+        };
+        let end = match &job.running {
+            Some(running) => running.hold.window.end,
+            None => self.planned_end(&job.demand, ending, self.now, self.now),
+        };
+        Some((ending, end))
+    }
+
+    /// A job `borrows` if it takes reserved room on the strength of its forecast.
+    pub(super) fn start(&mut self, id: JobId, shares: &[Share], borrows: bool) -> Option<Start> {
+        let (ending, end) = self.ending(id, shares, borrows)?;
+        self.join_waves(id, shares);
+        if let Some(told) = self.waiting(id)?.1.first_told {
+            self.calibration.learn(told, self.now);
+        }
         let (fleet, now) = (&mut self.fleet, self.now);
         let job = self.jobs.get_mut(&id)?;
         let ask = &job.waiting.as_ref()?.ask;
@@ -306,21 +340,6 @@ impl Scheduler {
                 share.count as usize,
             ));
         }
-        let ending = match job.demand.spec.lifetime {
-            Lifetime::Open
-                if shares
-                    .iter()
-                    .any(|share| fleet.promised.contains(share.node)) =>
-            {
-                Ending::GuessedBesideReservation
-            }
-            Lifetime::Open => Ending::Guessed,
-            _ => Ending::Known,
-        };
-        let end = match &job.running {
-            Some(running) => running.hold.window.end,
-            None => job::planned_end(&job.demand.spec, now, now, self.estimate),
-        };
         let hold = fleet.hold(
             Owner::Job(id),
             Window::until(end),

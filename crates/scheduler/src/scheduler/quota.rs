@@ -299,7 +299,7 @@ impl Scheduler {
     }
 
     /// When enough of the jobs under a limit are planned to have ended.
-    fn when_free(&self, bound: Bound, need: i128) -> Option<Time> {
+    pub(super) fn when_free(&self, bound: Bound, need: i128) -> Option<Time> {
         let mut lacking = need + bound.used - bound.limit;
         self.ends.iter().take(FORESEEN).find_map(|&(end, id)| {
             let job = self.jobs.get(&id)?;

@@ -6,6 +6,7 @@ use sluice_model::{JobId, Time};
 
 use super::{
     Scheduler,
+    borrowing::Basis,
     job::{Drain, Job, Reservation},
 };
 use crate::{
@@ -23,13 +24,18 @@ pub(super) fn hold(
     term: Term,
     start: Time,
     shares: &[Share],
+    is_assured: bool,
 ) -> Option<Hold> {
     let end = term.expected_end(start);
     let pods = job.waiting.as_ref()?.ask.claims(shares);
     Some(fleet.hold(
         Owner::Job(job.demand.id),
         Window { start, end },
-        Ending::Known,
+        if is_assured {
+            Ending::Assured
+        } else {
+            Ending::Known
+        },
         pods,
     ))
 }
@@ -125,7 +131,12 @@ impl Scheduler {
             return false;
         };
         let found = self.beside_itself(id, |this| this.look_ahead(id, term, only_sooner));
-        found.is_some_and(|(start, shares)| self.reserve_at(id, term, start, shares))
+        let Some((earliest, shares)) = found else {
+            return false;
+        };
+        let later = self.begin_tenure(id, earliest);
+        let later = later.filter(|&later| self.stands(id, later, &shares, term));
+        self.reserve_at(id, term, later.unwrap_or(earliest), shares)
     }
 
     pub(super) fn reserve_at(
@@ -137,10 +148,12 @@ impl Scheduler {
     ) -> bool {
         self.reclass(id, ClassId::Alone(id));
         let is_gathering = self.must_gather(id, &shares);
+        let basis = self.basis(id, term, start, &shares);
+        let is_assured = basis == Basis::Limits && self.backfill == Backfill::Learned;
         let Some(job) = self.jobs.get_mut(&id) else {
             return false;
         };
-        let hold = hold(&mut self.fleet, job, term, start, &shares);
+        let hold = hold(&mut self.fleet, job, term, start, &shares, is_assured);
         let Some(waiting) = &mut job.waiting else {
             return false;
         };
@@ -166,6 +179,8 @@ impl Scheduler {
         waiting.reservation = Some(Reservation {
             start,
             shares,
+            basis,
+            is_assured,
             told: old.map(|old| old.told).unwrap_or_default(),
             hold,
         });
@@ -190,9 +205,11 @@ impl Scheduler {
             draining,
         };
         let promised = job.reservation().filter(|promised| promised.start > now);
+        let not_before = waiting.tenure.as_ref().and_then(|tenure| tenure.not_before);
+        let from = not_before.unwrap_or(now);
 
         let no_later = promised.and_then(|promised| {
-            let sooner = || outlook.earliest(now, now, promised.start);
+            let sooner = || outlook.earliest(now, from.min(promised.start), promised.start);
             let kept = || {
                 let stands = self.stands(id, promised.start, &promised.shares, term);
                 stands.then(|| (promised.start, promised.shares.clone()))
@@ -201,6 +218,16 @@ impl Scheduler {
             // are another matter: then a job must gather whatever comes free.
             if self.backfill == Backfill::SmallFirst && fleet.uncertain.is_empty() {
                 kept().or_else(sooner)
+            } else if promised.is_assured {
+                // A promise is not given up for a guess, however early.
+                let draining = Some(&Set::default());
+                let surely = Outlook {
+                    draining,
+                    ..outlook
+                };
+                let surely =
+                    (from < promised.start).then(|| surely.earliest(now, from, promised.start));
+                surely.flatten().or_else(kept).or_else(sooner)
             } else {
                 sooner().or_else(kept)
             }
@@ -208,13 +235,13 @@ impl Scheduler {
         if no_later.is_some() || only_sooner {
             return no_later;
         }
-        outlook.earliest(now, now, Time::NEVER).or_else(|| {
+        outlook.earliest(now, from, Time::NEVER).or_else(|| {
             draining?;
             Outlook {
                 draining: None,
                 ..outlook
             }
-            .earliest(now, now, Time::NEVER)
+            .earliest(now, from, Time::NEVER)
         })
     }
 
@@ -280,7 +307,14 @@ impl Scheduler {
     pub(super) fn put_back(&mut self, id: JobId) -> Option<()> {
         let job = self.jobs.get_mut(&id)?;
         let (term, old) = (job.term(self.estimate), job.reservation()?);
-        let hold = hold(&mut self.fleet, job, term, old.start, &old.shares);
+        let hold = hold(
+            &mut self.fleet,
+            job,
+            term,
+            old.start,
+            &old.shares,
+            old.is_assured,
+        );
         job.waiting.as_mut()?.reservation.as_mut()?.hold = hold;
         Some(())
     }

@@ -12,7 +12,9 @@ use self::{
 use crate::{Run, Summary, show_spans};
 
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
-const COLOURS: [&str; 5] = ["#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00"];
+const COLOURS: [&str; 6] = [
+    "#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9",
+];
 const GRID: &str = "#e4e7eb";
 const BINS: usize = 110;
 

@@ -5,10 +5,17 @@ mod sacct;
 mod slurm;
 mod swf;
 
-use std::{collections::BTreeMap, fmt, io::Read, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+    io::Read,
+    time::Duration,
+};
 
 use serde::Serialize;
 use sluice_input::{Lines, printable};
+use sluice_model::Fingerprint;
 
 pub use owner::Column;
 
@@ -40,6 +47,33 @@ pub(crate) struct Job {
     pub(crate) processors: u32,
     /// In a trace, the number of its owner; in a shared workload, the position of its queue.
     pub(crate) owner: usize,
+    /// What makes it like other jobs, closest first.
+    pub(crate) kin: [Option<Fingerprint>; 2],
+    /// `run` is less than the log says.
+    pub(crate) is_cut: bool,
+}
+
+impl Job {
+    pub(crate) fn cut_at_limit(&mut self) {
+        if let Some(limit) = self.limit.filter(|&limit| limit < self.run) {
+            (self.run, self.is_cut) = (limit, true);
+        }
+    }
+}
+
+/// A user's jobs of one name are alike, whatever numbers end it, and so less closely are all of the
+/// user's jobs.
+fn kin(user: Option<&str>, name: Option<&str>) -> [Option<Fingerprint>; 2] {
+    let fingerprint = |stem: Option<&str>| {
+        let mut hasher = DefaultHasher::new();
+        (user, stem).hash(&mut hasher);
+        Fingerprint(hasher.finish())
+    };
+    let stem = name.map(|name| name.trim_end_matches(|c: char| !c.is_alphabetic()));
+    [
+        stem.map(|_| fingerprint(stem)),
+        user.map(|_| fingerprint(None)),
+    ]
 }
 
 /// A span as a [`Job::limit`]: at least a second, and far from overflow.
@@ -111,6 +145,15 @@ impl Trace {
     /// As [`Self::from_sacct`], noting whose each job is.
     pub fn from_sacct_by(source: impl Read, column: Column) -> Result<Self, TraceError> {
         Self::by(column).read_sacct(source)
+    }
+
+    /// Takes away every job's limit. A job that passed its limit still ends there, so that the
+    /// work is the same with limits and without.
+    pub fn ignore_limits(&mut self) {
+        for job in &mut self.jobs {
+            job.cut_at_limit();
+            job.limit = None;
+        }
     }
 
     fn by(column: Column) -> Self {
@@ -186,6 +229,8 @@ impl Trace {
                     .map(|limit| limit.min(LONGEST_RUN)),
                 processors,
                 owner,
+                kin: record.kin,
+                is_cut: false,
             }),
         }
         Ok(())
@@ -199,6 +244,7 @@ struct Record {
     run: Option<i64>,
     limit: Option<i64>,
     processors: Option<i64>,
+    kin: [Option<Fingerprint>; 2],
 }
 
 fn each_line(

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Column, Dropped, Record, Trace, slurm};
+use super::{Column, Dropped, Record, Trace, kin, slurm};
 
 const COMMAND: &str = "sacct -a -X -P -o JobID,Submit,Start,End,Elapsed,Timelimit,AllocCPUS";
 /// Warnings, or the command itself, may have been captured above the header.
@@ -168,12 +168,15 @@ impl Row<'_> {
         }
         // Elapsed is right even when the clocks change during a job.
         let span = started.zip(ended).map(|(started, ended)| ended - started);
+        // A job can be replayed without these, so a row that garbles them is no error.
+        let known = |name| self.text(name).ok()?.filter(|text| !text.is_empty());
         Ok(Ok(Record {
             submitted: self.number(SUBMIT)?,
             started,
             run: self.number(ELAPSED)?.or(span),
             limit: self.number(LIMIT)?,
             processors: self.number(CPUS)?,
+            kin: kin(known("User"), known("JobName")),
         }))
     }
 

@@ -1,8 +1,8 @@
 //! The Standard Workload Format: a job a line, in 18 numbers, with -1 for what is unknown.
 
-use super::{Record, Trace};
+use super::{Column, Record, Trace, kin};
 
-/// Apart from a job's owner, the fields that matter are the first nine.
+/// Apart from a job's user and owner, the fields that matter are the first nine.
 const FIELDS: [&str; 9] = [
     "job number",
     "submit time",
@@ -47,6 +47,7 @@ pub(super) fn read_line(line: &str, trace: &mut Trace) -> Result<(), String> {
         Some((column, field)) => (line.split_whitespace().nth(field - 1))
             .ok_or_else(|| format!("there is no field {field} ({column}); an SWF line has 18"))?,
     };
+    let user = line.split_whitespace().nth(Column::User.swf_field() - 1);
     let record = Record {
         submitted,
         started: submitted
@@ -55,6 +56,7 @@ pub(super) fn read_line(line: &str, trace: &mut Trace) -> Result<(), String> {
         run,
         limit,
         processors: requested.filter(|&count| count > 0).or(allocated),
+        kin: kin(user.filter(|user| !user.starts_with('-')), None),
     };
     trace.add(record, owner)
 }

@@ -2,12 +2,12 @@
 
 use std::{fs::File, io::Write, num::NonZeroU32, path::Path};
 
-use sluice_scheduler::Backfill;
-use sluice_simulator::{Dropped, Trace, Workload};
+use sluice_scheduler::{Backfill, Settings};
+use sluice_simulator::{Dropped, Summary, Trace, Workload};
 
 use crate::replay;
 
-fn kth(processors: Option<u32>) -> Option<Workload> {
+fn trace() -> Option<Trace> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/traces/kth-sp2.swf.gz");
     let Ok(file) = File::open(path) else {
         let in_ci = std::env::var("CI").is_ok_and(|value| value == "true");
@@ -18,8 +18,11 @@ fn kth(processors: Option<u32>) -> Option<Workload> {
             .unwrap();
         return None;
     };
-    let trace = Trace::from_swf(file).unwrap();
-    Some(Workload::new(trace, processors.and_then(NonZeroU32::new), None).unwrap())
+    Some(Trace::from_swf(file).unwrap())
+}
+
+fn kth(processors: Option<u32>) -> Option<Workload> {
+    Some(Workload::new(trace()?, processors.and_then(NonZeroU32::new), None).unwrap())
 }
 
 #[test]
@@ -79,4 +82,32 @@ fn small_first_keeps_its_lead_on_larger_machines() {
             "{both}"
         );
     }
+}
+
+/// Under the default policy, whose start-by times must hold for about nine jobs in ten.
+fn by_default(trace: Trace) -> Summary {
+    let workload = Workload::new(trace, None, None).unwrap();
+    let run = workload.replay_with_estimates(Settings::default(), || {});
+    let ours = run.unwrap().summary();
+    let coverage = ours.start_by_coverage.unwrap();
+    assert!((0.85..=0.95).contains(&coverage), "{ours:?}");
+    ours
+}
+
+/// That is Gaussier, Glesser, Reis and Trystram's. The longest wait is within 1.5 times EASY's.
+#[test]
+fn learned_matches_the_published_learned_policy_and_starves_nobody() {
+    let Some(trace) = trace() else { return };
+    let ours = by_default(trace);
+    assert!(ours.mean_bounded_slowdown <= 51.4, "{ours:?}");
+    assert!(ours.max_wait_seconds <= 109.0 * 3600.0, "{ours:?}");
+}
+
+#[test]
+fn learned_needs_no_limits_to_keep_waits_near_those_of_easy_with_them() {
+    let Some(mut trace) = trace() else { return };
+    trace.ignore_limits();
+    let ours = by_default(trace);
+    assert!(ours.mean_wait_seconds <= 115.0 * 60.0, "{ours:?}");
+    assert!(ours.max_wait_seconds <= 200.0 * 3600.0, "{ours:?}");
 }

@@ -64,3 +64,36 @@ fn a_chart_has_every_policy_and_keeps_a_name_as_text() {
         assert!(svg.contains(&format!(">{policy}<")));
     }
 }
+
+/// Two runs of `etl` come first. Then a job waits for the whole machine, and a last job comes.
+fn mean_wait_after_two_runs(second_run: u32, last: &str) -> f64 {
+    let sacct = format!(
+        "Submit|ElapsedRaw|AllocCPUS|User|JobName
+         1|10|1|ann|etl-1
+         1|{second_run}|1|ann|etl-2
+         100|1000|2|bob|long
+         110|10|4|cat|wide
+         120|10|1|{last}"
+    );
+    let trace = Trace::from_sacct(sacct.as_bytes()).unwrap();
+    let workload = Workload::new(trace, NonZeroU32::new(4), None).unwrap();
+    replay(&workload, Backfill::Learned)
+        .summary()
+        .mean_wait_seconds
+}
+
+#[test]
+fn a_job_is_known_by_its_users_runs_and_only_by_those_that_have_ended() {
+    let (at_once, after_the_wide_job) = (990.0 / 5.0, (990.0 + 990.0) / 5.0);
+    assert_eq!(mean_wait_after_two_runs(10, "ann|etl-3"), at_once);
+    assert_eq!(mean_wait_after_two_runs(10, "ann|other"), at_once);
+    assert_eq!(
+        mean_wait_after_two_runs(10, "dan|etl-3"),
+        after_the_wide_job
+    );
+    // The second run ends 51 s after the last job has come.
+    assert_eq!(
+        mean_wait_after_two_runs(170, "ann|etl-3"),
+        (990.0 + 51.0) / 5.0
+    );
+}

@@ -1,6 +1,8 @@
-//! Telling each waiting job why it waits, and those near the front until when.
+//! Telling each waiting job why it waits, and until when.
 
+mod calibration;
 mod cells;
+mod estimates;
 mod phrases;
 mod preempting;
 mod why;
@@ -9,18 +11,26 @@ mod withheld;
 use rustc_hash::FxHashMap;
 use sluice_model::{JobId, Promise, Reason, Time, Wait};
 
-use super::{Scheduler, heirs::Kept, job::Job, reserve};
+use super::{Scheduler, borrowing::Basis, heirs::Kept, job::Job};
 use crate::{
     Backfill,
-    backlog::Prospect,
+    backlog::{ClassId, Prospect},
     fleet::Owner,
     graph::{Filter, Horizon, When, Window},
-    place::{Ask, Outlook, Search, Share},
+    place::{Ask, Search, Share, Term},
 };
-use why::{Cause, Need, Why};
+pub(super) use calibration::{Calibration, FirstTold};
+use why::{Cause, Need, Refusal, Why};
 
-/// How many jobs get an estimated start, beyond any with a reservation.
-const ESTIMATED: usize = 64;
+/// What keeps a job waiting other than a lack of room, and when it should pass.
+type Hindrance = (Reason, Option<Time>);
+
+/// Where the waiting jobs stand.
+#[derive(Default)]
+struct Survey {
+    line: Vec<(JobId, ClassId)>,
+    classes: FxHashMap<ClassId, (Prospect, Option<Hindrance>)>,
+}
 
 impl Scheduler {
     /// The jobs whose [`Wait`] has changed since it was last told, or that were put since then.
@@ -29,62 +39,59 @@ impl Scheduler {
         if !std::mem::take(&mut self.needs_explaining) {
             return Vec::new();
         }
-        let line: Vec<_> = self
-            .backlog
-            .everyone()
-            .iter()
-            .map(|rank| rank.job)
-            .collect();
-        let kept = self.kept_out(&line);
-        let mut by_class = FxHashMap::default();
-        let mut hopeful = Vec::new();
-        let mut reasons = Vec::with_capacity(line.len());
-        for &id in &line {
-            self.mind_labels(id);
-            let prospect = self.prospect(id);
-            let Some(class) = self.waiting(id).map(|(_, waiting)| waiting.class) else {
-                continue;
-            };
-            let (reason, is_withheld, until) = by_class
-                .entry(class)
-                .or_insert_with(|| {
-                    match self.preempting(id).or_else(|| self.withheld(id, prospect)) {
-                        Some((reason, until)) => (Some(reason), true, until),
-                        None => (
-                            self.reason(id, prospect, kept.get(&class), now),
-                            false,
-                            None,
-                        ),
-                    }
-                })
-                .clone();
-            reasons.push((id, reason, until));
-            if prospect == Prospect::Fits
-                && !is_withheld
-                && hopeful.len() < ESTIMATED + self.reserved.len()
-            {
-                hopeful.push(id);
-            }
-        }
-        let estimates = self.estimates(&hopeful);
-        let news = reasons.into_iter().filter_map(|(id, reason, until)| {
+        let survey = self.survey();
+        let kept = self.kept_out(&Vec::from_iter(survey.line.iter().map(|&(id, _)| id)));
+        let estimates = self.estimates(&survey, None);
+        let mut reasons = FxHashMap::default();
+        let news = survey.line.iter().filter_map(|&(id, class)| {
+            let reason =
+                reasons
+                    .entry(class)
+                    .or_insert_with(|| match survey.classes.get(&class)? {
+                        (_, Some((reason, _))) => Some(reason.clone()),
+                        (prospect, None) => self.reason(id, *prospect, kept.get(&class), now),
+                    });
             let promise = self.promise(id);
             let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
-            let promised = waiting.reservation.as_ref().map(|promised| promised.start);
-            let start = promised.or(until).or_else(|| estimates.get(&id).copied());
+            let estimate = (estimates.get(&id)).map(|it| it.or_as_told(waiting.told.as_ref(), now));
             let wait = Wait {
                 promise,
                 job: id,
-                reason: reason?,
-                estimated_start: start,
-                start_by: start,
-                is_promised: false,
+                reason: reason.clone()?,
+                estimated_start: estimate.map(|it| it.likely),
+                start_by: estimate.map(|it| it.by),
+                is_promised: estimate.is_some_and(|it| it.is_promised),
             };
             (waiting.told.as_ref() != Some(&wait)).then(|| waiting.told.insert(wait).clone())
         });
         let mut news: Vec<_> = news.collect();
         news.extend(self.explain_floors());
         news
+    }
+
+    /// The [`Wait::start_by`] that [`explain`](Self::explain) would first give each of these
+    /// waiting jobs, without the cost of telling the others anything.
+    pub fn start_by(&mut self, jobs: &[JobId]) -> Vec<Option<Time>> {
+        let survey = self.survey();
+        let estimates = self.estimates(&survey, Some(&jobs.iter().copied().collect()));
+        (jobs.iter().map(|id| Some(estimates.get(id)?.by))).collect()
+    }
+
+    fn survey(&mut self) -> Survey {
+        let mut survey = Survey::default();
+        for id in self.backlog.everyone().into_iter().map(|rank| rank.job) {
+            self.mind_labels(id);
+            let Some(class) = self.waiting(id).map(|(_, waiting)| waiting.class) else {
+                continue;
+            };
+            survey.line.push((id, class));
+            survey.classes.entry(class).or_insert_with(|| {
+                let prospect = self.prospect(id);
+                let hindrance = self.preempting(id).or_else(|| self.withheld(id, prospect));
+                (prospect, hindrance)
+            });
+        }
+        survey
     }
 
     /// Passes move a reservation among nodes that are as good as each other, so a job is told of
@@ -111,45 +118,6 @@ impl Scheduler {
         nodes.dedup();
         let until = Some(term.expected_end(start)).filter(|&end| end != Time::NEVER);
         (!nodes.is_empty()).then_some(Promise { nodes, until })
-    }
-
-    /// When each job would start if all had reservations, in line.
-    fn estimates(&mut self, line: &[JobId]) -> FxHashMap<JobId, Time> {
-        let mut estimates = FxHashMap::default();
-        let mut trials = Vec::new();
-        let (now, mut from) = (self.now, self.now);
-        for &id in line {
-            let Some(job) = self.jobs.get(&id) else {
-                continue;
-            };
-            let (term, may_reserve) = (job.term(self.estimate), job.demand.spec.may_reserve);
-            let mut start = job.reservation().map(|promised| promised.start);
-            if start.is_none() {
-                let found = self.beside_itself(id, |this| {
-                    let (fleet, ask, draining) = (&this.fleet, &this.waiting(id)?.1.ask, None);
-                    Outlook {
-                        caps: &this.caps(id, Time::NEVER),
-                        fleet,
-                        ask,
-                        term,
-                        draining,
-                    }
-                    .earliest(now, from, Time::NEVER)
-                });
-                if let (Some((at, shares)), Some(job)) = (found, self.jobs.get(&id)) {
-                    start = Some(at);
-                    estimates.insert(id, at);
-                    if may_reserve {
-                        trials.extend(reserve::hold(&mut self.fleet, job, term, at, &shares));
-                    }
-                }
-            }
-            if self.backfill == Backfill::Fcfs && may_reserve {
-                from = start.unwrap_or(from);
-            }
-        }
-        trials.into_iter().for_each(|hold| self.fleet.release(hold));
-        estimates
     }
 
     fn reason(
@@ -236,8 +204,32 @@ impl Scheduler {
             .or(first)
             .filter(|&(start, _)| window.contains(start))
         {
-            Some((start, owner)) => Cause::Promised { owner, start, term },
+            Some((start, owner)) => Cause::Promised {
+                owner,
+                start,
+                refusal: self.refusal(job, owner),
+            },
             None => Cause::Behind(None),
         }
+    }
+
+    /// Why the job may not borrow the room that is reserved for `owner`.
+    fn refusal(&self, job: &Job, owner: JobId) -> Option<Refusal> {
+        let reservation = self.jobs.get(&owner).and_then(|owner| owner.reservation());
+        let guessed = reservation.filter(|it| it.basis != Basis::Limits);
+        let guessed = guessed.filter(|_| self.backfill == Backfill::Learned);
+        let forecast = job.waiting.as_ref()?.forecast;
+        Some(match (job.term(self.estimate), guessed, forecast) {
+            (Term::Forever, ..) => return None,
+            (_, Some(it), Some(forecast)) if self.now + forecast.length > it.start => {
+                Refusal::Forecast
+            }
+            (_, Some(_), Some(_)) if !self.lenders(job.demand.id, true).contains(&owner) => {
+                Refusal::Overruns
+            }
+            (Term::Guessed(_), Some(_), None) => Refusal::Unknown,
+            (Term::Guessed(_), ..) => Refusal::NoLimit,
+            (Term::For(_) | Term::Until(_), ..) => Refusal::Limit,
+        })
     }
 }

@@ -3,7 +3,7 @@
 use sluice_model::{JobId, Reason, ReasonCode, Time};
 
 use super::phrases::Clock;
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Scheduler, preempt::PATIENCE};
 
 impl Scheduler {
     /// The reason, and when it should pass. Absent if the job has no victims to wait for.
@@ -16,7 +16,8 @@ impl Scheduler {
                 None => "; their grace period is over, and it waits one more minute at most".into(),
             };
             let message = format!("room is kept for it while preempted pods stop{when}");
-            return Some((Reason::new(ReasonCode::Preempting, message), due));
+            let due = due.unwrap_or(vacancy.due + PATIENCE);
+            return Some((Reason::new(ReasonCode::Preempting, message), Some(due)));
         }
         let until = self.backlog.findings(waiting.class).budgets_until;
         let until = until.filter(|&until| until > self.now)?;

@@ -12,7 +12,7 @@ use crate::{
     backlog::Prospect,
     fleet::Fleet,
     graph::{Filter, Horizon, ResourceId, VertexId, When},
-    place::{Ask, Kind, MOST_PODS, Rule, Term},
+    place::{Ask, Kind, MOST_PODS, Rule},
     scheduler::heirs::Kept,
 };
 
@@ -53,9 +53,20 @@ pub(super) enum Cause<'a> {
     Promised {
         owner: JobId,
         start: Time,
-        term: Term,
+        refusal: Option<Refusal>,
     },
     Behind(Option<JobId>),
+}
+
+/// Why a job may not borrow reserved room.
+#[derive(Clone, Copy)]
+pub(super) enum Refusal {
+    Limit,
+    NoLimit,
+    /// A forecast would do, but it has none.
+    Unknown,
+    Forecast,
+    Overruns,
 }
 
 /// Whether some node that accepts `kind` has `amounts` free.
@@ -222,13 +233,22 @@ impl Why<'_> {
             }
             Cause::Rule(rule, 0) => write!(f, "{rule} rules out the nodes with room"),
             Cause::Rule(rule, fit) => write!(f, "{rule} leaves room for {fit}"),
-            Cause::Promised { owner, start, term } => {
+            Cause::Promised {
+                owner,
+                start,
+                refusal,
+            } => {
                 let start = Clock(start, self.now);
                 write!(f, "the room is reserved for job {owner} from {start}")?;
-                f.write_str(match term {
-                    Term::Guessed(_) => ", and only a job with a time limit may borrow it",
-                    Term::Forever => "",
-                    Term::For(_) | Term::Until(_) => ", before this job's limit would end",
+                f.write_str(match refusal {
+                    None => "",
+                    Some(Refusal::Limit) => ", before this job's limit would end",
+                    Some(Refusal::NoLimit) => ", and only a job with a time limit may borrow it",
+                    Some(Refusal::Unknown) => {
+                        ", and only a job with a time limit may borrow it, or one like earlier runs"
+                    }
+                    Some(Refusal::Forecast) => ", before this job is expected to end",
+                    Some(Refusal::Overruns) => ", and jobs that borrowed it have run late",
                 })
             }
             Cause::Behind(Some(job)) => write!(f, "job {job} goes first"),

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A slot that is still there this long after its grace period is not counted as coming free.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(in crate::scheduler) const PATIENCE: Duration = Duration::from_secs(60);
 /// Grace periods are whole seconds, so a smaller gain is only rounding.
 const WORTH_HURRYING: Duration = Duration::from_secs(2);
 

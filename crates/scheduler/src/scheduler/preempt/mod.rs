@@ -26,6 +26,7 @@ use crate::{
 };
 use budgets::Budgets;
 use departures::Departures;
+pub(super) use departures::PATIENCE;
 use reclaim::Clocks;
 pub(super) use vacancy::Vacancy;
 

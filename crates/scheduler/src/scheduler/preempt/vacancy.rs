@@ -282,7 +282,7 @@ impl Scheduler {
         let starts = owners.into_iter().filter_map(|(_, id)| {
             let vacancy = self.jobs.get(&id)?.vacancy();
             let shares = vacancy.filter(|_| self.will_be_free(id))?.shares.clone();
-            self.start(id, &shares)
+            self.start(id, &shares, false)
         });
         let starts = starts.collect();
         for id in all {

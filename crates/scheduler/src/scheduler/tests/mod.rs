@@ -8,6 +8,7 @@ mod displaced;
 mod floors;
 mod handover;
 mod heirs;
+mod learning;
 mod moves;
 mod neighbours;
 mod placement;

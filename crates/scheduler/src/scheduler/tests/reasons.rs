@@ -66,14 +66,14 @@ fn a_job_behind_permanent_pods_is_told_so() {
 }
 
 #[test]
-fn the_front_of_the_line_has_estimates_and_only_news_is_told() {
+fn the_whole_line_has_estimates_and_only_news_is_told() {
     let mut pool = Pool::new(nodes(&["a"], 1));
     (0..100).for_each(|id| pool.put(id, limited(pod(1), 1, 10)));
     pool.plan();
     assert_eq!(pool.waits.len(), 99);
     assert_eq!(
         [1, 2, 64, 99].map(|id| pool.estimate(id)),
-        [Some(10), Some(20), Some(640), None]
+        [Some(10), Some(20), Some(640), Some(990)]
     );
 
     pool.waits.clear();

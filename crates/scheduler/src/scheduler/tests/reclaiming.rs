@@ -166,7 +166,7 @@ fn a_minute_after_its_grace_period_a_victim_is_given_up_on() {
         assert_eq!(pool.evicts(3, one(9, 1)), [1]);
         pool.at(20).seat(1, slow(30, one(0, 1)), &["m"], true);
         pool.plan();
-        assert_eq!((pool.wake(), pool.estimate(3)), (30, None));
+        assert_eq!((pool.wake(), pool.estimate(3)), (30, Some(90)));
         assert!(pool.why(3).contains("their grace period is over"));
         assert_eq!(pool.wake(), 90);
         if has_other {

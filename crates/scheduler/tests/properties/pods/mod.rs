@@ -26,12 +26,14 @@ const BACKFILLING: &[Backfill] = &[
     Backfill::EasySjbf,
     Backfill::Conservative,
     Backfill::SmallFirst,
+    Backfill::Learned,
 ];
 const IN_ORDER: &[Backfill] = &[
     Backfill::Fcfs,
     Backfill::Easy,
     Backfill::EasySjbf,
     Backfill::Conservative,
+    Backfill::Learned,
 ];
 
 fn machines() -> impl Strategy<Value = Vec<Machine>> {
@@ -205,7 +207,7 @@ proptest! {
 
     #[test]
     fn a_lone_reservation_is_for_the_earliest_time_that_its_job_fits(
-        settings in settings(&[Backfill::Fcfs, Backfill::Easy, Backfill::EasySjbf]),
+        settings in settings(&[Backfill::Fcfs, Backfill::Easy, Backfill::EasySjbf, Backfill::Learned]),
         machines in machines(),
         events in vec(calm_event(punctual(repelling_rule(), 1)), 1..40),
     ) {

@@ -164,7 +164,7 @@ proptest! {
 
     #[test]
     fn no_stream_of_small_jobs_starves_a_large_one(
-        backfill in select(vec![Backfill::Fcfs, Backfill::Easy, Backfill::EasySjbf, Backfill::Conservative]),
+        backfill in select(vec![Backfill::Fcfs, Backfill::Easy, Backfill::EasySjbf, Backfill::Conservative, Backfill::Learned]),
         tree in trees(false, true),
         stream in vec(work(), 1..6),
         large in work(),

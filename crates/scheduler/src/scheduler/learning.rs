@@ -1,0 +1,207 @@
+//! What the `learned` policy expects of each job, from the runs of like jobs.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use sluice_learner::History;
+use sluice_model::{Demand, Fingerprint, JobId, Lifetime, Lineage, Namespace, Time};
+
+use super::{Scheduler, job};
+use crate::{Backfill, backlog::ClassId, fleet::Ending};
+
+/// A job is planned to end when its chance of having ended is this good.
+const CONFIDENCE: f64 = 0.75;
+/// Shorter runs count as this long in a job's typical length, so that crashes do not swamp it.
+const SHORTEST_TYPICAL: Duration = Duration::from_secs(10);
+/// The least that is planned for a job that has outrun every job like it.
+const SHORTEST_OVERRUN: Duration = Duration::from_secs(600);
+
+/// What is expected of a waiting job. Lengths are rounded, so that like jobs still form a class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Forecast {
+    /// It will probably have ended by then.
+    pub(super) length: Duration,
+    /// What it is ranked by.
+    pub(super) typical: Duration,
+    pub(super) family: Family,
+}
+
+/// A job's namespace and its most distant kin, which as a rule is its submitter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Family(u64);
+
+impl Family {
+    pub(super) fn of(demand: &Demand) -> Self {
+        let mut hasher = DefaultHasher::new();
+        (&demand.namespace, demand.spec.kin.last().map(|kin| kin.id)).hash(&mut hasher);
+        Self(hasher.finish())
+    }
+}
+
+/// Waiting jobs that have one forecast, whatever is learned.
+#[derive(Debug)]
+struct Cohort {
+    forecast: Option<Forecast>,
+    members: FxHashSet<JobId>,
+}
+
+#[derive(Debug)]
+pub(super) struct Learning {
+    /// Absent under the policies that do not learn.
+    history: Option<History>,
+    cohorts: FxHashMap<Fingerprint, Cohort>,
+    /// The keys of the lineages that have changed since the last plan.
+    news: FxHashSet<Fingerprint>,
+}
+
+impl Learning {
+    pub(super) fn new(policy: Backfill) -> Self {
+        Self {
+            history: (policy == Backfill::Learned).then(History::default),
+            cohorts: FxHashMap::default(),
+            news: FxHashSet::default(),
+        }
+    }
+
+    pub(super) fn put(&mut self, lineage: Arc<Lineage>) {
+        if let Some(history) = &mut self.history {
+            self.news.insert(lineage.key);
+            history.put(lineage);
+        }
+    }
+
+    pub(super) fn remove(&mut self, namespace: &Namespace, key: Fingerprint) {
+        if let Some(history) = &mut self.history {
+            self.news.insert(key);
+            history.remove(namespace, key);
+        }
+    }
+
+    pub(super) fn has_news_of(&self, demand: &Demand) -> bool {
+        (demand.spec.kin.iter()).any(|kin| self.news.contains(&kin.id))
+    }
+
+    fn forecast(history: &History, demand: &Demand) -> Option<Forecast> {
+        let runtimes = history.runtimes(&demand.namespace, &demand.spec, Duration::ZERO)?;
+        Some(Forecast {
+            length: round_up(runtimes.quantile(CONFIDENCE)),
+            typical: round_up(runtimes.typical(SHORTEST_TYPICAL)),
+            family: Family::of(demand),
+        })
+    }
+
+    /// Keeps a waiting job's forecast up to date until it is [dismissed](Self::dismiss). Slots
+    /// that join a running job end with it, and get none.
+    pub(super) fn enrol(&mut self, demand: &Demand) -> Option<Forecast> {
+        let history = self.history.as_ref().filter(|_| demand.held.is_empty())?;
+        let key = sluice_learner::cohort(&demand.namespace, &demand.spec)?;
+        let cohort = self.cohorts.entry(key).or_insert_with(|| Cohort {
+            forecast: Self::forecast(history, demand),
+            members: FxHashSet::default(),
+        });
+        cohort.members.insert(demand.id);
+        cohort.forecast
+    }
+
+    pub(super) fn dismiss(&mut self, demand: &Demand) {
+        if !self.cohorts.is_empty()
+            && let Some(key) = sluice_learner::cohort(&demand.namespace, &demand.spec)
+            && let Some(cohort) = self.cohorts.get_mut(&key)
+            && cohort.members.remove(&demand.id)
+            && cohort.members.is_empty()
+        {
+            self.cohorts.remove(&key);
+        }
+    }
+
+    /// When a job that began at `since` and still runs is expected to end. Absent if nothing is
+    /// known of it. Each answer is well after `now`, so a job is planned anew only a few times.
+    fn end(&self, demand: &Demand, since: Time, now: Time) -> Option<Time> {
+        let (history, ran) = (self.history.as_ref()?, now.since(since));
+        let after = |ran| history.runtimes(&demand.namespace, &demand.spec, ran);
+        let length = match after(ran) {
+            Some(runtimes) => runtimes.quantile(CONFIDENCE),
+            None if ran.is_zero() => return None,
+            None => after(Duration::ZERO).map(|_| ran.saturating_mul(2).max(SHORTEST_OVERRUN))?,
+        };
+        let soonest = ran.saturating_add((ran / 4).max(Duration::from_secs(1)));
+        Some(since + length.max(soonest))
+    }
+}
+
+/// To whole seconds, in two steps for each doubling.
+fn round_up(span: Duration) -> Duration {
+    let steps = (span.as_secs_f64().max(1.0).log2() * 2.0).ceil();
+    Duration::from_secs((steps / 2.0).exp2().ceil() as u64)
+}
+
+impl Scheduler {
+    /// When to plan for running work to end. It is always after `now`.
+    pub(super) fn planned_end(
+        &self,
+        demand: &Demand,
+        ending: Ending,
+        since: Time,
+        now: Time,
+    ) -> Time {
+        let unaided = job::planned_end(&demand.spec, since, now, self.estimate);
+        let is_guessed = ending != Ending::Known;
+        let learned = is_guessed.then(|| self.learning.end(demand, since, now));
+        match (learned.flatten(), demand.spec.lifetime) {
+            (Some(end), Lifetime::Open) => end,
+            (Some(end), _) => end.min(unaided),
+            (None, _) => unaided,
+        }
+    }
+
+    /// Brings the waiting jobs' forecasts up to date with what has been learned.
+    pub(super) fn revise_forecasts(&mut self) {
+        let Learning {
+            history: Some(history),
+            cohorts,
+            news,
+        } = &mut self.learning
+        else {
+            return;
+        };
+        let mut revised = Vec::new();
+        for cohort in cohorts.values_mut().take_while(|_| !news.is_empty()) {
+            let member = cohort.members.iter().find_map(|id| self.jobs.get(id));
+            if let Some(job) = member
+                && (job.demand.spec.kin.iter()).any(|kin| news.contains(&kin.id))
+            {
+                let forecast = Learning::forecast(history, &job.demand);
+                if std::mem::replace(&mut cohort.forecast, forecast) != forecast {
+                    revised.extend(cohort.members.iter().map(|&id| (id, forecast)));
+                }
+            }
+        }
+        for (id, forecast) in revised {
+            self.revise(id, forecast);
+        }
+    }
+
+    pub(super) fn forget_news(&mut self) {
+        self.learning.news = FxHashSet::default();
+    }
+
+    /// A job that is tried on its own account, such as one with a reservation, keeps its place.
+    fn revise(&mut self, id: JobId, forecast: Option<Forecast>) -> Option<()> {
+        let job = self.jobs.get_mut(&id)?;
+        let member = job.member();
+        let waiting = (job.waiting.as_mut()).filter(|it| it.class != ClassId::Alone(id))?;
+        self.backlog.remove(waiting.class, member);
+        waiting.forecast = forecast;
+        waiting.likeness = job::likeness(&job.demand, &waiting.ask, forecast);
+        waiting.class = ClassId::Like(waiting.likeness);
+        let (demand, ask) = (&job.demand, &waiting.ask);
+        let measures = || job::measures(demand, ask, forecast, &self.fleet, self.estimate);
+        self.backlog.insert(waiting.class, member, measures);
+        self.needs_pass = true;
+        Some(())
+    }
+}
