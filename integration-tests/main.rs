@@ -22,6 +22,7 @@ mod graphs;
 mod harness;
 mod kubelet;
 mod kuscia;
+mod learned;
 mod lifecycle;
 mod nodes;
 mod placement;

@@ -162,17 +162,27 @@ async fn the_holder_of_a_shared_quota_is_named_only_to_those_who_may_see_it() {
     let holder = theirs.until_state("secret", State::Running).await;
     ours.pod("work").key("queue", &our_queue).create().await;
     ours.until_reason("work", ReasonCode::Quota).await;
+    let expect = sqlx::query(
+        "update sluice.jobs set expected_runtime = '1h', runtime_basis = 'like secret' where id = $1",
+    );
+    expect
+        .bind(holder.id)
+        .execute(&ours.database)
+        .await
+        .unwrap();
 
     let whole = explain(&Caller::administrator(&ours), &ours, "work")
         .await
         .unwrap();
     assert_eq!(blockers(&whole), [("secret", HoldsQuota)]);
+    assert_eq!(whole.blockers[0].runtime_basis, "like secret");
     let tenant = Caller::new(&ours, Some(&token_that_may(&ours, "get")));
     let granted = async || explain(&tenant, &ours, "work").await;
     let hidden = ours.eventually("the role to take effect", granted).await;
     assert_eq!(blockers(&hidden), [("", HoldsQuota)]);
     let blocker = &hidden.blockers[0];
     assert_eq!((blocker.job_id, &*blocker.namespace), (holder.id, ""));
+    assert!(blocker.expected_end_time.is_some() && blocker.runtime_basis.is_empty());
 }
 
 #[tokio::test]

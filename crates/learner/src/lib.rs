@@ -5,6 +5,7 @@
 //! one, and pass its changes on to the scheduler, which keeps a copy.
 
 mod history;
+mod kinship;
 mod runtimes;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use sluice_model::Time;
 
 pub use history::{History, cohort};
+pub use kinship::{kin, program, program_of, stem};
 pub use runtimes::{Expectation, Runtimes};
 
 /// A rough estimated start and start-by time for a job that no matcher sees.

@@ -19,8 +19,8 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use sluice_model::{
-    Ending, Interner, Labels, Namespace, NodeName, Phase, PodRef, PodShape, QuotaCharge, Reason,
-    ReasonCode, RoleId, SlurmProgress, Time, Trace,
+    Ending, Fingerprint, Interner, Labels, Namespace, NodeName, Phase, PodRef, PodShape,
+    QuotaCharge, Reason, ReasonCode, RoleId, SlurmProgress, Time, Trace,
 };
 use sluice_workloads::{
     self as workloads, Arrival, ClaimRef, FailedExit, Wanted,
@@ -55,6 +55,15 @@ fn seconds(seconds: i64) -> Duration {
 pub(crate) fn created_at(meta: &ObjectMeta) -> Time {
     let stamp = meta.creation_timestamp.as_ref();
     Time(stamp.map_or(0, |stamp| stamp.0.as_millisecond()))
+}
+
+/// What a pod runs. No `env` value is part of it.
+fn program(spec: &PodSpec) -> Fingerprint {
+    let words = spec.containers.iter().flat_map(|container| {
+        let command = container.command.iter().chain(&container.args).flatten();
+        container.image.iter().chain(command)
+    });
+    sluice_learner::program(words.map(String::as_str))
 }
 
 /// A shape, and the role that it names.
@@ -146,6 +155,7 @@ pub(crate) struct PodDigest {
     pub(crate) owner: Option<Owner>,
     pub(crate) asks: Arc<Asks>,
     pub(crate) blueprint: Blueprint,
+    pub(crate) program: Fingerprint,
     pub(crate) deadline: Option<Duration>,
     pub(crate) ours: bool,
     /// Whether it names Sluice as its scheduler, so that nobody else will bind it.
@@ -211,6 +221,9 @@ pub(crate) struct JobDigest {
     /// What it passes on to its pods.
     pub(crate) as_owner: OwnerDigest,
     pub(crate) template_asks: Arc<Asks>,
+    pub(crate) program: Option<Fingerprint>,
+    /// The name of the CronJob that made it.
+    pub(crate) cron_job: Option<Box<str>>,
     /// Whether it bears Sluice's mark or its template names Sluice.
     pub(crate) ours: bool,
     /// Kept only while it is ours and has not ended.
@@ -331,6 +344,7 @@ impl Digester {
             owner,
             asks: self.asks.share(&Asks::of(meta)),
             blueprint,
+            program: program(spec),
             deadline: spec.active_deadline_seconds.map(seconds),
             ours,
             ours_to_bind,
@@ -391,6 +405,10 @@ impl Digester {
             generation: meta.generation.unwrap_or(0),
             as_owner: OwnerDigest::of(meta),
             template_asks: template_meta.map_or_else(Asks::none, Asks::of_template),
+            program: spec.template.spec.as_ref().map(program),
+            cron_job: (meta.owner_references.iter().flatten())
+                .find(|owner| owner.kind == "CronJob")
+                .map(|owner| workloads::plain_name(&owner.name).into()),
             ours,
             template: (ours && ending.is_none())
                 .then(|| Template::of(job))

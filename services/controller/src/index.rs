@@ -13,6 +13,7 @@ pub(crate) mod godel;
 mod inventory;
 mod job_sets;
 mod jobs;
+mod kin;
 mod mirrors;
 mod outbox;
 mod pod_groups;

@@ -38,6 +38,10 @@ struct Job {
     time_limit: Option<f64>,
     submitted_at: f64,
     estimated_start: Option<f64>,
+    start_by: Option<f64>,
+    start_promised: bool,
+    expected_runtime: Option<f64>,
+    runtime_basis: Option<String>,
     started_at: Option<f64>,
     finished_at: Option<f64>,
     waited: f64,
@@ -55,6 +59,8 @@ const JOB: &str = "
            date_part('epoch', time_limit) as time_limit,
            date_part('epoch', submitted_at) as submitted_at,
            date_part('epoch', estimated_start) as estimated_start,
+           date_part('epoch', start_by) as start_by, start_promised,
+           date_part('epoch', expected_runtime) as expected_runtime, runtime_basis,
            date_part('epoch', started_at) as started_at,
            date_part('epoch', finished_at) as finished_at,
            date_part('epoch', waited) as waited, date_part('epoch', ran) as ran
@@ -155,7 +161,12 @@ impl Job {
                     @if let Some(code) = &self.reason_code { h2 { (code) } }
                     @if let Some(message) = &self.reason_message { p { (message) } }
                     @if let Some(start) = estimate {
-                        p { "Expected to start " b { (moment(start.max(now), now)) } "." }
+                        @let by = moment(self.start_by.unwrap_or(start).max(now), now);
+                        p {
+                            "Expected to start " b { (moment(start.max(now), now)) } ". "
+                            @if self.start_promised { "Promised to start " b { (by) } " at the latest." }
+                            @else { "Nine times in ten, it starts " b { (by) } " or sooner." }
+                        }
                     }
                 }
             }
@@ -181,6 +192,10 @@ impl Job {
                 dt { "Attempt" } dd { (self.attempt) }
                 @if !self.submitter.is_empty() { dt { "Submitter" } dd { (self.submitter) } }
                 dt { "Time limit" } dd { (self.time_limit.map_or("None".into(), words::duration)) }
+                @if let Some(runtime) = self.expected_runtime {
+                    dt { "Expected runtime" }
+                    dd { (words::duration(runtime)) br; small { (self.runtime_basis.as_deref().unwrap_or("")) } }
+                }
                 @for (name, at) in times { @if let Some(at) = at { dt { (name) } dd { (words::utc(at)) } } }
                 dt { "Waited" } dd { (words::duration(self.waited)) }
                 @if self.started_at.is_some() || self.ran > 0.0 {
@@ -198,7 +213,7 @@ impl Job {
         html! {
             @if !self.promised.is_empty() {
                 section.card data-key="promised" {
-                    (heading("Promised nodes", self.promised.len()))
+                    (heading(if self.start_promised { "Promised nodes" } else { "Reserved nodes" }, self.promised.len()))
                     p.chips { @for node in self.promised.iter().take(MOST_ROWS) {
                         a href=(self.timeline(node)) { (node) }
                     } }

@@ -88,9 +88,15 @@ async fn forecast(trial: Trial, matchers: Vec<Channel>) -> Result<Vec<v1::Foreca
         let offers = entrant.pools.iter().filter_map(plan);
         let offers = offers.map(|(pool, plan)| offer(entrant, pool, plan, trial.now));
         let mut best = offers.min_by_key(lateness).unwrap_or_else(|| v1::Forecast {
+            start_time: entrant.times.and_then(|(start, _)| timestamp(start.0)),
+            start_by_time: entrant.times.and_then(|(_, by)| timestamp(by.0)),
             reason: entrant.obstacle.as_ref().map(Into::into),
             ..Default::default()
         });
+        if let Some(expected) = &entrant.expected {
+            best.expected_runtime = expected.runtime.try_into().ok();
+            best.runtime_basis.clone_from(&expected.basis);
+        }
         best.nodes.sort_unstable();
         best.nodes.dedup();
         best.nodes.truncate(most_nodes);
@@ -120,6 +126,10 @@ pub(crate) fn lateness(forecast: &v1::Forecast) -> impl Ord + use<> {
 fn offer(entrant: &Entrant, pool: &PoolName, plan: &v1::PlanResponse, now: Time) -> v1::Forecast {
     let start = plan.starts.iter().find(|start| start.job == entrant.id.0);
     let wait = plan.waits.iter().find(|wait| wait.job == entrant.id.0);
+    let (start_by, start_promised) = match start {
+        Some(_) => (Some(now.0), false),
+        None => wait.map_or((None, false), |it| (it.start_by_millis, it.is_promised)),
+    };
     let (start, reason, nodes) = match (start, wait.cloned()) {
         (Some(start), _) => (
             Some(now.0),
@@ -137,13 +147,18 @@ fn offer(entrant: &Entrant, pool: &PoolName, plan: &v1::PlanResponse, now: Time)
         }
     };
     v1::Forecast {
-        start_time: start.and_then(|millis| {
-            Some((UNIX_EPOCH + Duration::from_millis(millis.try_into().ok()?)).into())
-        }),
+        start_time: start.and_then(timestamp),
+        start_by_time: start_by.and_then(timestamp),
+        start_promised,
         reason,
         pool: pool.to_string(),
         nodes,
+        ..Default::default()
     }
+}
+
+fn timestamp(millis: i64) -> Option<prost_types::Timestamp> {
+    Some((UNIX_EPOCH + Duration::from_millis(millis.try_into().ok()?)).into())
 }
 
 async fn plan(

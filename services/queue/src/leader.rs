@@ -24,6 +24,7 @@ use crate::{
     forecast::Forecaster,
     job::CreationFailure,
     matcher::{Matchers, Word},
+    outlook::Outlook,
     refresh::Refresher,
     restore,
     roam::Roaming,
@@ -93,10 +94,12 @@ impl Term {
         tracing::info!(open_jobs = open_jobs.len(), "leading");
         let avoided = self.lease.avoided_nodes().await?;
         let probations = self.lease.probations().await?;
+        let lineages = self.lease.lineages().await?;
         let mut leading = telemetry::Leading::begin();
         let mut leader = Leader {
             cluster: Cluster::new(config.timing(), config.window.get(), open_jobs),
             forecaster: Forecaster::new(),
+            outlook: Outlook::default(),
             dealer: Dealer::new(self.context.clone()),
             roaming: Roaming::default(),
             matchers: Matchers::new(matcher),
@@ -111,6 +114,7 @@ impl Term {
         };
         leader.cluster.remember_avoided(avoided);
         leader.cluster.remember_probations(probations);
+        leader.cluster.remember_lineages(lineages);
         for pool in &leader.term.pools {
             leader.cluster.add_pool(pool.clone());
         }
@@ -155,6 +159,7 @@ struct Leader {
     dealer: Dealer,
     roaming: Roaming,
     forecaster: Forecaster,
+    outlook: Outlook,
     /// Those that have been acted on.
     wakes: Wakes,
     heard: Vec<Word>,
@@ -283,6 +288,7 @@ impl Leader {
         self.tell_controller(outbox).await?;
         let probations = self.cluster.take_probation_changes();
         self.term.lease.put_probations(&probations).await?;
+        (self.outlook).run(&mut self.cluster, &self.term.lease, now())?;
         Ok(self
             .forecaster
             .run(&self.cluster, &self.matchers, &self.term.lease)

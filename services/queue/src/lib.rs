@@ -19,6 +19,7 @@ mod job;
 mod joint;
 mod leader;
 mod matcher;
+mod outlook;
 mod pools;
 mod refresh;
 mod resize;

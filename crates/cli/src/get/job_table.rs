@@ -38,7 +38,9 @@ const COLUMNS: &[Column] = &[
     }),
     ("PODS", Shown::Always, |job| job.pods.to_string().into()),
     ("AGE", Shown::Always, age),
-    ("EST-START", Shown::Always, estimated_start),
+    ("EST-START", Shown::Always, |job| {
+        time_left(job.estimated_start)
+    }),
     ("QUEUE", Shown::Wide, |job| job.queue.into()),
     ("POOL", Shown::Wide, |job| {
         job.pool.unwrap_or_default().into()
@@ -52,6 +54,8 @@ const COLUMNS: &[Column] = &[
     ("NODES", Shown::Wide, |job| {
         words::few(&job.nodes(), MOST_NODES).into()
     }),
+    ("START-BY", Shown::Wide, |job| time_left(job.start_by)),
+    ("EST-RUN", Shown::Wide, |job| interval(job.expected_runtime)),
     ("REASON", Shown::Always, |job| {
         job.reason.as_deref().unwrap_or_default().into()
     }),
@@ -90,9 +94,9 @@ fn interval(interval: Option<Interval>) -> Cell {
     interval.map(|it| it.to_string()).unwrap_or_default().into()
 }
 
-fn estimated_start(job: &Record<'_>) -> Cell {
+fn time_left(time: Option<Moment>) -> Cell {
     let left = |Moment(time)| time.duration_since(Timestamp::now()).as_secs();
-    match job.estimated_start.map(left) {
+    match time.map(left) {
         None => "".into(),
         Some(..=0) => "now".into(),
         Some(seconds) => words::span(seconds).into(),

@@ -129,6 +129,8 @@ fn after(event: JobEvent, since: Timestamp) -> Option<Job> {
         reason: step.reason,
         attempt: step.attempt,
         estimated_start_time: None,
+        start_by_time: None,
+        start_promised: false,
         start_time: job.start_time.filter(|_| state == State::Running),
         finish_time: None,
         exit_code: None,

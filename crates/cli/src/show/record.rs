@@ -44,6 +44,10 @@ pub(crate) struct Record<'a> {
     joint_id: Option<i64>,
     pub(crate) waited: Option<Interval>,
     pub(crate) ran: Option<Interval>,
+    pub(crate) expected_runtime: Option<Interval>,
+    pub(crate) start_by: Option<Moment>,
+    pub(crate) start_promised: bool,
+    pub(crate) runtime_basis: Option<&'a str>,
     assignments: Vec<Assignment<'a>>,
     assignments_truncated: bool,
 }
@@ -128,6 +132,10 @@ impl<'a> From<&'a v1::Job> for Record<'a> {
             joint_id: Some(job.joint_id).filter(|&id| id != 0),
             waited: job.waited.map(Interval),
             ran: job.ran.map(Interval),
+            expected_runtime: job.expected_runtime.map(Interval),
+            start_by: job.start_by_time.and_then(moment),
+            start_promised: job.start_promised,
+            runtime_basis: present(&job.runtime_basis),
             assignments: job.assignments.iter().map(Assignment::from).collect(),
             assignments_truncated: job.assignments_truncated,
         }

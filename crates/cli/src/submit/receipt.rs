@@ -11,7 +11,7 @@ use super::{Args, Format};
 use crate::{
     show::{
         Documents, Syntax,
-        record::{Moment, Record, moment, present},
+        record::{Interval, Moment, Record, moment, present},
         words,
     },
     terminal::printable,
@@ -81,6 +81,10 @@ struct Trial<'a> {
 #[derive(Serialize)]
 struct Outlook<'a> {
     start: Option<Moment>,
+    start_by: Option<Moment>,
+    start_promised: bool,
+    expected_runtime: Option<Interval>,
+    runtime_basis: Option<&'a str>,
     reason_code: Option<&'a str>,
     reason_message: Option<&'a str>,
     pool: Option<&'a str>,
@@ -96,6 +100,10 @@ pub(super) fn forecasts(results: &[SubmitJobResponse], args: &Args) -> anyhow::R
             job: job.into(),
             forecast: Outlook {
                 start: forecast.start_time.and_then(moment),
+                start_by: forecast.start_by_time.and_then(moment),
+                start_promised: forecast.start_promised,
+                expected_runtime: forecast.expected_runtime.map(Interval),
+                runtime_basis: present(&forecast.runtime_basis),
                 reason_code: forecast.reason.as_ref().map(|it| it.code.as_str()),
                 reason_message: forecast.reason.as_ref().map(|it| it.message.as_str()),
                 pool: present(&forecast.pool),
@@ -127,6 +135,14 @@ fn outlook(forecast: &Forecast, now: Timestamp) -> String {
         text += &format!(" in the pool {}", forecast.pool);
     }
     if let Some(reason) = &forecast.reason {
+        if let Some(time) = forecast.start_by_time.and_then(moment) {
+            let kind = if forecast.start_promised {
+                "promised"
+            } else {
+                "expected"
+            };
+            text += &format!(", {kind} by {time}");
+        }
         text += &format!(": {}", words::reason(reason));
     }
     text

@@ -56,6 +56,8 @@ struct Blocker<'a> {
     state: &'static str,
     relation: Relation,
     estimated_end: Option<Moment>,
+    expected_end: Option<Moment>,
+    runtime_basis: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -121,8 +123,15 @@ impl<'a> Explanation<'a> {
         })
     }
 
-    /// Who is in a waiting job's way, its place and its estimate.
+    /// How long an unfinished job should run. For one that waits, also who is in its way, its place
+    /// and its estimate.
     pub(crate) fn add_outlook(&self, fields: &mut Fields, now: Timestamp) {
+        let expected = self.job.expected_runtime.zip(self.job.runtime_basis);
+        let expected = expected.filter(|_| self.job.finished_at.is_none());
+        fields.each(
+            "Runtime",
+            expected.map(|(runtime, basis)| format!("about {runtime}, {basis}")),
+        );
         if !State::parse(self.job.state).is_some_and(State::is_waiting) {
             return;
         }
@@ -139,6 +148,17 @@ impl<'a> Explanation<'a> {
             (Some(start), nodes) => format!("starts {start} on {nodes}"),
         };
         fields.add("Estimate", estimate);
+        let grounds = match (self.job.start_promised, self.job.state) {
+            (true, _) => "promised: all in its way has a time limit",
+            (false, "new") => "expected, roughly: by when the jobs that it comes after should end",
+            (false, "pending") => "expected, roughly: by the pace of the jobs ahead of it",
+            (false, _) => "expected nine times in ten: by how long the jobs in its way should run",
+        };
+        let start_by = (self.job.start_by).map(|time| words::due(time, now));
+        fields.each(
+            "Start by",
+            start_by.map(|time| format!("{time}, {grounds}")),
+        );
     }
 }
 
@@ -157,6 +177,8 @@ impl<'a> From<&'a v1::Blocker> for Blocker<'a> {
                 BlockerRelation::Unspecified => Relation::Unknown,
             },
             estimated_end: blocker.estimated_end_time.and_then(moment),
+            expected_end: blocker.expected_end_time.and_then(moment),
+            runtime_basis: present(&blocker.runtime_basis),
         }
     }
 }
@@ -175,9 +197,19 @@ impl Blocker<'_> {
             Relation::HoldsQuota => "is using the queue's quota",
             Relation::Unknown => "is in its way",
         };
-        let end = (self.estimated_end)
-            .map(|end| format!(", and is due to end {}", words::until(end, now)));
-        let end = end.unwrap_or_default();
+        let until = |end: Option<Moment>| end.map(|end| words::until(end, now));
+        let basis = (self.runtime_basis).map_or(String::new(), |basis| format!(" ({basis})"));
+        let end = match (until(self.estimated_end), until(self.expected_end)) {
+            (Some(due), None) => format!(", and is due to end {due}"),
+            (Some(due), Some(likely)) => {
+                format!(", and is due to end {due}, but likely {likely}{basis}")
+            }
+            (None, Some(likely)) => format!(", and is expected to end {likely}{basis}"),
+            (None, None) if self.state == State::Running.as_str() => {
+                ", with no time limit and no like run to go by".into()
+            }
+            (None, None) => String::new(),
+        };
         format!("{who} (id {}, {}) {how}{end}", self.id, self.state)
     }
 }

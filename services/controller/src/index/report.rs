@@ -107,6 +107,8 @@ impl Index {
         if report.ending.is_some() {
             report.blocker = None;
         }
+        let kin = self.kin(&pods, &report);
+        Arc::make_mut(&mut report.spec).kin = kin;
         report.spec = self.specs.share(&report.spec);
         Some(report)
     }

@@ -1,6 +1,7 @@
 mod endings;
 mod hostile;
 mod jobs;
+mod kin;
 mod pods;
 mod properties;
 mod submitted;

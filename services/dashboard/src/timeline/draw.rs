@@ -34,14 +34,17 @@ enum Kind {
     Running,
     Backfilled,
     Promised,
+    Expected,
     Ended,
     Failed,
 }
 
 impl Kind {
     fn of(work: &Work) -> Self {
-        if work.is_promise {
+        if work.is_promise && work.start_promised {
             Self::Promised
+        } else if work.is_promise {
+            Self::Expected
         } else if work.preempted || work.state.0 == State::Failed {
             Self::Failed
         } else if work.backfilled {
@@ -58,6 +61,7 @@ impl Kind {
             Self::Running => "running",
             Self::Backfilled => "backfilled",
             Self::Promised => "promised",
+            Self::Expected => "expected",
             Self::Ended => "ended",
             Self::Failed => "failed",
         }
@@ -70,7 +74,9 @@ pub(super) fn legend() -> Markup {
             @for (class, name, meaning) in [
                 (Kind::Running.class(), "Running", "The pale part is what is left of its time limit"),
                 (Kind::Backfilled.class(), "Backfilled", "Started ahead of a reservation, without delaying it"),
-                (Kind::Promised.class(), "Promised", "Reserved for a job that waits"),
+                (Kind::Promised.class(), "Promised start", "Reserved for a job that waits, behind jobs that all have time limits"),
+                (Kind::Expected.class(), "Expected start", "Reserved for a job that waits, at a time that may move"),
+                ("likely", "Expected end", "When a running job should end, by the runs of like jobs"),
                 ("reserved", "Operator's reservation", "Kept for maintenance, or for one queue"),
                 (Kind::Ended.class(), "Ended", "No longer on this node"),
                 (Kind::Failed.class(), "Failed or preempted", "Stopped before it could succeed"),
@@ -164,9 +170,9 @@ fn row(row: &Row, window: &Window, most_lanes: usize) -> Markup {
     }
 }
 
-/// A job that runs with no limit may hold its node for ever.
+/// A job that runs with neither a limit nor an expected end may hold its node for ever.
 fn extent(work: &Work, window: &Window) -> Range<f64> {
-    let end = work.ends_at.unwrap_or(f64::INFINITY);
+    let end = work.ends_at.or(work.expected_end).unwrap_or(f64::INFINITY);
     if work.is_promise {
         work.starts_at.max(window.now)..end.max(window.now)
     } else if work.is_released {
@@ -244,6 +250,10 @@ fn bar(
             @if is_held {
                 (rect(if work.ends_at.is_some() { "left" } else { "left endless" }, width))
                 (rect("whole", elapsed))
+                @if let Some(end) = work.expected_end.filter(|&end| end < window.end) {
+                    @let x = percent(window.x(end.max(window.now)));
+                    line.likely x1=(x) x2=(x) y1=(y) y2=(y + height) {}
+                }
             } @else {
                 (rect("whole", width))
             }
@@ -259,14 +269,19 @@ fn bar(
 fn describe(work: &Work, now: f64) -> String {
     let from = words::relative(work.starts_at - now);
     let pods = words::counted(work.slots, "pod");
-    let story = match work.ends_at {
+    let start = if work.start_promised {
+        "Promised"
+    } else {
+        "Expected"
+    };
+    let mut story = match work.ends_at {
         Some(end) if work.is_promise => {
             format!(
-                "Promised to start {from}, for {}",
+                "{start} to start {from}, for {}",
                 words::duration(end - work.starts_at)
             )
         }
-        None if work.is_promise => format!("Promised to start {from}, with no end"),
+        None if work.is_promise => format!("{start} to start {from}, with no end"),
         Some(end) if work.is_released => {
             format!(
                 "{pods} placed {from}, for {}",
@@ -279,6 +294,9 @@ fn describe(work: &Work, now: f64) -> String {
         ),
         None => format!("{pods} placed {from}, with no time limit"),
     };
+    if let Some((end, basis)) = work.expected_end.zip(work.runtime_basis.as_ref()) {
+        story += &format!("\nExpected to end {}: {basis}", words::relative(end - now));
+    }
     let how = if work.preempted {
         ", preempted"
     } else if work.backfilled && !work.is_promise {

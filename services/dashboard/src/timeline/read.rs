@@ -53,7 +53,7 @@ const NODES: &str = r#"
     left join dashboard.pools on pools.name = page.pool
     order by place"#;
 
-/// A job's slots on one node, or its promise of that node.
+/// A job's slots on one node, or its reservation of that node.
 #[derive(FromRow)]
 pub(super) struct Work {
     place: i64,
@@ -66,11 +66,16 @@ pub(super) struct Work {
     pub(super) backfilled: bool,
     pub(super) preempted: bool,
     pub(super) is_promise: bool,
+    /// For a reservation, whether its time is promised, and not only expected.
+    pub(super) start_promised: bool,
     pub(super) is_released: bool,
     pub(super) slots: i64,
     pub(super) starts_at: f64,
     /// For slots that are still held, the end of the job's limit.
     pub(super) ends_at: Option<f64>,
+    /// For slots that are still held, when like jobs' runs say that the job will end.
+    pub(super) expected_end: Option<f64>,
+    pub(super) runtime_basis: Option<String>,
 }
 
 const WORK: &str = "
@@ -110,7 +115,10 @@ const WORK: &str = "
            slots, date_part('epoch', case when node <> pool_node and started_at < coalesce(ends_at, 'infinity')
                                           then greatest(starts_at, started_at) else starts_at end) as starts_at,
            date_part('epoch', case when is_promise or is_released then ends_at
-                                   else coalesce(started_at, now()) + time_limit end) as ends_at
+                                   else coalesce(started_at, now()) + time_limit end) as ends_at,
+           date_part('epoch', case when not (is_promise or is_released)
+                                   then coalesce(started_at, now()) + expected_runtime end) as expected_end,
+           start_promised, runtime_basis
     from work join page using (place),
          lateral (select * from dashboard.jobs where id = job_id offset 0) as job
     where job.cluster = work.cluster

@@ -332,8 +332,16 @@ fn entry(
         mut spec,
         mut encoded_spec,
     } = tried.clone();
-    if trace.is_some() {
-        Arc::make_mut(&mut spec).trace = trace;
+    // Drafts share a trial whatever their names.
+    let family = match draft.array_size {
+        Some(_) => draft.name.clone(),
+        None => sluice_learner::stem(&draft.name),
+    };
+    let program = sluice_learner::program_of(&spec.kin);
+    let kin = sluice_learner::kin(&family, program, &spec.submitter);
+    if trace.is_some() || kin != spec.kin {
+        let own = Arc::make_mut(&mut spec);
+        (own.trace, own.kin) = (trace, kin);
         encoded_spec = v1::JobSpec::from(&*spec).encode_to_vec().into();
     }
     let obstacle = obstacle(&spec);

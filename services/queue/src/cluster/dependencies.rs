@@ -39,6 +39,10 @@ impl Dependents {
         self.polled.remove(&id);
     }
 
+    pub(super) fn ids(&self) -> Vec<JobId> {
+        self.all.iter().copied().collect()
+    }
+
     /// The jobs that waited for one that has ended, or has left this cluster.
     pub(super) fn release(&mut self, awaited: JobId) -> Vec<JobId> {
         let edges = (awaited, JobId(i64::MIN))..=(awaited, JobId(i64::MAX));

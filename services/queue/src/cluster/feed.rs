@@ -124,6 +124,7 @@ impl Cluster {
                 .into_iter()
                 .map(Change::Inventory),
         );
+        feed.changes.extend(self.learning.snapshot(|_| true));
         feed.usage = self.inventory.tenancy.queues.keys().cloned().collect();
         let shown = self.jobs.iter().map(|(&id, entry)| (id, &**entry));
         let shown = shown.filter(|(_, entry)| entry.demand_in(pool).is_some());
@@ -133,7 +134,7 @@ impl Cluster {
                 .promise
                 .clone()
                 .filter(|_| status.pool.as_ref() == Some(pool))?;
-            Some((status.estimated_start?, id, promise.nodes))
+            Some((status.reserved_from()?, id, promise.nodes))
         };
         let mut promises: Vec<_> = shown.clone().filter_map(promise).collect();
         promises.sort_unstable();

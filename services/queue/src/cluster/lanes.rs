@@ -16,7 +16,7 @@ use std::{
 use sluice_model::{Attempt, JobId, Namespace, QuotaCharge, Reason, ReasonCode, Time};
 
 use super::{headroom::Headrooms, probation::Probations};
-use crate::job::{Job, StartOutcome};
+use crate::job::{Job, LineId, StartOutcome};
 
 /// When a full ResourceQuota has room again, so many of the lanes that it closed open at a time,
 /// oldest first. The first few usually use the room up, and the others then need not stir.
@@ -47,6 +47,12 @@ impl LaneId {
             kind: Kind(hasher.finish().cast_signed()),
             is_retry: record.status.attempt > Attempt::FIRST,
         }
+    }
+
+    pub(super) fn line(self, priority: i32) -> LineId {
+        let mut hasher = DefaultHasher::new();
+        (self, priority).hash(&mut hasher);
+        LineId(hasher.finish().cast_signed())
     }
 
     fn both(kind: Kind) -> [Self; 2] {
@@ -84,10 +90,10 @@ pub(super) fn is_hopeless(reason: &Reason) -> bool {
 
 pub(super) enum Standing<'a> {
     Window { more_behind: bool },
-    Behind(&'a Reason),
+    Behind(&'a Reason, LineId),
 }
 
-struct Lane {
+pub(super) struct Lane {
     namespace: Namespace,
     /// What each of its jobs will count for in a ResourceQuota, if their pods are yet to be created.
     charge: Option<Box<QuotaCharge>>,
@@ -112,6 +118,44 @@ enum Gate {
 }
 
 impl Lane {
+    pub(super) fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    pub(super) fn parked(&self) -> Option<&Reason> {
+        self.parked.as_ref()
+    }
+
+    /// Whether no node, queue or ResourceQuota could ever take its jobs.
+    pub(super) fn is_hopeless(&self, headrooms: &Headrooms) -> bool {
+        let is_beyond_quota = |charge: &QuotaCharge| {
+            let tightest = headrooms.tightest(&self.namespace, charge);
+            tightest.is_some_and(|(_, headroom)| charge.under(&headroom.key) > headroom.hard)
+        };
+        self.hopeless.is_some() || self.charge.as_deref().is_some_and(is_beyond_quota)
+    }
+
+    pub(super) fn window(&self) -> impl DoubleEndedIterator<Item = JobId> + ExactSizeIterator {
+        self.window.iter().map(|rank| rank.2)
+    }
+
+    /// How many jobs are behind its window.
+    pub(super) fn unseen(&self) -> usize {
+        self.behind.len()
+    }
+
+    /// Those jobs, in order: each priority, how many have it, and their lowest and highest ids.
+    pub(super) fn unseen_by_priority(&self) -> Vec<(i32, usize, JobId, JobId)> {
+        let mut all: Vec<(i32, usize, JobId, JobId)> = Vec::new();
+        for &(Reverse(priority), _, id) in &self.behind {
+            match all.last_mut().filter(|last| last.0 == priority) {
+                Some(last) => *last = (priority, last.1 + 1, last.2.min(id), last.3.max(id)),
+                None => all.push((priority, 1, id, id)),
+            }
+        }
+        all
+    }
+
     fn balance(&mut self, size: usize, moved: &mut Vec<JobId>) {
         while self.window.len() > size
             && let Some(last) = self.window.pop_last()
@@ -187,6 +231,14 @@ impl Lanes {
 
     pub(super) fn size(&self) -> usize {
         self.size
+    }
+
+    pub(super) fn get(&self, id: LaneId) -> Option<&Lane> {
+        self.lanes.get(&id)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&LaneId, &Lane)> {
+        self.lanes.iter()
     }
 
     pub(super) fn wake_at(&self) -> Option<Time> {
@@ -320,7 +372,7 @@ impl Lanes {
             true => Standing::Window {
                 more_behind: lane.edge == Some(place.rank),
             },
-            false => Standing::Behind(lane.reason(&self.behind)),
+            false => Standing::Behind(lane.reason(&self.behind), place.lane.line(place.rank.0.0)),
         })
     }
 

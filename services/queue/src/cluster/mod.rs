@@ -11,6 +11,8 @@ mod headroom;
 mod health;
 mod inventory;
 mod lanes;
+mod learning;
+mod lines;
 mod nodes;
 mod outbox;
 mod places;
@@ -45,6 +47,7 @@ use self::{
     health::Health,
     inventory::Inventory,
     lanes::{LaneId, Lanes, Place, Standing},
+    learning::Learning,
     outbox::Creations,
     places::KeptPlaces,
     starts::Starts,
@@ -56,6 +59,7 @@ pub(crate) use self::{
     health::Streak,
     inventory::{NodeNews, NodeRow, Survey},
     lanes::Kind,
+    lines::{Line, Members, Times},
     outbox::{Creation, Outbox},
     probation::Probation,
     submissions::job_of,
@@ -124,6 +128,7 @@ pub(crate) struct Cluster {
     by_workload: HashMap<WorkloadKey, JobId>,
     by_node: BTreeSet<(NodeName, JobId)>,
     lanes: Lanes,
+    learning: Learning,
     pub(crate) stocks: Stocks,
     discards: Vec<Order>,
     parties: BTreeSet<JobId>,
@@ -169,6 +174,7 @@ impl Cluster {
             by_workload: HashMap::new(),
             by_node: BTreeSet::new(),
             lanes: Lanes::new(window),
+            learning: Learning::default(),
             stocks: Stocks::new(window),
             discards: Vec::new(),
             parties: BTreeSet::new(),
@@ -306,9 +312,10 @@ impl Cluster {
             };
             match entry.place.and_then(|place| self.lanes.standing(place)) {
                 Some(Standing::Window { .. }) => entry.job.dispatch(now),
-                Some(Standing::Behind(reason)) => entry.job.wait_behind(reason, now),
+                Some(Standing::Behind(reason, line)) => entry.job.wait_behind(reason, line, now),
                 None => {}
             }
+            self.learning.revise(&mut entry.job, now);
             self.uncommitted.insert(id);
         }
     }
@@ -388,6 +395,7 @@ impl Cluster {
                 self.unsettled.insert(id);
             }
             self.note_pod_ends(&entry.job, now);
+            self.learning.record(&entry.job, now);
             entry.job.mark_committed();
             self.update_demands(&mut entry, now);
             self.update_order(&mut entry, &mut outbox);
@@ -405,6 +413,7 @@ impl Cluster {
             }
         }
         self.order_more_creations(&mut outbox);
+        self.learning.begin_watching();
         if !self.has_arrivals() {
             self.stored_queues = HashMap::new();
         }
@@ -431,6 +440,10 @@ impl Cluster {
 
     pub(crate) fn take_probation_changes(&mut self) -> Vec<(Kind, Option<Probation>)> {
         self.lanes.probations.take_changes()
+    }
+
+    pub(crate) fn jobs_in_memory(&self) -> usize {
+        self.jobs.len()
     }
 
     /// Binds that have been ordered, and not yet seen done.

@@ -135,6 +135,11 @@ impl Stocks {
         old.symmetric_difference(&self.edges).copied().collect()
     }
 
+    /// Each shelf that has jobs in the database alone, and how many.
+    pub(super) fn shelved(&self) -> impl Iterator<Item = (Shelf, usize)> {
+        self.shelved.iter().map(|(&shelf, &jobs)| (shelf, jobs))
+    }
+
     /// The last job here of a shelf.
     pub(super) fn last_of(&self, shelf: Shelf) -> Option<JobId> {
         self.here.get(&shelf)?.jobs.last().copied()

@@ -1,3 +1,4 @@
+mod learning;
 mod parking;
 mod safety;
 

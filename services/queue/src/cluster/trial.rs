@@ -1,11 +1,11 @@
 //! What to ask matchers in order to learn when jobs would start, with nothing changed here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use sluice_model::{Change, JobId, PoolName, Reason, ReasonCode, Report, State, Time};
 
-use super::{Cluster, lanes::Place, tenancy::tenancy_changes};
-use crate::job::Job;
+use super::{Cluster, Times, lanes::Place, lines::Turnover, tenancy::tenancy_changes};
+use crate::job::{Expected, Job};
 
 /// Above any real id, so that the jobs on trial come last among their equals.
 const FIRST_ID: i64 = 1 << 62;
@@ -23,12 +23,15 @@ pub(crate) struct Entrant {
     pub(crate) pools: Vec<PoolName>,
     /// What keeps it from the matcher.
     pub(crate) obstacle: Option<Reason>,
+    /// Rough ones, if that is a line of like jobs.
+    pub(crate) times: Option<Times>,
+    pub(crate) expected: Option<Expected>,
 }
 
 impl Cluster {
     pub(crate) fn trial(&self, reports: Vec<Report>, now: Time) -> Trial {
         let world = self.inventory.world(&self.timing, now);
-        let mut snapshots = BTreeMap::new();
+        let (mut snapshots, turnover) = (BTreeMap::new(), Turnover::default());
         let mut enter = |(id, report): (i64, Report)| {
             let mut job = Job::new(JobId(id), report, now);
             job.settle(world);
@@ -48,6 +51,8 @@ impl Cluster {
                 }
                 (_, reason) => reason,
             };
+            let behind = Place::of(&job).filter(|_| obstacle.is_some());
+            let times = behind.and_then(|at| self.times_at_end(at.lane, &turnover, now));
             let mut pools = Vec::new();
             if obstacle.is_none() {
                 job.dispatch(now);
@@ -63,9 +68,20 @@ impl Cluster {
                 id: JobId(id),
                 pools,
                 obstacle,
+                times,
+                expected: self.learning.expectation(&job, now),
             }
         };
         let entrants = (FIRST_ID..).zip(reports).map(&mut enter).collect();
+        for changes in snapshots.values_mut() {
+            let namespaces = changes.iter().filter_map(|change| match change {
+                Change::PutJob(demand) => Some(&demand.namespace),
+                _ => None,
+            });
+            let namespaces: HashSet<_> = namespaces.collect();
+            let lineages = self.learning.snapshot(|it| namespaces.contains(it));
+            changes.splice(..0, lineages);
+        }
         Trial {
             now,
             entrants,

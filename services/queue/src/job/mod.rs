@@ -17,6 +17,7 @@ mod record;
 mod repair;
 mod restore;
 mod roaming;
+mod runs;
 mod slot;
 mod starting;
 mod steps;
@@ -42,7 +43,8 @@ use sluice_model::{
 use crate::{joint::Verdict, tenants::Tenancy};
 use pods::is_live;
 pub(crate) use pools::SLURM_CANNOT_HOLD;
-pub(crate) use record::{Journal, Record, Status, Stored, Transition};
+pub(crate) use record::{Journal, LineId, Record, Status, Stored, Transition};
+pub(crate) use runs::{Expected, Stopped};
 pub(crate) use slot::{Assignment, OnSlurm, Slot};
 pub(crate) use starting::StartOutcome;
 use submitted::Submitted;
@@ -138,6 +140,8 @@ pub(crate) struct Job {
     /// When its time to start began to run. Neither a hold nor a lack of leader counts against it.
     starting_since: Option<Time>,
     progress: starting::Progress,
+    /// Its spec when its present attempt was placed.
+    placed_as: Option<Arc<JobSpec>>,
     /// Since when it has not been running, unless that was before this term.
     pub(crate) waiting_since: Option<Time>,
     /// Boxed, since few jobs lose a pod.
@@ -173,7 +177,11 @@ impl Job {
             pools_tried: Vec::new(),
             reason: None,
             estimated_start: None,
+            start_by: None,
+            is_promised: false,
             promise: None,
+            line: None,
+            expected: None,
             backfilled: false,
             held_round: None,
             exit_code: None,
@@ -223,6 +231,8 @@ impl Job {
             waiting_since: (record.status.attempt == Attempt::FIRST).then_some(record.submitted_at),
             starting_since: None,
             progress: Default::default(),
+            placed_as: matches!(record.status.state, State::Assumed | State::Running)
+                .then(|| record.spec.clone()),
             repair: None,
             is_set_aside: false,
             condemned: None,
@@ -260,6 +270,11 @@ impl Job {
     fn take_spec(&mut self, spec: Arc<JobSpec>) {
         let mut spec = self.keeping_held_roles(spec);
         Terms::of(&self.record.spec).impose_on(&mut spec);
+        // Neither the objects that are made for a job, nor its pods' ending, change what it is like.
+        let kin = &self.record.spec.kin;
+        if (self.is_submitted() || !self.state().is_waiting()) && spec.kin != *kin {
+            Arc::make_mut(&mut spec).kin.clone_from(kin);
+        }
         if spec != self.record.spec {
             self.journal.after_changed |= spec.after != self.record.spec.after;
             self.record.spec = spec;
@@ -353,12 +368,13 @@ impl Job {
 
     /// The one place where a state changes.
     fn step(&mut self, to: State, reason: Option<Reason>, now: Time) {
+        self.note_run(to, reason.as_ref(), now);
         let status = &mut self.record.status;
         let from = status.state;
         debug_assert!(from.may_become(to), "{from} may not become {to}");
         status.state = to;
         status.reason = reason;
-        (status.estimated_start, status.promise) = (None, None);
+        status.forget_estimate();
         status.backfilled &= !to.is_waiting();
         status.assumed_at = (to == State::Assumed).then_some(now);
         self.starting_since = status.assumed_at;

@@ -171,6 +171,7 @@ impl Job {
         if status.pool.as_ref() == Some(pool) {
             status.reason = Some(wait.reason);
             (status.estimated_start, status.promise) = (wait.estimated_start, wait.promise);
+            (status.start_by, status.is_promised) = (wait.start_by, wait.is_promised);
         } else if wait.reason.code != ReasonCode::Unsatisfiable {
             self.fits_in.push(pool.clone());
         }

@@ -6,8 +6,12 @@ use sluice_model::{
     Attempt, JobId, JobSpec, Labels, NodeName, PoolName, Promise, Reason, State, Time, WorkloadKey,
 };
 
-use super::Assignment;
+use super::{Assignment, Expected, Stopped};
 use crate::fingerprint::Fingerprint;
+
+/// Shared by like jobs of one priority that wait where no matcher sees them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct LineId(pub(crate) i64);
 
 /// The columns of a job's row that change as it moves.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,7 +23,13 @@ pub(crate) struct Status {
     pub(crate) pools_tried: Vec<PoolName>,
     pub(crate) reason: Option<Reason>,
     pub(crate) estimated_start: Option<Time>,
+    pub(crate) start_by: Option<Time>,
+    /// Whether `start_by` is a promise.
+    pub(crate) is_promised: bool,
     pub(crate) promise: Option<Promise>,
+    /// Present while its times are those of a line, and not its own.
+    pub(crate) line: Option<LineId>,
+    pub(crate) expected: Option<Arc<Expected>>,
     pub(crate) backfilled: bool,
     pub(crate) exit_code: Option<i32>,
     pub(crate) held_round: Option<i32>,
@@ -34,6 +44,23 @@ pub(crate) struct Status {
     /// How many slots it has lost with their nodes, and not yet had replaced.
     pub(crate) displaced: u32,
     pub(crate) closed: bool,
+}
+
+impl Status {
+    pub(super) fn forget_estimate(&mut self) {
+        (self.estimated_start, self.start_by, self.is_promised) = (None, None, false);
+        (self.promise, self.line) = (None, None);
+    }
+
+    /// Its likely start, and the time to start by.
+    pub(crate) fn times(&self) -> Option<(Time, Time)> {
+        self.estimated_start.zip(self.start_by)
+    }
+
+    /// When its reservation begins, if it has one.
+    pub(crate) fn reserved_from(&self) -> Option<Time> {
+        (self.start_by.filter(|_| self.is_promised)).or(self.estimated_start)
+    }
 }
 
 /// What is remembered of the status that was last committed.
@@ -107,6 +134,7 @@ pub(crate) struct Journal {
     pub(crate) transitions: Vec<Transition>,
     pub(crate) released: Vec<Assignment>,
     pub(crate) pod_ends: Vec<PodEnd>,
+    pub(crate) stopped: Option<Box<Stopped>>,
     /// One of its running pods has been resized to ask for more.
     pub(crate) has_grown: bool,
 }

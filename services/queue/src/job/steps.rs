@@ -6,7 +6,7 @@ use sluice_model::{
     Lifetime, Placement, PoolName, Reason, ReasonCode, Run, Start, State, Time, WorkloadKind,
 };
 
-use super::{Job, Slot, World, slot::Stage, vacancies::take};
+use super::{Job, LineId, Slot, World, slot::Stage, vacancies::take};
 use crate::joint;
 
 /// A second after the first failed try, doubling up to five minutes.
@@ -179,6 +179,9 @@ impl Job {
         status.attempt = status.attempt.next();
         (status.failed_pods, status.admitted_at) = (0, None);
         self.step(to, Some(reason), now);
+        let status = &mut self.record.status;
+        status.estimated_start = status.not_before;
+        status.start_by = (status.not_before).map(|end| end + backoff(status.attempt));
         self.set_draining(true);
         self.forget_attempt();
         self.forget_repairs();
@@ -250,10 +253,7 @@ impl Job {
         }
         if self.shortfall(|_| true).is_empty() {
             self.record.status.reason = self.slurm_wait();
-            (
-                self.record.status.estimated_start,
-                self.record.status.promise,
-            ) = (None, None);
+            self.record.status.forget_estimate();
         } else if fault.is_some() {
             self.record.status.reason = fault;
         }
@@ -294,7 +294,12 @@ impl Job {
             obstacle.or(missing.filter(|_| !self.seeks_admission())),
         ) {
             (State::New, None) => self.step(State::Pending, None, now),
-            (State::New, blocker) => self.record.status.reason = blocker,
+            (State::New, blocker) => {
+                self.record.status.reason = blocker;
+                if !self.waits_for_dependencies() {
+                    self.record.status.forget_estimate();
+                }
+            }
             (_, Some(blocker)) => self.step(State::New, Some(blocker), now),
             // A matcher must not place a job again while its earlier pods are leaving.
             (State::Dispatched, None) if !self.slots.is_empty() => self.withdraw(now),
@@ -327,8 +332,10 @@ impl Job {
         }
     }
 
-    pub(crate) fn wait_behind(&mut self, reason: &Reason, now: Time) {
+    pub(crate) fn wait_behind(&mut self, reason: &Reason, line: LineId, now: Time) {
         self.withdraw(now);
+        self.record.status.forget_estimate();
+        self.record.status.line = Some(line);
         self.record.status.reason = Some(reason.clone());
     }
 
@@ -373,6 +380,7 @@ impl Job {
         *displaced = displaced.saturating_sub(u32::try_from(added).unwrap_or(u32::MAX));
         if self.state() == State::Dispatched && has_slots {
             self.note_placement();
+            self.placed_as = Some(self.record.spec.clone());
             self.step(State::Assumed, None, world.now);
             self.record.status.backfilled = start.backfill;
         }

@@ -151,20 +151,24 @@ fn insert_jobs(cluster: &str, jobs: &[&Job]) -> Statement {
                  estimated_start, not_before, assumed_at, started_at, finished_at, failed_pods,
                  closed, pool, pools_tried, submitter, time_limit, admitted_at, reserved_nodes,
                  reserved_until, backfilled, exit_code, labels, kind, namespace,
-                 workload, name, submitted_at, cluster, displaced)
+                 workload, name, submitted_at, cluster, displaced,
+                 start_by, start_promised, line, expected_runtime, runtime_basis)
              select id, queue, priority, pods, spec, state::sluice.state, attempt, code, message,
                     to_timestamp(estimated), to_timestamp(not_before), to_timestamp(assumed),
                     to_timestamp(started), to_timestamp(finished), failed_pods, closed, pool,
                     string_to_array(tried, ','), submitter, make_interval(secs => time_limit),
                     to_timestamp(admitted), string_to_array(reserved, ','), to_timestamp(reserved_until),
                     backfilled, exit_code, labels::jsonb, kind, namespace, workload, name,
-                    to_timestamp(submitted), cluster, displaced
+                    to_timestamp(submitted), cluster, displaced,
+                    to_timestamp(start_by), promised, line, make_interval(secs => expected), basis
              from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                         $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33)
+                         $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33,
+                         $34, $35, $36, $37, $38)
                as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                       not_before, assumed, started, finished, failed_pods, closed, pool, tried,
                       submitter, time_limit, admitted, reserved, reserved_until, backfilled, exit_code,
-                      labels, displaced, kind, namespace, workload, name, submitted, cluster)",
+                      labels, displaced, start_by, promised, line, expected, basis,
+                      kind, namespace, workload, name, submitted, cluster)",
         )
         .changing_columns()
         .column(|job| job.record.key.kind.as_str())
@@ -192,13 +196,17 @@ fn update_jobs(jobs: &[&Job]) -> Statement {
              admitted_at = to_timestamp(admitted), reserved_nodes = string_to_array(reserved, ','),
              reserved_until = to_timestamp(new.reserved_until), backfilled = new.backfilled,
              exit_code = new.exit_code, labels = coalesce(new.labels::jsonb, jobs.labels),
-             held_round = new.held_round, displaced = new.displaced
+             held_round = new.held_round, displaced = new.displaced,
+             start_by = to_timestamp(new.start_by), start_promised = promised, line = new.line,
+             expected_runtime = make_interval(secs => expected), runtime_basis = basis
          from unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
-                     $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30)
+                     $17, $18, $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30,
+                     $31, $32, $33, $34, $35)
             as new(id, queue, priority, pods, spec, state, attempt, code, message, estimated,
                   not_before, assumed, started, finished, failed_pods, closed, pool, tried,
                   submitter, time_limit, admitted, reserved, reserved_until, backfilled, exit_code,
-                  labels, displaced, old_state, old_attempt, held_round)
+                  labels, displaced, start_by, promised, line, expected, basis,
+                  old_state, old_attempt, held_round)
          where jobs.id = new.id and jobs.state::text = old_state and jobs.attempt = old_attempt",
     )
     .changing_columns()
@@ -286,7 +294,7 @@ pub(super) fn seconds(time: Option<Time>) -> Option<f64> {
 }
 
 impl Batch<&Job> {
-    /// `$1` to `$27`. The spec and the labels are sent only when they are new.
+    /// `$1` to `$32`. The spec and the labels are sent only when they are new.
     fn changing_columns(self) -> Self {
         self.column(|job| job.record.id.0)
             .column(|job| job.record.spec.queue.as_str())
@@ -330,5 +338,10 @@ impl Batch<&Job> {
                 is_new.then(|| serde_json::json!(*job.record.labels).to_string())
             })
             .column(|job| int(job.record.status.displaced))
+            .column(|job| seconds(job.record.status.start_by))
+            .column(|job| job.record.status.is_promised)
+            .column(|job| job.record.status.line.map(|line| line.0))
+            .column(|job| seconds(Some(Time(0) + job.record.status.expected.as_ref()?.runtime)))
+            .column(|job| Some(job.record.status.expected.as_ref()?.basis.as_str()))
     }
 }

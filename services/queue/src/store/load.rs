@@ -11,7 +11,7 @@ use sluice_proto::v1;
 use sqlx::{PgConnection, Row, postgres::PgRow};
 
 use super::{Error, Lease, decode};
-use crate::job::{Assignment, Job, OnSlurm, Record, Shelf, Status};
+use crate::job::{Assignment, Expected, Job, LineId, OnSlurm, Record, Shelf, Status};
 
 macro_rules! select_jobs {
     ($which:literal) => {
@@ -22,6 +22,8 @@ macro_rules! select_jobs {
                     roams is not null as roams, held_round, joint, phase, round, message,
                     date_part('epoch', submitted_at) as submitted_at,
                     date_part('epoch', estimated_start) as estimated_start,
+                    date_part('epoch', start_by) as start_by, start_promised, line, runtime_basis,
+                    date_part('epoch', expected_runtime) as expected_runtime,
                     date_part('epoch', reserved_until) as reserved_until,
                     date_part('epoch', not_before) as not_before,
                     date_part('epoch', admitted_at) as admitted_at,
@@ -167,6 +169,8 @@ fn record(row: &PgRow) -> Result<Record, Error> {
     let tried: Vec<String> = row.try_get("pools_tried")?;
     let reserved: Option<Vec<String>> = row.try_get("reserved_nodes")?;
     let until = time(row, "reserved_until")?;
+    let basis: Option<String> = row.try_get("runtime_basis")?;
+    let runtime = time(row, "expected_runtime")?.map(|it| it.since(Time(0)));
     let labels = serde_json::from_str(text(row, "labels")?);
     Ok(Record {
         labels: Arc::new(labels.map_err(|error| corrupt(error.to_string()))?),
@@ -188,6 +192,11 @@ fn record(row: &PgRow) -> Result<Record, Error> {
                 .zip(message)
                 .map(|(code, text)| Reason::new(code, text)),
             estimated_start: time(row, "estimated_start")?,
+            start_by: time(row, "start_by")?,
+            is_promised: row.try_get("start_promised")?,
+            line: row.try_get::<Option<i64>, _>("line")?.map(LineId),
+            expected: (runtime.zip(basis))
+                .map(|(runtime, basis)| Arc::new(Expected { runtime, basis })),
             promise: reserved.map(|nodes| Promise {
                 nodes: nodes.into_iter().map(Into::into).collect(),
                 until,

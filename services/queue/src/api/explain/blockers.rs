@@ -74,6 +74,8 @@ struct Row {
     name: String,
     state: String,
     ends: Option<f64>,
+    expected_end: Option<f64>,
+    runtime_basis: Option<String>,
 }
 
 impl Clue {
@@ -89,7 +91,9 @@ impl Clue {
     async fn follow(self, db: &PgPool, job: i64) -> Result<Vec<Row>, Status> {
         let mut query = QueryBuilder::new(
             "select other.id, other.namespace, other.name, other.state::text,
-                    date_part('epoch', other.started_at + other.time_limit) as ends
+                    date_part('epoch', other.started_at + other.time_limit) as ends,
+                    date_part('epoch', other.started_at + other.expected_runtime) as expected_end,
+                    other.runtime_basis
              from sluice.jobs as own, sluice.jobs as other
              where not other.closed and other.id <> own.id and own.id = ",
         );
@@ -110,7 +114,8 @@ impl Clue {
                              where job_id = other.id and released_at is null
                                and node = any(own.reserved_nodes))
                  order by abs(date_part(
-                     'epoch', other.started_at + other.time_limit - own.estimated_start)), other.id",
+                     'epoch', other.started_at + coalesce(other.time_limit, other.expected_runtime)
+                              - own.estimated_start)), other.id",
             ),
             // The limit may be that of a queue above, which its other children use too.
             Self::UsingQuota => query.push(
@@ -168,6 +173,9 @@ impl Api {
                     state: state(&row.state).into(),
                     relation: clue.relation().into(),
                     estimated_end_time: row.ends.and_then(timestamp),
+                    expected_end_time: row.expected_end.and_then(timestamp),
+                    // It names the job's CronJob or its submitter.
+                    runtime_basis: (row.runtime_basis.filter(|_| is_visible)).unwrap_or_default(),
                 });
                 if blockers.len() == MOST {
                     return Ok(blockers);

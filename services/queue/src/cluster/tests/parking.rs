@@ -6,7 +6,7 @@ use super::*;
 
 impl Rig {
     /// One-pod Jobs called `j0`, `j1` and so on.
-    fn submit_jobs(&mut self, count: u64, edit: impl Fn(u64, &mut JobSpec)) {
+    pub(super) fn submit_jobs(&mut self, count: u64, edit: impl Fn(u64, &mut JobSpec)) {
         for index in 0..count {
             let mut report = report(WorkloadKind::Job, &format!("j{index}"), 1);
             let spec = Arc::make_mut(&mut report.spec);
@@ -20,7 +20,7 @@ impl Rig {
         self.turn();
     }
 
-    fn leave_pods(&mut self, left: u64) {
+    pub(super) fn leave_pods(&mut self, left: u64) {
         let headroom = Headroom {
             quota: "small".into(),
             key: "pods".into(),

@@ -1,0 +1,139 @@
+//! The cluster's history of runs, and what each job is expected to take because of it.
+
+use std::{collections::HashMap, mem, sync::Arc, time::Duration};
+
+use sluice_learner::History;
+use sluice_model::{Change, Interner, Lineage, Namespace, State, Time};
+
+use super::Cluster;
+use crate::job::{Expected, Job};
+
+/// The most rows that one review rewrites. The rest wait for the next.
+pub(super) const MOST_REVISED: usize = 256;
+/// A waiting job's row is rewritten only if its expected runtime has changed by this factor.
+const NOTABLE_CHANGE: f64 = 1.5;
+/// A running job's is once it has outrun it by this much.
+const NOTABLE_OVERRUN: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Learning {
+    history: History,
+    shared: Interner<Expected>,
+    /// False until the term's first commit, whose jobs ended at some unknown time before it.
+    is_watching: bool,
+    /// Whether runs have been recorded since the changes were taken, and since the last review.
+    is_unsaved: bool,
+    is_unreviewed: bool,
+}
+
+impl Learning {
+    pub(super) fn expect(&mut self, job: &Job, now: Time) -> Option<Arc<Expected>> {
+        let expectation = self.expectation(job, now)?;
+        Some(self.shared.share(&expectation))
+    }
+
+    pub(super) fn expectation(&self, job: &Job, now: Time) -> Option<Expected> {
+        let namespace = &job.record.key.namespace;
+        let found = (self.history).expect(namespace, job.whole_spec(), job.ran(now));
+        found.map(Expected::from)
+    }
+
+    /// Call for a job that has been settled. Only one whose row is to be written anyway is revised.
+    pub(super) fn revise(&mut self, job: &mut Job, now: Time) {
+        if !job.journal.transitions.is_empty() && !job.state().is_finished() {
+            job.record.status.expected = self.expect(job, now);
+        }
+    }
+
+    /// Call for a job that has been committed.
+    pub(super) fn record(&mut self, job: &Job, now: Time) {
+        if let Some(run) = job.journal.stopped.as_ref().filter(|_| self.is_watching) {
+            let namespace = &job.record.key.namespace;
+            (self.history).record(namespace, &run.spec, run.ran, run.is_complete, now);
+            (self.is_unsaved, self.is_unreviewed) = (true, true);
+        }
+    }
+
+    pub(super) fn begin_watching(&mut self) {
+        self.is_watching = true;
+    }
+
+    /// For a matcher that knows nothing.
+    pub(super) fn snapshot(&self, is_wanted: impl Fn(&Namespace) -> bool) -> Vec<Change> {
+        let wanted = self
+            .history
+            .lineages()
+            .filter(|it| is_wanted(&it.namespace));
+        wanted.cloned().map(Change::PutLineage).collect()
+    }
+}
+
+fn differs_notably(old: Option<&Expected>, new: Option<&Expected>) -> bool {
+    let (Some(old), Some(new)) = (old, new) else {
+        return old.is_some() != new.is_some();
+    };
+    let (less, more) = (old.runtime.min(new.runtime), old.runtime.max(new.runtime));
+    more.as_secs_f64() > NOTABLE_CHANGE * less.as_secs_f64() + 1.0
+}
+
+impl Cluster {
+    pub(crate) fn remember_lineages(&mut self, stored: Vec<Lineage>) {
+        for lineage in stored {
+            self.learning.history.put(Arc::new(lineage));
+        }
+        self.learning.is_unreviewed = true;
+    }
+
+    /// Passes what has been learned on to every matcher, and returns it to be stored.
+    pub(crate) fn share_lessons(&mut self) -> Vec<Change> {
+        if !mem::take(&mut self.learning.is_unsaved) {
+            return Vec::new();
+        }
+        let changes = self.learning.history.take_changes();
+        for pool in self.inventory.pools.keys() {
+            let feed = self.feeds.entry(pool.clone()).or_default();
+            changes.iter().for_each(|change| feed.push(change.clone()));
+        }
+        changes
+    }
+
+    /// Revises the expected runtimes that later runs, or a job's own progress, have outdated.
+    /// It looks at every job.
+    pub(crate) fn review_runtimes(&mut self, now: Time) {
+        let has_learned = mem::take(&mut self.learning.is_unreviewed);
+        let (mut of_like_jobs, mut revised) = (HashMap::new(), 0);
+        for (id, entry) in &mut self.jobs {
+            let (job, learning) = (&mut entry.job, &mut self.learning);
+            let old = job.record.status.expected.as_deref();
+            let new = match (job.state(), old) {
+                (State::Running, Some(old))
+                    if job.ran(now).saturating_sub(old.runtime) > NOTABLE_OVERRUN =>
+                {
+                    learning.expect(job, now)
+                }
+                (State::Running, None) if has_learned => match learning.expect(job, now) {
+                    None => continue,
+                    new => new,
+                },
+                (state, _) if has_learned && state.is_waiting() => {
+                    let namespace = job.record.key.namespace.clone();
+                    let new = of_like_jobs
+                        .entry((namespace, Arc::as_ptr(job.whole_spec())))
+                        .or_insert_with(|| learning.expect(job, now));
+                    if !differs_notably(old, new.as_deref()) {
+                        continue;
+                    }
+                    new.clone()
+                }
+                _ => continue,
+            };
+            job.record.status.expected = new;
+            self.uncommitted.insert(*id);
+            revised += 1;
+            if revised == MOST_REVISED {
+                self.learning.is_unreviewed = has_learned;
+                return;
+            }
+        }
+    }
+}
