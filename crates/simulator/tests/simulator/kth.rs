@@ -84,10 +84,14 @@ fn small_first_keeps_its_lead_on_larger_machines() {
     }
 }
 
-/// Under the default policy, whose start-by times must hold for about nine jobs in ten.
-fn by_default(trace: Trace) -> Summary {
+/// Its start-by times must hold for about nine jobs in ten.
+fn learned(trace: Trace) -> Summary {
     let workload = Workload::new(trace, None, None).unwrap();
-    let run = workload.replay_with_estimates(Settings::default(), || {});
+    let settings = Settings {
+        backfill: Backfill::Learned,
+        ..Settings::default()
+    };
+    let run = workload.replay_with_estimates(settings, || {});
     let ours = run.unwrap().summary();
     let coverage = ours.start_by_coverage.unwrap();
     assert!((0.85..=0.95).contains(&coverage), "{ours:?}");
@@ -98,7 +102,7 @@ fn by_default(trace: Trace) -> Summary {
 #[test]
 fn learned_matches_the_published_learned_policy_and_starves_nobody() {
     let Some(trace) = trace() else { return };
-    let ours = by_default(trace);
+    let ours = learned(trace);
     assert!(ours.mean_bounded_slowdown <= 51.4, "{ours:?}");
     assert!(ours.max_wait_seconds <= 109.0 * 3600.0, "{ours:?}");
 }
@@ -107,7 +111,7 @@ fn learned_matches_the_published_learned_policy_and_starves_nobody() {
 fn learned_needs_no_limits_to_keep_waits_near_those_of_easy_with_them() {
     let Some(mut trace) = trace() else { return };
     trace.ignore_limits();
-    let ours = by_default(trace);
+    let ours = learned(trace);
     assert!(ours.mean_wait_seconds <= 115.0 * 60.0, "{ours:?}");
     assert!(ours.max_wait_seconds <= 200.0 * 3600.0, "{ours:?}");
 }

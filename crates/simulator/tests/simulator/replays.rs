@@ -69,11 +69,11 @@ fn a_chart_has_every_policy_and_keeps_a_name_as_text() {
 fn mean_wait_after_two_runs(second_run: u32, last: &str) -> f64 {
     let sacct = format!(
         "Submit|ElapsedRaw|AllocCPUS|User|JobName
-         1|10|1|ann|etl-1
-         1|{second_run}|1|ann|etl-2
-         100|1000|2|bob|long
-         110|10|4|cat|wide
-         120|10|1|{last}"
+         1700000001|10|1|ann|etl-1
+         1700000001|{second_run}|1|ann|etl-2
+         1700000100|1000|2|bob|long
+         1700000110|10|4|cat|wide
+         1700000120|10|1|{last}"
     );
     let trace = Trace::from_sacct(sacct.as_bytes()).unwrap();
     let workload = Workload::new(trace, NonZeroU32::new(4), None).unwrap();

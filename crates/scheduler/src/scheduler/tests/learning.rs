@@ -36,7 +36,7 @@ impl Pool {
 
 /// Job 1 runs on one of two nodes, and job 2 waits for both. Kin 7 runs for a minute.
 fn behind(blocker: JobSpec) -> Pool {
-    let mut pool = Pool::new(nodes(&["a", "b"], 4));
+    let mut pool = Pool::under(Backfill::Learned, nodes(&["a", "b"], 4));
     pool.teach(7, 60);
     assert_eq!(pool.run(1, blocker), "a");
     assert_eq!(pool.run(2, open(pod(4), 2)), "");
@@ -70,7 +70,7 @@ fn only_a_limit_borrows_from_a_promise() {
 
 #[test]
 fn a_promise_does_not_come_to_count_on_a_neighbour_without_a_limit() {
-    let mut pool = Pool::new(nodes(&["a"], 8));
+    let mut pool = Pool::under(Backfill::Learned, nodes(&["a"], 8));
     pool.teach(7, 60);
     pool.run(1, limited(pod(4), 1, 600));
     pool.run(2, like(7, open(pod(2), 1)));
@@ -92,7 +92,7 @@ fn a_waiting_job_gains_from_what_is_learned_meanwhile_in_any_queue() {
 
 #[test]
 fn a_running_job_is_planned_by_its_kin_even_if_they_are_told_of_after_it() {
-    let mut pool = Pool::new(nodes(&["a"], 4));
+    let mut pool = Pool::under(Backfill::Learned, nodes(&["a"], 4));
     let spec = like(7, open(pod(4), 1));
     pool.scheduler.apply(Change::PutJob(Demand {
         held: slots_on(&["a"], &spec),
@@ -109,7 +109,7 @@ fn a_running_job_is_planned_by_its_kin_even_if_they_are_told_of_after_it() {
 
 #[test]
 fn a_distant_promise_has_slack_that_it_keeps_but_the_job_starts_when_it_fits() {
-    let mut pool = Pool::new(nodes(&["a", "b"], 4));
+    let mut pool = Pool::under(Backfill::Learned, nodes(&["a", "b"], 4));
     pool.teach(7, HOUR);
     pool.run(1, limited(pod(4), 1, 3 * 3600));
     pool.run(2, like(7, open(pod(4), 2)));
@@ -124,7 +124,7 @@ fn a_distant_promise_has_slack_that_it_keeps_but_the_job_starts_when_it_fits() {
 #[test]
 fn a_short_job_passes_a_long_one_until_that_has_waited_a_day() {
     for (now, first) in [(23 * HOUR, 4), (24 * HOUR, 3)] {
-        let mut pool = Pool::new(nodes(&["a"], 1));
+        let mut pool = Pool::under(Backfill::Learned, nodes(&["a"], 1));
         pool.teach(7, 600);
         pool.teach(8, 10 * HOUR);
         pool.run(1, open(pod(1), 1));
@@ -137,7 +137,7 @@ fn a_short_job_passes_a_long_one_until_that_has_waited_a_day() {
 
 #[test]
 fn jobs_that_wait_for_quota_have_estimates_at_the_pace_of_their_limit() {
-    let mut pool = Pool::new(nodes(&["a"], 100));
+    let mut pool = Pool::under(Backfill::Learned, nodes(&["a"], 100));
     pool.define(queue("q", None, Some(2)));
     (0..203).for_each(|id| pool.put(id, of("q", limited(pod(1), 1, 100))));
     assert_eq!(pool.plan(), [0, 1]);
@@ -157,7 +157,7 @@ struct World {
 impl World {
     fn new() -> Self {
         Self {
-            pool: Pool::new(nodes(&["a", "b", "c", "d"], 4)),
+            pool: Pool::under(Backfill::Learned, nodes(&["a", "b", "c", "d"], 4)),
             lengths: BTreeMap::new(),
             started: BTreeMap::new(),
             promises: BTreeMap::new(),
