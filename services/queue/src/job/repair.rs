@@ -3,7 +3,8 @@
 use std::{collections::HashMap, time::Duration};
 
 use sluice_model::{
-    NodeName, Placement, Reason, ReasonCode, Resources, Retry, Start, State, Time, WorkloadKind,
+    NodeName, Phase, Placement, Reason, ReasonCode, Resources, Retry, Start, State, Time,
+    WorkloadKind,
 };
 
 use super::{
@@ -40,28 +41,35 @@ impl Job {
         self.journal.pod_ends.extend(ends);
     }
 
-    /// Whether a slot is kept for the successor of a pod that failed in it. One that only waits to
-    /// see whether a successor comes has `patience`.
-    fn is_movable(&self, slot: &Slot) -> bool {
-        self.state() == State::Running
-            && slot.is_active()
-            && slot.stage == Stage::Ended(Outcome::Failed)
-            && slot.patience.is_none()
-            && (self.repair.iter()).any(|it| it.failed_on.contains(&slot.assignment.node))
+    /// The slots that are kept for the successors of pods that failed in them, once a successor exists.
+    /// One that only waits to see whether a successor comes has `patience`.
+    fn movable(&self) -> impl Iterator<Item = &Slot> {
+        let has_successor = |_: &&Repair| {
+            self.state() == State::Running && self.unslotted().any(|it| it.phase == Phase::Waiting)
+        };
+        let repair = self.repair.as_deref().filter(has_successor);
+        repair.into_iter().flat_map(|repair| {
+            self.slots.iter().filter(|slot| {
+                slot.is_active()
+                    && slot.stage == Stage::Ended(Outcome::Failed)
+                    && slot.patience.is_none()
+                    && repair.failed_on.contains(&slot.assignment.node)
+            })
+        })
     }
 
     pub(super) fn retry(&self) -> Option<Box<Retry>> {
         let repair = self.repair.as_ref().filter(|it| !it.failed_on.is_empty())?;
-        let movable = self.slots.iter().filter(|slot| self.is_movable(slot));
+
         Some(Box::new(Retry {
             avoid: repair.failed_on.clone(),
-            movable: movable.map(Slot::placement).collect(),
+            movable: self.movable().map(Slot::placement).collect(),
         }))
     }
 
     /// Whether successors must wait a moment, for slots on other nodes.
     pub(super) fn awaits_move(&mut self, world: World) -> bool {
-        let any_movable = world.nodes.len() > 1 && self.slots.iter().any(|it| self.is_movable(it));
+        let any_movable = world.nodes.len() > 1 && self.movable().next().is_some();
         self.repair.as_mut().is_some_and(|repair| {
             repair.move_until =
                 any_movable.then(|| repair.move_until.unwrap_or(world.now + MOVE_WAIT));
@@ -71,7 +79,7 @@ impl Job {
 
     /// Exchanges movable slots for others, if all of them are still movable.
     pub(super) fn accept_move(&mut self, start: Start, now: Time) -> bool {
-        let mut movable: Vec<_> = self.slots.iter().filter(|it| self.is_movable(it)).collect();
+        let mut movable: Vec<_> = self.movable().collect();
         let mut take = |(from, to): (&Placement, &Placement)| {
             let at = movable.iter().position(|it| it.placement() == *from);
             let slot = movable.swap_remove(at.filter(|_| from.role == to.role)?);

@@ -110,6 +110,8 @@ fn a_retry_moves_to_another_node_if_the_matcher_finds_one_and_otherwise_stays() 
     for is_moved in [true, false] {
         let mut case = Case::running(WorkloadKind::Job, 1);
         case.set("w-0", Phase::Failed);
+        let retry = case.job.demand(false).unwrap().retry.unwrap();
+        assert_eq!(retry.movable, [], "the Job may have no retry left");
         case.set("w-1", Phase::Waiting);
         assert!(case.job.order(&Timing::default()).bind.is_empty());
         let retry = case.job.demand(false).unwrap().retry.unwrap();
