@@ -132,7 +132,16 @@ impl Scheduler {
     fn estimate_of(&mut self, id: JobId, found: Option<(Method, Time)>) -> Option<Estimate> {
         let (job, waiting) = self.waiting(id)?;
         let (now, is_known) = (self.now, waiting.forecast.is_some());
-        let reserved = job.reservation().map(|it| (it.start, it.basis));
+        // An owner that waits only for a disruption budget will take its room before its reservation comes.
+        let reclaims_at = self
+            .backlog
+            .findings(waiting.class)
+            .budgets_until
+            .filter(|&at| at > now);
+        let reservation = job
+            .reservation()
+            .filter(|it| reclaims_at.is_none_or(|at| it.start <= at));
+        let reserved = reservation.map(|it| (it.start, it.basis));
         let not_before = waiting.tenure.as_ref().and_then(|it| it.not_before);
         let (method, start, is_exact) = match reserved {
             Some((start, _)) if Some(start) == not_before => {

@@ -111,6 +111,7 @@ fn budgets_hold_while_others_would_do_and_then_for_half_the_time() {
         "{}",
         pool.why(6)
     );
+    assert_eq!([5, 6].map(|id| pool.estimate(id)), [Some(400); 2]);
     assert_eq!(pool.wake(), 400);
     assert_eq!((pool.victims().len(), pool.most_grace()), (2, Some(270)));
     assert_eq!([5, 6].map(|id| pool.estimate(id)), [Some(670); 2]);
