@@ -65,7 +65,7 @@ pub(super) async fn check(cluster: &Cluster) -> Findings {
         if let Some(problem) = problem.filter(|it| !it.is_empty()) {
             faults.push(check.warning(
                 format!("the Queue {name} has a problem: {problem}"),
-                format!("Run `kubectl edit queues.sluice.dev {name}`."),
+                "Mend the Queue that this names, with `kubectl edit queues.sluice.dev NAME`.",
             ));
         }
     }
