@@ -108,10 +108,12 @@ impl Session {
             Vec::new()
         };
         traces.planned(&plan, began);
+        let lapse = scheduler.estimates_lapse_at().filter(|&at| at > now);
+        let wake_at = plan.wake_at.into_iter().chain(lapse).min();
         Ok(Some(PlanResponse {
             starts: plan.starts.iter().map(Into::into).collect(),
             takeovers: plan.takeovers.iter().map(Into::into).collect(),
-            wake_at_millis: plan.wake_at.map(|time| time.0),
+            wake_at_millis: wake_at.map(|time| time.0),
             waits: waits.iter().map(Into::into).collect(),
         }))
     }

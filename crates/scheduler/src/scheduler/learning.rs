@@ -11,7 +11,11 @@ use sluice_learner::History;
 use sluice_model::{Demand, Fingerprint, JobId, Lifetime, Lineage, Namespace, Time};
 
 use super::{Scheduler, job};
-use crate::{Backfill, backlog::ClassId, fleet::Ending};
+use crate::{
+    Backfill,
+    backlog::ClassId,
+    fleet::{Ending, Owner},
+};
 
 /// A job is planned to end when its chance of having ended is this good.
 const CONFIDENCE: f64 = 0.75;
@@ -156,6 +160,33 @@ impl Scheduler {
             (Some(end), _) => end.min(unaided),
             (None, _) => unaided,
         }
+    }
+
+    /// When the work that a reservation waits for is likely to have ended. A promise counts on limits,
+    /// but like jobs may have ended well within theirs. It is the reserved time if that is not so.
+    pub(super) fn likely_clear(&self, reservation: &job::Reservation) -> Time {
+        let start = reservation.start;
+        let history = self.learning.history.as_ref();
+        // An operator's reservation may be what it waits for.
+        let Some(history) = history.filter(|_| self.fleet.closures.is_empty()) else {
+            return start;
+        };
+        let likely_end = |id: JobId| {
+            let job = self.jobs.get(&id)?;
+            let (since, demand) = (job.running.as_ref()?.since, &job.demand);
+            let expected =
+                history.expect(&demand.namespace, &demand.spec, self.now.since(since))?;
+            Some(since + expected.likely)
+        };
+        let claims = (reservation.shares.iter()).flat_map(|it| self.fleet.claims_on(it.node));
+        let ends = claims.filter(|it| it.window.end <= start).map(|claim| {
+            let learned = match claim.owner {
+                Owner::Job(id) if claim.window.has_begun() => likely_end(id),
+                _ => None,
+            };
+            learned.map_or(claim.window.end, |end| end.min(claim.window.end))
+        });
+        ends.max().unwrap_or(start)
     }
 
     /// Brings the waiting jobs' forecasts up to date with what has been learned.

@@ -150,6 +150,7 @@ impl Scheduler {
                 self.put_back(id);
                 (Method::Reserved, earliest.map_or(start, |it| it.0), false)
             }
+            Some((_, Basis::Limits)) => (Method::Reserved, self.likely_clear(reservation?), true),
             Some((start, _)) => (Method::Reserved, start, true),
             None => found.map(|(how, start)| (how, start, how == Method::Planned && !is_known))?,
         };

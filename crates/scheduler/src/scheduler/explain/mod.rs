@@ -36,7 +36,8 @@ impl Scheduler {
     /// The jobs whose [`Wait`] has changed since it was last told, or that were put since then.
     /// Call it after [`plan`](Self::plan), with the same time.
     pub fn explain(&mut self, now: Time) -> Vec<Wait> {
-        if !std::mem::take(&mut self.needs_explaining) {
+        let is_outdated = self.estimates_lapse_at().is_some_and(|at| at <= now);
+        if !std::mem::take(&mut self.needs_explaining) && !is_outdated {
             return Vec::new();
         }
         let survey = self.survey();
@@ -67,6 +68,14 @@ impl Scheduler {
         let mut news: Vec<_> = news.collect();
         news.extend(self.explain_floors());
         news
+    }
+
+    /// When a job that was told that it would probably start before its promise must be told
+    /// something new, even if no plan is due by then.
+    pub fn estimates_lapse_at(&self) -> Option<Time> {
+        let told = (self.reserved.iter()).filter_map(|&id| self.waiting(id)?.1.told.as_ref());
+        let early = told.filter(|wait| wait.is_promised && wait.estimated_start < wait.start_by);
+        early.filter_map(|wait| wait.estimated_start).min()
     }
 
     /// The [`Wait::start_by`] that [`explain`](Self::explain) would first give each of these

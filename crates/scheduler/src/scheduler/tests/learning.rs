@@ -254,3 +254,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_promise_counts_on_limits_and_the_likely_start_on_what_like_jobs_did() {
+    let mut pool = behind(like(7, limited(pod(4), 1, 3600)));
+    assert_eq!((pool.estimate(2), pool.promised(2)), (Some(60), Some(HOUR)));
+    assert_eq!(
+        pool.scheduler.estimates_lapse_at(),
+        Some(Time::from_seconds(60))
+    );
+    // Once it has outrun them all, only its limit is known.
+    pool.at(61).plan();
+    assert_eq!(
+        (pool.estimate(2), pool.promised(2)),
+        (Some(HOUR), Some(HOUR))
+    );
+}
