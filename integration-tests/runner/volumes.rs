@@ -35,7 +35,7 @@ async fn every_kind_mounts_and_is_cleaned_up() {
     };
     let mut pod = pod("p", [container]);
     pod.volumes = vec![
-        volume("empty", Source::Empty(EmptyVolume {})),
+        volume("empty", Source::Empty(EmptyVolume::default())),
         volume("files", Source::Files(FilesVolume { files: vec![key] })),
         host(
             "host",
@@ -70,7 +70,7 @@ async fn no_path_leads_out() {
             }],
         )
     };
-    let empty = || volume("v", Source::Empty(EmptyVolume {}));
+    let empty = || volume("v", Source::Empty(EmptyVolume::default()));
 
     let mut planted = attempt("planted", empty(), mount("v", "/v", "link/new"));
     let plant = node.shell("init", &format!("ln -s {} /v/link", outside.display()));

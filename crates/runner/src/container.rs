@@ -127,7 +127,7 @@ impl Container {
                 _ = fifo.readable(), if !started => {
                     started = true;
                     status.update(name, |report| {
-                        report.state = Some(State::Running(ContainerRunning { started_at_millis }));
+                        report.state = Some(State::Running(ContainerRunning { started_at_millis, ..Default::default() }));
                         report.last_termination.clone_from(&previous);
                     });
                     self.started.send_replace(true);

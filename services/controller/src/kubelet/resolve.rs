@@ -257,6 +257,7 @@ impl Resolver<'_> {
             run_as_non_root: own.run_as_non_root.or(pods.run_as_non_root) == Some(true),
             sidecar: spec.restart_policy.as_deref() == Some("Always"),
             gpus: limit(GPU, 1000).try_into().unwrap_or(u32::MAX),
+            ..PodContainer::default()
         })
     }
 

@@ -66,7 +66,7 @@ impl Resolver<'_> {
         } else if let Some(claim) = &volume.persistent_volume_claim {
             self.claim(&claim.claim_name)?
         } else if volume.empty_dir.is_some() {
-            Source::Empty(EmptyVolume {})
+            Source::Empty(EmptyVolume::default())
         } else {
             return Err(unsupported(format_args!(
                 "the kind of volume {}",
