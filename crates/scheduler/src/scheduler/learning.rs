@@ -179,7 +179,12 @@ impl Scheduler {
             Some(since + expected.likely)
         };
         let claims = (reservation.shares.iter()).flat_map(|it| self.fleet.claims_on(it.node));
-        let ends = claims.filter(|it| it.window.end <= start).map(|claim| {
+        let claims = Vec::from_iter(claims.filter(|it| it.window.end <= start));
+        // What it waits for may be on another node, as a pod that repels it from a whole rack is.
+        if claims.iter().all(|it| it.window.end < start) {
+            return start;
+        }
+        let ends = claims.into_iter().map(|claim| {
             let learned = match claim.owner {
                 Owner::Job(id) if claim.window.has_begun() => likely_end(id),
                 _ => None,

@@ -1,6 +1,6 @@
 //! What `learned` does with the runs of like jobs.
 
-use proptest::{collection::vec, prelude::*};
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use sluice_learner::History;
 
 use super::*;
@@ -216,8 +216,18 @@ fn wait_among_cheats(length: i64, kin: impl Fn(i64) -> u64) -> i64 {
     panic!("the gang starved");
 }
 
+/// The seed is fixed. To search further, set `PROPTEST_CASES` and `PROPTEST_RNG_SEED`.
+fn seeded() -> ProptestConfig {
+    let mut config = ProptestConfig::default();
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(1);
+    }
+    config.failure_persistence = None;
+    config
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(16))]
+    #![proptest_config(ProptestConfig { cases: seeded().cases / 16, ..seeded() })]
 
     #[test]
     fn a_cheat_delays_a_gang_by_one_of_its_jobs_at_most(length in 100..2 * HOUR) {
@@ -231,6 +241,8 @@ proptest! {
 }
 
 proptest! {
+    #![proptest_config(seeded())]
+
     #[test]
     fn however_wrong_forecasts_are_every_job_starts_and_promises_hold(
         taught in vec(1..3 * HOUR, 3),

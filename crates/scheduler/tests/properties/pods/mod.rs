@@ -112,15 +112,20 @@ struct Promises(BTreeMap<JobId, Time>);
 impl Promises {
     /// The job is still waiting, so its time must be yet to come.
     fn check(&mut self, wait: &Wait, now: Time) {
-        let estimate = wait
-            .estimated_start
-            .expect("a reserved job has an estimate");
-        let promised = self.0.insert(wait.job, estimate).unwrap_or(estimate);
+        let promise = promise(wait);
+        let promised = self.0.insert(wait.job, promise).unwrap_or(promise);
         assert!(
-            now < estimate && estimate <= promised,
+            now < promise && promise <= promised,
             "at {now:?}, {wait:?} was promised {promised:?}"
         );
     }
+}
+
+/// Nothing is learned here, so nothing makes an earlier start likely.
+fn promise(wait: &Wait) -> Time {
+    assert!(wait.is_promised, "{wait:?}");
+    assert_eq!(wait.estimated_start, wait.start_by, "{wait:?}");
+    wait.start_by.expect("a promise has a time")
 }
 
 proptest! {
@@ -217,7 +222,7 @@ proptest! {
             let times = world.jobs.values().filter_map(deadline).chain([world.now]);
             let fits = |&at: &Time| world.has_room(first, |other| deadline(other) > Some(at));
             let wait = &world.waits[&first.id];
-            assert_eq!(wait.estimated_start, times.filter(fits).min(), "{wait:?}");
+            assert_eq!(Some(promise(wait)), times.filter(fits).min(), "{wait:?}");
         });
     }
 
