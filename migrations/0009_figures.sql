@@ -7,37 +7,6 @@ select job_id, to_state as state,
        coalesce(lead(at) over (partition by job_id order by step), now()) - at as length
 from sluice.transitions;
 
--- A job's row has the start of its last attempt only, so a job with several needs its transitions.
--- The subqueries run only for such jobs, or shelved ones, and only if their column is asked for.
-create or replace view dashboard.jobs as
-select id, namespace, name, kind, queue, pool, priority,
-       state::text as state,
-       sluice.submit_status(state) as submit_status,
-       coalesce(case when shelved then (
-           select reason_code || ': ' || reason_message from sluice.shelves where lane = jobs.lane
-       ) end, reason_code || ': ' || reason_message) as reason,
-       pods, submitted_at, estimated_start, started_at, finished_at,
-       coalesce(case when shelved then (
-           select reason_code from sluice.shelves where lane = jobs.lane
-       ) end, reason_code) as reason_code,
-       coalesce(case when shelved then (
-           select reason_message from sluice.shelves where lane = jobs.lane
-       ) end, reason_message) as reason_message,
-       attempt, cluster, pools_tried, submitter, time_limit,
-       labels, array_index, exit_code, backfilled, submission is not null as from_api, joint as joint_id,
-       greatest(interval '0', case attempt
-           when 1 then coalesce(started_at, finished_at, now()) - submitted_at
-           else (select justify_hours(
-                     coalesce(finished_at, now()) - submitted_at - coalesce(sum(length), interval '0'))
-                 from sluice.stays where job_id = jobs.id and stays.state = 'running')
-       end) as waited,
-       greatest(interval '0', case attempt
-           when 1 then coalesce(finished_at, now()) - started_at
-           else (select justify_hours(sum(length))
-                 from sluice.stays where job_id = jobs.id and stays.state = 'running')
-       end) as ran
-from sluice.jobs;
-
 -- One row, of all jobs. Summing `dashboard.queues` would miss those whose queue does not reach the top.
 create view dashboard.totals as
 select coalesce(sum(waiting), 0)::bigint as waiting,

@@ -43,6 +43,8 @@ create view sluice.shelf_fronts as
 select lines.cluster, lines.line, submission, spec, expected_runtime, runtime_basis
 from sluice.lines join sluice.jobs on id = front_id;
 
+-- A job's row has the start of its last attempt only, so a job with several needs its transitions.
+-- The subqueries run only for the jobs that need them, and only if their column is asked for.
 create or replace view dashboard.jobs as
 select id, namespace, name, kind, queue, pool, priority,
        state::text as state,
