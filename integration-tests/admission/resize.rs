@@ -42,3 +42,27 @@ async fn a_pod_grows_up_to_every_limit_above_it_and_no_further() {
     assert_says(&resize(&t, "sibling", "cpu", "2").err(), "and uses 4");
     resize(&t, "p", "cpu", "500m").ok();
 }
+
+#[tokio::test]
+async fn a_pod_from_before_the_opt_in_does_not_grow_round_a_limit() {
+    let t = Scope::unmanaged(Scope::shared().await.stack.clone()).await;
+    let spec = json!({ "limit": { "cpu": 4 }, "namespaces": [t.namespace] });
+    t.queue("team", spec).await;
+    t.node("a").cpu("16").without_kubelet().create().await;
+    t.pod("older").create().await;
+    t.until_bound("older").await;
+    (t.kubectl(&[
+        "label",
+        "namespace",
+        &t.namespace,
+        "sluice.dev/managed=true",
+    ]))
+    .ok();
+    let refusal = async || {
+        resize(&t, "older", "cpu", "500m").ok();
+        let output = resize(&t, "older", "cpu", "12");
+        (!output.success).then_some(output.stderr)
+    };
+    let told = t.eventually("the opt-in to apply", refusal).await;
+    assert_says(&told, "no queue counts it");
+}

@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PodSpec, PodStatus};
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams},
     core::GroupVersionKind,
 };
 use serde::Deserialize;
 use sluice_model::{Namespace, QueueSpec, ResourceName, Resources};
 use sluice_proto::v1::{CheckResizeRequest, pools_client::PoolsClient};
-use sluice_workloads::{pod_shape, queue};
+use sluice_workloads::{
+    keys::{PIN, SCHEDULER_NAME},
+    pod_shape, queue,
+};
 use tokio::time::timeout;
 use tonic::transport::Channel;
 
@@ -27,6 +30,13 @@ impl Resizes {
     /// Why `old` may not be given the resources of `new`.
     pub(crate) async fn refusal(&self, new: &DynamicObject, old: &DynamicObject) -> Option<String> {
         let growth = Growth::of(new, old)?;
+        if !is_queued(old) {
+            return Some(format!(
+                "spec.containers: this pod did not go through Sluice, so no queue counts it, and it may not grow round {}; \
+     to give it more, make it again at the new size",
+                self.limit_on(&growth).await?
+            ));
+        }
         let amounts = growth.request.iter();
         let request = CheckResizeRequest {
             pod_uid: old.metadata.uid.clone().unwrap_or_default(),
@@ -38,31 +48,36 @@ impl Resizes {
             Ok(Ok(answer)) => answer.into_inner().refusal,
             error => {
                 tracing::warn!(?error, "cannot ask the queue about a resize");
-                self.refusal_unasked(&growth).await?
+                format!(
+                    "Sluice's queue service does not answer, so growth cannot be checked against {}; \
+                     the pod runs on at its present size, so try again later",
+                    self.limit_on(&growth).await?
+                )
             }
         };
         (!refusal.is_empty()).then(|| format!("spec.containers: {refusal}"))
     }
 
-    /// Usage is unknown, so growth waits wherever a limit could bear on it, and nowhere else.
-    async fn refusal_unasked(&self, growth: &Growth) -> Option<String> {
+    /// A limit that could bear on the growth, in words, for when usage cannot be checked against it.
+    async fn limit_on(&self, growth: &Growth) -> Option<String> {
         let (group, version) = queue::API_VERSION.split_once('/')?;
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, queue::KIND));
         let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
-        let doubt = match timeout(TIMEOUT, api.list(&ListParams::default().match_any())).await {
+        match timeout(TIMEOUT, api.list(&ListParams::default().match_any())).await {
             Ok(Ok(queues)) => queues.iter().find_map(|it| {
                 let spec = queue::read_spec(it.metadata.name.as_ref()?, &it.data["spec"]).ok()?;
                 let resource = growth.limited_by(&spec)?;
                 Some(format!("the queue {}'s limit on {resource}", spec.name))
-            })?,
-            Ok(Err(kube::Error::Api(status))) if status.is_not_found() => return None,
-            _ => "its queue's limits".into(),
-        };
-        Some(format!(
-            "Sluice's queue service does not answer, so growth cannot be checked against {doubt}; \
-             the pod runs on at its present size, so try again later"
-        ))
+            }),
+            Ok(Err(kube::Error::Api(status))) if status.is_not_found() => None,
+            _ => Some("its queue's limits".into()),
+        }
     }
+}
+
+/// False for a pod from before its namespace opted in, or for an administrator's daemon.
+fn is_queued(pod: &DynamicObject) -> bool {
+    pod.data["spec"]["schedulerName"] == SCHEDULER_NAME || pod.annotations().contains_key(PIN)
 }
 
 struct Growth {
