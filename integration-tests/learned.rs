@@ -97,4 +97,14 @@ async fn jobs_that_no_matcher_sees_have_estimates_too() {
     let estimate = async || t.row("report").await?.estimated_start;
     let start = t.eventually("a dependent's estimate", estimate).await;
     assert!((start - starts[0]).abs() < 60.0, "{start} {starts:?}");
+
+    hour("summary").key("after", "sweep-39").create().await;
+    let estimate = async || t.row("summary").await?.estimated_start;
+    let start = t
+        .eventually("an estimate after a shelved job", estimate)
+        .await;
+    assert!(
+        (start - starts[39] - 3600.0).abs() < 600.0,
+        "{start} {starts:?}"
+    );
 }

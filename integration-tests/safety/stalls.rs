@@ -43,6 +43,7 @@ async fn work_that_cannot_proceed_stalls_nobody() {
     let t = Scope::private().await;
     let scope = || Scope::on(t.stack.clone());
     an_array_waits_for_its_resource_quota(&scope().await).await;
+    small_jobs_leave_a_gang_its_resource_quota(&scope().await).await;
     pods_that_are_refused_are_tried_one_at_a_time(&scope().await).await;
     a_chain_fails_at_once(&scope().await).await;
     rows_that_postgres_refuses_end_no_term(&t).await;
@@ -62,6 +63,21 @@ async fn an_array_waits_for_its_resource_quota(t: &Scope) {
     assert_eq!(count(t, "attempt > 1").await, 0);
     let placed = "id in (select job_id from dashboard.assignments)";
     assert_eq!(count(t, placed).await, 11);
+}
+
+async fn small_jobs_leave_a_gang_its_resource_quota(t: &Scope) {
+    quota(t, &["--hard=pods=3"]).await;
+    t.node("a").cpu("8").create().await;
+    t.job("first", 1).create().await;
+    t.until_state("first", State::Running).await;
+    t.job("gang", 3).seconds(0.1).create().await;
+    t.until_reason("gang", ReasonCode::ResourceQuota).await;
+    // It never ends, so the gang could not start after it.
+    t.job("later", 1).create().await;
+    until_count(t, 1, "reason_message like '%kept for a job%'").await;
+    t.kubectl(&["delete", "job", "first"]).ok();
+    t.until_state("gang", State::Succeeded).await;
+    t.until_state("later", State::Running).await;
 }
 
 async fn pods_that_are_refused_are_tried_one_at_a_time(t: &Scope) {

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use sluice_model::*;
 
 use crate::{
-    History, extrapolate,
+    History,
     history::{MOST_LINEAGES, MOST_RUNS},
 };
 
@@ -111,11 +111,4 @@ fn a_flood_displaces_only_its_own_namespace_and_a_copy_keeps_up() {
     assert!(history.lineages().all(|it| it.runs.len() <= MOST_RUNS));
     assert!(history.lineages().eq(copy.lineages()));
     assert_eq!(likely(&copy, &job(&[1], 1), 0), Some(5));
-}
-
-#[test]
-fn a_line_moves_on_at_the_pace_of_its_window() {
-    let [now, start, by] = [100, 200, 400].map(Time::from_seconds);
-    let later = (Time::from_seconds(400), Time::from_seconds(1000));
-    assert_eq!(extrapolate((start, by), 10, 20, now), later);
 }

@@ -59,20 +59,36 @@ impl Headroom {
     /// Why these pods must wait for others to end. It leaves out how much is left, so that the
     /// reasons of a long backlog need no rewriting as that changes.
     pub fn shortage(&self, charge: &QuotaCharge) -> Reason {
-        let Self { quota, key, .. } = self;
-        let unit = ResourceName::from(Self::resource(key));
-        let (needed, hard) = (charge.under(key), self.hard);
-        let (is_too_large, needed, hard) = (needed > hard, unit.show(needed), unit.show(hard));
-        let message = match is_too_large {
+        let (quota, needed) = (&self.quota, self.need(charge));
+        let hard = ResourceName::from(Self::resource(&self.key)).show(self.hard);
+        let message = match charge.under(&self.key) > self.hard {
             true => format!(
-                "it needs {needed} {key} to start, but ResourceQuota {quota} allows {hard} in all; \
+                "it needs {needed} to start, but ResourceQuota {quota} allows {hard} in all; \
                  ask for less, or have the quota raised"
             ),
             false => format!(
-                "needs {needed} {key} to start, but too little of the {hard} that ResourceQuota \
+                "needs {needed} to start, but too little of the {hard} that ResourceQuota \
                  {quota} allows is left"
             ),
         };
         Reason::new(ReasonCode::ResourceQuota, message)
+    }
+
+    /// Why these pods must wait although some of the quota may be left.
+    pub fn kept_for_another(&self, charge: &QuotaCharge) -> Reason {
+        let (quota, needed) = (&self.quota, self.need(charge));
+        let message = format!(
+            "needs {needed} to start, but room in ResourceQuota {quota} is kept for a job of its \
+             namespace that is ahead of it"
+        );
+        Reason::new(ReasonCode::ResourceQuota, message)
+    }
+
+    fn need(&self, charge: &QuotaCharge) -> String {
+        let (key, amount) = (&self.key, charge.under(&self.key));
+        match (Self::resource(key), amount) {
+            (ResourceName::PODS, 1) => "1 pod".into(),
+            (resource, _) => format!("{} {key}", ResourceName::from(resource).show(amount)),
+        }
     }
 }

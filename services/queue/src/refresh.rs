@@ -79,7 +79,7 @@ impl Refresher {
 
     pub(crate) fn note_commit(&mut self, cluster: &Cluster, now: Time) {
         self.has_committed = true;
-        if cluster.has_dependents_to_ask_about() {
+        if cluster.dependents.has_any_to_ask_about() {
             self.due_at = self.due_at.min(now + DEPENDENCY_DELAY);
         }
     }
@@ -110,9 +110,14 @@ impl Refresher {
             cluster.set_overrides(version.0, overrides);
             self.applied.push(version);
         }
-        let dependents = cluster.dependents_to_ask_about();
+        let dependents = cluster.dependents.take_to_ask_about();
         if !dependents.is_empty() {
-            cluster.set_dependencies(&dependents, lease.dependencies(&dependents).await?);
+            let answers = lease.dependencies(&dependents).await?;
+            let open =
+                (answers.values().flat_map(BTreeMap::values)).filter(|it| it.outcome.is_none());
+            let afar = open.map(|it| it.on).filter(|&id| !cluster.has_job(id));
+            let prospects = lease.prospects(afar.collect()).await?;
+            cluster.set_dependencies(&dependents, answers, &prospects);
         }
         if !cluster.parties().is_empty() {
             for (job, verdict) in lease.verdicts(cluster.parties().iter().copied()).await? {

@@ -10,14 +10,14 @@ use std::{
 
 use sluice_model::JobId;
 
-use super::Cluster;
+use super::{Cluster, Prospect};
 use crate::job::{Dependencies, Dependency};
 
 /// How many fresh dependents, and how many polled ones, one query asks about. It bounds a turn.
 const MOST_AT_ONCE: usize = 2048;
 
 #[derive(Default)]
-pub(super) struct Dependents {
+pub(crate) struct Dependents {
     all: BTreeSet<JobId>,
     /// Those with news for the database to resolve or record, which are asked about first.
     fresh: BTreeSet<JobId>,
@@ -26,6 +26,8 @@ pub(super) struct Dependents {
     last_polled: Option<JobId>,
     /// Pairs of an unfinished job in memory and a job that waits for it.
     edges: BTreeSet<(JobId, JobId)>,
+    /// For each dependent, those of its awaited jobs that are shelved or in another cluster.
+    prospects: HashMap<JobId, Vec<(JobId, Prospect)>>,
 }
 
 impl Dependents {
@@ -37,10 +39,31 @@ impl Dependents {
     pub(super) fn remove(&mut self, id: JobId) {
         self.all.remove(&id);
         self.polled.remove(&id);
+        self.prospects.remove(&id);
     }
 
     pub(super) fn ids(&self) -> Vec<JobId> {
         self.all.iter().copied().collect()
+    }
+
+    pub(crate) fn has_any_to_ask_about(&self) -> bool {
+        !(self.fresh.is_empty() && self.polled.is_empty())
+    }
+
+    pub(crate) fn take_to_ask_about(&mut self) -> BTreeSet<JobId> {
+        let from = JobId((self.last_polled).map_or(i64::MIN, |last| last.0.saturating_add(1)));
+        let in_turn = self.polled.range(from..).chain(self.polled.range(..from));
+        let mut batch: Vec<_> = in_turn.take(MOST_AT_ONCE).copied().collect();
+        self.last_polled = batch.last().copied();
+        // From both ends, so that one tenant's flood does not put off another's newer job.
+        batch.extend(iter::from_fn(|| self.fresh.pop_first()).take(MOST_AT_ONCE / 2));
+        batch.extend(iter::from_fn(|| self.fresh.pop_last()).take(MOST_AT_ONCE / 2));
+        batch.into_iter().collect()
+    }
+
+    pub(super) fn prospect(&self, dependent: JobId, awaited: JobId) -> Option<Prospect> {
+        let mut all = self.prospects.get(&dependent)?.iter();
+        all.find(|it| it.0 == awaited).map(|it| it.1)
     }
 
     /// The jobs that waited for one that has ended, or has left this cluster.
@@ -55,36 +78,21 @@ impl Dependents {
 }
 
 impl Cluster {
-    pub(crate) fn has_dependents_to_ask_about(&self) -> bool {
-        !(self.dependents.fresh.is_empty() && self.dependents.polled.is_empty())
-    }
-
-    pub(crate) fn dependents_to_ask_about(&mut self) -> BTreeSet<JobId> {
-        let Dependents {
-            fresh,
-            polled,
-            last_polled,
-            ..
-        } = &mut self.dependents;
-        let from = last_polled.map_or(i64::MIN, |last| last.0.saturating_add(1));
-        let in_turn = (polled.range(JobId(from)..)).chain(polled.range(..JobId(from)));
-        let mut batch: Vec<_> = in_turn.take(MOST_AT_ONCE).copied().collect();
-        *last_polled = batch.last().copied();
-        // From both ends, so that one tenant's flood does not put off another's newer job.
-        batch.extend(iter::from_fn(|| fresh.pop_first()).take(MOST_AT_ONCE / 2));
-        batch.extend(iter::from_fn(|| fresh.pop_last()).take(MOST_AT_ONCE / 2));
-        batch.into_iter().collect()
-    }
-
-    /// Takes the database's answer about the jobs that were `asked` about.
+    /// Takes the database's answer about the jobs that were `asked` about, with the prospects of
+    /// the jobs that they wait for and that are not in memory.
     pub(crate) fn set_dependencies(
         &mut self,
         asked: &BTreeSet<JobId>,
         mut answers: HashMap<JobId, BTreeMap<String, Dependency>>,
+        prospects: &HashMap<JobId, Prospect>,
     ) {
         let mut any_changed = false;
         for &id in asked {
             let resolved = answers.remove(&id).unwrap_or_default();
+            let known = (resolved.values()).filter_map(|it| Some((it.on, *prospects.get(&it.on)?)));
+            if self.dependents.all.contains(&id) {
+                self.dependents.prospects.insert(id, known.collect());
+            }
             any_changed |= self.edit_dependencies(id, |it| it.resolved = resolved);
         }
         if !any_changed {

@@ -234,7 +234,9 @@ impl Cluster {
             self.uncommitted.insert(wait.job);
             entry.job.hear(pool, wait, now);
             if let Some((place, reason)) = entry.place.zip(entry.job.news()) {
-                self.unsettled.extend(self.lanes.learn(place, reason));
+                let is_promised = entry.job.record.status.promise.is_some();
+                self.unsettled
+                    .extend(self.lanes.learn(place, reason, is_promised));
             }
         }
     }
@@ -269,9 +271,8 @@ impl Cluster {
                 (old.cloned().collect(), job.charges(Some(&start), world));
             self.ledger.allows(&old, &new, world.tenancy)
         };
-        let pods = job.pods_to_create().filter(|_| job.state().is_waiting());
         let has_headroom =
-            pods.is_none_or(|it| self.headrooms.admits(&job.record.key.namespace, it));
+            !job.state().is_waiting() || self.lanes.has_quota_for(job, &self.headrooms);
         if is_within_limits && has_headroom && job.accept(pool, start, world) {
             if let Some(place) = place.filter(|_| trying.is_none() && job.is_starting()) {
                 *trying = Some(place.lane);

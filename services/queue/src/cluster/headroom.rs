@@ -6,65 +6,167 @@
 
 use std::{collections::HashMap, mem};
 
-use sluice_model::{Headroom, JobId, Namespace, QuotaCharge};
+use sluice_model::{Headroom, JobId, Namespace, QuotaCharge, Reason};
+
+use super::{claims::Claim, lanes::Rank};
+
+/// What a placed job has to do with its namespace's quotas.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    /// Its pods are yet to be created.
+    Coming,
+    /// The quotas count its pods, and will get that room back when it ends.
+    Passing,
+}
+
+#[derive(Default, PartialEq)]
+struct Totals {
+    coming: QuotaCharge,
+    passing: QuotaCharge,
+}
+
+impl Totals {
+    fn of(&mut self, how: Use) -> &mut QuotaCharge {
+        match how {
+            Use::Coming => &mut self.coming,
+            Use::Passing => &mut self.passing,
+        }
+    }
+}
+
+/// How many more jobs of one charge fit, under the key that lets in the fewest.
+pub(super) struct Room<'a> {
+    pub(super) jobs: usize,
+    headroom: &'a Headroom,
+    is_claimed: bool,
+}
+
+impl Room<'_> {
+    pub(super) fn shortage(&self, charge: &QuotaCharge) -> Reason {
+        match self.is_claimed && charge.under(&self.headroom.key) <= self.headroom.hard {
+            true => self.headroom.kept_for_another(charge),
+            false => self.headroom.shortage(charge),
+        }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Headrooms {
     /// As the controller last reported it. Namespaces with no quota are absent.
     reported: HashMap<Namespace, Vec<Headroom>>,
-    /// The pods that starting jobs have yet to create: by job, and added up by namespace.
-    coming: HashMap<JobId, QuotaCharge>,
-    totals: HashMap<Namespace, QuotaCharge>,
+    uses: HashMap<JobId, (Use, QuotaCharge)>,
+    totals: HashMap<Namespace, Totals>,
+    /// In order of rank.
+    claims: HashMap<Namespace, Vec<Claim>>,
     changed: Vec<Namespace>,
 }
 
 impl Headrooms {
-    pub(super) fn put(&mut self, namespace: Namespace, headroom: Vec<Headroom>) {
+    /// Returns whether this is the namespace's first quota, so that its jobs' uses are not all known.
+    pub(super) fn put(&mut self, namespace: Namespace, headroom: Vec<Headroom>) -> bool {
         self.changed.push(namespace.clone());
-        match headroom.is_empty() {
-            true => self.reported.remove(&namespace),
-            false => self.reported.insert(namespace, headroom),
-        };
+        if headroom.is_empty() {
+            self.reported.remove(&namespace);
+            self.claims.remove(&namespace);
+            return false;
+        }
+        self.reported.insert(namespace, headroom).is_none()
     }
 
-    /// Says which pods a job is about to create, if any.
-    pub(super) fn expect(&mut self, job: JobId, namespace: &Namespace, pods: Option<&QuotaCharge>) {
-        if self.coming.get(&job) == pods {
+    pub(super) fn bounds(&self, namespace: &Namespace) -> bool {
+        self.reported.contains_key(namespace)
+    }
+
+    pub(super) fn set_use(
+        &mut self,
+        job: JobId,
+        namespace: &Namespace,
+        new: Option<(Use, &QuotaCharge)>,
+    ) {
+        // Most namespaces have no quota, and their running jobs need no entry.
+        let new = new.filter(|(how, _)| *how == Use::Coming || self.bounds(namespace));
+        if self.uses.get(&job).map(|(how, pods)| (*how, pods)) == new {
             return;
         }
-        let total = self.totals.entry(namespace.clone()).or_default();
-        if let Some(old) = self.coming.remove(&job) {
-            total.subtract(&old);
+        let totals = self.totals.entry(namespace.clone()).or_default();
+        if let Some((how, pods)) = self.uses.remove(&job) {
+            totals.of(how).subtract(&pods);
         }
-        if let Some(pods) = pods {
-            total.add(pods, 1);
-            self.coming.insert(job, pods.clone());
+        if let Some((how, pods)) = new {
+            totals.of(how).add(pods, 1);
+            self.uses.insert(job, (how, pods.clone()));
         }
-        if *total == QuotaCharge::default() {
+        if *totals == Totals::default() {
             self.totals.remove(namespace);
         }
-        if self.reported.contains_key(namespace) {
+        if self.bounds(namespace) {
             self.changed.push(namespace.clone());
         }
     }
 
-    /// How many more jobs of this charge fit, and under which key. Absent if nothing bounds them.
-    pub(super) fn tightest(
+    /// Takes a namespace's claims, in order of rank. Returns whether they leave other room than before.
+    pub(super) fn set_claims(&mut self, namespace: &Namespace, claims: Vec<Claim>) -> bool {
+        let mut kept: Vec<Claim> = Vec::new();
+        for claim in claims {
+            let covers = |ahead: &Claim| {
+                let mut keys = self.quotas(namespace).map(|it| &it.key);
+                (ahead.is_promised || !claim.is_promised)
+                    && keys.all(|key| ahead.charge.under(key) >= claim.charge.under(key))
+            };
+            if !kept.iter().any(covers) {
+                kept.push(claim);
+            }
+        }
+        let old = self.claims.remove(namespace).unwrap_or_default();
+        let has_changed = old != kept;
+        if !kept.is_empty() {
+            self.claims.insert(namespace.clone(), kept);
+        }
+        has_changed
+    }
+
+    fn quotas(&self, namespace: &Namespace) -> impl Iterator<Item = &Headroom> {
+        self.reported.get(namespace).into_iter().flatten()
+    }
+
+    /// For a job of this rank. Absent if nothing bounds it.
+    pub(super) fn room(
         &self,
         namespace: &Namespace,
         charge: &QuotaCharge,
-    ) -> Option<(usize, &Headroom)> {
-        let counts = self.reported.get(namespace)?.iter().filter_map(|headroom| {
-            let coming = (self.totals.get(namespace)).map_or(0, |it| it.under(&headroom.key));
-            let left = headroom.left.saturating_sub(coming);
-            let count = left.checked_div(charge.under(&headroom.key))?;
-            Some((usize::try_from(count).unwrap_or(usize::MAX), headroom))
+        rank: Rank,
+    ) -> Option<Room<'_>> {
+        let rooms = self.quotas(namespace).filter_map(|headroom| {
+            let (key, needed) = (&headroom.key, charge.under(&headroom.key));
+            let coming = (self.totals.get(namespace)).map_or(0, |it| it.coming.under(key));
+            let claims = self.claims.get(namespace).into_iter().flatten();
+            let claimed = claims.map(|it| it.kept_from(rank, key, needed)).max();
+            let claimed = claimed.unwrap_or(0);
+            let left = headroom.left.saturating_sub(coming).saturating_sub(claimed);
+            Some(Room {
+                jobs: usize::try_from(left.checked_div(needed)?).unwrap_or(usize::MAX),
+                headroom,
+                is_claimed: claimed > 0,
+            })
         });
-        counts.min_by_key(|(count, _)| *count)
+        rooms.min_by_key(|room| room.jobs)
     }
 
-    pub(super) fn admits(&self, namespace: &Namespace, charge: &QuotaCharge) -> bool {
-        (self.tightest(namespace, charge)).is_none_or(|(count, _)| count > 0)
+    /// Whether it will fit once the namespace's running jobs have ended.
+    pub(super) fn is_within_reach(&self, namespace: &Namespace, charge: &QuotaCharge) -> bool {
+        self.quotas(namespace).all(
+            |Headroom {
+                 key, left, hard, ..
+             }| {
+                let passing = (self.totals.get(namespace)).map_or(0, |it| it.passing.under(key));
+                charge.under(key) <= left.saturating_add(passing).min(*hard)
+            },
+        )
+    }
+
+    /// Whether it would not fit even if the namespace had no pods.
+    pub(super) fn is_too_large(&self, namespace: &Namespace, charge: &QuotaCharge) -> bool {
+        (self.quotas(namespace)).any(|it| charge.under(&it.key) > it.hard)
     }
 
     /// The namespaces whose room has changed since the last call.

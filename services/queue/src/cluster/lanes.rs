@@ -10,12 +10,17 @@ use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
+    mem,
     time::Duration,
 };
 
 use sluice_model::{Attempt, JobId, Namespace, QuotaCharge, Reason, ReasonCode, Time};
 
-use super::{headroom::Headrooms, probation::Probations};
+use super::{
+    claims::{Claim, Claimant},
+    headroom::Headrooms,
+    probation::Probations,
+};
 use crate::job::{Job, LineId, StartOutcome};
 
 /// When a full ResourceQuota has room again, so many of the lanes that it closed open at a time,
@@ -24,7 +29,16 @@ const REOPENED_AT_ONCE: usize = 16;
 const REOPENING_PAUSE: Duration = Duration::from_millis(250);
 
 /// Priority, then age.
-type Rank = (Reverse<i32>, Time, JobId);
+pub(super) type Rank = (Reverse<i32>, Time, JobId);
+
+pub(super) fn rank_of(job: &Job) -> Rank {
+    let record = &job.record;
+    (
+        Reverse(record.spec.priority),
+        record.submitted_at,
+        record.id,
+    )
+}
 
 /// Equal for like jobs of one namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -68,14 +82,9 @@ pub(super) struct Place {
 
 impl Place {
     pub(super) fn of(job: &Job) -> Option<Self> {
-        let record = &job.record;
         job.is_in_line().then(|| Self {
             lane: LaneId::of(job),
-            rank: (
-                Reverse(record.spec.priority),
-                record.submitted_at,
-                record.id,
-            ),
+            rank: rank_of(job),
         })
     }
 }
@@ -106,6 +115,7 @@ pub(super) struct Lane {
     /// Why its window is narrowed.
     parked: Option<Reason>,
     gate: Gate,
+    claimant: Claimant,
 }
 
 /// Whether a lane's ResourceQuota has room for even one of its jobs.
@@ -128,11 +138,23 @@ impl Lane {
 
     /// Whether no node, queue or ResourceQuota could ever take its jobs.
     pub(super) fn is_hopeless(&self, headrooms: &Headrooms) -> bool {
-        let is_beyond_quota = |charge: &QuotaCharge| {
-            let tightest = headrooms.tightest(&self.namespace, charge);
-            tightest.is_some_and(|(_, headroom)| charge.under(&headroom.key) > headroom.hard)
-        };
-        self.hopeless.is_some() || self.charge.as_deref().is_some_and(is_beyond_quota)
+        let is_too_large = |charge| headrooms.is_too_large(&self.namespace, charge);
+        self.hopeless.is_some() || self.charge.as_deref().is_some_and(is_too_large)
+    }
+
+    fn first(&self) -> Option<Rank> {
+        let firsts = self.window.first().into_iter().chain(self.behind.first());
+        firsts.min().copied()
+    }
+
+    fn claim(&mut self, headrooms: &Headrooms, now: Time) -> Option<Claim> {
+        let (rank, charge) = (self.first()?, self.charge.as_deref()?);
+        let is_within_reach = headrooms.is_within_reach(&self.namespace, charge);
+        self.claimant.review(is_within_reach, now).then(|| Claim {
+            rank,
+            charge: charge.clone(),
+            is_promised: self.claimant.promised == Some(rank),
+        })
     }
 
     pub(super) fn window(&self) -> impl DoubleEndedIterator<Item = JobId> + ExactSizeIterator {
@@ -186,15 +208,19 @@ impl Lane {
 
     /// How many of its jobs its ResourceQuota has room for, and why, if that is fewer than `size`.
     fn allowance(&self, headrooms: &Headrooms, size: usize) -> (usize, Option<Reason>) {
-        let tightest = (self.charge.as_deref())
-            .and_then(|charge| Some((headrooms.tightest(&self.namespace, charge)?, charge)));
-        let Some(((count, headroom), charge)) = tightest else {
+        let room = (self.charge.as_deref()).and_then(|charge| {
+            Some((
+                headrooms.room(&self.namespace, charge, self.first()?)?,
+                charge,
+            ))
+        });
+        let Some((room, charge)) = room else {
             return (size, None);
         };
         // A count that hovers around the window's size must not rewrite every reason each time.
         let was_short = (self.parked.iter()).any(|it| it.code == ReasonCode::ResourceQuota);
-        let is_short = count < size.saturating_mul(if was_short { 2 } else { 1 });
-        (count.min(size), is_short.then(|| headroom.shortage(charge)))
+        let is_short = room.jobs < size.saturating_mul(if was_short { 2 } else { 1 });
+        (room.jobs.min(size), is_short.then(|| room.shortage(charge)))
     }
 
     fn reason<'a>(&'a self, otherwise: &'a Reason) -> &'a Reason {
@@ -211,6 +237,8 @@ pub(super) struct Lanes {
     unbalanced: HashSet<LaneId>,
     /// When to balance lanes again although nothing has changed.
     timers: BTreeSet<(Time, LaneId)>,
+    /// Whether a node or a queue has changed since the lanes were last balanced.
+    has_new_hope: bool,
     pub(super) probations: Probations,
     behind: Reason,
 }
@@ -224,6 +252,7 @@ impl Lanes {
             charged: BTreeSet::new(),
             unbalanced: HashSet::new(),
             timers: BTreeSet::new(),
+            has_new_hope: false,
             probations: Probations::default(),
             behind: Reason::new(ReasonCode::Behind, message),
         }
@@ -270,6 +299,7 @@ impl Lanes {
                 hopeless: None,
                 parked: None,
                 gate: Gate::Open,
+                claimant: Claimant::default(),
             }
         });
         lane.behind.insert(place.rank);
@@ -291,19 +321,64 @@ impl Lanes {
         }
     }
 
+    /// Call when a node or a queue has changed, which may have made room for a hopeless job.
+    pub(super) fn renew_hope(&mut self) {
+        self.has_new_hope = true;
+    }
+
+    /// Whether its ResourceQuota has room for a waiting job. A lane's window is sized for the
+    /// lane's first job, so that job's rank counts for all of them.
+    pub(super) fn has_quota_for(&self, job: &Job, headrooms: &Headrooms) -> bool {
+        let namespace = &job.record.key.namespace;
+        let Some(charge) = job.pods_to_create().filter(|_| headrooms.bounds(namespace)) else {
+            return true;
+        };
+        let first = self.lanes.get(&LaneId::of(job)).and_then(Lane::first);
+        let room = headrooms.room(namespace, charge, first.unwrap_or(rank_of(job)));
+        room.is_none_or(|room| room.jobs > 0)
+    }
+
+    fn charged_in(&self, namespace: &Namespace) -> Vec<LaneId> {
+        let from = (namespace.clone(), LaneId::both(Kind(i64::MIN))[0]);
+        let inside = (self.charged.range(from..)).take_while(|it| it.0 == *namespace);
+        inside.map(|it| it.1).collect()
+    }
+
+    /// Brings the claims up to date, and marks the lanes whose room in a ResourceQuota may have changed.
+    fn review_quotas(&mut self, headrooms: &mut Headrooms, now: Time) {
+        if mem::take(&mut self.has_new_hope) {
+            for (id, lane) in self.lanes.iter_mut().filter(|it| it.1.hopeless.is_none()) {
+                (self.unbalanced).extend(mem::take(&mut lane.claimant.is_in_vain).then_some(*id));
+            }
+        }
+        let changed = headrooms.take_changed();
+        let stirred = self.unbalanced.iter().filter_map(|id| self.lanes.get(id));
+        let stirred = stirred.filter(|it| it.charge.is_some() && headrooms.bounds(&it.namespace));
+        let namespaces = stirred.map(|it| &it.namespace).chain(&changed);
+        for namespace in BTreeSet::from_iter(namespaces.cloned()) {
+            let (inside, mut claims) = (self.charged_in(&namespace), Vec::new());
+            for &id in inside.iter().filter(|_| headrooms.bounds(&namespace)) {
+                // Jobs that keep failing to start would keep their claim for ever.
+                let lane = self.lanes.get_mut(&id);
+                if let Some(lane) = lane.filter(|_| self.probations.allowance(id, now).is_none()) {
+                    claims.extend(lane.claim(headrooms, now));
+                    (self.timers).extend(lane.claimant.lapses_at().map(|at| (at, id)));
+                }
+            }
+            claims.sort_unstable_by_key(|claim| claim.rank);
+            if headrooms.set_claims(&namespace, claims) || changed.binary_search(&namespace).is_ok()
+            {
+                self.unbalanced.extend(inside);
+            }
+        }
+    }
+
     /// Refills the windows that changed, and returns the jobs whose standing may have.
     pub(super) fn balance(&mut self, headrooms: &mut Headrooms, now: Time) -> Vec<JobId> {
         while self.timers.first().is_some_and(|timer| timer.0 <= now) {
             (self.unbalanced).extend(self.timers.pop_first().map(|timer| timer.1));
         }
-        for namespace in headrooms.take_changed() {
-            let from = (namespace.clone(), LaneId::both(Kind(i64::MIN))[0]);
-            let inside = self
-                .charged
-                .range(from..)
-                .take_while(|it| it.0 == namespace);
-            self.unbalanced.extend(inside.map(|it| it.1));
-        }
+        self.review_quotas(headrooms, now);
         let mut unbalanced: Vec<_> = self.unbalanced.drain().collect();
         unbalanced.sort_by_cached_key(|id| self.lanes.get(id)?.behind.first().copied());
         let (mut moved, mut reopened) = (Vec::new(), HashMap::<Namespace, usize>::new());
@@ -354,14 +429,23 @@ impl Lanes {
 
     /// Shares what the matcher said of one job with those that it cannot see, if it holds for
     /// them too. Returns the jobs whose reason changes.
-    pub(super) fn learn(&mut self, place: Place, reason: &Reason) -> Vec<JobId> {
+    pub(super) fn learn(&mut self, place: Place, reason: &Reason, is_promised: bool) -> Vec<JobId> {
         let hopeless = is_hopeless(reason).then(|| reason.clone());
         let lane = self.lanes.get_mut(&place.lane);
-        let lane = lane.filter(|lane| lane.window.contains(&place.rank));
-        // A change of figures alone is not worth rewriting a whole lane for.
-        let Some(lane) = lane.filter(|lane| lane.hopeless.is_some() != hopeless.is_some()) else {
+        let Some(lane) = lane.filter(|lane| lane.window.contains(&place.rank)) else {
             return Vec::new();
         };
+        if lane.charge.is_some() && lane.first() == Some(place.rank) {
+            let (claimant, promised) = (&mut lane.claimant, is_promised.then_some(place.rank));
+            if (claimant.promised, claimant.is_in_vain) != (promised, hopeless.is_some()) {
+                (claimant.promised, claimant.is_in_vain) = (promised, hopeless.is_some());
+                self.unbalanced.insert(place.lane);
+            }
+        }
+        // A change of figures alone is not worth rewriting a whole lane for.
+        if lane.hopeless.is_some() == hopeless.is_some() {
+            return Vec::new();
+        }
         lane.hopeless = hopeless;
         lane.behind.iter().map(|rank| rank.2).collect()
     }

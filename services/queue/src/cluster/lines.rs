@@ -10,7 +10,6 @@ use std::{
     time::Duration,
 };
 
-use sluice_learner::extrapolate;
 use sluice_model::{JobId, Namespace, ReasonCode, State, Time};
 
 use super::{
@@ -75,31 +74,47 @@ fn have_moved(new: Times, old: Times, now: Time) -> bool {
     has_moved(new.0, old.0) || has_moved(new.1, old.1)
 }
 
-/// When a job is likely to end, and a time that it should end by.
-fn end_of(job: &Job, lines: &BTreeMap<LineId, Line>, now: Time) -> Option<Times> {
-    let status = &job.record.status;
-    let (start, start_by) = match status.line {
-        _ if !status.state.is_waiting() => (now, now),
-        Some(line) => lines.get(&line)?.times_of(job.record.id),
-        None => status.times()?,
-    };
-    let left = job.time_left(now).unwrap_or(UNKNOWN_TIME_LEFT);
-    Some((start.max(now) + left, start_by.max(now) + left + left))
+/// When a job should start, or go on running, and for how long.
+#[derive(Clone, Copy)]
+pub(crate) struct Prospect {
+    pub(crate) start: Times,
+    pub(crate) time_left: Option<Duration>,
 }
 
-/// How fast a lane moves: so many jobs by these times.
+impl Prospect {
+    fn of(job: &Job, lines: &BTreeMap<LineId, Line>, now: Time) -> Option<Self> {
+        let status = &job.record.status;
+        let start = match status.line {
+            _ if !status.state.is_waiting() => (now, now),
+            Some(line) => lines.get(&line)?.times_of(job.record.id),
+            None => status.times()?,
+        };
+        let time_left = job.time_left(now);
+        Some(Self { start, time_left })
+    }
+
+    /// When it is likely to end, and a time that it should end by.
+    fn end(self, now: Time) -> Times {
+        let left = self.time_left.unwrap_or(UNKNOWN_TIME_LEFT);
+        (
+            self.start.0.max(now) + left,
+            self.start.1.max(now) + left + left,
+        )
+    }
+}
+
+/// How fast a lane moves: when the first of its unseen jobs starts, and the gap between each two.
 #[derive(Clone, Copy)]
 struct Pace {
-    jobs: usize,
-    by: Times,
-    /// Whether those jobs are its own window. If not, its first job starts by then.
-    is_window: bool,
+    first: Times,
+    gap: Duration,
 }
 
 impl Pace {
     /// For the job that has so many others between it and the window.
-    fn times(self, ahead: usize, now: Time) -> Times {
-        extrapolate(self.by, self.jobs, ahead + usize::from(self.is_window), now)
+    fn times(self, ahead: usize) -> Times {
+        let wait = (self.gap).saturating_mul(u32::try_from(ahead).unwrap_or(u32::MAX));
+        (self.first.0 + wait, self.first.1 + wait + wait)
     }
 }
 
@@ -113,8 +128,8 @@ impl Cluster {
         let (mut lines, turnover) = (BTreeMap::new(), Turnover::default());
         let line = |members, pace: Pace, ahead: usize, jobs: usize| Line {
             members,
-            first: pace.times(ahead, now),
-            last: pace.times(ahead + jobs.saturating_sub(1), now),
+            first: pace.times(ahead),
+            last: pace.times(ahead + jobs.saturating_sub(1)),
         };
         for (id, lane) in self.lanes.iter().filter(|(_, lane)| lane.unseen() > 0) {
             let Some(pace) = self.pace(lane, &turnover, now) else {
@@ -152,7 +167,11 @@ impl Cluster {
             let new = job
                 .open_dependencies()
                 .try_fold((now, now), |latest, (_, it)| {
-                    let end = end_of(&self.jobs.get(&it?.on)?.job, lines, now)?;
+                    let end = match self.jobs.get(&it?.on) {
+                        Some(entry) => Prospect::of(&entry.job, lines, now)?,
+                        None => self.dependents.prospect(id, it?.on)?,
+                    }
+                    .end(now);
                     Some((latest.0.max(end.0), latest.1.max(end.1)))
                 });
             let is_news = match (new, job.record.status.times()) {
@@ -180,7 +199,7 @@ impl Cluster {
         };
         let shelved = (self.stocks.shelved()).filter(|&(shelf, _)| is_in_lane(shelf) == Some(true));
         let ahead = lane.unseen() + shelved.map(|(_, jobs)| jobs).sum::<usize>();
-        Some(self.pace(lane, turnover, now)?.times(ahead, now))
+        Some(self.pace(lane, turnover, now)?.times(ahead))
     }
 
     /// Absent if its jobs could never start, or no matcher has said when any of them will.
@@ -188,12 +207,22 @@ impl Cluster {
         if lane.is_hopeless(&self.headrooms) {
             return None;
         }
+        let job = |id| self.jobs.get(&id).map(|entry| &entry.job);
         let told = lane.window().enumerate().rev().find_map(|(ahead, id)| {
-            let status = &self.jobs.get(&id)?.job.record.status;
+            let (likely, by) = job(id)?.record.status.times()?;
+            let (likely, by, ahead) = (likely.max(now), by.max(now), u32::try_from(ahead).ok()?);
+            // The wait for the window's first job comes only once, so it is no part of the pace.
+            let first = (lane.window()).find_map(|id| job(id)?.record.status.estimated_start)?;
+            let gap = match likely.since(first.max(now)) {
+                // They all start together, so the next ones start when these end.
+                Duration::ZERO => {
+                    job(id)?.time_left(now).unwrap_or(likely.since(now)) / (ahead + 1)
+                }
+                spread => spread / ahead.max(1),
+            };
             Some(Pace {
-                jobs: ahead + 1,
-                by: status.times()?,
-                is_window: true,
+                first: (likely + gap, by + gap + gap),
+                gap,
             })
         });
         told.or_else(|| {
@@ -207,9 +236,8 @@ impl Cluster {
                 _ => (1, RETRY_PAUSE),
             };
             Some(Pace {
-                jobs: jobs as usize,
-                by: (now + wait, now + wait + wait),
-                is_window: false,
+                first: (now + wait, now + wait + wait),
+                gap: wait / jobs,
             })
         })
     }

@@ -5,6 +5,7 @@
 //! said to the controller. If a commit fails, the whole copy is thrown away, and with it the streams
 //! to matchers, which may therefore be given a [preview](Cluster::preview).
 
+mod claims;
 mod dependencies;
 mod feed;
 mod headroom;
@@ -14,6 +15,7 @@ mod lanes;
 mod learning;
 mod lines;
 mod nodes;
+mod origins;
 mod outbox;
 mod places;
 mod probation;
@@ -36,8 +38,8 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Backend, Demand, Interner, JobId, JobSpec, Labels, NodeName, Order, Phase, PodUid,
-    PoolName, QueueName, Reason, Report, Resources, Time, WorkloadKey,
+    Attempt, Backend, Demand, Interner, JobId, JobSpec, Labels, NodeName, Order, PoolName,
+    QueueName, Reason, Report, Resources, Time, WorkloadKey,
 };
 
 use self::{
@@ -48,8 +50,10 @@ use self::{
     inventory::Inventory,
     lanes::{LaneId, Lanes, Place, Standing},
     learning::Learning,
+    origins::Origins,
     outbox::Creations,
     places::KeptPlaces,
+    refusals::Refusals,
     starts::Starts,
     stocks::Stocks,
     visitors::Visitor,
@@ -59,7 +63,7 @@ pub(crate) use self::{
     health::Streak,
     inventory::{NodeNews, NodeRow, Survey},
     lanes::Kind,
-    lines::{Line, Members, Times},
+    lines::{Line, Members, Prospect, Times},
     outbox::{Creation, Outbox},
     probation::Probation,
     submissions::job_of,
@@ -145,11 +149,10 @@ pub(crate) struct Cluster {
     health: Health,
     /// By how much each node's pods and slots pass what it offers. It also has the nodes to count again.
     overfull: HashMap<NodeName, Resources>,
-    /// The jobs whose rows Postgres refuses, each with when to try again, unless that is now.
-    set_aside: BTreeMap<JobId, Option<Time>>,
-    /// The queue of each pod that had a slot as the term began, until the first reports have their jobs.
-    stored_queues: HashMap<PodUid, QueueName>,
-    dependents: Dependents,
+    refusals: Refusals,
+    /// Empty once the term's first reports have their jobs.
+    origins: Origins,
+    pub(crate) dependents: Dependents,
     timers: BTreeSet<(Time, JobId)>,
     /// Reports of workloads that have no job, each with its order of arrival.
     arrivals: HashMap<WorkloadKey, (usize, Report)>,
@@ -189,8 +192,8 @@ impl Cluster {
             creations: Creations::default(),
             health: Health::default(),
             overfull: HashMap::new(),
-            set_aside: BTreeMap::new(),
-            stored_queues: HashMap::new(),
+            refusals: Refusals::default(),
+            origins: Origins::default(),
             dependents: Dependents::default(),
             timers: BTreeSet::new(),
             arrivals: HashMap::new(),
@@ -202,9 +205,7 @@ impl Cluster {
             unconfirmed_binds: 0,
         };
         for job in open_jobs {
-            let pods = job.slots.iter().filter_map(|it| it.assignment.pod.as_ref());
-            let queues = pods.map(|pod| (pod.uid.clone(), job.record.spec.queue.clone()));
-            cluster.stored_queues.extend(queues);
+            cluster.origins.remember(&job);
             cluster.insert(job);
         }
         cluster
@@ -274,23 +275,15 @@ impl Cluster {
         !self.arrivals.is_empty()
     }
 
-    /// A running pod whose keys were edited may turn up in a new workload. It stays in its queue.
     pub(crate) fn admit(&mut self, id: JobId, mut report: Report, now: Time) {
-        let mut bound = report
-            .members
-            .iter()
-            .filter(|it| matches!(it.phase, Phase::Bound(_)));
-        if let Some(queue) = bound.find_map(|it| self.stored_queues.get(&it.pod.uid)) {
-            let spec = Arc::make_mut(&mut report.spec);
-            (spec.queue, spec.queue_is_implied) = (queue.clone(), false);
-        }
+        self.origins.pass_on(&mut report, now);
         self.insert(Job::new(id, report, now));
     }
 
     /// Moves on every job that was touched or whose time has come, and then the line.
     pub(crate) fn settle(&mut self, now: Time) {
         self.expire_avoidance(now);
-        self.retry_refused(now);
+        self.uncommitted.extend(self.refusals.take_due(now));
         let due = self.timers.iter().take_while(|timer| timer.0 <= now);
         self.unsettled.extend(due.map(|timer| timer.1));
         self.count_overfull();
@@ -331,6 +324,9 @@ impl Cluster {
         }
         entry.job.give_way(&mut self.overfull);
         entry.job.settle(world);
+        if self.origins.expel_from(&mut entry.job) {
+            entry.job.settle(world);
+        }
         if let Some(placed_at) = placed_at.filter(|_| entry.job.has_made_progress_at(now)) {
             self.starts.note(placed_at, now, self.timing.assume_timeout);
         }
@@ -368,10 +364,25 @@ impl Cluster {
     }
 
     pub(crate) fn uncommitted(&self) -> Vec<&Job> {
-        let ids = self.uncommitted.iter().filter(|id| !self.is_resting(**id));
+        let ids = self
+            .uncommitted
+            .iter()
+            .filter(|id| !self.refusals.is_resting(**id));
         let entries = ids.filter_map(|id| self.jobs.get(id));
         let jobs = entries.map(|entry| &entry.job);
         jobs.filter(|job| job.has_changes()).collect()
+    }
+
+    /// Call between a commit and [`Cluster::committed`], for each job that it left out.
+    pub(crate) fn set_aside(&mut self, id: JobId, why: &dyn std::fmt::Display, now: Time) {
+        if let Some(entry) = self.jobs.get_mut(&id) {
+            self.refusals.add(&mut entry.job, why, now);
+            self.unsettled.insert(id);
+        }
+    }
+
+    pub(crate) fn jobs_set_aside(&self) -> usize {
+        self.refusals.len()
     }
 
     /// Call once all that was uncommitted is durable.
@@ -386,12 +397,12 @@ impl Cluster {
             };
             // One that has ended without ever being stored leaves nothing to correct.
             let is_moot = entry.job.record.status.closed && entry.job.journal.stored.is_none();
-            if self.is_resting(id) && !is_moot {
+            if self.refusals.is_resting(id) && !is_moot {
                 self.update_demands(&mut entry, now);
                 self.jobs.insert(id, entry);
                 continue;
             }
-            if self.set_aside.remove(&id).is_some() && !is_moot {
+            if self.refusals.remove(id) && !is_moot {
                 self.unsettled.insert(id);
             }
             self.note_pod_ends(&entry.job, now);
@@ -415,7 +426,7 @@ impl Cluster {
         self.order_more_creations(&mut outbox);
         self.learning.begin_watching();
         if !self.has_arrivals() {
-            self.stored_queues = HashMap::new();
+            self.origins = Origins::default();
         }
         outbox
     }
@@ -460,7 +471,7 @@ impl Cluster {
             self.timers.first().map(|timer| timer.0),
             self.lanes.wake_at(),
             self.health.wake_at(),
-            self.next_retry(),
+            self.refusals.wake_at(),
         ];
         times.into_iter().flatten().min()
     }

@@ -16,13 +16,19 @@ impl Cluster {
         let mut node_changed = None;
         match &mut change {
             InventoryChange::PutHeadroom(namespace, headroom) => {
-                return self.headrooms.put(namespace.clone(), mem::take(headroom));
+                if self.headrooms.put(namespace.clone(), mem::take(headroom)) {
+                    let inside =
+                        (self.jobs.iter()).filter(|it| it.1.job.record.key.namespace == *namespace);
+                    self.unsettled.extend(inside.map(|(id, _)| id));
+                }
+                return;
             }
             InventoryChange::PutNode(node) => {
                 let is_avoided = self.health.avoidance(&node.name).is_some();
                 if node.avoided != is_avoided {
                     Arc::make_mut(node).avoided = is_avoided;
                 }
+                self.lanes.renew_hope();
                 node_changed = Some(node.name.clone());
             }
             InventoryChange::RemoveNode(name) => {
@@ -33,14 +39,14 @@ impl Cluster {
                 let former = self.inventory.node_of(&resident.uid).cloned();
                 (former.into_iter().chain([resident.node.clone()])).for_each(|it| self.recount(it));
                 if resident.placeholder {
-                    self.keep_place(resident);
+                    self.places.keep(resident, &self.inventory);
                 }
             }
             InventoryChange::RemoveResident(uid) => {
                 if let Some(node) = self.inventory.node_of(uid).cloned() {
                     self.recount(node);
                 }
-                self.drop_place(uid);
+                self.places.remove(uid);
             }
             _ => {}
         }
@@ -54,9 +60,10 @@ impl Cluster {
         }
         if let Some(node) = node_changed {
             self.unsettled.extend(jobs_on(&self.by_node, &node));
-            self.recharge_places_on(&node);
+            self.places.recharge_on(&node, &self.inventory);
             self.recount(node);
         }
+        self.charge_places();
     }
 
     /// Has a node's row written again, and its room counted again.

@@ -110,7 +110,7 @@ impl Cluster {
                 line.ordered.insert(id);
                 let job = self.jobs.get(&id).map(|entry| &entry.job);
                 // What a job that is set aside wants now is not durable.
-                let job = job.filter(|_| !self.set_aside.contains_key(&id));
+                let job = job.filter(|_| !self.refusals.contains(id));
                 outbox.creations.extend(job.and_then(|job| {
                     let (ticket, repeated) = job.creation()?;
                     Some(Creation {

@@ -1,12 +1,10 @@
 //! Kept places: room that a deleted pod leaves for its successor, and which counts against its queue.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, mem};
 
-use sluice_model::{
-    InventoryChange, JobId, Lifetime, NodeName, PodUid, PoolName, QueueName, ReasonCode, Resident,
-};
+use sluice_model::{JobId, Lifetime, NodeName, PodUid, PoolName, QueueName, ReasonCode, Resident};
 
-use super::Cluster;
+use super::inventory::Inventory;
 use crate::tenants::{Account, Charge};
 
 struct KeptPlace {
@@ -23,6 +21,8 @@ pub(super) struct KeptPlaces {
     all: HashMap<PodUid, KeptPlace>,
     /// The places that each job has taken.
     heirs: HashMap<JobId, Vec<PodUid>>,
+    /// Charges to be taken off the ledger, and those to be put on in their stead.
+    moves: Vec<(Vec<Charge>, Vec<Charge>)>,
 }
 
 impl KeptPlaces {
@@ -30,13 +30,20 @@ impl KeptPlaces {
         let charges = self.all.values().flat_map(|place| &place.charges);
         charges.filter(move |charge| charge.pool == *pool)
     }
-}
 
-impl Cluster {
+    /// As the controller reported them.
+    pub(super) fn reported(&self) -> Vec<Resident> {
+        self.all.values().map(|it| it.resident.clone()).collect()
+    }
+
+    pub(super) fn take_moves(&mut self) -> Vec<(Vec<Charge>, Vec<Charge>)> {
+        mem::take(&mut self.moves)
+    }
+
     /// Fills in the place's queue, and charges it. The key may have been edited since the pod was
     /// placed, so a queue that the namespace may not use is not believed.
-    pub(super) fn keep_place(&mut self, resident: &mut Resident) {
-        let (tenancy, namespace) = (&self.inventory.tenancy, &resident.namespace);
+    pub(super) fn keep(&mut self, resident: &mut Resident, inventory: &Inventory) {
+        let (tenancy, namespace) = (&inventory.tenancy, &resident.namespace);
         let is_permitted = |queue: &QueueName| {
             (tenancy.refuses(queue, namespace, Lifetime::Open)).is_none_or(|reason| {
                 !matches!(
@@ -47,65 +54,55 @@ impl Cluster {
         };
         let named = resident.queue.clone().filter(is_permitted);
         let queue = named.unwrap_or_else(|| tenancy.implied_queue(namespace));
-        let old = self.places.all.remove(&resident.uid);
+        let old = self.all.remove(&resident.uid);
         let place = KeptPlace {
             resident: resident.clone(),
             queue: queue.clone(),
             is_taken: old.as_ref().is_some_and(|it| it.is_taken),
             charges: old.map(|it| it.charges).unwrap_or_default(),
         };
-        self.places.all.insert(resident.uid.clone(), place);
+        self.all.insert(resident.uid.clone(), place);
         resident.queue = Some(queue);
-        self.recharge_place(&resident.uid);
+        self.recharge(&resident.uid, inventory);
     }
 
-    pub(super) fn drop_place(&mut self, uid: &PodUid) {
-        if let Some(place) = self.places.all.remove(uid) {
-            self.move_charges(&place.charges, &[]);
-        }
+    pub(super) fn remove(&mut self, uid: &PodUid) {
+        (self.moves).extend(self.all.remove(uid).map(|it| (it.charges, Vec::new())));
     }
 
-    /// Call when the queues have changed.
-    pub(super) fn review_places(&mut self) {
-        let reported = self.places.all.values().map(|it| it.resident.clone());
-        for resident in reported.collect::<Vec<_>>() {
-            self.change_inventory(InventoryChange::PutResident(resident));
-        }
-    }
-
-    pub(super) fn recharge_places_on(&mut self, node: &NodeName) {
-        let on_it = (self.places.all.iter()).filter(|(_, it)| it.resident.node == *node);
+    pub(super) fn recharge_on(&mut self, node: &NodeName, inventory: &Inventory) {
+        let on_it = self.all.iter().filter(|(_, it)| it.resident.node == *node);
         for uid in on_it.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
-            self.recharge_place(&uid);
+            self.recharge(&uid, inventory);
         }
     }
 
     /// Says which places a job has slots for.
-    pub(super) fn take_places(&mut self, heir: JobId, taken: Vec<PodUid>) {
-        if self.places.heirs.get(&heir).map_or(&[][..], Vec::as_slice) == taken {
+    pub(super) fn give(&mut self, heir: JobId, taken: Vec<PodUid>, inventory: &Inventory) {
+        if self.heirs.get(&heir).map_or(&[][..], Vec::as_slice) == taken {
             return;
         }
-        let before = self.places.heirs.remove(&heir).unwrap_or_default();
+        let before = self.heirs.remove(&heir).unwrap_or_default();
         for (uids, is_taken) in [(&before, false), (&taken, true)] {
             for uid in uids {
-                (self.places.all.entry(uid.clone())).and_modify(|it| it.is_taken = is_taken);
-                self.recharge_place(uid);
+                (self.all.entry(uid.clone())).and_modify(|it| it.is_taken = is_taken);
+                self.recharge(uid, inventory);
             }
         }
         if !taken.is_empty() {
-            self.places.heirs.insert(heir, taken);
+            self.heirs.insert(heir, taken);
         }
     }
 
-    fn recharge_place(&mut self, uid: &PodUid) {
-        let Some(place) = self.places.all.get_mut(uid) else {
+    fn recharge(&mut self, uid: &PodUid, inventory: &Inventory) {
+        let Some(place) = self.all.get_mut(uid) else {
             return;
         };
         let (resident, mut charges) = (&place.resident, Vec::new());
-        if let Some(node) = self.inventory.nodes.get(&resident.node)
+        if let Some(node) = inventory.nodes.get(&resident.node)
             && !place.is_taken
         {
-            let scopes = self.inventory.tenancy.scopes.iter();
+            let scopes = inventory.tenancy.scopes.iter();
             charges.extend(scopes.filter(|it| it.covers(node)).map(|scope| Charge {
                 pool: node.pool.clone(),
                 account: Account {
@@ -117,7 +114,7 @@ impl Cluster {
                 amount: resident.shape.request.clone(),
             }));
         }
-        let old = std::mem::replace(&mut place.charges, charges.clone());
-        self.move_charges(&old, &charges);
+        let old = mem::replace(&mut place.charges, charges.clone());
+        self.moves.push((old, charges));
     }
 }

@@ -9,7 +9,7 @@ use sluice_model::{
     Change, InventoryChange, JobId, QueueName, QueueStatus, Resources, Start, State, Time,
 };
 
-use super::Cluster;
+use super::{Cluster, headroom::Use};
 use crate::{
     job::Overrides,
     tenants::{Backlog, Charge, Holdings, Remote, Specs, Tenancy},
@@ -73,6 +73,9 @@ impl Cluster {
         let changed: HashSet<_> = names
             .filter(|&name| terms(&old, name) != terms(new, name))
             .collect();
+        if !changed.is_empty() {
+            self.lanes.renew_hope();
+        }
         let affected = self.jobs.iter().filter(|(_, entry)| {
             let (record, namespace) = (&entry.job.record, &entry.job.record.key.namespace);
             changed.contains(&record.spec.queue)
@@ -80,7 +83,9 @@ impl Cluster {
                 || old.queues_listing(namespace) != new.queues_listing(namespace)
         });
         self.unsettled.extend(affected.map(|(id, _)| id));
-        self.review_places();
+        for place in self.places.reported() {
+            self.change_inventory(InventoryChange::PutResident(place));
+        }
     }
 
     pub(crate) fn set_remote(&mut self, remote: Remote) {
@@ -100,13 +105,20 @@ impl Cluster {
     }
 
     /// Replaces what something is charged, and tells the matchers of the pools that cannot see it.
-    pub(super) fn move_charges(&mut self, old: &[Charge], new: &[Charge]) {
+    fn move_charges(&mut self, old: &[Charge], new: &[Charge]) {
         self.ledger.replace(old, new, &self.inventory.tenancy);
         for charge in old.iter().chain(new) {
             let others = self.feeds.iter_mut().filter(|it| *it.0 != charge.pool);
             for (_, feed) in others {
                 feed.usage.insert(charge.account.queue.clone());
             }
+        }
+    }
+
+    /// Call after any change to the kept places.
+    pub(super) fn charge_places(&mut self) {
+        for (old, new) in self.places.take_moves() {
+            self.move_charges(&old, &new);
         }
     }
 
@@ -139,11 +151,14 @@ impl Cluster {
             self.ledger.recount(entry.tally.as_ref(), tally.as_ref());
             entry.tally = tally;
         }
-        let coming = entry
-            .job
-            .pods_to_create()
-            .filter(|_| state == State::Assumed);
-        self.headrooms.expect(id, &record.key.namespace, coming);
+        let quota_use = match state {
+            State::Assumed => entry.job.pods_to_create().map(|pods| (Use::Coming, pods)),
+            State::Running => {
+                (record.spec.quota_charge.as_deref()).map(|pods| (Use::Passing, pods))
+            }
+            _ => None,
+        };
+        self.headrooms.set_use(id, &record.key.namespace, quota_use);
         let places = record.spec.inherits.iter().take(entry.job.slots.len());
         let places = places.cloned().collect();
         let charges = entry
@@ -153,7 +168,8 @@ impl Cluster {
             let old = mem::replace(&mut entry.charges, self.charges.share(&charges));
             self.move_charges(&old, &charges);
         }
-        self.take_places(id, places);
+        self.places.give(id, places, &self.inventory);
+        self.charge_places();
     }
 
     /// The queues whose limits these proposals would be charged against.

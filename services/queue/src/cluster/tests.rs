@@ -1,3 +1,4 @@
+mod claims;
 mod learning;
 mod parking;
 mod safety;

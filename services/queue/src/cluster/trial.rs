@@ -4,7 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 
 use sluice_model::{Change, JobId, PoolName, Reason, ReasonCode, Report, State, Time};
 
-use super::{Cluster, Times, lanes::Place, lines::Turnover, tenancy::tenancy_changes};
+use super::{
+    Cluster, Times,
+    lanes::{Place, rank_of},
+    lines::Turnover,
+    tenancy::tenancy_changes,
+};
 use crate::job::{Expected, Job};
 
 /// Above any real id, so that the jobs on trial come last among their equals.
@@ -41,9 +46,9 @@ impl Cluster {
                     .cloned()
                     .or_else(|| {
                         let pods = job.pods_to_create()?;
-                        let (count, headroom) =
-                            self.headrooms.tightest(&job.record.key.namespace, pods)?;
-                        (count == 0).then(|| headroom.shortage(pods))
+                        let namespace = &job.record.key.namespace;
+                        let room = self.headrooms.room(namespace, pods, rank_of(&job))?;
+                        (room.jobs == 0).then(|| room.shortage(pods))
                     }),
                 (_, Some(reason)) if reason.code == ReasonCode::Dependency => {
                     let message = format!("it comes after {}", job.record.spec.after.join(", "));

@@ -125,9 +125,9 @@ impl Cluster {
         self.by_workload.remove(&entry.job.record.key);
         self.dependents.remove(id);
         self.unsettled.extend(self.dependents.release(id));
-        self.set_aside.remove(&id);
+        self.refusals.remove(id);
         self.headrooms
-            .expect(id, &entry.job.record.key.namespace, None);
+            .set_use(id, &entry.job.record.key.namespace, None);
         if let Some(lane) = entry.trying {
             self.lanes.end_try(lane, StartOutcome::Interrupted, now);
         }

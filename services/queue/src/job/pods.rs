@@ -267,6 +267,23 @@ impl Job {
         }
     }
 
+    /// Has the pods that pass the test deleted, and runs on without them. Returns whether there were any.
+    pub(crate) fn expel(&mut self, test: impl Fn(&PodUid) -> bool) -> bool {
+        let mut any = false;
+        for slot in self.slots.iter_mut().filter(|slot| slot.is_active()) {
+            if slot
+                .assignment
+                .pod
+                .as_ref()
+                .is_some_and(|pod| test(&pod.uid))
+            {
+                slot.set_draining(true);
+                any = true;
+            }
+        }
+        any
+    }
+
     pub(super) fn run_as_found(&mut self, world: World) {
         let reason = Reason::new(ReasonCode::Adopted, "its pods were found already bound");
         self.step(State::Running, Some(reason), world.now);

@@ -135,7 +135,7 @@ impl Job {
             || self.recall().is_some()
     }
 
-    pub(super) fn limit_end(&self) -> Option<Time> {
+    pub(crate) fn limit_end(&self) -> Option<Time> {
         match (self.state(), self.record.spec.lifetime) {
             (State::Running, Lifetime::Limited(limit)) => {
                 Some(self.record.status.started_at? + limit)

@@ -1,8 +1,10 @@
 //! The history of runs, and the times of lines.
 
+use std::{collections::HashMap, time::Duration};
+
 use futures::TryStreamExt;
 use prost::Message;
-use sluice_model::{Change, Lineage};
+use sluice_model::{Change, JobId, Lineage, Time};
 use sluice_proto::v1;
 
 use super::{
@@ -12,7 +14,7 @@ use super::{
     decode,
 };
 use crate::{
-    cluster::{Line, Members},
+    cluster::{Line, Members, Prospect},
     job::LineId,
 };
 
@@ -46,6 +48,33 @@ impl Lease {
             }
         }
         Ok(all)
+    }
+
+    /// Of those among these jobs that run, or wait with an estimate.
+    pub(crate) async fn prospects(
+        &self,
+        jobs: Vec<JobId>,
+    ) -> Result<HashMap<JobId, Prospect>, Error> {
+        if jobs.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let rows = sqlx::query_as(
+            "select id, (date_part('epoch', likely) * 1000)::int8, (date_part('epoch', latest) * 1000)::int8,
+                    date_part('epoch', length - coalesce(now() - started_at, '0'))
+             from dashboard.jobs, lateral (
+                 select coalesce(started_at, estimated_start), coalesce(started_at, start_by),
+                        coalesce(expected_runtime, time_limit)
+             ) as it(likely, latest, length)
+             where id = any($1) and finished_at is null and likely is not null and latest is not null",
+        );
+        let rows = rows.bind(Vec::from_iter(jobs.iter().map(|id| id.0)));
+        let rows: Vec<(i64, i64, i64, Option<f64>)> = rows.fetch_all(&self.db).await?;
+        let read = |(id, likely, by, left): (_, _, _, Option<f64>)| {
+            let start = (Time(likely), Time(by));
+            let time_left = left.map(|it| Duration::try_from_secs_f64(it).unwrap_or_default());
+            (JobId(id), Prospect { start, time_left })
+        };
+        Ok(rows.into_iter().map(read).collect())
     }
 
     /// Writes changes of lineages and of lines. What Postgres refuses is only logged.

@@ -117,3 +117,29 @@ fn parked_jobs_are_expected_to_start_as_their_namespaces_work_ends() {
     let minutes = [line.first.0, line.last.0].map(|start| start.0 / 60_000);
     assert_eq!(minutes, [10, 30]);
 }
+
+#[test]
+fn jobs_behind_a_window_follow_at_its_pace_however_long_its_first_must_wait() {
+    let ten_minutes = sluice_model::Lifetime::Limited(Duration::from_mins(10));
+    // The minutes at which the window's two jobs start, and the minute for the last of six.
+    for (window, last) in [([600, 610], 650), ([600, 600], 620)] {
+        let mut rig = Rig::new();
+        rig.submit_jobs(6, |_, spec| spec.lifetime = ten_minutes);
+        let waits = (1..).zip(window).map(|(id, minutes)| Wait {
+            job: JobId(id),
+            reason: Reason::new(ReasonCode::Resources, "full"),
+            estimated_start: Some(Time::from_seconds(minutes * 60)),
+            start_by: Some(Time::from_seconds(minutes * 60)),
+            is_promised: false,
+            promise: None,
+        });
+        let proposals = Proposals {
+            waits: waits.collect(),
+            ..Proposals::default()
+        };
+        rig.cluster.accept(&pool(), proposals, rig.now);
+        rig.turn();
+        let line = rig.cluster.lines(rig.now)[&rig.job("j5").record.status.line.unwrap()];
+        assert_eq!(line.last.0, Time::from_seconds(last * 60));
+    }
+}

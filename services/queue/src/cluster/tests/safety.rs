@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use sluice_model::{QueueSpec, Quota, Resident, Resources, Scope, Takeover, Victim};
+use sluice_model::{Lifetime, QueueSpec, Quota, Resident, Resources, Scope, Takeover, Victim};
 
 use super::*;
 use crate::{job::Dependency, tenants::Tenancy};
@@ -127,11 +127,12 @@ fn a_whole_chain_of_dependents_fails_in_one_turn() {
         )];
         (JobId(LINKS + 1 - link), resolved.into())
     };
-    let asked = rig.cluster.dependents_to_ask_about();
+    let asked = rig.cluster.dependents.take_to_ask_about();
     let answers: HashMap<_, _> = (1..=LINKS).map(answer).collect();
-    rig.cluster.set_dependencies(&asked, answers);
+    rig.cluster
+        .set_dependencies(&asked, answers, &HashMap::new());
     rig.turn();
-    assert!(!rig.cluster.has_dependents_to_ask_about());
+    assert!(!rig.cluster.dependents.has_any_to_ask_about());
 
     let mut head = rig.workload("link0");
     head.ending = Some(Ending::Failed(Reason::new(ReasonCode::WorkloadFailed, "")));
@@ -232,17 +233,47 @@ fn pods_that_ask_not_to_be_counted_do_not_pass_a_limit_on_pods() {
     assert_eq!(rig.job("counted").state(), State::Dispatched);
 }
 
+impl Rig {
+    /// Runs a pod with a limit of 10 minutes for 4 of them, and takes it out of its workload.
+    fn take_out_a_running_pod(&mut self) -> Report {
+        let ten_minutes = Lifetime::Limited(Duration::from_mins(10));
+        self.submit_pod("mover", |spec| spec.lifetime = ten_minutes);
+        self.plan();
+        self.start("mover");
+        self.pass(4 * 60);
+        self.workloads.remove(&self.workload("mover").key).unwrap()
+    }
+}
+
 #[test]
-fn a_running_pod_that_turns_up_in_another_workload_stays_in_its_queue() {
+fn a_running_pod_that_turns_up_in_a_new_workload_keeps_its_queue_and_its_time_limit() {
     let mut rig = Rig::new();
-    rig.run(WorkloadKind::Pod, "mover", 1);
-    let mut moved = rig.workloads.pop_first().unwrap().1;
+    let mut moved = rig.take_out_a_running_pod();
     (moved.key.kind, moved.name) = (WorkloadKind::Group, "moved".into());
-    Arc::make_mut(&mut moved.spec).queue = "unlimited".into();
+    let spec = Arc::make_mut(&mut moved.spec);
+    (spec.queue, spec.lifetime) = ("unlimited".into(), Lifetime::Open);
     rig.workloads.insert(moved.key.clone(), moved);
     rig.restart();
     rig.turn();
-    assert_eq!(rig.job("moved").record.spec.queue.as_str(), "default");
+    let job = rig.job("moved");
+    assert_eq!(job.record.spec.queue.as_str(), "default");
+    assert_eq!(job.limit_end(), Some(Time::from_seconds(10 * 60)));
+    assert!(!job.slots[0].assignment.draining);
+}
+
+#[test]
+fn a_running_pod_that_joins_a_job_with_more_time_is_stopped() {
+    let mut rig = Rig::new();
+    rig.run(WorkloadKind::Group, "host", 1);
+    let mover = rig.take_out_a_running_pod().members.remove(0);
+    let mut host = rig.workload("host");
+    host.members.push(mover.clone());
+    Arc::make_mut(&mut host.spec).roles[0].count = 2;
+    rig.workloads.insert(host.key.clone(), host.clone());
+    rig.restart();
+    rig.turn();
+    assert_eq!(rig.orders[&host.key].evict, [mover.pod]);
+    assert_eq!(rig.job("host").state(), State::Running);
 }
 
 #[test]
