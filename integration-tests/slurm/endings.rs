@@ -129,10 +129,9 @@ async fn a_jobs_pod_is_held_to_its_own_deadline(site: &Site) {
 }
 
 async fn a_job_that_slurm_would_refuse_goes_to_its_other_pool(site: &Site) {
-    let probe = json!({"livenessProbe": {"exec": {"command": ["true"]}}});
     let jobs = [
         site.t.job("wide", 1).cpu("6"),
-        site.t.job("watched", 1).container(probe),
+        site.t.job("typed-at", 1).container(json!({"stdin": true})),
     ];
     for job in jobs {
         let job = job.key("pool", "slurm,default").seconds(0.1).create().await;

@@ -37,6 +37,8 @@ pub struct Node {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Refusal<'a> {
     NotReady,
+    /// With the value of its [`Node::CLOSED`] taint.
+    Closed(&'a str),
     Cordoned,
     Taint(&'a Taint),
     NodeAffinity,
@@ -44,6 +46,10 @@ pub enum Refusal<'a> {
 }
 
 impl Node {
+    /// The taint of a Slurm partition that starts no jobs. No pod tolerates it. Its value completes
+    /// "the partition is", with dashes for spaces.
+    pub const CLOSED: &str = "sluice.dev/slurm-closed";
+
     /// The first of the rules that depend on nothing but this node and this shape to fail.
     pub fn refuses(&self, shape: &PodShape) -> Option<Refusal<'_>> {
         let tolerates_cordon = || {
@@ -60,6 +66,8 @@ impl Node {
             Some(Refusal::VolumeAffinity)
         } else if !self.ready {
             Some(Refusal::NotReady)
+        } else if let Some(taint) = self.taints.iter().find(|it| it.key == Self::CLOSED) {
+            Some(Refusal::Closed(&taint.value))
         } else if self.cordoned && !tolerates_cordon() {
             Some(Refusal::Cordoned)
         } else {
@@ -73,6 +81,10 @@ impl fmt::Display for Refusal<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotReady => f.write_str("not ready"),
+            Self::Closed(how) => {
+                let how = how.replace('-', " ");
+                write!(f, "closed, since its Slurm partition is {how}")
+            }
             Self::Cordoned => f.write_str("cordoned"),
             Self::Taint(taint) => write!(f, "tainted {}, which is not tolerated", taint.key),
             Self::NodeAffinity => f.write_str("outside the node selector or node affinity"),

@@ -54,6 +54,8 @@ crate::state::words! {
         PodConstraints,
         /// It would not fit even if every node were empty.
         Unsatisfiable,
+        /// Its Slurm partition is drained, inactive or down, or has no usable node.
+        PoolClosed,
         /// Its PodGroup or JobSet does not exist yet, or on Slurm a ConfigMap, Secret or claim.
         ObjectMissing,
         /// It is in Slurm's own queue, or Slurm cannot be reached.

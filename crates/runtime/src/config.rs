@@ -78,7 +78,10 @@ impl Layers {
 fn is_foreign(name: &str) -> bool {
     let is_link = name.contains("_SERVICE_") || name.ends_with("_PORT") || name.contains("_PORT_");
     (is_link && !name.contains("__"))
-        || matches!(name, "SLUICE_ADDR" | "SLUICE_TOKEN" | "SLUICE_CA")
+        || matches!(
+            name,
+            "SLUICE_ADDR" | "SLUICE_TOKEN" | "SLUICE_CA" | "SLUICE_BRIDGE_CONFIG"
+        )
 }
 
 fn merge(base: &mut Map<String, Value>, layer: Map<String, Value>) {

@@ -15,7 +15,7 @@ const BORNE_BY_DAEMONS: [&str; 4] = [
     "node.kubernetes.io/pid-pressure",
     "node.kubernetes.io/unschedulable",
 ];
-const NO_NETWORK: &str = "node.kubernetes.io/network-unavailable";
+pub(crate) const NO_NETWORK: &str = "node.kubernetes.io/network-unavailable";
 const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 /// What kube-scheduler says of a pod that will fit once other pods have left.
 const SHORTAGES: [&str; 3] = ["Insufficient ", "Too many pods", "didn't have free ports"];

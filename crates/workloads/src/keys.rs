@@ -58,6 +58,8 @@ pub const SLURM_NODE: &str = "sluice.dev/slurm-node";
 pub const SLURM_POOL: &str = "sluice.dev/slurm-pool";
 /// The taint that keeps other schedulers off such a node.
 pub const SLURM_TAINT: &str = "sluice.dev/slurm";
+/// The finalizer of such a node, since Kubernetes fails the pods of a node that has gone.
+pub const SLURM_IN_USE: &str = "sluice.dev/slurm-in-use";
 
 const REQUESTS: [&str; 11] = [
     QUEUE,

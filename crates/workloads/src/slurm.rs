@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use sluice_model::{Backend, Node, Reason, ReasonCode, SlurmId, SlurmProgress};
 
 use crate::{
+    arrival::NO_NETWORK,
     keys::{SLURM_POOL, SLURM_TAINT},
     node::OUTAGES,
 };
@@ -56,7 +57,10 @@ pub fn as_partition(node: &mut Node, has_bridge: bool) {
     if let Some(pool) = node.labels.get(SLURM_POOL) {
         (node.pool, node.backend) = (pool.as_str().into(), Backend::Slurm);
         node.ready = has_bridge;
-        (node.taints).retain(|taint| taint.key != SLURM_TAINT && !OUTAGES.contains(&&*taint.key));
+        // A cloud finds no route to it, and its pods need none.
+        let is_moot =
+            |key: &str| [SLURM_TAINT, NO_NETWORK].contains(&key) || OUTAGES.contains(&key);
+        node.taints.retain(|taint| !is_moot(&taint.key));
     }
 }
 

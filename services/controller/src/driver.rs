@@ -57,7 +57,7 @@ pub(crate) struct Driver {
     another_may_have_led: bool,
     session: Option<Session>,
     kubelet: Option<Kubelet>,
-    /// The kubelet works only while there is a session.
+    /// The kubelet tends pods only while there is a session.
     term: Option<Term>,
     lease_until: Instant,
     leads: tokio::sync::watch::Sender<bool>,

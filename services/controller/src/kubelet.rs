@@ -3,19 +3,23 @@
 //! Each term of leadership starts from nothing: `feeds` list the virtual nodes, their pods and the
 //! bridge's launches afresh. The `ledger` says which of the `steps` is due, and never does I/O.
 //! What Slurm does is written into each pod's `status`, and reaches the queue from there, like
-//! anything else that the controller observes. `logs` and `endpoint` serve on standbys too.
+//! anything else that the controller observes. Standbys work too: the `keeper` keeps the nodes
+//! alive, `logs` and `endpoint` serve output, and a `rehearsal` tries a job that is being submitted.
 
 pub(crate) mod endpoint;
 mod feeds;
+mod keeper;
 mod ledger;
 pub(crate) mod logs;
 mod nodes;
+mod rehearsal;
 mod resolve;
 mod status;
 mod steps;
 
 pub(crate) use self::{
     nodes::{is_too_large, name_of as node_of_pool},
+    rehearsal::Rehearsals,
     resolve::support::unsupported_fields,
 };
 
@@ -65,12 +69,21 @@ impl Kubelet {
         bridge: Bridge,
     ) -> (Self, impl Future<Output = anyhow::Result<()>>) {
         let (begun, mut terms) = mpsc::unbounded_channel();
-        let hands = Arc::new(Hands::new(config, client, bridge));
+        let hands = Arc::new(Hands::new(config, client.clone(), bridge));
         let work = async move {
-            while let Some(orders) = terms.recv().await {
-                serve_term(&hands, orders).await?;
+            let serve_terms = async {
+                while let Some(orders) = terms.recv().await {
+                    serve_term(&hands, orders).await?;
+                }
+                anyhow::Ok(())
+            };
+            // On a task of its own, so that a busy driver cannot delay a heartbeat.
+            let mut keeper = JoinSet::new();
+            keeper.spawn(keeper::run(client));
+            tokio::select! {
+                served = serve_terms => served,
+                ended = keeper.join_next() => anyhow::bail!("the nodes' keeper stopped: {ended:?}"),
             }
-            Ok(())
         };
         (Self(begun), work)
     }

@@ -66,7 +66,8 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     };
     let routes = routes.add_service(PodLogsServer::new(logs.clone()));
     let config = Arc::new(config);
-    let (preparer, inquiries) = Preparer::new(config.clone(), client.clone(), bare_client);
+    let (preparer, inquiries) =
+        Preparer::new(config.clone(), client.clone(), bare_client, bridge.clone());
     let manifests = ManifestsServer::new(preparer).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let routes = routes.add_service(manifests);
     let endpoint = serve_kubelet_api(&config, logs);

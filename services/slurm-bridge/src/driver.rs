@@ -26,7 +26,7 @@ const POLLS_TO_A_SINFO: u32 = 3;
 
 pub(crate) struct Driver {
     pub(crate) store: Store,
-    slurm: Slurm,
+    pub(crate) slurm: Slurm,
     ledger: Arc<Mutex<Ledger>>,
     launches: PathBuf,
     work: Notify,

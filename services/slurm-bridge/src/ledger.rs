@@ -200,6 +200,11 @@ impl Ledger {
         });
     }
 
+    pub(crate) fn partition_of(&self, pool: &str) -> Option<Partition> {
+        let mut partitions = self.partitions.iter().flatten();
+        partitions.find(|it| it.pool == pool).cloned()
+    }
+
     pub(crate) fn set_partitions(&mut self, partitions: Vec<Partition>) {
         self.set_cluster(SlurmCluster {
             partitions_known: true,

@@ -8,6 +8,7 @@
 //! Every step is recorded before it is taken and is safe to repeat. Jobs are submitted held, and
 //! only the one whose id is recorded is released, so a duplicate never starts.
 
+mod check;
 mod config;
 mod driver;
 mod flags;
@@ -30,7 +31,9 @@ use sluice_runtime::{Context, MAX_MESSAGE_BYTES};
 use tonic::service::Routes;
 
 pub use crate::config::Config;
-use crate::{driver::Driver, ledger::Ledger, options::Site, service::Bridge, slurm::Slurm};
+use crate::{
+    check::Checker, driver::Driver, ledger::Ledger, options::Site, service::Bridge, slurm::Slurm,
+};
 
 /// Serves `sluice.v1.SlurmBridge` until shutdown. Slurm's jobs run on without it.
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
@@ -45,6 +48,7 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let bridge = Bridge {
         cluster: config.cluster.as_str().into(),
         driver: Arc::clone(&driver),
+        checker: Checker::new(Site::new(&config)?),
         shutdown: context.shutdown().clone(),
     };
     let server = SlurmBridgeServer::new(bridge).max_decoding_message_size(MAX_MESSAGE_BYTES);

@@ -10,7 +10,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
-use crate::{driver::Driver, ledger::Ledger, logs};
+use crate::{check::Checker, driver::Driver, ledger::Ledger, logs};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// Under the deadline of every call. The submission goes on after it.
@@ -24,6 +24,7 @@ type Stream<T> = ReceiverStream<Result<T, Status>>;
 pub(crate) struct Bridge {
     pub(crate) cluster: ClusterName,
     pub(crate) driver: Arc<Driver>,
+    pub(crate) checker: Checker,
     pub(crate) shutdown: CancellationToken,
 }
 
@@ -146,6 +147,18 @@ impl SlurmBridge for Bridge {
                 launch: Some(launch),
             })),
         }
+    }
+
+    async fn check(&self, request: Request<v1::CheckRequest>) -> Answer<v1::CheckResponse> {
+        let request = self.authorize(request)?;
+        let launch = request.launch.unwrap_or_default();
+        check(&launch)?;
+        let refusal = self
+            .checker
+            .refusal(&self.driver, request.pool, launch)
+            .await;
+        let refusal = refusal.unwrap_or_default();
+        Ok(Response::new(v1::CheckResponse { refusal }))
     }
 
     async fn release(&self, request: Request<v1::ReleaseRequest>) -> Answer<v1::ReleaseResponse> {

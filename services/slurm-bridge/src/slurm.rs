@@ -111,6 +111,13 @@ impl Slurm {
         parse_submitted(&self.run(sbatch).await?).map_err(Failure::Unanswered)
     }
 
+    /// Asks whether `sbatch` would take a job, and makes none.
+    pub(crate) async fn test(&self, options: &[String]) -> Result<(), Failure> {
+        let mut sbatch = self.command("sbatch");
+        sbatch.arg("--test-only").args(options).arg("--wrap=true");
+        self.run(sbatch).await.map(drop)
+    }
+
     pub(crate) async fn release(&self, ids: &[JobId]) {
         for ids in ids.chunks(IDS_IN_A_COMMAND) {
             let ids: Vec<_> = ids.iter().map(JobId::to_string).collect();

@@ -8,7 +8,7 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
 };
 use serde_json::{Value, json};
-use sluice_workloads::keys::{GATE, MANAGED, PIN, RESULT, SUSPENSION};
+use sluice_workloads::keys::{GATE, MANAGED, PIN, RESULT, SLURM_IN_USE, SUSPENSION};
 
 use super::copy;
 use crate::cluster::{Cluster, Object, explain};
@@ -37,7 +37,7 @@ impl Action {
             Self::Revoke => "delete the controller's role bindings, so that it can undo nothing",
             Self::DeleteRules => "delete the webhook's rules",
             Self::OptOut => "opt namespaces out",
-            Self::Unfinalize => "remove Sluice's finalizer from pods and Jobs",
+            Self::Unfinalize => "remove Sluice's finalizers from pods, Jobs and nodes",
             Self::DeleteNode => "delete Slurm's idle virtual nodes",
             Self::Ungate => "lift Sluice's gate from pods",
             Self::DeletePod => "delete unbound pods that their owners make again, at no retry",
@@ -104,7 +104,7 @@ impl Step {
             let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
             api.patch(&self.name, &params, &patch).await
         };
-        let without = |finalizer| json!({"$deleteFromPrimitiveList/finalizers": [finalizer]});
+        let without = |names: &[&str]| json!({"$deleteFromPrimitiveList/finalizers": names});
         let unmarked = json!({"annotations": {SUSPENSION: null}});
         let change = match self.action {
             Action::Replace => return copy::replace(&api, self, save_dir).await,
@@ -113,7 +113,7 @@ impl Step {
             }
             // Both writes name a version, so a pod that has been bound since is left alone.
             Action::DeletePod => {
-                let mut metadata = without(JOB_TRACKING);
+                let mut metadata = without(&[JOB_TRACKING]);
                 metadata["resourceVersion"] = json!(self.version);
                 let deletion = async {
                     let version = patch(json!({"metadata": metadata}))
@@ -124,7 +124,7 @@ impl Step {
                 return settled(deletion.await);
             }
             Action::OptOut => json!({"metadata": {"labels": {MANAGED: null}}}),
-            Action::Unfinalize => json!({"metadata": without(RESULT)}),
+            Action::Unfinalize => json!({"metadata": without(&[RESULT, SLURM_IN_USE])}),
             Action::Ungate => json!({
                 "metadata": {"annotations": {PIN: null}},
                 "spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]},

@@ -70,6 +70,7 @@ impl Survey {
         survey.templates(cluster, choices).await?;
         let slurm = ListParams::default().labels(keys::SLURM_POOL);
         let nodes = cluster.list::<Node>(slurm).await?;
+        nodes.iter().for_each(|node| survey.unfinalize(node));
         let mut tenants = BTreeMap::from_iter(nodes.iter().map(|it| (it.name_any(), Vec::new())));
 
         // A pod's fate depends on its Job's template, and a Job's on its pods.
@@ -151,7 +152,11 @@ impl Survey {
     }
 
     fn unfinalize(&mut self, object: &impl Object) {
-        if object.finalizers().iter().any(|it| it == RESULT) {
+        if object
+            .finalizers()
+            .iter()
+            .any(|it| it == RESULT || it == keys::SLURM_IN_USE)
+        {
             self.add(Action::Unfinalize, object);
         }
     }

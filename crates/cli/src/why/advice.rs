@@ -81,7 +81,10 @@ fn waiting(job: &Job, code: Option<Code>) -> String {
         Code::Unsatisfiable => {
             format!("It waits until nodes change. To fit those in `sluice get nodes`, {anew}.")
         }
-        Code::PodConstraints => "Wait, or loosen its affinity, spread or host ports.".into(),
+        Code::PoolClosed => {
+ "Wait. It keeps its place in line, and can start once Slurm's administrators reopen the partition. `sinfo` shows its state.".into()
+}
+Code::PodConstraints => "Wait, or loosen its affinity, spread or host ports.".into(),
         Code::InvalidKey | Code::Unsupported | Code::PodsRefused | Code::SlurmRefused => {
             format!("Correct its manifest: {anew}.")
         }

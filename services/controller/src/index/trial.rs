@@ -2,10 +2,13 @@
 
 use std::{collections::HashMap, mem::swap, sync::Arc, time::Instant};
 
-use sluice_model::{JobSpec, PodUid, QuotaCharge, Reason, ReasonCode, Report};
+use sluice_model::{JobSpec, PodUid, PoolName, QuotaCharge, Reason, ReasonCode, Report};
 
 use super::{Change, Index};
-use crate::digest::{JobDigest, OwnerId, PodDigest, Size};
+use crate::{
+    digest::{JobDigest, OwnerId, PodDigest, Size},
+    kubelet::node_of_pool,
+};
 
 /// What a submission's dry runs returned.
 #[derive(Clone, Debug)]
@@ -22,6 +25,8 @@ pub(crate) struct Verdict {
     pub(crate) obstacle: Option<Reason>,
     /// Whether the webhook sees its namespace.
     pub(crate) is_managed: bool,
+    /// Those of its pools that are Slurm's.
+    pub(crate) slurm_pools: Vec<PoolName>,
 }
 
 impl Index {
@@ -46,7 +51,11 @@ impl Index {
             )
         });
         let bad_key = (report.blocker).filter(|it| it.code == ReasonCode::InvalidKey);
+        let pools = report.spec.pools.iter();
+        let slurm_pools = pools.filter(|pool| self.is_slurm_node(&node_of_pool(pool.as_str())));
+        let slurm_pools = slurm_pools.cloned().collect();
         self.namespaces.contains_key(namespace).then(|| Verdict {
+            slurm_pools,
             spec: Arc::unwrap_or_clone(report.spec),
             obstacle: bad_key.or(beyond_quota),
             is_managed: self.is_managed(namespace),

@@ -27,13 +27,12 @@ const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
 /// How long the watch has to show a launch that was accepted, before it is submitted again.
 const SUBMISSION_PATIENCE: Duration = Duration::from_secs(10);
-const HEARTBEAT: Duration = Duration::from_secs(10);
 
 /// What a step is about. Each has one step in flight at most.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum Subject {
     Node(NodeName),
-    Lease(NodeName),
+
     /// A launch as the queue names it.
     Ordered(Arc<str>),
     /// A launch as the bridge names it.
@@ -281,7 +280,7 @@ impl Ledger {
         let partitions = self.slurm().into_iter().flat_map(|s| &s.cluster.partitions);
         let names = partitions.map(|partition| name_of(&partition.pool));
         for name in Vec::from_iter(names.chain(self.node_names().cloned())) {
-            (self.dirty).extend([Subject::Lease(name.clone()), Subject::Node(name)]);
+            self.dirty.insert(Subject::Node(name));
         }
     }
 
@@ -360,7 +359,7 @@ impl Ledger {
                 let patience = (now + SUBMISSION_PATIENCE, subject.clone());
                 self.timers.insert(patience);
             }
-            (_, Subject::Lease(_)) => return self.rest(subject, now + HEARTBEAT),
+
             // A watch will show the effect.
             _ => return self.back_off(subject, now),
         }
@@ -371,10 +370,7 @@ impl Ledger {
         let failures = self.failures.entry(subject.clone()).or_default();
         let pause = FIRST_RETRY.saturating_mul(2u32.saturating_pow(*failures));
         *failures = failures.saturating_add(1);
-        self.rest(subject, now + pause.min(SLOWEST_RETRY));
-    }
-
-    fn rest(&mut self, subject: Subject, until: Instant) {
+        let until = now + pause.min(SLOWEST_RETRY);
         self.resting.insert(subject.clone(), until);
         self.timers.insert((until, subject));
     }

@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::{
-    coordination::v1::Lease,
-    core::v1::{Node, Pod},
-};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, PostParams},
@@ -34,7 +31,6 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(35);
 /// Enough to keep the bridge's `sbatch`es busy.
 const MOST_SUBMISSIONS: usize = 16;
-const LEASES: &str = "kube-node-lease";
 
 #[derive(Debug)]
 pub(super) enum Step {
@@ -42,7 +38,7 @@ pub(super) enum Step {
     PatchNode(NodeName, Value),
     PatchNodeStatus(NodeName, Value),
     DeleteNode(NodeName),
-    Heartbeat(NodeName, Value),
+
     /// With the pods in the order of their slots.
     Submit(Arc<Ordered>, Vec<Arc<Pod>>, Option<Partition>),
     Release(String, u32),
@@ -105,7 +101,7 @@ impl Hands {
                 }
                 return outcome;
             }
-            Step::Heartbeat(..) => None,
+
             Step::Report(pod, _) | Step::Delete(pod) => {
                 self.writes.acquire(text(&pod.metadata.namespace)).await
             }
@@ -149,11 +145,7 @@ impl Hands {
             Step::DeleteNode(name) => {
                 (nodes.delete(name.as_str(), &DeleteParams::default())).await?;
             }
-            Step::Heartbeat(name, lease) => {
-                let leases = Api::<Lease>::namespaced(self.client.clone(), LEASES);
-                let params = PatchParams::apply("sluice-controller").force();
-                (leases.patch(name.as_str(), &params, &Patch::Apply(lease))).await?;
-            }
+
             Step::Submit(..) => {}
             Step::Release(name, id) => {
                 let request = v1::ReleaseRequest { name: name.clone() };

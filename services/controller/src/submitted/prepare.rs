@@ -8,7 +8,7 @@ use http::HeaderValue;
 use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use kube::Client;
 use serde_json::{Value, json};
-use sluice_model::{Attempt, JobId, JobSpec, Reason, ReasonCode, Ticket, WorkloadKind};
+use sluice_model::{Attempt, JobId, JobSpec, PoolName, Reason, ReasonCode, Ticket, WorkloadKind};
 use sluice_proto::v1::{self, PrepareRequest, PrepareResponse, manifests_server::Manifests};
 use sluice_runtime::{Service, require_peer};
 use sluice_workloads::{anonymous_pod, keys, limits, pod_charge};
@@ -28,6 +28,7 @@ use crate::{
     digest::{Digester, OwnerId, Size},
     fair::Permits,
     index::{Trial, Verdict},
+    kubelet::{Bridge, Rehearsals},
     kubernetes::sizing,
 };
 
@@ -42,6 +43,9 @@ const BRIEFLY: ConstantBuilder = ConstantBuilder::new()
 
 /// A question for the driver. The answer is absent if it has not heard of the namespace.
 pub(crate) type Inquiry = (Trial, oneshot::Sender<Option<Verdict>>);
+
+/// One pod of each part as admission leaves it, with how many there are to be.
+type Admitted = Vec<(Pod, u32)>;
 
 enum Stop {
     /// Each with the index of its part.
@@ -73,6 +77,8 @@ pub(crate) struct Preparer {
     bare_client: Client,
     driver: mpsc::Sender<Inquiry>,
     permits: Permits,
+    /// Absent without Slurm.
+    rehearsals: Option<Rehearsals>,
 }
 
 /// One submission, and its caller's credentials.
@@ -88,9 +94,11 @@ impl Preparer {
         config: Arc<Config>,
         client: Client,
         bare_client: Client,
+        bridge: Option<Bridge>,
     ) -> (Self, mpsc::Receiver<Inquiry>) {
         let (driver, inquiries) = mpsc::channel(MOST_AT_ONCE);
         let preparer = Self {
+            rehearsals: bridge.map(|it| Rehearsals::new(config.clone(), client.clone(), it)),
             config,
             client,
             bare_client,
@@ -147,14 +155,14 @@ impl Case<'_> {
         }
         refuse_for(faults)?;
 
-        let (trial, is_suspended) = match (work.kind, &work.parts[..]) {
+        let ((trial, pods), is_suspended) = match (work.kind, &work.parts[..]) {
             (WorkloadKind::Job, [job]) => (
                 self.try_job(job, &digester).await?,
                 job.written["spec"]["suspend"] == true,
             ),
             _ => (self.try_pods(&mut digester).await?, false),
         };
-        let verdict = self.preparer.judge(&trial).await?;
+        let mut verdict = self.preparer.judge(&trial).await?;
         let bound = parts().filter(|(_, part)| !verdict.is_managed && work.names_a_node(part));
         let bound = bound.map(|(number, _)| (number, checks::unconverted_node_name(work)));
         let obstacle = verdict.obstacle.map(|reason| Fault {
@@ -164,6 +172,7 @@ impl Case<'_> {
         let excess = || limits::gang_excess(&verdict.spec.roles).map(|it| Fault::new("", it));
         let obstacle = obstacle.or_else(excess);
         refuse_for(bound.chain(obstacle.map(|fault| (0, fault))).collect())?;
+        (self.rehearse(&mut verdict.spec, &verdict.slurm_pools, &pods)).await?;
         Ok(JobSpec {
             hold: verdict.spec.hold || is_suspended,
             is_gang: verdict.spec.is_gang || work.kind == WorkloadKind::Group,
@@ -173,7 +182,31 @@ impl Case<'_> {
         })
     }
 
-    async fn try_pods(&self, digester: &mut Digester) -> Result<Trial, Stop> {
+    /// Takes the Slurm pools that would refuse a job off its list, and refuses it if none is left.
+    async fn rehearse(
+        &self,
+        spec: &mut JobSpec,
+        pools: &[PoolName],
+        pods: &Admitted,
+    ) -> Result<(), Stop> {
+        let Some(rehearsals) = &self.preparer.rehearsals else {
+            return Ok(());
+        };
+        let mut faults = Vec::new();
+        for pool in pools {
+            if let Some((part, why)) = Box::pin(rehearsals.refusal(pool, spec, pods)).await {
+                let why = format!("the pool {pool} would refuse it: {why}");
+                faults.push((part, Fault::new("", why)));
+                spec.pools.retain(|it| it != pool);
+            }
+        }
+        match spec.pools.is_empty() {
+            true => refuse_for(faults),
+            false => Ok(()),
+        }
+    }
+
+    async fn try_pods(&self, digester: &mut Digester) -> Result<(Trial, Admitted), Stop> {
         let work = &self.work;
         let tries = work.parts.iter().enumerate().map(|(number, part)| {
             let last = part.count - 1;
@@ -182,23 +215,24 @@ impl Case<'_> {
         });
         let tries = stream::iter(tries.collect::<Vec<_>>()).buffered(PARTS_AT_ONCE);
         let outcomes: Vec<_> = tries.collect().await;
-        let (mut pods, mut faults) = (Vec::new(), Vec::new());
+        let (mut pods, mut admitted, mut faults) = (Vec::new(), Vec::new(), Vec::new());
         for (outcome, part) in outcomes.into_iter().zip(&work.parts) {
             match outcome {
-                Ok(Pod { metadata, spec, .. }) => {
-                    let spec = spec.unwrap_or_default();
-                    let digest = digester.pod(&metadata, &spec, &Default::default(), false);
-                    pods.push((digest, pod_charge(&spec), part.count));
+                Ok(mut pod) => {
+                    let spec = &*pod.spec.get_or_insert_default();
+                    let digest = digester.pod(&pod.metadata, spec, &Default::default(), false);
+                    pods.push((digest, pod_charge(spec), part.count));
+                    admitted.push((pod, part.count));
                 }
                 Err(Stop::Refused(more)) => faults.extend(more),
                 Err(undecided) => return Err(undecided),
             }
         }
         refuse_for(faults)?;
-        Ok(Trial::Pods(pods))
+        Ok((Trial::Pods(pods), admitted))
     }
 
-    async fn try_job(&self, part: &Part, digester: &Digester) -> Result<Trial, Stop> {
+    async fn try_job(&self, part: &Part, digester: &Digester) -> Result<(Trial, Admitted), Stop> {
         let work = &self.work;
         let jobs = Endpoint::new(&self.preparer.client, work.kind, &work.namespace);
         let forms = work.names(part, 0).map(|name| work.render(part, 0, &name));
@@ -223,7 +257,8 @@ impl Case<'_> {
         let submitter = submitter.map(|(key, user)| (key.clone(), user.clone()));
         (job.metadata.annotations.get_or_insert_default()).extend(submitter);
         let (id, digest) = (OwnerId::of(&job.metadata), digester.job(&job, false));
-        Ok(Trial::Job(id, digest.into(), Size::of(pod).into()))
+        let size = Size::of(pod.clone());
+        Ok((Trial::Job(id, digest.into(), size.into()), vec![(pod, 1)]))
     }
 
     /// As the caller.

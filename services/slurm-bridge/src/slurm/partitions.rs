@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sluice_model::Resources;
-use sluice_proto::v1;
+use sluice_proto::v1::{self, PartitionState};
 
 use super::parse_duration;
 use crate::layout::{MIB, Size};
@@ -14,8 +14,8 @@ pub(super) const FORMAT: &str = "PartitionName:|,Available:|,Time:|,DefaultTime:
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Partition {
     pub(crate) name: String,
-    pool: String,
-    up: bool,
+    pub(crate) pool: String,
+    state: PartitionState,
     longest_seconds: Option<u64>,
     default_seconds: Option<u64>,
     most_nodes_of_a_job: usize,
@@ -56,7 +56,8 @@ impl From<&Partition> for v1::Partition {
         Self {
             name: partition.name.clone(),
             pool: partition.pool.clone(),
-            available: partition.up && !usable.is_empty(),
+            available: partition.state == PartitionState::Up && !usable.is_empty(),
+            state: partition.state.into(),
             total: fold(usable, u64::saturating_add),
             largest_node: fold(&[usable, &partition.unusable].concat(), u64::max),
             nodes: usable.len().try_into().unwrap_or(u32::MAX),
@@ -117,7 +118,13 @@ fn add_node(partitions: &mut BTreeMap<String, Partition>, line: &str) -> Option<
     let partition = partitions.entry(name.to_owned()).or_insert(Partition {
         name: name.to_owned(),
         pool: pool_name(name),
-        up: up == "up",
+        state: match up {
+            "up" => PartitionState::Up,
+            "drain" => PartitionState::Drained,
+            "inact" | "inactive" => PartitionState::Inactive,
+            "down" => PartitionState::Down,
+            _ => PartitionState::Unspecified,
+        },
         longest_seconds: parse_duration(longest),
         default_seconds: parse_duration(default),
         most_nodes_of_a_job: most_nodes.unwrap_or(usize::MAX),

@@ -49,10 +49,7 @@ impl Ledger {
     pub(super) fn decide(&mut self, subject: &Subject, now: Instant) -> Option<Step> {
         match subject {
             Subject::Node(name) => self.for_node(name),
-            Subject::Lease(name) => {
-                let node = self.nodes.as_ref()?.get(name)?;
-                Some(Step::Heartbeat(name.clone(), nodes::lease(node)))
-            }
+
             Subject::Ordered(name) => self.for_order(name),
             Subject::Launch(name) => self.for_launch(name),
             Subject::Pod(uid) if !self.occupants.contains_key(uid) => self.for_leftover(uid),
@@ -83,7 +80,9 @@ impl Ledger {
             Some(partition) => Some(nodes::capacity(partition, &self.config)),
             None => is_withdrawn.then(Default::default),
         };
-        nodes::mend(actual, capacity, &self.config).or_else(|| nodes::relabel(actual, partition?))
+        nodes::retaint(actual, partition)
+            .or_else(|| nodes::mend(actual, capacity, &self.config))
+            .or_else(|| nodes::relabel(actual, partition?))
     }
 
     fn in_slurm(&self, uid: &PodUid) -> Option<(&Launch, &LaunchPod)> {

@@ -106,20 +106,19 @@ impl Rig {
         let mut taken = Vec::new();
         while let Some((subject, step)) = self.ledger.start_next(self.now) {
             let (word, outcome) = match step {
-                Step::Heartbeat(..) => (None, Outcome::Done),
-                Step::Submit(..) => (Some("submit"), Outcome::Done),
-                Step::Release(name, id) => (Some("release"), Outcome::Released(name, id)),
-                Step::Acknowledge(_) => (Some("acknowledge"), Outcome::Done),
+                Step::Submit(..) => ("submit", Outcome::Done),
+                Step::Release(name, id) => ("release", Outcome::Released(name, id)),
+                Step::Acknowledge(_) => ("acknowledge", Outcome::Done),
                 Step::Report(pod, update) => {
                     let next = version(&pod).unwrap() + 1;
                     self.pod.metadata.resource_version = Some(next.to_string());
                     self.pod.metadata.annotations = Some(update.annotations);
                     self.pod.status = Some(update.status);
-                    (Some("report"), Outcome::Written(self.pod.clone().into()))
+                    ("report", Outcome::Written(self.pod.clone().into()))
                 }
                 other => panic!("{other:?}"),
             };
-            taken.extend(word);
+            taken.push(word);
             self.ledger.finish(subject, outcome, self.now);
         }
         taken
