@@ -188,6 +188,8 @@ fn understudy(pod: &Pod, part: usize, with_claims: bool) -> Pod {
     pod.metadata.uid = Some(format!("trial-{part}"));
     let spec = pod.spec.get_or_insert_default();
     spec.enable_service_links = Some(false);
+    // A pod is launched only once it is bound, and so has no gate.
+    spec.scheduling_gates = None;
     // The account is read only for its pull secrets, and an empty name is that of none.
     (spec.service_account_name, spec.image_pull_secrets) = (Some(String::new()), None);
     blank_variables(spec);
