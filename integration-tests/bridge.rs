@@ -5,6 +5,7 @@
 
 mod faults;
 mod rig;
+mod site;
 
 use std::collections::BTreeSet;
 
@@ -36,6 +37,7 @@ async fn the_bridge_runs_pods_on_slurm_and_survives_faults() {
         a_supervisor_that_cannot_start_is_a_launch_failure(rig),
     );
     gangs_span_nodes_and_are_packed_when_they_must_be(rig).await;
+    site::run(rig).await;
     faults::run(rig).await;
 }
 

@@ -4,12 +4,16 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     net::TcpListener,
-    os::unix::fs::PermissionsExt,
+    os::unix::{
+        fs::{PermissionsExt, chown},
+        process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::{Child, Command},
     sync::{Arc, Mutex},
 };
 
+use nix::unistd::User;
 use serde_json::json;
 use sluice_proto::v1::{self, LaunchState, slurm_bridge_client::SlurmBridgeClient};
 use sluice_runtime::{Context, Service};
@@ -33,12 +37,18 @@ pub(super) struct Rig {
     home: TempDir,
     image: PathBuf,
     address: String,
+    /// Who runs the bridge, if not whoever runs the test.
+    user: Option<User>,
     process: Mutex<Option<Child>>,
     seen: Mutex<Arc<Mutex<Seen>>>,
 }
 
 impl Rig {
     pub(super) async fn start(stack: Arc<Stack>) -> Self {
+        Self::start_as(stack, None).await
+    }
+
+    pub(super) async fn start_as(stack: Arc<Stack>, user: Option<User>) -> Self {
         let home = TempDir::new().unwrap();
         let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr();
         let rig = Self {
@@ -46,12 +56,23 @@ impl Rig {
             image: images::busybox_sif(home.path()),
             home,
             address: free.unwrap().to_string(),
+            user,
             process: Mutex::default(),
             seen: Mutex::default(),
         };
         let path = format!("{}:{}", rig.path("").display(), rig.stack.var("PATH"));
+        let mut tls = rig.tls(Service::SlurmBridge);
+        if let Some(user) = &rig.user {
+            let give = |path: &Path| chown(path, Some(user.uid.as_raw()), None).unwrap();
+            give(rig.home.path());
+            for (name, file) in tls.as_object_mut().unwrap() {
+                fs::copy(file.as_str().unwrap(), rig.path(name)).unwrap();
+                give(&rig.path(name));
+                *file = json!(rig.path(name));
+            }
+        }
         let config = json!({
-            "tls": rig.tls(Service::SlurmBridge),
+            "tls": tls,
             "slurm_bridge": {
                 "listen": rig.address,
                 "directory": rig.path("shared"),
@@ -60,7 +81,7 @@ impl Rig {
                 "apptainer": images::apptainer(),
                 "image_paths": [rig.image],
                 "pod_address": "127.0.0.1",
-                "accounts": {"lab": "physics"},
+                "accounts": {"lab": "physics", "annex": "biology"},
                 "command_timeout": "5s",
                 "storage_delay": "1s",
                 "poll_interval": "500ms",
@@ -107,6 +128,9 @@ impl Rig {
         let mut bridge = Command::new(SLUICE);
         bridge.args(["serve", "slurm-bridge", "--config"]);
         bridge.arg(self.path("config.yaml"));
+        if let Some(user) = &self.user {
+            bridge.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+        }
         // It would make every job fail, if it reached sbatch.
         bridge.env("SBATCH_RESERVATION", "absent");
         let log = self.stack.dir().join("logs/test-bridge.log");
@@ -254,11 +278,14 @@ impl Rig {
 
     /// Has the bridge's next sbatch run `script` instead, in which `sbatch` is the real one.
     pub(super) fn intercept_sbatch(&self, script: &str) {
+        self.wrap_sbatch(&format!("rm \"$0\"\n{script}"));
+    }
+
+    /// The same for every sbatch, until the file `sbatch` is removed.
+    pub(super) fn wrap_sbatch(&self, script: &str) {
         let (file, draft) = (self.path("sbatch"), self.path("sbatch.new"));
-        let text = format!(
-            "#!/bin/sh\nrm \"$0\"\ncd {:?}\n{script}\n",
-            self.home.path()
-        );
+        let home = self.home.path();
+        let text = format!("#!/bin/sh\nPATH=${{PATH#*:}}\ncd {home:?}\n{script}\n");
         fs::write(&draft, text).unwrap();
         fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
         fs::rename(draft, file).unwrap();

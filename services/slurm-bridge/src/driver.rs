@@ -23,6 +23,11 @@ use crate::{
 
 /// Partitions change seldom, so they are read once in this many idle polls.
 const POLLS_TO_A_SINFO: u32 = 3;
+const RULES_LAST: Duration = Duration::from_mins(2);
+/// Under a rate limit, the pauses are at least as long as these many calls take. That leaves about
+/// two thirds of the rate for submitting and releasing.
+const CALLS_TO_A_POLL: u32 = 4;
+const CALLS_TO_A_SINFO: u32 = 24;
 
 pub(crate) struct Driver {
     pub(crate) store: Store,
@@ -62,14 +67,21 @@ impl Driver {
         }
     }
 
-    /// Once begun, `work` is finished and published even if the caller goes away.
+    /// Once begun, `work` is finished and published even if the caller goes away. So are the
+    /// submissions whose turn has come because of it.
     pub(crate) async fn with<T: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         work: impl FnOnce(&mut Ledger) -> T + Send + 'static,
     ) -> T {
-        let mut ledger = Arc::clone(&self.ledger).lock_owned().await;
+        let (driver, mut ledger) = (
+            Arc::clone(self),
+            Arc::clone(&self.ledger).lock_owned().await,
+        );
         blocking(move || {
             let value = work(&mut ledger);
+            for submission in ledger.take_submissions() {
+                driver.submit(submission);
+            }
             ledger.publish();
             value
         })
@@ -81,7 +93,7 @@ impl Driver {
         self.work.notify_one();
     }
 
-    pub(crate) fn submit(self: &Arc<Self>, Submission { name, arguments }: Submission) {
+    fn submit(self: &Arc<Self>, Submission { name, arguments }: Submission) {
         let driver = Arc::clone(self);
         tokio::spawn(async move {
             let outcome = driver.slurm.submit(&arguments).await;
@@ -100,8 +112,10 @@ impl Driver {
                 }
             };
             // However much is asked, polls stay this far apart, which also batches the commands.
-            sleep(self.busy_pause).await;
-            if timeout(extra, self.work.notified()).await.is_ok() {
+            let pause = self.busy_pause.max(self.slurm.time_for(CALLS_TO_A_POLL));
+            sleep(pause).await;
+            let left = (self.busy_pause + extra).saturating_sub(pause);
+            if timeout(left, self.work.notified()).await.is_ok() {
                 extra = Duration::ZERO;
             }
         }
@@ -123,20 +137,27 @@ impl Driver {
         };
         let review = move |ledger: &mut Ledger| (ledger.review(poll), ledger.has_news());
         let (commands, has_news) = self.with(review).await;
-        for submission in commands.submit {
-            self.submit(submission);
-        }
+
         let (release, cancel) = (&commands.release, &commands.cancel);
         tokio::join!(self.slurm.release(release), self.slurm.cancel(cancel));
         has_news || !release.is_empty() || !cancel.is_empty()
     }
 
-    pub(crate) async fn follow_partitions(&self) -> Infallible {
+    pub(crate) async fn follow_partitions(self: &Arc<Self>) -> Infallible {
+        let mut rules_read_at: Option<Instant> = None;
         loop {
+            // First, since nothing is submitted until the partitions are known.
+            if rules_read_at.is_none_or(|at| at.elapsed() > RULES_LAST) {
+                match self.slurm.read_rules().await {
+                    Ok(()) => rules_read_at = Some(Instant::now()),
+                    Err(error) => tracing::warn!(%error, "cannot read Slurm's settings"),
+                }
+            }
             match self.slurm.partitions().await {
                 Ok(partitions) => {
                     self.with(|ledger| ledger.set_partitions(partitions)).await;
-                    sleep(self.idle_pause * POLLS_TO_A_SINFO).await;
+                    let pause = self.idle_pause * POLLS_TO_A_SINFO;
+                    sleep(pause.max(self.slurm.time_for(CALLS_TO_A_SINFO))).await;
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot list the partitions");

@@ -251,6 +251,11 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
         #[test]
         fn only_allowed_flags_come_out(text in r#"(--comment|--ti|-[a-zA-Z]|[ ='"\\:é-]|wrap){0,8}"#) {
             for flag in Allowed::default().parse(&text).unwrap_or_default() {

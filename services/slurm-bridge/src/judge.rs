@@ -49,6 +49,8 @@ pub(crate) struct Case<'a> {
     /// In the order of the record's members.
     pub(crate) states: &'a [Option<PodState>],
     pub(crate) now: i64,
+    /// Its partition takes no jobs, so what Slurm says of it now may change.
+    pub(crate) is_closed: bool,
 }
 
 pub(crate) fn is_final(state: Option<&PodState>) -> bool {
@@ -128,7 +130,7 @@ impl<'a> Case<'a> {
         } else if self.record.started_at.is_some() {
             let message = "Slurm requeued it, but a pod runs only once";
             Step::Cancel(Some(Cause::new(Ending::Preempted, message)))
-        } else if job.is_hopeless() {
+        } else if job.is_hopeless() && !self.is_closed {
             return (Step::Cancel(Some(hopeless(job))), Delay::Brief);
         } else if job.held && self.record.released {
             Step::Release
@@ -185,7 +187,7 @@ impl<'a> Case<'a> {
     fn unlisted(self) -> (Step, Delay) {
         let record = self.record;
         let has_run = self.has_run();
-        let may_be_lost = !record.released || (!record.settled && record.losses < MOST_LOSSES);
+        let may_be_lost = (!record.released || !record.settled) && record.losses < MOST_LOSSES;
         let ours = record.cause.clone();
         let step = if let Some(cause) = self.unharmed(ours.as_ref()).or(ours) {
             Step::End(cause)

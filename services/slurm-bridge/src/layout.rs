@@ -148,6 +148,11 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
         #[test]
         fn each_task_runs_one_pod_in_room_of_its_size(sizes in prop::collection::vec(1..=2u64, 1..9)) {
             let pods: Vec<_> = sizes.into_iter().map(cpus).collect();

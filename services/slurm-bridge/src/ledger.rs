@@ -4,6 +4,7 @@
 //! has a directory. A record is saved before memory changes, so nobody is told what could be lost.
 
 mod ids;
+mod line;
 mod requests;
 mod review;
 mod strays;
@@ -18,12 +19,21 @@ use std::{
 };
 
 use anyhow::{Context, bail};
+use nix::{
+    errno::Errno,
+    fcntl::{FcntlArg, fcntl},
+    libc,
+};
 use sluice_proto::v1::{KeptPod, Launch, PodState, SlurmCluster, WatchResponse};
 use sluice_runner::Store;
 use tokio::sync::{broadcast, watch};
 
 pub(crate) use self::review::{Poll, States, Submission};
-use self::{ids::Ids, strays::Strays};
+use self::{
+    ids::Ids,
+    line::{LaneId, Line},
+    strays::Strays,
+};
 use crate::{
     judge::{Step, is_final},
     options::Site,
@@ -45,13 +55,14 @@ pub(crate) struct Ledger {
     owners: HashMap<String, String>,
     kept: BTreeMap<String, KeptPod>,
     ids: Ids,
+    line: Line,
     strays: Strays,
     partitions: Option<Vec<Partition>>,
     cluster: SlurmCluster,
     /// What watchers have not been told.
     news: WatchResponse,
     watchers: broadcast::Sender<WatchResponse>,
-    _lock: File,
+    _locks: [File; 2],
 }
 
 struct Entry {
@@ -67,6 +78,12 @@ struct Entry {
 }
 
 impl Entry {
+    fn lane(&self) -> LaneId {
+        LaneId {
+            namespace: self.record.namespace.clone(),
+            partition: self.record.partition.clone(),
+        }
+    }
     fn pods(&self) -> impl Iterator<Item = (&Member, Option<&PodState>)> {
         let states = self.states.iter().map(Option::as_ref);
         self.record.members.iter().zip(states)
@@ -83,7 +100,11 @@ fn now() -> i64 {
 }
 
 impl Ledger {
-    pub(crate) fn open(root: &Path, site: Site) -> anyhow::Result<Self> {
+    pub(crate) fn open(
+        root: &Path,
+        site: Site,
+        concurrent_submissions: usize,
+    ) -> anyhow::Result<Self> {
         let store = Store::open(root)?;
         let root = root.canonicalize()?;
         // Slurm expands `%` in an output's path, and squeue's lines are matched as text.
@@ -91,12 +112,9 @@ impl Ledger {
         if root.to_str().is_none_or(|text| text.contains(is_odd)) {
             bail!("its path must be UTF-8, without % or \\");
         }
-        let lock = File::create(root.join("bridge.lock"))?;
-        // Some shared file systems have no locks at all.
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            bail!("another bridge is using it");
-        }
+
         let mut ledger = Self {
+            _locks: lock(&root)?,
             store,
             root,
             site,
@@ -104,12 +122,12 @@ impl Ledger {
             owners: HashMap::new(),
             kept: BTreeMap::new(),
             ids: Ids::default(),
+            line: Line::new(concurrent_submissions),
             strays: Strays::default(),
             partitions: None,
             cluster: SlurmCluster::default(),
             news: WatchResponse::default(),
             watchers: broadcast::Sender::new(BACKLOG),
-            _lock: lock,
         };
         for uid in names_in(&ledger.root.join("kept"))? {
             let text = fs::read_to_string(ledger.kept_file(&uid))?;
@@ -141,11 +159,11 @@ impl Ledger {
         }
         let states = record.members.iter().map(|m| self.store.state(&m.uid));
         let states = states.map(Result::unwrap_or_default).collect();
-        self.insert(record, states, Some(Instant::now()));
+        self.insert(record, states);
         Ok(())
     }
 
-    fn insert(&mut self, record: Record, states: Vec<Option<PodState>>, quiet: Option<Instant>) {
+    fn insert(&mut self, record: Record, states: Vec<Option<PodState>>) {
         let name = record.name.clone();
         let owned = record.members.iter().map(|m| (m.uid.clone(), name.clone()));
         self.owners.extend(owned);
@@ -153,7 +171,7 @@ impl Ledger {
             record,
             states,
             waiting: String::new(),
-            quiet_since: quiet,
+            quiet_since: Some(Instant::now()),
             delayed: None,
             shown: watch::Sender::default(),
         };
@@ -262,6 +280,29 @@ impl Ledger {
         });
         (snapshot, self.watchers.subscribe())
     }
+}
+
+/// Takes both kinds of lock, since a shared file system may keep either to one machine, as GPFS does
+/// `flock`. On NFS they are one kind, so each has its own file. Some file systems have neither.
+fn lock(root: &Path) -> anyhow::Result<[File; 2]> {
+    let first = File::create(root.join("bridge.lock"))?;
+    let second = File::create(root.join("bridge.fcntl.lock"))?;
+    let whole = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    };
+    if matches!(first.try_lock(), Err(TryLockError::WouldBlock))
+        || matches!(
+            fcntl(&second, FcntlArg::F_SETLK(&whole)),
+            Err(Errno::EAGAIN | Errno::EACCES)
+        )
+    {
+        bail!("another bridge is using it");
+    }
+    Ok([first, second])
 }
 
 /// Splits off launches and pods into messages of bounded size. All else is in the last.

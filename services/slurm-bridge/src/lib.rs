@@ -42,7 +42,7 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     )?;
     let slurm = Slurm::new(&config)?;
     let site = Site::new(&config)?;
-    let ledger = Ledger::open(directory, site)
+    let ledger = Ledger::open(directory, site, config.concurrent_submissions.get().into())
         .with_context(|| format!("cannot use slurm_bridge.directory {directory:?}"))?;
     let driver = Arc::new(Driver::new(&config, slurm, ledger));
     let bridge = Bridge {

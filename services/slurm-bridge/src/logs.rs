@@ -21,7 +21,7 @@ const CHUNK: u64 = 64 << 10;
 const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
 
 pub(crate) async fn send(
-    driver: &Driver,
+    driver: &Arc<Driver>,
     request: LogsRequest,
     to: &mpsc::Sender<Result<LogsResponse, Status>>,
 ) -> io::Result<()> {
@@ -57,7 +57,7 @@ pub(crate) async fn send(
     Ok(())
 }
 
-async fn is_running(driver: &Driver, request: &LogsRequest) -> io::Result<bool> {
+async fn is_running(driver: &Arc<Driver>, request: &LogsRequest) -> io::Result<bool> {
     let (store, uid) = (driver.store.clone(), request.uid.clone());
     let state = blocking(move || store.state(&uid)).await?;
     if state.is_some_and(|state| has_ended(&state, &request.container)) {

@@ -21,6 +21,9 @@ exec "$@"
 "#;
 pub(crate) const SCRIPT_FILE: &str = "job.sh";
 pub(crate) const OUTPUT_FILE: &str = "slurm.out";
+/// `$0` has the place of each task's first GPU, counting from 1.
+const SHARE_GPUS: &str = "first=$(echo $0 | cut -d, -f$((SLURM_LOCALID + 1))); \
+    CUDA_VISIBLE_DEVICES=$(echo $CUDA_VISIBLE_DEVICES | cut -d, -f$first-); exec \"$@\"";
 
 /// Slurm's warning comes up to a minute early, which is too much to take from a shorter limit.
 const SHORTEST_WARNED_LIMIT: u64 = 600;
@@ -169,7 +172,7 @@ fn own_options(
         format!("--partition={}", request.partition),
         format!("--account={account}"),
         format!("--chdir={}", directory.display()),
-        format!("--output={OUTPUT_FILE}"),
+        format!("--output={}", directory.join(OUTPUT_FILE).display()),
     ]);
     let minutes = limits.seconds.map(|seconds| seconds.div_ceil(60).max(1));
     options.extend(minutes.map(|minutes| format!("--time={minutes}")));
@@ -239,7 +242,7 @@ fn srun(components: &[Component], task: &[String]) -> Vec<String> {
             && each.len() > 1
         {
             words.push("--cpu-bind=none".into());
-            words.extend(gpu_masks(each));
+            words.extend(share_gpus(each));
         }
         [&words, task].concat()
     };
@@ -247,17 +250,22 @@ fn srun(components: &[Component], task: &[String]) -> Vec<String> {
     [vec!["srun".into()], steps.join(&"--and".to_owned())].concat()
 }
 
-/// Shares a node's GPUs among unlike pods. A mask cannot be empty, even for a pod that uses none.
-fn gpu_masks(pods: &[Size]) -> Option<String> {
-    let mut taken = 0;
-    let mut masks = Vec::new();
+/// Shares a node's GPUs among unlike pods, by a command that leaves each task's own first in
+/// `CUDA_VISIBLE_DEVICES`. Slurm's `--gpu-bind` cannot: at a site without `ConstrainDevices`, its
+/// masks are of the node's GPUs, not the job's.
+fn share_gpus(pods: &[Size]) -> Vec<String> {
+    let mut taken = 0u64;
+    let mut firsts = Vec::new();
     for pod in pods {
-        let count = u32::try_from(pod.gpus).ok()?;
-        let mask = (1u128.checked_shl(count)? - 1).checked_shl(taken)?;
-        masks.push(format!("{:#x}", mask.max(1)));
-        taken += count;
+        firsts.push(taken.saturating_add(1).to_string());
+        taken = taken.saturating_add(pod.gpus);
     }
-    (taken > 0).then(|| format!("--gpu-bind=mask_gpu:{}", masks.join(",")))
+    match taken {
+        0 => Vec::new(),
+        _ => ["/bin/sh", "-c", SHARE_GPUS, &firsts.join(",")]
+            .map(str::to_owned)
+            .into(),
+    }
 }
 
 #[cfg(test)]
@@ -307,7 +315,7 @@ mod tests {
         assert_eq!(
             plan(&request(Some(3601), "-C fast")).unwrap(),
             "--constraint=fast --parsable --hold --no-requeue --export=ALL --job-name=l \
-             --partition=batch --account=physics --chdir=/d --output=slurm.out --time=61 \
+             --partition=batch --account=physics --chdir=/d --output=/d/slurm.out --time=61 \
              --signal=B:TERM@30 --nodes=1 --ntasks=1 --ntasks-per-node=1 --cpus-per-task=2 \
              --mem=954M --gres=gpu:1 /d/job.sh /bin/sluice run-pod /d"
         );
@@ -340,8 +348,16 @@ mod tests {
             gpus,
             ..Size::default()
         };
-        let masks = gpu_masks(&[gpus(2), gpus(1), gpus(0)]);
-        assert_eq!(masks.unwrap(), "--gpu-bind=mask_gpu:0x3,0x4,0x1");
-        assert_eq!(gpu_masks(&[gpus(0), gpus(0)]), None);
+        let words = share_gpus(&[gpus(2), gpus(0), gpus(1)]);
+        let seen_by = |task: &str| {
+            let mut shell = std::process::Command::new(&words[0]);
+            shell
+                .args(&words[1..])
+                .args(["printenv", "CUDA_VISIBLE_DEVICES"]);
+            shell.envs([("SLURM_LOCALID", task), ("CUDA_VISIBLE_DEVICES", "1,4,6")]);
+            String::from_utf8(shell.output().unwrap().stdout).unwrap()
+        };
+        assert_eq!(["0", "2"].map(seen_by), ["1,4,6\n", "6\n"]);
+        assert!(share_gpus(&[gpus(0), gpus(0)]).is_empty());
     }
 }

@@ -125,14 +125,7 @@ impl SlurmBridge for Bridge {
         let trace = trace.and_then(|value| Trace::parse(value.to_str().ok()?));
         let request = self.authorize(request)?;
         check(&request)?;
-        let driver = Arc::clone(&self.driver);
-        let admit = move |ledger: &mut Ledger| {
-            let (launch, submission) = ledger.admit(request, trace)?;
-            // Started here, so that it is not lost if the caller goes away.
-            submission.into_iter().for_each(|new| driver.submit(new));
-            Ok::<_, Status>(launch)
-        };
-        let mut launch = self.driver.with(admit).await?;
+        let mut launch = self.driver.with(move |it| it.admit(request, trace)).await?;
         let is_answer = |launch: &v1::Launch| {
             launch.state() != LaunchState::Submitting || !launch.message.is_empty()
         };

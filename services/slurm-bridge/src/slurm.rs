@@ -1,7 +1,10 @@
 //! Slurm's commands.
 
 mod jobs;
+mod pace;
 mod partitions;
+mod refusals;
+mod rules;
 
 use std::{
     collections::BTreeMap,
@@ -9,16 +12,22 @@ use std::{
     ffi::{OsStr, OsString},
     path::Path,
     process::Stdio,
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
 use anyhow::Context;
-use tokio::{process::Command, sync::Semaphore, time::timeout};
+use tokio::{
+    process::Command,
+    time::{sleep, timeout},
+};
 
 pub(crate) use self::{
     jobs::{Job, JobId, Jobs, Outcome, Phase},
     partitions::{Partition, pool_name},
+    refusals::Failure,
 };
+use self::{pace::Pace, refusals::classify, rules::Rules};
 use crate::{Config, telemetry};
 
 /// All that commands, and so jobs, inherit. `SBATCH_*` and `SQUEUE_*` would change what they do.
@@ -31,43 +40,20 @@ const INHERITED: [&str; 6] = [
     "SLURM_CONF_SERVER",
 ];
 const PROGRAMS: [&str; 5] = ["sbatch", "scancel", "scontrol", "sinfo", "squeue"];
-const IDS_IN_A_COMMAND: usize = 1000;
-
-/// What Slurm says, in lower case, when it could not be asked or is only full for now.
-const PASSING: [&str; 16] = [
-    "unable to contact",
-    "timed out",
-    "temporarily",
-    "try again",
-    "zero bytes",
-    "connect",
-    "communication",
-    "transport endpoint",
-    "broken pipe",
-    "unexpected message",
-    "munge",
-    "authentication",
-    "standby mode",
-    "i/o error",
-    "submitjob",
-    "configuration source",
-];
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    /// Retrying may help, and the command may have had its effect all the same.
-    #[error("{0}")]
-    Unanswered(String),
-    /// Retrying does not help.
-    #[error("{0}")]
-    Refused(String),
-}
+const IDS_IN_A_COMMAND: u32 = 1000;
 
 pub(crate) struct Slurm {
     environment: BTreeMap<OsString, OsString>,
     pools: BTreeMap<String, String>,
     timeout: Duration,
-    submissions: Semaphore,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// Absent until Slurm has been asked.
+    rules: Option<Rules>,
+    pace: Pace,
 }
 
 impl Slurm {
@@ -86,27 +72,61 @@ impl Slurm {
             environment,
             pools: config.pools.clone(),
             timeout: config.command_timeout,
-            submissions: Semaphore::new(config.concurrent_submissions.get().into()),
+            known: Mutex::default(),
         })
     }
 
-    /// Every job that works in a directory under `launches`.
+    /// Learns whether the site limits how often it is called, and whether it is in a federation.
+    pub(crate) async fn read_rules(&self) -> Result<(), Failure> {
+        let show = async |what| {
+            let mut scontrol = self.command("scontrol");
+            scontrol.args(["show", what]);
+            self.run_calling(2, scontrol).await
+        };
+        let rules = Rules::parse(&show("config").await?, &show("federation").await?);
+        let mut known = self.known();
+        if known.rules.as_ref() != Some(&rules) {
+            tracing::info!(rate_limit = ?rules.rate, federated_as = rules.federated_as, "read Slurm's settings");
+            known.rules = Some(rules);
+        }
+        Ok(())
+    }
+
+    /// How long that many calls take at the site's rate limit. Zero if it has none.
+    pub(crate) fn time_for(&self, calls: u32) -> Duration {
+        let rate = self.rules().and_then(|rules| rules.rate);
+        rate.map_or(Duration::ZERO, |rate| rate.interval().saturating_mul(calls))
+    }
+
+    /// Every job of a launch under `launches`.
     pub(crate) async fn jobs(&self, launches: &Path) -> Result<Jobs, Failure> {
         let mut squeue = self.command("squeue");
         squeue.args(["--me", "--all", "--noheader", "--states=all", "--Format"]);
         squeue.arg(jobs::FORMAT).env("SLURM_TIME_FORMAT", "%s");
-        jobs::parse(&self.run(squeue).await?, launches).map_err(Failure::Unanswered)
+        // Without this, each squeue first asks whether there is a federation.
+        let is_alone = self
+            .rules()
+            .is_some_and(|rules| rules.federated_as.is_none());
+        squeue.args(is_alone.then_some("--local"));
+        let printed = self
+            .run_calling(if is_alone { 1 } else { 2 }, squeue)
+            .await?;
+        jobs::parse(&printed, launches).map_err(Failure::Unanswered)
     }
 
     pub(crate) async fn partitions(&self) -> Result<Vec<Partition>, Failure> {
         let mut sinfo = self.command("sinfo");
-        sinfo.args(["--noheader", "--Node", "--Format", partitions::FORMAT]);
-        partitions::parse(&self.run(sinfo).await?, &self.pools).map_err(Failure::Unanswered)
+        sinfo.args(["--local", "--noheader", "--Node", "--Format"]);
+        sinfo.arg(partitions::FORMAT);
+        let printed = self.run_calling(2, sinfo).await?;
+        partitions::parse(&printed, &self.pools).map_err(Failure::Unanswered)
     }
 
     pub(crate) async fn submit(&self, arguments: &[String]) -> Result<JobId, Failure> {
-        let _turn = self.submissions.acquire().await;
         let mut sbatch = self.command("sbatch");
+        // A federation would offer the job to its other clusters, which may lack the shared directory.
+        let cluster = self.rules().and_then(|rules| rules.federated_as);
+        sbatch.args(cluster.map(|name| format!("--clusters={name}")));
         sbatch.args(arguments);
         parse_submitted(&self.run(sbatch).await?).map_err(Failure::Unanswered)
     }
@@ -119,27 +139,37 @@ impl Slurm {
     }
 
     pub(crate) async fn release(&self, ids: &[JobId]) {
-        for ids in ids.chunks(IDS_IN_A_COMMAND) {
-            let ids: Vec<_> = ids.iter().map(JobId::to_string).collect();
-            let mut scontrol = self.command("scontrol");
-            scontrol.args(["release", &ids.join(",")]);
-            self.attempt(scontrol).await;
-        }
+        self.act_on(ids, "scontrol", |ids| vec!["release".into(), ids.join(",")])
+            .await;
     }
 
     pub(crate) async fn cancel(&self, ids: &[JobId]) {
-        for ids in ids.chunks(IDS_IN_A_COMMAND) {
-            let mut scancel = self.command("scancel");
-            scancel.args(ids.iter().map(JobId::to_string));
-            self.attempt(scancel).await;
+        self.act_on(ids, "scancel", |ids| ids).await;
+    }
+
+    /// Acts on as many as one command should: each id is a call, and one that is bad fails a command
+    /// that worked for the rest. The next poll shows what is left to do.
+    async fn act_on(&self, ids: &[JobId], program: &str, words: fn(Vec<String>) -> Vec<String>) {
+        let rate = self.rules().and_then(|rules| rules.rate);
+        let most = rate.map_or(IDS_IN_A_COMMAND, |rate| rate.burst().min(IDS_IN_A_COMMAND));
+        let calls = most.min(ids.len().try_into().unwrap_or(most));
+        if calls == 0 {
+            return;
+        }
+        let ids = ids.iter().take(calls as usize).map(JobId::to_string);
+        let mut command = self.command(program);
+        command.args(words(ids.collect()));
+        if let Err(error) = self.run_calling(calls, command).await {
+            tracing::warn!(%error, "a Slurm command failed");
         }
     }
 
-    /// One bad id fails a command that worked for the rest. The next poll shows what is left to do.
-    async fn attempt(&self, command: Command) {
-        if let Err(error) = self.run(command).await {
-            tracing::warn!(%error, "a Slurm command failed");
-        }
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn rules(&self) -> Option<Rules> {
+        self.known().rules.clone()
     }
 
     fn command(&self, program: &str) -> Command {
@@ -150,6 +180,15 @@ impl Slurm {
     }
 
     async fn run(&self, command: Command) -> Result<String, Failure> {
+        self.run_calling(1, command).await
+    }
+
+    /// Runs a command that calls slurmctld that many times, once the site's rate limit allows.
+    async fn run_calling(&self, calls: u32, command: Command) -> Result<String, Failure> {
+        if let Some(rate) = self.rules().and_then(|rules| rules.rate) {
+            let wait = self.known().pace.book(rate, calls, Instant::now());
+            sleep(wait).await;
+        }
         let is_named = |program: &&str| command.as_std().get_program() == *program;
         let program = PROGRAMS.into_iter().find(is_named).unwrap_or("Slurm");
         let began = Instant::now();
@@ -178,19 +217,6 @@ fn parse_submitted(printed: &str) -> Result<JobId, String> {
     id.and_then(|id| id.trim().parse().ok())
         .map(JobId)
         .ok_or_else(|| format!("sbatch printed {printed:?}"))
-}
-
-/// A site's own submission filter may say anything, so the unknown is a refusal.
-fn classify(complaint: &str) -> Failure {
-    let lines = complaint
-        .lines()
-        .map(|line| line.replace("sbatch: error: ", ""));
-    let text = lines.collect::<Vec<_>>().join("; ");
-    let lower = text.to_lowercase();
-    if text.is_empty() || PASSING.iter().any(|words| lower.contains(words)) {
-        return Failure::Unanswered(text);
-    }
-    Failure::Refused(text)
 }
 
 /// Seconds, from any of Slurm's forms: `m`, `m:s`, `h:m:s`, `d-h`, `d-h:m` and `d-h:m:s`.
@@ -222,19 +248,6 @@ mod tests {
         assert_eq!(read, [600, 90, 3601, 93_600, 86_460, 172_800].map(Some));
         let unread = ["UNLIMITED", "n/a", "", "-1", "1:2:3:4"].map(parse_duration);
         assert_eq!(unread, [None; 5]);
-    }
-
-    #[test]
-    fn an_outage_or_a_full_queue_is_not_a_refusal() {
-        for complaint in [
-            "Batch job submission failed: Socket timed out on send/recv operation",
-            "Batch job submission failed: Unable to contact slurm controller (connect failure)",
-            "QOSMaxSubmitJobPerUserLimit\nJob violates accounting/QOS policy",
-        ] {
-            assert!(matches!(classify(complaint), Failure::Unanswered(_)));
-        }
-        let refusal = classify("sbatch: error: Invalid feature specification\n");
-        assert!(matches!(refusal, Failure::Refused(why) if why == "Invalid feature specification"));
     }
 
     #[test]

@@ -65,6 +65,7 @@ fn judge(record: &Record, job: Option<Job>, state: Option<PodState>) -> (Step, D
         job: job.as_ref(),
         states: &[state],
         now: 100_000,
+        is_closed: false,
     };
     case.judge()
 }
@@ -145,6 +146,28 @@ fn a_missing_job_is_submitted_again_only_if_it_cannot_have_run() {
     (settled.settled, unlucky.losses) = (true, MOST_LOSSES);
     assert_eq!(ending(&settled, None, None), Ending::Lost);
     assert_eq!(ending(&unlucky, None, None), Ending::Lost);
+    unlucky.released = false;
+    assert_eq!(ending(&unlucky, None, None), Ending::Lost);
+}
+
+#[test]
+fn no_job_is_hopeless_while_its_partition_is_closed() {
+    let job = Job {
+        reason: "PartitionConfig".into(),
+        ..job(Phase::Pending, 0)
+    };
+    let step = |is_closed| {
+        let case = Case {
+            record: &record(),
+            job: Some(&job),
+            states: &[None],
+            now: 0,
+            is_closed,
+        };
+        case.judge().0
+    };
+    assert_eq!(step(true), Step::Wait);
+    assert!(matches!(step(false), Step::Cancel(Some(_))));
 }
 
 #[test]

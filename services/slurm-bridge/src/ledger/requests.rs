@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, ErrorKind},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use sluice_model::Trace;
@@ -11,7 +11,7 @@ use sluice_proto::v1::{KeptPod, Launch, ResolvedPod, SubmitRequest};
 use tokio::sync::watch;
 use tonic::Status;
 
-use super::{Ledger, Submission, now};
+use super::{Ledger, now};
 use crate::{
     options::{SCRIPT, SCRIPT_FILE},
     record::{Member, Record},
@@ -23,27 +23,27 @@ fn storage_failed(error: io::Error) -> Status {
 }
 
 impl Ledger {
-    /// The launch of these pods, and what to submit if it is new.
+    /// The launch of these pods, which joins the line if it is new.
     pub(crate) fn admit(
         &mut self,
         mut request: SubmitRequest,
         trace: Option<Trace>,
-    ) -> Result<(watch::Receiver<Launch>, Option<Submission>), Status> {
+    ) -> Result<watch::Receiver<Launch>, Status> {
         let mut owners = request.pods.iter().filter_map(|p| self.owners.get(&p.uid));
         let mut name = owners.next().cloned().unwrap_or_default();
         request.pods.retain(|p| !self.owners.contains_key(&p.uid));
-        let mut submission = None;
+
         if !request.pods.is_empty() {
             if self.partitions.is_none() {
                 return Err(Status::unavailable("Slurm has not answered yet"));
             }
             name = self.unused_name(&request.name);
             request.name.clone_from(&name);
-            submission = self.create(&request, trace).map_err(storage_failed)?;
+            self.create(&request, trace).map_err(storage_failed)?;
         }
         let entry = self.launches.get(&name);
         let entry = entry.ok_or_else(|| Status::invalid_argument("pods must not be empty"))?;
-        Ok((entry.shown.subscribe(), submission))
+        Ok(entry.shown.subscribe())
     }
 
     /// `wanted`, or else the first of `wanted-r2`, `wanted-r3` and so on that no launch has.
@@ -56,11 +56,7 @@ impl Ledger {
         name
     }
 
-    fn create(
-        &mut self,
-        request: &SubmitRequest,
-        trace: Option<Trace>,
-    ) -> io::Result<Option<Submission>> {
+    fn create(&mut self, request: &SubmitRequest, trace: Option<Trace>) -> io::Result<()> {
         let directory = self.store.launch_dir(&request.name)?;
         let mut partitions = self.partitions.iter().flatten();
         let partition = partitions.find(|partition| partition.name == request.partition);
@@ -100,10 +96,10 @@ impl Ledger {
         }
         record.save(&directory)?;
         telemetry::ended(&record);
-        let submission = (!record.has_ended()).then(|| Submission::of(&record));
         let states = vec![None; record.members.len()];
-        self.insert(record, states, submission.is_none().then(Instant::now));
-        Ok(submission)
+        self.insert(record, states);
+        self.join_line(&request.name);
+        Ok(())
     }
 
     fn keep(&mut self, namespace: &str, pod: &ResolvedPod) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sluice_proto::v1::PodState;
+use sluice_proto::v1::{PodState, SlurmCluster};
 
 use super::{Entry, Ledger, now};
 use crate::{
@@ -40,20 +40,18 @@ pub(crate) struct Submission {
     pub(crate) arguments: Vec<String>,
 }
 
-impl Submission {
-    pub(super) fn of(record: &Record) -> Self {
-        Self {
-            name: record.name.clone(),
-            arguments: record.arguments.clone(),
-        }
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Commands {
-    pub(crate) submit: Vec<Submission>,
     pub(crate) release: Vec<JobId>,
     pub(crate) cancel: Vec<JobId>,
+}
+
+/// Why a partition takes no jobs now. Slurm is left to refuse one that `sinfo` has not listed.
+fn closure(cluster: &SlurmCluster, name: &str) -> Option<&'static str> {
+    let mut partitions = cluster.partitions.iter();
+    partitions
+        .any(|it| it.name == name && !it.available)
+        .then_some("is closed")
 }
 
 impl Ledger {
@@ -69,22 +67,62 @@ impl Ledger {
         unfinished.map(|member| member.uid.clone()).collect()
     }
 
-    /// If the outcome cannot be saved, a later poll finds the job by its name.
-    pub(crate) fn submitted(&mut self, name: &str, outcome: Result<JobId, Failure>) {
-        let Some(entry) = self.launches.get_mut(name) else {
+    /// The launches whose turn it is to be submitted.
+    pub(crate) fn take_submissions(&mut self) -> Vec<Submission> {
+        let cluster = &self.cluster;
+        let is_open = |name: &str| cluster.partitions_known && closure(cluster, name).is_none();
+        let mut due = Vec::new();
+        while let Some(name) = self.line.next(Instant::now(), is_open) {
+            let Some(entry) = self.launches.get_mut(&name) else {
+                self.line.leave(&name);
+                continue;
+            };
+            entry.quiet_since = None;
+            let arguments = entry.record.arguments.clone();
+            due.push(Submission { name, arguments });
+        }
+        due
+    }
+
+    pub(super) fn join_line(&mut self, name: &str) {
+        if let Some(entry) = self.launches.get(name).filter(|e| !e.record.has_ended()) {
+            self.line.join(name, entry.lane());
+            self.explain_wait(name);
+        }
+    }
+
+    /// Says why a launch that is in line is not being submitted.
+    fn explain_wait(&mut self, name: &str) {
+        let Some(entry) = self.launches.get_mut(name).filter(|_| self.line.has(name)) else {
             return;
         };
-        entry.quiet_since = Some(Instant::now());
+        let partition = &entry.record.partition;
+        let hindrance = self.line.hindrance(name, Instant::now());
+        entry.waiting = match (closure(&self.cluster, partition), hindrance) {
+            (Some(state), _) => format!("Waiting for Slurm's partition {partition}, which {state}"),
+            (_, Some(Failure::Full(why))) => {
+                format!("Slurm takes no more jobs until one has ended: {why}")
+            }
+            (_, Some(why)) => format!("Slurm has not taken it yet: {why}"),
+            (None, None) => String::new(),
+        };
+        self.show(name);
+    }
+
+    /// If the outcome cannot be saved, a later poll finds the job.
+    pub(crate) fn submitted(&mut self, name: &str, outcome: Result<JobId, Failure>) {
+        if let Some(entry) = self.launches.get_mut(name) {
+            entry.quiet_since = Some(Instant::now());
+        }
         let saved = match outcome {
             Ok(id) => self.adopt(name, id),
-            Err(Failure::Refused(why)) => {
+            Err(why) if self.line.refused(name, &why, Instant::now()) => {
                 let message = format!("Slurm refused it: {why}");
                 self.end(name, Cause::new(Ending::Refused, message))
             }
-            Err(Failure::Unanswered(why)) => {
-                tracing::warn!(launch = name, why, "the submission will be tried again");
-                entry.waiting = format!("Slurm has not taken it yet: {why}");
-                self.show(name);
+            Err(why) => {
+                tracing::warn!(launch = name, %why, "the submission will be tried again");
+                self.explain_wait(name);
                 Ok(())
             }
         };
@@ -99,6 +137,7 @@ impl Ledger {
         if problem.is_some() {
             self.ids.note_silence(now());
         }
+        self.line.forget_idle_lanes(Instant::now());
         let mut commands = Commands::default();
         for name in self.launches.keys().cloned().collect::<Vec<_>>() {
             let jobs = poll.jobs.as_mut().ok();
@@ -111,6 +150,7 @@ impl Ledger {
             if let Err(error) = reviewed.and_then(|()| self.sweep(&name)) {
                 tracing::error!(launch = name, %error, "cannot use the launch's files");
             }
+            self.explain_wait(&name);
         }
         let open = self.launches.values().filter(|e| !e.record.has_ended());
         telemetry::polled(problem.is_none(), open.count());
@@ -181,6 +221,7 @@ impl Ledger {
 
     fn adopt(&mut self, name: &str, id: JobId) -> io::Result<()> {
         tracing::info!(launch = name, slurm_id = id.0, "submitted");
+        self.line.accepted(name);
         if let Some(entry) = self.launches.get_mut(name) {
             entry.waiting.clear();
         }
@@ -216,6 +257,7 @@ impl Ledger {
             job,
             states: &entry.states,
             now: now(),
+            is_closed: closure(&self.cluster, &entry.record.partition).is_some(),
         };
         let (step, delay) = case.judge();
         let delay = match delay {
@@ -251,10 +293,7 @@ impl Ledger {
                         telemetry::resubmitted();
                     }
                 })?;
-                if let Some(entry) = self.launches.get_mut(name) {
-                    entry.quiet_since = None;
-                    commands.submit.push(Submission::of(&entry.record));
-                }
+                self.join_line(name);
             }
             Step::Expire(cause) => {
                 self.amend(name, |record| record.cause = Some(cause))?;
@@ -299,7 +338,11 @@ impl Ledger {
         })?;
         if let Some(entry) = self.launches.get(name) {
             telemetry::ended(&entry.record);
+            if entry.record.job.is_some() {
+                self.line.note_vacancy();
+            }
         }
+        self.line.leave(name);
         // A supervisor can outlive its job on a node that Slurm has lost touch with.
         self.stop_unfinished(name)
     }

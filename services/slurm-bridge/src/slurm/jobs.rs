@@ -8,13 +8,14 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::parse_duration;
+use super::{parse_duration, refusals::is_limit_on_size};
+use crate::options::SCRIPT_FILE;
 
-/// The reason comes late, since it is the only free text that one of our jobs has.
-pub(super) const FORMAT: &str = "Name:|,JobID:|,HetJobID:|,State:|,exit_code:|,PriorityLong:|,\
-    StartTime:|,TimeUsed:|,TimeLimit:|,NodeList:|,Reason:|,WorkDir:";
+/// Free text comes last, from the reason on.
+pub(super) const FORMAT: &str = "JobID:|,HetJobID:|,State:|,exit_code:|,PriorityLong:|,\
+    StartTime:|,TimeUsed:|,TimeLimit:|,NodeList:|,Reason:|,Name:|,WorkDir:|,Command:";
 
-/// Slurm may give the same one to another job, so it means nothing without the job's name.
+/// Slurm may give the same one to another job, so it means nothing without the job's launch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct JobId(pub(crate) u32);
 
@@ -81,10 +82,7 @@ impl Job {
             "QOSNotAllowed",
             "InvalidQOS",
         ];
-        let reason = self.reason.as_str();
-        let is_policy = reason.starts_with("QOS") || reason.starts_with("Assoc");
-        let is_size = ["PerJob", "PerNode", "QOSMin"].map(|words| reason.contains(words));
-        HOPELESS.contains(&reason) || (is_policy && is_size.contains(&true))
+        HOPELESS.contains(&self.reason.as_str()) || is_limit_on_size(&self.reason)
     }
 
     fn absorb(&mut self, component: Self) {
@@ -101,16 +99,12 @@ impl Job {
 
 /// A line of ours that cannot be read fails the whole poll, or its job would seem to be gone.
 pub(super) fn parse(printed: &str, launches: &Path) -> Result<Jobs, String> {
-    let mut jobs = Jobs::new();
+    let (mut jobs, launches) = (Jobs::new(), format!("|{}/", launches.display()));
     for line in printed.lines() {
-        let Some((name, rest)) = line.split_once('|') else {
+        let Some(name) = launch_of(line, &launches) else {
             continue;
         };
-        let ending = format!("|{}/{name}", launches.display());
-        let Some(fields) = rest.trim_end().strip_suffix(&ending) else {
-            continue;
-        };
-        let job = parse_job(fields).ok_or_else(|| format!("squeue printed {line:?}"))?;
+        let job = parse_job(line).ok_or_else(|| format!("squeue printed {line:?}"))?;
         let of_launch = jobs.entry(name.to_owned()).or_default();
         match of_launch.get_mut(&job.id) {
             Some(first) => first.absorb(job),
@@ -120,8 +114,35 @@ pub(super) fn parse(printed: &str, launches: &Path) -> Result<Jobs, String> {
     Ok(jobs)
 }
 
-fn parse_job(fields: &str) -> Option<Job> {
-    let fields: Vec<_> = fields.splitn(10, '|').map(str::trim).collect();
+/// A site's filter may rename a job or change its directory, and a wrapper of `sbatch` may submit a
+/// copy of its script. So a job is known by its script, or else by its name and directory together.
+fn launch_of<'a>(line: &'a str, launches: &str) -> Option<&'a str> {
+    let places = || {
+        line.match_indices(launches)
+            .map(|(at, _)| line.split_at(at))
+    };
+    let by_script = places().find_map(|(_, path)| {
+        let (name, file) = path.strip_prefix(launches)?.split_once('/')?;
+        (!name.contains('|') && file.split(' ').next() == Some(SCRIPT_FILE)).then_some(name)
+    });
+    by_script.or_else(|| {
+        places().find_map(|(before, path)| {
+            let (name, _) = path.strip_prefix(launches)?.split_once('|')?;
+            (before.rsplit('|').next() == Some(name)).then_some(name)
+        })
+    })
+}
+
+/// Slurm 22.05 prints a wait status, and later versions `EXIT:SIGNAL`.
+fn parse_status(text: &str) -> Option<u32> {
+    let Some((code, signal)) = text.split_once(':') else {
+        return text.parse().ok();
+    };
+    Some(u16::from_be_bytes([code.parse().ok()?, signal.parse().ok()?]).into())
+}
+
+fn parse_job(line: &str) -> Option<Job> {
+    let fields: Vec<_> = line.split('|').take(10).map(str::trim).collect();
     let [
         id,
         leader,
@@ -137,15 +158,20 @@ fn parse_job(fields: &str) -> Option<Job> {
     else {
         return None;
     };
-    let (phase, outcome) = parse_state(state);
+    let is_held = priority == "0" && reason != "JobHeldAdmin";
+    let (phase, outcome) = match state {
+        // Another cluster of a federation has the job, unless it is held. Its pods' files still tell.
+        "REVOKED" if !is_held => (Phase::Completing, None),
+        _ => parse_state(state),
+    };
     let leader = leader.parse().ok().filter(|&leader| leader > 0);
     let start = start.parse().ok().and_then(|s: i64| s.checked_mul(1000));
     Some(Job {
         id: JobId(leader.or_else(|| id.parse().ok())?),
         phase,
         outcome,
-        wait_status: status.parse().unwrap_or(0),
-        held: phase == Phase::Pending && priority == "0" && reason != "JobHeldAdmin",
+        wait_status: parse_status(status).unwrap_or(0),
+        held: phase == Phase::Pending && is_held,
         has_nodes: !["", "(null)"].contains(&nodes),
         // For a pending job it is an estimate.
         started_at_millis: start.filter(|_| phase != Phase::Pending),
@@ -158,7 +184,7 @@ fn parse_job(fields: &str) -> Option<Job> {
 fn parse_state(state: &str) -> (Phase, Option<Outcome>) {
     let outcome = match state {
         "COMPLETED" | "FAILED" => Outcome::Exited,
-        "CANCELLED" | "REVOKED" => Outcome::Cancelled,
+        "CANCELLED" => Outcome::Cancelled,
         "PREEMPTED" => Outcome::Preempted,
         "BOOT_FAIL" => Outcome::BootFailure,
         "DEADLINE" => Outcome::Deadline,
@@ -186,11 +212,12 @@ mod tests {
     #[test]
     fn components_are_one_job_and_other_peoples_lines_are_skipped() {
         let jobs = jobs(
-            "a|9|9|PENDING|0|42|1798170686|0:00|UNLIMITED||Resources|/d/a\n\
-             a|10|9|PENDING|0|41|N/A|0:00|UNLIMITED||PartitionConfig|/d/a\n\
-             a|11|N/A|RUNNING|0|40|1798170686|0:00|1:00|n1|None|/home/me\n\
+            "9|9|PENDING|0|42|1798170686|0:00|UNLIMITED||Resources|a|/d/a|/d/a/job.sh\n\
+             10|9|PENDING|0|41|N/A|0:00|UNLIMITED||PartitionConfig|a|/d/a|/d/a/job.sh\n\
+             11|N/A|RUNNING|0|40|1798170686|0:00|1:00|n1|None|a|/home/me|/home/me/job.sh\n\
+             13|N/A|RUNNING|0|40|1798170686|0:00|1:00|n1|None|bash|/d/a|/bin/bash\n\
              a name with\n\
-             b|12|N/A|OUT_OF_MEMORY|253|39|1798170681|1:05|2:00|n[1-2]|OutOfMemory|/d/b\n",
+             12|N/A|OUT_OF_MEMORY|253|39|1798170681|1:05|2:00|n[1-2]|OutOfMemory|b|/d/b|/d/b/job.sh\n",
         );
         let jobs = jobs.unwrap();
         assert_eq!((jobs.len(), jobs["a"].len()), (2, 1));
@@ -202,16 +229,65 @@ mod tests {
         assert_eq!((killed.seconds_used, killed.limit_seconds), (65, Some(120)));
     }
 
+    /// Recorded, but for the paths: a job that exits with 3, one that is killed, and a held pair.
+    #[test]
+    fn slurm_22_05_and_24_11_say_the_same() {
+        let old = "1|N/A|FAILED|768|4294901759|1798747100|0:00|365-00:00:00|n1|NonZeroExitCode|job.sh|/x|/d/a/job.sh sh -c exit 3\n\
+                   2|N/A|FAILED|9|4294901758|1798747100|0:00|365-00:00:00|n1|JobLaunchFailure|job.sh|/x|/d/a/job.sh sh -c kill -9 $$\n\
+                   4|3|PENDING|0|0|N/A|0:00|UNLIMITED||JobHeldUser|job.sh|/x|/d/a/job.sh true\n\
+                   3|3|PENDING|0|0|N/A|0:00|UNLIMITED||JobHeldUser|job.sh|/x|/d/a/job.sh true\n";
+        let new = "1|N/A|FAILED|3:0|1|1798747099|0:00|365-00:00:00|n1|NonZeroExitCode|job.sh|/x|/d/a/job.sh\n\
+                   2|N/A|FAILED|0:9|1|1798747099|0:00|365-00:00:00|n1|RaisedSignal:9(Killed)|job.sh|/x|/d/a/job.sh\n\
+                   4|3|PENDING|0:0|0|N/A|0:00|UNLIMITED||JobHeldUser|job.sh|/x|/d/a/job.sh\n\
+                   3|3|PENDING|0:0|0|N/A|0:00|UNLIMITED||JobHeldUser|job.sh|/x|/d/a/job.sh\n";
+        for printed in [old, new] {
+            let jobs = jobs(printed).unwrap();
+            let read = jobs["a"].values().map(|it| (it.wait_status, it.held));
+            assert_eq!(Vec::from_iter(read), [(768, false), (9, false), (0, true)]);
+        }
+    }
+
+    /// Written from the source of 23.02 to 25.11, which prints nothing for a code that is not set.
+    #[test]
+    fn an_exit_code_may_be_missing() {
+        let jobs = jobs("1|N/A|CANCELLED||1|N/A|0:00|1:00||None|a|/d/a|/d/a/job.sh").unwrap();
+        assert_eq!(jobs["a"][&JobId(1)].outcome, Some(Outcome::Cancelled));
+    }
+
+    #[test]
+    fn a_job_is_known_whatever_a_site_has_changed() {
+        for text in [
+            "site|a|/d/a|/d/a/job.sh",
+            "a|/scratch|/d/a/job.sh x",
+            "a|/d/a|/tmp/copy",
+        ] {
+            let jobs = jobs(&format!("1|N/A|PENDING|0|0|N/A|0:00|1:00||None|{text}")).unwrap();
+            assert_eq!(Vec::from_iter(jobs.keys()), ["a"], "{text}");
+        }
+    }
+
+    /// Written from Slurm's manual, since a federation needs slurmdbd.
+    #[test]
+    fn a_job_that_another_cluster_has_taken_is_not_over() {
+        let revoked = |priority| {
+            let line = format!("1|N/A|REVOKED|0:0|{priority}|N/A|0:00|1:00||None|a|/d/a|x");
+            let job = jobs(&line).unwrap()["a"][&JobId(1)].clone();
+            (job.phase, job.outcome, job.held)
+        };
+        assert_eq!(revoked(5), (Phase::Completing, None, false));
+        assert_eq!(revoked(0), (Phase::Pending, None, true));
+    }
+
     #[test]
     fn an_unreadable_line_of_ours_is_not_a_missing_job() {
-        let error = jobs("a|9|RUNNING|/d/a\n").unwrap_err();
+        let error = jobs("9|RUNNING|a|/d/a|/d/a/job.sh\n").unwrap_err();
         assert!(error.starts_with("squeue printed"));
     }
 
     #[test]
     fn fuzz_squeue() {
-        let printed = "a|9|9|RUNNING|0|42|1798170686|1-0:00:05|UNLIMITED|n1|None|/d/a\n\
-                       a|10|9|TIMEOUT|253|0|N/A|0:00|2:00||QOSMinCpu|/d/a\n";
+        let printed = "9|9|RUNNING|0|42|1798170686|1-0:00:05|UNLIMITED|n1|None|a|/d/a|/d/a/job.sh\n\
+                       10|9|TIMEOUT|0:125|0|N/A|0:00|2:00||QOSMinCpu|a|/d/a|x\n";
         sluice_fuzz::text(&[printed], |text| jobs(text).is_ok_and(|it| !it.is_empty()));
     }
 }
