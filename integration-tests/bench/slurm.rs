@@ -20,7 +20,7 @@ use crate::{
     harness::{Launch, Output, Scope, images},
 };
 
-const TARGET: f64 = 0.7;
+const TARGET: f64 = 0.9;
 /// As many as the bridge runs at once.
 const SBATCHES: usize = 4;
 const PAUSE: Duration = Duration::from_millis(250);

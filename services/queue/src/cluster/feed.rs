@@ -6,11 +6,11 @@ use std::{
 };
 
 use sluice_model::{
-    Change, InventoryChange, JobId, NodeName, Placement, PoolName, QueueName, Start, State,
-    Takeover, Time, Wait,
+    Backend, Change, Demand, InventoryChange, JobId, NodeName, Placement, PoolName, QueueName,
+    Start, State, Takeover, Time, Wait,
 };
 
-use super::{Cluster, Entry, lanes::Standing, tenancy::tenancy_changes};
+use super::{Cluster, Entry, demand_in, lanes::Standing, surplus::BRIEF, tenancy::tenancy_changes};
 use crate::tenants::Charge;
 
 /// With more, a second commit costs each of them little.
@@ -94,7 +94,10 @@ impl Cluster {
 
     /// What has changed since the pool's matcher was last told.
     pub(crate) fn take_changes(&mut self, pool: &PoolName) -> Vec<Change> {
-        let feed = self.feeds.get_mut(pool).map(mem::take).unwrap_or_default();
+        let mut feed = self.feeds.get_mut(pool).map(mem::take).unwrap_or_default();
+        let surplus = self.surpluses.get_mut(pool);
+        let news = surplus.and_then(|it| it.news(&feed.changes, &self.inventory));
+        feed.changes.extend(news);
         let jobs = feed.jobs.into_iter().map(|id| {
             let demand = self.jobs.get(&id).and_then(|entry| entry.demand_in(pool));
             demand
@@ -185,6 +188,7 @@ impl Cluster {
         };
         let demands = (entry.job).demands(more_behind, self.inventory.world(&self.timing, now));
         let demands = demands.into_boxed_slice();
+        self.follow_surpluses(entry, &demands, now);
         if demands == entry.demands {
             return;
         }
@@ -196,6 +200,18 @@ impl Cluster {
             .extend(entry.nodes().map(|node| (node.clone(), id)));
         for (pool, _) in before.iter().chain(&entry.demands) {
             self.feeds.entry(pool.clone()).or_default().jobs.insert(id);
+        }
+    }
+
+    fn follow_surpluses(&mut self, entry: &Entry, demands: &[(PoolName, Demand)], now: Time) {
+        let job = &entry.job;
+        for (pool, _) in entry.demands.iter().chain(demands) {
+            if self.inventory.pools.get(pool) == Some(&Backend::Slurm) {
+                let is_brief =
+                    job.whole_spec().pods() == 1 && self.learning.ends_within(job, BRIEF, now);
+                let surplus = self.surpluses.entry(pool.clone()).or_default();
+                surplus.follow(job.record.id, demand_in(demands, pool), is_brief);
+            }
         }
     }
 

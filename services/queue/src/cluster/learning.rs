@@ -38,6 +38,13 @@ impl Learning {
         found.map(Expected::from)
     }
 
+    /// Whether nine in ten runs of like jobs that have lasted as long as this one end within `length`.
+    pub(super) fn ends_within(&self, job: &Job, length: Duration, now: Time) -> bool {
+        let namespace = &job.record.key.namespace;
+        let runtimes = (self.history).runtimes(namespace, job.whole_spec(), job.ran(now));
+        runtimes.is_some_and(|it| it.quantile(0.9) <= length)
+    }
+
     /// Call for a job that has been settled. Only one whose row is to be written anyway is revised.
     pub(super) fn revise(&mut self, job: &mut Job, now: Time) {
         if !job.journal.transitions.is_empty() && !job.state().is_finished() {

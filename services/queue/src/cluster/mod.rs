@@ -24,6 +24,7 @@ mod restore;
 mod starts;
 mod stocks;
 mod submissions;
+mod surplus;
 mod tenancy;
 #[cfg(test)]
 mod tests;
@@ -56,6 +57,7 @@ use self::{
     refusals::Refusals,
     starts::Starts,
     stocks::Stocks,
+    surplus::Surplus,
     visitors::Visitor,
 };
 pub(crate) use self::{
@@ -159,6 +161,7 @@ pub(crate) struct Cluster {
     unsettled: BTreeSet<JobId>,
     uncommitted: BTreeSet<JobId>,
     feeds: HashMap<PoolName, Feed>,
+    surpluses: HashMap<PoolName, Surplus>,
     /// Since the last survey. Absent for all of them.
     changed_nodes: Option<BTreeSet<NodeName>>,
     surveyed_at: Time,
@@ -200,6 +203,7 @@ impl Cluster {
             unsettled: BTreeSet::new(),
             uncommitted: BTreeSet::new(),
             feeds: HashMap::new(),
+            surpluses: HashMap::new(),
             changed_nodes: None,
             surveyed_at: Time(0),
             unconfirmed_binds: 0,

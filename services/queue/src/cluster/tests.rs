@@ -2,6 +2,7 @@ mod claims;
 mod learning;
 mod parking;
 mod safety;
+mod surplus;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -32,6 +33,8 @@ struct Rig {
     workloads: BTreeMap<WorkloadKey, Report>,
     orders: BTreeMap<WorkloadKey, Order>,
     demands: BTreeMap<JobId, Demand>,
+    /// The last that the matcher was told of.
+    node: Option<Arc<sluice_model::Node>>,
     probations: BTreeMap<super::Kind, Option<super::Probation>>,
     serial: i64,
 }
@@ -44,6 +47,7 @@ impl Rig {
             workloads: BTreeMap::new(),
             orders: BTreeMap::new(),
             demands: BTreeMap::new(),
+            node: None,
             probations: BTreeMap::new(),
             serial: 0,
         };
@@ -108,6 +112,7 @@ impl Rig {
             match change {
                 Change::PutJob(demand) => drop(self.demands.insert(demand.id, demand)),
                 Change::RemoveJob(id) => drop(self.demands.remove(&id)),
+                Change::Inventory(InventoryChange::PutNode(node)) => self.node = Some(node),
                 _ => {}
             }
         }

@@ -1,0 +1,126 @@
+//! How large a matcher is told that a Slurm partition is.
+
+use sluice_model::{Backend, Node, Resources, SlurmId, SlurmProgress};
+
+use super::*;
+
+const PARTITION: &str = "n0";
+
+impl Rig {
+    /// A partition of two CPUs, on which pods of the family `quick` have taken a second.
+    fn on_slurm() -> Self {
+        let mut rig = Self::new();
+        rig.resize(2);
+        for name in ["quick-1", "quick-2"] {
+            rig.place_on_slurm(name);
+            rig.run_on_slurm(name);
+            rig.pass(1);
+            rig.succeed_on_slurm(name);
+        }
+        rig
+    }
+
+    fn resize(&mut self, cpus: u64) {
+        let node = Node {
+            backend: Backend::Slurm,
+            allocatable: Resources::from_iter([("cpu", cpus * 1000)]),
+            ..node(PARTITION)
+        };
+        (self.cluster).change_inventory(InventoryChange::PutNode(Arc::new(node)));
+        self.turn();
+    }
+
+    fn submit_to_slurm(&mut self, name: &str) {
+        self.submit_pod(name, |spec| {
+            spec.pools = vec![pool()];
+            spec.kin = sluice_learner::kin(&sluice_learner::stem(name), None, "");
+        });
+    }
+
+    fn place_on_slurm(&mut self, name: &str) {
+        self.submit_to_slurm(name);
+        let record = &self.job(name).record;
+        let start = Start {
+            vacates: Vec::new(),
+            backfill: false,
+            job: record.id,
+            attempt: record.status.attempt,
+            placements: vec![Placement {
+                cells: Default::default(),
+                role: role(1000, 1).id,
+                node: PARTITION.into(),
+            }],
+        };
+        let proposals = Proposals {
+            starts: vec![start],
+            ..Proposals::default()
+        };
+        self.cluster.accept(&pool(), proposals, self.now);
+        self.turn();
+        assert_eq!(self.job(name).state(), State::Assumed);
+    }
+
+    fn run_on_slurm(&mut self, name: &str) {
+        self.obey(self.workload(name), 1);
+        let mut report = self.workload(name);
+        report.members[0].slurm = Some(Box::new(SlurmProgress {
+            id: Some(SlurmId(7)),
+            node: Some("real".into()),
+            reason: None,
+        }));
+        self.put(report);
+        self.turn();
+        assert_eq!(self.job(name).state(), State::Running);
+    }
+
+    fn succeed_on_slurm(&mut self, name: &str) {
+        let mut report = self.workload(name);
+        (report.ending, report.members) = (Some(Ending::Succeeded), Vec::new());
+        self.put(report);
+        self.turn();
+    }
+
+    fn cpus_shown(&self) -> u64 {
+        self.node.as_ref().unwrap().allocatable.get("cpu") / 1000
+    }
+}
+
+#[test]
+fn a_partition_grows_by_what_brief_jobs_hold_up_to_twice_its_size_or_by_32() {
+    let mut rig = Rig::on_slurm();
+    rig.place_on_slurm("unknown");
+    assert_eq!(rig.cpus_shown(), 2);
+    let shown = [3, 4, 5].map(|number| {
+        rig.place_on_slurm(&format!("quick-{number}"));
+        rig.cpus_shown()
+    });
+    assert_eq!(shown, [3, 4, 4]);
+    rig.resize(0);
+    assert_eq!(rig.cpus_shown(), 0);
+    rig.resize(100);
+    assert_eq!(rig.cpus_shown(), 103);
+    (6..60).for_each(|number| rig.place_on_slurm(&format!("quick-{number}")));
+    assert_eq!(rig.cpus_shown(), 132);
+}
+
+#[test]
+fn any_other_job_that_waits_is_planned_on_the_true_size() {
+    let mut rig = Rig::on_slurm();
+    rig.place_on_slurm("quick-3");
+    rig.submit_to_slurm("quick-4");
+    assert_eq!(rig.cpus_shown(), 3);
+    rig.submit_to_slurm("urgent");
+    assert_eq!(rig.cpus_shown(), 2);
+}
+
+#[test]
+fn a_job_that_outruns_its_kin_makes_no_room_any_more() {
+    let mut rig = Rig::on_slurm();
+    rig.place_on_slurm("quick-3");
+    rig.run_on_slurm("quick-3");
+    assert_eq!(rig.cpus_shown(), 3);
+    rig.pass(10);
+    rig.cluster.review_runtimes(rig.now);
+    rig.turn();
+    assert_eq!(rig.cpus_shown(), 2);
+}
