@@ -95,6 +95,14 @@ impl Slurm {
 
     /// Returns once every node takes jobs.
     pub(crate) async fn start(&self, directory: &Directory, supervisor: &Supervisor) -> Result<()> {
+        // Nodes that are all one machine cannot each have its control groups, nor can most users.
+        let version = output(self.command("sinfo")?.arg("--version")).await?;
+        let cgroups = self.root.join("cgroup.conf");
+        match can_disable_cgroups(&version) {
+            true => replace(&cgroups, "CgroupPlugin=disabled\n")?,
+            false => unless_missing(fs::remove_file(cgroups)).map(drop)?,
+        }
+
         let socket = self.root.join("munge.sock");
         let mut munged = self.command("munged")?;
         // Without --force it wants a socket that every user can reach, and so submit jobs through.
@@ -202,6 +210,14 @@ fn program(name: &str) -> Result<PathBuf> {
     })
 }
 
+/// From such as `slurm-wlm 24.11.5`. The setting came in 24.05.
+fn can_disable_cgroups(version: &str) -> bool {
+    let year = version
+        .split([' ', '.'])
+        .find_map(|it| it.parse::<u32>().ok());
+    year.is_some_and(|year| year >= 24)
+}
+
 fn check_path(directory: &Path) -> Result<()> {
     let text = directory.to_string_lossy();
     let is_plain = |c: char| c.is_alphanumeric() || "/._-+@~".contains(c);
@@ -238,6 +254,16 @@ mod tests {
     fn a_missing_program_is_told_with_its_install_command() {
         let error = program("slurm-absent").unwrap_err().to_string();
         assert!(error.ends_with(INSTALL), "{error}");
+    }
+
+    #[test]
+    fn control_groups_are_disabled_only_where_slurm_knows_how() {
+        let versions = [
+            "slurm-wlm 22.05.8\n",
+            "slurm 23.11.4\n",
+            "slurm-wlm 24.11.5\n",
+        ];
+        assert_eq!(versions.map(can_disable_cgroups), [false, false, true]);
     }
 
     #[test]
