@@ -59,7 +59,7 @@ impl Checker {
 
     pub(crate) async fn refusal(
         &self,
-        driver: &Driver,
+        driver: &Arc<Driver>,
         pool: String,
         mut launch: SubmitRequest,
     ) -> Option<String> {
@@ -112,7 +112,7 @@ impl Checker {
 
 /// What `sbatch --test-only` said, if the job itself would be refused for it.
 pub(crate) fn lasting(outcome: Result<(), Failure>) -> Option<String> {
-    let Err(Failure::Refused(why)) = outcome else {
+    let Err(Failure::Refused(why) | Failure::Unknown(why)) = outcome else {
         return None;
     };
     let why = tidy(&why.replace("allocation failure: ", ""));
