@@ -50,6 +50,7 @@ pub(crate) struct Refusers {
     /// In words, since a [`Refusal`] borrows from its node.
     pub(crate) cause: String,
     pub(crate) is_node_affinity: bool,
+    pub(crate) is_closed: bool,
 }
 
 #[derive(Debug)]
@@ -264,6 +265,7 @@ impl Fleet {
                 nodes,
                 cause: cause.to_string(),
                 is_node_affinity: *cause == Refusal::NodeAffinity,
+                is_closed: matches!(cause, Refusal::Closed(_)),
             });
             let mut causes: Vec<_> = worded.collect();
             causes.sort_by_key(|refusers| Reverse(refusers.nodes));

@@ -132,7 +132,12 @@ impl<'a> Cause<'a> {
 
 impl Why<'_> {
     pub(super) fn code(&self) -> ReasonCode {
+        let is_closed = |kind: &Kind| {
+            let refusals = self.need.fleet.refusals(&kind.ticket, &kind.pod.shape);
+            refusals.iter().any(|it| it.is_closed)
+        };
         match (self.prospect, &self.cause) {
+            (_, Cause::Refused(kind)) if is_closed(kind) => ReasonCode::PoolClosed,
             (Prospect::Unsatisfiable, _) => ReasonCode::Unsatisfiable,
             (_, Cause::Rule(..)) => ReasonCode::PodConstraints,
             (_, Cause::Kept(kept)) if !kept.is_own => ReasonCode::Reserved,

@@ -95,3 +95,20 @@ fn under_fcfs_no_estimate_passes_the_job_ahead() {
     assert_eq!(pool.why(3), "Behind: needs 1 cpu; job 2 goes first");
     assert_eq!(pool.estimate(3), Some(100));
 }
+
+#[test]
+fn a_job_that_only_a_closed_partition_would_take_is_not_unsatisfiable() {
+    let taints = vec![Taint {
+        key: Node::CLOSED.into(),
+        value: "drained".into(),
+        effect: TaintEffect::NoSchedule,
+    }];
+    let mut pool = Pool::new([Node {
+        taints,
+        ..node("a", 4, &[])
+    }]);
+    pool.run(1, open(pod(1), 1));
+    assert_eq!(pool.code(1), ReasonCode::PoolClosed);
+    pool.put_node(node("a", 4, &[]));
+    assert_eq!(pool.plan(), [1]);
+}
