@@ -34,7 +34,7 @@ use self::{
     objects::{Groups, Partners, Tasks},
     status::Phase,
 };
-use crate::kubernetes::explain;
+use crate::{fair::Turns, kubernetes::explain};
 
 /// Deadlines are whole seconds.
 const TICK: Duration = Duration::from_secs(1);
@@ -46,7 +46,7 @@ const SETTLING: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(20);
 const GROUPS_AT_ONCE: usize = 8;
-/// Any user can make TaskResources lapse, which must not keep groups waiting.
+/// Any user can make TaskResources lapse, which must not keep groups, or other namespaces, waiting.
 const LAPSES_PER_PASS: usize = 16;
 
 /// It may write only while `leads` is true.
@@ -135,8 +135,11 @@ async fn pass(
     while let Some(pause) = looks.next().await {
         pauses.extend(pause);
     }
-    let lapsed = lapses(groups, tasks, partners, now);
-    for (task, status) in lapsed.into_iter().take(LAPSES_PER_PASS) {
+    let mut lapsed = Turns::default();
+    for (task, status) in lapses(groups, tasks, partners, now) {
+        lapsed.push_back(task.id.0.as_str().into(), (task, status));
+    }
+    for (task, status) in (0..LAPSES_PER_PASS).map_while(|_| lapsed.pop(|_| true)) {
         if let Ok(Err(error)) = timeout(PATIENCE, kuscia.set_task_status(task, &status)).await
             && !api::is_overtaken(&error)
         {
