@@ -120,6 +120,7 @@ pub(crate) fn lateness(forecast: &v1::Forecast) -> impl Ord + use<> {
         start,
         is(ReasonCode::UnknownPool),
         is(ReasonCode::Unsatisfiable),
+        is(ReasonCode::PoolClosed),
     )
 }
 

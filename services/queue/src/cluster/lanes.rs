@@ -21,7 +21,7 @@ use super::{
     headroom::Headrooms,
     probation::Probations,
 };
-use crate::job::{Job, LineId, StartOutcome};
+use crate::job::{Job, LineId, StartOutcome, fits_no_node};
 
 /// When a full ResourceQuota has room again, so many of the lanes that it closed open at a time,
 /// oldest first. The first few usually use the room up, and the others then need not stir.
@@ -91,10 +91,7 @@ impl Place {
 
 /// Whether a matcher has said that no node or quota could ever take a job.
 pub(super) fn is_hopeless(reason: &Reason) -> bool {
-    matches!(
-        reason.code,
-        ReasonCode::Unsatisfiable | ReasonCode::OverLimit
-    )
+    fits_no_node(reason) || reason.code == ReasonCode::OverLimit
 }
 
 pub(super) enum Standing<'a> {

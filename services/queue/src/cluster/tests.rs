@@ -242,7 +242,11 @@ fn jobs_behind_one_that_can_never_fit_say_so_too() {
     for name in ["a", "b", "c"] {
         rig.submit_pod(name, |_| {});
     }
-    for code in [ReasonCode::Unsatisfiable, ReasonCode::Behind] {
+    for code in [
+        ReasonCode::Unsatisfiable,
+        ReasonCode::Behind,
+        ReasonCode::PoolClosed,
+    ] {
         let wait = Wait {
             promise: None,
             job: JobId(1),
@@ -288,6 +292,11 @@ fn a_proposal_for_a_node_that_has_changed_since_is_refused() {
 
 #[test]
 fn a_job_told_to_wait_is_offered_to_its_other_pools_and_moves_if_it_can_never_fit() {
+    moves_to_its_other_pool(ReasonCode::Unsatisfiable);
+    moves_to_its_other_pool(ReasonCode::PoolClosed);
+}
+
+fn moves_to_its_other_pool(told: ReasonCode) {
     let mut rig = Rig::new();
     let other = sluice_model::PoolName::from("other");
     rig.cluster.add_pool(other.clone());
@@ -316,7 +325,7 @@ fn a_job_told_to_wait_is_offered_to_its_other_pools_and_moves_if_it_can_never_fi
             other => panic!("{other:?}"),
         }
     };
-    assert!(!say(&mut rig, pool(), ReasonCode::Unsatisfiable));
+    assert!(!say(&mut rig, pool(), told));
     assert!(say(&mut rig, other.clone(), ReasonCode::Resources));
     assert_eq!(rig.job("a").record.status.pools_tried, [pool(), other]);
 }

@@ -42,7 +42,7 @@ use sluice_model::{
 
 use crate::{joint::Verdict, tenants::Tenancy};
 use pods::is_live;
-pub(crate) use pools::SLURM_CANNOT_HOLD;
+pub(crate) use pools::{SLURM_CANNOT_HOLD, fits_no_node};
 pub(crate) use record::{Journal, LineId, Record, Status, Stored, Transition};
 pub(crate) use runs::{Expected, Stopped};
 pub(crate) use slot::{Assignment, OnSlurm, Slot};

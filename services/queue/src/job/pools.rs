@@ -15,6 +15,14 @@ use super::{Job, World};
 pub(crate) const SLURM_CANNOT_HOLD: &str = "a Slurm pool cannot hold nodes for a joint reservation, since Slurm \
      picks them only as it starts a job; name a Kubernetes pool in sluice.dev/pool";
 
+/// Whether a pool could not take a job however many others ended.
+pub(crate) fn fits_no_node(reason: &Reason) -> bool {
+    matches!(
+        reason.code,
+        ReasonCode::Unsatisfiable | ReasonCode::PoolClosed
+    )
+}
+
 impl Job {
     /// First choice first.
     fn candidates<'a>(&'a self, world: World<'a>) -> impl Iterator<Item = &'a PoolName> {
@@ -172,12 +180,12 @@ impl Job {
             status.reason = Some(wait.reason);
             (status.estimated_start, status.promise) = (wait.estimated_start, wait.promise);
             (status.start_by, status.is_promised) = (wait.start_by, wait.is_promised);
-        } else if wait.reason.code != ReasonCode::Unsatisfiable {
+        } else if !fits_no_node(&wait.reason) {
             self.fits_in.push(pool.clone());
         }
-        let never_fits = |reason: &&Reason| reason.code == ReasonCode::Unsatisfiable;
+
         if status.state == State::Dispatched
-            && let Some(why) = status.reason.as_ref().filter(never_fits)
+            && let Some(why) = status.reason.as_ref().filter(|it| fits_no_node(it))
             && let Some(next) = self.fits_in.pop()
         {
             let message = format!("to the pool {next}: {}", why.message());

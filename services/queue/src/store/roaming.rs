@@ -55,7 +55,7 @@ impl Lease {
                          where roams is not null and started_at is null and not closed and lane > lanes.lane)
                  from lanes where lane is not null
              )
-             select id, coalesce(reason_code in ('Unsatisfiable', 'NoMatcher'), false) or not exists (
+             select id, coalesce(reason_code in ('Unsatisfiable', 'PoolClosed', 'NoMatcher'), false) or not exists (
                         select from sluice.clusters where name = cluster and expires_at > now()), ",
 unheard!(),
 " from lanes, lateral (

@@ -140,7 +140,7 @@ impl Clue {
                      and coalesce(other.reason_code, '') <> all(",
                 );
                 // What could never start is in nobody's way.
-                let parked = [ReasonCode::Unsatisfiable, ReasonCode::OverLimit];
+                let parked = [ReasonCode::Unsatisfiable, ReasonCode::PoolClosed, ReasonCode::OverLimit];
                 query.push_bind(parked.map(ReasonCode::as_str));
                 query.push(") order by other.priority, other.submitted_at desc, other.id desc")
             }
