@@ -3,6 +3,8 @@
 mod containers;
 mod images;
 mod lifecycle;
+mod probes;
+mod storage;
 mod volumes;
 
 use std::{
@@ -118,10 +120,15 @@ impl Node {
     }
 
     fn task(&self, launch: &Path, rank: usize) -> Task {
-        let mut command = Command::new(SLUICE);
+        self.task_under(Command::new(SLUICE), launch, rank)
+    }
+
+    /// `command` ends with the program.
+    fn task_under(&self, mut command: Command, launch: &Path, rank: usize) -> Task {
         command
             .arg("run-pod")
             .arg(launch)
+            .env("TMPDIR", self.directory.path())
             .env("SLURM_PROCID", rank.to_string());
         command.envs([
             ("SLURM_JWT", "leak"),
@@ -186,6 +193,13 @@ fn literal(name: &str, value: impl Into<Vec<u8>>) -> EnvEntry {
         name: name.into(),
         value: Some(Value::Literal(value.into())),
     }
+}
+
+fn exec(script: &str) -> Option<PodAction> {
+    let command = words(&["sh", "-c", script]);
+    Some(PodAction {
+        kind: Some(pod_action::Kind::Exec(ExecAction { command })),
+    })
 }
 
 fn volume(name: &str, source: Source) -> PodVolume {

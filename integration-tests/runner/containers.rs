@@ -59,10 +59,137 @@ async fn only_its_own_gpus_come_from_the_host() {
         .output(&pod("p", [node.shell("c", &look), gpu("a"), gpu("b")]))
         .await;
     assert!(seen.contains("SLUICE_GANG_SIZE=1"), "{seen}");
-    for word in ["leak", "SLURM", "CUDA", "CARGO", "proxy"] {
+    for word in ["leak", "SLURM", "CUDA", "CARGO", "proxy", "GOGC"] {
         assert!(!seen.contains(word), "{word} in {seen}");
     }
     assert_eq!([node.log("p", "a"), node.log("p", "b")], ["2\n", "3\n"]);
+}
+
+#[tokio::test]
+async fn the_drivers_programs_reach_a_container_with_a_gpu() {
+    let mut node = Node::new();
+    // Apptainer looks for them on its PATH, which begins with its own directory.
+    for name in ["apptainer", "unsquashfs"] {
+        let real = apptainer().with_file_name(name);
+        std::os::unix::fs::symlink(real, node.allowed.join(name)).unwrap();
+    }
+    fs::copy(
+        node.allowed.join("busybox.sif"),
+        node.allowed.join("nvidia-smi"),
+    )
+    .unwrap();
+    node.settings.apptainer = node.allowed.join("apptainer");
+    let container = PodContainer {
+        gpus: 1,
+        ..node.shell("c", "head -c 41 /usr/bin/nvidia-smi | tail -c 9")
+    };
+    assert_eq!(node.output(&pod("p", [container])).await, "SIF_MAGIC");
+}
+
+#[tokio::test]
+async fn any_user_may_write_much_anywhere_and_no_other_container_sees_it() {
+    let node = Node::unprivileged();
+    let script = "mkdir -p $HOME && for file in $HOME/model /etc/big; do
+        dd if=/dev/zero of=$file bs=1M count=80 2>/dev/null && stat -c %s $file; done
+        rm /mark && rm -r /.singularity.d/actions && mkdir /.singularity.d/actions";
+    let mut pod = pod("p", [node.shell("c", script)]);
+    pod.init_containers = vec![node.shell("first", "rm /mark /bin/dd")];
+    assert_eq!(node.output(&pod).await, "83886080\n83886080\n");
+    let left = Output::of(
+        Command::new("find")
+            .arg(node.directory.path())
+            .args(["-name", "big"]),
+    );
+    assert_eq!(left.ok(), "");
+}
+
+#[tokio::test]
+async fn a_security_context_binds_the_command_and_its_hooks() {
+    let node = Node::unprivileged();
+    let look = "echo $(id -u) $(grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2) \
+        $(unshare -U true 2>/dev/null && echo nests) $(touch /new /tmp/new 2>/dev/null && echo writes) \
+        $(mount -o remount,bind,rw /v 2>/dev/null; touch /v/new 2>/dev/null && echo remounts)";
+    let looker = |name: &str, user| PodContainer {
+        run_as_user: Some(user),
+        post_start: exec(&format!(
+            "{look} >/scratch/.{name}; mv /scratch/.{name} /scratch/{name}"
+        )),
+        mounts: vec![PodMount {
+            read_only: true,
+            ..mount("v", "/v", "")
+        }],
+        ..node.shell(
+            name,
+            &format!("{look}; until cat /scratch/{name} 2>/dev/null; do sleep 0.05; done"),
+        )
+    };
+    let restricted = PodContainer {
+        seccomp: true,
+        read_only_root: true,
+        dropped_capabilities: words(&["ALL"]),
+        added_capabilities: words(&["NET_BIND_SERVICE"]),
+        ..looker("restricted", 1000)
+    };
+    let modest = PodContainer {
+        seccomp: true,
+        dropped_capabilities: words(&["ALL"]),
+        added_capabilities: words(&["CHOWN"]),
+        ..looker("modest", 0)
+    };
+    let mut pod = pod("p", [restricted, modest, looker("root", 0)]);
+    pod.volumes = vec![volume("v", Source::Empty(EmptyVolume::default()))];
+    node.output(&pod).await;
+    for (name, expected) in [
+        ("restricted", "1000 0000000000000000 0000000000000000 1 2\n"),
+        ("modest", "0 0000000000000001 0000000000000001 1 2 writes\n"),
+        (
+            "root",
+            "0 00000000a80425fb 00000000a80425fb 1 0 nests writes\n",
+        ),
+    ] {
+        assert_eq!(node.log("p", name), expected.repeat(2), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_node_without_user_namespaces_is_told_the_fix() {
+    let node = Node::new();
+    // The limit belongs to the new namespace, and leaves the machine's alone.
+    let limited = || {
+        let mut command = Command::new("unshare");
+        let script = r#"echo 0 >/proc/sys/user/max_user_namespaces && exec "$@""#;
+        command.args(["--map-root-user", "sh", "-c", script, "sh", SLUICE]);
+        command
+    };
+    let faults = |mut command: Command| {
+        command
+            .arg("check-node")
+            .arg("--apptainer")
+            .arg(apptainer())
+            .arg(&node.allowed);
+        let printed = Output::of(command.env("TMPDIR", node.directory.path())).ok();
+        let findings: Vec<sluice_runner::Finding> = serde_json::from_str(&printed).unwrap();
+        assert_eq!(findings.len(), 5);
+        findings
+            .into_iter()
+            .filter_map(|finding| finding.fix)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(faults(Command::new(SLUICE)), [""; 0]);
+    let profile = "deploy/apparmor/sluice";
+    assert!(matches!(&faults(limited())[..], [fix] if fix.contains(profile)));
+    assert!(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../..")
+            .join(profile)
+            .is_file()
+    );
+
+    node.output(&pod("unpacks", [node.shell("c", "true")]))
+        .await;
+    let launch = node.write(&[pod("p", [node.shell("c", "true")])]);
+    assert!(!node.task_under(limited(), &launch, 0).succeeds().await);
+    assert_failed(&node.state("p"), PodStateReason::SupervisorFailed, profile);
 }
 
 #[tokio::test]

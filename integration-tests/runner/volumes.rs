@@ -122,3 +122,44 @@ async fn no_path_leads_out() {
     );
     assert_eq!(fs::read_dir(outside).unwrap().count(), 0);
 }
+
+#[tokio::test]
+async fn an_empty_dir_keeps_to_its_medium_and_its_size() {
+    let node = Node::unprivileged();
+    let empty = |in_memory, mebibytes: u64| {
+        vec![volume(
+            "v",
+            Source::Empty(EmptyVolume {
+                in_memory,
+                size_limit_bytes: mebibytes << 20,
+            }),
+        )]
+    };
+    let user = |name, uid, script| PodContainer {
+        run_as_user: Some(uid),
+        mounts: vec![mount("v", "/dev/shm", "")],
+        ..node.shell(name, script)
+    };
+    let fill = "stat -f -c %T /dev/shm; cat /dev/shm/note; rm /dev/shm/note
+        dd if=/dev/zero of=/dev/shm/a bs=1M count=100 2>/dev/null; stat -c %s /dev/shm/a";
+    let mut shared = pod("memory", [user("c", 1000, fill)]);
+    shared.init_containers = vec![user("first", 0, "echo shared >/dev/shm/note")];
+    shared.volumes = empty(true, 80);
+    assert_eq!(node.output(&shared).await, "tmpfs\nshared\n83886080\n");
+    assert!(
+        !node
+            .directory
+            .path()
+            .join("store/pods/memory/private")
+            .exists()
+    );
+
+    let hoard = "dd if=/dev/urandom of=/dev/shm/a bs=1M count=2; exec sleep 600";
+    let mut hoarder = pod("disk", [user("c", 1000, hoard)]);
+    hoarder.volumes = empty(false, 1);
+    assert_failed(
+        &node.run(&hoarder).await,
+        PodStateReason::VolumeFailed,
+        "sizeLimit",
+    );
+}

@@ -19,6 +19,7 @@ pub(super) async fn run(site: &Site) {
         a_missing_object_or_key_is_waited_for_by_name(site),
         a_claim_that_comes_later_is_mounted(site),
         a_private_image_needs_its_pull_secret(site),
+        a_restricted_pod_with_shared_memory_probes_and_a_hook_runs(site),
         what_slurm_cannot_do_is_refused_by_name(site),
         a_pod_that_was_not_placed_there_never_runs(site),
     );
@@ -214,13 +215,61 @@ async fn a_private_image_needs_its_pull_secret(site: &Site) {
     assert_eq!(t.kubectl(&["logs", "member"]).ok().trim(), "pulled");
 }
 
+async fn a_restricted_pod_with_shared_memory_probes_and_a_hook_runs(site: &Site) {
+    let t = &site.t;
+    let script = "trap 'cp /dev/shm/hook /disk/hook; exit 0' TERM
+        echo $(id -u) $(grep Seccomp: /proc/self/status) $(touch /new 2>&1) $(stat -f -c '%T %b' /dev/shm)
+        while true; do sleep 1 & wait; done";
+    let probe = |file| json!({"exec": {"command": ["test", "-e", file]}, "periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 600});
+    let shm = json!({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "128Mi"}});
+    let draft = site.pod("ordinary", script).pod_spec(json!({
+        "securityContext": {"runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}},
+        "volumes": [site.disk_volume(), shm],
+    }));
+    let draft = draft.container(json!({
+        "securityContext": {
+            "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"], "add": ["NET_BIND_SERVICE"]},
+        },
+        "volumeMounts": [{"name": "disk", "mountPath": "/disk"}, {"name": "shm", "mountPath": "/dev/shm"}],
+        "startupProbe": probe("/disk/started"),
+        "readinessProbe": probe("/disk/ready"),
+        "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", "echo first >/dev/shm/hook"]}}},
+    }));
+    draft.create().await;
+    site.until_phase("ordinary", "Running").await;
+    let show = r#"-o=jsonpath={.status.containerStatuses[0].started} {.status.containerStatuses[0].ready} {.status.conditions[?(@.type=="Ready")].status}"#;
+    for (expected, next) in [
+        ("false false False", "started"),
+        ("true false False", "ready"),
+        ("true true True", "ready"),
+    ] {
+        let shows = async || t.kubectl(&["get", "pod", "ordinary", show]).ok() == expected;
+        t.eventually(expected, shows).await;
+        fs::write(site.disk.path().join(next), "").unwrap();
+    }
+    assert_eq!(
+        t.kubectl(&["logs", "ordinary"]).ok(),
+        "1000 Seccomp: 2 touch: /new: Read-only file system tmpfs 32768\n"
+    );
+    t.kubectl(&["delete", "pod", "ordinary", "--wait=false"])
+        .ok();
+    t.eventually("its hook to run before TERM", async || {
+        site.written("hook") == "first\n"
+    })
+    .await;
+}
+
 async fn what_slurm_cannot_do_is_refused_by_name(site: &Site) {
     let script = "touch /disk/refused";
-    let probed = json!({
-        "livenessProbe": {"exec": {"command": ["true"]}},
-        "ports": [{"containerPort": 80, "hostPort": 8080}],
+    let interactive = json!({
+        "stdin": true,
+    "ports": [{"containerPort": 80, "hostPort": 8080}],
     });
-    site.pod("probed", script).container(probed).create().await;
+    site.pod("interactive", script)
+        .container(interactive)
+        .create()
+        .await;
     let near = site
         .pod("near", script)
         .key("topology-required", "kubernetes.io/hostname");
@@ -231,8 +280,8 @@ async fn what_slurm_cannot_do_is_refused_by_name(site: &Site) {
         .await;
     for (job, field) in [
         (
-            "probed",
-            "spec.containers[0].livenessProbe, spec.containers[0].ports[0].hostPort",
+            "interactive",
+            "spec.containers[0].ports[0].hostPort, spec.containers[0].stdin",
         ),
         ("near", "sluice.dev/topology-required"),
     ] {

@@ -100,6 +100,10 @@ Examples:
     Tether(up::TetherArgs),
     #[command(hide = true)]
     RunPod(run_pod::Args),
+    #[command(hide = true)]
+    JoinContainer,
+    #[command(hide = true)]
+    CheckNode(run_pod::CheckArgs),
 }
 
 fn main() -> ExitCode {
@@ -128,6 +132,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Simulate(args) => simulate::run(args),
         Command::Completions(args) => unless_closed(completions::run(&args, Cli::command())),
         Command::RunPod(args) => run_pod::run(&args),
+        Command::JoinContainer => return sluice_runner::join_container(),
+        Command::CheckNode(args) => run_pod::check(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Up(args) => up::run(args),
         Command::Tether(args) => up::tether(args),

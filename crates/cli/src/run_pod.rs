@@ -1,4 +1,4 @@
-//! `sluice run-pod`: what a Slurm task runs.
+//! `sluice run-pod` and `sluice check-node`: what runs on Slurm's compute nodes.
 
 use std::path::PathBuf;
 
@@ -16,4 +16,19 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         match sluice_runner::enter_container(&args.directory)? {}
     }
     sluice_runner::run_pod(&args.directory)
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CheckArgs {
+    /// The bridge's directory
+    directory: PathBuf,
+    /// Apptainer's path, or its name on PATH
+    #[arg(long, default_value = "apptainer")]
+    apptainer: PathBuf,
+}
+
+/// Prints the findings as JSON, and succeeds whatever they are.
+pub(crate) fn check(args: &CheckArgs) -> anyhow::Result<()> {
+    let findings = sluice_runner::check_node(&args.directory, &args.apptainer);
+    Ok(serde_json::to_writer(std::io::stdout(), &findings)?)
 }

@@ -5,11 +5,12 @@ use std::{
     env,
     ffi::OsStr,
     net::IpAddr,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, ensure};
+use nix::unistd::getegid;
 use sluice_proto::v1::{PodContainer, PodMount, ResolvedPod};
 
 use crate::{
@@ -17,8 +18,11 @@ use crate::{
     expand::{Variables, command_line, environment, expand},
     identity::Identity,
     images::Image,
+    local::Local,
     names::{is_variable, stays_inside},
     node::Tools,
+    privileges::Privileges,
+    root::Root,
     script::script,
     store::Member,
     volumes::Volume,
@@ -33,6 +37,8 @@ pub(crate) struct Blueprint {
     pub(crate) spec: PodContainer,
     pub(crate) plan: Plan,
     pub(crate) script: String,
+    pub(crate) variables: Variables,
+    pub(crate) address: IpAddr,
 }
 
 /// What a pod's containers have in common.
@@ -64,6 +70,7 @@ impl Surroundings<'_> {
         &self,
         spec: &PodContainer,
         image: &Image,
+        local: &mut Local,
     ) -> anyhow::Result<Blueprint> {
         let identity = Identity::of(spec, image)?;
         let own = environment(self.provided(spec), &spec.env, self.address)?;
@@ -76,7 +83,14 @@ impl Surroundings<'_> {
         };
         let mut plan = Plan {
             tools: self.tools.clone(),
-            image: image.root.clone(),
+            root: Root {
+                image: image.root.clone(),
+                has_other_group: image.root.metadata()?.gid() != getegid().as_raw(),
+                copy: local.image(&image.name)?,
+                own: local.container(&spec.name),
+            },
+            read_only: spec.read_only_root,
+            privileges: Privileges::of(spec, identity.uid),
             hostname: hostname(self.pod),
             working_dir: absolute(directory),
             binds: binds.collect::<anyhow::Result<_>>()?,
@@ -114,6 +128,8 @@ impl Surroundings<'_> {
             spec: spec.clone(),
             plan,
             script,
+            variables,
+            address: self.address,
         })
     }
 

@@ -6,7 +6,8 @@ use std::{
 };
 
 use sluice_proto::v1::{
-    PodContainer, PodMount, PodVolume, ResolvedPod, env_entry::Value, pod_volume::Source,
+    PodAction, PodContainer, PodMount, PodVolume, ResolvedPod, env_entry::Value, pod_action::Kind,
+    pod_volume::Source,
 };
 
 use crate::{
@@ -163,6 +164,24 @@ impl Checker<'_> {
             };
             self.require(!has_nul, &field, NO_NUL);
         }
+        let probes = [
+            ("startupProbe", &container.startup_probe),
+            ("readinessProbe", &container.readiness_probe),
+            ("livenessProbe", &container.liveness_probe),
+        ];
+        for (name, probe) in probes {
+            if let Some(probe) = probe {
+                self.action(&at(name), &probe.action.clone().unwrap_or_default());
+            }
+        }
+        for (name, hook) in [
+            ("postStart", &container.post_start),
+            ("preStop", &container.pre_stop),
+        ] {
+            if let Some(hook) = hook {
+                self.action(&at(name), hook);
+            }
+        }
         let root = container.run_as_non_root && container.run_as_user == Some(0);
         self.require(!root, &at("runAsUser 0"), "contradicts runAsNonRoot");
         let mut seen = HashSet::new();
@@ -175,6 +194,37 @@ impl Checker<'_> {
             );
             self.mount(&field, mount);
         }
+    }
+
+    fn action(&mut self, field: &str, action: &PodAction) {
+        let port = match &action.kind {
+            None => return self.require(false, field, "must have an action"),
+            Some(Kind::SleepSeconds(_)) => return,
+            Some(Kind::Exec(exec)) => {
+                self.require(!exec.command.is_empty(), field, "must have a command");
+                return self.require(
+                    !exec.command.iter().any(|word| word.contains('\0')),
+                    field,
+                    NO_NUL,
+                );
+            }
+            Some(Kind::Http(request)) => {
+                let mut texts = request
+                    .headers
+                    .iter()
+                    .flat_map(|header| [&header.name, &header.value]);
+                let plain = !texts.any(|text| text.contains(['\r', '\n', '\0']));
+                self.require(plain, field, "must have headers of one line each");
+                request.target.as_ref().map_or(0, |target| target.port)
+            }
+            Some(Kind::Tcp(target)) => target.port,
+            Some(Kind::Grpc(call)) => call.port,
+        };
+        self.require(
+            (1..=65535).contains(&port),
+            field,
+            "must have a port from 1 to 65535",
+        );
     }
 
     fn mount(&mut self, field: &str, mount: &PodMount) {
@@ -236,6 +286,9 @@ mod tests {
             }],
             containers: vec![PodContainer {
                 image: "/a.sif".into(),
+                pre_stop: Some(PodAction {
+                    kind: Some(Kind::Tcp(Default::default())),
+                }),
                 env: vec![EnvEntry {
                     name: "K".into(),
                     value: Some(Value::Literal(b"hush\0".into())),
@@ -256,6 +309,7 @@ mod tests {
             "env \"K\"",
             "subPath must",
             "unknown volume",
+            "preStop must have a port",
         ] {
             assert!(refusal.contains(part), "{part} in {refusal}");
         }

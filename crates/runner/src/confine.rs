@@ -6,7 +6,10 @@
 use std::{
     fs::{self, File, OpenOptions},
     io::{self, ErrorKind},
-    os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd},
+        unix::fs::OpenOptionsExt,
+    },
     path::{Component, Path, PathBuf},
 };
 
@@ -21,6 +24,15 @@ pub(crate) enum Missing {
     Fail,
     MakeDirectory,
     MakeFile,
+}
+
+impl Missing {
+    fn make(self, path: &Path, is_last: bool) -> io::Result<()> {
+        match self == Self::MakeFile && is_last {
+            true => File::create_new(path).map(drop),
+            false => fs::create_dir(path),
+        }
+    }
 }
 
 /// A file or directory, whatever its name comes to mean.
@@ -52,10 +64,7 @@ impl Pinned {
         while let Some(part) = parts.next() {
             let next = here.path().join(part);
             if missing != Missing::Fail && if_present(next.symlink_metadata())?.is_none() {
-                let made = match missing == Missing::MakeFile && parts.peek().is_none() {
-                    true => File::create_new(&next).map(drop),
-                    false => fs::create_dir(&next),
-                };
+                let made = missing.make(&next, parts.peek().is_none());
                 made.or_else(|error| match error.kind() {
                     ErrorKind::AlreadyExists => Ok(()),
                     _ => Err(error),
@@ -70,8 +79,15 @@ impl Pinned {
     }
 }
 
-/// Where `path` is in an unpacked image, whose links are relative to `root`. `None` if absent.
-pub(crate) fn in_image(root: &Path, path: &Path) -> Option<PathBuf> {
+impl AsFd for Pinned {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Where `path` is in an unpacked image, whose links are relative to `root`. `None` if it is
+/// absent and not made. Nothing else may change the image meanwhile.
+pub(crate) fn in_image(root: &Path, path: &Path, missing: Missing) -> Option<PathBuf> {
     const MAX_STEPS: usize = 1024;
     let (mut here, mut rest) = (PathBuf::new(), path.to_owned());
     for _ in 0..MAX_STEPS {
@@ -86,8 +102,11 @@ pub(crate) fn in_image(root: &Path, path: &Path) -> Option<PathBuf> {
             Component::CurDir | Component::Prefix(_) => {}
             Component::Normal(name) => {
                 let next = root.join(&here).join(name);
+                if missing != Missing::Fail && next.symlink_metadata().is_err() {
+                    missing.make(&next, tail.as_os_str().is_empty()).ok()?;
+                }
                 match next.symlink_metadata().ok()?.is_symlink() {
-                    true => tail = next.read_link().ok()?.join(tail),
+                    true => tail = next.read_link().ok()?.join(tail).components().collect(),
                     false => here.push(name),
                 }
             }
@@ -132,8 +151,12 @@ mod tests {
         fs::create_dir(root.join("etc")).unwrap();
         symlink("/../etc", root.join("link")).unwrap();
         symlink("loop", root.join("loop")).unwrap();
-        assert_eq!(in_image(root, Path::new("/link")), Some(root.join("etc")));
-        assert_eq!(in_image(root, Path::new("/link/passwd")), None);
-        assert_eq!(in_image(root, Path::new("/loop")), None);
+        let find = |path, missing| in_image(root, Path::new(path), missing);
+        assert_eq!(find("/link", Missing::Fail), Some(root.join("etc")));
+        assert_eq!(find("/link/passwd", Missing::Fail), None);
+        assert_eq!(find("/loop", Missing::MakeFile), None);
+        symlink("/run/conf", root.join("etc/dangling")).unwrap();
+        find("/link/dangling", Missing::MakeFile).unwrap();
+        assert!(root.join("run/conf").is_file());
     }
 }

@@ -1,7 +1,10 @@
 //! One container: its runs, restarts and end.
 
 use std::{
+    cell::{Cell, OnceCell},
+    convert::Infallible,
     fs::{self, File},
+    future::pending,
     io,
     os::unix::process::ExitStatusExt,
     path::PathBuf,
@@ -28,16 +31,20 @@ use tokio::{
 };
 
 use crate::{
+    actions::Target,
     blueprint::Blueprint,
     cgroup::Limits,
     enter::{FAILURE_FILE, PLAN_FILE, SetupFailure},
     files::{if_present, make_private, remove_tree},
+    probes::{self, Fault, Health},
     script::{SCRIPT_PATH, STARTED_PATH},
     status::{Cause, Status, now, terminated, waiting},
 };
 
 /// A run this long clears the backoff, as with a kubelet.
 const STABLE: Duration = Duration::from_secs(600);
+/// From TERM to KILL when `preStop` used up the grace period, as with a kubelet.
+const AFTER_HOOK: Duration = Duration::from_secs(2);
 
 /// Once set, the container gets TERM, and KILL at that time.
 pub(crate) type Halt = watch::Receiver<Option<Instant>>;
@@ -47,6 +54,9 @@ pub(crate) struct Container {
     pub(crate) policy: RestartPolicy,
     pub(crate) directory: PathBuf,
     pub(crate) log: PathBuf,
+    /// The pod's grace period.
+    pub(crate) grace: Duration,
+    /// Set once its `postStart` hook and its startup probe have passed.
     pub(crate) started: watch::Sender<bool>,
 }
 
@@ -58,14 +68,14 @@ impl Container {
         let mut previous = None;
         while halt.borrow().is_none() {
             let began = Instant::now();
-            let end = self.run(status, &mut halt, previous.clone()).await?;
+            let (end, was_unhealthy) = self.run(status, halt.clone()).await?;
             let succeeded = end.exit_code == 0;
             if began.elapsed() >= STABLE {
                 failures = 0;
             }
             let again = match self.policy {
                 RestartPolicy::Always => true,
-                RestartPolicy::OnFailure => !succeeded,
+                RestartPolicy::OnFailure => !succeeded || was_unhealthy,
                 RestartPolicy::Never | RestartPolicy::Unspecified => false,
             };
             if again && halt.borrow().is_none() {
@@ -96,12 +106,8 @@ impl Container {
         Ok(false)
     }
 
-    async fn run(
-        &self,
-        status: &Status,
-        halt: &mut Halt,
-        previous: Option<ContainerTerminated>,
-    ) -> Result<ContainerTerminated, Cause> {
+    /// Returns its end, and whether a probe or a hook brought that about.
+    async fn run(&self, status: &Status, halt: Halt) -> Result<(ContainerTerminated, bool), Cause> {
         let name = &self.blueprint.spec.name;
         let limits = Limits::apply(&self.blueprint.spec);
         for controller in &limits.missing {
@@ -112,45 +118,41 @@ impl Container {
         }
         let group = Group::new()?;
         let (mut child, fifo) = self.spawn(&limits, &group)?;
-        let started_at_millis = now();
-        let pid = pid(&child)?;
-        let (mut started, mut termed, mut killed) = (false, false, false);
-        let exit = loop {
-            let deadline = *halt.borrow_and_update();
-            // Until its command runs, nothing in the container could catch the signal.
-            if deadline.is_some() && started && !termed {
-                termed = true;
-                let _ = kill(pid, Signal::SIGTERM);
-            }
-            tokio::select! {
-                biased;
-                _ = fifo.readable(), if !started => {
-                    started = true;
-                    status.update(name, |report| {
-                        report.state = Some(State::Running(ContainerRunning { started_at_millis, ..Default::default() }));
-                        report.last_termination.clone_from(&previous);
-                    });
-                    self.started.send_replace(true);
-                }
-                exit = child.wait() => break exit?,
-                Ok(()) = halt.changed() => {}
-                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() && !killed => {
-                    killed = true;
-                    group.kill();
-                }
-            }
+        let run = Run {
+            container: self,
+            status,
+            target: Target {
+                blueprint: &self.blueprint,
+                apptainer: pid(&child)?,
+                cgroups: &limits.groups,
+            },
+            started_at_millis: now(),
+            began: Cell::new(false),
+            starting: Cell::new(true),
+            killed: Cell::new(false),
+            fault: OnceCell::new(),
+        };
+
+        let exit = tokio::select! {
+            biased;
+            never = run.tend(&fifo, &group, halt) => match never {},
+            exit = child.wait() => exit?,
         };
         group.kill();
         self.require_setup()?;
-        let started = started || nix::unistd::read(&fifo, &mut [0]).is_ok();
+        let began = run.began.get() || nix::unistd::read(&fifo, &mut [0]).is_ok();
         let code = exit_code(exit);
         let reason = match code {
             0 => TerminatedReason::Completed,
             _ if limits.killed_for_memory() => TerminatedReason::OomKilled,
-            _ if started || killed => TerminatedReason::Error,
+            _ if began || run.killed.get() => TerminatedReason::Error,
             _ => TerminatedReason::StartError,
         };
-        Ok(terminated(code, reason, started_at_millis))
+        let mut end = terminated(code, reason, run.started_at_millis);
+        if let Some(fault) = run.fault.get() {
+            end.message = format!("stopped because {fault}");
+        }
+        Ok((end, run.fault.get().is_some()))
     }
 
     /// Each run gets a fresh directory, and with it a fresh `/tmp`.
@@ -168,8 +170,10 @@ impl Container {
 
         let mut plan = self.blueprint.plan.clone();
         plan.cgroups.clone_from(&limits.groups);
-        for (root, target) in [(script, SCRIPT_PATH), (fifo, STARTED_PATH), (tmp, "/tmp")] {
-            plan.bind_unless_taken(root, target);
+        plan.bind_unless_taken(script, SCRIPT_PATH);
+        plan.bind_unless_taken(fifo, STARTED_PATH);
+        if !plan.read_only {
+            plan.bind_unless_taken(tmp, "/tmp");
         }
         fs::write(self.directory.join(PLAN_FILE), serde_json::to_vec(&plan)?)?;
 
@@ -208,6 +212,133 @@ impl Container {
     }
 }
 
+/// One run of a container, from the start of its Apptainer.
+struct Run<'a> {
+    container: &'a Container,
+    status: &'a Status,
+    target: Target<'a>,
+    started_at_millis: i64,
+    /// Whether its command has been started.
+    began: Cell<bool>,
+    /// Whether its `postStart` hook or its startup probe has yet to pass.
+    starting: Cell<bool>,
+    killed: Cell<bool>,
+    /// Why a probe or a hook had it stopped.
+    fault: OnceCell<String>,
+}
+
+impl Run<'_> {
+    /// Probes it, and stops it when it is told to or has a fault. The caller waits for its end.
+    async fn tend(&self, fifo: &pipe::Receiver, group: &Group, mut halt: Halt) -> Infallible {
+        // Until its command runs, nothing in the container could catch a TERM.
+        tokio::select! {
+            biased;
+            _ = fifo.readable() => self.began.set(true),
+            () = until_due(&mut halt, None) => {}
+        }
+        if self.began.get() {
+            let fault = tokio::select! {
+                biased;
+                fault = self.watch() => Some(fault),
+                Ok(_) = halt.wait_for(Option::is_some) => None,
+            };
+            let own_deadline = fault.map(|fault| {
+                self.show(self.starting.get(), true, Some(fault.message.clone()));
+                let _ = self.fault.set(fault.message);
+                Instant::now() + fault.grace.unwrap_or(self.container.grace)
+            });
+            self.stop(&mut halt, own_deadline).await;
+        }
+        self.killed.set(true);
+        group.kill();
+        pending().await
+    }
+
+    async fn watch(&self) -> Fault {
+        let (spec, began) = (&self.container.blueprint.spec, Instant::now());
+
+        if spec.post_start.is_some() || spec.startup_probe.is_some() {
+            self.show(true, true, None);
+        }
+        if let Some(hook) = &spec.post_start
+            && let Err(error) = self.target.act(hook).await
+        {
+            let message = format!("its postStart hook failed: {error:#}");
+            return Fault {
+                message,
+                grace: None,
+            };
+        }
+        let tell = |health| {
+            match health {
+                Health::Ready => self.show(false, false, None),
+                Health::Unready(why) => self.show(false, true, why),
+            }
+            self.container.started.send_replace(true);
+        };
+        probes::watch(
+            spec,
+            began,
+            async |action| self.target.probe(action).await,
+            tell,
+        )
+        .await
+    }
+
+    fn show(&self, starting: bool, unready: bool, why: Option<String>) {
+        self.starting.set(starting);
+        let running = ContainerRunning {
+            started_at_millis: self.started_at_millis,
+            starting,
+            unready,
+        };
+        self.status
+            .running(&self.container.blueprint.spec.name, running, why);
+    }
+
+    /// Runs `preStop`, sends TERM, and returns when KILL is due.
+    async fn stop(&self, halt: &mut Halt, own_deadline: Option<Instant>) {
+        let spec = &self.container.blueprint.spec;
+        let has_time = deadline(halt, own_deadline).is_some_and(|due| due > Instant::now());
+        let mut overran = false;
+        if let Some(hook) = spec.pre_stop.as_ref().filter(|_| has_time) {
+            let outcome = tokio::select! {
+                outcome = self.target.act(hook) => outcome,
+                () = until_due(halt, own_deadline) => {
+                    overran = true;
+                    Err(anyhow::anyhow!("it outlasted the grace period"))
+                }
+            };
+            if let Err(error) = outcome {
+                self.status.warn(format!(
+                    "container {:?}: its preStop hook failed: {error:#}",
+                    spec.name
+                ));
+            }
+        }
+        let _ = kill(self.target.apptainer, Signal::SIGTERM);
+        match overran {
+            true => sleep(AFTER_HOOK).await,
+            false => until_due(halt, own_deadline).await,
+        }
+    }
+}
+
+fn deadline(halt: &mut Halt, own: Option<Instant>) -> Option<Instant> {
+    halt.borrow_and_update().into_iter().chain(own).min()
+}
+
+/// Waits for the earlier of two deadlines, of which `halt`'s may be set or moved meanwhile.
+async fn until_due(halt: &mut Halt, own: Option<Instant>) {
+    loop {
+        let due = deadline(halt, own);
+        tokio::select! {
+            Ok(()) = halt.changed() => {}
+            () = async { match due { Some(due) => sleep_until(due).await, None => pending().await } } => return,
+        }
+    }
+}
+
 /// One run's process group. It holds the first process of the container's PID namespace, with
 /// which all others die.
 struct Group {
@@ -239,7 +370,7 @@ fn pid(child: &Child) -> io::Result<Pid> {
     Ok(Pid::from_raw(id.cast_signed()))
 }
 
-fn exit_code(exit: ExitStatus) -> i32 {
+pub(crate) fn exit_code(exit: ExitStatus) -> i32 {
     exit.code()
         .unwrap_or_else(|| 128 + exit.signal().unwrap_or_default())
 }

@@ -14,8 +14,7 @@ use std::{
 use anyhow::Context;
 use nix::{
     mount::{MsFlags, mount},
-    sched::{CloneFlags, unshare},
-    unistd::{getegid, geteuid},
+    unistd::geteuid,
 };
 use serde::{Deserialize, Serialize};
 
@@ -23,17 +22,33 @@ use crate::{
     cgroup,
     confine::{Missing, Pinned, in_image},
     identity::Identity,
-    node::Tools,
+    namespaces,
+    node::{SYSTEM_PATH, Tools},
+    privileges::Privileges,
+    root::Root,
+    script::GPU_LIBRARIES,
 };
 
 pub(crate) const PLAN_FILE: &str = "plan.json";
 /// Holds a [`SetupFailure`] if Apptainer was never reached.
 pub(crate) const FAILURE_FILE: &str = "failure.json";
+/// Apptainer's own `/dev` lacks it, and without it NCCL and MPI fall back on TCP.
+const INFINIBAND: &str = "/dev/infiniband";
+/// Where Apptainer mounts things of its own.
+const OWN_DIRECTORIES: [&str; 4] = ["/proc", "/sys", "/dev", GPU_LIBRARIES];
+const OWN_FILES: [&str; 4] = [
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/hostname",
+    "/etc/resolv.conf",
+];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub(crate) tools: Tools,
-    pub(crate) image: PathBuf,
+    pub(crate) root: Root,
+    pub(crate) read_only: bool,
+    pub(crate) privileges: Privileges,
     pub(crate) identity: Identity,
     pub(crate) hostname: String,
     pub(crate) working_dir: PathBuf,
@@ -86,18 +101,32 @@ impl Plan {
     fn enter(mut self, directory: &Path) -> Result<Infallible, SetupFailure> {
         let node = |error: anyhow::Error| SetupFailure::Node(format!("{error:#}"));
         self.isolate(directory).map_err(node)?;
+        let root = self.root.mount().map_err(node)?;
         let mounts = self
-            .stage(directory)
+            .stage(directory, &root)
             .map_err(|error| SetupFailure::Mount(format!("{error:#}")))?;
+        self.make_own_mount_points(directory, &root).map_err(node)?;
+        let privileges = self
+            .privileges
+            .options(directory)
+            .map_err(|error| node(error.into()))?;
         let mut command = self.tools.apptainer(directory);
+        // Its first stage lives for milliseconds. These and the next save a sixth of a start's CPU.
+        command.env("GOGC", "off").env("GOMAXPROCS", "1");
+        if !self.read_only && !self.gpus {
+            // It needs no helper then, but would run those that it finds, to ask for their options.
+            command.env("PATH", SYSTEM_PATH);
+        }
         command.args([
             "exec",
             "--userns",
             "--containall",
             "--cleanenv",
             "--no-eval",
-            "--writable-tmpfs",
         ]);
+        command
+            .args((!self.read_only).then_some("--writable"))
+            .args(privileges);
         command.args([
             "--no-mount",
             "home,cwd,tmp,bind-paths,hostfs",
@@ -112,7 +141,7 @@ impl Plan {
             command.arg("--mount").arg(mount);
         }
         // The script runs the real command before Apptainer gets to this one.
-        let error = command.arg(&self.image).arg("/.sluice/unreached").exec();
+        let error = command.arg(root).arg("/.sluice/unreached").exec();
         Err(node(
             anyhow::Error::new(error).context("Apptainer cannot be started"),
         ))
@@ -128,12 +157,8 @@ impl Plan {
             name,
             home,
         } = &self.identity;
-        let (outer_uid, outer_gid) = (geteuid(), getegid());
-        unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)
-            .context("this node does not allow user namespaces")?;
-        fs::write("/proc/self/setgroups", "deny")?;
-        fs::write("/proc/self/uid_map", format!("{uid} {outer_uid} 1")).context("runAsUser")?;
-        fs::write("/proc/self/gid_map", format!("{gid} {outer_gid} 1")).context("runAsGroup")?;
+        let outer_uid = geteuid();
+        namespaces::enter(*uid, *gid)?;
         // Apptainer insists on finding its user on the node, and copies the entry into the container.
         let users =
             [*uid, outer_uid.as_raw()].map(|uid| format!("{name}:x:{uid}:{gid}::{home}:/bin/sh\n"));
@@ -147,20 +172,26 @@ impl Plan {
         Ok(())
     }
 
+    /// Apptainer makes none in a root that it may write to.
+    fn make_own_mount_points(&self, directory: &Path, root: &Path) -> anyhow::Result<()> {
+        let mut files = OWN_FILES.map(PathBuf::from).to_vec();
+        if self.gpus {
+            files.extend(self.tools.gpu_files(directory)?);
+        }
+        // It does without any that cannot be made.
+        for file in files {
+            in_image(root, &file, Missing::MakeFile);
+        }
+        for own in OWN_DIRECTORIES {
+            in_image(root, Path::new(own), Missing::MakeDirectory);
+        }
+        Ok(())
+    }
+
     /// Returns Apptainer's `--mount` options, outermost first.
-    fn stage(&mut self, directory: &Path) -> anyhow::Result<Vec<OsString>> {
-        let covered = self
-            .binds
-            .iter()
-            .any(|bind| self.working_dir.starts_with(&bind.target));
-        if !covered && in_image(&self.image, &self.working_dir).is_none() {
-            let root = directory.join("work");
-            fs::create_dir(&root)?;
-            self.binds.push(Bind {
-                root,
-                target: self.working_dir.clone(),
-                ..Bind::default()
-            });
+    fn stage(&mut self, directory: &Path, root: &Path) -> anyhow::Result<Vec<OsString>> {
+        if Path::new(INFINIBAND).is_dir() {
+            self.bind_unless_taken(INFINIBAND.into(), INFINIBAND);
         }
         self.binds.sort_by(|a, b| a.target.cmp(&b.target));
         let mut staged = Vec::new();
@@ -168,18 +199,36 @@ impl Plan {
         for (number, mount) in self.binds.iter().enumerate() {
             let place = directory.join(format!("mount-{number}"));
             let source = mount
-                .stage(&place, &staged)
+                .stage(&place, root, &staged)
                 .with_context(|| format!("the mount at {:?}", mount.target))?;
+            options.push(mount.option(if mount.is_device(&source) {
+                &mount.target
+            } else {
+                &place
+            }));
             staged.push((mount.target.as_path(), source));
-            options.push(mount.option(&place));
         }
-        make_within(&staged, &self.working_dir, Missing::MakeDirectory).context("workingDir")?;
+        make_within(root, &staged, &self.working_dir, Missing::MakeDirectory)
+            .context("workingDir")?;
         Ok(options)
     }
 }
 
 impl Bind {
-    fn stage(&self, place: &Path, outer: &[(&Path, Pinned)]) -> anyhow::Result<Pinned> {
+    /// Apptainer lets a device work only if it is given the node's own path. No container can
+    /// redirect that either, unless it is in the one part of `/dev` that any user may write to.
+    fn is_device(&self, source: &Pinned) -> bool {
+        self.target.starts_with("/dev")
+            && !self.target.starts_with("/dev/shm")
+            && fs::read_link(source.path()).is_ok_and(|path| path == self.target)
+    }
+
+    fn stage(
+        &self,
+        place: &Path,
+        root: &Path,
+        outer: &[(&Path, Pinned)],
+    ) -> anyhow::Result<Pinned> {
         let volume = Pinned::open(&self.root)?.descend(&self.path, Missing::Fail)?;
         let sub_path = PathBuf::from(OsString::from_vec(self.sub_path.clone()));
         let source = volume
@@ -187,10 +236,10 @@ impl Bind {
             .context("its subPath")?;
         if source.kind()?.is_dir() {
             fs::create_dir(place)?;
-            make_within(outer, &self.target, Missing::MakeDirectory)?;
+            make_within(root, outer, &self.target, Missing::MakeDirectory)?;
         } else {
             File::create_new(place)?;
-            make_within(outer, &self.target, Missing::MakeFile)?;
+            make_within(root, outer, &self.target, Missing::MakeFile)?;
         }
         bind(&source.path(), place)?;
         Ok(source)
@@ -209,14 +258,21 @@ impl Bind {
     }
 }
 
-/// Apptainer makes missing mount points in the image, but not in another mount.
-fn make_within(mounts: &[(&Path, Pinned)], target: &Path, missing: Missing) -> anyhow::Result<()> {
+/// Makes `target` in the innermost mount that holds it, or else in the container's root.
+fn make_within(
+    root: &Path,
+    mounts: &[(&Path, Pinned)],
+    target: &Path,
+    missing: Missing,
+) -> anyhow::Result<()> {
     let mut holders = mounts
         .iter()
         .filter_map(|(at, source)| Some((source, target.strip_prefix(at).ok()?)));
     match holders.next_back() {
         Some((source, rest)) => source.descend(rest, missing).map(drop),
-        None => Ok(()),
+        None => in_image(root, target, missing)
+            .map(drop)
+            .context("cannot be made in the image"),
     }
 }
 

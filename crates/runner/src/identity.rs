@@ -6,7 +6,11 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use sluice_proto::v1::PodContainer;
 
-use crate::{confine::in_image, images::Image, names::split};
+use crate::{
+    confine::{Missing, in_image},
+    images::Image,
+    names::split,
+};
 
 const MAX_TABLE_BYTES: u64 = 4 << 20;
 
@@ -22,7 +26,7 @@ pub(crate) struct Identity {
 impl Identity {
     pub(crate) fn of(container: &PodContainer, image: &Image) -> anyhow::Result<Self> {
         let table = |path| {
-            let file = in_image(&image.root, Path::new(path))?;
+            let file = in_image(&image.root, Path::new(path), Missing::Fail)?;
             file.metadata()
                 .ok()
                 .filter(|about| about.is_file() && about.len() <= MAX_TABLE_BYTES)?;

@@ -2,32 +2,41 @@
 //!
 //! Images are unpacked once and run as directories. That needs no `/dev/fuse`, starts sooner, and
 //! leaves no FUSE process for Slurm's TERM to kill under a container that is still stopping.
+//!
+//! Nothing here relies on a lock, since on GPFS, Lustre and BeeGFS a lock may hold on one node only.
+//! Each attempt works under a name of its own, so two that race only make the same image twice.
+//! Pods take [`turn`]s to make that rare, and [`prune`](mod@prune) removes the spare.
+
+mod prune;
+mod shelf;
+mod turn;
 
 use std::{
     env,
     fs::{self, File},
+    io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::Stdio,
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use sha2::{Digest, Sha256};
 use sluice_proto::v1::{PodContainer, PullCredential, PullPolicy, ResolvedPod};
 use tokio::process::Command;
 
+pub(crate) use self::prune::{Claims, prune};
+use self::shelf::{CLAIM_PREFIX, CONFIG_FILE, Item, Kind, Shelf};
 use crate::{
     Settings,
     confine::{Missing, Pinned},
-    files::{if_present, make_private, remove_tree, replace},
+    files::{make_private, read_listed, remove_tree, replace},
     names::under,
     node::Tools,
     reference::Reference,
     sif::{ImageConfig, Sif},
 };
-
-const LOCK_RETRY: Duration = Duration::from_millis(25);
 
 /// What a pull needs of the task's environment to reach a registry.
 const NETWORK_VARIABLES: [&str; 8] = [
@@ -42,12 +51,16 @@ const NETWORK_VARIABLES: [&str; 8] = [
 ];
 
 pub(crate) struct Image {
+    /// Never given to another image.
+    pub(crate) name: String,
     pub(crate) root: PathBuf,
     pub(crate) config: ImageConfig,
 }
 
 pub(crate) struct Cache<'a> {
     pub(crate) directory: PathBuf,
+    /// The pod's private directory, which holds its claims.
+    pub(crate) private: PathBuf,
     pub(crate) settings: &'a Settings,
     pub(crate) tools: &'a Tools,
     /// A pull since then satisfies `Always`.
@@ -61,19 +74,22 @@ impl Cache<'_> {
         container: &PodContainer,
     ) -> anyhow::Result<Image> {
         make_private(&self.directory)?;
-        let key = match container.image.starts_with('/') {
+        let image = match container.image.starts_with('/') {
             true => self.local(Path::new(&container.image)).await?,
             false => self.remote(pod, container).await?,
         };
-        let entry = self.directory.join(key);
-        let config = serde_json::from_slice(&fs::read(entry.join("config.json"))?)?;
+        let entry = image.path(&self.directory);
+        let config = File::open(entry.join(CONFIG_FILE))?;
+        // Only the order of pruning depends on it.
+        let _ = config.set_modified(SystemTime::now());
         Ok(Image {
+            name: image.stem,
             root: entry.join("root"),
-            config,
+            config: serde_json::from_reader(io::BufReader::new(config))?,
         })
     }
 
-    async fn local(&self, path: &Path) -> anyhow::Result<String> {
+    async fn local(&self, path: &Path) -> anyhow::Result<Item> {
         let (root, rest) = under(path, &self.settings.image_paths).context("is not allowed")?;
         let pinned = Pinned::open(root)?.descend(rest, Missing::Fail)?;
         ensure!(pinned.kind()?.is_file(), "not a SIF file");
@@ -88,7 +104,7 @@ impl Cache<'_> {
         self.unpack(file, &version).await
     }
 
-    async fn remote(&self, pod: &ResolvedPod, container: &PodContainer) -> anyhow::Result<String> {
+    async fn remote(&self, pod: &ResolvedPod, container: &PodContainer) -> anyhow::Result<Item> {
         let reference = Reference::parse(&container.image).context("is not a reference")?;
         let logins = pod
             .pull_credentials
@@ -100,8 +116,8 @@ impl Cache<'_> {
             .collect();
         let policy = container.pull_policy();
         for (_, source) in &sources {
-            if let Some(key) = self.pulled(source, policy)? {
-                return Ok(key);
+            if let Some(image) = self.pulled(source, policy)? {
+                return Ok(image);
             }
         }
         ensure!(
@@ -110,27 +126,47 @@ impl Cache<'_> {
         );
         let mut first_error = None;
         for (login, source) in &sources {
-            let _lock = self.lock(source).await?;
-            if let Some(key) = self.pulled(source, policy)? {
-                return Ok(key);
-            }
-            match self.pull(&reference, *login, source, policy).await {
-                Ok(key) => return Ok(key),
+            let pull = self.pull(&reference, *login, source, policy);
+            let find = || self.pulled(source, policy);
+            match turn::find_or_make(&self.turn(source), find, pull).await {
+                Ok(image) => return Ok(image),
                 Err(error) => first_error.get_or_insert(error),
             };
         }
         Err(first_error.unwrap_or_else(|| anyhow!("was not pulled")))
     }
 
-    /// The entry that the last pull from `source` gave, if it will do.
-    fn pulled(&self, source: &str, policy: PullPolicy) -> anyhow::Result<Option<String>> {
-        let pointer = self.beside(source, "pulled");
-        let Some(key) = if_present(fs::read_to_string(&pointer))? else {
+    /// The image that the last pull from `source` gave, if it will do.
+    fn pulled(&self, source: &str, policy: PullPolicy) -> io::Result<Option<Item>> {
+        let pointer = self.pointer(source);
+        let Some(key) = read_listed(&pointer)? else {
             return Ok(None);
         };
-        let fresh =
-            policy != PullPolicy::Always || pointer.metadata()?.modified()? >= self.launched_at;
-        Ok((fresh && self.directory.join(&key).is_dir()).then_some(key))
+        let pulled_at = || pointer.metadata()?.modified();
+        if policy == PullPolicy::Always && !pulled_at().is_ok_and(|at| at >= self.launched_at) {
+            return Ok(None);
+        }
+        self.find(&String::from_utf8_lossy(&key))
+    }
+
+    /// Finds an image, and claims it for the pod.
+    fn find(&self, key: &str) -> io::Result<Option<Item>> {
+        let mut claimed = None;
+        loop {
+            // Only a look after the claim shows that pruning will see the claim in time.
+            let found = Shelf::read(&self.directory)?.find(key, Kind::Image);
+            match found {
+                Some(image) if claimed.as_ref() != Some(&image) => {
+                    self.claim(&image)?;
+                    claimed = Some(image);
+                }
+                found => return Ok(found),
+            }
+        }
+    }
+
+    fn claim(&self, item: &Item) -> io::Result<()> {
+        File::create(self.private.join(format!("{CLAIM_PREFIX}{}", item.stem))).map(drop)
     }
 
     async fn pull(
@@ -139,16 +175,13 @@ impl Cache<'_> {
         login: Option<&PullCredential>,
         source: &str,
         policy: PullPolicy,
-    ) -> anyhow::Result<String> {
+    ) -> anyhow::Result<Item> {
         let work = self.workspace(source)?;
-        let (sif, no_logins) = (work.join("image.sif"), work.join("auth.json"));
-        // Otherwise Apptainer would lend the pod the bridge's user's own logins.
-        fs::write(&no_logins, r#"{"auths":{}}"#)?;
-        let mut command = Command::from(self.tools.apptainer(&work));
-        command
-            .args(["pull", "--authfile"])
-            .arg(no_logins)
-            .env("APPTAINER_TMPDIR", &work);
+        let (sif, layers) = (work.path.join("image.sif"), work.path.join("layers"));
+        // Where Apptainer looks first. Otherwise it would lend the pod the bridge's user's logins.
+        fs::write(work.path.join("docker-config.json"), r#"{"auths":{}}"#)?;
+        let mut command = Command::from(self.tools.apptainer(&work.path));
+        command.arg("pull").env("APPTAINER_TMPDIR", &work.path);
         command.envs(
             NETWORK_VARIABLES
                 .iter()
@@ -156,7 +189,13 @@ impl Cache<'_> {
         );
         match policy {
             // Apptainer's own cache returns the same file for as long as the digest stands.
-            PullPolicy::Always => command.env("APPTAINER_CACHEDIR", self.beside(source, "layers")),
+            PullPolicy::Always => {
+                // Taken away while in use, since it needs locks. If another pod was first, this starts anew.
+                if let Some(kept) = Shelf::read(&self.directory)?.find(source, Kind::Layers) {
+                    let _ = fs::rename(kept.path(&self.directory), &layers);
+                }
+                command.env("APPTAINER_CACHEDIR", &layers)
+            }
             _ => command.arg("--disable-cache"),
         };
         if self
@@ -174,27 +213,24 @@ impl Cache<'_> {
             .arg(&sif)
             .arg(format!("docker://{reference}"))
             .stdin(Stdio::null());
-        let outcome = async {
-            finish(command).await?;
-            let key = self.unpack(File::open(&sif)?, source).await?;
-            replace(&self.beside(source, "pulled"), key.as_bytes())?;
-            Ok(key)
-        };
-        let outcome = outcome.await;
-        remove_tree(&work)?;
-        outcome
+        finish(command).await?;
+        let image = self.unpack(File::open(&sif)?, source).await?;
+        replace(&self.pointer(source), image.key().as_bytes())?;
+        if let Ok(used) = File::open(&layers) {
+            let _ = used.set_modified(SystemTime::now());
+            fs::rename(
+                layers,
+                work.item.as_kind(Kind::Layers).path(&self.directory),
+            )?;
+        }
+        Ok(image)
     }
 
-    /// An entry appears whole, by a rename, and never changes.
-    async fn unpack(&self, file: File, origin: &str) -> anyhow::Result<String> {
+    /// An image appears whole, by a rename, and its files never change.
+    async fn unpack(&self, file: File, origin: &str) -> anyhow::Result<Item> {
         let sif = Sif::read(&file)?;
         let key = hash(&[origin.as_bytes(), &sif.id]);
-        let entry = self.directory.join(&key);
-        if entry.is_dir() {
-            return Ok(key);
-        }
-        let _lock = self.lock(&key).await?;
-        if !entry.is_dir() {
+        let make = async {
             let work = self.workspace(&key)?;
             let mut command = Command::from(self.tools.unsquashfs()?);
             command.args([
@@ -205,40 +241,48 @@ impl Cache<'_> {
             ]);
             command
                 .arg("-dest")
-                .arg(work.join("root"))
+                .arg(work.path.join("root"))
                 .arg("/proc/self/fd/0")
                 .stdin(file);
             finish(command).await.context("cannot be unpacked")?;
-            fs::write(work.join("config.json"), serde_json::to_vec(&sif.config)?)?;
-            fs::rename(work, entry)?;
-        }
-        Ok(key)
+            fs::write(
+                work.path.join(CONFIG_FILE),
+                serde_json::to_vec(&sif.config)?,
+            )?;
+            let image = work.item.as_kind(Kind::Image);
+            fs::rename(&work.path, image.path(&self.directory))?;
+            anyhow::Ok(image)
+        };
+        turn::find_or_make(&self.turn(&key), || self.find(&key), make).await
     }
 
-    /// An empty directory for the holder of `key`'s lock.
-    fn workspace(&self, key: &str) -> anyhow::Result<PathBuf> {
-        let work = self.beside(key, "partial");
-        remove_tree(&work)?;
-        make_private(&work)?;
-        Ok(work)
+    fn workspace(&self, key: &str) -> io::Result<Workspace> {
+        let item = Item::new(key, Kind::Partial);
+        self.claim(&item)?;
+        let path = item.path(&self.directory);
+        make_private(&path)?;
+        Ok(Workspace { item, path })
     }
 
-    /// Retries rather than blocks, so that a pod can be stopped while it waits.
-    async fn lock(&self, key: &str) -> anyhow::Result<File> {
-        let file = File::create(self.beside(key, "lock"))?;
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(file),
-                Err(fs::TryLockError::WouldBlock) => tokio::time::sleep(LOCK_RETRY).await,
-                Err(fs::TryLockError::Error(error)) => {
-                    bail!("the image cache cannot be locked: {error}")
-                }
-            }
-        }
+    fn pointer(&self, source: &str) -> PathBuf {
+        Item::shared(source, Kind::Pointer).path(&self.directory)
     }
 
-    fn beside(&self, key: &str, extension: &str) -> PathBuf {
-        self.directory.join(key).with_extension(extension)
+    fn turn(&self, key: &str) -> PathBuf {
+        Item::shared(key, Kind::Turn).path(&self.directory)
+    }
+}
+
+/// One attempt's directory. Dropping it removes it.
+struct Workspace {
+    item: Item,
+    path: PathBuf,
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        // Pruning removes whatever is left.
+        let _ = remove_tree(&self.path);
     }
 }
 

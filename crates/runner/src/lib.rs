@@ -10,6 +10,7 @@
 //! in the order of their components. A task fails if its pod does not succeed: give `srun`
 //! `--kill-on-bad-exit=0 --wait=0`. A pod runs at most once, however often its task is started.
 
+mod actions;
 mod blueprint;
 mod cgroup;
 mod check;
@@ -18,12 +19,19 @@ mod container;
 mod enter;
 mod expand;
 mod files;
+mod fitness;
 mod hosts;
 mod identity;
 mod images;
+mod join;
+mod local;
 mod names;
+mod namespaces;
 mod node;
+mod privileges;
+mod probes;
 mod reference;
+mod root;
 mod script;
 mod settings;
 mod sif;
@@ -35,6 +43,8 @@ mod volumes;
 
 pub use check::{Refusal, check};
 pub use enter::enter_container;
+pub use fitness::{Finding, check_node};
+pub use join::join_container;
 pub use settings::Settings;
 pub use store::Store;
 pub use supervisor::run_pod;

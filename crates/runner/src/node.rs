@@ -3,6 +3,7 @@
 use std::{
     env,
     ffi::OsString,
+    fs,
     net::{IpAddr, Ipv4Addr, ToSocketAddrs},
     path::{Path, PathBuf},
     process::Command,
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Settings;
 
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Makes commands that inherit none of the task's environment.
 #[derive(Clone, Serialize, Deserialize)]
@@ -23,8 +24,7 @@ pub(crate) struct Tools {
 }
 
 impl Tools {
-    pub(crate) fn find(settings: &Settings) -> anyhow::Result<Self> {
-        let name = &settings.apptainer;
+    pub(crate) fn find(name: &Path) -> anyhow::Result<Self> {
         let path = env::var_os("PATH").unwrap_or_default();
         let folders = env::split_paths(&path).chain(env::split_paths(SYSTEM_PATH));
         let apptainer = folders
@@ -45,6 +45,28 @@ impl Tools {
             .current_dir(home);
         command.args(["--silent", "--nocolor"]);
         command
+    }
+
+    /// Where `--nv` mounts the driver's programs and files. It passes over any that the image lacks.
+    pub(crate) fn gpu_files(&self, home: &Path) -> anyhow::Result<Vec<PathBuf>> {
+        let build = self.apptainer(home).arg("buildcfg").output()?.stdout;
+        let build = String::from_utf8_lossy(&build);
+        let folder = build
+            .lines()
+            .find_map(|line| line.strip_prefix("APPTAINER_CONFDIR="));
+        let list = Path::new(folder.unwrap_or("/etc/apptainer")).join("nvliblist.conf");
+        let list = fs::read_to_string(list).unwrap_or_default();
+        let names = list
+            .lines()
+            .map(str::trim)
+            .chain(["/var/run/nvidia-persistenced/socket"]);
+        let path = self.path();
+        Ok(names
+            .filter(|name| !name.is_empty() && !name.starts_with('#') && !name.contains(".so"))
+            // Joining leaves an absolute name as it is.
+            .filter(|name| env::split_paths(&path).any(|folder| folder.join(name).exists()))
+            .map(|name| Path::new("/usr/bin").join(name))
+            .collect())
     }
 
     pub(crate) fn unsquashfs(&self) -> anyhow::Result<Command> {
@@ -77,7 +99,7 @@ impl Tools {
     }
 }
 
-fn host_name() -> String {
+pub(crate) fn host_name() -> String {
     gethostname()
         .unwrap_or_default()
         .to_string_lossy()

@@ -12,6 +12,8 @@ use crate::expand::Variables;
 pub(crate) const SCRIPT_PATH: &str = "/.singularity.d/env/zzz-sluice.sh";
 /// A FIFO, written to just before the command starts.
 pub(crate) const STARTED_PATH: &str = "/.sluice/started";
+/// Where Apptainer mounts the driver's libraries.
+pub(crate) const GPU_LIBRARIES: &str = "/.singularity.d/libs";
 /// Variables that the interpreter does not let a script set.
 pub(crate) const READ_ONLY: [&str; 6] = [
     "UID",
@@ -43,10 +45,9 @@ pub(crate) fn script(
         ));
     }
     if gpus {
-        lines.push(
-            r#"export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/.singularity.d/libs""#
-                .into(),
-        );
+        lines.push(format!(
+            r#"export LD_LIBRARY_PATH="${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}{GPU_LIBRARIES}""#
+        ));
     }
     let words: Vec<_> = words.iter().map(|word| quote(word)).collect();
     lines.push(format!("set -- {}", words.join(" ")));

@@ -11,8 +11,9 @@ use std::{
 use nix::sys::signal::Signal;
 use prost::Message;
 use sluice_proto::v1::{
-    ContainerReport, ContainerTerminated, ContainerWaiting, PodContainer, PodState, PodStatePhase,
-    PodStateReason, ResolvedPod, TerminatedReason, WaitingReason, container_report::State,
+    ContainerReport, ContainerRunning, ContainerTerminated, ContainerWaiting, PodContainer,
+    PodState, PodStatePhase, PodStateReason, ResolvedPod, TerminatedReason, WaitingReason,
+    container_report::State,
 };
 
 use crate::{files::replace, node};
@@ -95,6 +96,12 @@ impl Status {
                 .chain(&mut state.containers);
             if let Some(report) = reports.find(|report| report.name == name) {
                 change(report);
+                if !matches!(report.state, Some(State::Running(_))) {
+                    let start = unready(name);
+                    state
+                        .warnings
+                        .retain(|warning| !warning.starts_with(&start));
+                }
             }
             let has_run = |report: &ContainerReport| {
                 !matches!(report.state, Some(State::Waiting(_)))
@@ -113,6 +120,27 @@ impl Status {
         let warnings = &mut self.state.borrow_mut().warnings;
         if !warnings.contains(&warning) {
             warnings.push(warning);
+        }
+    }
+
+    /// Says how a container is that runs, and why it is not ready if that is known.
+    pub(crate) fn running(&self, name: &str, running: ContainerRunning, why: Option<String>) {
+        let state = self.state.borrow();
+        let (running, mut warnings) = (Some(State::Running(running)), state.warnings.clone());
+        let start = unready(name);
+        warnings.retain(|warning| !warning.starts_with(&start));
+        warnings.extend(why.map(|why| start + &why));
+        let mut reports = state.init_containers.iter().chain(&state.containers);
+        let is_known = reports.any(|report| report.name == name && report.state == running)
+            && warnings.len() == state.warnings.len()
+            && warnings
+                .iter()
+                .all(|warning| state.warnings.contains(warning));
+        drop(state);
+        // A probe gives the same verdict again and again.
+        if !is_known {
+            self.state.borrow_mut().warnings = warnings;
+            self.update(name, |report| report.state = running);
         }
     }
 
@@ -135,6 +163,11 @@ impl Status {
         drop(state);
         self.save().map(|()| succeeded)
     }
+}
+
+/// How the warning begins that a container has while it is not ready.
+fn unready(name: &str) -> String {
+    format!("container {name:?} is not ready: ")
 }
 
 fn has_ended(report: &ContainerReport, reason: TerminatedReason) -> bool {

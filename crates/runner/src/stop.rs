@@ -1,6 +1,6 @@
 //! Stopping a pod early: who asked first, and when KILL is due.
 
-use std::{cell::OnceCell, convert::Infallible, fs, io, path::Path, time::Duration};
+use std::{cell::OnceCell, convert::Infallible, io, path::Path, time::Duration};
 
 use sluice_proto::v1::PodStateReason;
 use tokio::{
@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{container::Halt, status::Cause};
+use crate::{container::Halt, files::read_listed, status::Cause};
 
 /// Polled, since network file systems announce no changes.
 const REQUEST_POLL: Duration = Duration::from_millis(250);
@@ -67,9 +67,9 @@ impl Requests {
         let mut signalled = None;
         loop {
             // Read first: a signal that follows a request is part of it.
-            if let Some(millis) = fs::read_to_string(file)
-                .ok()
-                .and_then(|text| text.parse().ok())
+            let request = read_listed(file).ok().flatten();
+            if let Some(millis) =
+                request.and_then(|bytes| str::from_utf8(&bytes).ok()?.parse().ok())
             {
                 let cause = Cause::new(PodStateReason::StopRequested, "the pod was asked to stop");
                 stop.begin(cause, Some(Duration::from_millis(millis)));

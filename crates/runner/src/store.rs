@@ -3,7 +3,7 @@
 //! ```text
 //! launches/NAME/launch.json    settings and members
 //! pods/UID/                    state, stop, claimed, workload, logs/CONTAINER.log
-//! pods/UID/private/            the pod itself, its volumes and scratch
+//! pods/UID/private/            the pod itself, its volumes, scratch and claims on images
 //! addresses/WORKLOAD/UID       a line for the other members' hosts files
 //! images/                      the cache
 //! ```
@@ -21,7 +21,8 @@ use sluice_proto::v1::{PodState, ResolvedPod};
 
 use crate::{
     Settings,
-    files::{if_present, make_private, remove_tree, replace},
+    files::{if_present, list, make_private, read_listed, remove_tree, replace},
+    images,
     names::is_word,
 };
 
@@ -99,7 +100,7 @@ impl Store {
     /// What the pod's supervisor last wrote; `None` before it starts. A supervisor that is killed
     /// leaves a state that is not final.
     pub fn state(&self, uid: &str) -> io::Result<Option<PodState>> {
-        let bytes = if_present(fs::read(self.pod(uid)?.state()))?;
+        let bytes = read_listed(&self.pod(uid)?.state())?;
         Ok(bytes
             .map(|bytes| PodState::decode(bytes.as_slice()))
             .transpose()?)
@@ -108,13 +109,17 @@ impl Store {
     /// Asks one pod to stop: TERM, then KILL after `grace`. A pod that has not started never will.
     /// Asking again can only bring the KILL forward. An unknown pod is no error.
     pub fn request_stop(&self, uid: &str, grace: Duration) -> io::Result<()> {
-        let millis = grace.as_millis().to_string();
+        // Of one length, so that a node that remembers an earlier request's size reads all of it.
+        let millis = format!("{:020}", grace.as_millis());
         if_present(replace(&self.pod(uid)?.stop(), millis.as_bytes())).map(drop)
     }
 
     /// The file to which all runs of a container append both streams. Absent until it starts.
     pub fn log_path(&self, uid: &str, container: &str) -> io::Result<PathBuf> {
-        Ok(self.pod(uid)?.log(word(container)?))
+        let home = self.pod(uid)?;
+        // Makes NFS forget that the file did not exist.
+        let _ = fs::File::open(home.logs());
+        Ok(home.log(word(container)?))
     }
 
     /// Drops an ended pod's secrets, volumes and scratch, and keeps its logs and state.
@@ -136,6 +141,27 @@ impl Store {
     /// Removes a launch's directory, but not its pods.
     pub fn remove_launch(&self, name: &str) -> io::Result<()> {
         remove_tree(&self.launch_dir(name)?)
+    }
+
+    /// Takes one step towards an image cache of at most `limit_bytes`: deletes the images that the
+    /// last call chose, and chooses the next. A pod's images stay until it has ended, or has been
+    /// [scrubbed](Self::scrub).
+    ///
+    /// Only one process may call this. Between calls it must leave twice the time that a write
+    /// takes to be seen on every node.
+    pub fn prune_images(&self, limit_bytes: u64) -> io::Result<()> {
+        images::prune(&self.images(), limit_bytes, || {
+            let mut claims = images::Claims::default();
+            let pods = self.root.join("pods");
+            for uid in list(&pods)? {
+                let home = PodDir(pods.join(uid));
+                let private = list(&home.private())?;
+                if !private.is_empty() {
+                    claims.add(&private, read_listed(&home.claimed())?.is_some());
+                }
+            }
+            Ok(claims)
+        })
     }
 
     pub(crate) fn pod(&self, uid: &str) -> io::Result<PodDir> {

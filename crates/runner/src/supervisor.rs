@@ -28,11 +28,12 @@ use crate::{
     files::remove_tree,
     hosts::Hosts,
     images::Cache,
+    local::{self, Local},
     node::{self, Tools},
     status::{Cause, Status, waiting},
     stop::{Requests, Stop},
     store::{LAUNCH_FILE, Launch, PodDir},
-    volumes,
+    volumes::{self, InMemory},
 };
 
 const HOSTS_REFRESH: Duration = Duration::from_secs(1);
@@ -43,7 +44,8 @@ const SIDECAR_GRACE: Duration = Duration::from_secs(2);
 /// Supervises this task's pod of the launch in `directory`. Fails unless the pod succeeds.
 ///
 /// Each container starts as `run-pod --container DIR` of the current program, which must then
-/// call [`enter_container`](crate::enter_container).
+/// call [`enter_container`](crate::enter_container). A probe's or a hook's command starts as its
+/// `join-container`, which must call [`join_container`](crate::join_container).
 pub fn run_pod(directory: &Path) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -118,8 +120,17 @@ impl Supervisor {
     async fn run(&self, mut requests: Requests) -> anyhow::Result<bool> {
         self.status.save()?;
         let file = self.home.stop();
+        // Outlives the last write of the state, which then need not wait for its removal.
+        let mut local = Local::open();
         let work = async {
-            if let Err(cause) = self.work().await {
+            let outcome = match &mut local {
+                Ok(local) => self.work(local).await,
+                Err(error) => Err(Cause::new(
+                    Reason::SupervisorFailed,
+                    format!("{error:#}. {}", local::FIX),
+                )),
+            };
+            if let Err(cause) = outcome {
                 self.stop.begin(cause, None);
             }
             // Slurm signals containers directly too: let the supervisor's own signal arrive.
@@ -136,13 +147,13 @@ impl Supervisor {
         Ok(succeeded)
     }
 
-    async fn work(&self) -> Result<(), Cause> {
+    async fn work(&self, local: &mut Local) -> Result<(), Cause> {
         check(&self.pod, &self.launch.settings)
             .map_err(|refusal| Cause::new(Reason::ContainerConfigInvalid, refusal.to_string()))?;
         let addresses = self.launch.store.addresses(&self.home)?;
         let mut hosts = Hosts::publish(&self.pod, self.address, addresses, &self.home.hosts())?;
         let prepare = async {
-            let blueprints = self.prepare().await?;
+            let blueprints = self.prepare(local).await?;
             self.await_members(&mut hosts).await?;
             Ok::<_, Cause>(blueprints)
         };
@@ -152,6 +163,9 @@ impl Supervisor {
             _ = halt.wait_for(Option::is_some) => return Ok(()),
             blueprints = prepare => blueprints?,
         };
+        let private = self.home.private();
+        let _in_memory = InMemory::mount(&self.pod, &private)
+            .map_err(|error| Cause::new(Reason::SupervisorFailed, format!("{error:#}")))?;
         let refresh = spawn_local(async move {
             loop {
                 sleep(HOSTS_REFRESH).await;
@@ -159,15 +173,23 @@ impl Supervisor {
                 let _ = hosts.refresh();
             }
         });
-        self.run_containers(blueprints).await;
+        let evict = async {
+            self.stop
+                .begin(volumes::overflow(&self.pod, &private).await, None);
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = self.run_containers(blueprints) => {}
+            () = evict => {}
+        }
         refresh.abort();
         Ok(())
     }
 
     /// Everything that can be found wrong before any container runs.
-    async fn prepare(&self) -> Result<Vec<Blueprint>, Cause> {
+    async fn prepare(&self, local: &mut Local) -> Result<Vec<Blueprint>, Cause> {
         let (pod, settings, private) = (&self.pod, &self.launch.settings, self.home.private());
-        let tools = &Tools::find(settings)
+        let tools = &Tools::find(&settings.apptainer)
             .map_err(|error| Cause::new(Reason::SupervisorFailed, error.to_string()))?;
         let mut around = Surroundings {
             pod,
@@ -182,7 +204,7 @@ impl Supervisor {
         fs::create_dir_all(&around.scratch)?;
         for volume in &pod.volumes {
             let name = volume.name.as_str();
-            let made = volumes::prepare(volume, &private.join("volumes").join(name), settings)
+            let made = volumes::prepare(volume, &volumes::directory(&private, name), settings)
                 .map_err(|error| {
                     Cause::new(Reason::VolumeFailed, format!("volume {name:?}: {error:#}"))
                 })?;
@@ -190,6 +212,7 @@ impl Supervisor {
         }
         let cache = Cache {
             directory: self.launch.store.images(),
+            private,
             launched_at: self.launched_at,
             settings,
             tools,
@@ -205,7 +228,7 @@ impl Supervisor {
                     &error,
                 )
             })?;
-            blueprints.push(around.blueprint(spec, &image).map_err(|error| {
+            blueprints.push(around.blueprint(spec, &image, local).map_err(|error| {
                 self.blame(
                     spec,
                     Reason::ContainerConfigInvalid,
@@ -319,6 +342,7 @@ impl Supervisor {
             blueprint,
             policy,
             directory,
+            grace: self.stop.grace,
             started,
         };
         let (status, stop) = (self.status.clone(), self.stop.clone());

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::{Deserialize, Deserializer, de::Error};
 use sluice_runner::Settings;
 
@@ -33,6 +34,8 @@ pub struct Config {
     #[serde(deserialize_with = "absolute")]
     host_paths: Vec<PathBuf>,
     plain_http_registries: Vec<String>,
+    #[serde(deserialize_with = "bytes")]
+    pub(crate) image_cache_size: u64,
     pod_address: Option<IpAddr>,
     #[serde(deserialize_with = "up_to_an_hour")]
     pub(crate) poll_interval: Duration,
@@ -61,6 +64,7 @@ impl Default for Config {
             image_paths: Vec::new(),
             host_paths: Vec::new(),
             plain_http_registries: Vec::new(),
+            image_cache_size: 100 << 30,
             pod_address: None,
             poll_interval: Duration::from_secs(2),
             busy_poll_interval: Duration::from_millis(200),
@@ -107,6 +111,13 @@ fn absolute<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>, D::Erro
     }
 }
 
+fn bytes<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    let thousandths = sluice_workloads::thousandths(&Quantity(String::deserialize(input)?));
+    let thousandths =
+        thousandths.ok_or_else(|| D::Error::custom("must be a size such as 100Gi"))?;
+    Ok((thousandths / 1000).try_into().unwrap_or(u64::MAX))
+}
+
 fn up_to_an_hour<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let duration = humantime_serde::deserialize(input)?;
     if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&duration) {
@@ -128,6 +139,7 @@ mod tests {
             (json!({"pools": {"a": "x", "b": "x"}}), "two partitions"),
             (json!({"host_paths": ["data"]}), "must begin with /"),
             (json!({"poll_interval": "0s"}), "from 1ms"),
+            (json!({"image_cache_size": "1 GB"}), "such as 100Gi"),
             (json!({"flags": ["--output"]}), "cannot be allowed"),
             (json!({"flags": ["colour"]}), "not an option of sbatch"),
         ] {

@@ -12,6 +12,7 @@ mod check;
 mod config;
 mod driver;
 mod flags;
+mod images;
 mod judge;
 mod layout;
 mod ledger;
@@ -44,6 +45,7 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let site = Site::new(&config)?;
     let ledger = Ledger::open(directory, site, config.concurrent_submissions.get().into())
         .with_context(|| format!("cannot use slurm_bridge.directory {directory:?}"))?;
+    images::keep_pruned(ledger.store.clone(), &config)?;
     let driver = Arc::new(Driver::new(&config, slurm, ledger));
     let bridge = Bridge {
         cluster: config.cluster.as_str().into(),

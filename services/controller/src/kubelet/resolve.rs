@@ -5,6 +5,7 @@
 
 mod env;
 mod objects;
+mod probes;
 pub(super) mod support;
 #[cfg(test)]
 mod tests;
@@ -229,6 +230,9 @@ impl Resolver<'_> {
         let own = spec.security_context.clone().unwrap_or_default();
         let pods = self.spec.security_context.clone().unwrap_or_default();
         let id = |id: Option<i64>| id.and_then(|id| u32::try_from(id).ok());
+        let capabilities = own.capabilities.unwrap_or_default();
+        let seccomp = own.seccomp_profile.or(pods.seccomp_profile);
+        let hooks = spec.lifecycle.clone().unwrap_or_default();
         let mounts = spec.volume_mounts.iter().flatten().map(|mount| PodMount {
             volume: mount.name.clone(),
             mount_path: mount.mount_path.clone(),
@@ -257,7 +261,15 @@ impl Resolver<'_> {
             run_as_non_root: own.run_as_non_root.or(pods.run_as_non_root) == Some(true),
             sidecar: spec.restart_policy.as_deref() == Some("Always"),
             gpus: limit(GPU, 1000).try_into().unwrap_or(u32::MAX),
-            ..PodContainer::default()
+            read_only_root: own.read_only_root_filesystem == Some(true),
+            seccomp: seccomp.is_some_and(|profile| profile.type_ == "RuntimeDefault"),
+            dropped_capabilities: capabilities.drop.unwrap_or_default(),
+            added_capabilities: capabilities.add.unwrap_or_default(),
+            startup_probe: probes::probe(spec, spec.startup_probe.as_ref())?,
+            readiness_probe: probes::probe(spec, spec.readiness_probe.as_ref())?,
+            liveness_probe: probes::probe(spec, spec.liveness_probe.as_ref())?,
+            post_start: probes::hook(spec, hooks.post_start.as_ref())?,
+            pre_stop: probes::hook(spec, hooks.pre_stop.as_ref())?,
         })
     }
 

@@ -266,8 +266,14 @@ fn container(
         status.last_state = report.last_termination.as_ref().map(terminated);
     }
     status.last_state.get_or_insert_default();
-    status.ready = state.running.is_some();
-    status.started = Some(status.ready);
+    match report.and_then(|report| report.state.as_ref()) {
+        Some(State::Running(running)) => {
+            (status.started, status.ready) = (Some(!running.starting), !running.unready)
+        }
+        // It stays as it was last told.
+        None if state.running.is_some() => {}
+        _ => (status.started, status.ready) = (Some(false), false),
+    }
     status.state = Some(state);
     status
 }

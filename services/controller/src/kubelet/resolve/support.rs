@@ -4,6 +4,24 @@ use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::{Value, json};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+/// What root has in a container anyway, and `IPC_LOCK`, for which Slurm's limit on locked memory stands in.
+const ADDABLE: [&str; 15] = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "IPC_LOCK",
+    "KILL",
+    "MKNOD",
+    "NET_BIND_SERVICE",
+    "NET_RAW",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
+];
 
 enum Rule {
     Supported,
@@ -64,6 +82,8 @@ fn rule(parent: &str, field: &str, value: &Value) -> Rule {
         ("containers" | "initContainers", "args" | "command" | "env" | "envFrom" | "image"
             | "imagePullPolicy" | "name" | "resizePolicy" | "terminationMessagePolicy"
             | "terminationMessagePath" | "workingDir") => Rule::Supported,
+        ("containers" | "initContainers", "livenessProbe" | "readinessProbe" | "startupProbe")
+            | ("lifecycle", "postStart" | "preStop") => Rule::Supported,
         ("containers" | "initContainers", "lifecycle" | "ports" | "resources" | "securityContext"
             | "volumeMounts") => Rule::Inside,
         ("initContainers", "restartPolicy") => only(*value == "Always"),
@@ -73,10 +93,15 @@ fn rule(parent: &str, field: &str, value: &Value) -> Rule {
         ("limits" | "requests", "cpu" | "memory" | super::GPU) => Rule::Supported,
         ("limits" | "requests", _) => only(*value == "0"),
         ("securityContext", "allowPrivilegeEscalation" | "fsGroup" | "fsGroupChangePolicy"
-            | "runAsGroup" | "runAsNonRoot" | "runAsUser") => Rule::Supported,
-        ("securityContext", "capabilities") => Rule::Inside,
+            | "readOnlyRootFilesystem" | "runAsGroup" | "runAsNonRoot" | "runAsUser") => Rule::Supported,
+        ("securityContext", "capabilities" | "seLinuxOptions") => Rule::Inside,
         ("securityContext", "procMount") => only(*value == "Default"),
-        ("securityContext", "appArmorProfile" | "seccompProfile") => only(value["type"] == "Unconfined"),
+        ("securityContext", "appArmorProfile") => only(value["type"] == "Unconfined"),
+        ("securityContext", "seccompProfile") => only(value["type"] != "Localhost"),
+        ("capabilities", "add") => {
+            let mut names = value.as_array().into_iter().flatten().filter_map(Value::as_str);
+            only(names.all(|name| ADDABLE.contains(&name.to_uppercase().trim_start_matches("CAP_"))))
+        }
         ("capabilities", "drop") => Rule::Supported,
 
         ("volumeMounts", "mountPath" | "name" | "readOnly" | "subPath" | "subPathExpr") => Rule::Supported,
@@ -85,6 +110,8 @@ fn rule(parent: &str, field: &str, value: &Value) -> Rule {
         ("volumes", "configMap" | "downwardAPI" | "hostPath" | "name" | "persistentVolumeClaim"
             | "projected" | "secret") => Rule::Supported,
         ("volumes", "emptyDir") => Rule::Inside,
+        ("emptyDir", "medium") => only(*value == "Memory"),
+        ("emptyDir", "sizeLimit") => Rule::Supported,
         _ => Rule::Refused,
     }
 }

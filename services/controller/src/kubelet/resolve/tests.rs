@@ -44,6 +44,49 @@ fn every_field_that_cannot_be_honoured_is_named() {
 }
 
 #[test]
+fn a_container_overrides_its_pods_seccomp_and_only_harmless_capabilities_are_added() {
+    let spec = |own: Value| {
+        json!({
+            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}, "seLinuxOptions": {}},
+            "containers": [{"name": "a"}, {"name": "b", "securityContext": own}],
+        })
+    };
+    let own = json!({"seccompProfile": {"type": "Unconfined"}, "capabilities": {"add": ["NET_BIND_SERVICE"]}});
+    let containers = resolved(&spec(own), &[]).unwrap().containers;
+    assert_eq!(
+        [containers[0].seccomp, containers[1].seccomp],
+        [true, false]
+    );
+    let own = json!({"seccompProfile": {"type": "Localhost"}, "capabilities": {"add": ["CHOWN", "SYS_ADMIN"]}});
+    let Err(Problem::Refused(reason)) = resolved(&spec(own), &[]) else {
+        panic!("not refused");
+    };
+    assert!(
+        reason.message().contains("capabilities.add, ")
+            && reason.message().ends_with("seccompProfile")
+    );
+}
+
+#[test]
+fn a_probes_port_is_looked_up_by_name() {
+    let spec = |port| {
+        json!({"containers": [{
+            "name": "c", "ports": [{"name": "web", "containerPort": 81}],
+            "readinessProbe": {"tcpSocket": {"port": port}},
+        }]})
+    };
+    let probe = resolved(&spec("web"), &[])
+        .unwrap()
+        .containers
+        .remove(0)
+        .readiness_probe;
+    let kind = probe.unwrap().action.unwrap().kind;
+    assert!(matches!(kind, Some(v1::pod_action::Kind::Tcp(target)) if target.port == 81));
+    let outcome = resolved(&spec("wbe"), &[]);
+    assert!(matches!(outcome, Err(Problem::Refused(r)) if r.message().contains("port wbe")));
+}
+
+#[test]
 fn pull_secrets_come_from_the_pod_and_then_its_account() {
     let secret =
         |key: &str, file: Value| json!({"data": {key: ByteString(file.to_string().into())}});

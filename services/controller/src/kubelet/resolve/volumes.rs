@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{
 use sluice_proto::v1::{
     EmptyVolume, FilesVolume, HostPathType, HostVolume, PodVolume, VolumeFile, pod_volume::Source,
 };
+use sluice_workloads::thousandths;
 
 use super::{Halt, Kind, Resolver, Want, env::missing_key, missing, unsupported};
 use crate::digest::text;
@@ -65,8 +66,12 @@ impl Resolver<'_> {
             host(&path.path, path.type_.as_deref())
         } else if let Some(claim) = &volume.persistent_volume_claim {
             self.claim(&claim.claim_name)?
-        } else if volume.empty_dir.is_some() {
-            Source::Empty(EmptyVolume::default())
+        } else if let Some(empty) = &volume.empty_dir {
+            let limit = empty.size_limit.as_ref().and_then(thousandths).unwrap_or(0);
+            Source::Empty(EmptyVolume {
+                in_memory: empty.medium.as_deref() == Some("Memory"),
+                size_limit_bytes: limit.div_ceil(1000).try_into().unwrap_or(u64::MAX),
+            })
         } else {
             return Err(unsupported(format_args!(
                 "the kind of volume {}",
