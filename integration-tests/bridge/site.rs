@@ -44,11 +44,15 @@ async fn a_closed_partition_makes_launches_wait(rig: &Rig) {
     };
     rig.submit(&rig.request("early", &[1], "echo ran")).await;
     // The first usually reaches sbatch before the bridge has heard of the drain.
-    for state in ["drain", "inactive", "down"] {
+    for (state, word) in [
+        ("drain", "drained"),
+        ("inactive", "inactive"),
+        ("down", "down"),
+    ] {
         set(state);
         offer(rig, state).await;
-        rig.until_launch(state, |l| l.message.contains("partition slurm, which is"))
-            .await;
+        let told = format!("partition slurm, which is {word}");
+        rig.until_launch(state, |l| l.message.contains(&told)).await;
     }
     rig.release("early").await;
     rig.until_launch("early", |l| l.pending_reason == "PartitionDown")

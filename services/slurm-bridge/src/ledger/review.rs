@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sluice_proto::v1::{PodState, SlurmCluster};
+use sluice_proto::v1::{PartitionState, PodState, SlurmCluster};
 
 use super::{Entry, Ledger, now};
 use crate::{
@@ -49,9 +49,13 @@ pub(crate) struct Commands {
 /// Why a partition takes no jobs now. Slurm is left to refuse one that `sinfo` has not listed.
 fn closure(cluster: &SlurmCluster, name: &str) -> Option<&'static str> {
     let mut partitions = cluster.partitions.iter();
-    partitions
-        .any(|it| it.name == name && !it.available)
-        .then_some("is closed")
+    let closed = partitions.find(|it| it.name == name && !it.available)?;
+    Some(match closed.state() {
+        PartitionState::Up => "has no usable node",
+        PartitionState::Drained => "is drained",
+        PartitionState::Inactive => "is inactive",
+        PartitionState::Down | PartitionState::Unspecified => "is down",
+    })
 }
 
 impl Ledger {
