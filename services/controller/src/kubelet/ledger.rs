@@ -263,6 +263,9 @@ impl Ledger {
         if let Some(cluster) = change.cluster {
             slurm.cluster = cluster;
             self.touch_nodes();
+            // None is submitted until the partitions are known.
+            self.dirty
+                .extend(self.ordered.keys().cloned().map(Subject::Ordered));
         }
         touched.iter().for_each(|uid| self.touch_pod(uid));
     }

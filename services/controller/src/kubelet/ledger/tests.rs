@@ -180,3 +180,16 @@ fn each_ending_has_its_reason() {
         assert_eq!(rig.told(), format!("Failed {reason}"));
     }
 }
+
+#[test]
+fn an_order_that_comes_before_the_partitions_are_known_is_submitted_when_they_are() {
+    let mut rig = Rig::new(&json!({}));
+    let nothing_yet = vec![WatchResponse::default()];
+    rig.ledger.take_in(Feed::Snapshot(nothing_yet));
+    assert!(rig.order(None).is_empty());
+    rig.ledger.take_in(Feed::Change(WatchResponse {
+        cluster: Some(cluster()),
+        ..WatchResponse::default()
+    }));
+    assert_eq!(rig.settle(), ["submit"]);
+}
