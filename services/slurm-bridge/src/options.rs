@@ -182,7 +182,7 @@ fn own_options(
     options
 }
 
-/// The options that sbatch and srun must both be given.
+/// A task for each pod.
 fn tasks(component: &Component) -> Vec<String> {
     match component {
         Component::Tasks { tasks, size } => vec![
@@ -204,7 +204,21 @@ fn tasks(component: &Component) -> Vec<String> {
 }
 
 fn resources(component: &Component) -> Vec<String> {
-    let mut options = tasks(component);
+    let mut options = match component {
+        // Unlike pods have no one number of CPUs, so sbatch asks for a task for each CPU. Slurm 24.11
+        // never starts a job whose `--mincpus` is more than its tasks use.
+        Component::Nodes { nodes, each } if each.len() > 1 => {
+            let cpus = each
+                .iter()
+                .map(|size| size.cpus)
+                .fold(0, u64::saturating_add);
+            vec![
+                format!("--nodes={nodes}"),
+                format!("--ntasks-per-node={cpus}"),
+            ]
+        }
+        _ => tasks(component),
+    };
     let mut ask = |option: &str, amount: u64, unit: &str| {
         if amount > 0 {
             options.push(format!("{option}{amount}{unit}"));
@@ -220,9 +234,7 @@ fn resources(component: &Component) -> Vec<String> {
         Component::Nodes { each, .. } => {
             let add = |sum: Size, size: &Size| sum.merge(*size, u64::saturating_add);
             let sum = each.iter().fold(Size::default(), add);
-            if each.len() > 1 {
-                ask("--mincpus=", sum.cpus, "");
-            }
+
             ask("--mem=", sum.mebibytes, "M");
             ask("--gres=gpu:", sum.gpus, "");
         }
