@@ -1,6 +1,7 @@
 //! Whether a launch would be refused, asked before its job is accepted.
 //!
-//! A wrong refusal turns away work that would have run, so whatever is in doubt passes.
+//! A wrong refusal turns away work that would have run, so a launch passes while Slurm is silent,
+//! full or closed.
 
 use std::{
     collections::HashMap,
@@ -110,7 +111,7 @@ impl Checker {
     }
 }
 
-/// What `sbatch --test-only` said, if the job itself would be refused for it.
+/// What `sbatch --test-only` said, unless waiting is known to help.
 pub(crate) fn lasting(outcome: Result<(), Failure>) -> Option<String> {
     let Err(Failure::Refused(why) | Failure::Unknown(why)) = outcome else {
         return None;

@@ -29,7 +29,10 @@ pub(super) fn next(job: &Job, response: &ExplainJobResponse) -> Option<String> {
             waiting(job, code)
         ),
         State::New | State::Pending | State::Dispatched => waiting(job, code),
-        State::Assumed => {
+        State::Assumed if code == Some(Code::SlurmPending) => {
+ "Wait. Sluice has given it its turn, and it starts when Slurm allows.".into()
+}
+State::Assumed => {
 "Its pods are being created and bound. Nothing needs doing. If this lasts, `sluice doctor` checks the controller's rights.".into()
 }
         State::Running => format!("`sluice logs {id} -f` follows its output."),
