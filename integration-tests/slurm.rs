@@ -1,12 +1,14 @@
 //! Pods and Jobs on a real Slurm, from `kubectl` to Apptainer and back.
 //!
-//! The cases share one stack, so they are one test: first those that can run side by side, then
-//! the faults one at a time.
+//! Cases share a stack, so each test has many: first those that can run side by side, then the
+//! faults one at a time.
 
 mod endings;
 mod faults;
 mod features;
 mod logs;
+mod outages;
+mod refusals;
 mod submitted;
 
 use std::{fs, path::PathBuf};
@@ -39,6 +41,13 @@ async fn pods_run_on_slurm_and_survive_faults() {
     submitted::run(site).await;
     faults::run(site).await;
     site.deleting_everything_leaves_nothing().await;
+}
+
+#[tokio::test]
+async fn faults_are_told_early_and_outages_lose_no_work() {
+    let site = &Site::start().await;
+    refusals::run(site).await;
+    outages::run(site).await;
 }
 
 impl Site {

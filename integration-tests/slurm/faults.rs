@@ -8,26 +8,10 @@ use super::{NODE, Site};
 use crate::harness::{ReasonCode, State};
 
 pub(super) async fn run(site: &Site) {
-    a_node_that_was_marked_unready_or_deleted_comes_back(site).await;
     for victim in ["slurm-bridge", "controller", "slurmctld"] {
         no_pod_runs_twice_or_is_stranded(site, victim).await;
     }
     a_pod_whose_launch_is_lost_is_not_run_again(site).await;
-}
-
-async fn a_node_that_was_marked_unready_or_deleted_comes_back(site: &Site) {
-    let t = &site.t;
-    let show = [
-        "get",
-        "node",
-        NODE,
-        "-o=jsonpath={.status.conditions[0].status}",
-    ];
-    let is_ready = async || t.kubectl(&show).stdout == "True";
-    t.set_ready(NODE, false).await;
-    t.eventually("the node to be ready again", is_ready).await;
-    t.kubectl(&["delete", "node", NODE, "--wait=false"]).ok();
-    t.eventually("the node to be made again", is_ready).await;
 }
 
 /// One pod runs, one is on its way, and one arrives while the victim is down.
