@@ -3,6 +3,7 @@
 //! Cases share a stack, so each test has many: first those that can run side by side, then the
 //! faults one at a time.
 
+mod doctor;
 mod endings;
 mod faults;
 mod features;
@@ -48,6 +49,7 @@ async fn faults_are_told_early_and_outages_lose_no_work() {
     let site = &Site::start().await;
     refusals::run(site).await;
     outages::run(site).await;
+    doctor::run(site);
 }
 
 impl Site {

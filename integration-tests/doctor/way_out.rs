@@ -112,7 +112,13 @@ async fn with_sluice_down_all_that_it_held_is_run_by_kubernetes() {
     let admitted = async || full.pod("only").try_create().await.is_ok();
     full.eventually("the quota to admit a pod", admitted).await;
     let slurm = Scope::unmanaged(t.stack.clone()).await;
-    let partition = |name| slurm.node(name).label("sluice.dev/slurm-pool", name);
+    let held = || json!({"metadata": {"finalizers": ["sluice.dev/slurm-in-use"]}});
+    let partition = |name| {
+        slurm
+            .node(name)
+            .label("sluice.dev/slurm-pool", name)
+            .with(held())
+    };
     let idle = partition("idle").create().await;
     let busy = partition("busy").create().await;
     let on_slurm = slurm.pod("on-slurm").spec(json!({"nodeName": busy}));
@@ -163,6 +169,7 @@ async fn with_sluice_down_all_that_it_held_is_run_by_kubernetes() {
     let submitted = t.pods().get("run-submitted").await.unwrap();
     assert!(submitted.finalizers().is_empty());
     assert!(t.nodes().get_opt(&idle).await.unwrap().is_none());
+    assert!(t.nodes().get(&busy).await.unwrap().finalizers().is_empty());
     slurm.until_pods("on-slurm", 1, "Running").await;
     assert_eq!(
         fs::read_dir(t.stack.dir().join("saved")).unwrap().count(),

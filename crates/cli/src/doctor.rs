@@ -8,6 +8,7 @@ mod namespaces;
 mod nodes;
 mod queue;
 mod rights;
+mod slurm;
 
 use std::{
     io::{self, Write},
@@ -30,16 +31,21 @@ const EXAMPLES: &str = "\
 Examples:
   sluice doctor                              The cluster that kubectl would use
   sluice doctor --context staging -o json
-  sluice doctor --kubeconfig admin.yaml --timeout 30s";
+  sluice doctor --kubeconfig admin.yaml --timeout 30s
+  sluice doctor --slurm                      On Slurm's login node, as the bridge's user";
+
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     #[command(flatten)]
     target: Target,
-    /// How long each check may take
-    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
-    timeout: Duration,
+    #[command(flatten)]
+    slurm: slurm::Args,
+    /// How long each check may take; by default 10s, or 2m for the job of --slurm
+    #[arg(long, value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
     /// Print the findings for a program
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Syntax>,
@@ -47,21 +53,27 @@ pub(crate) struct Args {
 
 #[derive(Serialize)]
 struct Report {
-    /// Absent if no kubeconfig could be used.
+    /// Absent with `--slurm`, or if no kubeconfig could be used.
     cluster: Option<String>,
     healthy: bool,
     findings: Vec<Finding>,
 }
 
 pub(crate) async fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let cluster = args.target.open().await;
-    let (mut findings, of_queue) = tokio::join!(
-        examine(&cluster, args.timeout),
-        queue::examine(cluster.as_ref().ok(), args.timeout),
-    );
-    findings.extend(of_queue);
+    let (cluster, findings) = if args.slurm.slurm {
+        let patience = args.timeout.unwrap_or(slurm::PATIENCE);
+        (None, slurm::examine(&args.slurm, patience).await)
+    } else {
+        let (cluster, limit) = (args.target.open().await, args.timeout.unwrap_or(PATIENCE));
+        let (mut findings, of_queue) = tokio::join!(
+            examine(&cluster, limit),
+            queue::examine(cluster.as_ref().ok(), limit),
+        );
+        findings.extend(of_queue);
+        (cluster.ok().map(|cluster| cluster.to_string()), findings)
+    };
     let report = Report {
-        cluster: cluster.ok().map(|cluster| cluster.to_string()),
+        cluster,
         healthy: findings.iter().all(|it| it.status != Status::Failed),
         findings,
     };
@@ -133,13 +145,15 @@ impl Report {
         if let Some(cluster) = &self.cluster {
             writeln!(out, "Checking {}\n", printable(cluster))?;
         }
+        let names = self.findings.iter().map(|it| it.check.name().len());
+        let width = names.fold(14, usize::max);
         for finding in &self.findings {
             let (word, style) = finding.status.label();
             let status = palette.paint(style, &format!("{word:8}"));
             let (check, message) = (finding.check.name(), printable(&finding.message));
-            writeln!(out, "{status} {check:14} {message}")?;
+            writeln!(out, "{status} {check:width$} {message}")?;
             if let Some(fix) = &finding.fix {
-                writeln!(out, "{:23} Fix: {}", "", printable(fix))?;
+                writeln!(out, "{:8} {:width$} Fix: {}", "", "", printable(fix))?;
             }
         }
         let tally = |status| (self.findings.iter().filter(|it| it.status == status)).count();

@@ -99,17 +99,30 @@ pub(crate) fn validate(file: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn load(args: &Args) -> anyhow::Result<Settings> {
+/// The bridge's settings, as `sluice serve` would read them.
+pub(crate) fn bridge_config(
+    file: &Path,
+    sets: &[String],
+) -> anyhow::Result<sluice_slurm_bridge::Config> {
+    Ok(layers(Some(file), sets)?.build::<Settings>()?.slurm_bridge)
+}
+
+fn layers(file: Option<&Path>, sets: &[String]) -> anyhow::Result<Layers> {
     let mut layers = Layers::default();
-    if let Some(file) = &args.config {
+    if let Some(file) = file {
         layers.file(file)?;
     }
     layers.environment(env::vars_os())?;
-    for setting in &args.set {
+    for setting in sets {
         let pair = setting.split_once('=').filter(|(key, _)| !key.is_empty());
         let (key, value) = pair.context("--set takes KEY=VALUE, such as log.level=debug")?;
         layers.set("--set", key, value)?;
     }
+    Ok(layers)
+}
+
+fn load(args: &Args) -> anyhow::Result<Settings> {
+    let mut layers = layers(args.config.as_deref(), &args.set)?;
     if let Some(address) = &args.listen {
         let section = args.service.as_str().replace('-', "_");
         layers.set("--listen", &format!("{section}.listen"), address)?;

@@ -1,10 +1,14 @@
 //! Sluice's own processes, and the settings that tie them together.
 
-use std::{collections::BTreeMap, net::SocketAddr, path::Path};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal;
-use sluice_runtime::Service;
+use sluice_runtime::{Layers, Service};
 use tokio::process::Command;
 
 use crate::{
@@ -91,9 +95,11 @@ impl<'a> Services<'a> {
         Ok(())
     }
 
-    pub(crate) async fn start_bridge(&self, slurm: &Slurm) -> Result<()> {
+    /// Returns a file with its settings, for `sluice doctor --slurm`.
+    pub(crate) async fn start_bridge(&self, slurm: &Slurm) -> Result<PathBuf> {
         let address = self.bridge.context("the bridge has no port")?;
         let mut bridge = self.command(Service::SlurmBridge, address)?;
+        let mut layers = self.users_layers()?;
         for (key, value) in [
             ("cluster", self.cluster.to_owned()),
             ("directory", slurm.storage().display().to_string()),
@@ -105,10 +111,15 @@ impl<'a> Services<'a> {
             // Without slurmdbd, Slurm takes any account.
             ("accounts.default", "default".to_owned()),
         ] {
-            set(&mut bridge, &format!("slurm_bridge.{key}"), value);
+            let key = format!("slurm_bridge.{key}");
+            layers.set("sluice up", &key, &value)?;
+            set(&mut bridge, &key, value);
         }
         self.start(Service::SlurmBridge, Tier::Client, bridge);
-        wait::listening("the Slurm bridge", address).await
+        wait::listening("the Slurm bridge", address).await?;
+        let all = layers.build::<serde_json::Value>()?;
+        let own = serde_json::json!({"slurm_bridge": all["slurm_bridge"]});
+        self.directory.write("bridge.yaml", format!("{own:#}\n"))
     }
 
     /// Starts the services that need only Postgres.
@@ -202,13 +213,15 @@ impl<'a> Services<'a> {
 
     /// Whether the user has chosen the controller's. It reports a bad configuration itself.
     fn has_aliases(&self) -> bool {
-        let read = || {
-            let mut layers = sluice_runtime::Layers::default();
-            self.config.map(|file| layers.file(file)).transpose()?;
-            layers.environment(std::env::vars_os())?;
-            layers.build::<serde_json::Value>()
-        };
+        let read = || anyhow::Ok(self.users_layers()?.build::<serde_json::Value>()?);
         read().is_ok_and(|all| !all["controller"]["scheduler_aliases"].is_null())
+    }
+
+    fn users_layers(&self) -> Result<Layers> {
+        let mut layers = Layers::default();
+        self.config.map(|file| layers.file(file)).transpose()?;
+        layers.environment(std::env::vars_os())?;
+        Ok(layers)
     }
 
     /// What the CLI needs to find the queue and be let in.

@@ -262,11 +262,14 @@ impl Stack {
         }
         let slurm = async {
             let Some(slurm) = &self.slurm else {
-                return Ok(None);
+                return Ok(Vec::new());
             };
             slurm.start(directory, supervisor).await?;
-            services.start_bridge(slurm).await?;
-            Ok(Some(("SLURM_CONF", slurm.conf().display().to_string())))
+            let bridge_config = services.start_bridge(slurm).await?;
+            Ok(vec![
+                ("SLURM_CONF", slurm.conf().display().to_string()),
+                ("SLUICE_BRIDGE_CONFIG", bridge_config.display().to_string()),
+            ])
         };
         let postgres_address = ports.take(directory, "postgres")?;
         let back_end = async {
@@ -282,7 +285,7 @@ impl Stack {
             Ok((urls.owner, stale_lease.unwrap_or(None)))
         };
         let front_end = self.start_front_end(supervisor, &services, ports);
-        let ((database_url, stale_lease), cluster, slurm_conf) =
+        let ((database_url, stale_lease), cluster, slurm_variables) =
             tokio::try_join!(back_end, front_end, slurm)?;
 
         let token = match &self.home {
@@ -301,7 +304,7 @@ impl Stack {
             ("DATABASE_URL", database_url.clone()),
             ("DASHBOARD_URL", services.dashboard_url()),
         ]);
-        variables.extend(slurm_conf);
+        variables.extend(slurm_variables);
         services.publish_metrics()?;
         directory.publish_env(&variables)?;
         Ok(Started {

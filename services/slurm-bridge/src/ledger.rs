@@ -95,6 +95,12 @@ impl Entry {
     }
 }
 
+/// Slurm expands `%` in an output's path, and squeue's lines are matched as text.
+pub(crate) fn is_plain(path: &Path) -> bool {
+    let is_odd = |c: char| c.is_control() || "%\\".contains(c);
+    path.to_str().is_some_and(|text| !text.contains(is_odd))
+}
+
 fn now() -> i64 {
     sluice_runtime::now().0
 }
@@ -107,9 +113,7 @@ impl Ledger {
     ) -> anyhow::Result<Self> {
         let store = Store::open(root)?;
         let root = root.canonicalize()?;
-        // Slurm expands `%` in an output's path, and squeue's lines are matched as text.
-        let is_odd = |c: char| c.is_control() || "%\\".contains(c);
-        if root.to_str().is_none_or(|text| text.contains(is_odd)) {
+        if !is_plain(&root) {
             bail!("its path must be UTF-8, without % or \\");
         }
 

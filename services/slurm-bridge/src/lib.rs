@@ -10,6 +10,7 @@
 
 mod check;
 mod config;
+pub mod doctor;
 mod driver;
 mod flags;
 mod images;

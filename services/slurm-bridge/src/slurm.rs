@@ -114,6 +114,13 @@ impl Slurm {
         jobs::parse(&printed, launches).map_err(Failure::Unanswered)
     }
 
+    /// Such as `slurm 24.11.5`.
+    pub(crate) async fn version(&self) -> Result<String, Failure> {
+        let mut sinfo = self.command("sinfo");
+        sinfo.arg("--version");
+        self.output("sinfo", sinfo).await
+    }
+
     pub(crate) async fn partitions(&self) -> Result<Vec<Partition>, Failure> {
         let mut sinfo = self.command("sinfo");
         sinfo.args(["--local", "--noheader", "--Node", "--Format"]);

@@ -2,6 +2,7 @@
 
 use anstyle::Style;
 use serde::{Serialize, Serializer};
+use sluice_slurm_bridge::doctor::Subject;
 
 use crate::terminal::{BAD, GOOD, PLAIN, WARY};
 
@@ -31,6 +32,8 @@ pub(super) enum Check {
     Nodes,
     Matchers,
     Starts,
+    BridgeConfig,
+    Slurm(Subject),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -102,6 +105,8 @@ impl Check {
             Self::Nodes => "nodes",
             Self::Matchers => "matchers",
             Self::Starts => "starts",
+            Self::BridgeConfig => "config",
+            Self::Slurm(subject) => subject.as_str(),
         }
     }
 

@@ -153,7 +153,10 @@ fn pool_faults(pools: &[PoolInfo]) -> Vec<Finding> {
         }
         let message = format!("{name} has no usable node, of {}", pool.nodes);
         let fix = match pool.backend.as_str() {
-            "slurm" => "See that the bridge runs, and that `sinfo` shows the partition up.".into(),
+            "slurm" => {
+                "See that the bridge runs, and run `sluice doctor --slurm` on its login node."
+                    .into()
+            }
             _ => format!(
                 "Add or uncordon nodes, or mend controller.pools. See `sluice get nodes --pool {name}`."
             ),
