@@ -91,6 +91,10 @@ fn mix(hash: u64, value: u64) -> u64 {
     xxh3_64_with_seed(&value.to_le_bytes(), hash)
 }
 
+fn is_known(runs: &[PastRun]) -> bool {
+    runs.iter().filter(|run| run.is_complete).count() >= FEWEST_RUNS
+}
+
 /// Services do not end, so there is nothing to learn of them.
 fn kin(spec: &JobSpec) -> impl Iterator<Item = &Kin> {
     let ends = spec.service.is_none() && spec.lifetime != Lifetime::Permanent;
@@ -219,24 +223,30 @@ impl History {
     ) -> Option<Runtimes<'a>> {
         kin(spec).find_map(|kin| {
             let all = self.runs(namespace, kin.id);
-            let complete = all.iter().filter(|run| run.is_complete).count();
-            if complete < FEWEST_RUNS {
+            if !is_known(all) {
                 return None;
             }
             let build = Build::of(spec);
             let alike = self.runs(namespace, build.key(kin.id));
             let samples = build.weigh(all).chain(build.weigh(alike));
-            Runtimes::new(samples, ran, build.limit, (kin, complete))
+            Runtimes::new(samples, ran, build.limit, kin)
         })
     }
 
-    /// [`Self::runtimes`], summed up for people.
+    /// [`Self::runtimes`], summed up for people. It cites the runs of the job's own shape and limit
+    /// if they say enough, since those count most.
     pub fn expect(
         &self,
         namespace: &Namespace,
         spec: &JobSpec,
         ran: Duration,
     ) -> Option<Expectation> {
-        Some(self.runtimes(namespace, spec, ran)?.summary())
+        let runtimes = self.runtimes(namespace, spec, ran)?;
+        let kin = runtimes.kin().id;
+        let alike = self.runs(namespace, Build::of(spec).key(kin));
+        match is_known(alike) && alike.iter().any(|run| run.ran > ran) {
+            true => runtimes.summary(alike, ran),
+            false => runtimes.summary(self.runs(namespace, kin), ran),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use sluice_model::Kin;
+use sluice_model::{Kin, PastRun};
 
 pub(crate) struct Sample {
     pub(crate) ran: Duration,
@@ -16,7 +16,6 @@ pub struct Runtimes<'a> {
     /// Shortest first, and never empty. The chances add up to 1.
     chances: Vec<(Duration, f64)>,
     kin: &'a Kin,
-    runs: usize,
 }
 
 impl<'a> Runtimes<'a> {
@@ -27,7 +26,7 @@ impl<'a> Runtimes<'a> {
         samples: impl Iterator<Item = Sample>,
         ran: Duration,
         limit: Option<Duration>,
-        (kin, runs): (&'a Kin, usize),
+        kin: &'a Kin,
     ) -> Option<Self> {
         let limit = Some(limit.unwrap_or(Duration::MAX)).filter(|&limit| limit > ran)?;
         let mut samples = Vec::from_iter(samples.filter(|it| ran.is_zero() || it.ran > ran));
@@ -45,7 +44,12 @@ impl<'a> Runtimes<'a> {
         }
         let times = if longest.is_complete { 1 } else { 2 };
         chances.push((longest.ran.saturating_mul(times).min(limit), left));
-        Some(Self { chances, kin, runs })
+        Some(Self { chances, kin })
+    }
+
+    /// Whose runs it is made of.
+    pub fn kin(&self) -> &'a Kin {
+        self.kin
     }
 
     /// The length that the job keeps within with this chance, from 0 to 1.
@@ -67,27 +71,38 @@ impl<'a> Runtimes<'a> {
         Duration::try_from_secs_f64(logs.sum::<f64>().exp()).unwrap_or(least)
     }
 
-    pub(crate) fn summary(&self) -> Expectation {
-        Expectation {
+    /// Cites those of `runs` that are complete: the ones longer than `ran`, if there are any.
+    pub(crate) fn summary(&self, runs: &[PastRun], ran: Duration) -> Option<Expectation> {
+        let lengths = |is_complete| {
+            let runs = runs.iter().filter(move |it| it.is_complete == is_complete);
+            runs.map(|it| it.ran)
+        };
+        let is_outrun = lengths(true).all(|it| it <= ran);
+        let cited = || lengths(true).filter(|&it| it > ran || ran.is_zero() || is_outrun);
+        let high = cited().max()?;
+        Some(Expectation {
             likely: self.quantile(0.5),
-            low: self.quantile(0.1),
-            high: self.quantile(0.9),
-            runs: self.runs as u32,
+            runs: cited().count() as u32,
+            low: cited().min()?,
+            high,
+            stopped: lengths(false).max().filter(|&it| it > high),
             like: self.kin.label.clone(),
-        }
+        })
     }
 }
 
 /// How long a job is expected to run, and on what grounds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Expectation {
-    /// The median.
+    /// The median. The rest are facts about real runs.
     pub likely: Duration,
-    /// One run in ten is shorter than `low`, and one longer than `high`.
+    /// How many complete runs it goes by, and the shortest and longest of them.
+    pub runs: u32,
     pub low: Duration,
     pub high: Duration,
-    /// How many complete runs are remembered of the kin that this goes by, and its label.
-    pub runs: u32,
+    /// How long a run had lasted when it was cut short, if that is longer still.
+    pub stopped: Option<Duration>,
+    /// The label of their kin.
     pub like: Arc<str>,
 }
 
@@ -102,11 +117,16 @@ impl fmt::Display for Expectation {
             };
             ((span.as_secs_f64() / unit).round().max(1.0), name)
         };
-        write!(f, "like {} earlier runs of {}, ", self.runs, self.like)?;
+        let runs = if self.runs == 1 { "run" } else { "runs" };
+        write!(f, "like {} earlier {runs} of {}, ", self.runs, self.like)?;
         match (rounded(self.low), rounded(self.high)) {
             (low, (high, unit)) if low == (high, unit) => write!(f, "about {high} {unit}"),
             ((low, same), (high, unit)) if same == unit => write!(f, "{low} to {high} {unit}"),
             ((low, small), (high, large)) => write!(f, "{low} {small} to {high} {large}"),
+        }?;
+        match self.stopped.map(rounded) {
+            Some((length, unit)) => write!(f, ", and one that was stopped after {length} {unit}"),
+            None => Ok(()),
         }
     }
 }

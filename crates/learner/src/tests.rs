@@ -84,6 +84,24 @@ fn a_job_that_was_stopped_is_not_a_short_job() {
 }
 
 #[test]
+fn only_lengths_that_runs_really_had_are_cited() {
+    let (mut history, mut spec) = (History::default(), job(&[1], 1));
+    teach(&mut history, &spec, &[4, 4, 6], true);
+    teach(&mut history, &spec, &[24], false);
+    let cite = |spec: &JobSpec, ran| {
+        history
+            .expect(&"a".into(), spec, minutes(ran))
+            .unwrap()
+            .to_string()
+    };
+    let all = "like 3 earlier runs of kin-1, 4 to 6 min, and one that was stopped after 24 min";
+    assert_eq!([0, 10].map(|ran| cite(&spec, ran)), [all; 2]);
+    assert!(cite(&spec, 5).starts_with("like 1 earlier run of kin-1, about 6 min, and"));
+    spec.lifetime = Lifetime::Limited(minutes(2));
+    assert_eq!(cite(&spec, 0), all);
+}
+
+#[test]
 fn no_job_is_expected_to_outrun_its_limit() {
     let (mut history, mut spec) = (History::default(), job(&[1], 1));
     teach(&mut history, &spec, &[60, 60], true);
