@@ -85,7 +85,30 @@ impl Calibration {
     }
 
     pub(in crate::scheduler) fn learn(&mut self, told: FirstTold, started: Time) {
-        self.likely[told.method as usize].learn(told.likely, started);
-        self.by[told.method as usize].learn(told.by, started);
+        let at = told.method as usize;
+        self.likely[at].learn(told.likely, started);
+        self.by[at].learn(told.by, started);
+        // `by` is never told as earlier than `likely`, so below that its factor would have no effect.
+        self.by[at].value = self.by[at].value.max(self.likely[at].value);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_quiet_spell_start_by_is_still_no_earlier_than_the_likely_time() {
+        let mut calibration = Calibration::default();
+        let (method, [now, start]) = (Method::Rough, [0, 100].map(Time::from_seconds));
+        // Every job misses its likely time, and meets the later one.
+        let told = FirstTold {
+            method,
+            likely: Some(now),
+            by: Some(start),
+        };
+        (0..100).for_each(|_| calibration.learn(told, start));
+        assert!(calibration.likely(method, start, now) > start);
+        assert!(calibration.by(method, start, now) >= calibration.likely(method, start, now));
     }
 }

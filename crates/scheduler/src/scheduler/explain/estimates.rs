@@ -161,7 +161,6 @@ impl Scheduler {
             Some((promise, Basis::Limits)) => promise,
             _ => by.max(likely.unwrap_or(start)),
         };
-        let is_corrected = !is_promised && by > likely.unwrap_or(start);
         let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
         let estimate = Estimate {
             likely: likely.unwrap_or(start).min(by),
@@ -172,7 +171,7 @@ impl Scheduler {
         waiting.first_told.get_or_insert(FirstTold {
             method,
             likely,
-            by: is_corrected.then_some(by),
+            by: (!is_promised).then_some(by),
         });
         (by != Time::NEVER).then_some(estimate)
     }
