@@ -58,8 +58,7 @@ async fn nodes_accumulate_for_a_large_job(t: &Scope) {
         t.pod(&arriving).create().await;
         t.eventually("a reason", async || t.row(&arriving).await?.reason)
             .await;
-        // Had they ended by themselves, the later ones would be known to be short, and could borrow.
-        t.delete_pod(&format!("small-{ending}")).await;
+        t.finish(&format!("small-{ending}"), 0).await;
     }
     t.until_pods("large", 3, "Running").await;
 }

@@ -101,9 +101,9 @@ impl Measures {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
     Displaced,
-    /// The reservation's serial number.
+    /// The reservation's serial number. It keeps its job ahead of any that comes back into line, or
+    /// that moves up with age.
     Reserved(u64),
-    Honoured,
     ByAge,
     BySize(u128),
 }
@@ -164,8 +164,6 @@ pub(crate) struct Backlog {
     juniors: BTreeMap<(Time, JobId), ClassId>,
     parked: rustc_hash::FxHashSet<ClassId>,
     reservations_given: u64,
-    /// Jobs may move up with age, so a reservation must keep its job ahead of them.
-    has_ageing: bool,
     /// The classes in line, by shape, and how many there are of each priority.
     shapes: BTreeSet<(u64, ClassId)>,
     priorities: BTreeMap<i32, usize>,
@@ -183,7 +181,6 @@ impl Backlog {
     pub(crate) fn new(policy: Backfill) -> Self {
         Self {
             policy,
-            has_ageing: policy == Backfill::SmallFirst,
             ..Self::default()
         }
     }
@@ -209,13 +206,7 @@ impl Backlog {
         });
         class.members.insert(member);
         let (measures, is_head) = (class.measures, class.members.first() == Some(&member));
-        if !self.has_ageing && !self.patience(&measures).is_zero() {
-            self.has_ageing = true;
-            let reserved = self.classes.iter().filter(|it| it.1.reservation.is_some());
-            for id in Vec::from_iter(reserved.map(|(&id, _)| id)) {
-                self.relist(id);
-            }
-        }
+
         if is_head {
             self.relist(id);
         }
@@ -270,12 +261,11 @@ impl Backlog {
         }
     }
 
-    /// Puts a class ahead of the others of its priority, for as long as it has its reservation.
+    /// Notes that the class's reservation was promised by an earlier matcher.
     pub(crate) fn honour(&mut self, id: ClassId) {
         if let Some(class) = self.classes.get_mut(&id) {
             class.is_honoured = true;
             let queue = class.measures.queue;
-            self.relist(id);
             self.touch(queue);
         }
     }
@@ -377,11 +367,10 @@ impl Backlog {
         };
         let standing = match (class.reservation, size) {
             _ if class.measures.is_displaced => Standing::Displaced,
-            (Some(serial), _) if self.has_ageing => Standing::Reserved(serial),
+            (Some(serial), _) => Standing::Reserved(serial),
             (None, Some(size)) if !patience.is_zero() && submitted_at + patience > self.now => {
                 Standing::BySize(size)
             }
-            _ if class.is_honoured => Standing::Honoured,
             _ => Standing::ByAge,
         };
         let rank = Rank {

@@ -109,8 +109,7 @@ impl Ask {
             has_rules: false,
             is_sociable: false,
             has_likings: demand.spec.service.is_some(),
-            is_service: demand.spec.service.is_some()
-                || demand.spec.lifetime == Lifetime::Permanent,
+            is_service: demand.spec.lifetime == Lifetime::Permanent,
             avoid: (demand.retry.as_ref()).map_or_else(Box::default, |it| it.avoid[..].into()),
             held: Vec::new(),
             required: keys(&demand.spec.topology.required),

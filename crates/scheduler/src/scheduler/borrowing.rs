@@ -80,7 +80,7 @@ impl Scheduler {
 
     /// What a reservation of `shares` from `start` would rest on. The job's own must be lifted.
     pub(super) fn basis(&mut self, id: JobId, term: Term, start: Time, shares: &[Share]) -> Basis {
-        if self.rests_on_limits(id, term, start, shares) {
+        if !self.stalls.stalled.contains(&id) && self.rests_on_limits(id, term, start, shares) {
             return Basis::Limits;
         }
         let waiting = self.jobs.get_mut(&id).and_then(|job| job.waiting.as_mut());
@@ -130,21 +130,36 @@ impl Scheduler {
         !follows_open_job && (is_certain || fits_beside_guesses())
     }
 
-    /// The jobs whose reserved room this one may use on the strength of its forecast. A family
-    /// that is keeping one waiting may not, but it is counted in unless `minds_family`.
-    pub(super) fn lenders(&self, id: JobId, minds_family: bool) -> Lenders {
-        let Some(forecast) = self.waiting(id).and_then(|(_, waiting)| waiting.forecast) else {
+    /// The jobs whose reserved room this one may use: on the strength of its forecast, or because
+    /// they are stalled. Unless it `minds_whose` the job is, they are those that any job of its
+    /// shape might borrow from.
+    pub(super) fn lenders(&self, id: JobId, minds_whose: bool) -> Lenders {
+        let Some((job, waiting)) = self.waiting(id) else {
             return Lenders::new();
         };
+        let forecast = (waiting.forecast).filter(|&it| !(minds_whose && self.learning.doubts(it)));
+        if forecast.is_none() && self.stalls.stalled.is_empty() {
+            return Lenders::new();
+        }
         let lends = |other: &JobId| {
             let reservation = self.jobs.get(other).and_then(|job| job.reservation());
-            reservation.is_some_and(|it| match it.basis {
-                Basis::Limits => false,
-                Basis::Guesses { wave, late } => {
-                    let is_barred = minds_family && late == Some(forecast.family);
-                    wave < MOST_WAVES && !is_barred && self.now + forecast.length <= it.start
+            let is_in_time =
+                reservation
+                    .zip(forecast)
+                    .is_some_and(|(it, forecast)| match it.basis {
+                        Basis::Limits => false,
+                        Basis::Guesses { wave, late } => {
+                            let is_barred = minds_whose && late == Some(forecast.family);
+                            wave < MOST_WAVES
+                                && !is_barred
+                                && self.now + forecast.length <= it.start
+                        }
+                    });
+            is_in_time
+                || match minds_whose {
+                    true => self.gives_way(*other, job),
+                    false => self.stalls.stalled.contains(other),
                 }
-            })
         };
         self.reserved.iter().copied().filter(lends).collect()
     }

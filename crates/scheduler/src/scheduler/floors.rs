@@ -314,10 +314,7 @@ impl Scheduler {
 
     fn show(&self, meter: Meter, amount: i128) -> String {
         let name = ResourceName::from(self.fleet.graph.name(meter.resource));
-        format!(
-            "{} {name}",
-            name.show(u64::try_from(amount).unwrap_or(u64::MAX))
-        )
+        super::explain::Amount(&name, amount).to_string()
     }
 
     /// The news for jobs that wait for their floors.

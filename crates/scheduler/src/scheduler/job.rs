@@ -11,7 +11,7 @@ use sluice_model::{Demand, JobId, JobSpec, Lifetime, NodeName, Time, Wait};
 use super::{
     borrowing::{Basis, Tenure},
     explain::FirstTold,
-    learning::Forecast,
+    learning::{Forecast, Foresight},
     preempt::Vacancy,
 };
 use crate::{
@@ -42,6 +42,7 @@ pub(super) struct Running {
     pub(super) hold: Hold,
     pub(super) since: Time,
     pub(super) ending: Ending,
+    pub(super) foresight: Foresight,
 }
 
 #[derive(Debug)]
@@ -52,6 +53,10 @@ pub(super) struct Waiting {
     pub(super) reservation: Option<Reservation>,
     /// Its reservation needs the room of several jobs.
     pub(super) is_gathering: bool,
+    /// Its reservation was given beyond the depth. It keeps that, and takes no older job's turn to reserve.
+    pub(super) is_extra: bool,
+    /// When each of its [stalls](super::stalls) began.
+    pub(super) stalled_at: Vec<Time>,
     pub(super) vacancy: Option<Box<Vacancy>>,
     pub(super) drain: Option<Drain>,
     pub(super) forecast: Option<Forecast>,
@@ -158,12 +163,13 @@ pub(super) fn likeness(demand: &Demand, ask: &Ask, forecast: Option<Forecast>) -
 impl Waiting {
     /// The class that the job belongs in, given the anti-affinity that there is now. Every member
     /// of a class is repelled by all that went into its id, so none fits where its head does not.
-    pub(super) fn due_class(&self, fleet: &Fleet) -> ClassId {
+    /// A job that `is_apart` may be refused room that a like job of another namespace could have.
+    pub(super) fn due_class(&self, fleet: &Fleet, is_apart: bool) -> ClassId {
         if let ClassId::Alone(_) = self.class {
             return self.class;
         }
         let repellers = fleet.repellers(self.ask.pods());
-        if repellers.is_empty() {
+        if repellers.is_empty() && !is_apart {
             return ClassId::Like(self.likeness);
         }
         let mut hasher = DefaultHasher::new();

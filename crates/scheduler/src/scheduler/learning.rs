@@ -8,7 +8,8 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sluice_learner::History;
-use sluice_model::{Demand, Fingerprint, JobId, Lifetime, Lineage, Namespace, Time};
+use sluice_model::{Demand, Fingerprint, JobId, Kin, Lifetime, Lineage, Namespace, Time};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Scheduler, job};
 use crate::{
@@ -32,6 +33,38 @@ pub(super) struct Forecast {
     /// What it is ranked by.
     pub(super) typical: Duration,
     pub(super) family: Family,
+    /// Whose runs it rests on.
+    kindred: Kindred,
+}
+
+/// The jobs of one namespace that share a kin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Kindred(u64);
+
+impl Kindred {
+    fn of(demand: &Demand, kin: &Kin) -> Self {
+        Self(xxh3_64_with_seed(
+            demand.namespace.as_str().as_bytes(),
+            kin.id.0,
+        ))
+    }
+}
+
+/// What a running job's planned end rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Foresight {
+    /// It is planned by its limit, or never to end.
+    Needless,
+    Learned,
+    /// No like job was known to have run for longer.
+    Lacking,
+}
+
+/// The running jobs of one kindred whose ends are only guessed.
+#[derive(Debug, Default)]
+struct Runners {
+    all: i64,
+    unforeseen: i64,
 }
 
 /// A job's namespace and its most distant kin, which as a rule is its submitter.
@@ -58,6 +91,7 @@ pub(super) struct Learning {
     /// Absent under the policies that do not learn.
     history: Option<History>,
     cohorts: FxHashMap<Fingerprint, Cohort>,
+    runners: FxHashMap<Kindred, Runners>,
     /// The keys of the lineages that have changed since the last plan.
     news: FxHashSet<Fingerprint>,
 }
@@ -67,6 +101,7 @@ impl Learning {
         Self {
             history: (policy == Backfill::Learned).then(History::default),
             cohorts: FxHashMap::default(),
+            runners: FxHashMap::default(),
             news: FxHashSet::default(),
         }
     }
@@ -95,6 +130,7 @@ impl Learning {
             length: round_up(runtimes.quantile(CONFIDENCE)),
             typical: round_up(runtimes.typical(SHORTEST_TYPICAL)),
             family: Family::of(demand),
+            kindred: Kindred::of(demand, runtimes.kin()),
         })
     }
 
@@ -122,18 +158,44 @@ impl Learning {
         }
     }
 
+    /// Counts a running job in, or with a `sign` of -1 out again.
+    pub(super) fn count_runner(&mut self, demand: &Demand, foresight: Foresight, sign: i64) {
+        if self.history.is_none() || foresight == Foresight::Needless {
+            return;
+        }
+        for kin in &demand.spec.kin {
+            let kindred = Kindred::of(demand, kin);
+            let runners = self.runners.entry(kindred).or_default();
+            runners.all += sign;
+            runners.unforeseen += sign * i64::from(foresight == Foresight::Lacking);
+            if runners.all == 0 {
+                self.runners.remove(&kindred);
+            }
+        }
+    }
+
+    /// Whether like jobs that still run speak against a forecast. Short jobs end first, so the runs
+    /// that have ended are no fair sample while many others go on with no end in sight.
+    pub(super) fn doubts(&self, forecast: Forecast) -> bool {
+        let runners = self.runners.get(&forecast.kindred);
+        runners.is_some_and(|it| it.unforeseen as f64 > (1.0 - CONFIDENCE) * it.all as f64)
+    }
+
     /// When a job that began at `since` and still runs is expected to end. Absent if nothing is
     /// known of it. Each answer is well after `now`, so a job is planned anew only a few times.
-    fn end(&self, demand: &Demand, since: Time, now: Time) -> Option<Time> {
+    fn end(&self, demand: &Demand, since: Time, now: Time) -> Option<(Time, Foresight)> {
         let (history, ran) = (self.history.as_ref()?, now.since(since));
         let after = |ran| history.runtimes(&demand.namespace, &demand.spec, ran);
-        let length = match after(ran) {
-            Some(runtimes) => runtimes.quantile(CONFIDENCE),
-            None if ran.is_zero() => return None,
-            None => after(Duration::ZERO).map(|_| ran.saturating_mul(2).max(SHORTEST_OVERRUN))?,
+        let (length, foresight) = match after(ran) {
+            Some(runtimes) => (runtimes.quantile(CONFIDENCE), Foresight::Learned),
+            None if ran.is_zero() || after(Duration::ZERO).is_none() => return None,
+            None => (
+                ran.saturating_mul(2).max(SHORTEST_OVERRUN),
+                Foresight::Lacking,
+            ),
         };
         let soonest = ran.saturating_add((ran / 4).max(Duration::from_secs(1)));
-        Some(since + length.max(soonest))
+        Some((since + length.max(soonest), foresight))
     }
 }
 
@@ -151,14 +213,15 @@ impl Scheduler {
         ending: Ending,
         since: Time,
         now: Time,
-    ) -> Time {
+    ) -> (Time, Foresight) {
         let unaided = job::planned_end(&demand.spec, since, now, self.estimate);
-        let is_guessed = ending != Ending::Known;
-        let learned = is_guessed.then(|| self.learning.end(demand, since, now));
-        match (learned.flatten(), demand.spec.lifetime) {
-            (Some(end), Lifetime::Open) => end,
-            (Some(end), _) => end.min(unaided),
-            (None, _) => unaided,
+        if ending == Ending::Known {
+            return (unaided, Foresight::Needless);
+        }
+        match (self.learning.end(demand, since, now), demand.spec.lifetime) {
+            (Some(learned), Lifetime::Open) => learned,
+            (Some((end, foresight)), _) => (end.min(unaided), foresight),
+            (None, _) => (unaided, Foresight::Lacking),
         }
     }
 
@@ -200,6 +263,7 @@ impl Scheduler {
             history: Some(history),
             cohorts,
             news,
+            ..
         } = &mut self.learning
         else {
             return;

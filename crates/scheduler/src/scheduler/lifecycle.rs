@@ -1,7 +1,9 @@
 //! Following the jobs that are put and removed: which hold slots, until when, and which wait.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
-use sluice_model::{Demand, JobId, Lifetime, NodeName, Placement, Time};
+use sluice_model::{Attempt, Demand, JobId, Lifetime, NodeName, Placement, Time};
 
 use super::{
     Scheduler,
@@ -19,6 +21,10 @@ impl Scheduler {
     /// Keeps whatever the new demand leaves true, above all its reservation.
     pub(super) fn put_job(&mut self, mut demand: Demand) {
         demand.held.shrink_to_fit();
+        // A replica that reaches a time limit is replaced, so its room never comes free.
+        if demand.spec.service.is_some() && demand.spec.lifetime != Lifetime::Permanent {
+            Arc::make_mut(&mut demand.spec).lifetime = Lifetime::Permanent;
+        }
         let id = demand.id;
         self.drop_floor(id);
         let mut since = demand.started_at;
@@ -56,10 +62,12 @@ impl Scheduler {
             waiting.told = None;
             self.needs_explaining = true;
         }
+        let queue = self.tenants.id(&demand.spec.queue);
+        self.note_user(queue, &demand.namespace);
         self.jobs.insert(
             id,
             Box::new(Job {
-                queue: self.tenants.id(&demand.spec.queue),
+                queue,
                 demand,
                 running,
                 waiting,
@@ -126,6 +134,8 @@ impl Scheduler {
             class,
             reservation: None,
             is_gathering: false,
+            is_extra: false,
+            stalled_at: Vec::new(),
             vacancy: None,
             drain: None,
             forecast,
@@ -133,6 +143,9 @@ impl Scheduler {
             first_told: None,
             told: None,
         }));
+        if job.demand.attempt != Attempt::FIRST {
+            self.regain_place(id);
+        }
     }
 
     /// Puts a hold on the job's held slots, unless they have one.
@@ -167,7 +180,8 @@ impl Scheduler {
             _ => Ending::Known,
         };
         let since = plannable(since);
-        let end = self.planned_end(demand, ending, since, since);
+        let (end, foresight) = self.planned_end(demand, ending, since, since);
+        self.learning.count_runner(demand, foresight, 1);
         let hold = (self.fleet).hold(Owner::Job(id), Window::until(end), ending, pods);
         let load = self.fleet.load(self.fleet.claims_of(&hold));
         if let Some(job) = self.jobs.get_mut(&id) {
@@ -175,6 +189,7 @@ impl Scheduler {
                 hold,
                 since,
                 ending,
+                foresight,
             });
         }
         self.enrol(id, &load);
@@ -191,11 +206,18 @@ impl Scheduler {
     pub(super) fn replan_end(&mut self, id: JobId) -> Option<()> {
         let job = self.jobs.get(&id)?;
         let running = job.running.as_ref()?;
-        let end = self.planned_end(&job.demand, running.ending, running.since, self.now);
-        let hold = &mut self.jobs.get_mut(&id)?.running.as_mut()?.hold;
+        let (end, foresight) =
+            self.planned_end(&job.demand, running.ending, running.since, self.now);
+        self.learning
+            .count_runner(&job.demand, running.foresight, -1);
+        self.learning.count_runner(&job.demand, foresight, 1);
+        let running = self.jobs.get_mut(&id)?.running.as_mut()?;
+        running.foresight = foresight;
+        let hold = &mut running.hold;
         self.ends.remove(&(hold.window.end, id));
         self.fleet.retime(hold, Window::until(end));
         self.track_end(id, end);
+        self.note_overdue(id);
         self.room_changed(end == Time::NEVER);
         Some(())
     }
@@ -208,11 +230,14 @@ impl Scheduler {
             self.preemptor
                 .exposed
                 .remove(&(job.demand.spec.priority, id));
-            self.charge(
-                queue,
-                &self.fleet.load(self.fleet.claims_of(&running.hold)),
-                -1,
-            );
+            self.learning
+                .count_runner(&job.demand, running.foresight, -1);
+            self.stalls.overdue.remove(&(queue, id));
+            let load = self.fleet.load(self.fleet.claims_of(&running.hold));
+            if job.demand.spec.lifetime == Lifetime::Permanent {
+                self.tenants.hold_for_good(queue, &load, -1);
+            }
+            self.charge(queue, &load, -1);
             let end = running.hold.window.end;
             self.ends.remove(&(end, id));
             self.fleet.release(running.hold);
@@ -224,6 +249,7 @@ impl Scheduler {
         self.cancel_reservation(id);
         self.drop_earmark(id);
         self.drop_vacancy(id);
+        self.set_stalled(id, false);
         if let Some(job) = self.jobs.get_mut(&id)
             && let Some(waiting) = job.waiting.take()
         {

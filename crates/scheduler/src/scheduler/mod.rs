@@ -17,6 +17,7 @@ mod quota;
 mod reach;
 mod reserve;
 mod residents;
+mod stalls;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -40,6 +41,7 @@ use learning::Learning;
 use preempt::{Preemptor, Sequel};
 use quota::Earmarks;
 use residents::Residents;
+use stalls::Stalls;
 
 /// Each reservation is looked at again whenever room frees up, so even `conservative` stops here.
 const CONSERVATIVE_DEPTH: u32 = 256;
@@ -62,6 +64,7 @@ pub struct Scheduler {
     preemptor: Preemptor,
     breaks: Breaks,
     learning: Learning,
+    stalls: Stalls,
     calibration: Calibration,
     /// Boxed, since up to half of a map's places are empty.
     jobs: FxHashMap<JobId, Box<Job>>,
@@ -112,6 +115,7 @@ impl Scheduler {
             preemptor: Preemptor::new(&settings),
             breaks: Breaks::default(),
             learning: Learning::new(settings.backfill),
+            stalls: Stalls::default(),
             calibration: Calibration::default(),
             jobs: FxHashMap::default(),
             residents: Residents::default(),
@@ -182,6 +186,7 @@ impl Scheduler {
                 self.room_changed(false);
             }
         }
+        self.preemptor.clocks.is_new &= self.needs_pass;
         starts.extend(retrying.into_iter().filter_map(|id| self.move_slots(id)));
         self.watch_victims();
         self.fleet.forget_departed();
@@ -293,8 +298,8 @@ impl Scheduler {
 
     /// Must come before a job is tried on behalf of its class.
     fn mind_labels(&mut self, id: JobId) {
-        if let Some((_, waiting)) = self.waiting(id) {
-            self.reclass(id, waiting.due_class(&self.fleet));
+        if let Some((job, waiting)) = self.waiting(id) {
+            self.reclass(id, waiting.due_class(&self.fleet, self.shares_a_stall(job)));
         }
     }
 

@@ -5,7 +5,9 @@ use std::ops::ControlFlow;
 
 use sluice_model::{CellSet, JobId, Lifetime, Placement, Start, Time};
 
-use super::{Scheduler, heirs::Loan, job::Running, preempt::Sequel, reach::Beyond};
+use super::{
+    Scheduler, heirs::Loan, job::Running, learning::Foresight, preempt::Sequel, reach::Beyond,
+};
 use crate::{
     Backfill,
     backlog::{ClassId, Prospect},
@@ -61,9 +63,10 @@ impl Scheduler {
                 continue;
             }
             behind.retain(|&id| id != rank.job);
+            let is_extra = self.is_extra(rank.job, is_beyond);
             match self.take_turn(rank.job, &behind) {
                 Turn::Reserved => {
-                    reserved += usize::from(!is_displaced);
+                    reserved += usize::from(!is_displaced && !is_extra);
                     beyond.served.push(rank.job);
                     self.count_reservation(&mut walk, rank);
                 }
@@ -297,27 +300,33 @@ impl Scheduler {
     }
 
     /// How far the end of a job that starts on `shares` can be trusted, and when it is.
-    fn ending(&self, id: JobId, shares: &[Share], borrows: bool) -> Option<(Ending, Time)> {
+    fn ending(
+        &self,
+        id: JobId,
+        shares: &[Share],
+        borrows: bool,
+    ) -> Option<(Ending, Time, Foresight)> {
         let job = self.jobs.get(&id)?;
         let has_borrowed = (job.running.as_ref()).is_some_and(|it| it.ending == Ending::Borrowed);
         let is_beside = (shares.iter()).any(|share| self.fleet.promised.contains(share.node));
         let ending = match job.demand.spec.lifetime {
+            Lifetime::Permanent => Ending::Known,
             _ if borrows => Ending::Borrowed,
             Lifetime::Open if is_beside => Ending::GuessedBesideReservation,
             Lifetime::Open => Ending::Guessed,
             _ if has_borrowed => Ending::Borrowed,
             _ => Ending::Known,
         };
-        let end = match &job.running {
-            Some(running) => running.hold.window.end,
+        let (end, foresight) = match &job.running {
+            Some(running) => (running.hold.window.end, running.foresight),
             None => self.planned_end(&job.demand, ending, self.now, self.now),
         };
-        Some((ending, end))
+        Some((ending, end, foresight))
     }
 
-    /// A job `borrows` if it takes reserved room on the strength of its forecast.
+    /// A job `borrows` if it takes reserved room that it is not sure to give back in time.
     pub(super) fn start(&mut self, id: JobId, shares: &[Share], borrows: bool) -> Option<Start> {
-        let (ending, end) = self.ending(id, shares, borrows)?;
+        let (ending, end, foresight) = self.ending(id, shares, borrows)?;
         self.join_waves(id, shares);
         if let Some(told) = self.waiting(id)?.1.first_told {
             self.calibration.learn(told, self.now);
@@ -350,10 +359,12 @@ impl Scheduler {
         match &mut job.running {
             Some(running) => running.hold.absorb(hold),
             None => {
+                self.learning.count_runner(&job.demand, foresight, 1);
                 job.running = Some(Running {
                     hold,
                     since: now,
                     ending,
+                    foresight,
                 })
             }
         }
@@ -371,7 +382,8 @@ impl Scheduler {
         if end == Time::NEVER {
             self.lasting.advance();
         }
-        if self.sociable > 0 {
+        // A stalled job's reservation may have to move behind this one.
+        if self.sociable > 0 || (borrows && !self.stalls.stalled.is_empty()) {
             self.room.advance();
         }
         Some(Start {

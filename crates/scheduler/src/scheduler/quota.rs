@@ -115,7 +115,7 @@ impl Scheduler {
 
     /// The limits that would not let all that a job wants run until `end`.
     fn bounds(&self, id: JobId, end: Time) -> Vec<Bound> {
-        let Some((_, waiting)) = self
+        let Some((job, waiting)) = self
             .waiting(id)
             .filter(|w| self.tenants[w.0.queue].is_limited)
         else {
@@ -134,7 +134,8 @@ impl Scheduler {
                     && earmark.top.is_some()
                     && amount <= ask.least(bound.meter.resource);
                 let is_back_in_time = earmark.due.is_some_and(|due| end <= due);
-                let is_kept = amount > 0 && !yields && !is_back_in_time;
+                let is_kept =
+                    amount > 0 && !yields && !is_back_in_time && !self.gives_way(owner, job);
                 if is_kept && self.order_of(owner) < order && !self.would_borrow_from(owner, id) {
                     bound.kept += amount;
                     bound.kept_for.get_or_insert(owner);
@@ -205,12 +206,25 @@ impl Scheduler {
 
     /// The limit that the job's minimum alone would pass.
     pub(super) fn over_limit(&self, ask: &Ask) -> Option<Bound> {
+        self.limit_passed(ask, self.limits(ask))
+    }
+
+    /// Whether services, which have no end, leave too little of a limit for the job's minimum.
+    pub(super) fn is_limited_for_good(&self, ask: &Ask) -> bool {
+        let bounds = self.limits(ask).map(|bound| Bound {
+            used: self.tenants[bound.queue].lasting().get(bound.meter),
+            ..bound
+        });
+        self.limit_passed(ask, bounds.filter(|it| it.used > 0))
+            .is_some()
+    }
+
+    fn limit_passed(&self, ask: &Ask, bounds: impl Iterator<Item = Bound>) -> Option<Bound> {
         if !self.tenants[ask.queue].is_limited {
             return None;
         }
-        let is_tight = |bound: &Bound| bound.limit < ask.most(bound.meter.resource);
-        let bounds: Vec<_> = self.limits(ask).filter(is_tight).collect();
-        self.culprit(ask, &bounds, When::Empty)
+        let is_tight = |it: &Bound| (it.limit - it.used).max(0) < ask.most(it.meter.resource);
+        self.culprit(ask, &Vec::from_iter(bounds.filter(is_tight)), When::Empty)
     }
 
     /// The limit that keeps the job from running from now until `end`.
@@ -249,6 +263,8 @@ impl Scheduler {
             let due = self.when_free(bound, load.get(bound.meter));
             self.earmark(id, Some(bound.queue), load, due);
         }
+        let is_stalled = self.earmarks.by_job.contains_key(&id) && self.is_stalled_by(id, bound);
+        self.set_stalled(id, is_stalled);
         true
     }
 
@@ -262,12 +278,15 @@ impl Scheduler {
         self.waiting(id).is_some_and(|(job, waiting)| {
             let need = waiting.ask.least(bound.meter.resource);
             self.earmarks.on(bound.queue).all(|(owner, other)| {
-                let gives_way = || {
+                let is_lesser = || {
                     other.queue != job.queue
                         && other.load.get(bound.meter) < need
                         && share(job.queue) <= share(other.queue)
                 };
-                other.top.is_none() || self.order_of(owner) >= order || gives_way()
+                other.top.is_none()
+                    || self.order_of(owner) >= order
+                    || is_lesser()
+                    || self.gives_way(owner, job)
             })
         })
     }

@@ -10,6 +10,7 @@ use crate::{
     Backfill,
     backlog::Rank,
     graph::{Filter, Horizon, Set, VertexId},
+    place::Kind,
     tenants::QueueId,
 };
 
@@ -40,18 +41,39 @@ impl Beyond {
 }
 
 impl Scheduler {
+    fn kinds(&self, id: JobId) -> impl Iterator<Item = &Kind> {
+        (self.waiting(id).into_iter()).flat_map(|(_, waiting)| &waiting.ask.kinds)
+    }
+
+    /// The nodes that could take a pod of `kind` if they were empty.
+    fn hosts_of(&self, kind: &Kind) -> Filter<'_> {
+        let roomy = (self.fleet.graph).with_room(&kind.pod.request, Horizon::Empty);
+        Filter::of(&self.fleet.eligibility(&kind.ticket).nodes).and(roomy)
+    }
+
     /// The nodes that could take one of the job's pods if they were empty.
     fn reach(&self, id: JobId) -> impl Iterator<Item = VertexId> {
-        let kinds = self
-            .waiting(id)
-            .into_iter()
-            .flat_map(|(_, waiting)| &waiting.ask.kinds);
-        kinds.flat_map(|kind| {
-            Filter::of(&self.fleet.eligibility(&kind.ticket).nodes).and(
-                self.fleet
-                    .graph
-                    .with_room(&kind.pod.request, Horizon::Empty),
-            )
+        self.kinds(id).flat_map(|kind| self.hosts_of(kind))
+    }
+
+    /// Whether some node could take a pod of either job.
+    pub(super) fn are_rivals(&self, one: JobId, other: JobId) -> bool {
+        let share_a_node = |ours: &Kind, theirs: &Kind| {
+            let roomy = (self.fleet.graph).with_room(&theirs.pod.request, Horizon::Empty);
+            let eligible = &self.fleet.eligibility(&theirs.ticket).nodes;
+            !self.hosts_of(ours).and([eligible]).and(roomy).is_empty()
+        };
+        (self.kinds(one)).any(|ours| self.kinds(other).any(|theirs| share_a_node(ours, theirs)))
+    }
+
+    /// Whether the job's reservation was given beyond the depth, or would be if it got one now.
+    pub(super) fn is_extra(&mut self, id: JobId, is_beyond: bool) -> bool {
+        let waiting = self.jobs.get_mut(&id).and_then(|job| job.waiting.as_mut());
+        waiting.is_some_and(|waiting| {
+            if waiting.reservation.is_none() {
+                waiting.is_extra = is_beyond;
+            }
+            waiting.is_extra
         })
     }
 
@@ -83,12 +105,16 @@ impl Scheduler {
     }
 
     /// Whether the job is barred from every node that a reserved job could use, or is a gang that
-    /// could use others too. A single pod that may go anywhere needs no protecting.
+    /// could use others too. A single pod that may go anywhere needs no protecting. A job that has
+    /// been given a reservation so keeps it.
     pub(super) fn reaches_beyond(&self, rank: Rank, beyond: &Beyond, walk: &Walk) -> bool {
         if self.serves_every_queue(walk) && !walk.has_served(rank.queue) {
             return true;
         }
         let id = rank.job;
+        if (self.waiting(id)).is_some_and(|(_, it)| it.is_extra && it.reservation.is_some()) {
+            return true;
+        }
         let is_new = |node| !beyond.reached.contains(node);
         match self.waiting(id).map(|(_, waiting)| waiting.ask.minimum) {
             Some(1) => self.reach(id).next().is_some() && self.reach(id).all(is_new),

@@ -78,7 +78,9 @@ impl Scheduler {
         let is_allowed = self
             .waiting(id)
             .is_some_and(|(_, w)| self.over_limit(&w.ask).is_none());
-        let prospect = if is_allowed && self.beside_itself(id, |this| fits(this, When::Eventually))
+        let is_hopeful = is_allowed
+            && !(self.waiting(id)).is_some_and(|(_, w)| self.is_limited_for_good(&w.ask));
+        let prospect = if is_hopeful && self.beside_itself(id, |this| fits(this, When::Eventually))
         {
             Prospect::Fits
         } else if is_allowed && fits(self, When::Empty) {
@@ -112,15 +114,27 @@ impl Scheduler {
 
     /// Looks ahead as if the job's own slots never ended: it cannot grow into their room.
     pub(super) fn beside_itself<T>(&mut self, id: JobId, look: impl FnOnce(&Self) -> T) -> T {
-        let retime = |this: &mut Self, window| {
+        self.as_if_endless([id], look)
+    }
+
+    /// Looks ahead as if these jobs' slots never ended.
+    pub(super) fn as_if_endless<T>(
+        &mut self,
+        ids: impl IntoIterator<Item = JobId>,
+        look: impl FnOnce(&Self) -> T,
+    ) -> T {
+        let retime = |this: &mut Self, id: JobId, window| {
             let running = this.jobs.get_mut(&id)?.running.as_mut()?;
             let old = running.hold.window;
             this.fleet.retime(&mut running.hold, window);
-            Some(old)
+            Some((id, old))
         };
-        let old = retime(self, Window::until(Time::NEVER));
+        let endless = Window::until(Time::NEVER);
+        let olds = Vec::from_iter(ids.into_iter().filter_map(|id| retime(self, id, endless)));
         let seen = look(self);
-        old.and_then(|old| retime(self, old));
+        for (id, old) in olds {
+            retime(self, id, old);
+        }
         seen
     }
 
@@ -148,6 +162,8 @@ impl Scheduler {
     ) -> bool {
         self.reclass(id, ClassId::Alone(id));
         let is_gathering = self.must_gather(id, &shares);
+        let is_stalled = self.would_stall(id, term, start, &shares);
+        self.set_stalled(id, is_stalled);
         let basis = self.basis(id, term, start, &shares);
         let is_assured = basis == Basis::Limits && self.backfill == Backfill::Learned;
         let Some(job) = self.jobs.get_mut(&id) else {
@@ -332,6 +348,28 @@ impl Scheduler {
             }
         }
         self.room_changed(false);
+    }
+
+    /// Lets a job that comes back into line, as after preemption, go ahead of the younger jobs of
+    /// its queue whose reservations are neither promised nor gathering room.
+    pub(super) fn regain_place(&mut self, id: JobId) {
+        let Some(job) = self.jobs.get(&id) else {
+            return;
+        };
+        let line = |job: &Job| (job.queue, job.demand.spec.priority);
+        let yields = |&other: &JobId| {
+            self.waiting(other).is_some_and(|(other, waiting)| {
+                line(other) == line(job)
+                    && other.member() > job.member()
+                    && !waiting.is_gathering
+                    && other
+                        .reservation()
+                        .is_some_and(|it| it.basis != Basis::Limits)
+            })
+        };
+        for other in Vec::from_iter(self.reserved.iter().copied().filter(yields)) {
+            self.cancel_reservation(other);
+        }
     }
 
     /// Keeps the room of reservations that are due until the pass gives each its turn.

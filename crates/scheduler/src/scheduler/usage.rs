@@ -1,6 +1,6 @@
 //! Keeping the tree of queues, and what each is charged, up to date.
 
-use sluice_model::{JobId, QueueUsage, Scope};
+use sluice_model::{JobId, Lifetime, QueueUsage, Scope};
 
 use super::Scheduler;
 use crate::{fleet::Load, tenants::QueueId};
@@ -28,6 +28,9 @@ impl Scheduler {
             return;
         };
         (self.preemptor.exposed).insert((job.demand.spec.priority, id));
+        if job.demand.spec.lifetime == Lifetime::Permanent {
+            self.tenants.hold_for_good(job.queue, load, 1);
+        }
         // Its queue may now be borrowing.
         if self.tenants.has_guarantees {
             self.preemptor.chances.advance();
@@ -75,6 +78,12 @@ impl Scheduler {
                 self.tenants.charge(job.queue, &self.fleet.load(claims), 1);
                 let kept = kept.iter().flat_map(|hold| self.fleet.claims_of(hold));
                 self.tenants.keep(job.queue, &self.fleet.load(kept), 1);
+                if let (Lifetime::Permanent, Some(running)) =
+                    (job.demand.spec.lifetime, &job.running)
+                {
+                    let load = self.fleet.load(self.fleet.claims_of(&running.hold));
+                    self.tenants.hold_for_good(job.queue, &load, 1);
+                }
             }
         }
         if is_reshaped || is_rescoped || self.nodes_changed {

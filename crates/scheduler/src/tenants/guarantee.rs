@@ -15,7 +15,7 @@ pub(crate) enum Cut {
     /// The work does not fit in the guarantee, but without it the queue is below that.
     Straddling,
     /// The work is within its queue's guarantee, but also holds a resource which that does not
-    /// name, and which the taker's does.
+    /// name, and which the taker's does. Or its anti-affinity keeps the taker off other room.
     Trespassing,
     Guaranteed,
 }

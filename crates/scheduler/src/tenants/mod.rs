@@ -29,6 +29,8 @@ struct Account {
     now: Load,
     /// The part of `now` that is only kept.
     kept: Load,
+    /// The part of `now` that services hold in this pool.
+    lasting: Load,
     /// Times `PAST_WEIGHT`.
     past: Load,
 }
@@ -52,6 +54,11 @@ pub(crate) struct Tenant {
 impl Tenant {
     pub(crate) fn used(&self) -> &Load {
         &self.total.now
+    }
+
+    /// The part of what it uses that will never come free.
+    pub(crate) fn lasting(&self) -> &Load {
+        &self.total.lasting
     }
 }
 
@@ -127,6 +134,11 @@ impl Tenants {
         self.post(queue, |account| account.kept.add(load, sign));
     }
 
+    /// Marks part of what is charged as held by work that never ends.
+    pub(crate) fn hold_for_good(&mut self, queue: QueueId, load: &Load, sign: i128) {
+        self.post(queue, |account| account.lasting.add(load, sign));
+    }
+
     /// Says whether what it holds elsewhere has changed.
     pub(crate) fn report(&mut self, queue: QueueId, elsewhere: Load, past: &Load) -> bool {
         let old_past = self.all[queue].own.past.clone();
@@ -145,6 +157,7 @@ impl Tenants {
         for tenant in &mut self.all {
             tenant.own.now = tenant.elsewhere.clone();
             tenant.own.kept = Load::default();
+            tenant.own.lasting = Load::default();
         }
         self.sum_accounts();
     }
@@ -166,6 +179,7 @@ impl Tenants {
             self.post(queue, |account| {
                 account.now.add(&own.now, 1);
                 account.kept.add(&own.kept, 1);
+                account.lasting.add(&own.lasting, 1);
                 account.past.add(&own.past, 1);
             });
         }

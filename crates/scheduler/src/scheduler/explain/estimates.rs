@@ -19,6 +19,8 @@ use crate::{
 
 /// How many jobs are fitted into a plan, beyond any with a reservation.
 const PLANNED: usize = 64;
+/// After those, as many again are, from the queues that have had fewer than this.
+const PLANNED_EACH: usize = 4;
 /// A time that is not exact is told again only if the wait has changed by one part in so many.
 const TOLERANCE: u32 = 5;
 
@@ -71,7 +73,7 @@ impl Scheduler {
         let is_asked = |id: &JobId| only.is_none_or(|only| only.contains(id));
         let asked = survey.line.iter().filter(|(id, _)| is_asked(id));
         let asked: FxHashSet<_> = asked.map(|&(_, class)| class).collect();
-        let mut front = Vec::from_iter(survey.plannable().take(PLANNED + self.reserved.len()));
+        let (mut front, jumpers) = self.front(survey);
         let last = front.iter().rposition(|(_, class)| asked.contains(class));
         front.truncate(last.map_or(0, |last| last + 1));
         let planned = self.plan_ahead(front.iter().map(|&(id, _)| id));
@@ -97,13 +99,44 @@ impl Scheduler {
                 (Method::Rough, start)
             });
             let found = due.or_else(|| planned.get(&id).copied());
-            let found = found.map(|start| (Method::Planned, start)).or(rough);
+            let found = match (found, rough) {
+                (Some(start), Some(rough)) if rough.1 > start && jumpers.contains(&id) => {
+                    Some(rough)
+                }
+                _ => found.map(|start| (Method::Planned, start)).or(rough),
+            };
             *last = found.map_or(*last, |(_, start)| start);
             if is_asked(&id) {
                 estimates.extend(self.estimate_of(id, found).map(|it| (id, it)));
             }
         }
         estimates
+    }
+
+    /// The jobs to fit into a plan, in line. Also those of them that were taken ahead of jobs which
+    /// want the same nodes, and for which the plan is therefore too hopeful.
+    fn front(&self, survey: &Survey) -> (Vec<(JobId, ClassId)>, FxHashSet<JobId>) {
+        let common = PLANNED + self.reserved.len();
+        let most = common + self.backlog.sole_tenant().map_or(PLANNED, |_| 0);
+        let (mut front, mut jumpers) = (Vec::new(), FxHashSet::default());
+        let (mut counts, mut passed) = (FxHashMap::<_, usize>::default(), FxHashMap::default());
+        for (id, class) in survey.plannable() {
+            let count = counts
+                .entry(self.jobs.get(&id).map(|job| job.queue))
+                .or_default();
+            if front.len() == most {
+                break;
+            } else if front.len() < common || *count < PLANNED_EACH {
+                *count += 1;
+                front.push((id, class));
+                if passed.values().any(|&other| self.are_rivals(id, other)) {
+                    jumpers.insert(id);
+                }
+            } else {
+                passed.entry(class).or_insert(id);
+            }
+        }
+        (front, jumpers)
     }
 
     fn pace(&self, id: JobId, class: ClassId, is_hindered: bool) -> Option<Pace> {

@@ -20,6 +20,7 @@ use crate::{
     place::{Ask, Search, Share, Term},
 };
 pub(super) use calibration::{Calibration, FirstTold};
+pub(super) use phrases::Amount;
 use why::{Cause, Need, Refusal, Why};
 
 /// What keeps a job waiting other than a lack of room, and when it should pass.
@@ -233,6 +234,7 @@ impl Scheduler {
             (_, Some(it), Some(forecast)) if self.now + forecast.length > it.start => {
                 Refusal::Forecast
             }
+            (_, Some(_), Some(forecast)) if self.learning.doubts(forecast) => Refusal::Doubted,
             (_, Some(_), Some(_)) if !self.lenders(job.demand.id, true).contains(&owner) => {
                 Refusal::Overruns
             }

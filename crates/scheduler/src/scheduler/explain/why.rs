@@ -6,7 +6,7 @@ use sluice_model::{JobId, ReasonCode, ResourceName, Time};
 
 use super::{
     cells::CellShortage,
-    phrases::{Clock, Counted, join, node_affinity},
+    phrases::{Amount, Clock, Counted, join, node_affinity},
 };
 use crate::{
     backlog::Prospect,
@@ -66,6 +66,8 @@ pub(super) enum Refusal {
     /// A forecast would do, but it has none.
     Unknown,
     Forecast,
+    /// Like jobs that still run speak against its forecast.
+    Doubted,
     Overruns,
 }
 
@@ -204,7 +206,7 @@ impl Why<'_> {
                 } else {
                     ""
                 };
-                write!(f, "no node{which} has {} {name}", name.show(amount))?;
+                write!(f, "no node{which} has {}", Amount(name, amount.into()))?;
                 let id = fleet.graph.find_resource(name.as_str());
                 let size = |node| Some(fleet.graph.room(node, id?, Horizon::Empty));
                 match is_idle.then(|| nodes.iter().filter_map(size).max().unwrap_or(0)) {
@@ -253,6 +255,9 @@ impl Why<'_> {
                         ", and only a job with a time limit may borrow it, or one like earlier runs"
                     }
                     Some(Refusal::Forecast) => ", before this job is expected to end",
+                    Some(Refusal::Doubted) => {
+                        ", and jobs like this one are still running, with no end in sight"
+                    }
                     Some(Refusal::Overruns) => ", and jobs that borrowed it have run late",
                 })
             }

@@ -1,14 +1,14 @@
 //! Reasons for waiting that come of sharing the pool: quotas and closed nodes.
 
-use sluice_model::{JobId, Reason, ReasonCode, ResourceName, Time};
+use sluice_model::{JobId, NodeName, Reason, ReasonCode, ResourceName, Time};
 
-use super::phrases::Clock;
+use super::phrases::{Amount, Clock};
 use crate::{
     backlog::Prospect,
     fleet::Entry,
     graph::{Filter, When, Window},
     place::{Ask, Search},
-    scheduler::{Scheduler, quota::Bound},
+    scheduler::{Scheduler, job::Job, quota::Bound},
 };
 
 impl Scheduler {
@@ -21,13 +21,13 @@ impl Scheduler {
         let (job, waiting) = self.waiting(id)?;
         let (ask, end) = (&waiting.ask, self.latest_end(job));
         if prospect == Prospect::Unsatisfiable {
-            let message = self.figures(ask, self.over_limit(ask)?);
+            let message = self.figures(job, ask, self.over_limit(ask)?);
             return Some((Reason::new(ReasonCode::OverLimit, message), None));
         }
         if let Some(bound) = self.short_of_quota(id, end) {
             let due = self.earmarks.due(id).filter(|&due| due > self.now);
             return Some((
-                Reason::new(ReasonCode::Quota, self.figures(ask, bound)),
+                Reason::new(ReasonCode::Quota, self.figures(job, ask, bound)),
                 due,
             ));
         }
@@ -43,10 +43,13 @@ impl Scheduler {
         closed
     }
 
-    fn figures(&self, ask: &Ask, bound: Bound) -> String {
+    fn figures(&self, job: &Job, ask: &Ask, bound: Bound) -> String {
         let name = ResourceName::from(self.fleet.graph.name(bound.meter.resource));
         let show = |amount: i128| name.show(u64::try_from(amount).unwrap_or(u64::MAX));
-        let (need, limit) = (show(ask.least(bound.meter.resource)), show(bound.limit));
+        let (need, limit) = (
+            Amount(&name, ask.least(bound.meter.resource)),
+            show(bound.limit),
+        );
         let scope = bound
             .meter
             .scope
@@ -65,7 +68,32 @@ impl Scheduler {
             )
         });
         let (queue, kept) = (&self.tenants[bound.queue].name, kept.unwrap_or_default());
-        format!("needs {need} {name}; queue {queue} {state} limit of {limit}{scope}{kept}")
+        let places = match self.places_under(bound, job).filter(|_| bound.used > 0) {
+            None => String::new(),
+            Some((amount, node, 1)) => format!(
+                ", of which {} is kept on node {node} for a deleted pod's successor",
+                show(amount)
+            ),
+            Some((amount, node, _)) => format!(
+                ", of which {} is kept on node {node} and elsewhere for deleted pods' successors",
+                show(amount)
+            ),
+        };
+        format!("needs {need}; queue {queue} {state} limit of {limit}{scope}{places}{kept}")
+    }
+
+    /// How much of a limit is used by placeholders that are not the job's, the node of the first,
+    /// and how many they are.
+    fn places_under(&self, bound: Bound, job: &Job) -> Option<(i128, &NodeName, usize)> {
+        let places = self.residents.placeholders.iter().filter_map(|(uid, it)| {
+            let (queue, load) = it.account.as_ref()?;
+            let amount = load.get(bound.meter);
+            let counts = amount > 0
+                && self.tenants.is_under(*queue, bound.queue)
+                && !job.demand.spec.inherits.contains(uid);
+            counts.then_some((amount, &it.resident.node, 1))
+        });
+        places.reduce(|all, one| (all.0 + one.0, all.1, all.2 + 1))
     }
 
     fn closed_out(&self, id: JobId, window: Window) -> Option<(Reason, Option<Time>)> {

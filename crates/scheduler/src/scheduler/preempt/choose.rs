@@ -69,8 +69,11 @@ impl Cost {
 pub(super) type Choice = (Cost, Vec<Piece>);
 
 /// Cheapest first and largest first, both by rank, and spare pods before whole jobs.
-fn orders(pieces: &[Piece]) -> [Vec<&Piece>; 2] {
-    let mut orders = [Vec::from_iter(pieces), Vec::from_iter(pieces)];
+///
+/// A queue loses only as much as it borrows, which may be used up before the pod that is really in
+/// the way comes. So if some obstruct the bidder, a third order has those first.
+fn orders(pieces: &[Piece]) -> Vec<Vec<&Piece>> {
+    let mut orders = vec![Vec::from_iter(pieces), Vec::from_iter(pieces)];
     let class = |piece: &Piece| (piece.rank(), piece.pods > 1, piece.pod.is_none());
     let cheapness = |p: &Piece| (p.pods, p.work.to_bits(), std::cmp::Reverse(p.job));
     orders[0].sort_by_key(|p| (class(p), cheapness(p)));
@@ -78,6 +81,11 @@ fn orders(pieces: &[Piece]) -> [Vec<&Piece>; 2] {
         let size = (p.size / f64::from(p.pods.max(1))).to_bits();
         (p.rank(), std::cmp::Reverse(size), class(p), cheapness(p))
     });
+    if pieces.iter().any(|piece| piece.obstructs) {
+        let mut order = orders[0].clone();
+        order.sort_by_key(|piece| !piece.obstructs);
+        orders.push(order);
+    }
     orders
 }
 

@@ -7,6 +7,7 @@
 mod budgets;
 mod choose;
 mod departures;
+mod obstacles;
 mod reclaim;
 mod vacancy;
 mod victims;
@@ -77,7 +78,7 @@ pub(super) struct Preemptor {
     /// The running jobs, by priority.
     pub(super) exposed: BTreeSet<(i32, JobId)>,
     pub(super) departures: Departures,
-    clocks: Clocks,
+    pub(super) clocks: Clocks,
     /// The jobs that room is kept for, oldest promise first.
     vacancies: Vec<JobId>,
     /// Advances when a job that found no victims might, though no room has changed.
@@ -140,6 +141,11 @@ impl Scheduler {
     pub(super) fn sweep(&mut self, starts: &[Start]) -> Sequel {
         let mut heads = self.possible_bidders();
         self.stop_idle_clocks(&heads);
+        if self.preemptor.clocks.is_new {
+            let owners = heads.iter().map(|rank| rank.job);
+            let owners = owners.filter(|&id| self.guarantor(id).is_some()).collect();
+            self.preemptor.clocks.inherited = owners;
+        }
         heads.retain(|rank| !self.breaks.is_done(rank.queue));
         let mut sequel = match heads.is_empty() {
             true => return Sequel::None,

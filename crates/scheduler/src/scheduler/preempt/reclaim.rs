@@ -30,18 +30,35 @@ struct Clock {
 
 /// How long each queue has waited for its guarantee. The clock is the queue's, since like jobs
 /// are tried one after another, and each would otherwise wait the whole time anew.
+///
+/// Clocks die with their matcher. So a job that is already owed its guarantee when a matcher takes
+/// the pool up counts as delayed since it was submitted, which the database remembers.
 #[derive(Debug, Default)]
-pub(super) struct Clocks {
+pub(in crate::scheduler) struct Clocks {
     timeout: Duration,
     by_guarantor: FxHashMap<QueueId, Clock>,
+    /// No plan has been through all the waiting jobs yet.
+    pub(in crate::scheduler) is_new: bool,
+    /// The jobs that were bidding then, until each has been tried.
+    pub(super) inherited: FxHashSet<JobId>,
+}
+
+impl Bid {
+    /// The earliest that it may have been delayed, for all that no clock says so.
+    fn owed_since(&self, now: Time) -> Time {
+        match self.is_inherited {
+            true => self.submitted_at.min(now),
+            false => now,
+        }
+    }
 }
 
 impl Clocks {
     pub(super) fn new(timeout: Duration) -> Self {
-        let by_guarantor = FxHashMap::default();
         Self {
             timeout,
-            by_guarantor,
+            is_new: true,
+            ..Self::default()
         }
     }
 
@@ -53,17 +70,19 @@ impl Clocks {
         self.by_guarantor.retain(|queue, _| owed.contains(queue));
     }
 
-    fn of(&mut self, guarantor: QueueId, now: Time) -> &mut Clock {
-        self.by_guarantor.entry(guarantor).or_insert(Clock {
+    fn of(&mut self, bid: &Bid, now: Time) -> Option<&mut Clock> {
+        let clock = self.by_guarantor.entry(bid.guarantor?).or_insert(Clock {
             first_tried: now,
             delayed_since: None,
-        })
+        });
+        clock.first_tried = clock.first_tried.min(bid.owed_since(now));
+        Some(clock)
     }
 
     /// Starts the clock, unless it is running.
     pub(super) fn start(&mut self, bid: &Bid, now: Time) {
-        if let Some(guarantor) = bid.guarantor {
-            self.of(guarantor, now).delayed_since.get_or_insert(now);
+        if let Some(Clock { delayed_since, .. }) = self.of(bid, now) {
+            *delayed_since = Some(delayed_since.unwrap_or(now).min(bid.owed_since(now)));
         }
     }
 
@@ -73,8 +92,8 @@ impl Clocks {
 
     fn delayed_since(&self, bid: &Bid, now: Time) -> Time {
         let clock = bid.guarantor.and_then(|it| self.by_guarantor.get(&it));
-        let since = clock.and_then(|clock| clock.delayed_since);
-        since.map_or(now, |since| since.max(bid.submitted_at).min(now))
+        let since = clock.and_then(|clock| clock.delayed_since).unwrap_or(now);
+        since.max(bid.submitted_at).min(bid.owed_since(now))
     }
 
     /// The longest grace period that keeps the bound. However late it is, pods get the margin.
@@ -94,7 +113,8 @@ impl Scheduler {
         gone: &mut Gone,
     ) -> Option<Found> {
         let (now, clocks) = (self.now, &mut self.preemptor.clocks);
-        clocks.of(bid.guarantor?, now);
+        bid.is_inherited = clocks.inherited.remove(&bid.job);
+        clocks.of(bid, now)?;
         let deadline = now + clocks.most_grace(bid, now);
         let borrowers = self.leaving_borrowers(bid, gone);
         let is_timely = |id: JobId, it: &Departure| {
@@ -157,13 +177,14 @@ impl Scheduler {
         }
         self.before_leaving(gone, |this| {
             let fleet = &this.fleet;
-            let freed = (gone.freed.iter()).map(|taken| (taken.job, fleet.load(&taken.claims)));
-            let staying =
-                (gone.staying.iter()).map(|(id, hold)| (*id, fleet.load(fleet.claims_of(hold))));
-            let borrowed = freed.chain(staying).filter(|(id, load)| {
+            let freed = (gone.freed.iter()).map(|taken| (taken.job, taken.claims.clone()));
+            let staying = (gone.staying.iter())
+                .map(|(id, hold)| (*id, fleet.claims_of(hold).cloned().collect()));
+            let borrowed = freed.chain(staying).filter(|(id, claims)| {
                 this.jobs.get(id).is_some_and(|job| {
                     this.reclaims(bid, job.queue)
-                        && this.cut(bid, job.queue, load) < Cut::Guaranteed
+                        && this.cut_of(bid, job.queue, claims, &fleet.load(claims))
+                            < Cut::Guaranteed
                 })
             });
             borrowed.map(|(id, _)| id).collect()
@@ -190,8 +211,10 @@ impl Scheduler {
             let kept = job.and_then(|job| Some((job.queue, job.vacancy()?)));
             kept.is_some_and(|(queue, vacancy)| {
                 let claims = vacancy.hold.iter().flat_map(|it| self.fleet.claims_of(it));
+                let claims = Vec::from_iter(claims.cloned());
                 (vacancy.guarantor).is_none_or(|top| self.tenants.is_under(bid.queue, top))
-                    || self.cut(bid, queue, &self.fleet.load(claims)) == Cut::Trespassing
+                    || self.cut_of(bid, queue, &claims, &self.fleet.load(&claims))
+                        == Cut::Trespassing
             })
         };
         let ids = Vec::from_iter(self.preemptor.vacancies.iter().copied().filter(is_borrowed));

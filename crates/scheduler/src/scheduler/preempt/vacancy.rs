@@ -145,7 +145,8 @@ impl Scheduler {
         Some(has_victims)
     }
 
-    /// The jobs that are leaving a lifted vacancy's nodes, or the quota that it needs.
+    /// The jobs that are leaving a lifted vacancy's nodes, the domains that they bar it from, or the
+    /// quota that it needs.
     fn awaited(&mut self, id: JobId, gone: &Gone) -> Option<BTreeSet<JobId>> {
         let job = self.jobs.get(&id)?;
         let nodes: Set = job.vacancy()?.shares.iter().map(|it| it.node).collect();
@@ -154,7 +155,8 @@ impl Scheduler {
             .flatten();
         let awaited = gone.freed.iter().filter(|taken| {
             let under_limit = limit.zip(self.jobs.get(&taken.job));
-            taken.claims.iter().any(|claim| nodes.contains(claim.node))
+            (taken.claims.iter())
+                .any(|it| nodes.contains(it.node) || self.bars_from(it, id, &nodes))
                 || under_limit.is_some_and(|(it, job)| self.tenants.is_under(job.queue, it.queue))
         });
         Some(awaited.map(|taken| taken.job).collect())

@@ -22,6 +22,8 @@ pub(super) struct Bid {
     pub(super) submitted_at: Time,
     /// The queue whose guarantee it reclaims, if it does.
     pub(super) guarantor: Option<QueueId>,
+    /// An earlier matcher may have been reclaiming that for it.
+    pub(super) is_inherited: bool,
     /// What keeps it inside that guarantee.
     pub(super) caps: Vec<Cap>,
     pub(super) nodes: Option<Set>,
@@ -43,6 +45,7 @@ impl Bid {
             priority: job.demand.spec.priority,
             submitted_at: job.demand.submitted_at,
             guarantor,
+            is_inherited: false,
             caps: Vec::new(),
             nodes: None,
             depth: Cut::Borrowed,
@@ -64,6 +67,8 @@ pub(super) struct Piece {
     pub(super) is_protected: bool,
     /// A disruption budget forbids taking it.
     pub(super) is_budgeted: bool,
+    /// The bidder could not share a node with it, by a host port or by anti-affinity.
+    pub(super) obstructs: bool,
     /// What is unused of the job's floor goes with it.
     has_floor: bool,
     pub(super) pods: u32,
@@ -134,6 +139,16 @@ impl Scheduler {
             })
     }
 
+    /// As [`Self::cut`], for pods. No guarantee shelters those that fence an owner off.
+    pub(super) fn cut_of(&self, bid: &Bid, from: QueueId, claims: &[Claim], load: &Load) -> Cut {
+        match self.cut(bid, from, load) {
+            Cut::Guaranteed if self.reclaims(bid, from) && self.fences_off(bid, claims) => {
+                Cut::Trespassing
+            }
+            cut => cut,
+        }
+    }
+
     /// The deepest cut that the bid may make for `victim`'s room, if it has any right to it.
     fn right(&self, bid: &Bid, victim: &Job) -> Option<Cut> {
         match self.reclaims(bid, victim.queue) {
@@ -151,7 +166,7 @@ impl Scheduler {
     }
 
     fn may_take(&self, bid: &Bid, victim: &Job, claims: &[Claim], load: &Load) -> bool {
-        Some(self.cut(bid, victim.queue, load)) <= self.right(bid, victim)
+        Some(self.cut_of(bid, victim.queue, claims, load)) <= self.right(bid, victim)
             && (self.preemptor.budgets.allow(claims)
                 || (bid.overrides_budgets && self.reclaims(bid, victim.queue)))
     }
@@ -245,6 +260,7 @@ impl Scheduler {
                     is_service: spec.service.is_some(),
                     is_protected: self.protected_until(job).is_some(),
                     is_budgeted: bid.overrides_budgets && !self.preemptor.budgets.allow(claims),
+                    obstructs: self.obstructs(bid, claims),
                     has_floor,
                     pods: pods(claims),
                     size,

@@ -226,3 +226,18 @@ fn a_job_waiting_for_other_nodes_does_not_use_up_a_gangs_reservation() {
         Some(Time::from_seconds(100))
     );
 }
+
+#[test]
+fn a_reservation_beyond_the_depth_is_kept_and_takes_no_older_jobs_turn() {
+    let mut pool = Pool::new([node("big", 8, &[]), node("small", 2, &[])]);
+    (1..=3).for_each(|id| pool.put(id, limited(pod(8), 1, 100)));
+    pool.put(4, limited(pod(2), 5, 50));
+    pool.plan();
+    let promised = |pool: &Pool, id| pool.waits[&id].is_promised.then(|| pool.estimate(id))?;
+    assert_eq!(
+        [2, 3, 4].map(|id| promised(&pool, id)),
+        [Some(100), None, Some(200)]
+    );
+    assert_eq!(pool.at(100).end(1).plan(), [2]);
+    assert_eq!([3, 4].map(|id| promised(&pool, id)), [Some(250), Some(200)]);
+}

@@ -282,3 +282,28 @@ fn a_promise_counts_on_limits_and_the_likely_start_on_what_like_jobs_did() {
         (Some(HOUR), Some(HOUR))
     );
 }
+
+#[test]
+fn jobs_that_end_first_do_not_vouch_for_like_jobs_that_go_on() {
+    let small = || like(7, open(pod(1), 1));
+    let mut pool = Pool::under(Backfill::Learned, nodes(&["a", "b", "c"], 2));
+    (0..6).for_each(|id| pool.put(id, small()));
+    pool.plan();
+    pool.run(99, open(pod(2), 3));
+    for id in 0..5 {
+        pool.at(id + 1).end(id).teach(7, 1);
+        assert_eq!(pool.run(id + 6, small()), "");
+    }
+    assert!(pool.why(6).ends_with("with no end in sight"));
+    assert_eq!(pool.end(5).plan(), [99]);
+}
+
+#[test]
+fn borrowers_that_outrun_all_like_jobs_stop_more_from_borrowing_until_they_end() {
+    let small = || like(7, open(pod(1), 1));
+    let mut pool = behind(open(pod(4), 1));
+    assert_eq!(pool.run(3, small()), "b");
+    assert_eq!(pool.at(59).run(4, small()), "b");
+    assert_eq!(pool.at(61).run(5, small()), "");
+    assert_eq!(pool.end(3).plan(), [5]);
+}

@@ -20,6 +20,7 @@ mod reasons;
 mod reclaiming;
 mod rules;
 mod shares;
+mod stalls;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -179,6 +180,14 @@ impl Pool {
 
     fn put(&mut self, id: i64, spec: JobSpec) {
         self.scheduler.apply(Change::PutJob(self.demand(id, spec)));
+    }
+
+    fn put_in(&mut self, namespace: &str, id: i64, spec: JobSpec) {
+        let namespace = namespace.into();
+        self.scheduler.apply(Change::PutJob(Demand {
+            namespace,
+            ..self.demand(id, spec)
+        }));
     }
 
     /// Puts a job that holds a slot on each of `nodes`, and wants its role's count more.

@@ -97,3 +97,69 @@ fn only_a_job_that_passes_a_reservation_is_backfill() {
         assert_eq!(starts(&mut pool), [(2, false)], "{backfill}");
     }
 }
+
+#[test]
+fn an_older_job_that_comes_back_into_line_takes_no_reservation_over() {
+    for &backfill in Backfill::ALL {
+        for spec in [limited(pod(4), 1, 100), open(pod(4), 1)] {
+            let mut pool = Pool::under(backfill, nodes(&["a", "b"], 4));
+            let oldest = pool.demand(1, spec.clone());
+            pool.run(1, spec);
+            pool.run(2, limited(pod(4), 1, 100));
+            pool.at(1).run(3, limited(pod(4), 2, 50));
+            let told = pool.waits[&3].start_by.unwrap();
+            pool.scheduler.apply(Change::PutJob(Demand {
+                attempt: oldest.attempt.next(),
+                ..oldest
+            }));
+            assert_eq!(pool.at(50).plan(), [], "{backfill}");
+            assert!(pool.waits[&3].start_by.unwrap() <= told, "{backfill}");
+            assert_eq!(pool.at(100).end(2).plan(), [3], "{backfill}");
+            assert_eq!(pool.at(150).end(3).plan(), [1], "{backfill}");
+        }
+    }
+}
+
+#[test]
+fn a_queue_with_a_long_line_leaves_another_its_planned_estimates() {
+    let pinned = |node: &str, seconds| {
+        let node_affinity = vec![NodeSelector(vec![on("host", node)])];
+        let mut spec = limited(
+            PodShape {
+                node_affinity,
+                ..pod(1)
+            },
+            1,
+            seconds,
+        );
+        spec.preemption.never_preempts = true;
+        spec
+    };
+    let mut pool = Pool::new(nodes(&["m", "n"], 1));
+    (100..300).for_each(|id| pool.put(id, of("a", ranked(1, pinned("m", 10)))));
+    (1..=3).for_each(|id| pool.put(id, of("b", pinned("n", 5000))));
+    pool.put(4, of("c", pinned("m", 10)));
+    assert_eq!(pool.plan(), [100, 1]);
+    assert_eq!(
+        [2, 3].map(|id| pool.estimate(id)),
+        [Some(5000), Some(10_000)]
+    );
+    // It waits for the whole line, and not only for the part that was planned.
+    assert!(pool.estimate(4) > pool.estimate(200));
+}
+
+#[test]
+fn a_job_that_comes_back_passes_one_pod_whose_start_was_only_expected() {
+    for (blocker, first) in [(open(pod(1), 1), 2), (limited(pod(1), 1, 100), 3)] {
+        let mut pool = Pool::new(nodes(&["a"], 1));
+        let victim = pool.demand(2, open(pod(1), 1));
+        pool.run(1, blocker);
+        pool.at(1).run(3, open(pod(1), 1));
+        pool.scheduler.apply(Change::PutJob(Demand {
+            attempt: victim.attempt.next(),
+            ..victim
+        }));
+        pool.plan();
+        assert_eq!(pool.at(100).end(1).plan(), [first]);
+    }
+}

@@ -113,3 +113,23 @@ fn a_gang_with_a_reservation_keeps_its_quota_too() {
     assert_eq!(pool.run(3, one("a", 1)), "");
     assert_eq!(pool.at(100).end(1).plan(), [2]);
 }
+
+#[test]
+fn one_pod_is_not_called_pods() {
+    let mut pool = Pool::new(nodes(&["n"], 8));
+    let limit = [("pods".into(), 1)].into();
+    pool.define(narrowed(
+        "a",
+        "",
+        Quota {
+            limit,
+            ..quota(None, None)
+        },
+    ));
+    pool.run(1, one("a", 1));
+    pool.run(2, one("a", 1));
+    assert_eq!(
+        pool.why(2),
+        "Quota: needs 1 pod; queue a uses 1 of its limit of 1"
+    );
+}

@@ -296,7 +296,10 @@ fn a_placeholder_counts_against_its_queue_and_one_heir_has_that_quota() {
         pool.define(queue("a", None, Some(4)));
         pool.keep_for("a", "p", node, 4);
         assert_eq!(pool.run(1, of("a", one(0, 1))), "");
-        assert_eq!(pool.code(1), ReasonCode::Quota);
+        let why = format!(
+            "Quota: needs 1 cpu; queue a uses 4 of its limit of 4, of which 4 is kept on node {node} for a deleted pod's successor"
+        );
+        assert_eq!(pool.why(1), why);
         assert_ne!(pool.run(2, of("a", heir(&["p"], one(0, 4)))), "");
         assert_eq!(pool.run(3, of("a", heir(&["p"], one(0, 4)))), "");
         pool.tell(InventoryChange::RemoveResident("p".into()));
@@ -327,4 +330,112 @@ fn a_victim_cannot_leave_its_room_to_an_heir() {
     assert_eq!(pool.run(3, of("b", heir(&["p"], one(0, 1)))), "");
     pool.wake();
     assert_eq!(pool.nodes(2), "n");
+}
+
+#[test]
+fn a_new_matcher_does_not_start_the_clock_again() {
+    let mut pool = owed(&["n"], 1);
+    pool.forbid_disrupting("web");
+    pool.seat(1, slow(DAY, open(app("web", 1), 1)), &["n"], false);
+    pool.at(100).put(2, owner());
+    pool.at(350).plan();
+    assert_eq!((pool.victims(), pool.wake()), (vec![], 400));
+    assert_eq!((pool.victims(), pool.most_grace()), (vec![1], Some(270)));
+
+    // The victim was stopping already when this one took the pool up.
+    let mut pool = owed(&["n"], 1);
+    pool.seat(1, slow(DAY, one(0, 1)), &["n"], true);
+    pool.at(100).put(2, owner());
+    pool.at(500).plan();
+    assert_eq!(pool.most_grace(), Some(170));
+}
+
+#[test]
+fn time_spent_waiting_for_its_own_guarantee_is_not_taken_from_borrowers() {
+    let mut pool = owed(&["m", "n"], 1);
+    pool.seat(1, slow(DAY, one(0, 1)), &["m"], false);
+    pool.seat(2, owner(), &["n"], false);
+    assert_eq!(pool.evicts(3, owner()), []);
+    pool.define(queue("owner", Some(2), None));
+    pool.at(5000).plan();
+    assert_eq!((pool.victims(), pool.most_grace()), (vec![1], Some(570)));
+}
+
+/// A pod that keeps those of `app` in another namespace out of its zone.
+fn fence(app_name: &str, from: &str, shape: PodShape) -> JobSpec {
+    let mut anti_affinity = term(app_name, "zone");
+    anti_affinity[0].namespaces = vec![from.into()];
+    open(
+        PodShape {
+            anti_affinity,
+            ..shape
+        },
+        1,
+    )
+}
+
+#[test]
+fn a_pod_that_fences_an_owner_off_goes_in_time_even_from_within_a_guarantee() {
+    for guaranteed in [None, Some(1)] {
+        for is_leaving in [false, true] {
+            let mut pool = Pool::new([racks(&["a1"], 1), racks(&["a2"], 4)].concat());
+            pool.define(queue("owner", Some(4), None));
+            pool.define(queue("a", guaranteed, None));
+            let fence = of("a", slow(DAY, fence("web", "theirs", pod(1))));
+            pool.seat(1, fence.clone(), &["a1"], is_leaving);
+            pool.put_in("theirs", 2, of("owner", open(app("web", 4), 1)));
+            pool.plan();
+            let stopped = pool.victims().len() + pool.takeovers[0].hurried.len();
+            assert_eq!((stopped, pool.most_grace()), (1, Some(570)));
+            assert_eq!(pool.estimate(2), Some(570));
+            pool.put(1, fence);
+            assert_eq!(pool.at(1).plan(), [2]);
+            assert_eq!((pool.at(2).plan(), pool.victims()), (vec![], vec![]));
+        }
+    }
+}
+
+#[test]
+fn owners_that_fence_each_other_off_do_not_take_turns() {
+    let mut pool = Pool::new(racks(&["a1", "a2"], 1));
+    pool.define(queue("owner", Some(1), None));
+    pool.define(queue("a", Some(1), None));
+    pool.seat(
+        1,
+        of("a", fence("web", "theirs", app("web", 1))),
+        &["a1"],
+        false,
+    );
+    pool.put_in(
+        "theirs",
+        2,
+        of("owner", fence("web", "default", app("web", 1))),
+    );
+    assert_eq!((pool.plan(), pool.victims()), (vec![], vec![]));
+}
+
+#[test]
+fn of_a_queue_that_borrows_one_pod_the_one_with_the_port_is_taken() {
+    let serving = || {
+        let host_ports = vec![HostPort {
+            port: 80,
+            protocol: Protocol::Tcp,
+            address: None,
+        }];
+        open(
+            PodShape {
+                host_ports,
+                ..pod(1)
+            },
+            1,
+        )
+    };
+    for (guaranteed, victims) in [(2, vec![1]), (3, vec![])] {
+        let mut pool = Pool::new(nodes(&["n"], 4));
+        pool.define(queue("owner", Some(1), None));
+        pool.define(queue("a", Some(guaranteed), None));
+        pool.seat(1, of("a", ranked(9, serving())), &["n"], false);
+        (2..=3).for_each(|id| pool.seat(id, of("a", one(0, 1)), &["n"], false));
+        assert_eq!(pool.evicts(4, of("owner", serving())), victims);
+    }
 }

@@ -222,20 +222,29 @@ proptest! {
             let times = world.jobs.values().filter_map(deadline).chain([world.now]);
             let fits = |&at: &Time| world.has_room(first, |other| deadline(other) > Some(at));
             let wait = &world.waits[&first.id];
-            assert_eq!(Some(promise(wait)), times.filter(fits).min(), "{wait:?}");
+            let (promise, earliest) = (Some(promise(wait)), times.filter(fits).min());
+            // A gang that can use other nodes reserves too, and then this one must leave it its room.
+            match world.waits.values().any(|it| it.job != first.id && it.promise.is_some()) {
+                true => assert!(promise >= earliest, "{wait:?}"),
+                false => assert_eq!(promise, earliest, "{wait:?}"),
+            }
         });
     }
 
-    /// Which job is reserved depends on sizes, so this goes by what each is told.
+    /// Which job is reserved depends on sizes and on who came back, so this goes by what each is told.
     #[test]
-    fn small_first_keeps_a_reservation_once_given(
-        settings in settings(&[Backfill::SmallFirst]),
+    fn a_reservation_once_given_is_kept(
+        settings in settings(Backfill::ALL),
         reservation_depth in option::of(1..4_u32),
         machines in machines(),
-        events in vec(calm_event(punctual(repelling_rule(), 2)), 1..40),
+        events in vec(prop_oneof![
+            5 => calm_event(punctual(repelling_rule(), 2)),
+            1 => (0..8_usize).prop_map(Event::Requeue),
+        ], 1..40),
     ) {
         let mut promises = Promises::default();
         run(Settings { reservation_depth, ..settings }, &machines, &events, |world| {
+            promises.0.retain(|id, _| world.waits.contains_key(id));
             for wait in world.waits.values() {
                 let is_reserved = wait.reason.message().contains("; reserved for");
                 if is_reserved || promises.0.contains_key(&wait.job) {

@@ -21,6 +21,8 @@ pub(super) enum Event {
     End(usize),
     /// A running job's slot goes back to the queue.
     Displace(usize),
+    /// A running job goes back whole, and keeps its age.
+    Requeue(usize),
     Pass {
         seconds: u64,
     },
@@ -77,6 +79,7 @@ impl World {
             Event::Submit(request) => self.submit(request),
             Event::End(pick) => self.end(self.pick(*pick)),
             Event::Displace(pick) => self.displace(self.pick(*pick)),
+            Event::Requeue(pick) => self.requeue(self.pick(*pick)),
             Event::Pass { seconds } => self.pass(self.now + Duration::from_secs(*seconds), check),
             Event::PutNode(number, machine) => self.put_node(machine.node(*number)),
             Event::RemoveNode(number) => {
@@ -285,6 +288,23 @@ impl World {
         }
         job.minimum = 1;
         self.put_job(job);
+    }
+
+    fn requeue(&mut self, id: Option<JobId>) {
+        let Some(job) = id
+            .map(|id| self.jobs[&id].clone())
+            .filter(|job| !job.held.is_empty())
+        else {
+            return;
+        };
+        self.put_job(Demand {
+            attempt: job.attempt.next(),
+            held: Vec::new(),
+            started_at: None,
+            wanted: job.spec.roles.iter().map(|it| (it.id, it.count)).collect(),
+            minimum: job.spec.minimum,
+            ..job
+        });
     }
 
     fn end(&mut self, id: Option<JobId>) {
