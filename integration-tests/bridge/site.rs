@@ -78,6 +78,7 @@ async fn an_unknown_refusal_fails_one_launch_and_pauses_one_namespace(rig: &Rig)
     );
     spared.retain(|launch| launch.state() == LaunchState::Submitting);
     assert_eq!(spared.len(), 3);
+    assert!(spared.iter().all(|launch| launch.paused), "{spared:?}");
 
     let mut neighbour = rig.request("neighbour", &[1], "echo ran");
     neighbour.namespace = "annex".into();

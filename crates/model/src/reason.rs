@@ -54,12 +54,14 @@ crate::state::words! {
         PodConstraints,
         /// It would not fit even if every node were empty.
         Unsatisfiable,
-        /// Its Slurm partition is drained, inactive or down, or has no usable node.
+        /// Its Slurm partition is drained, inactive or down, has no usable node, or keeps refusing its namespace.
         PoolClosed,
         /// Its PodGroup or JobSet does not exist yet, or on Slurm a ConfigMap, Secret or claim.
         ObjectMissing,
         /// It is in Slurm's own queue, or Slurm cannot be reached.
         SlurmPending,
+        /// Slurm refuses it, in words that may be about all its namespace's jobs, so it is tried again.
+        SlurmPaused,
         /// The bridge or Slurm refused it, or could never run it.
         SlurmRefused,
         /// Slurm ended it: cancelled from outside, preempted, or not launched.

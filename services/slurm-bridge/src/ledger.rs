@@ -24,7 +24,7 @@ use nix::{
     fcntl::{FcntlArg, fcntl},
     libc,
 };
-use sluice_proto::v1::{KeptPod, Launch, PodState, SlurmCluster, WatchResponse};
+use sluice_proto::v1::{KeptPod, Launch, LaunchState, PodState, SlurmCluster, WatchResponse};
 use sluice_runner::Store;
 use tokio::sync::{broadcast, watch};
 
@@ -70,6 +70,8 @@ struct Entry {
     states: Vec<Option<PodState>>,
     /// Slurm's pending reason, or why the submission has not got through.
     waiting: String,
+    /// Whether it last waited out an unknown refusal.
+    is_paused: bool,
     /// When sbatch last ended; `None` while it runs. An earlier poll says nothing of its job.
     quiet_since: Option<Instant>,
     /// A step that is being delayed, and since when.
@@ -175,6 +177,7 @@ impl Ledger {
             record,
             states,
             waiting: String::new(),
+            is_paused: false,
             quiet_since: Some(Instant::now()),
             delayed: None,
             shown: watch::Sender::default(),
@@ -211,7 +214,8 @@ impl Ledger {
             return;
         };
         entry.shown.send_if_modified(|shown| {
-            let launch = view(&entry.record, &entry.states, &entry.waiting, shown, now());
+            let mut launch = view(&entry.record, &entry.states, &entry.waiting, shown, now());
+            launch.paused = entry.is_paused && launch.state() == LaunchState::Submitting;
             let is_new = launch != *shown;
             if is_new {
                 self.news.launches.pop_if(|told| told.name == name);

@@ -65,6 +65,7 @@ pub(crate) fn view(
         ending: ending.into(),
         started_at_millis: record.started_at,
         pods: pods.map(pod).collect(),
+        paused: false,
     }
 }
 

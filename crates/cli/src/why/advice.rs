@@ -29,7 +29,8 @@ pub(super) fn next(job: &Job, response: &ExplainJobResponse) -> Option<String> {
             waiting(job, code)
         ),
         State::New | State::Pending | State::Dispatched => waiting(job, code),
-        State::Assumed if code == Some(Code::SlurmPending) => {
+        State::Assumed if code == Some(Code::SlurmPaused) => "Mend what Slurm names, or ask the site's administrator. It is tried again until Slurm takes it.".into(),
+State::Assumed if code == Some(Code::SlurmPending) => {
  "Wait. Sluice has given it its turn, and it starts when Slurm allows.".into()
 }
 State::Assumed => {
@@ -85,7 +86,7 @@ fn waiting(job: &Job, code: Option<Code>) -> String {
             format!("It waits until nodes change. To fit those in `sluice get nodes`, {anew}.")
         }
         Code::PoolClosed => {
- "Wait. It keeps its place in line, and can start once Slurm's administrators reopen the partition. `sinfo` shows its state.".into()
+ "Wait. It keeps its place in line, and can start once Slurm takes jobs again. `sinfo` shows the partition's state.".into()
 }
 Code::PodConstraints => "Wait, or loosen its affinity, spread or host ports.".into(),
         Code::InvalidKey | Code::Unsupported | Code::PodsRefused | Code::SlurmRefused => {

@@ -53,6 +53,9 @@ impl Account {
         let mut account = match (failure(pod, deleting, expired), launch.state()) {
             (Some(reason), _) => Self::failed(reason),
             (None, LaunchState::Running | LaunchState::Ended) => Self::default(),
+            (None, _) if launch.paused => {
+                Self::waiting(Reason::new(ReasonCode::SlurmPaused, &launch.message))
+            }
             (None, _) if launch.message.is_empty() => {
                 Self::waiting(Reason::new(ReasonCode::SlurmPending, SUBMITTED))
             }

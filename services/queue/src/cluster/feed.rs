@@ -7,7 +7,7 @@ use std::{
 
 use sluice_model::{
     Backend, Change, Demand, InventoryChange, JobId, NodeName, Placement, PoolName, QueueName,
-    Start, State, Takeover, Time, Wait,
+    Reason, ReasonCode, Start, State, Takeover, Time, Wait,
 };
 
 use super::{Cluster, Entry, demand_in, lanes::Standing, surplus::BRIEF, tenancy::tenancy_changes};
@@ -186,7 +186,11 @@ impl Cluster {
             Some(Standing::Window { more_behind }) => more_behind || self.stocks.is_edge(id),
             _ => false,
         };
-        let demands = (entry.job).demands(more_behind, self.inventory.world(&self.timing, now));
+        let mut demands = (entry.job).demands(more_behind, self.inventory.world(&self.timing, now));
+        demands.retain(|(pool, demand)| {
+            let is_barred = (self.surpluses.get(pool)).is_some_and(|it| it.bars(&demand.namespace));
+            !(is_barred && demand.held.is_empty())
+        });
         let demands = demands.into_boxed_slice();
         self.follow_surpluses(entry, &demands, now);
         if demands == entry.demands {
@@ -210,7 +214,16 @@ impl Cluster {
                 let is_brief =
                     job.whole_spec().pods() == 1 && self.learning.ends_within(job, BRIEF, now);
                 let surplus = self.surpluses.entry(pool.clone()).or_default();
-                surplus.follow(job.record.id, demand_in(demands, pool), is_brief);
+                let namespace = &job.record.key.namespace;
+                let was_barred = surplus.bars(namespace);
+                surplus.follow(job, demand_in(demands, pool), is_brief);
+                if surplus.bars(namespace) != was_barred {
+                    let inside = self
+                        .jobs
+                        .iter()
+                        .filter(|it| it.1.job.record.key.namespace == *namespace);
+                    self.unsettled.extend(inside.map(|(id, _)| id));
+                }
             }
         }
     }
@@ -244,16 +257,45 @@ impl Cluster {
         self.feeds.insert(pool.clone(), feed);
         for wait in proposals.waits {
             self.consider_visitor(wait.job, pool, Some(&wait));
-            let Some(entry) = self.jobs.get_mut(&wait.job) else {
-                continue;
+            self.hear(pool, wait, now);
+        }
+    }
+
+    fn hear(&mut self, pool: &PoolName, wait: Wait, now: Time) {
+        let Some(entry) = self.jobs.get_mut(&wait.job) else {
+            return;
+        };
+        self.uncommitted.insert(wait.job);
+        entry.job.hear(pool, wait, now);
+        if let Some((place, reason)) = entry.place.zip(entry.job.news()) {
+            let is_promised = entry.job.record.status.promise.is_some();
+            (self.unsettled).extend(self.lanes.learn(place, reason, is_promised));
+        }
+    }
+
+    /// Answers for the matchers that are not shown a job, because their pools bar its namespace.
+    pub(super) fn explain_bars(&mut self, id: JobId, now: Time) {
+        let Some(job) = self.jobs.get(&id).map(|entry| &entry.job) else {
+            return;
+        };
+        let barring = self.surpluses.iter().filter(|(pool, surplus)| {
+            job.state() == State::Dispatched
+                && surplus.bars(&job.record.key.namespace)
+                && job.record.spec.pools.contains(pool)
+        });
+        for pool in Vec::from_iter(barring.map(|(pool, _)| pool.clone())) {
+            let message = format!(
+                "Slurm keeps refusing this namespace's jobs in the pool {pool}; those with the reason SlurmPaused say why"
+            );
+            let wait = Wait {
+                job: id,
+                reason: Reason::new(ReasonCode::PoolClosed, message),
+                estimated_start: None,
+                start_by: None,
+                is_promised: false,
+                promise: None,
             };
-            self.uncommitted.insert(wait.job);
-            entry.job.hear(pool, wait, now);
-            if let Some((place, reason)) = entry.place.zip(entry.job.news()) {
-                let is_promised = entry.job.record.status.promise.is_some();
-                self.unsettled
-                    .extend(self.lanes.learn(place, reason, is_promised));
-            }
+            self.hear(&pool, wait, now);
         }
     }
 

@@ -314,6 +314,9 @@ impl Cluster {
             }
             self.learning.revise(&mut entry.job, now);
             self.uncommitted.insert(id);
+            if !self.surpluses.is_empty() {
+                self.explain_bars(id, now);
+            }
         }
     }
 

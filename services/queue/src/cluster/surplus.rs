@@ -7,6 +7,9 @@
 //!
 //! There is a surplus only while all that waits is brief too. Nothing else is ever planned, promised
 //! or preempted for on room that does not exist, or waits for it in Slurm.
+//!
+//! The partition is also shown larger by the room of *paused* jobs, which Slurm keeps refusing. They
+//! use none of it, and would otherwise keep it from other tenants for as long as the refusal lasts.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,15 +18,19 @@ use std::{
 };
 
 use sluice_model::{
-    Change, Demand, InventoryChange, JobId, Node, NodeName, ResourceName, Resources,
+    Change, Demand, InventoryChange, JobId, Namespace, Node, NodeName, ResourceName, Resources,
 };
 
 use super::inventory::Inventory;
+use crate::job::Job;
 
 /// A job of one pod is brief if nine in ten like it end within this long.
 pub(super) const BRIEF: Duration = Duration::from_secs(15);
 /// More than the bridge can start in the time that a launch takes to reach Slurm.
 const MOST_JOBS: usize = 32;
+/// A namespace with this many paused jobs is given no more room in the pool. With fewer, the
+/// refusal may be of those jobs alone, which only trying another can show.
+const MOST_PAUSED: usize = 8;
 
 /// Of one Slurm pool.
 #[derive(Default)]
@@ -32,6 +39,8 @@ pub(super) struct Surplus {
     held: BTreeMap<JobId, Resources>,
     /// The jobs that wait and are not brief.
     objectors: BTreeSet<JobId>,
+    /// What each namespace's paused jobs request. None is empty.
+    paused: BTreeMap<Namespace, BTreeMap<JobId, Resources>>,
     /// The partition's node.
     node: Option<NodeName>,
     /// What the matcher was last told, unless that was the truth.
@@ -39,13 +48,27 @@ pub(super) struct Surplus {
 }
 
 impl Surplus {
-    pub(super) fn follow(&mut self, id: JobId, demand: Option<&Demand>, is_brief: bool) {
+    /// Whether the namespace is to get no more room, because Slurm refuses its jobs.
+    pub(super) fn bars(&self, namespace: &Namespace) -> bool {
+        (self.paused.get(namespace)).is_some_and(|jobs| jobs.len() >= MOST_PAUSED)
+    }
+
+    pub(super) fn follow(&mut self, job: &Job, demand: Option<&Demand>, is_brief: bool) {
+        let (id, namespace) = (job.record.id, &job.record.key.namespace);
         self.held.remove(&id);
         self.objectors.remove(&id);
+        if let Some(jobs) = self.paused.get_mut(namespace) {
+            jobs.remove(&id);
+            self.paused.retain(|_, jobs| !jobs.is_empty());
+        }
         let Some(demand) = demand else {
             return;
         };
-        if !is_brief {
+        let paused = job.paused_on_slurm();
+        if let Some(slot) = demand.held.first().filter(|_| !paused.is_empty()) {
+            self.node = Some(slot.node.clone());
+            (self.paused.entry(namespace.clone()).or_default()).insert(id, paused);
+        } else if !is_brief {
             self.objectors
                 .extend((!demand.wanted.is_empty()).then_some(id));
         } else if let [slot] = demand.held.as_slice()
@@ -70,14 +93,12 @@ impl Surplus {
         })
     }
 
-    /// To at most twice its size. Its limit on pods is the administrator's, and stays.
+    /// Brief jobs make it at most twice its size, and leave its limit on pods, which is the administrator's.
     fn enlarge(&self, node: &Node) -> Option<Arc<Node>> {
-        if self.held.is_empty() || !self.objectors.is_empty() {
-            return None;
-        }
         let mut held = Resources::default();
         self.held
             .values()
+            .filter(|_| self.objectors.is_empty())
             .take(MOST_JOBS)
             .for_each(|it| held.add(it));
         let mut larger = node.clone();
@@ -89,6 +110,9 @@ impl Surplus {
                     .set(name.clone(), amount.saturating_add(more));
             }
         }
-        Some(Arc::new(larger))
+        for paused in self.paused.values().flat_map(BTreeMap::values) {
+            larger.allocatable.add(paused);
+        }
+        (larger != *node).then(|| Arc::new(larger))
     }
 }

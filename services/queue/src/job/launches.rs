@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use sluice_model::{Backend, Launch, Lifetime, Member, Phase, Reason, ReasonCode, State};
+use sluice_model::{
+    Backend, Launch, Lifetime, Member, Phase, Reason, ReasonCode, Resources, State,
+};
 
 use super::{Job, OnSlurm, Slot, World, slot::Stage};
 
@@ -92,6 +94,23 @@ impl Job {
 
     pub(super) fn slurm_failure(&self) -> Option<&Reason> {
         self.slurm_reason(|phase| *phase == Phase::Failed)
+    }
+
+    /// What its pods request whose launch Slurm keeps refusing.
+    pub(crate) fn paused_on_slurm(&self) -> Resources {
+        let is_paused = |member: &&Member| {
+            let reason = member.slurm.as_ref().and_then(|it| it.reason.as_ref());
+            matches!(member.phase, Phase::Bound(_))
+                && reason.is_some_and(|it| it.code == ReasonCode::SlurmPaused)
+        };
+        let (paused, mut total) = (
+            self.seen.members.iter().filter(is_paused),
+            Resources::default(),
+        );
+        for role in paused.filter_map(|member| self.record.spec.role(member.role)) {
+            total.add(&role.shape.request);
+        }
+        total
     }
 
     pub(super) fn slurm_wait(&self) -> Option<Reason> {

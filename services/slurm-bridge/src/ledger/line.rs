@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeMap,
+    mem,
     time::{Duration, Instant},
 };
 
@@ -14,9 +15,6 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// How long a lane with nothing in it stays paused. A Job retries a pod within six minutes.
 const MEMORY: Duration = Duration::from_mins(10);
-/// How often a launch fails for an unknown refusal that does not end. Each holds room in its pool,
-/// which would otherwise never come free for other tenants.
-const PATIENCE: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct LaneId {
@@ -36,8 +34,8 @@ struct Pause {
     refused_at: Instant,
     length: Duration,
     probe_at: Instant,
-    /// When an unknown refusal was first met, or last failed a launch.
-    blamed_at: Option<Instant>,
+    /// Whether it has met an unknown refusal, for which one launch at most fails.
+    has_met_unknown: bool,
     /// How many jobs have left Slurm since the refusal, less those submitted in their place.
     vacancies: u32,
 }
@@ -173,18 +171,14 @@ impl Line {
             refused_at: now,
             length: SHORTEST_PAUSE,
             probe_at: now + SHORTEST_PAUSE,
-            blamed_at: None,
+            has_met_unknown: false,
             vacancies: 0,
         });
         (pause.failure, pause.refused_at, pause.vacancies) = (failure.clone(), now, 0);
         let Failure::Unknown(_) = failure else {
             return false;
         };
-        let must_fail = (pause.blamed_at).map_or(is_news, |at| at + PATIENCE <= now);
-        if must_fail || pause.blamed_at.is_none() {
-            pause.blamed_at = Some(now);
-        }
-        must_fail
+        !mem::replace(&mut pause.has_met_unknown, true) && is_news
     }
 
     /// One of the bridge's jobs has left Slurm. A limit may be on the user, and so on every lane.
@@ -274,6 +268,7 @@ mod tests {
     }
 
     const AT_ONCE: Duration = Duration::ZERO;
+    const A_DAY: Duration = Duration::from_hours(24);
 
     fn unknown() -> Failure {
         Failure::Unknown("Closed for the weekend".into())
@@ -313,7 +308,7 @@ mod tests {
     }
 
     #[test]
-    fn bad_launches_stop_no_good_one_and_give_up_their_room_in_time() {
+    fn bad_launches_stop_no_good_one_and_fail_only_when_it_shows_them_to_be_bad() {
         let filter = |name: &str| name.ends_with("bad").then(unknown);
         let mut rig = Rig::of("a1bad a2bad a3bad a4bad b1");
         rig.run(AT_ONCE, filter);
@@ -322,9 +317,9 @@ mod tests {
         rig.join("a5");
         rig.run(AT_ONCE, filter);
         assert_eq!((rig.failed.len(), rig.taken.len()), (2, 2));
-        rig.run(PATIENCE, filter);
+        rig.run(A_DAY, filter);
         rig.run(LONGEST_PAUSE, filter);
-        assert_eq!(rig.failed.len(), 3);
+        assert_eq!(rig.failed.len(), 2);
     }
 
     #[test]
@@ -332,7 +327,7 @@ mod tests {
         let mut rig = Rig::of("a1 a2");
         let outage = |_: &str| Some(Failure::Unanswered("down".into()));
         rig.run(AT_ONCE, outage);
-        rig.run(PATIENCE, outage);
+        rig.run(A_DAY, outage);
         assert!(rig.failed.is_empty());
         rig.run(LONGEST_PAUSE, |_| Some(Failure::Refused("bad".into())));
         rig.run(LONGEST_PAUSE, |_| Some(Failure::Refused("bad".into())));

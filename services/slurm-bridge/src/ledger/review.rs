@@ -102,6 +102,7 @@ impl Ledger {
         };
         let partition = &entry.record.partition;
         let hindrance = self.line.hindrance(name, Instant::now());
+        entry.is_paused = matches!(hindrance, Some(Failure::Unknown(_)));
         entry.waiting = match (closure(&self.cluster, partition), hindrance) {
             (Some(state), _) => format!("Waiting for Slurm's partition {partition}, which {state}"),
             (_, Some(Failure::Full(why))) => {

@@ -124,3 +124,40 @@ fn a_job_that_outruns_its_kin_makes_no_room_any_more() {
     rig.turn();
     assert_eq!(rig.cpus_shown(), 2);
 }
+
+#[test]
+fn jobs_that_slurm_keeps_refusing_keep_no_room_from_other_tenants() {
+    let mut rig = Rig::on_slurm();
+    rig.submit_to_slurm("next");
+    for number in 0..8 {
+        assert_eq!(rig.cpus_shown(), 2 + number);
+        assert_eq!(rig.code("next"), None);
+        let name = format!("refused-{number}");
+        rig.place_on_slurm(&name);
+        rig.obey(rig.workload(&name), 1);
+        let mut report = rig.workload(&name);
+        report.members[0].slurm = Some(Box::new(SlurmProgress {
+            reason: Some(Reason::new(ReasonCode::SlurmPaused, "Invalid account")),
+            ..SlurmProgress::default()
+        }));
+        rig.put(report);
+        rig.turn();
+    }
+    rig.turn();
+    let next = rig.job("next").record.id;
+    assert_eq!(rig.code("next"), Some(ReasonCode::PoolClosed));
+    assert!(!rig.demands.contains_key(&next));
+
+    let mut bystander = report(WorkloadKind::Pod, "bystander", 1);
+    bystander.key.namespace = "other".into();
+    Arc::make_mut(&mut bystander.spec).pools = vec![pool()];
+    rig.put(bystander);
+    rig.turn();
+    assert!(rig.demands.contains_key(&rig.job("bystander").record.id));
+    assert_eq!(rig.cpus_shown(), 10);
+
+    rig.run_on_slurm("refused-0");
+    rig.turn();
+    assert!(rig.demands.contains_key(&next));
+    assert_eq!(rig.cpus_shown(), 9);
+}
