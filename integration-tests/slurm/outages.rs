@@ -59,6 +59,13 @@ async fn a_backlog_waits_while_its_partition_is_closed(site: &Site) {
         }
         assert_says(&t.sluice(&["why", "sent"]).ok(), &words);
     }
+    let is_shown = async || {
+        t.sluice(&["get", "nodes"])
+            .ok()
+            .contains("SchedulingDisabled")
+    };
+    t.eventually("the node to be shown as closed", is_shown)
+        .await;
     let either = t.job("elsewhere", 1).key("pool", "slurm,default");
     either.seconds(0.1).create().await;
     assert_eq!(

@@ -50,6 +50,12 @@ impl Node {
     /// "the partition is", with dashes for spaces.
     pub const CLOSED: &str = "sluice.dev/slurm-closed";
 
+    /// The value of its [`CLOSED`](Self::CLOSED) taint.
+    pub fn closure(&self) -> Option<&str> {
+        let taint = self.taints.iter().find(|it| it.key == Self::CLOSED)?;
+        Some(&taint.value)
+    }
+
     /// The first of the rules that depend on nothing but this node and this shape to fail.
     pub fn refuses(&self, shape: &PodShape) -> Option<Refusal<'_>> {
         let tolerates_cordon = || {
@@ -66,8 +72,8 @@ impl Node {
             Some(Refusal::VolumeAffinity)
         } else if !self.ready {
             Some(Refusal::NotReady)
-        } else if let Some(taint) = self.taints.iter().find(|it| it.key == Self::CLOSED) {
-            Some(Refusal::Closed(&taint.value))
+        } else if let Some(how) = self.closure() {
+            Some(Refusal::Closed(how))
         } else if self.cordoned && !tolerates_cordon() {
             Some(Refusal::Cordoned)
         } else {

@@ -97,7 +97,7 @@ fn insert_nodes(cluster: &str, rows: &[NodeRow]) -> Vec<Statement> {
     .column(|_| cluster)
     .column(|row| row.node.pool.as_str())
     .column(|row| row.node.ready)
-    .column(|row| row.node.cordoned)
+    .column(|row| row.node.cordoned || row.node.closure().is_some())
     .column(|row| serde_json::json!(row.node.labels).to_string())
     .column(|row| as_json(&row.node.allocatable))
     .column(|row| row.reservations.join(","))
