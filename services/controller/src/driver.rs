@@ -64,6 +64,8 @@ pub(crate) struct Driver {
     last_flush: Instant,
     last_event: Instant,
     last_write: Instant,
+    /// Until then the kubelet counts as writing, for the pods that were last bound to Slurm.
+    slurm_busy_until: Instant,
     last_status: Instant,
     last_flux_job: Instant,
     last_godel_write: Instant,
@@ -103,6 +105,7 @@ impl Driver {
             last_flush: now,
             last_event: now,
             last_write: now,
+            slurm_busy_until: now,
             last_status: now,
             last_flux_job: now,
             last_godel_write: now,
@@ -343,6 +346,9 @@ impl Driver {
             .start_next(&mut self.index, self.writes.slots(), now)
         {
             self.last_write = now;
+            if let Write::BindToSlurm(_) = task.write {
+                self.note_slurm_bind(now);
+            }
             let client = self.client.clone();
             self.writes.spawn(task.key.namespace.clone(), async move {
                 let work = writes::perform(&client, &task.key, &task.write, &task.annotations);

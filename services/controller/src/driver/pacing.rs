@@ -13,6 +13,10 @@ const BUSY_EVENT_INTERVAL: Duration = Duration::from_millis(500);
 /// FluxJobs yield further: they wait for a lull this long, or else for `BUSY_FLUX_JOB_INTERVAL`.
 const LULL: Duration = Duration::from_millis(500);
 const BUSY_FLUX_JOB_INTERVAL: Duration = Duration::from_secs(2);
+/// The kubelet makes about ten requests for each pod that is bound to Slurm, and mirrors yield to
+/// those too: for this long for each pod, and for `MOST_SLURM_WORK` after the last.
+const SLURM_WORK_PER_POD: Duration = Duration::from_millis(250);
+const MOST_SLURM_WORK: Duration = Duration::from_secs(3);
 
 /// What is due and has not been started is waiting for a slot, so there is no use in looking at once.
 fn not_at_once(due: Instant, now: Instant) -> Instant {
@@ -85,8 +89,13 @@ impl Driver {
         Some(self.index.next_flux_job_due()?.max(turn))
     }
 
+    pub(super) fn note_slurm_bind(&mut self, now: Instant) {
+        let until = self.slurm_busy_until.max(now) + SLURM_WORK_PER_POD;
+        self.slurm_busy_until = until.min(now + MOST_SLURM_WORK);
+    }
+
     fn event_interval(&self) -> Duration {
-        match self.writes.is_empty() {
+        match self.writes.is_empty() && self.slurm_busy_until <= Instant::now() {
             true => EVENT_INTERVAL,
             false => BUSY_EVENT_INTERVAL,
         }
