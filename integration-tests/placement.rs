@@ -33,13 +33,7 @@ async fn try_case(t: &Scope, case: &Value) {
             .await
             .unwrap();
     }
-    t.kubectl(&[
-        "label",
-        "namespace",
-        &t.namespace,
-        "sluice.dev/managed=true",
-    ])
-    .ok();
+    t.opt_in();
 
     let name = t
         .draft::<Pod>(case["pod"].clone())

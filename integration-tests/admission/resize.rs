@@ -51,13 +51,7 @@ async fn a_pod_from_before_the_opt_in_does_not_grow_round_a_limit() {
     t.node("a").cpu("16").without_kubelet().create().await;
     t.pod("older").create().await;
     t.until_bound("older").await;
-    (t.kubectl(&[
-        "label",
-        "namespace",
-        &t.namespace,
-        "sluice.dev/managed=true",
-    ]))
-    .ok();
+    t.opt_in();
     let refusal = async || {
         resize(&t, "older", "cpu", "500m").ok();
         let output = resize(&t, "older", "cpu", "12");

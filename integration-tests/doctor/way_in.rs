@@ -33,7 +33,7 @@ async fn a_namespace_is_untouched_until_it_opts_in_and_its_pods_run_on_after() {
     assert!(!json!(before).to_string().contains("sluice"), "{before:#?}");
     assert_eq!(t.rows().await, []);
 
-    (t.kubectl(&["label", "ns", &t.namespace, "sluice.dev/managed=true"])).ok();
+    t.opt_in();
     t.eventually("new pods to be claimed", async || {
         let trial = [
             "run",

@@ -101,13 +101,7 @@ async fn misbehave(rig: &Rig) {
     let ours = json!({ "schedulerName": "sluice" });
     let forged = pod("forged").key("submitter", "nul\u{0}");
     forged.pod_spec(ours).create().await;
-    (t.kubectl(&[
-        "label",
-        "namespace",
-        &t.namespace,
-        "sluice.dev/managed=true",
-    ]))
-    .ok();
+    t.opt_in();
 
     let refuse = "alter table sluice.jobs add check (name <> 'unstorable')";
     sqlx::query(refuse).execute(&t.database).await.unwrap();

@@ -119,6 +119,17 @@ impl Scope {
         format!("{}-{short}", self.namespace)
     }
 
+    /// Labels the namespace as managed. The API server may take a moment to act on that.
+    pub(crate) fn opt_in(&self) {
+        let label = [
+            "label",
+            "namespace",
+            &self.namespace,
+            "sluice.dev/managed=true",
+        ];
+        self.kubectl(&label).ok();
+    }
+
     pub(crate) fn kubectl(&self, args: &[&str]) -> Output {
         Output::of(
             self.stack

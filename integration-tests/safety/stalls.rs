@@ -127,13 +127,7 @@ async fn rows_that_postgres_refuses_end_no_term(home: &Scope) {
         (pod.pod_spec(json!({ "schedulerName": "sluice" })).create()).await;
         t.until_reason(name, ReasonCode::Held).await;
     }
-    (t.kubectl(&[
-        "label",
-        "namespace",
-        &t.namespace,
-        "sluice.dev/managed=true",
-    ]))
-    .ok();
+    t.opt_in();
     t.sluice(&["release", "-n", &t.namespace, "nul", "long"])
         .ok();
     until_count(t, 2, "state = 'running' and submitter = ''").await;
