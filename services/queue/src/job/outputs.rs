@@ -129,7 +129,11 @@ impl Job {
             .filter(|member| !member.owned)
             .map(|member| member.pod.clone());
         let doomed = slots_where(doomed).map(|(pod, _)| pod).chain(refused);
-        let former = self.seen.members.iter().filter(|_| self.has_former_pods());
+        // A former attempt may yet turn out to have succeeded, which only all its pods together can show.
+        let may_succeed = self.seen.members.iter().any(is_live);
+        let former = (self.seen.members.iter()).filter(|member| {
+            self.has_former_pods() && !(may_succeed && member.phase == Phase::Succeeded)
+        });
         let doomed = doomed.chain(former.map(|member| member.pod.clone()));
         let doomed = doomed.chain(self.condemned.iter().flatten().cloned());
         Order {

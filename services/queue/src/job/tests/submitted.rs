@@ -158,6 +158,27 @@ fn a_gang_that_succeeds_unasked_while_going_back_is_not_run_again() {
 }
 
 #[test]
+fn a_victims_succeeded_pods_are_kept_while_the_others_may_succeed_too() {
+    let mut case = placed();
+    see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
+    see(&mut case, 1, &[on(0), on(1)]);
+    let reason = Reason::new(ReasonCode::Preempted, "by another");
+    case.job.go_back(State::Pending, reason, case.now);
+    see(&mut case, 1, &[Phase::Succeeded, on(1)]);
+    let is_evicted = |case: &Case, member: usize| {
+        let order = case.job.order(&Timing::default());
+        order.evict.contains(&case.job.seen.members[member].pod)
+    };
+    assert_eq!([0, 1].map(|it| is_evicted(&case, it)), [false, true]);
+    see(
+        &mut case,
+        1,
+        &[Phase::Succeeded, Phase::Terminating("n1".into())],
+    );
+    assert!(is_evicted(&case, 0));
+}
+
+#[test]
 fn a_success_that_is_heard_of_only_when_the_gang_is_placed_again_ends_it() {
     for next_pods in [0, 2] {
         let mut case = placed();
