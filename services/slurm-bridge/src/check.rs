@@ -39,7 +39,7 @@ const FORECASTS: [&str; 4] = [
     "Requested nodes are busy",
 ];
 
-type Opinions = HashMap<Vec<String>, (Instant, Result<(), Failure>)>;
+type Opinions = HashMap<Vec<String>, (Instant, Option<String>)>;
 
 pub(crate) struct Checker {
     site: Arc<Site>,
@@ -75,25 +75,20 @@ impl Checker {
         };
         let shown = shown?;
         let excess = plan.pods.iter().find_map(|pod| too_large(pod, &shown));
+        let excess = excess.or_else(|| too_long(&plan, &shown));
         if excess.is_some() || !shown.available {
             return excess;
         }
-        let too_long = too_long(&plan, &shown);
         let script = Path::new("/").join(SCRIPT_FILE);
         let options = plan
             .arguments
             .into_iter()
             .take_while(|it| script != Path::new(it));
         let opinion = self.opinion(&driver.slurm, options.collect());
-        match timeout(PATIENCE, opinion).await.ok()?? {
-            // The user's default QOS may lift the partition's limit.
-            Ok(()) => None,
-            refusal => too_long.or_else(|| lasting(refusal)),
-        }
+        timeout(PATIENCE, opinion).await.ok()?
     }
 
-    /// Absent if too many others are waiting for one.
-    async fn opinion(&self, slurm: &Slurm, options: Vec<String>) -> Option<Result<(), Failure>> {
+    async fn opinion(&self, slurm: &Slurm, options: Vec<String>) -> Option<String> {
         let opinions = || self.opinions.lock().unwrap_or_else(PoisonError::into_inner);
         let recall = || {
             let mut opinions = opinions();
@@ -101,18 +96,18 @@ impl Checker {
             opinions.get(&options).map(|(_, opinion)| opinion.clone())
         };
         if let Some(opinion) = recall() {
-            return Some(opinion);
+            return opinion;
         }
         let _place = self.line.try_acquire().ok()?;
         let mut next_turn = self.next_turn.lock().await;
         if let Some(opinion) = recall() {
-            return Some(opinion);
+            return opinion;
         }
         sleep_until(*next_turn).await;
         *next_turn = Instant::now() + PACE;
-        let opinion = slurm.test(&options).await;
+        let opinion = lasting(slurm.test(&options).await);
         opinions().insert(options, (Instant::now(), opinion.clone()));
-        Some(opinion)
+        opinion
     }
 }
 

@@ -86,7 +86,7 @@ fn waiting(job: &Job, code: Option<Code>) -> String {
             format!("It waits until nodes change. To fit those in `sluice get nodes`, {anew}.")
         }
         Code::PoolClosed => {
- "Wait. It keeps its place in line, and can start once Slurm takes jobs again. `sinfo` shows the partition's state.".into()
+ "It keeps its place in line until Slurm takes jobs again. If `sinfo` shows the partition as up, mend or cancel the jobs that `sluice get jobs` shows as SlurmPaused.".into()
 }
 Code::PodConstraints => "Wait, or loosen its affinity, spread or host ports.".into(),
         Code::InvalidKey | Code::Unsupported | Code::PodsRefused | Code::SlurmRefused => {

@@ -11,7 +11,7 @@ use sluice_model::{
 };
 
 use super::{Cluster, Entry, demand_in, lanes::Standing, surplus::BRIEF, tenancy::tenancy_changes};
-use crate::tenants::Charge;
+use crate::{job::Job, tenants::Charge};
 
 /// With more, a second commit costs each of them little.
 const MOST_PREVIEWED: usize = 16;
@@ -58,6 +58,11 @@ impl Feed {
             || self.jobs.contains(&job)
             || slots.iter().any(|at| self.disturbed.contains(&at.node))
     }
+}
+
+/// A job reaches a Slurm pool only by naming it.
+fn asks_of(job: &Job, pool: &PoolName) -> bool {
+    job.state() == State::Dispatched && job.record.spec.pools.contains(pool)
 }
 
 impl Cluster {
@@ -188,7 +193,8 @@ impl Cluster {
         };
         let mut demands = (entry.job).demands(more_behind, self.inventory.world(&self.timing, now));
         demands.retain(|(pool, demand)| {
-            let is_barred = (self.surpluses.get(pool)).is_some_and(|it| it.bars(&demand.namespace));
+            let is_barred =
+                (self.surpluses.get(pool)).is_some_and(|it| it.pauses.bars(&demand.namespace, id));
             !(is_barred && demand.held.is_empty())
         });
         let demands = demands.into_boxed_slice();
@@ -215,9 +221,9 @@ impl Cluster {
                     job.whole_spec().pods() == 1 && self.learning.ends_within(job, BRIEF, now);
                 let surplus = self.surpluses.entry(pool.clone()).or_default();
                 let namespace = &job.record.key.namespace;
-                let was_barred = surplus.bars(namespace);
-                surplus.follow(job, demand_in(demands, pool), is_brief);
-                if surplus.bars(namespace) != was_barred {
+                let was_barred = surplus.pauses.is_barred(namespace);
+                surplus.follow(job, demand_in(demands, pool), is_brief, now);
+                if surplus.pauses.is_barred(namespace) != was_barred {
                     let inside = self
                         .jobs
                         .iter()
@@ -273,17 +279,30 @@ impl Cluster {
         }
     }
 
+    /// Stirs the newest job of each barred namespace that needs a probe, which then becomes it.
+    pub(super) fn stir_probes(&mut self, now: Time) {
+        for (pool, surplus) in &mut self.surpluses {
+            for namespace in surplus.pauses.take_due(now) {
+                let jobs = self.jobs.values().map(|entry| &entry.job);
+                let asking =
+                    jobs.filter(|it| it.record.key.namespace == namespace && asks_of(it, pool));
+                self.unsettled.extend(asking.map(|job| job.record.id).max());
+            }
+        }
+    }
+
     /// Answers for the matchers that are not shown a job, because their pools bar its namespace.
     pub(super) fn explain_bars(&mut self, id: JobId, now: Time) {
         let Some(job) = self.jobs.get(&id).map(|entry| &entry.job) else {
             return;
         };
-        let barring = self.surpluses.iter().filter(|(pool, surplus)| {
-            job.state() == State::Dispatched
-                && surplus.bars(&job.record.key.namespace)
-                && job.record.spec.pools.contains(pool)
-        });
-        for pool in Vec::from_iter(barring.map(|(pool, _)| pool.clone())) {
+        let (namespace, mut barring) = (&job.record.key.namespace, Vec::new());
+        for (pool, surplus) in self.surpluses.iter_mut().filter(|it| asks_of(job, it.0)) {
+            self.unsettled
+                .extend(surplus.pauses.offer(namespace, id, now));
+            barring.extend(surplus.pauses.bars(namespace, id).then(|| pool.clone()));
+        }
+        for pool in barring {
             let message = format!(
                 "Slurm keeps refusing this namespace's jobs in the pool {pool}; those with the reason SlurmPaused say why"
             );

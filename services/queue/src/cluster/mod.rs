@@ -17,6 +17,7 @@ mod lines;
 mod nodes;
 mod origins;
 mod outbox;
+mod pauses;
 mod places;
 mod probation;
 mod refusals;
@@ -288,6 +289,7 @@ impl Cluster {
     pub(crate) fn settle(&mut self, now: Time) {
         self.expire_avoidance(now);
         self.uncommitted.extend(self.refusals.take_due(now));
+        self.stir_probes(now);
         let due = self.timers.iter().take_while(|timer| timer.0 <= now);
         self.unsettled.extend(due.map(|timer| timer.1));
         self.count_overfull();
@@ -479,6 +481,10 @@ impl Cluster {
             self.lanes.wake_at(),
             self.health.wake_at(),
             self.refusals.wake_at(),
+            self.surpluses
+                .values()
+                .filter_map(|it| it.pauses.wake_at())
+                .min(),
         ];
         times.into_iter().flatten().min()
     }

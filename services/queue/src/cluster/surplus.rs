@@ -18,19 +18,16 @@ use std::{
 };
 
 use sluice_model::{
-    Change, Demand, InventoryChange, JobId, Namespace, Node, NodeName, ResourceName, Resources,
+    Change, Demand, InventoryChange, JobId, Node, NodeName, ResourceName, Resources, Time,
 };
 
-use super::inventory::Inventory;
+use super::{inventory::Inventory, pauses::Pauses};
 use crate::job::Job;
 
 /// A job of one pod is brief if nine in ten like it end within this long.
 pub(super) const BRIEF: Duration = Duration::from_secs(15);
 /// More than the bridge can start in the time that a launch takes to reach Slurm.
 const MOST_JOBS: usize = 32;
-/// A namespace with this many paused jobs is given no more room in the pool. With fewer, the
-/// refusal may be of those jobs alone, which only trying another can show.
-const MOST_PAUSED: usize = 8;
 
 /// Of one Slurm pool.
 #[derive(Default)]
@@ -39,8 +36,7 @@ pub(super) struct Surplus {
     held: BTreeMap<JobId, Resources>,
     /// The jobs that wait and are not brief.
     objectors: BTreeSet<JobId>,
-    /// What each namespace's paused jobs request. None is empty.
-    paused: BTreeMap<Namespace, BTreeMap<JobId, Resources>>,
+    pub(super) pauses: Pauses,
     /// The partition's node.
     node: Option<NodeName>,
     /// What the matcher was last told, unless that was the truth.
@@ -48,26 +44,16 @@ pub(super) struct Surplus {
 }
 
 impl Surplus {
-    /// Whether the namespace is to get no more room, because Slurm refuses its jobs.
-    pub(super) fn bars(&self, namespace: &Namespace) -> bool {
-        (self.paused.get(namespace)).is_some_and(|jobs| jobs.len() >= MOST_PAUSED)
-    }
-
-    pub(super) fn follow(&mut self, job: &Job, demand: Option<&Demand>, is_brief: bool) {
-        let (id, namespace) = (job.record.id, &job.record.key.namespace);
+    pub(super) fn follow(&mut self, job: &Job, demand: Option<&Demand>, is_brief: bool, now: Time) {
+        let id = job.record.id;
         self.held.remove(&id);
         self.objectors.remove(&id);
-        if let Some(jobs) = self.paused.get_mut(namespace) {
-            jobs.remove(&id);
-            self.paused.retain(|_, jobs| !jobs.is_empty());
-        }
+        self.pauses.follow(job, now);
         let Some(demand) = demand else {
             return;
         };
-        let paused = job.paused_on_slurm();
-        if let Some(slot) = demand.held.first().filter(|_| !paused.is_empty()) {
+        if let Some(slot) = (demand.held.first()).filter(|_| !job.paused_on_slurm().is_empty()) {
             self.node = Some(slot.node.clone());
-            (self.paused.entry(namespace.clone()).or_default()).insert(id, paused);
         } else if !is_brief {
             self.objectors
                 .extend((!demand.wanted.is_empty()).then_some(id));
@@ -93,6 +79,17 @@ impl Surplus {
         })
     }
 
+    /// For a dry run, whose job may not be brief.
+    pub(super) fn for_trial(&self, inventory: &Inventory) -> Option<Change> {
+        let mut node = Node::clone(inventory.nodes.get(self.node.as_ref()?)?);
+        self.lend_paused_room(&mut node);
+        Some(Change::Inventory(InventoryChange::PutNode(Arc::new(node))))
+    }
+
+    fn lend_paused_room(&self, node: &mut Node) {
+        (self.pauses.requests()).for_each(|request| node.allocatable.add(request));
+    }
+
     /// Brief jobs make it at most twice its size, and leave its limit on pods, which is the administrator's.
     fn enlarge(&self, node: &Node) -> Option<Arc<Node>> {
         let mut held = Resources::default();
@@ -110,9 +107,7 @@ impl Surplus {
                     .set(name.clone(), amount.saturating_add(more));
             }
         }
-        for paused in self.paused.values().flat_map(BTreeMap::values) {
-            larger.allocatable.add(paused);
-        }
+        self.lend_paused_room(&mut larger);
         (larger != *node).then(|| Arc::new(larger))
     }
 }

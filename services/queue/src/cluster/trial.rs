@@ -114,6 +114,7 @@ impl Cluster {
         let jobs = jobs.into_iter().cloned().map(Change::PutJob);
         (tenancy_changes(None, tenancy).into_iter())
             .chain(inventory)
+            .chain((self.surpluses.get(pool)).and_then(|it| it.for_trial(&self.inventory)))
             .chain(usage)
             .chain(jobs)
             .collect()

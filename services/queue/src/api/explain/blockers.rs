@@ -137,6 +137,8 @@ impl Clue {
                     " and other.queue = own.queue and other.state in ('pending', 'dispatched')
                      and (own.priority, other.submitted_at, other.id)
                        < (other.priority, own.submitted_at, own.id)
+                     -- One that has come back into line does not pass a reservation of its priority.
+                     and (own.reserved_nodes is null or other.attempt = 1 or other.priority > own.priority)
                      and coalesce(other.reason_code, '') <> all(",
                 );
                 // What could never start is in nobody's way.

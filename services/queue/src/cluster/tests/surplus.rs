@@ -156,8 +156,32 @@ fn jobs_that_slurm_keeps_refusing_keep_no_room_from_other_tenants() {
     assert!(rig.demands.contains_key(&rig.job("bystander").record.id));
     assert_eq!(rig.cpus_shown(), 10);
 
-    rig.run_on_slurm("refused-0");
+    let trial = rig.cluster.trial(vec![rig.workload("bystander")], rig.now);
+    let sizes = trial.snapshots[&pool()]
+        .iter()
+        .filter_map(|change| match change {
+            Change::Inventory(InventoryChange::PutNode(it)) if it.name.as_str() == PARTITION => {
+                Some(it.allocatable.get("cpu"))
+            }
+            _ => None,
+        });
+    assert_eq!(sizes.collect::<Vec<_>>().last(), Some(&10_000));
+
+    // The refusal may be of those eight alone, so the newest job is tried, and the next if Slurm takes it.
+    rig.submit_to_slurm("newest");
+    let newest = rig.job("newest").record.id;
+    rig.pass(15);
+    assert!(rig.demands.contains_key(&newest) && !rig.demands.contains_key(&next));
+    rig.place_on_slurm("newest");
+    rig.run_on_slurm("newest");
     rig.turn();
     assert!(rig.demands.contains_key(&next));
+
+    rig.submit_to_slurm("last");
+    let last = rig.job("last").record.id;
+    assert!(!rig.demands.contains_key(&last));
+    rig.run_on_slurm("refused-0");
+    rig.turn();
+    assert!(rig.demands.contains_key(&last));
     assert_eq!(rig.cpus_shown(), 9);
 }
