@@ -144,10 +144,9 @@ async fn a_stop_sends_term_then_kill_and_leaves_nothing() {
 #[tokio::test]
 async fn slurms_term_to_every_process_is_recorded_apart_from_the_exit_code() {
     let node = Node::new();
-    let mut task = node.start(&pod(
-        "p",
-        [node.shell("c", &format!("trap 'cat /mark; exit 0' TERM; {IDLE}"))],
-    ));
+    // It gets several TERMs. One that came as it was exiting would kill the shell, or Apptainer.
+    let script = format!(r#"trap 'trap "" TERM; cat /mark; sleep 2; exit 0' TERM; {IDLE}"#);
+    let mut task = node.start(&pod("p", [node.shell("c", &script)]));
     node.until_logged("p", "c", "ready").await;
     let processes = descendants(task.0.id());
     signal(task.0.id(), Signal::SIGTERM);
