@@ -166,6 +166,10 @@ pub(super) fn run(site: &Site) {
             ["partitions", "no partition", "sinfo"],
         ),
     ] {
+        // With no database of accounts, 24.11 runs the job whatever `AllowAccounts` says.
+        if harm.starts_with("AllowAccounts") && well.contains("24.11") {
+            continue;
+        }
         update(harm);
         assert_finds(&mut doctor(&[]), fault);
         update(repair);
