@@ -9,7 +9,7 @@ mod site;
 
 use std::collections::BTreeSet;
 
-use sluice_proto::v1::{self, LaunchEnding, LaunchState, PodStatePhase};
+use sluice_proto::internal::{self, LaunchEnding, LaunchState, PodStatePhase};
 use sluice_runtime::Service;
 use tonic::Code;
 
@@ -41,7 +41,7 @@ async fn the_bridge_runs_pods_on_slurm_and_survives_faults() {
     faults::run(rig).await;
 }
 
-fn phases(launch: &v1::Launch) -> Vec<PodStatePhase> {
+fn phases(launch: &internal::Launch) -> Vec<PodStatePhase> {
     let states = launch.pods.iter().map(|pod| pod.state.clone());
     states.map(|s| s.unwrap_or_default().phase()).collect()
 }
@@ -49,7 +49,7 @@ fn phases(launch: &v1::Launch) -> Vec<PodStatePhase> {
 fn the_partition_has_sinfos_capacity(rig: &Rig) {
     let partition = rig.seen(|seen| seen.cluster.partitions[0].clone());
     assert_eq!((partition.pool.as_str(), partition.nodes), ("slurm", 4));
-    let amounts = |resources: Option<v1::Resources>| {
+    let amounts = |resources: Option<internal::Resources>| {
         let amounts = resources.unwrap().amounts;
         ["cpu", "memory", "nvidia.com/gpu"].map(|name| amounts[name])
     };
@@ -59,7 +59,7 @@ fn the_partition_has_sinfos_capacity(rig: &Rig) {
 
 async fn only_a_controller_may_call(rig: &Rig) {
     let mut queue = rig.client_as(Service::Queue);
-    let refusal = queue.watch(v1::WatchRequest {}).await.unwrap_err();
+    let refusal = queue.watch(internal::WatchRequest {}).await.unwrap_err();
     assert_eq!(refusal.code(), Code::PermissionDenied);
 }
 
@@ -96,7 +96,7 @@ async fn a_pod_runs_once_and_its_logs_outlive_its_launch(rig: &Rig) {
     request.name = "renamed".into();
     let again = rig.submit(&request).await;
     assert_eq!(again.slurm_id().to_string(), id);
-    let follow = v1::LogsRequest {
+    let follow = internal::LogsRequest {
         follow: true,
         ..Default::default()
     };
@@ -105,7 +105,7 @@ async fn a_pod_runs_once_and_its_logs_outlive_its_launch(rig: &Rig) {
     assert_eq!(phases(&ended), [PodStatePhase::Failed]);
     assert_eq!(ended.pods[0].ending(), LaunchEnding::Unspecified);
 
-    let namesake = v1::SubmitRequest {
+    let namesake = internal::SubmitRequest {
         name: "once".into(),
         ..rig.request("namesake", &[1], "true")
     };
@@ -114,11 +114,11 @@ async fn a_pod_runs_once_and_its_logs_outlive_its_launch(rig: &Rig) {
         let name = "once".into();
         let mut client = rig.client();
         client
-            .acknowledge(v1::AcknowledgeRequest { name })
+            .acknowledge(internal::AcknowledgeRequest { name })
             .await
             .unwrap();
     }
-    let tail = v1::LogsRequest {
+    let tail = internal::LogsRequest {
         tail_lines: Some(1),
         limit_bytes: Some(2),
         ..Default::default()
@@ -129,7 +129,7 @@ async fn a_pod_runs_once_and_its_logs_outlive_its_launch(rig: &Rig) {
 
     for uid in ["once-0", "once-0", "namesake-0"].map(String::from) {
         rig.client()
-            .remove(v1::RemoveRequest { uid })
+            .remove(internal::RemoveRequest { uid })
             .await
             .unwrap();
     }
@@ -145,7 +145,7 @@ async fn a_pod_runs_once_and_its_logs_outlive_its_launch(rig: &Rig) {
 }
 
 async fn a_refusal_ends_the_launch_with_its_reason(rig: &Rig) {
-    type Spoil = fn(&mut v1::SubmitRequest);
+    type Spoil = fn(&mut internal::SubmitRequest);
     let cases: [(Spoil, &str); 5] = [
         (|r| r.namespace = "other".into(), "has no Slurm account"),
         (|r| r.flags = "-o elsewhere".into(), "--output is decided"),

@@ -37,7 +37,7 @@ async fn a_short_cron_job_with_no_duration_backfills_even_after_a_restart() {
         let stored = sqlx::query_scalar("select lineage from sluice.lineages");
         let stored: Vec<Vec<u8>> = stored.fetch_all(&t.database).await.unwrap();
         let read = |it: &Vec<u8>| prost::Message::decode(&**it).unwrap();
-        (stored.iter().map(read)).any(|it: sluice_proto::v1::Lineage| it.runs.len() == 3)
+        (stored.iter().map(read)).any(|it: sluice_proto::internal::RunHistory| it.runs.len() == 3)
     })
     .await;
     t.stack.kill("queue").await;

@@ -14,7 +14,10 @@ use std::{
     process::{Child, Command},
 };
 
-use sluice_proto::v1::{container_report::State, env_entry::Value, pod_volume::Source, *};
+use sluice_proto::{
+    internal::*,
+    internal::{container_report::State, env_entry::Value, pod_volume::Source},
+};
 use sluice_runner::{Settings, Store};
 use tempfile::TempDir;
 

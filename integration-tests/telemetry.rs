@@ -9,7 +9,7 @@ use kube::{ResourceExt, api::PostParams};
 use nix::sys::signal::Signal;
 use serde_json::json;
 use sluice_model::Trace;
-use sluice_workloads::keys::{TICKET, TRACE};
+use sluice_workloads::keys::{ATTEMPT_TOKEN, TRACE};
 
 use self::collector::{Collector, Span};
 use crate::harness::{Launch, ReasonCode, Scope, State, images};
@@ -72,12 +72,16 @@ async fn jobs_are_traced_and_services_are_measured() {
 }
 
 #[tokio::test]
-async fn without_a_collector_nothing_is_stamped_and_a_users_ticket_is_still_removed() {
+async fn without_a_collector_nothing_is_stamped_and_a_users_attempt_token_is_still_removed() {
     let t = Scope::shared().await;
-    let pod = t.pod("plain").annotation(TICKET, "made-up").create().await;
+    let pod = t
+        .pod("plain")
+        .annotation(ATTEMPT_TOKEN, "made-up")
+        .create()
+        .await;
     let job = t.job("plain-job", 1).create().await;
     for annotations in [pod.annotations(), job.annotations()] {
-        assert!(!annotations.contains_key(TRACE) && !annotations.contains_key(TICKET));
+        assert!(!annotations.contains_key(TRACE) && !annotations.contains_key(ATTEMPT_TOKEN));
     }
 }
 

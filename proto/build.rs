@@ -1,28 +1,43 @@
-//! Compiles every `.proto` file under `sluice/v1`, without `protoc`.
+//! Compiles every `.proto` file of both packages, without `protoc`.
 
 use std::{env, error::Error, fs, path::PathBuf};
 
-const FOLDER: &str = "sluice/v1";
+use protox::Compiler;
 
-fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed={FOLDER}");
-    let entries = fs::read_dir(FOLDER)?.map(|entry| Ok(entry?.path()));
-    let mut files = entries.collect::<std::io::Result<Vec<_>>>()?;
+fn compile(folders: &[&str]) -> Result<Compiler, Box<dyn Error>> {
+    let mut files = Vec::new();
+    for folder in folders {
+        println!("cargo::rerun-if-changed={folder}");
+        for entry in fs::read_dir(folder)? {
+            files.push(entry?.path());
+        }
+    }
     files.retain(|path| path.extension().is_some_and(|end| end == "proto"));
     files.sort();
-
-    let mut compiler = protox::Compiler::new(["."])?;
+    let mut compiler = Compiler::new(["."])?;
     compiler.include_imports(true).include_source_info(true);
     compiler.open_files(files)?;
-    let descriptors = PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin");
-    fs::write(descriptors, compiler.encode_file_descriptor_set())?;
+    Ok(compiler)
+}
 
+fn main() -> Result<(), Box<dyn Error>> {
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let public = compile(&["sluice/v1"])?;
+    fs::write(out.join("public.bin"), public.encode_file_descriptor_set())?;
+    let all = compile(&["sluice/v1", "sluice/internal"])?;
+    fs::write(out.join("all.bin"), all.encode_file_descriptor_set())?;
+
+    let holding_secrets = [
+        ".sluice.internal.EnvEntry",
+        ".sluice.internal.ManifestPart",
+        ".sluice.internal.PrepareRequest",
+        ".sluice.internal.PullCredential",
+        ".sluice.internal.ReviewRequest",
+        ".sluice.internal.VolumeFile",
+    ];
     tonic_prost_build::configure()
         .btree_map(".")
-        .skip_debug([".sluice.v1.ReviewRequest"])
-        .skip_debug([".sluice.v1.EnvEntry", ".sluice.v1.VolumeFile"])
-        .skip_debug([".sluice.v1.PullCredential"])
-        .skip_debug([".sluice.v1.PrepareRequest", ".sluice.v1.ManifestPart"])
-        .compile_fds(compiler.file_descriptor_set())?;
+        .skip_debug(holding_secrets)
+        .compile_fds(all.file_descriptor_set())?;
     Ok(())
 }

@@ -7,7 +7,7 @@ use sluice_model::{
     Attempt, Change, Demand, InventoryChange, JobId, JobSpec, Node, PodShape, Resources, Role,
     RoleId, Time,
 };
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     GetLargestNodeRequest, Hello, PlanRequest, PlanResponse, ReviewRequest, SyncRequest,
     access_client::AccessClient, matcher_client::MatcherClient, pools_client::PoolsClient,
 };

@@ -122,21 +122,21 @@ impl Figures {
     }
 
     fn row(&self, binder: Binder) -> [String; 9] {
-        let cell = |applies: bool, figure: f64, places: usize| match applies {
+        let numa_node = |applies: bool, figure: f64, places: usize| match applies {
             true => format!("{figure:.places$}"),
             false => String::new(),
         };
         let (decides, is_sluice) = (binder != Binder::Ceiling, binder.is_sluice());
         [
             binder.name().into(),
-            cell(true, self.rate, 0),
-            cell(true, self.rate_from_start, 0),
-            cell(decides, self.own_cpu, 2),
-            cell(is_sluice, self.postgres_cpu, 2),
-            cell(true, self.api_cpu, 2),
-            cell(decides, self.together_mib, 0),
-            cell(decides, self.rss_mib, 0),
-            cell(is_sluice, self.postgres_mib, 0),
+            numa_node(true, self.rate, 0),
+            numa_node(true, self.rate_from_start, 0),
+            numa_node(decides, self.own_cpu, 2),
+            numa_node(is_sluice, self.postgres_cpu, 2),
+            numa_node(true, self.api_cpu, 2),
+            numa_node(decides, self.together_mib, 0),
+            numa_node(decides, self.rss_mib, 0),
+            numa_node(is_sluice, self.postgres_mib, 0),
         ]
     }
 }

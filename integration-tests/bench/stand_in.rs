@@ -9,7 +9,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use prost::Message;
 use sluice_model::*;
-use sluice_proto::v1;
+use sluice_proto::internal;
 use sqlx::PgPool;
 use tokio::{
     sync::{mpsc, watch},
@@ -97,7 +97,7 @@ impl StandIn {
 struct Cluster {
     link: Link,
     database: PgPool,
-    inventory: Vec<v1::InventoryChange>,
+    inventory: Vec<internal::InventoryChange>,
     /// Each with the last state that was heard of it.
     workloads: HashMap<WorkloadKey, (Report, State)>,
     /// By namespace and manifest.
@@ -124,12 +124,12 @@ impl Cluster {
         }
     }
 
-    fn add(&mut self, pod: Report) -> v1::Report {
+    fn add(&mut self, pod: Report) -> internal::Report {
         let known = self.workloads.entry(pod.key.clone());
         (&known.or_insert((pod, State::New)).0).into()
     }
 
-    async fn obey(&mut self, response: v1::SyncResponse) -> Vec<v1::Report> {
+    async fn obey(&mut self, response: internal::SyncResponse) -> Vec<internal::Report> {
         let (mut reports, mut tally) = (Vec::new(), *self.tally.borrow());
         let is_news = !(response.orders.is_empty() && response.progress.is_empty());
         for creation in response.creations {
@@ -174,18 +174,18 @@ impl Cluster {
     }
 
     /// The pod is just what the real controller's dry run said that it would be.
-    async fn pod_of(&mut self, creation: v1::Creation) -> Report {
+    async fn pod_of(&mut self, creation: internal::Creation) -> Report {
         let manifest = creation.manifest.unwrap().parts.remove(0).json;
         let key = (creation.namespace.clone(), manifest);
         if !self.specs.contains_key(&key) {
             let stored = sqlx::query_scalar("select spec from sluice.jobs where id = $1");
             let stored = stored.bind(creation.job_id).fetch_one(&self.database);
             let stored: Vec<u8> = stored.await.unwrap();
-            let spec = JobSpec::try_from(v1::JobSpec::decode(&*stored).unwrap());
+            let spec = JobSpec::try_from(internal::JobSpec::decode(&*stored).unwrap());
             self.specs.insert(key.clone(), spec.unwrap().into());
         }
         Report {
-            ticket: creation.ticket.map(Into::into),
+            attempt_token: creation.attempt_token.map(Into::into),
             ..pod(
                 &creation.namespace,
                 &creation.name,
@@ -219,14 +219,15 @@ pub(crate) fn pod(namespace: &str, name: &str, spec: Arc<JobSpec>) -> Report {
         attempt: Attempt::FIRST,
         spec,
         members: vec![member],
-        run: Run::Untouched,
+        suspension: Suspension::Untouched,
         declared: false,
         blocker: None,
         ending: None,
         labels: Arc::default(),
         exit_code: None,
-        ticket: None,
+        attempt_token: None,
         awaits_quorum: false,
+        object_kind: "Pod".into(),
     }
 }
 

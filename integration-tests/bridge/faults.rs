@@ -3,7 +3,7 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
-use sluice_proto::v1::{LaunchEnding, LaunchState, PodStatePhase};
+use sluice_proto::internal::{LaunchEnding, LaunchState, PodStatePhase};
 
 use super::{OBEDIENT, phases, rig::Rig};
 use crate::harness::{descendants, is_alive};

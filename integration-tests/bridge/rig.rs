@@ -15,7 +15,7 @@ use std::{
 
 use nix::unistd::User;
 use serde_json::json;
-use sluice_proto::v1::{self, LaunchState, slurm_bridge_client::SlurmBridgeClient};
+use sluice_proto::internal::{self, LaunchState, slurm_bridge_client::SlurmBridgeClient};
 use sluice_runtime::{Context, Service};
 use tempfile::TempDir;
 use tonic::{Code, transport::Channel};
@@ -25,11 +25,11 @@ use crate::harness::{Output, SLUICE, Stack, images};
 /// What one watch has been told.
 #[derive(Debug, Default)]
 pub(super) struct Seen {
-    pub(super) cluster: v1::SlurmCluster,
-    pub(super) launches: BTreeMap<String, v1::Launch>,
+    pub(super) cluster: internal::SlurmCluster,
+    pub(super) launches: BTreeMap<String, internal::Launch>,
     pub(super) kept: BTreeSet<String>,
     /// Every version of every launch.
-    pub(super) history: Vec<v1::Launch>,
+    pub(super) history: Vec<internal::Launch>,
 }
 
 pub(super) struct Rig {
@@ -137,7 +137,7 @@ impl Rig {
         bridge.stderr(File::options().create(true).append(true).open(log).unwrap());
         *self.process.lock().unwrap() = Some(bridge.spawn().unwrap());
 
-        let watch = async || self.client().watch(v1::WatchRequest {}).await.ok();
+        let watch = async || self.client().watch(internal::WatchRequest {}).await.ok();
         let mut stream = self.stack.eventually("a watch", watch).await.into_inner();
         let seen = Arc::<Mutex<Seen>>::default();
         *self.seen.lock().unwrap() = Arc::clone(&seen);
@@ -163,8 +163,8 @@ impl Rig {
     pub(super) async fn until_launch(
         &self,
         name: &str,
-        holds: impl Fn(&v1::Launch) -> bool,
-    ) -> v1::Launch {
+        holds: impl Fn(&internal::Launch) -> bool,
+    ) -> internal::Launch {
         let probe = async || {
             let launch = self.seen(|seen| seen.launches.get(name).cloned())?;
             let is_hopeless = launch.state() == LaunchState::Ended && !holds(&launch);
@@ -176,12 +176,16 @@ impl Rig {
             .await
     }
 
-    pub(super) async fn until_ended(&self, name: &str, ending: v1::LaunchEnding) -> v1::Launch {
+    pub(super) async fn until_ended(
+        &self,
+        name: &str,
+        ending: internal::LaunchEnding,
+    ) -> internal::Launch {
         self.until_launch(name, |l| l.ending() == ending).await
     }
 
     /// Until its first pod has printed something.
-    pub(super) async fn until_running(&self, name: &str) -> v1::Launch {
+    pub(super) async fn until_running(&self, name: &str) -> internal::Launch {
         let launch = self
             .until_launch(name, |l| !l.pods[0].node.is_empty())
             .await;
@@ -191,27 +195,32 @@ impl Rig {
     }
 
     /// A launch of pods named `NAME-0` and so on, with these CPUs, that run `script`.
-    pub(super) fn request(&self, name: &str, cpus: &[u64], script: &str) -> v1::SubmitRequest {
-        let pod = |(index, cpus): (u32, &u64)| v1::ResolvedPod {
+    pub(super) fn request(
+        &self,
+        name: &str,
+        cpus: &[u64],
+        script: &str,
+    ) -> internal::SubmitRequest {
+        let pod = |(index, cpus): (u32, &u64)| internal::ResolvedPod {
             uid: format!("{name}-{index}"),
             name: format!("{name}-{index}"),
             namespace: "lab".into(),
             index,
             grace_period_seconds: 5,
-            containers: vec![v1::PodContainer {
+            containers: vec![internal::PodContainer {
                 name: "main".into(),
                 image: self.image.display().to_string(),
                 command: ["sh", "-c", script].map(String::from).into(),
                 ..Default::default()
             }],
-            request: Some(v1::PodRequest {
+            request: Some(internal::PodRequest {
                 cpu_millis: cpus * 1000,
                 memory_bytes: 100 << 20,
                 gpus: 0,
             }),
             ..Default::default()
         };
-        v1::SubmitRequest {
+        internal::SubmitRequest {
             name: name.into(),
             partition: "slurm".into(),
             namespace: "lab".into(),
@@ -221,7 +230,7 @@ impl Rig {
     }
 
     /// Tries again when told to.
-    pub(super) async fn submit(&self, request: &v1::SubmitRequest) -> v1::Launch {
+    pub(super) async fn submit(&self, request: &internal::SubmitRequest) -> internal::Launch {
         let submit = async || match self.client().submit(request.clone()).await {
             Err(status) if status.code() == Code::Unavailable => None,
             answer => answer.unwrap().into_inner().launch,
@@ -230,12 +239,12 @@ impl Rig {
     }
 
     pub(super) async fn release(&self, name: &str) {
-        let request = v1::ReleaseRequest { name: name.into() };
+        let request = internal::ReleaseRequest { name: name.into() };
         self.client().release(request).await.unwrap();
     }
 
     /// Submits and releases, and returns the Slurm id.
-    pub(super) async fn run(&self, request: &v1::SubmitRequest) -> String {
+    pub(super) async fn run(&self, request: &internal::SubmitRequest) -> String {
         let launch = self.submit(request).await;
         assert_eq!(launch.state(), LaunchState::Held, "{launch:?}");
         self.release(&launch.name).await;
@@ -243,7 +252,7 @@ impl Rig {
     }
 
     pub(super) async fn stop(&self, uid: &str) {
-        let request = v1::StopRequest {
+        let request = internal::StopRequest {
             uid: uid.into(),
             grace_seconds: 5,
         };
@@ -251,10 +260,10 @@ impl Rig {
     }
 
     pub(super) async fn log(&self, uid: &str) -> String {
-        self.read_log(uid, v1::LogsRequest::default()).await
+        self.read_log(uid, internal::LogsRequest::default()).await
     }
 
-    pub(super) async fn read_log(&self, uid: &str, mut request: v1::LogsRequest) -> String {
+    pub(super) async fn read_log(&self, uid: &str, mut request: internal::LogsRequest) -> String {
         (request.uid, request.container) = (uid.into(), "main".into());
         let mut stream = self.client().logs(request).await.unwrap().into_inner();
         let mut bytes = Vec::new();
@@ -305,7 +314,7 @@ impl Drop for Rig {
 }
 
 impl Seen {
-    fn apply(&mut self, message: v1::WatchResponse) {
+    fn apply(&mut self, message: internal::WatchResponse) {
         if let Some(cluster) = message.cluster {
             self.cluster = cluster;
         }

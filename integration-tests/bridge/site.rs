@@ -8,7 +8,7 @@ use std::{
 
 use futures::future::join_all;
 use nix::unistd::User;
-use sluice_proto::v1::{self, LaunchEnding, LaunchState};
+use sluice_proto::internal::{self, LaunchEnding, LaunchState};
 
 use super::rig::Rig;
 use crate::harness::{Launch, Output};
@@ -31,7 +31,7 @@ async fn all_run_once(rig: &Rig, names: &[&str]) {
 }
 
 /// Submits it once, and returns it when it has ended or says why it waits.
-async fn offer(rig: &Rig, name: &str) -> v1::Launch {
+async fn offer(rig: &Rig, name: &str) -> internal::Launch {
     let request = rig.request(name, &[1], "echo ran");
     let _ = rig.client().submit(request).await;
     rig.until_launch(name, |l| !l.message.is_empty()).await

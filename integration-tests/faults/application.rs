@@ -88,7 +88,7 @@ fn has_company(pod: &Pod, work: &Work, pods: &BTreeMap<String, Seen>) -> bool {
     let has_come = |peer: &&Seen| match (work.form, peer.pod.phase) {
         (Form::Job, Phase::Running) => !(peer.is_gone || peer.pod.is_deleting),
         (Form::Job, phase) => phase == Phase::Succeeded,
-        _ => peer.pod.ticket == pod.ticket && peer.pod.node.is_some(),
+        _ => peer.pod.attempt_token == pod.attempt_token && peer.pod.node.is_some(),
     };
     let peers = pods.values().filter(|it| it.pod.work == pod.work);
     peers.filter(has_come).count() >= work.pods as usize

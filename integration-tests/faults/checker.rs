@@ -168,7 +168,7 @@ impl<'a> Replay<'a> {
         self.forbid(Breach::RunTwice, was_done, what);
 
         // A pod may be lost just as its fellows' binds are on their way, so those count too.
-        let made = self.count(|it| it.work == pod.work && it.ticket == pod.ticket);
+        let made = self.count(|it| it.work == pod.work && it.attempt_token == pod.attempt_token);
         let what = format!("{bind}, when only {made} of its gang had been made");
         self.forbid(Breach::PartStarted, made < work.pods, what);
 
@@ -187,7 +187,8 @@ impl<'a> Replay<'a> {
         let is_success =
             |it: &Pod| it.work == work.name && it.phase == Phase::Succeeded && counts(it);
         (self.pods.values().filter(|it| is_success(it))).any(|pod| {
-            let is_fellow = |it: &Pod| work.form == Form::Job || it.ticket == pod.ticket;
+            let is_fellow =
+                |it: &Pod| work.form == Form::Job || it.attempt_token == pod.attempt_token;
             self.count(|it| is_success(it) && is_fellow(it)) >= work.pods
         })
     }

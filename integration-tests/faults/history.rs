@@ -61,7 +61,7 @@ pub(super) struct Pod {
     pub(super) uid: String,
     pub(super) work: String,
     /// Tells apart the sets of pods that are made for a submitted job's tries.
-    pub(super) ticket: Option<String>,
+    pub(super) attempt_token: Option<String>,
     pub(super) node: Option<String>,
     pub(super) phase: Phase,
     pub(super) is_deleting: bool,

@@ -149,7 +149,7 @@ fn pod(pod: &core::Pod) -> Object {
         name: pod.name_any(),
         uid: pod.uid().unwrap(),
         work: pod.labels()[WORK_LABEL].clone(),
-        ticket: pod.annotations().get("sluice.dev/ticket").cloned(),
+        attempt_token: pod.annotations().get("sluice.dev/ticket").cloned(),
         node: node_of(pod).map(String::from),
         phase: match phase_of(pod) {
             "Running" => Phase::Running,

@@ -2,7 +2,7 @@
 
 use prost::Message;
 use serde_json::{Value, json};
-use sluice_proto::v1;
+use sluice_proto::{internal, v1};
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
@@ -344,7 +344,8 @@ async fn a_submitted_gang_is_stored_as_a_gang_with_its_whole_charge() {
     let id = t.try_submit(gang).await.unwrap().job_ids[0];
     let stored = sqlx::query_scalar("select spec from sluice.submissions where id = $1");
     let stored: Vec<u8> = stored.bind(id).fetch_one(&t.database).await.unwrap();
-    let spec = sluice_model::JobSpec::try_from(v1::JobSpec::decode(&*stored).unwrap()).unwrap();
+    let spec =
+        sluice_model::JobSpec::try_from(internal::JobSpec::decode(&*stored).unwrap()).unwrap();
     assert!(spec.is_gang);
     assert_eq!(spec.quota_charge.unwrap().under("requests.cpu"), 3000);
 }

@@ -1,7 +1,10 @@
-//! Sluice's gRPC messages and services, compiled from `sluice/v1/*.proto`.
+//! Sluice's gRPC messages and services, in two packages.
 //!
-//! Each type of `sluice_model` that travels has a message of the same name in [`v1`], made with
-//! `From<&T>` and read with `TryFrom`, whose error is [`Invalid`].
+//! [`v1`] is the public API, which never breaks a program. [`internal`] is what Sluice's services
+//! say to one another, and may change with any version.
+//!
+//! Each type of `sluice_model` that travels has a message of the same name, made with `From<&T>`
+//! and read with `TryFrom`, whose error is [`Invalid`].
 
 mod convert;
 mod invalid;
@@ -15,5 +18,14 @@ pub mod v1 {
     tonic::include_proto!("sluice.v1");
 }
 
+/// The package `sluice.internal`.
+#[allow(clippy::large_enum_variant)]
+pub mod internal {
+    tonic::include_proto!("sluice.internal");
+}
+
 /// The encoded `FileDescriptorSet` of [`v1`] and its imports, comments included, for reflection.
-pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+pub const PUBLIC_DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("public");
+
+/// The encoded `FileDescriptorSet` of both packages.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("all");

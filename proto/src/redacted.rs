@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::v1;
+use crate::internal;
 
-impl fmt::Debug for v1::ReviewRequest {
+impl fmt::Debug for internal::ReviewRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ReviewRequest")
             .field("namespace", &self.namespace)
@@ -15,7 +15,7 @@ impl fmt::Debug for v1::ReviewRequest {
     }
 }
 
-impl fmt::Debug for v1::EnvEntry {
+impl fmt::Debug for internal::EnvEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("EnvEntry")
             .field("name", &self.name)
@@ -23,7 +23,7 @@ impl fmt::Debug for v1::EnvEntry {
     }
 }
 
-impl fmt::Debug for v1::VolumeFile {
+impl fmt::Debug for internal::VolumeFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("VolumeFile")
             .field("path", &self.path)
@@ -32,7 +32,7 @@ impl fmt::Debug for v1::VolumeFile {
     }
 }
 
-impl fmt::Debug for v1::PullCredential {
+impl fmt::Debug for internal::PullCredential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PullCredential")
             .field("registry", &self.registry)
@@ -40,7 +40,7 @@ impl fmt::Debug for v1::PullCredential {
     }
 }
 
-impl fmt::Debug for v1::PrepareRequest {
+impl fmt::Debug for internal::PrepareRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PrepareRequest")
             .field("namespace", &self.namespace)
@@ -49,7 +49,7 @@ impl fmt::Debug for v1::PrepareRequest {
     }
 }
 
-impl fmt::Debug for v1::ManifestPart {
+impl fmt::Debug for internal::ManifestPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ManifestPart")
             .field("role", &self.role)

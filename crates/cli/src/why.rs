@@ -128,6 +128,7 @@ mod tests {
             queue: "lab".into(),
             state: JobState::Dispatched.into(),
             reason: Some(v1::Reason {
+                figures: Vec::new(),
                 code: "Resources".into(),
                 message: "2 of 8 cpu are free".into(),
             }),
@@ -177,6 +178,7 @@ job/big  (id 7) has been waiting for 5m in the queue lab.
             state: JobState::Pending.into(),
             attempt: 2,
             reason: Some(v1::Reason {
+                figures: Vec::new(),
                 code: "BrokenGang".into(),
                 message: "1 of its 2 pods had a node".into(),
             }),

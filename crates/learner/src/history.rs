@@ -7,14 +7,14 @@ use std::{
 };
 
 use sluice_model::{
-    Change, Fingerprint, JobSpec, Kin, Lifetime, Lineage, Namespace, PastRun, Time,
+    Change, Fingerprint, JobSpec, Lifetime, Namespace, PastRun, RunHistory, SimilarityKey, Time,
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::{Expectation, Runtimes, runtimes::Sample};
 
 pub(crate) const MOST_RUNS: usize = 32;
-pub(crate) const MOST_LINEAGES: usize = 20_000;
+pub(crate) const MOST_RUN_HISTORIES: usize = 20_000;
 /// With fewer complete runs than this, nothing is known.
 const FEWEST_RUNS: usize = 2;
 /// How much a run counts, beside the next newer one.
@@ -24,7 +24,7 @@ const RESEMBLANCE: f64 = 4.0;
 
 /// The latest runs of each kind of job, by namespace.
 ///
-/// Each kin has a lineage of all its runs, and one for each shape and limit, so that a rare shape is
+/// Each similarity keys has a run history of all its runs, and one for each shape and limit, so that a rare shape is
 /// not crowded out by a common one.
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -33,14 +33,14 @@ pub struct History {
     changed: BTreeSet<(Namespace, Fingerprint)>,
 }
 
-/// One namespace's lineages.
+/// One namespace's run histories.
 #[derive(Clone, Debug, Default)]
 struct Shelf {
-    lineages: BTreeMap<Fingerprint, Arc<Lineage>>,
+    run_histories: BTreeMap<Fingerprint, Arc<RunHistory>>,
     by_age: BTreeSet<(Time, Fingerprint)>,
 }
 
-/// What tells the runs of one kin apart.
+/// What tells the runs of one similarity keys apart.
 #[derive(Clone, Copy)]
 struct Build {
     shape: u32,
@@ -65,10 +65,10 @@ impl Build {
         Self { shape, limit }
     }
 
-    /// The key of the kin's runs of this build.
-    fn key(self, kin: Fingerprint) -> Fingerprint {
+    /// The key of the similarity keys's runs of this build.
+    fn key(self, key: Fingerprint) -> Fingerprint {
         let limit = self.limit.map_or(u64::MAX, |limit| limit.as_secs());
-        Fingerprint(mix(mix(kin.0, self.shape.into()), limit))
+        Fingerprint(mix(mix(key.0, self.shape.into()), limit))
     }
 
     /// Newer runs count for more, as do those of this build.
@@ -96,16 +96,18 @@ fn is_known(runs: &[PastRun]) -> bool {
 }
 
 /// Services do not end, so there is nothing to learn of them.
-fn kin(spec: &JobSpec) -> impl Iterator<Item = &Kin> {
+fn similarity_keys(spec: &JobSpec) -> impl Iterator<Item = &SimilarityKey> {
     let ends = spec.service.is_none() && spec.lifetime != Lifetime::Permanent;
-    spec.kin.iter().take(if ends { Kin::MOST } else { 0 })
+    spec.similarity_keys
+        .iter()
+        .take(if ends { SimilarityKey::MOST } else { 0 })
 }
 
 /// Equal for jobs of which any history says the same. Absent if none could say anything.
 pub fn cohort(namespace: &Namespace, spec: &JobSpec) -> Option<Fingerprint> {
-    kin(spec).next()?;
+    similarity_keys(spec).next()?;
     let seed = xxh3_64(namespace.as_str().as_bytes());
-    let all = kin(spec).fold(seed, |hash, kin| mix(hash, kin.id.0));
+    let all = similarity_keys(spec).fold(seed, |hash, key| mix(hash, key.id.0));
     Some(Build::of(spec).key(Fingerprint(all)))
 }
 
@@ -127,10 +129,10 @@ impl History {
             shape: build.shape,
             limit: build.limit,
         };
-        for key in kin(spec).flat_map(|kin| [kin.id, build.key(kin.id)]) {
+        for key in similarity_keys(spec).flat_map(|key| [key.id, build.key(key.id)]) {
             self.append(namespace, key, run, now);
         }
-        while self.len > MOST_LINEAGES && self.evict().is_some() {}
+        while self.len > MOST_RUN_HISTORIES && self.evict().is_some() {}
     }
 
     fn append(&mut self, namespace: &Namespace, key: Fingerprint, run: PastRun, now: Time) {
@@ -139,28 +141,28 @@ impl History {
         if !run.is_complete && complete.all(|earlier| earlier.ran > run.ran) {
             return;
         }
-        let mut lineage = self.take(namespace, key).unwrap_or_else(|| {
-            Arc::new(Lineage {
+        let mut run_history = self.take(namespace, key).unwrap_or_else(|| {
+            Arc::new(RunHistory {
                 namespace: namespace.clone(),
                 key,
                 updated_at: now,
                 runs: Vec::new(),
             })
         });
-        let Lineage {
+        let RunHistory {
             updated_at, runs, ..
-        } = Arc::make_mut(&mut lineage);
+        } = Arc::make_mut(&mut run_history);
         *updated_at = now;
         runs.drain(..runs.len().saturating_sub(MOST_RUNS - 1));
         runs.reserve_exact(1);
         runs.push(run);
-        self.put(lineage);
+        self.put(run_history);
         self.changed.insert((namespace.clone(), key));
     }
 
     /// The namespace that has the most loses its stalest, so that none can crowd the others out.
     fn evict(&mut self) -> Option<()> {
-        let (namespace, shelf) = (self.shelves.iter()).max_by_key(|it| it.1.lineages.len())?;
+        let (namespace, shelf) = (self.shelves.iter()).max_by_key(|it| it.1.run_histories.len())?;
         let (namespace, key) = (namespace.clone(), shelf.by_age.first()?.1);
         self.take(&namespace, key)?;
         self.changed.insert((namespace, key));
@@ -171,18 +173,23 @@ impl History {
     pub fn take_changes(&mut self) -> Vec<Change> {
         let changed = std::mem::take(&mut self.changed).into_iter();
         let changes = changed.map(|(namespace, key)| match self.get(&namespace, key) {
-            Some(lineage) => Change::PutLineage(lineage.clone()),
-            None => Change::RemoveLineage(namespace, key),
+            Some(run_history) => Change::PutRunHistory(run_history.clone()),
+            None => Change::RemoveRunHistory(namespace, key),
         });
         changes.collect()
     }
 
-    /// Adds or replaces a lineage that was stored, or that another history recorded.
-    pub fn put(&mut self, lineage: Arc<Lineage>) {
-        self.take(&lineage.namespace, lineage.key);
-        let shelf = self.shelves.entry(lineage.namespace.clone()).or_default();
-        shelf.by_age.insert((lineage.updated_at, lineage.key));
-        shelf.lineages.insert(lineage.key, lineage);
+    /// Adds or replaces a run history that was stored, or that another history recorded.
+    pub fn put(&mut self, run_history: Arc<RunHistory>) {
+        self.take(&run_history.namespace, run_history.key);
+        let shelf = self
+            .shelves
+            .entry(run_history.namespace.clone())
+            .or_default();
+        shelf
+            .by_age
+            .insert((run_history.updated_at, run_history.key));
+        shelf.run_histories.insert(run_history.key, run_history);
         self.len += 1;
     }
 
@@ -190,30 +197,30 @@ impl History {
         self.take(namespace, key);
     }
 
-    fn take(&mut self, namespace: &Namespace, key: Fingerprint) -> Option<Arc<Lineage>> {
+    fn take(&mut self, namespace: &Namespace, key: Fingerprint) -> Option<Arc<RunHistory>> {
         let shelf = self.shelves.get_mut(namespace)?;
-        let lineage = shelf.lineages.remove(&key)?;
-        shelf.by_age.remove(&(lineage.updated_at, key));
-        if shelf.lineages.is_empty() {
+        let run_history = shelf.run_histories.remove(&key)?;
+        shelf.by_age.remove(&(run_history.updated_at, key));
+        if shelf.run_histories.is_empty() {
             self.shelves.remove(namespace);
         }
         self.len -= 1;
-        Some(lineage)
+        Some(run_history)
     }
 
-    pub fn lineages(&self) -> impl Iterator<Item = &Arc<Lineage>> {
-        (self.shelves.values()).flat_map(|shelf| shelf.lineages.values())
+    pub fn run_histories(&self) -> impl Iterator<Item = &Arc<RunHistory>> {
+        (self.shelves.values()).flat_map(|shelf| shelf.run_histories.values())
     }
 
-    fn get(&self, namespace: &Namespace, key: Fingerprint) -> Option<&Arc<Lineage>> {
-        self.shelves.get(namespace)?.lineages.get(&key)
+    fn get(&self, namespace: &Namespace, key: Fingerprint) -> Option<&Arc<RunHistory>> {
+        self.shelves.get(namespace)?.run_histories.get(&key)
     }
 
     fn runs(&self, namespace: &Namespace, key: Fingerprint) -> &[PastRun] {
-        (self.get(namespace, key)).map_or(&[], |lineage| &lineage.runs)
+        (self.get(namespace, key)).map_or(&[], |run_history| &run_history.runs)
     }
 
-    /// How long a job may run in all, given that it has run for `ran`. It goes by the closest kin
+    /// How long a job may run in all, given that it has run for `ran`. It goes by the closest similarity keys
     /// that is known and has run for longer, and is absent if there is none.
     pub fn runtimes<'a>(
         &self,
@@ -221,15 +228,15 @@ impl History {
         spec: &'a JobSpec,
         ran: Duration,
     ) -> Option<Runtimes<'a>> {
-        kin(spec).find_map(|kin| {
-            let all = self.runs(namespace, kin.id);
+        similarity_keys(spec).find_map(|key| {
+            let all = self.runs(namespace, key.id);
             if !is_known(all) {
                 return None;
             }
             let build = Build::of(spec);
-            let alike = self.runs(namespace, build.key(kin.id));
+            let alike = self.runs(namespace, build.key(key.id));
             let samples = build.weigh(all).chain(build.weigh(alike));
-            Runtimes::new(samples, ran, build.limit, kin)
+            Runtimes::new(samples, ran, build.limit, key)
         })
     }
 
@@ -242,11 +249,11 @@ impl History {
         ran: Duration,
     ) -> Option<Expectation> {
         let runtimes = self.runtimes(namespace, spec, ran)?;
-        let kin = runtimes.kin().id;
-        let alike = self.runs(namespace, Build::of(spec).key(kin));
+        let key = runtimes.key().id;
+        let alike = self.runs(namespace, Build::of(spec).key(key));
         match is_known(alike) && alike.iter().any(|run| run.ran > ran) {
             true => runtimes.summary(alike, ran),
-            false => runtimes.summary(self.runs(namespace, kin), ran),
+            false => runtimes.summary(self.runs(namespace, key), ran),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use sluice_model::{Kin, PastRun};
+use sluice_model::{PastRun, SimilarityKey};
 
 pub(crate) struct Sample {
     pub(crate) ran: Duration,
@@ -15,7 +15,7 @@ pub(crate) struct Sample {
 pub struct Runtimes<'a> {
     /// Shortest first, and never empty. The chances add up to 1.
     chances: Vec<(Duration, f64)>,
-    kin: &'a Kin,
+    key: &'a SimilarityKey,
 }
 
 impl<'a> Runtimes<'a> {
@@ -26,7 +26,7 @@ impl<'a> Runtimes<'a> {
         samples: impl Iterator<Item = Sample>,
         ran: Duration,
         limit: Option<Duration>,
-        kin: &'a Kin,
+        key: &'a SimilarityKey,
     ) -> Option<Self> {
         let limit = Some(limit.unwrap_or(Duration::MAX)).filter(|&limit| limit > ran)?;
         let mut samples = Vec::from_iter(samples.filter(|it| ran.is_zero() || it.ran > ran));
@@ -44,12 +44,12 @@ impl<'a> Runtimes<'a> {
         }
         let times = if longest.is_complete { 1 } else { 2 };
         chances.push((longest.ran.saturating_mul(times).min(limit), left));
-        Some(Self { chances, kin })
+        Some(Self { chances, key })
     }
 
     /// Whose runs it is made of.
-    pub fn kin(&self) -> &'a Kin {
-        self.kin
+    pub fn key(&self) -> &'a SimilarityKey {
+        self.key
     }
 
     /// The length that the job keeps within with this chance, from 0 to 1.
@@ -86,7 +86,7 @@ impl<'a> Runtimes<'a> {
             low: cited().min()?,
             high,
             stopped: lengths(false).max().filter(|&it| it > high),
-            like: self.kin.label.clone(),
+            like: self.key.label.clone(),
         })
     }
 }
@@ -102,7 +102,7 @@ pub struct Expectation {
     pub high: Duration,
     /// How long a run had lasted when it was cut short, if that is longer still.
     pub stopped: Option<Duration>,
-    /// The label of their kin.
+    /// The label of their similarity keys.
     pub like: Arc<str>,
 }
 

@@ -4,20 +4,20 @@ use sluice_model::*;
 
 use crate::{
     History,
-    history::{MOST_LINEAGES, MOST_RUNS},
+    history::{MOST_RUN_HISTORIES, MOST_RUNS},
 };
 
 fn minutes(minutes: u64) -> Duration {
     Duration::from_secs(60 * minutes)
 }
 
-fn job(kin: &[u64], pods: u32) -> JobSpec {
-    let kin = kin.iter().map(|&id| Kin {
+fn job(similarity_keys: &[u64], pods: u32) -> JobSpec {
+    let similarity_keys = similarity_keys.iter().map(|&id| SimilarityKey {
         id: Fingerprint(id),
         label: format!("kin-{id}").into(),
     });
     JobSpec {
-        kin: kin.collect(),
+        similarity_keys: similarity_keys.collect(),
         roles: vec![Role {
             id: RoleId(1),
             shape: Arc::default(),
@@ -53,7 +53,7 @@ fn two_runs_make_a_job_known_in_its_own_namespace() {
 }
 
 #[test]
-fn the_closest_kin_that_has_run_as_long_is_believed() {
+fn the_closest_similarity_keys_that_has_run_as_long_is_believed() {
     let mut history = History::default();
     teach(&mut history, &job(&[1, 9], 1), &[5, 5], true);
     teach(&mut history, &job(&[2, 9], 1), &[60, 60], true);
@@ -114,19 +114,19 @@ fn no_job_is_expected_to_outrun_its_limit() {
 fn a_flood_displaces_only_its_own_namespace_and_a_copy_keeps_up() {
     let (mut history, mut copy) = (History::default(), History::default());
     teach(&mut history, &job(&[1], 1), &[5; 100], true);
-    for id in 0..MOST_LINEAGES as u64 {
+    for id in 0..MOST_RUN_HISTORIES as u64 {
         let now = Time(id as i64 + 1);
         history.record(&"flood".into(), &job(&[id], 1), minutes(1), true, now);
         for change in history.take_changes() {
             match change {
-                Change::PutLineage(lineage) => copy.put(lineage),
-                Change::RemoveLineage(namespace, key) => copy.remove(&namespace, key),
+                Change::PutRunHistory(run_history) => copy.put(run_history),
+                Change::RemoveRunHistory(namespace, key) => copy.remove(&namespace, key),
                 other => panic!("{other:?}"),
             }
         }
     }
-    assert_eq!(history.lineages().count(), MOST_LINEAGES);
-    assert!(history.lineages().all(|it| it.runs.len() <= MOST_RUNS));
-    assert!(history.lineages().eq(copy.lineages()));
+    assert_eq!(history.run_histories().count(), MOST_RUN_HISTORIES);
+    assert!(history.run_histories().all(|it| it.runs.len() <= MOST_RUNS));
+    assert!(history.run_histories().eq(copy.run_histories()));
     assert_eq!(likely(&copy, &job(&[1], 1), 0), Some(5));
 }

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    Budget, CellSet, Cells, Headroom, Labels, Namespace, NodeName, PodShape, PodUid, PoolName,
+    Budget, Headroom, Labels, Namespace, NodeName, NumaNodes, NumaSet, PodShape, PodUid, PoolName,
     QueueName, QueueSpec, Resources, Taint, TaintEffect,
 };
 
@@ -28,7 +28,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub ready: bool,
-    pub cells: Cells,
+    pub numa_nodes: NumaNodes,
     /// Jobs keep failing on it, so it is used last. Only the queue service sets this.
     pub avoided: bool,
 }
@@ -102,14 +102,14 @@ impl fmt::Display for Refusal<'_> {
 /// An unfinished pod that is not Sluice's to place, and that is on its node or known to be coming
 /// there, as a DaemonSet's is. It is planned as permanent.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resident {
+pub struct UnmanagedPod {
     pub uid: PodUid,
     pub namespace: Namespace,
     pub node: NodeName,
     pub shape: Arc<PodShape>,
     /// Still uses its node, but no longer counts towards topology spread.
     pub terminating: bool,
-    pub cells: CellSet,
+    pub numa_nodes: NumaSet,
     /// It is no pod, but keeps a deleted one's room for the job that inherits it.
     pub placeholder: bool,
     /// The queue that a placeholder counts against. A controller leaves it out if the deleted pod
@@ -117,13 +117,13 @@ pub struct Resident {
     pub queue: Option<QueueName>,
 }
 
-/// Each is safe to repeat. A resident may name a node that has not been put yet.
+/// Each is safe to repeat. An unmanaged pod may name a node that has not been put yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InventoryChange {
     PutNode(Arc<Node>),
     RemoveNode(NodeName),
-    PutResident(Resident),
-    RemoveResident(PodUid),
+    PutUnmanagedPod(UnmanagedPod),
+    RemoveUnmanagedPod(PodUid),
     PutNamespace(Namespace, Labels),
     RemoveNamespace(Namespace),
     PutBudget(Budget),

@@ -10,11 +10,11 @@ mod headroom;
 mod ids;
 mod interner;
 mod inventory;
-mod lineage;
 mod numa;
 mod planning;
 mod reason;
 mod resources;
+mod run_history;
 mod spec;
 mod state;
 mod tenants;
@@ -32,23 +32,23 @@ pub use ids::{
     ServiceId, SlurmId,
 };
 pub use interner::Interner;
-pub use inventory::{Backend, InventoryChange, Node, Refusal, Resident};
-pub use lineage::{Fingerprint, Kin, Lineage, PastRun};
-pub use numa::{CellSet, Cells, NumaAsk};
+pub use inventory::{Backend, InventoryChange, Node, Refusal, UnmanagedPod};
+pub use numa::{NumaAsk, NumaNodes, NumaSet};
 pub use planning::{
-    Change, Demand, Placement, Plan, Promise, Retry, Start, Takeover, Victim, Wait,
+    Change, Demand, Placement, Plan, Preemption, Promise, Retry, Start, Victim, Wait,
 };
-pub use reason::{Reason, ReasonCode};
+pub use reason::{Figure, Measure, Reason, ReasonCode};
 pub use resources::{ResourceName, Resources};
+pub use run_history::{Fingerprint, PastRun, RunHistory, SimilarityKey};
 pub use spec::{JobSpec, Lifetime, PodShape, Role, Topology};
 pub use state::{State, SubmitStatus};
 pub use tenants::{
-    Amounts, Budget, NodeReservation, Preemption, QueueSpec, QueueStatus, QueueUsage, Quota, Scope,
-    Usage, VictimFilter,
+    Amounts, Budget, NodeReservation, PreemptionPolicy, QueueSpec, QueueStatus, QueueUsage, Quota,
+    Scope, Usage, VictimFilter,
 };
 pub use time::Time;
 pub use trace::Trace;
 pub use workload::{
-    Binding, Disruption, Ending, Launch, Member, Notice, Order, Phase, PodRef, Progress, Report,
-    Run, SlurmProgress, Ticket, WorkloadKey, WorkloadKind,
+    AttemptToken, Binding, Disruption, Ending, Launch, Member, Notice, Order, Phase, PodRef,
+    Progress, Report, SlurmProgress, Suspension, WorkloadKey, WorkloadKind,
 };

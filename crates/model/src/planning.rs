@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Attempt, CellSet, Fingerprint, InventoryChange, JobId, JobSpec, Lineage, Namespace, NodeName,
-    NodeReservation, QueueUsage, Reason, RoleId, Time,
+    Attempt, Fingerprint, InventoryChange, JobId, JobSpec, Namespace, NodeName, NodeReservation,
+    NumaSet, QueueUsage, Reason, RoleId, RunHistory, Time,
 };
 
 /// One slot's place.
@@ -12,7 +12,7 @@ use crate::{
 pub struct Placement {
     pub role: RoleId,
     pub node: NodeName,
-    pub cells: CellSet,
+    pub numa_nodes: NumaSet,
 }
 
 /// All that a matcher needs to know of one job: what it holds, and what more it wants.
@@ -36,7 +36,7 @@ pub struct Demand {
     pub wanted: Vec<(RoleId, u32)>,
     /// The fewest of `wanted` worth proposing at once.
     pub minimum: u32,
-    /// Whether it has its spec's floor. If it has one to get, any [`Start`] grants it, even one
+    /// Whether it has its spec's `minResources`. If it has one to get, any [`Start`] grants it, even one
     /// with no placements, which is what a job that wants no slots yet is waiting for.
     pub admitted: bool,
     /// Like jobs wait behind this one, unseen. A pass that starts it ends there, so that they get
@@ -71,8 +71,8 @@ pub enum Change {
     /// In a snapshot, after its job: the start and nodes that an earlier matcher promised it.
     KeepPromise(JobId, Time, Vec<NodeName>),
     /// Replaces what was known of one kind of job's runs.
-    PutLineage(Arc<Lineage>),
-    RemoveLineage(Namespace, Fingerprint),
+    PutRunHistory(Arc<RunHistory>),
+    RemoveRunHistory(Namespace, Fingerprint),
 }
 
 /// A proposal to give a job slots now. Its proposer counts them as held until told otherwise.
@@ -100,7 +100,7 @@ pub struct Victim {
 /// A proposal to stop all of these victims, or none, so that a job can start once they have left.
 /// Its proposer counts them as leaving until told otherwise, and keeps their room for the job.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Takeover {
+pub struct Preemption {
     pub job: JobId,
     pub attempt: Attempt,
     pub victims: Vec<Victim>,
@@ -137,7 +137,7 @@ pub struct Promise {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub starts: Vec<Start>,
-    pub takeovers: Vec<Takeover>,
+    pub preemptions: Vec<Preemption>,
     /// When to plan again even if nothing changes.
     pub wake_at: Option<Time>,
 }

@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
+use crate::ResourceName;
+
 crate::state::words! {
     ReasonCode {
         /// Its group has fewer pods than its size, or its Job wants none.
@@ -98,11 +100,38 @@ crate::state::words! {
     }
 }
 
-/// A code for programs, and a sentence with the figures for people.
+crate::state::words! {
+    /// What a figure says of its resource.
+    Measure {
+        /// How much the job asks for.
+        Needed = "needed",
+        /// How much there is for it now.
+        Available = "available",
+        /// The most that there could be, or that is allowed.
+        Limit = "limit",
+        /// How much counts against that limit now.
+        Used = "used",
+        /// How much goes before the job.
+        Ahead = "ahead",
+    }
+}
+
+/// A number that a reason's sentence states, such as "needs 8 GPUs".
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Figure {
+    pub measure: Measure,
+    /// One of Kubernetes' resources, or `nodes`, `jobs` or `seconds`.
+    pub resource: ResourceName,
+    /// In the units of [`crate::Resources`]: thousandths for CPU, and otherwise whole ones.
+    pub amount: u64,
+}
+
+/// A code and figures for programs, and a sentence for people.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reason {
     pub code: ReasonCode,
     message: Arc<str>,
+    figures: Option<Arc<Vec<Figure>>>,
 }
 
 impl Reason {
@@ -114,7 +143,31 @@ impl Reason {
         let message = message.as_ref();
         let kept = &message[..message.floor_char_boundary(Self::LONGEST)];
         let message = kept.replace(char::is_control, " ").into();
-        Self { code, message }
+        Self {
+            code,
+            message,
+            figures: None,
+        }
+    }
+
+    /// Adds one of the numbers that the message states.
+    pub fn with(
+        mut self,
+        measure: Measure,
+        resource: impl Into<ResourceName>,
+        amount: u64,
+    ) -> Self {
+        let resource = resource.into();
+        Arc::make_mut(self.figures.get_or_insert_default()).push(Figure {
+            measure,
+            resource,
+            amount,
+        });
+        self
+    }
+
+    pub fn figures(&self) -> &[Figure] {
+        self.figures.as_deref().map_or(&[], Vec::as_slice)
     }
 
     pub fn message(&self) -> &str {

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, hash::Hash, hash::Hasher, sync::Arc, time::Dura
 use xxhash_rust::xxh3::Xxh3Default;
 
 use crate::{
-    HostPort, Kin, Labels, NodeName, NodeSelector, NumaAsk, PodAffinityTerm, PodUid, PoolName,
-    Preemption, PreferredNodes, PreferredPods, QueueName, QuotaCharge, Requirement, Resources,
-    RoleId, ServiceId, Spread, Taint, Toleration, Trace,
+    HostPort, Labels, NodeName, NodeSelector, NumaAsk, PodAffinityTerm, PodUid, PoolName,
+    PreemptionPolicy, PreferredNodes, PreferredPods, QueueName, QuotaCharge, Requirement,
+    Resources, RoleId, ServiceId, SimilarityKey, Spread, Taint, Toleration, Trace,
 };
 
 /// Everything about a pod that bears on where it can run. It holds no `env` and no Secret.
@@ -141,7 +141,7 @@ pub struct JobSpec {
     pub topology: Topology,
     /// Where it may run, first choice first. Empty for any Kubernetes pool of its cluster.
     pub pools: Vec<PoolName>,
-    pub preemption: Preemption,
+    pub preemption: PreemptionPolicy,
     /// `sluice.dev/hold`, which an operator's release overrides.
     pub hold: bool,
     /// The names of jobs in its namespace that must succeed first.
@@ -150,14 +150,14 @@ pub struct JobSpec {
     pub submitter: String,
     /// A PodGroup's `minResources`. Once the job is admitted, whatever of this its slots do not use
     /// is kept for it, as an amount tied to no node.
-    pub floor: Resources,
+    pub min_resources: Resources,
     /// Replaces the time that it has to start once placed, or to make its pods once admitted.
     pub start_timeout: Option<Duration>,
     pub trace: Option<Trace>,
     /// Placeholders whose room its pods may take, one each, and would rather have than any other.
-    pub inherits: Vec<PodUid>,
+    pub placeholders: Vec<PodUid>,
     /// Nodes to try before any others, whatever the policy, each for one pod.
-    pub favoured: Vec<NodeName>,
+    pub suggested_nodes: Vec<NodeName>,
     /// Its user has said that its pods need one another, so it is of no use below its minimum.
     /// A plain parallel Job has not, and its pods may be independent.
     pub is_gang: bool,
@@ -167,7 +167,7 @@ pub struct JobSpec {
     /// whose pods are created after it is placed.
     pub quota_charge: Option<Box<QuotaCharge>>,
     /// The ways in which it is like other jobs, closest first. Its runtime is learned from theirs.
-    pub kin: Vec<Kin>,
+    pub similarity_keys: Vec<SimilarityKey>,
 }
 
 impl Default for JobSpec {
@@ -183,19 +183,19 @@ impl Default for JobSpec {
             may_reserve: true,
             topology: Topology::default(),
             pools: Vec::new(),
-            preemption: Preemption::default(),
+            preemption: PreemptionPolicy::default(),
             hold: false,
             after: Vec::new(),
             submitter: String::new(),
-            floor: Resources::default(),
+            min_resources: Resources::default(),
             start_timeout: None,
             trace: None,
-            inherits: Vec::new(),
-            favoured: Vec::new(),
+            placeholders: Vec::new(),
+            suggested_nodes: Vec::new(),
             is_gang: false,
             service: None,
             quota_charge: None,
-            kin: Vec::new(),
+            similarity_keys: Vec::new(),
         }
     }
 }
@@ -212,7 +212,7 @@ impl JobSpec {
     }
 
     /// Equal for jobs of one queue that fit, or fail to fit, in the same places at the same times.
-    pub fn likeness(&self) -> u64 {
+    pub fn scheduling_key(&self) -> u64 {
         let mut hasher = Xxh3Default::new();
         let terms = (self.minimum, self.lifetime, self.grace, self.may_reserve);
         (
@@ -223,7 +223,7 @@ impl JobSpec {
             &self.preemption,
         )
             .hash(&mut hasher);
-        (&self.floor, &self.inherits).hash(&mut hasher);
+        (&self.min_resources, &self.placeholders).hash(&mut hasher);
         (self.service.is_some(), &self.quota_charge).hash(&mut hasher);
         for role in &self.roles {
             (role.count, role.shape.needs()).hash(&mut hasher);

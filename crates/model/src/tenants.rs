@@ -141,7 +141,7 @@ pub struct Budget {
 
 /// A job's part in preemption. By default it may both preempt and be preempted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Preemption {
+pub struct PreemptionPolicy {
     /// `preemptionPolicy: Never`.
     pub never_preempts: bool,
     /// Like `protected_for`, this does not keep borrowed room from the queue that is guaranteed it.

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
-    Attempt, CellSet, JobSpec, Labels, Namespace, NodeName, PodUid, PoolName, Reason, RoleId,
+    Attempt, JobSpec, Labels, Namespace, NodeName, NumaSet, PodUid, PoolName, Reason, RoleId,
     SlurmId, State, Time, Trace,
 };
 
@@ -99,20 +99,20 @@ pub enum Ending {
     Vanished,
 }
 
-/// The position of a Job's `spec.suspend`, and who put it there.
+/// Whether Sluice has suspended or resumed a workload, as by a Job's `spec.suspend`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Run {
+pub enum Suspension {
     /// Suspended by Sluice, which may resume it.
-    Parked,
+    Suspended,
     /// Resumed by Sluice.
-    Released,
-    /// Suspended by its user, or never suspended at all; and everything that is not a Job.
+    Resumed,
+    /// Suspended by its user, or never suspended at all; and everything that cannot be suspended.
     Untouched,
 }
 
 /// Ties objects to the submitted job that they were created for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Ticket {
+pub struct AttemptToken {
     /// Cannot be guessed: at most 48 lower-case letters, digits and '-'.
     pub token: Arc<str>,
     pub attempt: Attempt,
@@ -122,13 +122,15 @@ pub struct Ticket {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Report {
     pub key: WorkloadKey,
+    /// The kind that users are shown: `Pod`, `Group`, or that of the object, such as `Job`.
+    pub object_kind: Arc<str>,
     pub name: Arc<str>,
     pub created_at: Time,
     /// The highest attempt in any order received, once no write for an earlier one is in flight.
     pub attempt: Attempt,
     pub spec: Arc<JobSpec>,
     pub members: Vec<Member>,
-    pub run: Run,
+    pub suspension: Suspension,
     /// An object such as a PodGroup declares this group, and none of its pods has been placed yet.
     /// It is then a job even while it has no pods.
     pub declared: bool,
@@ -141,7 +143,7 @@ pub struct Report {
     pub labels: Arc<Labels>,
     /// That of the container that failed last, if any has; 0 if all its pods succeeded before any was deleted.
     pub exit_code: Option<i32>,
-    pub ticket: Option<Ticket>,
+    pub attempt_token: Option<AttemptToken>,
     /// It is a party to a joint reservation: once placed it holds its slots, with no deadline, and
     /// is not bound until this is false. A blocker makes it let go.
     pub awaits_quorum: bool,
@@ -151,7 +153,7 @@ pub struct Report {
 pub struct Binding {
     pub pod: PodRef,
     pub node: NodeName,
-    pub cells: CellSet,
+    pub numa_nodes: NumaSet,
     pub slot: u32,
 }
 
@@ -160,8 +162,8 @@ pub struct Binding {
 pub struct Order {
     pub key: WorkloadKey,
     pub attempt: Attempt,
-    /// Resume the Job (`Released`) or suspend it (`Parked`). `Untouched` asks nothing.
-    pub run: Run,
+    /// Whether to resume the workload or to suspend it. `Untouched` asks nothing.
+    pub suspension: Suspension,
     /// Bind these pods, or pin and ungate those that the default scheduler binds.
     pub bind: Vec<Binding>,
     /// Delete these pods, each with its own grace period.
@@ -197,7 +199,7 @@ pub struct Notice {
 pub struct Progress {
     pub key: WorkloadKey,
     pub state: State,
-    /// Its owner may make its pods: it has its floor or needs none, and nothing else is in its way.
+    /// Its owner may make its pods: it has its `minResources` or needs none, and nothing else is in its way.
     pub admitted: bool,
     /// The node of each slot, in Slurm's own terms once it has started there.
     pub nodes: Vec<NodeName>,

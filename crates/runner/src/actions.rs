@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use nix::unistd::Pid;
-use sluice_proto::v1::{GrpcAction, PodAction, TcpAction, pod_action::Kind};
+use sluice_proto::internal::{GrpcAction, PodAction, TcpAction, pod_action::Kind};
 use tokio::net::TcpStream;
 use tonic::transport::Endpoint;
 use tonic_health::pb::{

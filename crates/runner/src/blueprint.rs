@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use nix::unistd::getegid;
-use sluice_proto::v1::{PodContainer, PodMount, ResolvedPod};
+use sluice_proto::internal::{PodContainer, PodMount, ResolvedPod};
 
 use crate::{
     enter::{Bind, Plan},

@@ -6,7 +6,7 @@ use std::{
     process,
 };
 
-use sluice_proto::v1::PodContainer;
+use sluice_proto::internal::PodContainer;
 
 const ROOT: &str = "/sys/fs/cgroup";
 const SUPERVISOR_GROUP: &str = "sluice-supervisor";

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     PodAction, PodContainer, PodMount, PodVolume, ResolvedPod, env_entry::Value, pod_action::Kind,
     pod_volume::Source,
 };
@@ -268,7 +268,7 @@ const NO_NUL: &str = "must not contain a NUL byte";
 
 #[cfg(test)]
 mod tests {
-    use sluice_proto::v1::{EnvEntry, HostVolume};
+    use sluice_proto::internal::{EnvEntry, HostVolume};
 
     use super::*;
 

@@ -19,7 +19,7 @@ use nix::{
     },
     unistd::{Pid, mkfifo},
 };
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     ContainerRunning, ContainerTerminated, PodStateReason, RestartPolicy, TerminatedReason,
     WaitingReason, container_report::State,
 };

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use anyhow::ensure;
-use sluice_proto::v1::{EnvEntry, PodContainer, env_entry::Value};
+use sluice_proto::internal::{EnvEntry, PodContainer, env_entry::Value};
 
 use crate::sif::ImageConfig;
 

@@ -11,7 +11,7 @@ use std::{
     time::SystemTime,
 };
 
-use sluice_proto::v1::ResolvedPod;
+use sluice_proto::internal::ResolvedPod;
 
 use crate::files::{if_present, make_private, replace};
 

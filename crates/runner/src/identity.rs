@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
-use sluice_proto::v1::PodContainer;
+use sluice_proto::internal::PodContainer;
 
 use crate::{
     confine::{Missing, in_image},

@@ -23,7 +23,7 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use sha2::{Digest, Sha256};
-use sluice_proto::v1::{PodContainer, PullCredential, PullPolicy, ResolvedPod};
+use sluice_proto::internal::{PodContainer, PullCredential, PullPolicy, ResolvedPod};
 use tokio::process::Command;
 
 pub(crate) use self::prune::{Claims, prune};

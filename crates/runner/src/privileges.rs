@@ -13,7 +13,7 @@ use seccompiler::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sluice_proto::v1::PodContainer;
+use sluice_proto::internal::PodContainer;
 
 /// What Kubernetes' runtimes give to root.
 const USUAL: [Capability; 14] = {

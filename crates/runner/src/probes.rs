@@ -3,7 +3,7 @@
 use std::{future::pending, time::Duration};
 
 use anyhow::anyhow;
-use sluice_proto::v1::{PodAction, PodContainer, PodProbe};
+use sluice_proto::internal::{PodAction, PodContainer, PodProbe};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 
 pub(crate) enum Health {

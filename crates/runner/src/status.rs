@@ -10,7 +10,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 use prost::Message;
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     ContainerReport, ContainerRunning, ContainerTerminated, ContainerWaiting, PodContainer,
     PodState, PodStatePhase, PodStateReason, ResolvedPod, TerminatedReason, WaitingReason,
     container_report::State,

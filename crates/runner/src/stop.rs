@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, convert::Infallible, io, path::Path, time::Duration};
 
-use sluice_proto::v1::PodStateReason;
+use sluice_proto::internal::PodStateReason;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::watch,

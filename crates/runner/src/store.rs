@@ -17,7 +17,7 @@ use std::{
 
 use prost::Message;
 use serde::{Deserialize, Serialize};
-use sluice_proto::v1::{PodState, ResolvedPod};
+use sluice_proto::internal::{PodState, ResolvedPod};
 
 use crate::{
     Settings,

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use prost::Message;
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     PodContainer, PodStateReason as Reason, ResolvedPod, RestartPolicy, WaitingReason,
 };
 use tokio::{

@@ -12,7 +12,7 @@ use nix::{
     mount::{MntFlags, umount2},
     unistd::{getegid, geteuid},
 };
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     EmptyVolume, HostPathType, PodStateReason, PodVolume, ResolvedPod, pod_volume::Source,
 };
 

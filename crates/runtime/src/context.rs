@@ -173,10 +173,10 @@ impl Context {
 fn health_names(service: Service) -> &'static [&'static str] {
     match service {
         Service::Webhook | Service::Training | Service::Dashboard => &[""],
-        Service::Controller => &["", "sluice.v1.Access"],
-        Service::Queue => &["", "sluice.v1.Queue", "sluice.v1.Pools"],
-        Service::SlurmBridge => &["", "sluice.v1.SlurmBridge"],
-        Service::Matcher => &["", "sluice.v1.Matcher"],
+        Service::Controller => &["", "sluice.internal.Access"],
+        Service::Queue => &["", "sluice.v1.Queue", "sluice.internal.Pools"],
+        Service::SlurmBridge => &["", "sluice.internal.SlurmBridge"],
+        Service::Matcher => &["", "sluice.internal.Matcher"],
     }
 }
 

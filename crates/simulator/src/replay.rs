@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc, time::Duration};
 
 use sluice_learner::History;
 use sluice_model::{
-    Attempt, Change, Demand, InventoryChange, JobId, JobSpec, Kin, Lifetime, Node, PodShape,
-    ResourceName, Resources, Role, RoleId, Start, Time, Victim,
+    Attempt, Change, Demand, InventoryChange, JobId, JobSpec, Lifetime, Node, PodShape,
+    ResourceName, Resources, Role, RoleId, SimilarityKey, Start, Time, Victim,
 };
 use sluice_scheduler::{Backfill, Scheduler, Settings};
 
@@ -211,9 +211,12 @@ impl<'a> Replay<'a> {
             self.started += 1;
             self.record(id, Event::Started);
         }
-        let victims = plan.takeovers.iter().flat_map(|takeover| &takeover.victims);
+        let victims = plan
+            .preemptions
+            .iter()
+            .flat_map(|preemption| &preemption.victims);
         victims.for_each(|victim| self.preempt(victim, now));
-        !plan.takeovers.is_empty()
+        !plan.preemptions.is_empty()
     }
 }
 
@@ -232,10 +235,14 @@ fn demand(id: JobId, job: &Job, sharing: Option<&Sharing>) -> Demand {
         count: 1,
     };
     let limited = |limit| Lifetime::Limited(seconds(limit));
-    let kin = job.kin.iter().flatten().map(|&id| Kin {
-        id,
-        label: Arc::default(),
-    });
+    let similarity_keys = job
+        .similarity_keys
+        .iter()
+        .flatten()
+        .map(|&id| SimilarityKey {
+            id,
+            label: Arc::default(),
+        });
     Demand {
         displaced: false,
         retry: None,
@@ -253,7 +260,7 @@ fn demand(id: JobId, job: &Job, sharing: Option<&Sharing>) -> Demand {
         spec: Arc::new(JobSpec {
             roles: vec![role],
             lifetime: job.limit.map_or(Lifetime::Open, limited),
-            kin: kin.collect(),
+            similarity_keys: similarity_keys.collect(),
             ..spec
         }),
     }

@@ -125,7 +125,7 @@ fn jobspec(job: &JobSpec, duration: i32) -> String {
         *pods = pods.saturating_add(role.count);
     }
     if sizes.is_empty() {
-        sizes.insert(size(&job.floor), 1);
+        sizes.insert(size(&job.min_resources), 1);
     }
     let (mut resources, mut tasks) = (String::new(), String::new());
     for (number, (size, pods)) in sizes.into_iter().enumerate() {

@@ -11,7 +11,7 @@ mod reservation;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use sluice_model::{CellSet, Labels, Trace};
+use sluice_model::{Labels, NumaSet, Trace};
 
 pub(crate) use self::reader::Reader;
 use self::reader::value;
@@ -35,7 +35,7 @@ pub const E2E_EXCLUDED: &str = "godel.bytedance.com/e2e-excluded";
 const REQUEST_TEMPLATE: &str = "godel.bytedance.com/request-template";
 const TRACE_CONTEXT: &str = "trace-context";
 
-/// What ties one pod to places, movements and cells.
+/// What ties one pod to places, movements and NUMA nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Marks {
     /// Shared with the deleted pods whose places it may take.
@@ -43,7 +43,7 @@ pub struct Marks {
     /// Its controller's kind and name.
     pub owner: Option<(String, String)>,
     pub template: Option<String>,
-    pub cells: CellSet,
+    pub numa_nodes: NumaSet,
     pub matched: Option<String>,
     pub movement: Option<String>,
     /// The mirror's annotations, as they now are.
@@ -63,7 +63,8 @@ impl Marks {
             index: index.filter(|index| !index.is_empty()).map(Into::into),
             owner: None,
             template: value(meta, REQUEST_TEMPLATE).map(Into::into),
-            cells: value(meta, MICRO_TOPOLOGY).map_or_else(CellSet::default, numa::cells_in),
+            numa_nodes: value(meta, MICRO_TOPOLOGY)
+                .map_or_else(NumaSet::default, numa::numa_nodes_in),
             matched: value(meta, MATCHED_PLACEHOLDER).map(Into::into),
             movement: value(meta, MOVEMENT_NAME).map(Into::into),
             shown: mirror::shown(meta),

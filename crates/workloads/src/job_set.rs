@@ -107,19 +107,19 @@ impl JobSet {
 
     /// What a stage needs in all, if some of its pods are made only once others run. Without it,
     /// two JobSets could each start their leaders, and leave no room for either's workers.
-    pub fn floor(&self, stage: usize) -> Resources {
+    pub fn min_resources(&self, stage: usize) -> Resources {
         let parts = || self.parts.iter().filter(|part| part.stage == stage);
-        let mut floor = Resources::default();
+        let mut min_resources = Resources::default();
         if parts().any(|part| part.first_pods < part.pods) {
             for part in parts() {
                 let pods = u64::from(part.replicas) * u64::from(part.pods);
                 let amounts = part.request.iter();
                 let amounts = amounts.map(|(name, n)| (name.as_str(), n.saturating_mul(pods)));
-                floor.add(&amounts.collect());
+                min_resources.add(&amounts.collect());
             }
         }
-        floor.set(ResourceName::PODS.into(), 0);
-        floor
+        min_resources.set(ResourceName::PODS.into(), 0);
+        min_resources
     }
 }
 
@@ -172,11 +172,11 @@ mod tests {
     }
 
     #[test]
-    fn parts_that_start_at_once_are_one_gang_with_no_floor() {
+    fn parts_that_start_at_once_are_one_gang_with_no_min_resources() {
         let spec = json!({"replicatedJobs": [part("a", 1, 1, &[]), part("b", 2, 3, &[])]});
         let set = JobSet::read(&ObjectMeta::default(), &spec);
         assert_eq!(outline(&set), [(0, 1), (0, 3)]);
-        assert!(set.floor(0).is_empty());
+        assert!(set.min_resources(0).is_empty());
     }
 
     #[test]
@@ -188,7 +188,7 @@ mod tests {
         ]});
         let set = JobSet::read(&ObjectMeta::default(), &spec);
         assert_eq!(outline(&set), [(0, 1), (1, 1), (1, 0)]);
-        assert_eq!([0, 1].map(|n| set.floor(n).get("cpu")), [0, 7000]);
+        assert_eq!([0, 1].map(|n| set.min_resources(n).get("cpu")), [0, 7000]);
 
         let mut spec = json!({"replicatedJobs": [part("a", 1, 2, &[]), part("b", 1, 3, &[])]});
         let exclusive = ObjectMeta {

@@ -37,14 +37,14 @@ pub const SCHEDULER_NAME: &str = "sluice";
 pub const GATE: &str = "sluice.dev/queue";
 /// The annotation of such a pod: empty until it is pinned, then its node's name.
 pub const PIN: &str = "sluice.dev/pin";
-/// The annotation of a Job that holds its [`Suspension`].
+/// The annotation of a Job that holds its [`SuspendMark`].
 pub const SUSPENSION: &str = "sluice.dev/suspension";
 /// The annotation that names the user who created a workload. Only the webhook writes it.
 pub const SUBMITTER: &str = "sluice.dev/submitter";
 /// The annotation that holds a workload's W3C `traceparent`.
 pub const TRACE: &str = "sluice.dev/trace";
 /// The annotation of an object that was created for a submitted job. Only the controller writes it.
-pub const TICKET: &str = "sluice.dev/ticket";
+pub const ATTEMPT_TOKEN: &str = "sluice.dev/ticket";
 /// The finalizer of such an object, until the queue has committed how it ended.
 pub const RESULT: &str = "sluice.dev/result";
 /// Labels of a submitted job's pods.
@@ -88,7 +88,7 @@ const MARKS: [&str; 10] = [
     SUSPENSION,
     SUBMITTER,
     TRACE,
-    TICKET,
+    ATTEMPT_TOKEN,
     JOB_ID,
     ARRAY,
     ROLE,
@@ -96,7 +96,7 @@ const MARKS: [&str; 10] = [
 
 /// Who last set a Job's `spec.suspend`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Suspension {
+pub enum SuspendMark {
     /// Sluice suspended it, and may resume it.
     Queue,
     /// Sluice resumed it.
@@ -105,7 +105,7 @@ pub enum Suspension {
     User,
 }
 
-impl Suspension {
+impl SuspendMark {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Queue => "queue",
@@ -215,10 +215,10 @@ fn ours(
 
 fn nearest(key: &str) -> &'static str {
     let name = |key: &str| shortened(key.trim_start_matches(PREFIX)).to_lowercase();
-    let likeness = |known: &str| strsim::jaro_winkler(&name(key), &name(known));
+    let scheduling_key = |known: &str| strsim::jaro_winkler(&name(key), &name(known));
     let known = REQUESTS.into_iter().chain(READ_ELSEWHERE);
     known
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        .max_by(|a, b| scheduling_key(a).total_cmp(&scheduling_key(b)))
         .unwrap_or(QUEUE)
 }
 
@@ -418,8 +418,8 @@ mod tests {
 
     #[test]
     fn a_made_up_suspension_counts_as_none() {
-        let read = |mark| Suspension::read(&annotated(&[(SUSPENSION, mark)]));
-        assert_eq!(read("released"), Some(Suspension::Released));
+        let read = |mark| SuspendMark::read(&annotated(&[(SUSPENSION, mark)]));
+        assert_eq!(read("released"), Some(SuspendMark::Released));
         assert_eq!(read("free"), None);
     }
 }

@@ -35,7 +35,7 @@ pub use defaults::Defaults;
 pub use endings::{final_phase, job_ending, pod_ending};
 pub use exits::{FailedExit, ended_at, last_failure};
 pub use job::{Wanted, anonymous_pod, personalize};
-pub use marks::{ticket, ticket_text, trace};
+pub use marks::{attempt_token, attempt_token_text, trace};
 pub use node::node;
 pub use pin::{pin_patch, pinned_to};
 pub use preemption::{PreemptionTerms, budget};

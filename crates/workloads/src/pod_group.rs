@@ -91,12 +91,13 @@ impl Dialect {
             priority_class: word(&spec["priorityClassName"]).map(Into::into),
             ..PodGroup::default()
         };
-        let outcome = read_floor(&spec["minResources"], &mut group.floor).and(match self {
-            Self::Volcano => volcano::read(spec, &mut group),
-            Self::Plugins | Self::OldPlugins => plugins::read(spec, &mut group),
-            Self::Godel => godel::read(spec, &mut group),
-            Self::Kuscia => kuscia::read(spec, &mut group),
-        });
+        let outcome =
+            read_min_resources(&spec["minResources"], &mut group.min_resources).and(match self {
+                Self::Volcano => volcano::read(spec, &mut group),
+                Self::Plugins | Self::OldPlugins => plugins::read(spec, &mut group),
+                Self::Godel => godel::read(spec, &mut group),
+                Self::Kuscia => kuscia::read(spec, &mut group),
+            });
         let refuse = |why| Reason::new(ReasonCode::Unsupported, format!("its PodGroup's {why}"));
         group.refusal = outcome.err().map(refuse);
         group
@@ -189,7 +190,7 @@ pub struct PodGroup {
     pub minimum: u32,
     /// How many of the minimum must be of each task.
     pub tasks: BTreeMap<String, u32>,
-    pub floor: Resources,
+    pub min_resources: Resources,
     pub queue: Option<QueueName>,
     /// What the `potential-victims` of others call it.
     pub application: Option<String>,
@@ -250,7 +251,7 @@ pub fn is_short_of_nodes(code: ReasonCode) -> bool {
     matches!(code, Resources | Reserved | PodConstraints | Unsatisfiable)
 }
 
-fn read_floor(amounts: &Value, floor: &mut Resources) -> Result<(), String> {
+fn read_min_resources(amounts: &Value, min_resources: &mut Resources) -> Result<(), String> {
     for (written, amount) in amounts.as_object().into_iter().flatten() {
         let Some(name) = node_resource(written) else {
             continue;
@@ -259,7 +260,7 @@ fn read_floor(amounts: &Value, floor: &mut Resources) -> Result<(), String> {
         let bad = || format!("minResources.{written} must be a quantity, such as \"2\" or \"4Gi\"");
         let amount = round_up(name, amount.ok_or_else(bad)?);
         let name = crate::plain_name(name);
-        floor.set(name.as_str().into(), amount.max(floor.get(&name)));
+        min_resources.set(name.as_str().into(), amount.max(min_resources.get(&name)));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::policy::v1::PodDisruptionBudget, apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use serde::Deserialize;
-use sluice_model::{Budget, Preemption, VictimFilter};
+use sluice_model::{Budget, PreemptionPolicy, VictimFilter};
 
 use crate::{godel::Reader, plain_name, selectors::label_selector};
 
@@ -94,7 +94,7 @@ impl PreemptionTerms {
     }
 
     /// Adds one member to a gang, which is as protected and as restrained as its strictest.
-    pub fn join(self, gang: &mut Preemption) {
+    pub fn join(self, gang: &mut PreemptionPolicy) {
         gang.protected |= self.preemptible == Some(false);
         gang.never_preempts |= self.never_preempts == Some(true);
         gang.protected_for = (gang.protected_for).max(self.protected_for.unwrap_or_default());
@@ -132,7 +132,7 @@ mod tests {
     fn a_class_counts_only_where_the_pod_is_silent() {
         let (class, _) = read(&[(CAN_BE_PREEMPTED, "false")]);
         for (own, protected) in [("", true), ("true", false)] {
-            let mut gang = Preemption::default();
+            let mut gang = PreemptionPolicy::default();
             let (pod, _) = read(&[(CAN_BE_PREEMPTED, own)]);
             pod.or(&class).join(&mut gang);
             assert_eq!(gang.protected, protected, "{own:?}");

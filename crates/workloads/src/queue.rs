@@ -157,8 +157,13 @@ impl BadQueue {
         quotas
     }
 
-    fn quota(&mut self, path: &str, floor: &Option<Written>, ceiling: &Option<Written>) -> Quota {
-        let guaranteed = self.amounts(&format!("{path}.guaranteed"), floor);
+    fn quota(
+        &mut self,
+        path: &str,
+        min_resources: &Option<Written>,
+        ceiling: &Option<Written>,
+    ) -> Quota {
+        let guaranteed = self.amounts(&format!("{path}.guaranteed"), min_resources);
         let limit = self.amounts(&format!("{path}.limit"), ceiling);
         for (name, amount) in &guaranteed {
             if let Some(&most) = limit.get(name).filter(|most| *most < amount) {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use sluice_model::*;
-use sluice_proto::v1;
+use sluice_proto::internal;
 use tokio::task::JoinHandle;
 
 use super::POOLS;
@@ -68,7 +68,7 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn create(&mut self, pool: usize) -> v1::Report {
+    fn create(&mut self, pool: usize) -> internal::Report {
         self.made += 1;
         let (name, spec) = (format!("job-{}", self.made), self.specs[pool].clone());
         let report = stand_in::pod("bench", &name, spec);
@@ -139,14 +139,14 @@ fn inventory(pool: usize, nodes: usize) -> Vec<InventoryChange> {
             ..Node::default()
         })));
         changes.extend((0..PODS_PER_NODE).map(|pod| {
-            InventoryChange::PutResident(Resident {
+            InventoryChange::PutUnmanagedPod(UnmanagedPod {
                 queue: None,
                 uid: format!("{name}-{pod}").into(),
                 namespace: "bench".into(),
                 node: name.as_str().into(),
                 shape: shape.clone(),
                 terminating: false,
-                cells: CellSet::default(),
+                numa_nodes: NumaSet::default(),
                 placeholder: false,
             })
         }));

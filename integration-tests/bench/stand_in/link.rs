@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::channel::mpsc::{UnboundedSender, unbounded};
-use sluice_proto::v1::{self, pools_client::PoolsClient};
+use sluice_proto::internal::{self, pools_client::PoolsClient};
 use tokio::time::{sleep, timeout};
 use tonic::{
     Streaming,
@@ -19,8 +19,8 @@ use crate::harness::{PATIENCE, Stack};
 const ITEMS_PER_MESSAGE: usize = 256;
 
 pub(crate) struct Link {
-    requests: UnboundedSender<v1::SyncRequest>,
-    pub(crate) responses: Streaming<v1::SyncResponse>,
+    requests: UnboundedSender<internal::SyncRequest>,
+    pub(crate) responses: Streaming<internal::SyncResponse>,
     sequence: u64,
 }
 
@@ -35,7 +35,7 @@ impl Link {
     }
 
     pub(super) async fn open(stack: &Stack, pools: &[String]) -> Self {
-        let hello = v1::Hello {
+        let hello = internal::Hello {
             cluster: "home".into(),
             pools: pools.to_vec(),
             instance: "bench".into(),
@@ -44,7 +44,7 @@ impl Link {
         let (mut client, began) = (PoolsClient::new(dial(stack)), Instant::now());
         loop {
             let (requests, outbound) = unbounded();
-            let first = v1::SyncRequest {
+            let first = internal::SyncRequest {
                 hello: Some(hello.clone()),
                 ..Default::default()
             };
@@ -64,31 +64,35 @@ impl Link {
     }
 
     /// If the stream has ended, its responses will say so.
-    pub(crate) fn send(&mut self, mut request: v1::SyncRequest) {
+    pub(crate) fn send(&mut self, mut request: internal::SyncRequest) {
         self.sequence += 1;
         request.sequence = self.sequence;
         self.requests.unbounded_send(request).ok();
     }
 
-    pub(crate) fn send_reports(&mut self, reports: Vec<v1::Report>) {
+    pub(crate) fn send_reports(&mut self, reports: Vec<internal::Report>) {
         let mut reports = reports.into_iter();
         while reports.len() > 0 {
-            self.send(v1::SyncRequest {
+            self.send(internal::SyncRequest {
                 reports: reports.by_ref().take(ITEMS_PER_MESSAGE).collect(),
                 ..Default::default()
             });
         }
     }
 
-    pub(crate) fn send_snapshot(&mut self, all: &[v1::InventoryChange], reports: Vec<v1::Report>) {
+    pub(crate) fn send_snapshot(
+        &mut self,
+        all: &[internal::InventoryChange],
+        reports: Vec<internal::Report>,
+    ) {
         for changes in all.chunks(ITEMS_PER_MESSAGE) {
-            self.send(v1::SyncRequest {
+            self.send(internal::SyncRequest {
                 inventory: changes.to_vec(),
                 ..Default::default()
             });
         }
         self.send_reports(reports);
-        self.send(v1::SyncRequest {
+        self.send(internal::SyncRequest {
             synced: true,
             ..Default::default()
         });

@@ -3,45 +3,45 @@
 use sluice_model as model;
 
 use super::{messages, optional, repeated, required};
-use crate::{Invalid, v1};
+use crate::{Invalid, internal};
 
 enumeration!(
     model::Operator,
-    v1::Operator,
+    internal::Operator,
     [In, NotIn, Exists, DoesNotExist, GreaterThan, LessThan]
 );
 
 enumeration!(
     model::TaintEffect,
-    v1::TaintEffect,
+    internal::TaintEffect,
     [NoSchedule, PreferNoSchedule, NoExecute]
 );
 
-enumeration!(model::Protocol, v1::Protocol, [Tcp, Udp, Sctp]);
+enumeration!(model::Protocol, internal::Protocol, [Tcp, Udp, Sctp]);
 
-impl From<&model::Requirement> for v1::Requirement {
+impl From<&model::Requirement> for internal::Requirement {
     fn from(test: &model::Requirement) -> Self {
         Self {
             key: test.key.clone(),
-            operator: v1::Operator::from(test.operator).into(),
+            operator: internal::Operator::from(test.operator).into(),
             values: test.values.clone(),
         }
     }
 }
 
-impl TryFrom<v1::Requirement> for model::Requirement {
+impl TryFrom<internal::Requirement> for model::Requirement {
     type Error = Invalid;
 
-    fn try_from(test: v1::Requirement) -> Result<Self, Invalid> {
+    fn try_from(test: internal::Requirement) -> Result<Self, Invalid> {
         Ok(Self {
             key: test.key,
-            operator: v1::Operator::read("operator", test.operator)?,
+            operator: internal::Operator::read("operator", test.operator)?,
             values: test.values,
         })
     }
 }
 
-impl From<&model::LabelSelector> for v1::LabelSelector {
+impl From<&model::LabelSelector> for internal::LabelSelector {
     fn from(selector: &model::LabelSelector) -> Self {
         Self {
             requirements: messages(&selector.0),
@@ -49,15 +49,15 @@ impl From<&model::LabelSelector> for v1::LabelSelector {
     }
 }
 
-impl TryFrom<v1::LabelSelector> for model::LabelSelector {
+impl TryFrom<internal::LabelSelector> for model::LabelSelector {
     type Error = Invalid;
 
-    fn try_from(selector: v1::LabelSelector) -> Result<Self, Invalid> {
+    fn try_from(selector: internal::LabelSelector) -> Result<Self, Invalid> {
         repeated("requirements", selector.requirements).map(Self)
     }
 }
 
-impl From<&model::NodeSelectorTerm> for v1::NodeSelectorTerm {
+impl From<&model::NodeSelectorTerm> for internal::NodeSelectorTerm {
     fn from(term: &model::NodeSelectorTerm) -> Self {
         Self {
             labels: messages(&term.labels.0),
@@ -66,10 +66,10 @@ impl From<&model::NodeSelectorTerm> for v1::NodeSelectorTerm {
     }
 }
 
-impl TryFrom<v1::NodeSelectorTerm> for model::NodeSelectorTerm {
+impl TryFrom<internal::NodeSelectorTerm> for model::NodeSelectorTerm {
     type Error = Invalid;
 
-    fn try_from(term: v1::NodeSelectorTerm) -> Result<Self, Invalid> {
+    fn try_from(term: internal::NodeSelectorTerm) -> Result<Self, Invalid> {
         Ok(Self {
             labels: model::LabelSelector(repeated("labels", term.labels)?),
             name: repeated("name", term.name)?,
@@ -77,7 +77,7 @@ impl TryFrom<v1::NodeSelectorTerm> for model::NodeSelectorTerm {
     }
 }
 
-impl From<&model::NodeSelector> for v1::NodeSelector {
+impl From<&model::NodeSelector> for internal::NodeSelector {
     fn from(selector: &model::NodeSelector) -> Self {
         Self {
             terms: messages(&selector.0),
@@ -85,15 +85,15 @@ impl From<&model::NodeSelector> for v1::NodeSelector {
     }
 }
 
-impl TryFrom<v1::NodeSelector> for model::NodeSelector {
+impl TryFrom<internal::NodeSelector> for model::NodeSelector {
     type Error = Invalid;
 
-    fn try_from(selector: v1::NodeSelector) -> Result<Self, Invalid> {
+    fn try_from(selector: internal::NodeSelector) -> Result<Self, Invalid> {
         repeated("terms", selector.terms).map(Self)
     }
 }
 
-impl From<&model::PreferredNodes> for v1::PreferredNodes {
+impl From<&model::PreferredNodes> for internal::PreferredNodes {
     fn from(preferred: &model::PreferredNodes) -> Self {
         Self {
             weight: preferred.weight,
@@ -102,10 +102,10 @@ impl From<&model::PreferredNodes> for v1::PreferredNodes {
     }
 }
 
-impl TryFrom<v1::PreferredNodes> for model::PreferredNodes {
+impl TryFrom<internal::PreferredNodes> for model::PreferredNodes {
     type Error = Invalid;
 
-    fn try_from(preferred: v1::PreferredNodes) -> Result<Self, Invalid> {
+    fn try_from(preferred: internal::PreferredNodes) -> Result<Self, Invalid> {
         Ok(Self {
             weight: preferred.weight,
             term: optional("term", preferred.term)?.unwrap_or_default(),
@@ -113,78 +113,78 @@ impl TryFrom<v1::PreferredNodes> for model::PreferredNodes {
     }
 }
 
-impl From<&model::Taint> for v1::Taint {
+impl From<&model::Taint> for internal::Taint {
     fn from(taint: &model::Taint) -> Self {
         Self {
             key: taint.key.clone(),
             value: taint.value.clone(),
-            effect: v1::TaintEffect::from(taint.effect).into(),
+            effect: internal::TaintEffect::from(taint.effect).into(),
         }
     }
 }
 
-impl TryFrom<v1::Taint> for model::Taint {
+impl TryFrom<internal::Taint> for model::Taint {
     type Error = Invalid;
 
-    fn try_from(taint: v1::Taint) -> Result<Self, Invalid> {
+    fn try_from(taint: internal::Taint) -> Result<Self, Invalid> {
         Ok(Self {
             key: taint.key,
             value: taint.value,
-            effect: v1::TaintEffect::read("effect", taint.effect)?,
+            effect: internal::TaintEffect::read("effect", taint.effect)?,
         })
     }
 }
 
-impl From<&model::Toleration> for v1::Toleration {
+impl From<&model::Toleration> for internal::Toleration {
     fn from(toleration: &model::Toleration) -> Self {
         Self {
             key: toleration.key.clone(),
             value: toleration.value.clone(),
             effect: toleration
                 .effect
-                .map(|effect| v1::TaintEffect::from(effect).into()),
+                .map(|effect| internal::TaintEffect::from(effect).into()),
         }
     }
 }
 
-impl TryFrom<v1::Toleration> for model::Toleration {
+impl TryFrom<internal::Toleration> for model::Toleration {
     type Error = Invalid;
 
-    fn try_from(toleration: v1::Toleration) -> Result<Self, Invalid> {
+    fn try_from(toleration: internal::Toleration) -> Result<Self, Invalid> {
         Ok(Self {
             key: toleration.key,
             value: toleration.value,
             effect: toleration
                 .effect
-                .map(|effect| v1::TaintEffect::read("effect", effect))
+                .map(|effect| internal::TaintEffect::read("effect", effect))
                 .transpose()?,
         })
     }
 }
 
-impl From<&model::HostPort> for v1::HostPort {
+impl From<&model::HostPort> for internal::HostPort {
     fn from(port: &model::HostPort) -> Self {
         Self {
             port: port.port.into(),
-            protocol: v1::Protocol::from(port.protocol).into(),
+            protocol: internal::Protocol::from(port.protocol).into(),
             address: port.address.clone(),
         }
     }
 }
 
-impl TryFrom<v1::HostPort> for model::HostPort {
+impl TryFrom<internal::HostPort> for model::HostPort {
     type Error = Invalid;
 
-    fn try_from(port: v1::HostPort) -> Result<Self, Invalid> {
+    fn try_from(port: internal::HostPort) -> Result<Self, Invalid> {
         Ok(Self {
             port: u16::try_from(port.port).map_err(|_| Invalid::new("port", "is above 65535"))?,
-            protocol: v1::Protocol::read("protocol", port.protocol)?,
+            protocol: internal::Protocol::read("protocol", port.protocol)?,
             address: port.address,
         })
     }
 }
 
-impl From<&model::PodAffinityTerm> for v1::PodAffinityTerm {
+impl From<&model::PodAffinityTerm> for internal::PodAffinityTerm {
     fn from(term: &model::PodAffinityTerm) -> Self {
         Self {
             selector: term.selector.as_ref().map(Into::into),
@@ -195,10 +195,10 @@ impl From<&model::PodAffinityTerm> for v1::PodAffinityTerm {
     }
 }
 
-impl TryFrom<v1::PodAffinityTerm> for model::PodAffinityTerm {
+impl TryFrom<internal::PodAffinityTerm> for model::PodAffinityTerm {
     type Error = Invalid;
 
-    fn try_from(term: v1::PodAffinityTerm) -> Result<Self, Invalid> {
+    fn try_from(term: internal::PodAffinityTerm) -> Result<Self, Invalid> {
         Ok(Self {
             selector: optional("selector", term.selector)?,
             namespaces: term.namespaces.into_iter().map(Into::into).collect(),
@@ -208,7 +208,7 @@ impl TryFrom<v1::PodAffinityTerm> for model::PodAffinityTerm {
     }
 }
 
-impl From<&model::Spread> for v1::Spread {
+impl From<&model::Spread> for internal::Spread {
     fn from(spread: &model::Spread) -> Self {
         Self {
             topology_key: spread.topology_key.clone(),
@@ -221,10 +221,10 @@ impl From<&model::Spread> for v1::Spread {
     }
 }
 
-impl TryFrom<v1::Spread> for model::Spread {
+impl TryFrom<internal::Spread> for model::Spread {
     type Error = Invalid;
 
-    fn try_from(spread: v1::Spread) -> Result<Self, Invalid> {
+    fn try_from(spread: internal::Spread) -> Result<Self, Invalid> {
         Ok(Self {
             topology_key: spread.topology_key,
             max_skew: spread.max_skew,
@@ -236,7 +236,7 @@ impl TryFrom<v1::Spread> for model::Spread {
     }
 }
 
-impl From<&model::PreferredPods> for v1::PreferredPods {
+impl From<&model::PreferredPods> for internal::PreferredPods {
     fn from(preference: &model::PreferredPods) -> Self {
         Self {
             weight: preference.weight,
@@ -245,10 +245,10 @@ impl From<&model::PreferredPods> for v1::PreferredPods {
     }
 }
 
-impl TryFrom<v1::PreferredPods> for model::PreferredPods {
+impl TryFrom<internal::PreferredPods> for model::PreferredPods {
     type Error = Invalid;
 
-    fn try_from(preference: v1::PreferredPods) -> Result<Self, Invalid> {
+    fn try_from(preference: internal::PreferredPods) -> Result<Self, Invalid> {
         Ok(Self {
             weight: preference.weight,
             term: required("term", preference.term)?,

@@ -5,45 +5,45 @@ use std::sync::Arc;
 use sluice_model as model;
 
 use super::{messages, optional, read, repeated, required};
-use crate::{Invalid, v1};
+use crate::{Invalid, internal};
 
-enumeration!(model::Backend, v1::Backend, [Kubernetes, Slurm]);
+enumeration!(model::Backend, internal::Backend, [Kubernetes, Slurm]);
 
-impl From<&model::Node> for v1::Node {
+impl From<&model::Node> for internal::Node {
     fn from(node: &model::Node) -> Self {
         Self {
             name: node.name.as_str().to_owned(),
             pool: node.pool.to_string(),
-            backend: v1::Backend::from(node.backend).into(),
+            backend: internal::Backend::from(node.backend).into(),
             labels: node.labels.clone(),
             allocatable: Some((&node.allocatable).into()),
             taints: messages(&node.taints),
             cordoned: node.cordoned,
             ready: node.ready,
             avoided: node.avoided,
-            cells: node
-                .cells
+            numa_nodes: node
+                .numa_nodes
                 .iter()
-                .map(|(&cell, it)| (cell.into(), it.into()))
+                .map(|(&numa_node, it)| (numa_node.into(), it.into()))
                 .collect(),
         }
     }
 }
 
-impl TryFrom<v1::Node> for model::Node {
+impl TryFrom<internal::Node> for model::Node {
     type Error = Invalid;
 
-    fn try_from(node: v1::Node) -> Result<Self, Invalid> {
+    fn try_from(node: internal::Node) -> Result<Self, Invalid> {
         Ok(Self {
             name: node.name.into(),
             pool: node.pool.into(),
-            backend: v1::Backend::read("backend", node.backend)?,
+            backend: internal::Backend::read("backend", node.backend)?,
             labels: node.labels,
             allocatable: optional("allocatable", node.allocatable)?.unwrap_or_default(),
             taints: repeated("taints", node.taints)?,
-            cells: (node.cells.into_iter())
-                .filter_map(|(cell, it)| Some((u8::try_from(cell).ok()?, it)))
-                .map(|(cell, it)| Ok((cell, read("cells", it)?)))
+            numa_nodes: (node.numa_nodes.into_iter())
+                .filter_map(|(numa_node, it)| Some((u8::try_from(numa_node).ok()?, it)))
+                .map(|(numa_node, it)| Ok((numa_node, read("numa_nodes", it)?)))
                 .collect::<Result<_, Invalid>>()?,
             cordoned: node.cordoned,
             ready: node.ready,
@@ -52,39 +52,39 @@ impl TryFrom<v1::Node> for model::Node {
     }
 }
 
-impl From<&model::Resident> for v1::Resident {
-    fn from(resident: &model::Resident) -> Self {
+impl From<&model::UnmanagedPod> for internal::UnmanagedPod {
+    fn from(unmanaged_pod: &model::UnmanagedPod) -> Self {
         Self {
-            uid: resident.uid.as_str().to_owned(),
-            namespace: resident.namespace.as_str().to_owned(),
-            node: resident.node.as_str().to_owned(),
-            shape: Some(resident.shape.as_ref().into()),
-            cells: resident.cells.0,
-            queue: resident.queue.as_ref().map(ToString::to_string),
-            placeholder: resident.placeholder,
-            terminating: resident.terminating,
+            uid: unmanaged_pod.uid.as_str().to_owned(),
+            namespace: unmanaged_pod.namespace.as_str().to_owned(),
+            node: unmanaged_pod.node.as_str().to_owned(),
+            shape: Some(unmanaged_pod.shape.as_ref().into()),
+            numa_nodes: unmanaged_pod.numa_nodes.0,
+            queue: unmanaged_pod.queue.as_ref().map(ToString::to_string),
+            placeholder: unmanaged_pod.placeholder,
+            terminating: unmanaged_pod.terminating,
         }
     }
 }
 
-impl TryFrom<v1::Resident> for model::Resident {
+impl TryFrom<internal::UnmanagedPod> for model::UnmanagedPod {
     type Error = Invalid;
 
-    fn try_from(resident: v1::Resident) -> Result<Self, Invalid> {
+    fn try_from(unmanaged_pod: internal::UnmanagedPod) -> Result<Self, Invalid> {
         Ok(Self {
-            uid: resident.uid.into(),
-            namespace: resident.namespace.into(),
-            node: resident.node.into(),
-            shape: Arc::new(required("shape", resident.shape)?),
-            cells: model::CellSet(resident.cells),
-            queue: resident.queue.map(Into::into),
-            placeholder: resident.placeholder,
-            terminating: resident.terminating,
+            uid: unmanaged_pod.uid.into(),
+            namespace: unmanaged_pod.namespace.into(),
+            node: unmanaged_pod.node.into(),
+            shape: Arc::new(required("shape", unmanaged_pod.shape)?),
+            numa_nodes: model::NumaSet(unmanaged_pod.numa_nodes),
+            queue: unmanaged_pod.queue.map(Into::into),
+            placeholder: unmanaged_pod.placeholder,
+            terminating: unmanaged_pod.terminating,
         })
     }
 }
 
-impl From<&model::Headroom> for v1::Headroom {
+impl From<&model::Headroom> for internal::Headroom {
     fn from(headroom: &model::Headroom) -> Self {
         Self {
             quota: headroom.quota.clone(),
@@ -95,8 +95,8 @@ impl From<&model::Headroom> for v1::Headroom {
     }
 }
 
-impl From<v1::Headroom> for model::Headroom {
-    fn from(headroom: v1::Headroom) -> Self {
+impl From<internal::Headroom> for model::Headroom {
+    fn from(headroom: internal::Headroom) -> Self {
         Self {
             quota: headroom.quota,
             key: headroom.key,
@@ -106,47 +106,51 @@ impl From<v1::Headroom> for model::Headroom {
     }
 }
 
-impl From<&model::InventoryChange> for v1::InventoryChange {
+impl From<&model::InventoryChange> for internal::InventoryChange {
     fn from(change: &model::InventoryChange) -> Self {
+        use internal::inventory_change::Kind;
         use model::InventoryChange as Change;
-        use v1::inventory_change::Kind;
         let kind = match change {
             Change::PutNode(node) => Kind::PutNode(node.as_ref().into()),
             Change::RemoveNode(name) => Kind::RemoveNode(name.to_string()),
-            Change::PutResident(resident) => Kind::PutResident(resident.into()),
-            Change::RemoveResident(uid) => Kind::RemoveResident(uid.to_string()),
-            Change::PutNamespace(name, labels) => Kind::PutNamespace(v1::NamespaceLabels {
+            Change::PutUnmanagedPod(unmanaged_pod) => Kind::PutUnmanagedPod(unmanaged_pod.into()),
+            Change::RemoveUnmanagedPod(uid) => Kind::RemoveUnmanagedPod(uid.to_string()),
+            Change::PutNamespace(name, labels) => Kind::PutNamespace(internal::NamespaceLabels {
                 namespace: name.to_string(),
                 labels: labels.clone(),
             }),
             Change::RemoveNamespace(name) => Kind::RemoveNamespace(name.to_string()),
             Change::PutBudget(budget) => Kind::PutBudget(budget.into()),
-            Change::RemoveBudget(namespace, name) => Kind::RemoveBudget(v1::Budget {
+            Change::RemoveBudget(namespace, name) => Kind::RemoveBudget(internal::Budget {
                 namespace: namespace.to_string(),
                 name: name.clone(),
                 ..Default::default()
             }),
             Change::PutQueue(queue) => Kind::PutQueue(queue.as_ref().into()),
             Change::RemoveQueue(name) => Kind::RemoveQueue(name.to_string()),
-            Change::PutHeadroom(namespace, headroom) => Kind::PutHeadroom(v1::NamespaceHeadroom {
-                namespace: namespace.to_string(),
-                headroom: messages(headroom),
-            }),
+            Change::PutHeadroom(namespace, headroom) => {
+                Kind::PutHeadroom(internal::NamespaceHeadroom {
+                    namespace: namespace.to_string(),
+                    headroom: messages(headroom),
+                })
+            }
         };
         Self { kind: Some(kind) }
     }
 }
 
-impl TryFrom<v1::InventoryChange> for model::InventoryChange {
+impl TryFrom<internal::InventoryChange> for model::InventoryChange {
     type Error = Invalid;
 
-    fn try_from(change: v1::InventoryChange) -> Result<Self, Invalid> {
-        use v1::inventory_change::Kind;
+    fn try_from(change: internal::InventoryChange) -> Result<Self, Invalid> {
+        use internal::inventory_change::Kind;
         Ok(match change.kind.ok_or_else(|| Invalid::missing("kind"))? {
             Kind::PutNode(node) => Self::PutNode(Arc::new(read("put_node", node)?)),
             Kind::RemoveNode(name) => Self::RemoveNode(name.into()),
-            Kind::PutResident(resident) => Self::PutResident(read("put_resident", resident)?),
-            Kind::RemoveResident(uid) => Self::RemoveResident(uid.into()),
+            Kind::PutUnmanagedPod(unmanaged_pod) => {
+                Self::PutUnmanagedPod(read("put_unmanaged_pod", unmanaged_pod)?)
+            }
+            Kind::RemoveUnmanagedPod(uid) => Self::RemoveUnmanagedPod(uid.into()),
             Kind::PutNamespace(put) => Self::PutNamespace(put.namespace.into(), put.labels),
             Kind::RemoveNamespace(name) => Self::RemoveNamespace(name.into()),
             Kind::PutBudget(budget) => Self::PutBudget(read("put_budget", budget)?),

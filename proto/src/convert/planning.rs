@@ -5,33 +5,33 @@ use std::{sync::Arc, time::Duration};
 use sluice_model as model;
 
 use super::{messages, millis, optional, read, repeated, required};
-use crate::{Invalid, v1};
+use crate::{Invalid, internal};
 
-impl From<&model::Placement> for v1::Placement {
+impl From<&model::Placement> for internal::Placement {
     fn from(placement: &model::Placement) -> Self {
         Self {
             role: placement.role.0,
             node: placement.node.as_str().to_owned(),
-            cells: placement.cells.0,
+            numa_nodes: placement.numa_nodes.0,
         }
     }
 }
 
-impl TryFrom<v1::Placement> for model::Placement {
+impl TryFrom<internal::Placement> for model::Placement {
     type Error = Invalid;
 
-    fn try_from(placement: v1::Placement) -> Result<Self, Invalid> {
+    fn try_from(placement: internal::Placement) -> Result<Self, Invalid> {
         Ok(Self {
             role: model::RoleId(placement.role),
             node: placement.node.into(),
-            cells: model::CellSet(placement.cells),
+            numa_nodes: model::NumaSet(placement.numa_nodes),
         })
     }
 }
 
-impl From<&model::Demand> for v1::Demand {
+impl From<&model::Demand> for internal::Demand {
     fn from(demand: &model::Demand) -> Self {
-        let count = |&(model::RoleId(role), count): &_| v1::RoleCount { role, count };
+        let count = |&(model::RoleId(role), count): &_| internal::RoleCount { role, count };
         Self {
             id: demand.id.0,
             attempt: demand.attempt.0,
@@ -51,11 +51,11 @@ impl From<&model::Demand> for v1::Demand {
     }
 }
 
-impl TryFrom<v1::Demand> for model::Demand {
+impl TryFrom<internal::Demand> for model::Demand {
     type Error = Invalid;
 
-    fn try_from(demand: v1::Demand) -> Result<Self, Invalid> {
-        let count = |wanted: v1::RoleCount| (model::RoleId(wanted.role), wanted.count);
+    fn try_from(demand: internal::Demand) -> Result<Self, Invalid> {
+        let count = |wanted: internal::RoleCount| (model::RoleId(wanted.role), wanted.count);
         Ok(Self {
             id: model::JobId(demand.id),
             attempt: model::Attempt(demand.attempt),
@@ -75,7 +75,7 @@ impl TryFrom<v1::Demand> for model::Demand {
     }
 }
 
-impl From<&model::Retry> for v1::Retry {
+impl From<&model::Retry> for internal::Retry {
     fn from(retry: &model::Retry) -> Self {
         Self {
             avoid: retry.avoid.iter().map(ToString::to_string).collect(),
@@ -84,10 +84,10 @@ impl From<&model::Retry> for v1::Retry {
     }
 }
 
-impl TryFrom<v1::Retry> for model::Retry {
+impl TryFrom<internal::Retry> for model::Retry {
     type Error = Invalid;
 
-    fn try_from(retry: v1::Retry) -> Result<Self, Invalid> {
+    fn try_from(retry: internal::Retry) -> Result<Self, Invalid> {
         Ok(Self {
             avoid: retry.avoid.into_iter().map(Into::into).collect(),
             movable: repeated("movable", retry.movable)?,
@@ -95,36 +95,42 @@ impl TryFrom<v1::Retry> for model::Retry {
     }
 }
 
-impl From<&model::Change> for v1::Change {
+impl From<&model::Change> for internal::Change {
     fn from(change: &model::Change) -> Self {
-        use v1::change::Kind;
+        use internal::change::Kind;
         let kind = match change {
             model::Change::Inventory(change) => Kind::Inventory(change.into()),
             model::Change::PutJob(demand) => Kind::PutJob(demand.into()),
             model::Change::RemoveJob(id) => Kind::RemoveJob(id.0),
             model::Change::PutUsage(usage) => Kind::PutUsage(usage.into()),
             model::Change::PutReservation(hold) => Kind::PutReservation(hold.into()),
-            model::Change::KeepPromise(job, start, nodes) => Kind::KeepPromise(v1::KeptPromise {
-                job: job.0,
-                start_millis: start.0,
-                nodes: nodes.iter().map(ToString::to_string).collect(),
-            }),
+            model::Change::KeepPromise(job, start, nodes) => {
+                Kind::KeepPromise(internal::KeptPromise {
+                    job: job.0,
+                    start_millis: start.0,
+                    nodes: nodes.iter().map(ToString::to_string).collect(),
+                })
+            }
             model::Change::RemoveReservation(name) => Kind::RemoveReservation(name.clone()),
-            model::Change::PutLineage(lineage) => Kind::PutLineage(lineage.as_ref().into()),
-            model::Change::RemoveLineage(namespace, key) => Kind::RemoveLineage(v1::LineageKey {
-                namespace: namespace.to_string(),
-                key: key.0,
-            }),
+            model::Change::PutRunHistory(run_history) => {
+                Kind::PutRunHistory(run_history.as_ref().into())
+            }
+            model::Change::RemoveRunHistory(namespace, key) => {
+                Kind::RemoveRunHistory(internal::RunHistoryKey {
+                    namespace: namespace.to_string(),
+                    key: key.0,
+                })
+            }
         };
         Self { kind: Some(kind) }
     }
 }
 
-impl TryFrom<v1::Change> for model::Change {
+impl TryFrom<internal::Change> for model::Change {
     type Error = Invalid;
 
-    fn try_from(change: v1::Change) -> Result<Self, Invalid> {
-        use v1::change::Kind;
+    fn try_from(change: internal::Change) -> Result<Self, Invalid> {
+        use internal::change::Kind;
         match change.kind.ok_or_else(|| Invalid::missing("kind"))? {
             Kind::Inventory(change) => read("inventory", change).map(Self::Inventory),
             Kind::PutJob(demand) => read("put_job", demand).map(Self::PutJob),
@@ -137,8 +143,10 @@ impl TryFrom<v1::Change> for model::Change {
                 it.nodes.into_iter().map(Into::into).collect(),
             )),
             Kind::RemoveReservation(name) => Ok(Self::RemoveReservation(name)),
-            Kind::PutLineage(it) => Ok(Self::PutLineage(Arc::new(read("put_lineage", it)?))),
-            Kind::RemoveLineage(it) => Ok(Self::RemoveLineage(
+            Kind::PutRunHistory(it) => {
+                Ok(Self::PutRunHistory(Arc::new(read("put_run_history", it)?)))
+            }
+            Kind::RemoveRunHistory(it) => Ok(Self::RemoveRunHistory(
                 it.namespace.into(),
                 model::Fingerprint(it.key),
             )),
@@ -146,43 +154,43 @@ impl TryFrom<v1::Change> for model::Change {
     }
 }
 
-impl From<&model::Lineage> for v1::Lineage {
-    fn from(lineage: &model::Lineage) -> Self {
-        let run = |run: &model::PastRun| v1::PastRun {
+impl From<&model::RunHistory> for internal::RunHistory {
+    fn from(run_history: &model::RunHistory) -> Self {
+        let run = |run: &model::PastRun| internal::PastRun {
             ran_millis: millis(run.ran),
             is_complete: run.is_complete,
             shape: run.shape,
             limit_millis: run.limit.map(millis),
         };
         Self {
-            namespace: lineage.namespace.to_string(),
-            key: lineage.key.0,
-            updated_at_millis: lineage.updated_at.0,
-            runs: lineage.runs.iter().map(run).collect(),
+            namespace: run_history.namespace.to_string(),
+            key: run_history.key.0,
+            updated_at_millis: run_history.updated_at.0,
+            runs: run_history.runs.iter().map(run).collect(),
         }
     }
 }
 
-impl TryFrom<v1::Lineage> for model::Lineage {
+impl TryFrom<internal::RunHistory> for model::RunHistory {
     type Error = Invalid;
 
-    fn try_from(lineage: v1::Lineage) -> Result<Self, Invalid> {
-        let run = |run: v1::PastRun| model::PastRun {
+    fn try_from(run_history: internal::RunHistory) -> Result<Self, Invalid> {
+        let run = |run: internal::PastRun| model::PastRun {
             ran: Duration::from_millis(run.ran_millis),
             is_complete: run.is_complete,
             shape: run.shape,
             limit: run.limit_millis.map(Duration::from_millis),
         };
         Ok(Self {
-            namespace: lineage.namespace.into(),
-            key: model::Fingerprint(lineage.key),
-            updated_at: model::Time(lineage.updated_at_millis),
-            runs: lineage.runs.into_iter().map(run).collect(),
+            namespace: run_history.namespace.into(),
+            key: model::Fingerprint(run_history.key),
+            updated_at: model::Time(run_history.updated_at_millis),
+            runs: run_history.runs.into_iter().map(run).collect(),
         })
     }
 }
 
-impl From<&model::Start> for v1::Start {
+impl From<&model::Start> for internal::Start {
     fn from(start: &model::Start) -> Self {
         Self {
             job: start.job.0,
@@ -194,10 +202,10 @@ impl From<&model::Start> for v1::Start {
     }
 }
 
-impl TryFrom<v1::Start> for model::Start {
+impl TryFrom<internal::Start> for model::Start {
     type Error = Invalid;
 
-    fn try_from(start: v1::Start) -> Result<Self, Invalid> {
+    fn try_from(start: internal::Start) -> Result<Self, Invalid> {
         Ok(Self {
             backfill: start.backfill,
             job: model::JobId(start.job),
@@ -208,7 +216,7 @@ impl TryFrom<v1::Start> for model::Start {
     }
 }
 
-impl From<&model::Wait> for v1::Wait {
+impl From<&model::Wait> for internal::Wait {
     fn from(wait: &model::Wait) -> Self {
         Self {
             job: wait.job.0,
@@ -216,7 +224,7 @@ impl From<&model::Wait> for v1::Wait {
             estimated_start_millis: wait.estimated_start.map(|time| time.0),
             start_by_millis: wait.start_by.map(|time| time.0),
             is_promised: wait.is_promised,
-            promise: wait.promise.as_ref().map(|promise| v1::Promise {
+            promise: wait.promise.as_ref().map(|promise| internal::Promise {
                 nodes: promise.nodes.iter().map(ToString::to_string).collect(),
                 until_millis: promise.until.map(|time| time.0),
             }),
@@ -224,10 +232,10 @@ impl From<&model::Wait> for v1::Wait {
     }
 }
 
-impl TryFrom<v1::Wait> for model::Wait {
+impl TryFrom<internal::Wait> for model::Wait {
     type Error = Invalid;
 
-    fn try_from(wait: v1::Wait) -> Result<Self, Invalid> {
+    fn try_from(wait: internal::Wait) -> Result<Self, Invalid> {
         let reason = wait.reason.ok_or_else(|| Invalid::missing("reason"))?;
         Ok(Self {
             job: model::JobId(wait.job),
@@ -243,28 +251,28 @@ impl TryFrom<v1::Wait> for model::Wait {
     }
 }
 
-impl From<&model::Takeover> for v1::Takeover {
-    fn from(takeover: &model::Takeover) -> Self {
-        let victim = |victim: &model::Victim| v1::Victim {
+impl From<&model::Preemption> for internal::Preemption {
+    fn from(preemption: &model::Preemption) -> Self {
+        let victim = |victim: &model::Victim| internal::Victim {
             job: victim.job.0,
             attempt: victim.attempt.0,
             slots: messages(&victim.slots),
         };
         Self {
-            job: takeover.job.0,
-            attempt: takeover.attempt.0,
-            victims: takeover.victims.iter().map(victim).collect(),
-            most_grace_millis: takeover.most_grace.map(millis),
-            hurried: takeover.hurried.iter().map(|job| job.0).collect(),
+            job: preemption.job.0,
+            attempt: preemption.attempt.0,
+            victims: preemption.victims.iter().map(victim).collect(),
+            most_grace_millis: preemption.most_grace.map(millis),
+            hurried: preemption.hurried.iter().map(|job| job.0).collect(),
         }
     }
 }
 
-impl TryFrom<v1::Takeover> for model::Takeover {
+impl TryFrom<internal::Preemption> for model::Preemption {
     type Error = Invalid;
 
-    fn try_from(takeover: v1::Takeover) -> Result<Self, Invalid> {
-        let victims = takeover.victims.into_iter().map(|victim| {
+    fn try_from(preemption: internal::Preemption) -> Result<Self, Invalid> {
+        let victims = preemption.victims.into_iter().map(|victim| {
             Ok(model::Victim {
                 job: model::JobId(victim.job),
                 attempt: model::Attempt(victim.attempt),
@@ -272,11 +280,11 @@ impl TryFrom<v1::Takeover> for model::Takeover {
             })
         });
         Ok(Self {
-            job: model::JobId(takeover.job),
-            attempt: model::Attempt(takeover.attempt),
+            job: model::JobId(preemption.job),
+            attempt: model::Attempt(preemption.attempt),
             victims: victims.collect::<Result<_, Invalid>>()?,
-            most_grace: takeover.most_grace_millis.map(Duration::from_millis),
-            hurried: takeover.hurried.into_iter().map(model::JobId).collect(),
+            most_grace: preemption.most_grace_millis.map(Duration::from_millis),
+            hurried: preemption.hurried.into_iter().map(model::JobId).collect(),
         })
     }
 }

@@ -2,9 +2,9 @@
 
 use sluice_model as model;
 
-use crate::{Invalid, v1};
+use crate::{Invalid, internal};
 
-impl From<&model::Resources> for v1::Resources {
+impl From<&model::Resources> for internal::Resources {
     fn from(resources: &model::Resources) -> Self {
         let amounts = resources
             .iter()
@@ -15,10 +15,10 @@ impl From<&model::Resources> for v1::Resources {
     }
 }
 
-impl TryFrom<v1::Resources> for model::Resources {
+impl TryFrom<internal::Resources> for model::Resources {
     type Error = Invalid;
 
-    fn try_from(resources: v1::Resources) -> Result<Self, Invalid> {
+    fn try_from(resources: internal::Resources) -> Result<Self, Invalid> {
         Ok(resources.amounts.into_iter().collect())
     }
 }

@@ -5,9 +5,9 @@ use std::{sync::Arc, time::Duration};
 use sluice_model as model;
 
 use super::{messages, millis, optional, repeated, required, unknown};
-use crate::{Invalid, v1};
+use crate::{Invalid, internal};
 
-impl From<&model::PodShape> for v1::PodShape {
+impl From<&model::PodShape> for internal::PodShape {
     fn from(shape: &model::PodShape) -> Self {
         Self {
             request: Some((&shape.request).into()),
@@ -22,7 +22,7 @@ impl From<&model::PodShape> for v1::PodShape {
             spread: messages(&shape.spread),
             preferred_pods: messages(&shape.preferred_pods),
             preferred_spread: messages(&shape.preferred_spread),
-            numa: shape.numa.as_ref().map(|ask| v1::NumaAsk {
+            numa: shape.numa.as_ref().map(|ask| internal::NumaAsk {
                 exclusive: ask.exclusive,
                 aligned: ask.aligned.iter().map(ToString::to_string).collect(),
             }),
@@ -30,10 +30,10 @@ impl From<&model::PodShape> for v1::PodShape {
     }
 }
 
-impl TryFrom<v1::PodShape> for model::PodShape {
+impl TryFrom<internal::PodShape> for model::PodShape {
     type Error = Invalid;
 
-    fn try_from(shape: v1::PodShape) -> Result<Self, Invalid> {
+    fn try_from(shape: internal::PodShape) -> Result<Self, Invalid> {
         Ok(Self {
             request: optional("request", shape.request)?.unwrap_or_default(),
             labels: shape.labels,
@@ -55,7 +55,7 @@ impl TryFrom<v1::PodShape> for model::PodShape {
     }
 }
 
-impl From<&model::Role> for v1::Role {
+impl From<&model::Role> for internal::Role {
     fn from(role: &model::Role) -> Self {
         Self {
             id: role.id.0,
@@ -65,10 +65,10 @@ impl From<&model::Role> for v1::Role {
     }
 }
 
-impl TryFrom<v1::Role> for model::Role {
+impl TryFrom<internal::Role> for model::Role {
     type Error = Invalid;
 
-    fn try_from(role: v1::Role) -> Result<Self, Invalid> {
+    fn try_from(role: internal::Role) -> Result<Self, Invalid> {
         Ok(Self {
             id: model::RoleId(role.id),
             shape: Arc::new(required("shape", role.shape)?),
@@ -77,9 +77,9 @@ impl TryFrom<v1::Role> for model::Role {
     }
 }
 
-impl From<&model::Lifetime> for v1::Lifetime {
+impl From<&model::Lifetime> for internal::Lifetime {
     fn from(lifetime: &model::Lifetime) -> Self {
-        use v1::lifetime::Kind;
+        use internal::lifetime::Kind;
         let (kind, limit_millis) = match *lifetime {
             model::Lifetime::Open => (Kind::Open, 0),
             model::Lifetime::Limited(limit) => (Kind::Limited, millis(limit)),
@@ -92,11 +92,11 @@ impl From<&model::Lifetime> for v1::Lifetime {
     }
 }
 
-impl TryFrom<v1::Lifetime> for model::Lifetime {
+impl TryFrom<internal::Lifetime> for model::Lifetime {
     type Error = Invalid;
 
-    fn try_from(lifetime: v1::Lifetime) -> Result<Self, Invalid> {
-        use v1::lifetime::Kind;
+    fn try_from(lifetime: internal::Lifetime) -> Result<Self, Invalid> {
+        use internal::lifetime::Kind;
         match lifetime.kind() {
             Kind::Open => Ok(Self::Open),
             Kind::Limited => Ok(Self::Limited(Duration::from_millis(lifetime.limit_millis))),
@@ -106,7 +106,7 @@ impl TryFrom<v1::Lifetime> for model::Lifetime {
     }
 }
 
-impl From<&model::Topology> for v1::Topology {
+impl From<&model::Topology> for internal::Topology {
     fn from(topology: &model::Topology) -> Self {
         Self {
             required: topology.required.clone(),
@@ -115,10 +115,10 @@ impl From<&model::Topology> for v1::Topology {
     }
 }
 
-impl TryFrom<v1::Topology> for model::Topology {
+impl TryFrom<internal::Topology> for model::Topology {
     type Error = Invalid;
 
-    fn try_from(topology: v1::Topology) -> Result<Self, Invalid> {
+    fn try_from(topology: internal::Topology) -> Result<Self, Invalid> {
         Ok(Self {
             required: topology.required,
             preferred: topology.preferred,
@@ -126,7 +126,7 @@ impl TryFrom<v1::Topology> for model::Topology {
     }
 }
 
-impl From<&model::JobSpec> for v1::JobSpec {
+impl From<&model::JobSpec> for internal::JobSpec {
     fn from(spec: &model::JobSpec) -> Self {
         Self {
             queue: spec.queue.as_str().to_owned(),
@@ -142,24 +142,28 @@ impl From<&model::JobSpec> for v1::JobSpec {
             hold: spec.hold,
             after: spec.after.clone(),
             submitter: spec.submitter.clone(),
-            floor: (!spec.floor.is_empty()).then(|| (&spec.floor).into()),
+            min_resources: (!spec.min_resources.is_empty()).then(|| (&spec.min_resources).into()),
             start_timeout_millis: spec.start_timeout.map(millis),
-            inherits: spec.inherits.iter().map(ToString::to_string).collect(),
-            favoured: spec.favoured.iter().map(ToString::to_string).collect(),
+            placeholders: spec.placeholders.iter().map(ToString::to_string).collect(),
+            suggested_nodes: spec
+                .suggested_nodes
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
             trace: spec.trace.map(|it| it.to_string()).unwrap_or_default(),
             queue_is_implied: spec.queue_is_implied,
             is_gang: spec.is_gang,
             service: spec.service.map(|id| id.0),
             quota_charge: spec.quota_charge.as_deref().map(Into::into),
-            kin: messages(&spec.kin),
+            similarity_keys: messages(&spec.similarity_keys),
         }
     }
 }
 
-impl TryFrom<v1::JobSpec> for model::JobSpec {
+impl TryFrom<internal::JobSpec> for model::JobSpec {
     type Error = Invalid;
 
-    fn try_from(spec: v1::JobSpec) -> Result<Self, Invalid> {
+    fn try_from(spec: internal::JobSpec) -> Result<Self, Invalid> {
         Ok(Self {
             queue: spec.queue.into(),
             priority: spec.priority,
@@ -174,41 +178,41 @@ impl TryFrom<v1::JobSpec> for model::JobSpec {
             hold: spec.hold,
             after: spec.after,
             submitter: spec.submitter,
-            floor: optional("floor", spec.floor)?.unwrap_or_default(),
+            min_resources: optional("min_resources", spec.min_resources)?.unwrap_or_default(),
             start_timeout: spec.start_timeout_millis.map(Duration::from_millis),
-            inherits: spec.inherits.into_iter().map(Into::into).collect(),
-            favoured: spec.favoured.into_iter().map(Into::into).collect(),
+            placeholders: spec.placeholders.into_iter().map(Into::into).collect(),
+            suggested_nodes: spec.suggested_nodes.into_iter().map(Into::into).collect(),
             trace: model::Trace::parse(&spec.trace),
             queue_is_implied: spec.queue_is_implied,
             is_gang: spec.is_gang,
             service: spec.service.map(model::ServiceId),
             quota_charge: optional("quota_charge", spec.quota_charge)?.map(Box::new),
-            kin: repeated("kin", spec.kin)?,
+            similarity_keys: repeated("similarity_keys", spec.similarity_keys)?,
         })
     }
 }
 
-impl From<&model::Kin> for v1::Kin {
-    fn from(kin: &model::Kin) -> Self {
+impl From<&model::SimilarityKey> for internal::SimilarityKey {
+    fn from(key: &model::SimilarityKey) -> Self {
         Self {
-            id: kin.id.0,
-            label: kin.label.to_string(),
+            id: key.id.0,
+            label: key.label.to_string(),
         }
     }
 }
 
-impl TryFrom<v1::Kin> for model::Kin {
+impl TryFrom<internal::SimilarityKey> for model::SimilarityKey {
     type Error = Invalid;
 
-    fn try_from(kin: v1::Kin) -> Result<Self, Invalid> {
+    fn try_from(key: internal::SimilarityKey) -> Result<Self, Invalid> {
         Ok(Self {
-            id: model::Fingerprint(kin.id),
-            label: kin.label.into(),
+            id: model::Fingerprint(key.id),
+            label: key.label.into(),
         })
     }
 }
 
-impl From<&model::QuotaCharge> for v1::QuotaCharge {
+impl From<&model::QuotaCharge> for internal::QuotaCharge {
     fn from(charge: &model::QuotaCharge) -> Self {
         Self {
             requests: Some((&charge.requests).into()),
@@ -217,10 +221,10 @@ impl From<&model::QuotaCharge> for v1::QuotaCharge {
     }
 }
 
-impl TryFrom<v1::QuotaCharge> for model::QuotaCharge {
+impl TryFrom<internal::QuotaCharge> for model::QuotaCharge {
     type Error = Invalid;
 
-    fn try_from(charge: v1::QuotaCharge) -> Result<Self, Invalid> {
+    fn try_from(charge: internal::QuotaCharge) -> Result<Self, Invalid> {
         Ok(Self {
             requests: optional("requests", charge.requests)?.unwrap_or_default(),
             limits: optional("limits", charge.limits)?.unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use sluice_model as model;
 
 use super::{millis, optional, read, required};
-use crate::{Invalid, v1};
+use crate::{Invalid, internal};
 
 fn write_amounts(amounts: &model::Amounts) -> BTreeMap<String, u64> {
     amounts
@@ -38,7 +38,7 @@ fn read_scoped<W, M: TryFrom<W, Error = Invalid>>(
     scoped.into_iter().map(read_one).collect()
 }
 
-impl From<&model::Quota> for v1::Quota {
+impl From<&model::Quota> for internal::Quota {
     fn from(quota: &model::Quota) -> Self {
         Self {
             guaranteed: write_amounts(&quota.guaranteed),
@@ -47,10 +47,10 @@ impl From<&model::Quota> for v1::Quota {
     }
 }
 
-impl TryFrom<v1::Quota> for model::Quota {
+impl TryFrom<internal::Quota> for model::Quota {
     type Error = Invalid;
 
-    fn try_from(quota: v1::Quota) -> Result<Self, Invalid> {
+    fn try_from(quota: internal::Quota) -> Result<Self, Invalid> {
         Ok(Self {
             guaranteed: read_amounts(quota.guaranteed),
             limit: read_amounts(quota.limit),
@@ -58,7 +58,7 @@ impl TryFrom<v1::Quota> for model::Quota {
     }
 }
 
-impl From<&model::QueueSpec> for v1::QueueSpec {
+impl From<&model::QueueSpec> for internal::QueueSpec {
     fn from(queue: &model::QueueSpec) -> Self {
         Self {
             name: queue.name.to_string(),
@@ -81,10 +81,10 @@ impl From<&model::QueueSpec> for v1::QueueSpec {
     }
 }
 
-impl TryFrom<v1::QueueSpec> for model::QueueSpec {
+impl TryFrom<internal::QueueSpec> for model::QueueSpec {
     type Error = Invalid;
 
-    fn try_from(queue: v1::QueueSpec) -> Result<Self, Invalid> {
+    fn try_from(queue: internal::QueueSpec) -> Result<Self, Invalid> {
         let namespaces = queue.namespaces.into_iter().map(Into::into);
         Ok(Self {
             name: queue.name.into(),
@@ -101,7 +101,7 @@ impl TryFrom<v1::QueueSpec> for model::QueueSpec {
     }
 }
 
-impl From<&model::QueueUsage> for v1::QueueUsage {
+impl From<&model::QueueUsage> for internal::QueueUsage {
     fn from(usage: &model::QueueUsage) -> Self {
         Self {
             queue: usage.queue.to_string(),
@@ -111,10 +111,10 @@ impl From<&model::QueueUsage> for v1::QueueUsage {
     }
 }
 
-impl TryFrom<v1::QueueUsage> for model::QueueUsage {
+impl TryFrom<internal::QueueUsage> for model::QueueUsage {
     type Error = Invalid;
 
-    fn try_from(usage: v1::QueueUsage) -> Result<Self, Invalid> {
+    fn try_from(usage: internal::QueueUsage) -> Result<Self, Invalid> {
         Ok(Self {
             queue: usage.queue.into(),
             elsewhere: read_scoped("elsewhere", usage.elsewhere)?,
@@ -123,7 +123,7 @@ impl TryFrom<v1::QueueUsage> for model::QueueUsage {
     }
 }
 
-impl From<&model::QueueStatus> for v1::QueueStatus {
+impl From<&model::QueueStatus> for internal::QueueStatus {
     fn from(status: &model::QueueStatus) -> Self {
         Self {
             queue: status.queue.to_string(),
@@ -135,10 +135,10 @@ impl From<&model::QueueStatus> for v1::QueueStatus {
     }
 }
 
-impl TryFrom<v1::QueueStatus> for model::QueueStatus {
+impl TryFrom<internal::QueueStatus> for model::QueueStatus {
     type Error = Invalid;
 
-    fn try_from(status: v1::QueueStatus) -> Result<Self, Invalid> {
+    fn try_from(status: internal::QueueStatus) -> Result<Self, Invalid> {
         Ok(Self {
             queue: status.queue.into(),
             usage: read_scoped("usage", status.usage)?,
@@ -149,7 +149,7 @@ impl TryFrom<v1::QueueStatus> for model::QueueStatus {
     }
 }
 
-impl From<&model::NodeReservation> for v1::NodeHold {
+impl From<&model::NodeReservation> for internal::NodeHold {
     fn from(hold: &model::NodeReservation) -> Self {
         Self {
             name: hold.name.clone(),
@@ -161,10 +161,10 @@ impl From<&model::NodeReservation> for v1::NodeHold {
     }
 }
 
-impl TryFrom<v1::NodeHold> for model::NodeReservation {
+impl TryFrom<internal::NodeHold> for model::NodeReservation {
     type Error = Invalid;
 
-    fn try_from(hold: v1::NodeHold) -> Result<Self, Invalid> {
+    fn try_from(hold: internal::NodeHold) -> Result<Self, Invalid> {
         Ok(Self {
             name: hold.name,
             nodes: required("nodes", hold.nodes)?,
@@ -175,7 +175,7 @@ impl TryFrom<v1::NodeHold> for model::NodeReservation {
     }
 }
 
-impl From<&model::Budget> for v1::Budget {
+impl From<&model::Budget> for internal::Budget {
     fn from(budget: &model::Budget) -> Self {
         Self {
             namespace: budget.namespace.to_string(),
@@ -186,10 +186,10 @@ impl From<&model::Budget> for v1::Budget {
     }
 }
 
-impl TryFrom<v1::Budget> for model::Budget {
+impl TryFrom<internal::Budget> for model::Budget {
     type Error = Invalid;
 
-    fn try_from(budget: v1::Budget) -> Result<Self, Invalid> {
+    fn try_from(budget: internal::Budget) -> Result<Self, Invalid> {
         Ok(Self {
             namespace: budget.namespace.into(),
             name: budget.name,
@@ -199,9 +199,9 @@ impl TryFrom<v1::Budget> for model::Budget {
     }
 }
 
-impl From<&model::Preemption> for v1::Preemption {
-    fn from(terms: &model::Preemption) -> Self {
-        let filter = |filter: &model::VictimFilter| v1::VictimFilter {
+impl From<&model::PreemptionPolicy> for internal::PreemptionPolicy {
+    fn from(terms: &model::PreemptionPolicy) -> Self {
+        let filter = |filter: &model::VictimFilter| internal::VictimFilter {
             queue: filter.queue.as_ref().map(ToString::to_string),
             application: filter.application.clone(),
         };
@@ -217,10 +217,10 @@ impl From<&model::Preemption> for v1::Preemption {
     }
 }
 
-impl TryFrom<v1::Preemption> for model::Preemption {
+impl TryFrom<internal::PreemptionPolicy> for model::PreemptionPolicy {
     type Error = Invalid;
 
-    fn try_from(terms: v1::Preemption) -> Result<Self, Invalid> {
+    fn try_from(terms: internal::PreemptionPolicy) -> Result<Self, Invalid> {
         let victims = terms.victims.into_iter().map(|filter| model::VictimFilter {
             queue: filter.queue.map(Into::into),
             application: filter.application,

@@ -3,7 +3,7 @@ use std::{fmt::Debug, sync::Arc, time::Duration};
 use prost::Message;
 use sluice_model::*;
 
-use crate::{Invalid, v1};
+use crate::{Invalid, internal};
 
 fn survives<W, M>(value: &M)
 where
@@ -99,17 +99,17 @@ fn shape() -> Arc<PodShape> {
 
 fn spec(lifetime: Lifetime) -> Arc<JobSpec> {
     Arc::new(JobSpec {
-        favoured: Default::default(),
-        inherits: Default::default(),
+        suggested_nodes: Default::default(),
+        placeholders: Default::default(),
         trace: sluice_model::Trace::parse(
             "00-0af7651916cd43dd8448eb211c80319c-00ad6b7169203331-01",
         ),
-        floor: Resources::from_iter([("cpu", 2000)]),
+        min_resources: Resources::from_iter([("cpu", 2000)]),
         start_timeout: Some(Duration::from_secs(9)),
-        preemption: Preemption {
+        preemption: PreemptionPolicy {
             protected_for: Duration::from_secs(5),
             victims: Some(Vec::new()),
-            ..Preemption::default()
+            ..PreemptionPolicy::default()
         },
         hold: true,
         after: vec!["prepare".into()],
@@ -119,7 +119,7 @@ fn spec(lifetime: Lifetime) -> Arc<JobSpec> {
         queue_is_implied: true,
         is_gang: true,
         service: Some(sluice_model::ServiceId(u64::MAX)),
-        kin: vec![sluice_model::Kin {
+        similarity_keys: vec![sluice_model::SimilarityKey {
             id: sluice_model::Fingerprint(u64::MAX),
             label: "nightly".into(),
         }],
@@ -182,9 +182,10 @@ fn report(ending: Option<Ending>) -> Report {
     };
     Report {
         awaits_quorum: Default::default(),
+        object_kind: "Job".into(),
         labels: Arc::new([("a".into(), "b".into())].into()),
         exit_code: Some(3),
-        ticket: Some(sluice_model::Ticket {
+        attempt_token: Some(sluice_model::AttemptToken {
             token: "t".into(),
             attempt: Attempt(2),
         }),
@@ -195,7 +196,7 @@ fn report(ending: Option<Ending>) -> Report {
         attempt: Attempt(2),
         spec: spec(Lifetime::Open),
         members: phases.map(member).into(),
-        run: Run::Parked,
+        suspension: Suspension::Suspended,
         blocker: Some(Reason::new(ReasonCode::Held, "held")),
         ending,
     }
@@ -205,7 +206,7 @@ fn report(ending: Option<Ending>) -> Report {
 fn specs_survive_the_wire() {
     let limits = [Duration::ZERO, Duration::from_secs(90)].map(Lifetime::Limited);
     for lifetime in [[Lifetime::Open, Lifetime::Permanent], limits].concat() {
-        survives::<v1::JobSpec, JobSpec>(&spec(lifetime));
+        survives::<internal::JobSpec, JobSpec>(&spec(lifetime));
     }
 }
 
@@ -213,11 +214,15 @@ fn specs_survive_the_wire() {
 fn reports_orders_and_notices_survive_the_wire_and_fuzzing() {
     let failed = Ending::Failed(Reason::new(ReasonCode::TimeLimit, "late"));
     for ending in [Ending::Succeeded, failed, Ending::Deleted, Ending::Vanished] {
-        survives::<v1::Report, _>(&report(Some(ending)));
+        survives::<internal::Report, _>(&report(Some(ending)));
     }
-    survives_fuzzing::<v1::Report, _>(&report(None));
-    for run in [Run::Parked, Run::Released, Run::Untouched] {
-        survives_fuzzing::<v1::Order, _>(&Order {
+    survives_fuzzing::<internal::Report, _>(&report(None));
+    for run in [
+        Suspension::Suspended,
+        Suspension::Resumed,
+        Suspension::Untouched,
+    ] {
+        survives_fuzzing::<internal::Order, _>(&Order {
             trace: Some(sluice_model::Trace {
                 trace_id: 1,
                 span_id: 2,
@@ -243,9 +248,9 @@ fn reports_orders_and_notices_survive_the_wire_and_fuzzing() {
             }],
             key: key(WorkloadKind::Group),
             attempt: Attempt(3),
-            run,
+            suspension: run,
             bind: vec![Binding {
-                cells: Default::default(),
+                numa_nodes: Default::default(),
                 slot: Default::default(),
                 pod: pod(),
                 node: "n1".into(),
@@ -255,7 +260,7 @@ fn reports_orders_and_notices_survive_the_wire_and_fuzzing() {
         });
     }
     for &code in ReasonCode::ALL {
-        survives::<v1::Notice, _>(&Notice {
+        survives::<internal::Notice, _>(&Notice {
             key: key(WorkloadKind::Pod),
             reason: Reason::new(code, "why"),
         });
@@ -270,7 +275,7 @@ fn inventory_survives_the_wire_and_fuzzing() {
         effect,
     };
     let node = Node {
-        cells: Default::default(),
+        numa_nodes: Default::default(),
         pool: "slurm".into(),
         backend: Backend::Slurm,
         name: "n1".into(),
@@ -283,8 +288,8 @@ fn inventory_survives_the_wire_and_fuzzing() {
         avoided: true,
         ready: true,
     };
-    let resident = Resident {
-        cells: Default::default(),
+    let unmanaged_pod = UnmanagedPod {
+        numa_nodes: Default::default(),
         placeholder: Default::default(),
         queue: Some("research".into()),
         uid: "uid".into(),
@@ -296,8 +301,8 @@ fn inventory_survives_the_wire_and_fuzzing() {
     for change in [
         InventoryChange::PutNode(node.into()),
         InventoryChange::RemoveNode("n1".into()),
-        InventoryChange::PutResident(resident),
-        InventoryChange::RemoveResident("uid".into()),
+        InventoryChange::PutUnmanagedPod(unmanaged_pod),
+        InventoryChange::RemoveUnmanagedPod("uid".into()),
         InventoryChange::PutNamespace("team".into(), labels()),
         InventoryChange::RemoveNamespace("team".into()),
         InventoryChange::PutHeadroom(
@@ -310,19 +315,19 @@ fn inventory_survives_the_wire_and_fuzzing() {
             }],
         ),
     ] {
-        survives_fuzzing::<v1::Change, _>(&Change::Inventory(change));
+        survives_fuzzing::<internal::Change, _>(&Change::Inventory(change));
     }
 }
 
 #[test]
 fn planning_survives_the_wire_and_fuzzing() {
     let placements = vec![Placement {
-        cells: Default::default(),
+        numa_nodes: Default::default(),
         role: RoleId(9),
         node: "n1".into(),
     }];
     for time in [None, Some(Time(0)), Some(Time::NEVER)] {
-        survives_fuzzing::<v1::Change, _>(&Change::PutJob(Demand {
+        survives_fuzzing::<internal::Change, _>(&Change::PutJob(Demand {
             admitted: true,
             leaving: Vec::new(),
             id: JobId(1),
@@ -341,7 +346,7 @@ fn planning_survives_the_wire_and_fuzzing() {
                 movable: placements.clone(),
             })),
         }));
-        survives_fuzzing::<v1::Wait, _>(&Wait {
+        survives_fuzzing::<internal::Wait, _>(&Wait {
             promise: Some(sluice_model::Promise {
                 nodes: vec!["n1".into()],
                 until: Some(Time(7)),
@@ -353,21 +358,23 @@ fn planning_survives_the_wire_and_fuzzing() {
             is_promised: true,
         });
     }
-    survives::<v1::Change, _>(&Change::RemoveJob(JobId(1)));
+    survives::<internal::Change, _>(&Change::RemoveJob(JobId(1)));
     let key = sluice_model::Fingerprint(u64::MAX);
-    survives::<v1::Change, _>(&Change::RemoveLineage("team".into(), key));
-    survives_fuzzing::<v1::Change, _>(&Change::PutLineage(Arc::new(sluice_model::Lineage {
-        namespace: "team".into(),
-        key,
-        updated_at: Time(3),
-        runs: vec![sluice_model::PastRun {
-            ran: Duration::from_millis(1500),
-            is_complete: true,
-            shape: 7,
-            limit: Some(Duration::from_secs(60)),
-        }],
-    })));
-    survives_fuzzing::<v1::Start, _>(&Start {
+    survives::<internal::Change, _>(&Change::RemoveRunHistory("team".into(), key));
+    survives_fuzzing::<internal::Change, _>(&Change::PutRunHistory(Arc::new(
+        sluice_model::RunHistory {
+            namespace: "team".into(),
+            key,
+            updated_at: Time(3),
+            runs: vec![sluice_model::PastRun {
+                ran: Duration::from_millis(1500),
+                is_complete: true,
+                shape: 7,
+                limit: Some(Duration::from_secs(60)),
+            }],
+        },
+    )));
+    survives_fuzzing::<internal::Start, _>(&Start {
         backfill: true,
         job: JobId(1),
         attempt: Attempt(2),
@@ -378,7 +385,7 @@ fn planning_survives_the_wire_and_fuzzing() {
 
 #[test]
 fn an_error_gives_the_path_to_its_field() {
-    let mut message = v1::Report::from(&report(None));
+    let mut message = internal::Report::from(&report(None));
     let role = &mut message.spec.as_mut().expect("a spec").roles[0];
     role.shape.as_mut().expect("a shape").host_ports[1].port = 70_000;
     let error = Report::try_from(message).expect_err("refused");
@@ -390,7 +397,7 @@ fn an_error_gives_the_path_to_its_field() {
 
 #[test]
 fn an_unknown_constraint_is_refused_rather_than_ignored() {
-    let message = v1::Requirement {
+    let message = internal::Requirement {
         operator: 99,
         ..Default::default()
     };
@@ -400,7 +407,7 @@ fn an_unknown_constraint_is_refused_rather_than_ignored() {
 
 #[test]
 fn an_unknown_reason_code_moves_into_the_message() {
-    let mut message = v1::Report::from(&report(None));
+    let mut message = internal::Report::from(&report(None));
     message.blocker.as_mut().expect("a blocker").code = "Eclipse".into();
     assert_eq!(
         Report::try_from(message).expect("accepted").blocker,
@@ -410,7 +417,7 @@ fn an_unknown_reason_code_moves_into_the_message() {
 
 #[test]
 fn a_token_is_not_shown() {
-    let request = v1::ReviewRequest {
+    let request = internal::ReviewRequest {
         token: "hunter2".into(),
         ..Default::default()
     };
@@ -427,7 +434,7 @@ fn tenants_survive_the_wire_and_fuzzing() {
         guaranteed: [("cpu".into(), 0)].into(),
         limit: [("cpu".into(), 8000)].into(),
     };
-    survives_fuzzing::<v1::QueueSpec, _>(&QueueSpec {
+    survives_fuzzing::<internal::QueueSpec, _>(&QueueSpec {
         fault: None,
         implicit: false,
         name: "physics".into(),
@@ -439,14 +446,14 @@ fn tenants_survive_the_wire_and_fuzzing() {
         max_duration: Some(Duration::from_secs(90)),
         paused: true,
     });
-    survives_fuzzing::<v1::NodeHold, _>(&NodeReservation {
+    survives_fuzzing::<internal::NodeHold, _>(&NodeReservation {
         name: "repairs".into(),
         nodes: shape().node_affinity[0].clone(),
         start: Time(1),
         end: Time(2),
         queue: Some("physics".into()),
     });
-    survives_fuzzing::<v1::Budget, _>(&Budget {
+    survives_fuzzing::<internal::Budget, _>(&Budget {
         namespace: "team".into(),
         name: "web".into(),
         selector: selector(),

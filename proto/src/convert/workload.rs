@@ -5,35 +5,43 @@ use std::{sync::Arc, time::Duration};
 use sluice_model as model;
 
 use super::{messages, millis, optional, read, repeated, required, unknown};
-use crate::{Invalid, v1};
+use crate::{Invalid, internal, v1};
 
-enumeration!(model::WorkloadKind, v1::WorkloadKind, [Pod, Job, Group]);
+enumeration!(
+    model::WorkloadKind,
+    internal::WorkloadKind,
+    [Pod, Job, Group]
+);
 
-enumeration!(model::Run, v1::Run, [Parked, Released, Untouched]);
+enumeration!(
+    model::Suspension,
+    internal::Suspension,
+    [Suspended, Resumed, Untouched]
+);
 
-impl From<&model::WorkloadKey> for v1::WorkloadKey {
+impl From<&model::WorkloadKey> for internal::WorkloadKey {
     fn from(key: &model::WorkloadKey) -> Self {
         Self {
-            kind: v1::WorkloadKind::from(key.kind).into(),
+            kind: internal::WorkloadKind::from(key.kind).into(),
             namespace: key.namespace.as_str().to_owned(),
             id: key.id.to_string(),
         }
     }
 }
 
-impl TryFrom<v1::WorkloadKey> for model::WorkloadKey {
+impl TryFrom<internal::WorkloadKey> for model::WorkloadKey {
     type Error = Invalid;
 
-    fn try_from(key: v1::WorkloadKey) -> Result<Self, Invalid> {
+    fn try_from(key: internal::WorkloadKey) -> Result<Self, Invalid> {
         Ok(Self {
-            kind: v1::WorkloadKind::read("kind", key.kind)?,
+            kind: internal::WorkloadKind::read("kind", key.kind)?,
             namespace: key.namespace.into(),
             id: key.id.into(),
         })
     }
 }
 
-impl From<&model::PodRef> for v1::PodRef {
+impl From<&model::PodRef> for internal::PodRef {
     fn from(pod: &model::PodRef) -> Self {
         Self {
             uid: pod.uid.as_str().to_owned(),
@@ -42,10 +50,10 @@ impl From<&model::PodRef> for v1::PodRef {
     }
 }
 
-impl TryFrom<v1::PodRef> for model::PodRef {
+impl TryFrom<internal::PodRef> for model::PodRef {
     type Error = Invalid;
 
-    fn try_from(pod: v1::PodRef) -> Result<Self, Invalid> {
+    fn try_from(pod: internal::PodRef) -> Result<Self, Invalid> {
         Ok(Self {
             uid: pod.uid.into(),
             name: pod.name.into(),
@@ -53,10 +61,10 @@ impl TryFrom<v1::PodRef> for model::PodRef {
     }
 }
 
-impl From<&model::Phase> for v1::Phase {
+impl From<&model::Phase> for internal::Phase {
     fn from(phase: &model::Phase) -> Self {
+        use internal::phase::Kind;
         use model::Phase;
-        use v1::phase::Kind;
         let (kind, node) = match phase {
             Phase::Waiting => (Kind::Waiting, ""),
             Phase::Pinned(node) => (Kind::Pinned, node.as_str()),
@@ -73,11 +81,11 @@ impl From<&model::Phase> for v1::Phase {
     }
 }
 
-impl TryFrom<v1::Phase> for model::Phase {
+impl TryFrom<internal::Phase> for model::Phase {
     type Error = Invalid;
 
-    fn try_from(phase: v1::Phase) -> Result<Self, Invalid> {
-        use v1::phase::Kind;
+    fn try_from(phase: internal::Phase) -> Result<Self, Invalid> {
+        use internal::phase::Kind;
         Ok(match phase.kind() {
             Kind::Waiting => Self::Waiting,
             Kind::Pinned => Self::Pinned(phase.node.into()),
@@ -91,7 +99,7 @@ impl TryFrom<v1::Phase> for model::Phase {
     }
 }
 
-impl From<&model::Member> for v1::Member {
+impl From<&model::Member> for internal::Member {
     fn from(member: &model::Member) -> Self {
         Self {
             pod: Some((&member.pod).into()),
@@ -103,10 +111,10 @@ impl From<&model::Member> for v1::Member {
     }
 }
 
-impl TryFrom<v1::Member> for model::Member {
+impl TryFrom<internal::Member> for model::Member {
     type Error = Invalid;
 
-    fn try_from(member: v1::Member) -> Result<Self, Invalid> {
+    fn try_from(member: internal::Member) -> Result<Self, Invalid> {
         Ok(Self {
             pod: required("pod", member.pod)?,
             role: model::RoleId(member.role),
@@ -117,10 +125,10 @@ impl TryFrom<v1::Member> for model::Member {
     }
 }
 
-impl From<&model::Ending> for v1::Ending {
+impl From<&model::Ending> for internal::Ending {
     fn from(ending: &model::Ending) -> Self {
+        use internal::ending::Kind;
         use model::Ending;
-        use v1::ending::Kind;
         let (kind, reason) = match ending {
             Ending::Succeeded => (Kind::Succeeded, None),
             Ending::Failed(reason) => (Kind::Failed, Some(reason.into())),
@@ -134,11 +142,11 @@ impl From<&model::Ending> for v1::Ending {
     }
 }
 
-impl TryFrom<v1::Ending> for model::Ending {
+impl TryFrom<internal::Ending> for model::Ending {
     type Error = Invalid;
 
-    fn try_from(ending: v1::Ending) -> Result<Self, Invalid> {
-        use v1::ending::Kind;
+    fn try_from(ending: internal::Ending) -> Result<Self, Invalid> {
+        use internal::ending::Kind;
         Ok(match ending.kind() {
             Kind::Succeeded => Self::Succeeded,
             Kind::Failed => {
@@ -152,43 +160,45 @@ impl TryFrom<v1::Ending> for model::Ending {
     }
 }
 
-impl From<&model::Report> for v1::Report {
+impl From<&model::Report> for internal::Report {
     fn from(report: &model::Report) -> Self {
         Self {
             key: Some((&report.key).into()),
             name: report.name.to_string(),
+            object_kind: report.object_kind.to_string(),
             created_at_millis: report.created_at.0,
             attempt: report.attempt.0,
             spec: Some(report.spec.as_ref().into()),
             members: messages(&report.members),
-            run: v1::Run::from(report.run).into(),
+            suspension: internal::Suspension::from(report.suspension).into(),
             declared: report.declared,
             blocker: report.blocker.as_ref().map(Into::into),
             ending: report.ending.as_ref().map(Into::into),
             labels: (*report.labels).clone(),
             exit_code: report.exit_code,
             awaits_quorum: report.awaits_quorum,
-            ticket: report.ticket.as_ref().map(Into::into),
+            attempt_token: report.attempt_token.as_ref().map(Into::into),
         }
     }
 }
 
-impl TryFrom<v1::Report> for model::Report {
+impl TryFrom<internal::Report> for model::Report {
     type Error = Invalid;
 
-    fn try_from(report: v1::Report) -> Result<Self, Invalid> {
+    fn try_from(report: internal::Report) -> Result<Self, Invalid> {
         Ok(Self {
             key: required("key", report.key)?,
             labels: report.labels.into(),
             exit_code: report.exit_code,
             awaits_quorum: report.awaits_quorum,
-            ticket: report.ticket.map(Into::into),
+            attempt_token: report.attempt_token.map(Into::into),
             name: report.name.into(),
+            object_kind: report.object_kind.into(),
             created_at: model::Time(report.created_at_millis),
             attempt: model::Attempt(report.attempt),
             spec: Arc::new(required("spec", report.spec)?),
             members: repeated("members", report.members)?,
-            run: v1::Run::read("run", report.run)?,
+            suspension: internal::Suspension::read("suspension", report.suspension)?,
             declared: report.declared,
             blocker: optional("blocker", report.blocker)?,
             ending: optional("ending", report.ending)?,
@@ -196,36 +206,36 @@ impl TryFrom<v1::Report> for model::Report {
     }
 }
 
-impl From<&model::Binding> for v1::Binding {
+impl From<&model::Binding> for internal::Binding {
     fn from(binding: &model::Binding) -> Self {
         Self {
             pod: Some((&binding.pod).into()),
             node: binding.node.as_str().to_owned(),
-            cells: binding.cells.0,
+            numa_nodes: binding.numa_nodes.0,
             slot: binding.slot,
         }
     }
 }
 
-impl TryFrom<v1::Binding> for model::Binding {
+impl TryFrom<internal::Binding> for model::Binding {
     type Error = Invalid;
 
-    fn try_from(binding: v1::Binding) -> Result<Self, Invalid> {
+    fn try_from(binding: internal::Binding) -> Result<Self, Invalid> {
         Ok(Self {
             pod: required("pod", binding.pod)?,
             node: binding.node.into(),
-            cells: model::CellSet(binding.cells),
+            numa_nodes: model::NumaSet(binding.numa_nodes),
             slot: binding.slot,
         })
     }
 }
 
-impl From<&model::Order> for v1::Order {
+impl From<&model::Order> for internal::Order {
     fn from(order: &model::Order) -> Self {
         Self {
             key: Some((&order.key).into()),
             attempt: order.attempt.0,
-            run: v1::Run::from(order.run).into(),
+            suspension: internal::Suspension::from(order.suspension).into(),
             bind: messages(&order.bind),
             evict: messages(&order.evict),
             expire: order.expire,
@@ -236,15 +246,15 @@ impl From<&model::Order> for v1::Order {
     }
 }
 
-impl TryFrom<v1::Order> for model::Order {
+impl TryFrom<internal::Order> for model::Order {
     type Error = Invalid;
 
-    fn try_from(order: v1::Order) -> Result<Self, Invalid> {
+    fn try_from(order: internal::Order) -> Result<Self, Invalid> {
         Ok(Self {
             key: required("key", order.key)?,
             trace: model::Trace::parse(&order.trace),
             attempt: model::Attempt(order.attempt),
-            run: v1::Run::read("run", order.run)?,
+            suspension: internal::Suspension::read("suspension", order.suspension)?,
             bind: repeated("bind", order.bind)?,
             evict: repeated("evict", order.evict)?,
             expire: order.expire,
@@ -254,7 +264,7 @@ impl TryFrom<v1::Order> for model::Order {
     }
 }
 
-impl From<&model::Notice> for v1::Notice {
+impl From<&model::Notice> for internal::Notice {
     fn from(notice: &model::Notice) -> Self {
         Self {
             key: Some((&notice.key).into()),
@@ -263,10 +273,10 @@ impl From<&model::Notice> for v1::Notice {
     }
 }
 
-impl TryFrom<v1::Notice> for model::Notice {
+impl TryFrom<internal::Notice> for model::Notice {
     type Error = Invalid;
 
-    fn try_from(notice: v1::Notice) -> Result<Self, Invalid> {
+    fn try_from(notice: internal::Notice) -> Result<Self, Invalid> {
         Ok(Self {
             key: required("key", notice.key)?,
             reason: required("reason", notice.reason)?,
@@ -274,7 +284,7 @@ impl TryFrom<v1::Notice> for model::Notice {
     }
 }
 
-impl From<&model::SlurmProgress> for v1::SlurmProgress {
+impl From<&model::SlurmProgress> for internal::SlurmProgress {
     fn from(progress: &model::SlurmProgress) -> Self {
         Self {
             id: progress.id.map(|id| id.0),
@@ -284,10 +294,10 @@ impl From<&model::SlurmProgress> for v1::SlurmProgress {
     }
 }
 
-impl TryFrom<v1::SlurmProgress> for model::SlurmProgress {
+impl TryFrom<internal::SlurmProgress> for model::SlurmProgress {
     type Error = Invalid;
 
-    fn try_from(progress: v1::SlurmProgress) -> Result<Self, Invalid> {
+    fn try_from(progress: internal::SlurmProgress) -> Result<Self, Invalid> {
         Ok(Self {
             id: progress.id.map(model::SlurmId),
             node: progress.node.map(Into::into),
@@ -296,7 +306,7 @@ impl TryFrom<v1::SlurmProgress> for model::SlurmProgress {
     }
 }
 
-impl From<&model::Launch> for v1::LaunchOrder {
+impl From<&model::Launch> for internal::LaunchOrder {
     fn from(launch: &model::Launch) -> Self {
         Self {
             name: launch.name.to_string(),
@@ -311,10 +321,10 @@ impl From<&model::Launch> for v1::LaunchOrder {
     }
 }
 
-impl TryFrom<v1::LaunchOrder> for model::Launch {
+impl TryFrom<internal::LaunchOrder> for model::Launch {
     type Error = Invalid;
 
-    fn try_from(launch: v1::LaunchOrder) -> Result<Self, Invalid> {
+    fn try_from(launch: internal::LaunchOrder) -> Result<Self, Invalid> {
         let pods = launch
             .pods
             .into_iter()
@@ -328,7 +338,7 @@ impl TryFrom<v1::LaunchOrder> for model::Launch {
     }
 }
 
-impl From<&model::Disruption> for v1::Disruption {
+impl From<&model::Disruption> for internal::Disruption {
     fn from(disruption: &model::Disruption) -> Self {
         Self {
             pods: messages(&disruption.pods),
@@ -339,10 +349,10 @@ impl From<&model::Disruption> for v1::Disruption {
     }
 }
 
-impl TryFrom<v1::Disruption> for model::Disruption {
+impl TryFrom<internal::Disruption> for model::Disruption {
     type Error = Invalid;
 
-    fn try_from(disruption: v1::Disruption) -> Result<Self, Invalid> {
+    fn try_from(disruption: internal::Disruption) -> Result<Self, Invalid> {
         Ok(Self {
             pods: repeated("pods", disruption.pods)?,
             reason: required("reason", disruption.reason)?,
@@ -352,7 +362,7 @@ impl TryFrom<v1::Disruption> for model::Disruption {
     }
 }
 
-impl From<&model::Progress> for v1::Progress {
+impl From<&model::Progress> for internal::Progress {
     fn from(progress: &model::Progress) -> Self {
         Self {
             key: Some((&progress.key).into()),
@@ -375,10 +385,10 @@ impl From<&model::Progress> for v1::Progress {
     }
 }
 
-impl TryFrom<v1::Progress> for model::Progress {
+impl TryFrom<internal::Progress> for model::Progress {
     type Error = Invalid;
 
-    fn try_from(progress: v1::Progress) -> Result<Self, Invalid> {
+    fn try_from(progress: internal::Progress) -> Result<Self, Invalid> {
         Ok(Self {
             key: required("key", progress.key)?,
             state: v1::JobState::read("state", progress.state)?,
@@ -392,20 +402,20 @@ impl TryFrom<v1::Progress> for model::Progress {
     }
 }
 
-impl From<&model::Ticket> for v1::Ticket {
-    fn from(ticket: &model::Ticket) -> Self {
+impl From<&model::AttemptToken> for internal::AttemptToken {
+    fn from(attempt_token: &model::AttemptToken) -> Self {
         Self {
-            token: ticket.token.to_string(),
-            attempt: ticket.attempt.0,
+            token: attempt_token.token.to_string(),
+            attempt: attempt_token.attempt.0,
         }
     }
 }
 
-impl From<v1::Ticket> for model::Ticket {
-    fn from(ticket: v1::Ticket) -> Self {
+impl From<internal::AttemptToken> for model::AttemptToken {
+    fn from(attempt_token: internal::AttemptToken) -> Self {
         Self {
-            token: ticket.token.into(),
-            attempt: model::Attempt(ticket.attempt),
+            token: attempt_token.token.into(),
+            attempt: model::Attempt(attempt_token.attempt),
         }
     }
 }

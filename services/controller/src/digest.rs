@@ -26,7 +26,7 @@ use sluice_workloads::{
     self as workloads, Arrival, ClaimRef, FailedExit, Wanted,
     godel::{Marks, Treatment},
     job_set::Keeper,
-    keys::{self, Suspension},
+    keys::{self, SuspendMark},
     limits,
     pod_group::Link,
 };
@@ -232,7 +232,7 @@ pub(crate) struct JobDigest {
     pub(crate) labels: Option<Arc<Labels>>,
     pub(crate) trace: Option<Box<Trace>>,
     pub(crate) submitted: Option<Box<Submitted>>,
-    pub(crate) mark: Option<Suspension>,
+    pub(crate) mark: Option<SuspendMark>,
     pub(crate) keeper: Option<Box<Keeper>>,
     /// Whether its template names a PodGroup.
     pub(crate) linked: bool,
@@ -393,7 +393,7 @@ impl Digester {
         let meta = &job.metadata;
         let spec = job.spec.as_ref().unwrap_or(&no_spec);
         let status = job.status.as_ref().unwrap_or(&no_status);
-        let mark = Suspension::read(meta);
+        let mark = SuspendMark::read(meta);
         let names_us = spec.template.spec.iter().any(|spec| self.names_us(spec));
         let ours = (mark.is_some() || names_us) && !self.is_exempt(meta);
         let deleting = deleted || meta.deletion_timestamp.is_some();

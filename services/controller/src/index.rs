@@ -13,13 +13,13 @@ pub(crate) mod godel;
 mod inventory;
 mod job_sets;
 mod jobs;
-mod kin;
 mod mirrors;
 mod outbox;
 mod pod_groups;
 mod pods;
 mod report;
 mod roster;
+mod similarity_keys;
 mod slurm;
 mod tenants;
 #[cfg(test)]
@@ -35,8 +35,8 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Budget, Headroom, Interner, JobSpec, Labels, Namespace, Node, NodeName, PodUid,
-    QueueName, Ticket, Time, WorkloadKey,
+    Attempt, AttemptToken, Budget, Headroom, Interner, JobSpec, Labels, Namespace, Node, NodeName,
+    PodUid, QueueName, Time, WorkloadKey,
 };
 use sluice_workloads::{
     AttachLimits, DeviceClaim, DeviceSlice, FailedExit, Storage, Volume, VolumeClaim, VolumeClass,
@@ -102,7 +102,7 @@ struct Workload {
     /// For a group that some other resource defines, its newest pod's.
     tie: Option<Arc<gangs::Tie>>,
     /// This and the next outlast the objects that they were read from.
-    ticket: Option<Ticket>,
+    attempt_token: Option<AttemptToken>,
     failure: Option<FailedExit>,
     mirror: mirrors::Heard,
     attempt: Attempt,

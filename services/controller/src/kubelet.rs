@@ -32,7 +32,7 @@ use std::{
 use anyhow::Context;
 use kube::Client;
 use sluice_model::{Launch, PodUid, Trace, WorkloadKey};
-use sluice_proto::v1::slurm_bridge_client::SlurmBridgeClient;
+use sluice_proto::internal::slurm_bridge_client::SlurmBridgeClient;
 use tokio::{sync::mpsc, task::JoinSet};
 use tonic::transport::Channel;
 

@@ -26,7 +26,7 @@ mod telemetry;
 use std::{sync::Arc, time::Duration};
 
 use kube::Client;
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     Hello, access_server::AccessServer, manifests_server::ManifestsServer,
     pod_logs_server::PodLogsServer,
 };

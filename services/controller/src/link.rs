@@ -8,7 +8,7 @@ use std::{
 use backon::BackoffBuilder;
 use prost::Message;
 use sluice_model::{Notice, Order, PodShape, Progress, QueueStatus, Reason, ReasonCode, Report};
-use sluice_proto::v1::{self, pools_client::PoolsClient};
+use sluice_proto::internal::{self, pools_client::PoolsClient};
 use sluice_runtime::{MAX_MESSAGE_BYTES, reconnect_backoff};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
@@ -36,7 +36,7 @@ pub(crate) struct Heard {
     pub(crate) notices: Vec<Notice>,
     pub(crate) queues: Vec<QueueStatus>,
     pub(crate) progress: Vec<Progress>,
-    pub(crate) creations: Vec<v1::Creation>,
+    pub(crate) creations: Vec<internal::Creation>,
     pub(crate) committed: u64,
     /// No write may start after this.
     pub(crate) lease_until: Instant,
@@ -45,7 +45,7 @@ pub(crate) struct Heard {
 /// Opens one stream after another, until nobody listens for news.
 pub(crate) async fn maintain(
     channel: Channel,
-    hello: v1::Hello,
+    hello: internal::Hello,
     news: mpsc::UnboundedSender<News>,
 ) {
     let mut queue = PoolsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -79,14 +79,14 @@ pub(crate) async fn maintain(
 
 async fn converse(
     queue: &mut PoolsClient<Channel>,
-    hello: &v1::Hello,
+    hello: &internal::Hello,
     news: &mpsc::UnboundedSender<News>,
 ) -> Result<std::convert::Infallible, Status> {
     let silent = || Status::deadline_exceeded("the queue has gone silent");
     let tell = |item| news.send(item).map_err(|_| Status::cancelled("stopping"));
-    let hello = v1::SyncRequest {
+    let hello = internal::SyncRequest {
         hello: Some(hello.clone()),
-        ..v1::SyncRequest::default()
+        ..internal::SyncRequest::default()
     };
     let (sender, requests) = mpsc::channel(1);
     let requests = tokio_stream::once(hello).chain(ReceiverStream::new(requests));
@@ -128,15 +128,15 @@ async fn converse(
 /// The sending half of one stream.
 #[derive(Debug)]
 pub(crate) struct Session {
-    sender: mpsc::Sender<v1::SyncRequest>,
-    unsent: VecDeque<v1::SyncRequest>,
+    sender: mpsc::Sender<internal::SyncRequest>,
+    unsent: VecDeque<internal::SyncRequest>,
     sequence: u64,
     /// Each uncommitted batch, with the sequence of its last message.
     uncommitted: VecDeque<(u64, BatchNumber)>,
 }
 
 impl Session {
-    fn new(sender: mpsc::Sender<v1::SyncRequest>) -> Self {
+    fn new(sender: mpsc::Sender<internal::SyncRequest>) -> Self {
         Self {
             sender,
             unsent: VecDeque::new(),
@@ -162,15 +162,16 @@ impl Session {
     }
 
     pub(crate) fn enqueue(&mut self, batch: &Batch) {
-        let (mut message, mut bytes) = (v1::SyncRequest::default(), 0);
-        let mut make_room = |session: &mut Self, message: &mut v1::SyncRequest, needed: usize| {
-            if bytes > 0 && bytes + needed > MESSAGE_BYTES {
-                session.push(std::mem::take(message));
-                bytes = 0;
-            }
-            bytes += needed;
-        };
-        for change in batch.inventory.iter().map(v1::InventoryChange::from) {
+        let (mut message, mut bytes) = (internal::SyncRequest::default(), 0);
+        let mut make_room =
+            |session: &mut Self, message: &mut internal::SyncRequest, needed: usize| {
+                if bytes > 0 && bytes + needed > MESSAGE_BYTES {
+                    session.push(std::mem::take(message));
+                    bytes = 0;
+                }
+                bytes += needed;
+            };
+        for change in batch.inventory.iter().map(internal::InventoryChange::from) {
             make_room(self, &mut message, change.encoded_len());
             message.inventory.push(change);
         }
@@ -191,14 +192,14 @@ impl Session {
         self.uncommitted.push_back((self.sequence, batch.number));
     }
 
-    pub(crate) fn enqueue_failure(&mut self, failure: v1::CreationFailure) {
-        self.push(v1::SyncRequest {
+    pub(crate) fn enqueue_failure(&mut self, failure: internal::CreationFailure) {
+        self.push(internal::SyncRequest {
             creation_failures: vec![failure],
-            ..v1::SyncRequest::default()
+            ..internal::SyncRequest::default()
         });
     }
 
-    fn push(&mut self, mut message: v1::SyncRequest) {
+    fn push(&mut self, mut message: internal::SyncRequest) {
         self.sequence += 1;
         message.sequence = self.sequence;
         self.unsent.push_back(message);
@@ -217,8 +218,8 @@ impl Session {
 }
 
 /// A report too large to send would end every stream, so it is cut down and kept out of the queue.
-fn encode(report: &Report) -> v1::Report {
-    let encoded = v1::Report::from(report);
+fn encode(report: &Report) -> internal::Report {
+    let encoded = internal::Report::from(report);
     if encoded.encoded_len() <= MAX_MESSAGE_BYTES / 2 {
         return encoded;
     }
@@ -238,7 +239,7 @@ fn encode(report: &Report) -> v1::Report {
     report
         .members
         .retain(|m| m.phase != sluice_model::Phase::Waiting);
-    v1::Report::from(&report)
+    internal::Report::from(&report)
 }
 
 #[cfg(test)]
@@ -257,7 +258,7 @@ mod tests {
             synced: true,
             ..Batch::default()
         });
-        let outline = |m: &v1::SyncRequest| (m.sequence, m.inventory.len(), m.synced);
+        let outline = |m: &internal::SyncRequest| (m.sequence, m.inventory.len(), m.synced);
         let outline: Vec<_> = session.unsent.iter().map(outline).collect();
         assert_eq!(outline, [(1, 2, false), (2, 2, false), (3, 1, true)]);
         assert_eq!(session.commit(2), None);

@@ -12,10 +12,10 @@ use std::{
 };
 
 use sluice_model::{
-    Attempt, Binding, Disruption, Labels, Order, PodRef, PodUid, QuotaCharge, Reason, Run, Trace,
-    WorkloadKey,
+    Attempt, Binding, Disruption, Labels, Order, PodRef, PodUid, QuotaCharge, Reason, Suspension,
+    Trace, WorkloadKey,
 };
-use sluice_workloads::keys::Suspension;
+use sluice_workloads::keys::SuspendMark;
 
 use self::quota_turns::QuotaTurns;
 use crate::{
@@ -114,7 +114,7 @@ enum Need {
 #[derive(Debug)]
 struct Standing {
     attempt: Attempt,
-    run: Run,
+    suspension: Suspension,
     expire: bool,
     trace: Option<Trace>,
     binds: HashMap<PodUid, Binding>,
@@ -133,7 +133,7 @@ struct Standing {
 
 impl Standing {
     fn concerns_job(&self) -> bool {
-        self.run != Run::Untouched || self.expire
+        self.suspension != Suspension::Untouched || self.expire
     }
 
     /// Whether this step must be done before the pod that it names is stopped.
@@ -167,7 +167,7 @@ impl Orders {
         let (mut former, mut in_flight, mut doubts) = Default::default();
         let mut awaits_turn = false;
         if let Some(mut old) = self.standing.remove(&key) {
-            if (old.run, old.expire) != (order.run, order.expire) {
+            if (old.suspension, old.expire) != (order.suspension, order.expire) {
                 old.steps.remove(&Step::Job);
             }
             (in_flight, doubts, awaits_turn) = (old.in_flight, old.doubts, old.awaits_turn);
@@ -181,7 +181,7 @@ impl Orders {
         let is_capped = disruption.iter().any(|it| it.most_grace.is_some());
         let mut standing = Standing {
             attempt: order.attempt,
-            run: order.run,
+            suspension: order.suspension,
             expire: order.expire,
             trace: order.trace,
             binds: binds.collect(),
@@ -216,7 +216,7 @@ impl Orders {
         self.ready = Ready::default();
         self.retries.clear();
         self.standing.retain(|key, standing| {
-            (standing.run, standing.expire) = (Run::Untouched, false);
+            (standing.suspension, standing.expire) = (Suspension::Untouched, false);
             standing.binds.clear();
             let steps = standing.doubts.iter().cloned().map(Step::Bind);
             standing.steps = steps.clone().map(|step| (step, 0)).collect();
@@ -296,7 +296,7 @@ impl Orders {
                         standing.doubts.remove(pod);
                     }
                     if step == Step::Job && index.open_job(&key).is_none() {
-                        (standing.run, standing.expire) = (Run::Untouched, false);
+                        (standing.suspension, standing.expire) = (Suspension::Untouched, false);
                     }
                     self.settle(&key, index);
                 }
@@ -381,18 +381,18 @@ impl Orders {
             return Need::Nothing;
         };
         let digest = &job.digest;
-        let write = match (order.run, digest.mark, digest.suspended) {
-            (_, Some(Suspension::Queue), true) if order.expire => JobWrite::Fail,
+        let write = match (order.suspension, digest.mark, digest.suspended) {
+            (_, Some(SuspendMark::Queue), true) if order.expire => JobWrite::Fail,
             // A deadline would do nothing until its user resumed it, and then it is ours to fail.
             (_, _, true) if order.expire => return Need::Nothing,
             _ if order.expire && digest.deadline.is_none_or(|d| d > EXPIRED) => JobWrite::Expire,
             // Suspension would stop the clock.
             _ if order.expire => return Need::Nothing,
-            (Run::Parked, Some(Suspension::Released), false) => JobWrite::Suspend,
-            (Run::Parked, _, false) => JobWrite::Seize {
+            (Suspension::Suspended, Some(SuspendMark::Released), false) => JobWrite::Suspend,
+            (Suspension::Suspended, _, false) => JobWrite::Seize {
                 has_annotations: digest.has_annotations,
             },
-            (Run::Released, Some(Suspension::Queue), true) => {
+            (Suspension::Resumed, Some(SuspendMark::Queue), true) => {
                 if !index.has_quota(&key.namespace) {
                     JobWrite::Resume(None)
                 } else if self.is_anothers_turn(key, index, now) {

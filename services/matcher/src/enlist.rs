@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sluice_proto::v1::{EnlistRequest, pools_client::PoolsClient};
+use sluice_proto::internal::{EnlistRequest, pools_client::PoolsClient};
 use sluice_runtime::{Context, Service};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;

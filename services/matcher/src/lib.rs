@@ -11,7 +11,7 @@ mod plan;
 mod telemetry;
 
 pub use config::Config;
-use sluice_proto::v1::{graphs_server::GraphsServer, matcher_server::MatcherServer};
+use sluice_proto::{internal::matcher_server::MatcherServer, v1::graphs_server::GraphsServer};
 use sluice_runtime::{Context, MAX_MESSAGE_BYTES};
 use tonic::{Status, service::Routes};
 

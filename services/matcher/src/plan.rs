@@ -7,7 +7,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use sluice_model::{Change, Interner, JobSpec, PoolName, Time};
-use sluice_proto::v1::{PlanRequest, PlanResponse, matcher_server};
+use sluice_proto::internal::{PlanRequest, PlanResponse, matcher_server};
 use sluice_runtime::{Service, require_peer};
 use sluice_scheduler::{Scheduler, Settings};
 use tokio_util::sync::CancellationToken;
@@ -112,7 +112,7 @@ impl Session {
         let wake_at = plan.wake_at.into_iter().chain(lapse).min();
         Ok(Some(PlanResponse {
             starts: plan.starts.iter().map(Into::into).collect(),
-            takeovers: plan.takeovers.iter().map(Into::into).collect(),
+            preemptions: plan.preemptions.iter().map(Into::into).collect(),
             wake_at_millis: wake_at.map(|time| time.0),
             waits: waits.iter().map(Into::into).collect(),
         }))

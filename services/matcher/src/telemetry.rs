@@ -13,7 +13,7 @@ struct Metrics {
     passes: Histogram,
     starts: Counter,
     backfills: Counter,
-    takeovers: Counter,
+    preemptions: Counter,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -27,7 +27,7 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         ),
         starts: of("start"),
         backfills: of("backfill"),
-        takeovers: of("preemption"),
+        preemptions: of("preemption"),
     }
 });
 
@@ -83,10 +83,10 @@ impl Traces {
             let backfill = KeyValue::new("sluice.backfill", start.backfill);
             span("place", start.job, &[slots, backfill]);
         }
-        for takeover in &plan.takeovers {
-            METRICS.takeovers.inc();
-            let victims = KeyValue::new("sluice.victims", takeover.victims.len() as i64);
-            span("preempt", takeover.job, &[victims]);
+        for preemption in &plan.preemptions {
+            METRICS.preemptions.inc();
+            let victims = KeyValue::new("sluice.victims", preemption.victims.len() as i64);
+            span("preempt", preemption.job, &[victims]);
         }
     }
 }

@@ -52,7 +52,7 @@ pub(crate) fn add_routes(
 ) -> anyhow::Result<Routes> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(sluice_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(sluice_proto::PUBLIC_DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(queue_server::SERVICE_NAME)

@@ -3,7 +3,10 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use sluice_model::{Change, PoolName, Reason, ReasonCode, Time};
-use sluice_proto::v1::{self, matcher_client::MatcherClient};
+use sluice_proto::{
+    internal::{self, matcher_client::MatcherClient},
+    v1,
+};
 use sluice_runtime::now;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, transport::Channel};
@@ -124,7 +127,12 @@ pub(crate) fn lateness(forecast: &v1::Forecast) -> impl Ord + use<> {
     )
 }
 
-fn offer(entrant: &Entrant, pool: &PoolName, plan: &v1::PlanResponse, now: Time) -> v1::Forecast {
+fn offer(
+    entrant: &Entrant,
+    pool: &PoolName,
+    plan: &internal::PlanResponse,
+    now: Time,
+) -> v1::Forecast {
     let start = plan.starts.iter().find(|start| start.job == entrant.id.0);
     let wait = plan.waits.iter().find(|wait| wait.job == entrant.id.0);
     let (start_by, start_promised) = match start {
@@ -167,7 +175,7 @@ async fn plan(
     pool: &PoolName,
     changes: &[Change],
     now: Time,
-) -> Result<v1::PlanResponse, Status> {
+) -> Result<internal::PlanResponse, Status> {
     let question = Question {
         pool: pool.clone(),
         changes: changes.to_vec(),

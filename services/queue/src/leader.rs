@@ -11,7 +11,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt};
 use sluice_model::{InventoryChange, PoolName, Report, Time};
-use sluice_proto::v1;
+use sluice_proto::internal;
 use sluice_runtime::{Context, now};
 use tokio::sync::{mpsc, watch};
 use tonic::{Status, Streaming, transport::Channel};
@@ -51,7 +51,7 @@ const MOST_MESSAGES_PER_TURN: usize = 1024;
 /// Each may be a mebibyte.
 const MOST_MANIFESTS_AT_ONCE: usize = 64;
 
-pub(crate) type Responses = mpsc::Sender<Result<v1::SyncResponse, Status>>;
+pub(crate) type Responses = mpsc::Sender<Result<internal::SyncResponse, Status>>;
 
 impl From<store::Error> for Status {
     fn from(error: store::Error) -> Self {
@@ -73,7 +73,7 @@ pub(crate) struct Term {
     pub(crate) context: Context,
     pub(crate) notified: watch::Receiver<Wakes>,
     pub(crate) lease: Lease,
-    pub(crate) requests: Streaming<v1::SyncRequest>,
+    pub(crate) requests: Streaming<internal::SyncRequest>,
     pub(crate) responses: Responses,
 }
 
@@ -94,7 +94,7 @@ impl Term {
         tracing::info!(open_jobs = open_jobs.len(), "leading");
         let avoided = self.lease.avoided_nodes().await?;
         let probations = self.lease.probations().await?;
-        let lineages = self.lease.lineages().await?;
+        let run_histories = self.lease.run_histories().await?;
         let mut leading = telemetry::Leading::begin();
         let mut leader = Leader {
             cluster: Cluster::new(config.timing(), config.window.get(), open_jobs),
@@ -114,7 +114,7 @@ impl Term {
         };
         leader.cluster.remember_avoided(avoided);
         leader.cluster.remember_probations(probations);
-        leader.cluster.remember_lineages(lineages);
+        leader.cluster.remember_run_histories(run_histories);
         for pool in &leader.term.pools {
             leader.cluster.add_pool(pool.clone());
         }
@@ -139,13 +139,16 @@ impl Term {
 
 async fn keep_lease(lease: &Lease, responses: &Responses) -> Result<Infallible, Status> {
     loop {
-        respond(responses, v1::SyncResponse::default()).await?;
+        respond(responses, internal::SyncResponse::default()).await?;
         tokio::time::sleep(HEARTBEAT).await;
         lease.renew().await?;
     }
 }
 
-async fn respond(responses: &Responses, mut response: v1::SyncResponse) -> Result<(), Status> {
+async fn respond(
+    responses: &Responses,
+    mut response: internal::SyncResponse,
+) -> Result<(), Status> {
     response.lease_millis = CONTROLLER_LEASE_MILLIS;
     responses.send(Ok(response)).await.map_err(|_| hung_up())
 }
@@ -170,7 +173,10 @@ struct Leader {
 
 impl Leader {
     /// Returns whether the request completed the snapshot.
-    fn absorb(&mut self, request: Option<Result<v1::SyncRequest, Status>>) -> Result<bool, Status> {
+    fn absorb(
+        &mut self,
+        request: Option<Result<internal::SyncRequest, Status>>,
+    ) -> Result<bool, Status> {
         let request = request.ok_or_else(hung_up)??;
         for change in request.inventory {
             match InventoryChange::try_from(change).map(|it| self.refresher.intercept(it)) {
@@ -187,9 +193,9 @@ impl Leader {
             }
         }
         for failure in request.creation_failures {
-            if let Some((ticket, reason)) = failure.ticket.zip(failure.reason) {
+            if let Some((attempt_token, reason)) = failure.attempt_token.zip(failure.reason) {
                 self.cluster.hear_failure(CreationFailure {
-                    ticket: ticket.into(),
+                    attempt_token: attempt_token.into(),
                     reason: reason.try_into()?,
                     lasting: failure.lasting,
                 });
@@ -298,7 +304,7 @@ impl Leader {
     async fn order_creations(&mut self, wanted: &[Creation]) -> Result<(), Status> {
         for wanted in wanted.chunks(MOST_MANIFESTS_AT_ONCE) {
             for creations in batches(self.term.lease.creations(wanted).await?.into_iter()) {
-                let response = v1::SyncResponse {
+                let response = internal::SyncResponse {
                     creations,
                     ..Default::default()
                 };
@@ -353,16 +359,16 @@ impl Leader {
     }
 
     async fn tell_controller(&mut self, outbox: Outbox) -> Result<(), Status> {
-        let mut orders = outbox.orders.iter().map(v1::Order::from);
-        let mut notices = outbox.notices.iter().map(v1::Notice::from);
-        let mut progress = outbox.progress.iter().map(v1::Progress::from);
+        let mut orders = outbox.orders.iter().map(internal::Order::from);
+        let mut notices = outbox.notices.iter().map(internal::Notice::from);
+        let mut progress = outbox.progress.iter().map(internal::Progress::from);
         let committed = match self.cluster.has_arrivals() {
             true => self.acknowledged,
             false => self.received,
         };
         loop {
             let statuses = self.refresher.changed_statuses.drain(..);
-            let response = v1::SyncResponse {
+            let response = internal::SyncResponse {
                 orders: next_batch(&mut orders),
                 notices: next_batch(&mut notices),
                 queues: statuses.map(|status| (&status).into()).collect(),

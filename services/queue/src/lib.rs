@@ -34,7 +34,7 @@ mod turns;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use sluice_proto::v1::pools_server::PoolsServer;
+use sluice_proto::internal::pools_server::PoolsServer;
 use sluice_runtime::{Context, MAX_MESSAGE_BYTES, Service};
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use backon::BackoffBuilder;
 use futures::{StreamExt, stream};
-use sluice_model::{Change, PoolName, Start, Takeover, Time, Wait};
-use sluice_proto::v1::{self, matcher_client::MatcherClient};
+use sluice_model::{Change, PoolName, Preemption, Start, Time, Wait};
+use sluice_proto::internal::{self, matcher_client::MatcherClient};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -34,13 +34,16 @@ pub(crate) struct Question {
 
 impl Question {
     /// Each is made only as it is sent, since a snapshot's would together dwarf the working copy.
-    pub(crate) fn into_requests(self) -> impl Iterator<Item = v1::PlanRequest> + Send {
-        let mut changes = self.changes.into_iter().map(|it| v1::Change::from(&it));
+    pub(crate) fn into_requests(self) -> impl Iterator<Item = internal::PlanRequest> + Send {
+        let mut changes = self
+            .changes
+            .into_iter()
+            .map(|it| internal::Change::from(&it));
         let mut more = true;
         std::iter::from_fn(move || {
             let batch = more.then(|| next_batch(&mut changes))?;
             more = changes.len() > 0;
-            Some(v1::PlanRequest {
+            Some(internal::PlanRequest {
                 pool: self.pool.to_string(),
                 changes: batch,
                 more,
@@ -319,7 +322,7 @@ async fn stay_connected(channel: Channel, tell: Relay) {
 
 fn as_requests(
     questions: mpsc::UnboundedReceiver<Question>,
-) -> impl futures::Stream<Item = v1::PlanRequest> + Send + 'static {
+) -> impl futures::Stream<Item = internal::PlanRequest> + Send + 'static {
     UnboundedReceiverStream::new(questions).flat_map(|it| stream::iter(it.into_requests()))
 }
 
@@ -338,10 +341,10 @@ async fn relay(
         let heard = Heard::Plan {
             proposals: Proposals {
                 starts: starts.map(Start::try_from).collect::<Result<_, _>>()?,
-                takeovers: plan
-                    .takeovers
+                preemptions: plan
+                    .preemptions
                     .into_iter()
-                    .map(Takeover::try_from)
+                    .map(Preemption::try_from)
                     .collect::<Result<_, _>>()?,
                 waits: waits.map(Wait::try_from).collect::<Result<_, _>>()?,
             },

@@ -1,9 +1,9 @@
-//! `sluice.v1.Pools`: where controllers attach, and webhooks and matchers ask.
+//! `sluice.internal.Pools`: where controllers attach, and webhooks and matchers ask.
 
 use std::{sync::Arc, time::Duration};
 
 use sluice_model::{ClusterName, PoolName};
-use sluice_proto::v1::{self, pools_server};
+use sluice_proto::internal::{self, pools_server};
 use sluice_runtime::{Context, Service, require_peer};
 use sqlx::PgPool;
 use tokio::sync::{mpsc, watch};
@@ -33,11 +33,11 @@ pub(crate) struct Pools {
 
 #[tonic::async_trait]
 impl pools_server::Pools for Pools {
-    type SyncStream = ReceiverStream<Result<v1::SyncResponse, Status>>;
+    type SyncStream = ReceiverStream<Result<internal::SyncResponse, Status>>;
 
     async fn sync(
         &self,
-        request: Request<Streaming<v1::SyncRequest>>,
+        request: Request<Streaming<internal::SyncRequest>>,
     ) -> Result<Response<Self::SyncStream>, Status> {
         let peer = require_peer(&request, &[Service::Controller])?;
         let mut requests = request.into_inner();
@@ -86,32 +86,34 @@ impl pools_server::Pools for Pools {
 
     async fn enlist(
         &self,
-        request: Request<v1::EnlistRequest>,
-    ) -> Result<Response<v1::EnlistResponse>, Status> {
+        request: Request<internal::EnlistRequest>,
+    ) -> Result<Response<internal::EnlistResponse>, Status> {
         require_peer(&request, &[Service::Matcher])?;
-        let v1::EnlistRequest { address, leaving } = request.into_inner();
+        let internal::EnlistRequest { address, leaving } = request.into_inner();
         let dialled = self.context.dial(&address, Service::Matcher);
         dialled.map_err(|error| Status::invalid_argument(format!("address: {error}")))?;
         store::enlist(&self.db, &address, leaving).await?;
-        Ok(Response::new(v1::EnlistResponse {}))
+        Ok(Response::new(internal::EnlistResponse {}))
     }
 
     async fn get_largest_node(
         &self,
-        request: Request<v1::GetLargestNodeRequest>,
-    ) -> Result<Response<v1::GetLargestNodeResponse>, Status> {
+        request: Request<internal::GetLargestNodeRequest>,
+    ) -> Result<Response<internal::GetLargestNodeResponse>, Status> {
         require_peer(&request, &[Service::Webhook])?;
         let allocatable = store::largest_node(&self.db).await?;
-        Ok(Response::new(v1::GetLargestNodeResponse { allocatable }))
+        Ok(Response::new(internal::GetLargestNodeResponse {
+            allocatable,
+        }))
     }
 
     async fn check_resize(
         &self,
-        request: Request<v1::CheckResizeRequest>,
-    ) -> Result<Response<v1::CheckResizeResponse>, Status> {
+        request: Request<internal::CheckResizeRequest>,
+    ) -> Result<Response<internal::CheckResizeResponse>, Status> {
         require_peer(&request, &[Service::Webhook])?;
         let refusal = resize::refusal(&self.db, request.into_inner()).await?;
         let refusal = refusal.unwrap_or_default();
-        Ok(Response::new(v1::CheckResizeResponse { refusal }))
+        Ok(Response::new(internal::CheckResizeResponse { refusal }))
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use prost::Message;
 use sluice_model::{JobSpec, Labels, QueueSpec, Resources, RoleId, Scope, Usage};
-use sluice_proto::v1;
+use sluice_proto::internal;
 use sqlx::{PgConnection, PgPool};
 use tonic::Status;
 
@@ -22,7 +22,7 @@ struct Slot {
     /// What the slot is charged now.
     held: Resources,
     /// What its job is charged for pods that are yet to be made, and may use first.
-    unused_floor: Resources,
+    unused_min_resources: Resources,
     /// Absent for a node that has only just joined.
     node_labels: Option<Labels>,
 }
@@ -30,7 +30,7 @@ struct Slot {
 /// The limit that the resize would pass, in words. A pod that has no slot is charged nothing yet.
 pub(crate) async fn refusal(
     db: &PgPool,
-    asked: v1::CheckResizeRequest,
+    asked: internal::CheckResizeRequest,
 ) -> Result<Option<String>, Status> {
     let _turn = TURNS.take(&asked.namespace).await;
     let check = async {
@@ -41,7 +41,7 @@ pub(crate) async fn refusal(
             return Ok(None);
         };
         let request = Resources::from_iter(asked.request);
-        for queue in lineage(&mut db, &slot.queue).await? {
+        for queue in ancestry(&mut db, &slot.queue).await? {
             if let Some(fault) = &queue.fault {
                 let name = &queue.name;
                 return Ok(Some(format!(
@@ -67,7 +67,7 @@ impl Slot {
             more.subtract(&self.held);
             let place = match scope {
                 Scope::Everywhere => {
-                    more.subtract(&self.unused_floor);
+                    more.subtract(&self.unused_min_resources);
                     String::new()
                 }
                 Scope::Labelled { key, value } => {
@@ -116,30 +116,30 @@ async fn slot(db: &mut PgConnection, pod_uid: &str) -> Result<Option<Slot>, Erro
     .bind(pod_uid)
     .fetch_optional(db)
     .await?;
-    let Some((queue, spec, role, labels, roles_under_floor)) = row else {
+    let Some((queue, spec, role, labels, roles_under_min_resources)) = row else {
         return Ok(None);
     };
-    let spec = v1::JobSpec::decode(&*spec).map_err(|error| unreadable("its job", error))?;
+    let spec = internal::JobSpec::decode(&*spec).map_err(|error| unreadable("its job", error))?;
     let spec = JobSpec::try_from(spec).map_err(|error| unreadable("its job", error))?;
     let requests: HashMap<_, _> = (spec.roles.iter())
         .map(|role| (role.id, &role.shape.request))
         .collect();
     let request = |role: i64| requests.get(&RoleId(role.cast_unsigned())).copied();
-    let unused_floor = roles_under_floor.map(|roles| {
-        let mut left = spec.floor.clone();
+    let unused_min_resources = roles_under_min_resources.map(|roles| {
+        let mut left = spec.min_resources.clone();
         (roles.into_iter().filter_map(request)).for_each(|it| left.subtract(it));
         left
     });
     Ok(Some(Slot {
         queue,
         held: request(role).cloned().unwrap_or_default(),
-        unused_floor: unused_floor.unwrap_or_default(),
+        unused_min_resources: unused_min_resources.unwrap_or_default(),
         node_labels: labels.and_then(|text| serde_json::from_str(&text).ok()),
     }))
 }
 
 /// A queue and those above it, nearest first.
-async fn lineage(db: &mut PgConnection, queue: &str) -> Result<Vec<QueueSpec>, Error> {
+async fn ancestry(db: &mut PgConnection, queue: &str) -> Result<Vec<QueueSpec>, Error> {
     let specs: Vec<Vec<u8>> = sqlx::query_scalar(
         "select above.spec from sluice.queues as own
          join sluice.queues as above on above.name = any(own.lineage)
@@ -149,7 +149,8 @@ async fn lineage(db: &mut PgConnection, queue: &str) -> Result<Vec<QueueSpec>, E
     .fetch_all(db)
     .await?;
     let read = |spec: Vec<u8>| {
-        let spec = v1::QueueSpec::decode(&*spec).map_err(|error| unreadable("its queue", error))?;
+        let spec =
+            internal::QueueSpec::decode(&*spec).map_err(|error| unreadable("its queue", error))?;
         QueueSpec::try_from(spec).map_err(|error| unreadable("its queue", error))
     };
     specs.into_iter().map(read).collect()
@@ -184,7 +185,7 @@ mod tests {
     }
 
     /// The most that a 1-CPU pod may grow to, in a queue that uses 2 of a limit of 4 in `scope`.
-    fn most(scope: &str, unused_floor: u64, gpu: Option<&str>) -> Option<u64> {
+    fn most(scope: &str, unused_min_resources: u64, gpu: Option<&str>) -> Option<u64> {
         let quota = Quota {
             limit: [("cpu".into(), 4000)].into(),
             ..Quota::default()
@@ -196,7 +197,7 @@ mod tests {
         let slot = Slot {
             queue: "team".into(),
             held: cpus(1),
-            unused_floor: cpus(unused_floor),
+            unused_min_resources: cpus(unused_min_resources),
             node_labels: gpu.map(|model| [("gpu".into(), model.into())].into()),
         };
         let usage = [(scope.into(), cpus(2))].into();
@@ -204,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_may_grow_into_its_floor_and_then_up_to_each_limit_that_covers_its_node() {
+    fn a_pod_may_grow_into_its_min_resources_and_then_up_to_each_limit_that_covers_its_node() {
         assert_eq!(most("", 0, Some("a")), Some(3));
         assert_eq!(most("", 1, Some("a")), Some(4));
         assert_eq!(most("gpu=a", 1, Some("a")), Some(3));

@@ -13,10 +13,10 @@ use crate::{
 
 /// Call once the snapshot is whole, and before anything is settled.
 pub(crate) async fn catch_up(cluster: &mut Cluster, lease: &Lease, now: Time) -> Result<(), Error> {
-    let tickets = cluster.unclaimed_tickets();
-    if !tickets.is_empty() {
-        cluster.unshelve(lease.take_started(&tickets).await?);
-        let lost = BTreeSet::from_iter(lease.reclaim_ids(&tickets).await?);
+    let attempt_tokens = cluster.unclaimed_attempt_tokens();
+    if !attempt_tokens.is_empty() {
+        cluster.unshelve(lease.take_started(&attempt_tokens).await?);
+        let lost = BTreeSet::from_iter(lease.reclaim_ids(&attempt_tokens).await?);
         cluster.claim_arrivals(lost, now);
     }
     lease.lift_holds(&cluster.catch_up(now)).await

@@ -75,8 +75,8 @@ pub(crate) async fn sort_out(
 ) -> Result<Vec<Report>, Error> {
     let mut rest = Vec::with_capacity(arrivals.len());
     for report in arrivals {
-        let fate = match &report.ticket {
-            Some(ticket) => lease.fate(ticket).await?,
+        let fate = match &report.attempt_token {
+            Some(attempt_token) => lease.fate(attempt_token).await?,
             None => Fate::Unknown,
         };
         match fate {

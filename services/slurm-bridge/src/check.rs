@@ -11,7 +11,7 @@ use std::{
 };
 
 use sluice_model::Resources;
-use sluice_proto::v1::{self, ResolvedPod, SubmitRequest};
+use sluice_proto::internal::{self, ResolvedPod, SubmitRequest};
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep_until, timeout},
@@ -65,7 +65,7 @@ impl Checker {
         mut launch: SubmitRequest,
     ) -> Option<String> {
         let partition = driver.with(move |ledger| ledger.partition_of(&pool)).await;
-        let shown = partition.as_ref().map(v1::Partition::from);
+        let shown = partition.as_ref().map(internal::Partition::from);
         launch.partition = shown.iter().map(|it| it.name.as_str()).collect();
         let site = Arc::clone(&self.site);
         let plan = blocking(move || site.plan(&launch, partition.as_ref(), Path::new("/")));
@@ -120,7 +120,7 @@ pub(crate) fn lasting(outcome: Result<(), Failure>) -> Option<String> {
     (!FORECASTS.iter().any(|it| why.contains(it))).then(|| format!("sbatch says: {why}"))
 }
 
-fn too_large(pod: &ResolvedPod, partition: &v1::Partition) -> Option<String> {
+fn too_large(pod: &ResolvedPod, partition: &internal::Partition) -> Option<String> {
     let (request, largest) = (pod.request?, &partition.largest_node.as_ref()?.amounts);
     let asked = Resources::from_iter([
         ("cpu", request.cpu_millis),
@@ -140,7 +140,7 @@ fn too_large(pod: &ResolvedPod, partition: &v1::Partition) -> Option<String> {
 }
 
 /// `sbatch` takes such a job, and Slurm never starts it, unless a QOS lifts the limit.
-fn too_long(plan: &Plan, partition: &v1::Partition) -> Option<String> {
+fn too_long(plan: &Plan, partition: &internal::Partition) -> Option<String> {
     let (asked, most) = (plan.limits.seconds?, partition.time_limit_seconds?);
     let has_qos = plan.arguments.iter().any(|it| it.starts_with("--qos="));
     (asked > most && !has_qos).then(|| {

@@ -7,7 +7,7 @@ mod job;
 
 use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, path::Path, time::Duration};
 
-use sluice_proto::v1;
+use sluice_proto::internal;
 use tempfile::TempDir;
 
 use crate::{Config, check::lasting, slurm::Slurm};
@@ -189,7 +189,7 @@ fn release(printed: &str) -> Option<(u32, u32)> {
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
-async fn reach(config: &Config, notes: &mut Notes) -> Option<(Slurm, Vec<v1::Partition>)> {
+async fn reach(config: &Config, notes: &mut Notes) -> Option<(Slurm, Vec<internal::Partition>)> {
     let subject = Subject::Slurm;
     let fix = "Run this on a login node, with Slurm's commands on PATH.";
     let slurm = Slurm::new(config)
@@ -234,7 +234,7 @@ async fn reach(config: &Config, notes: &mut Notes) -> Option<(Slurm, Vec<v1::Par
 /// Their names, with those that the administrator has named first.
 fn open_partitions(
     config: &Config,
-    mut partitions: Vec<v1::Partition>,
+    mut partitions: Vec<internal::Partition>,
     pool: Option<&str>,
     notes: &mut Notes,
 ) -> Option<Vec<String>> {
@@ -250,8 +250,9 @@ fn open_partitions(
             );
         }
     }
-    let pools =
-        |of: &[v1::Partition]| Vec::from_iter(of.iter().map(|it| it.pool.as_str())).join(", ");
+    let pools = |of: &[internal::Partition]| {
+        Vec::from_iter(of.iter().map(|it| it.pool.as_str())).join(", ")
+    };
     let all = pools(&partitions);
     partitions.retain(|it| pool.is_none_or(|pool| pool == it.pool));
     if let (Some(pool), true) = (pool, partitions.is_empty()) {

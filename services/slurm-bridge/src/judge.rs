@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use sluice_proto::v1::{PodState, PodStatePhase, PodStateReason, container_report::State};
+use sluice_proto::internal::{PodState, PodStatePhase, PodStateReason, container_report::State};
 
 use crate::{
     record::{Cause, Ending, Member, Record},

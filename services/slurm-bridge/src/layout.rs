@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use sluice_proto::v1::PodRequest;
+use sluice_proto::internal::PodRequest;
 
 pub(crate) const MIB: u64 = 1 << 20;
 

@@ -24,7 +24,7 @@ use nix::{
     fcntl::{FcntlArg, fcntl},
     libc,
 };
-use sluice_proto::v1::{KeptPod, Launch, LaunchState, PodState, SlurmCluster, WatchResponse};
+use sluice_proto::internal::{KeptPod, Launch, LaunchState, PodState, SlurmCluster, WatchResponse};
 use sluice_runner::Store;
 use tokio::sync::{broadcast, watch};
 

@@ -28,7 +28,7 @@ mod view;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use sluice_proto::v1::slurm_bridge_server::SlurmBridgeServer;
+use sluice_proto::internal::slurm_bridge_server::SlurmBridgeServer;
 use sluice_runtime::{Context, MAX_MESSAGE_BYTES};
 use tonic::service::Routes;
 
@@ -37,7 +37,7 @@ use crate::{
     check::Checker, driver::Driver, ledger::Ledger, options::Site, service::Bridge, slurm::Slurm,
 };
 
-/// Serves `sluice.v1.SlurmBridge` until shutdown. Slurm's jobs run on without it.
+/// Serves `sluice.internal.SlurmBridge` until shutdown. Slurm's jobs run on without it.
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let directory = config.directory.as_deref().context(
         "slurm_bridge.directory is not set: give it a path that every compute node shares",

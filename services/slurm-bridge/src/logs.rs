@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use sluice_proto::v1::{LogsRequest, LogsResponse, PodState, container_report::State};
+use sluice_proto::internal::{LogsRequest, LogsResponse, PodState, container_report::State};
 use tokio::{sync::mpsc, time::sleep};
 use tonic::Status;
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::Context;
-use sluice_proto::v1::{ResolvedPod, SubmitRequest};
+use sluice_proto::internal::{ResolvedPod, SubmitRequest};
 use sluice_runner::Settings;
 
 use crate::{
@@ -283,7 +283,7 @@ fn share_gpus(pods: &[Size]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use sluice_proto::v1::{PodContainer, PodRequest};
+    use sluice_proto::internal::{PodContainer, PodRequest};
 
     use super::*;
 

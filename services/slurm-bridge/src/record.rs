@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use sluice_model::{Reason, ReasonCode};
-use sluice_proto::v1::LaunchEnding;
+use sluice_proto::internal::LaunchEnding;
 
 use crate::slurm::JobId;
 

@@ -1,9 +1,9 @@
-//! `sluice.v1.SlurmBridge`.
+//! `sluice.internal.SlurmBridge`.
 
 use std::{collections::HashSet, io::ErrorKind, sync::Arc, time::Duration};
 
 use sluice_model::{ClusterName, Trace};
-use sluice_proto::v1::{self, LaunchState, slurm_bridge_server::SlurmBridge};
+use sluice_proto::internal::{self, LaunchState, slurm_bridge_server::SlurmBridge};
 use sluice_runtime::{Service, require_peer};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -71,7 +71,7 @@ impl Bridge {
 }
 
 /// Names and UIDs become the names of files, and a launch's that of a Slurm job.
-fn check(request: &v1::SubmitRequest) -> Result<(), Status> {
+fn check(request: &internal::SubmitRequest) -> Result<(), Status> {
     let word = |field: &str, text: &str| {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-';
         let is_word = text.starts_with(|c| c != '-') && text.chars().all(is_plain);
@@ -97,10 +97,10 @@ fn check(request: &v1::SubmitRequest) -> Result<(), Status> {
 
 #[tonic::async_trait]
 impl SlurmBridge for Bridge {
-    type WatchStream = Stream<v1::WatchResponse>;
-    type LogsStream = Stream<v1::LogsResponse>;
+    type WatchStream = Stream<internal::WatchResponse>;
+    type LogsStream = Stream<internal::LogsResponse>;
 
-    async fn watch(&self, request: Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {
+    async fn watch(&self, request: Request<internal::WatchRequest>) -> Answer<Self::WatchStream> {
         self.authorize(request)?;
         let (snapshot, mut changes) = self.driver.with(Ledger::watch).await;
         Ok(self.stream(|to| async move {
@@ -110,7 +110,7 @@ impl SlurmBridge for Bridge {
                     Some(part) => part,
                     None => timeout(HEARTBEAT, changes.recv())
                         .await
-                        .unwrap_or_else(|_| Ok(v1::WatchResponse::default()))
+                        .unwrap_or_else(|_| Ok(internal::WatchResponse::default()))
                         .map_err(|_| Status::unavailable("this watch fell behind; start again"))?,
                 };
                 if to.send(Ok(message)).await.is_err() {
@@ -120,13 +120,16 @@ impl SlurmBridge for Bridge {
         }))
     }
 
-    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Answer<v1::SubmitResponse> {
+    async fn submit(
+        &self,
+        request: Request<internal::SubmitRequest>,
+    ) -> Answer<internal::SubmitResponse> {
         let trace = request.metadata().get("traceparent");
         let trace = trace.and_then(|value| Trace::parse(value.to_str().ok()?));
         let request = self.authorize(request)?;
         check(&request)?;
         let mut launch = self.driver.with(move |it| it.admit(request, trace)).await?;
-        let is_answer = |launch: &v1::Launch| {
+        let is_answer = |launch: &internal::Launch| {
             launch.state() != LaunchState::Submitting || !launch.message.is_empty()
         };
         let _ = timeout(SUBMIT_PATIENCE, launch.wait_for(is_answer)).await;
@@ -136,13 +139,16 @@ impl SlurmBridge for Bridge {
                 Err(Status::unavailable("Slurm has not taken it yet"))
             }
             LaunchState::Submitting => Err(Status::unavailable(launch.message)),
-            _ => Ok(Response::new(v1::SubmitResponse {
+            _ => Ok(Response::new(internal::SubmitResponse {
                 launch: Some(launch),
             })),
         }
     }
 
-    async fn check(&self, request: Request<v1::CheckRequest>) -> Answer<v1::CheckResponse> {
+    async fn check(
+        &self,
+        request: Request<internal::CheckRequest>,
+    ) -> Answer<internal::CheckResponse> {
         let request = self.authorize(request)?;
         let launch = request.launch.unwrap_or_default();
         check(&launch)?;
@@ -151,39 +157,48 @@ impl SlurmBridge for Bridge {
             .refusal(&self.driver, request.pool, launch)
             .await;
         let refusal = refusal.unwrap_or_default();
-        Ok(Response::new(v1::CheckResponse { refusal }))
+        Ok(Response::new(internal::CheckResponse { refusal }))
     }
 
-    async fn release(&self, request: Request<v1::ReleaseRequest>) -> Answer<v1::ReleaseResponse> {
+    async fn release(
+        &self,
+        request: Request<internal::ReleaseRequest>,
+    ) -> Answer<internal::ReleaseResponse> {
         let name = self.authorize(request)?.name;
         self.order(move |ledger| ledger.release(&name)).await?;
-        Ok(Response::new(v1::ReleaseResponse {}))
+        Ok(Response::new(internal::ReleaseResponse {}))
     }
 
-    async fn stop(&self, request: Request<v1::StopRequest>) -> Answer<v1::StopResponse> {
+    async fn stop(
+        &self,
+        request: Request<internal::StopRequest>,
+    ) -> Answer<internal::StopResponse> {
         let request = self.authorize(request)?;
         self.order(move |ledger| ledger.stop(&request.uid, request.grace_seconds))
             .await?;
-        Ok(Response::new(v1::StopResponse {}))
+        Ok(Response::new(internal::StopResponse {}))
     }
 
     async fn acknowledge(
         &self,
-        request: Request<v1::AcknowledgeRequest>,
-    ) -> Answer<v1::AcknowledgeResponse> {
+        request: Request<internal::AcknowledgeRequest>,
+    ) -> Answer<internal::AcknowledgeResponse> {
         let name = self.authorize(request)?.name;
         let acknowledge = move |ledger: &mut Ledger| ledger.acknowledge(&name);
         self.driver.with(acknowledge).await?;
-        Ok(Response::new(v1::AcknowledgeResponse {}))
+        Ok(Response::new(internal::AcknowledgeResponse {}))
     }
 
-    async fn remove(&self, request: Request<v1::RemoveRequest>) -> Answer<v1::RemoveResponse> {
+    async fn remove(
+        &self,
+        request: Request<internal::RemoveRequest>,
+    ) -> Answer<internal::RemoveResponse> {
         let uid = self.authorize(request)?.uid;
         self.order(move |ledger| ledger.remove(&uid)).await?;
-        Ok(Response::new(v1::RemoveResponse {}))
+        Ok(Response::new(internal::RemoveResponse {}))
     }
 
-    async fn logs(&self, request: Request<v1::LogsRequest>) -> Answer<Self::LogsStream> {
+    async fn logs(&self, request: Request<internal::LogsRequest>) -> Answer<Self::LogsStream> {
         let request = self.authorize(request)?;
         let (uid, driver) = (request.uid.clone(), Arc::clone(&self.driver));
         let known = driver.with(move |ledger| ledger.is_live(&uid)).await;

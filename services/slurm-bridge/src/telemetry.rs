@@ -4,7 +4,7 @@ use std::{sync::LazyLock, time::Instant};
 
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use sluice_model::{Time, Trace};
-use sluice_proto::v1::LaunchEnding;
+use sluice_proto::internal::LaunchEnding;
 use sluice_runtime::{
     metrics::{self, Counters, Latencies},
     spans::{KeyValue, Past},

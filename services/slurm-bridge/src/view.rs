@@ -1,6 +1,6 @@
 //! A launch as controllers see it.
 
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     ContainerTerminated, Launch, LaunchEnding, LaunchPod, LaunchState, PodState, PodStatePhase,
     PodStateReason, TerminatedReason, container_report::State,
 };

@@ -3,6 +3,7 @@
 //! Objects stay JSON, so fields newer than this build are never dropped. Deciding again on a
 //! patched object changes nothing, since the API server may ask twice.
 
+mod attempt_token;
 mod daemon_set;
 mod edits;
 mod job;
@@ -11,7 +12,6 @@ mod pod;
 mod submitter;
 #[cfg(test)]
 mod tests;
-mod ticket;
 mod trace;
 mod validate;
 mod warn;
@@ -98,7 +98,7 @@ pub(crate) fn decide(
         Some(_) => request.is_from(&config.controller_user),
     };
     let mut edits = Edits::default();
-    ticket::guard(request, config, &mut edits);
+    attempt_token::guard(request, config, &mut edits);
     if is_untouched {
         return Ok(Admitted {
             patch: edits.into(),

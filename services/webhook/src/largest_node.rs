@@ -3,7 +3,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use sluice_model::Resources;
-use sluice_proto::v1::{GetLargestNodeRequest, pools_client::PoolsClient};
+use sluice_proto::internal::{GetLargestNodeRequest, pools_client::PoolsClient};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},

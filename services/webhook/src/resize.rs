@@ -10,7 +10,7 @@ use kube::{
 };
 use serde::Deserialize;
 use sluice_model::{Namespace, QueueSpec, ResourceName, Resources};
-use sluice_proto::v1::{CheckResizeRequest, pools_client::PoolsClient};
+use sluice_proto::internal::{CheckResizeRequest, pools_client::PoolsClient};
 use sluice_workloads::{
     keys::{PIN, SCHEDULER_NAME},
     pod_shape, queue,

@@ -18,7 +18,7 @@ use kube::{
     api::{DeleteParams, DynamicObject, PostParams},
 };
 use serde_json::{Value, json};
-use sluice_workloads::keys::{GATE, PIN, SUBMITTER, SUSPENSION, Suspension, TICKET};
+use sluice_workloads::keys::{ATTEMPT_TOKEN, GATE, PIN, SUBMITTER, SUSPENSION, SuspendMark};
 
 use super::step::{Step, settled};
 use crate::cluster::explain;
@@ -155,11 +155,11 @@ fn copy_of(original: &DynamicObject, kind: &str) -> Value {
         },
         "spec": original.data["spec"],
     });
-    let marks = [PIN, SUBMITTER, SUSPENSION, TICKET];
+    let marks = [PIN, SUBMITTER, SUSPENSION, ATTEMPT_TOKEN];
     remove(&mut copy, "/metadata/annotations", &marks);
     let pod = match kind {
         "Job" => {
-            if Suspension::read(meta) == Some(Suspension::Queue) {
+            if SuspendMark::read(meta) == Some(SuspendMark::Queue) {
                 remove(&mut copy, "/spec", &["suspend"]);
             }
             if copy["spec"]["manualSelector"] != true {

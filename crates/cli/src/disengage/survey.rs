@@ -16,7 +16,7 @@ use kube::{ResourceExt, api::ListParams};
 use sluice_workloads::{
     job_ending,
     job_set::Keeper,
-    keys::{self, GATE, Keys, RESULT, SCHEDULER_NAME, Suspension},
+    keys::{self, GATE, Keys, RESULT, SCHEDULER_NAME, SuspendMark},
 };
 
 use super::{
@@ -246,7 +246,7 @@ fn is_open(job: &Job) -> bool {
 
 fn is_waiting(job: &Job) -> bool {
     let is_suspended = job.spec.iter().any(|spec| spec.suspend == Some(true));
-    is_suspended && Suspension::read(&job.metadata) == Some(Suspension::Queue)
+    is_suspended && SuspendMark::read(&job.metadata) == Some(SuspendMark::Queue)
 }
 
 fn is_held(meta: &ObjectMeta) -> bool {

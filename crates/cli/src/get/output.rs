@@ -104,6 +104,7 @@ mod tests {
             state: JobState::Dispatched.into(),
             submit_status: SubmitStatus::Submit.into(),
             reason: Some(Reason {
+                figures: Vec::new(),
                 code: "Resources".into(),
                 message: "needs 4 cpu".into(),
             }),

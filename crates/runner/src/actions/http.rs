@@ -9,7 +9,7 @@ use rustls::{
     crypto::CryptoProvider,
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
-use sluice_proto::v1::HttpAction;
+use sluice_proto::internal::HttpAction;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
@@ -138,7 +138,7 @@ impl ServerCertVerifier for AnyCertificate {
 
 #[cfg(test)]
 mod tests {
-    use sluice_proto::v1::HttpHeader;
+    use sluice_proto::internal::HttpHeader;
 
     use super::*;
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use sluice_model::{CellSet, JobId, LabelSelector, Namespace, PodShape, ServiceId, Spread};
+use sluice_model::{JobId, LabelSelector, Namespace, NumaSet, PodShape, ServiceId, Spread};
 
 use super::{
-    CellNeed, Ties,
+    NumaNeed, Ties,
     labels::{self, Key, Label, Postings},
     ties::Bearers,
 };
@@ -21,7 +21,7 @@ pub(crate) struct Pod {
     pub(crate) shape: Arc<PodShape>,
     pub(crate) namespace: Namespace,
     pub(crate) request: Amounts,
-    pub(crate) numa: Option<Box<CellNeed>>,
+    pub(crate) numa: Option<Box<NumaNeed>>,
     pub(crate) ties: Option<Arc<Ties>>,
     pub(crate) service: Option<ServiceId>,
     /// All of its job's pods have been told to stop.
@@ -75,7 +75,7 @@ impl Pod {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
     Job(JobId),
-    Resident {
+    UnmanagedPod {
         terminating: bool,
     },
     /// It keeps room, but is no pod to affinity or spread.
@@ -112,8 +112,8 @@ impl Hold {
     }
 }
 
-/// A node, and the cells of it that a pod is bound to.
-pub(crate) type Spot = (VertexId, CellSet);
+/// A node, and the NUMA nodes of it that a pod is bound to.
+pub(crate) type Spot = (VertexId, NumaSet);
 
 /// The part of a hold that is like pods in one spot.
 #[derive(Clone, Debug)]
@@ -121,7 +121,7 @@ pub(crate) struct Claim {
     pub(crate) owner: Owner,
     pub(crate) pod: Arc<Pod>,
     pub(crate) node: VertexId,
-    pub(crate) cells: CellSet,
+    pub(crate) numa_nodes: NumaSet,
     pub(crate) count: u32,
     pub(crate) window: Window,
     pub(crate) ending: Ending,
@@ -129,14 +129,14 @@ pub(crate) struct Claim {
 
 impl Claim {
     pub(crate) fn is_of(&self, spot: Spot, shape: &Arc<PodShape>) -> bool {
-        (self.node, self.cells) == spot && self.pod.shape == *shape
+        (self.node, self.numa_nodes) == spot && self.pod.shape == *shape
     }
 
     /// Whether it is of pods that are on their node, and have not been told to stop.
     pub(crate) fn is_here_to_stay(&self) -> bool {
         let is_pod = matches!(
             self.owner,
-            Owner::Job(_) | Owner::Resident { terminating: false }
+            Owner::Job(_) | Owner::UnmanagedPod { terminating: false }
         );
         is_pod && self.window.has_begun() && !self.pod.is_leaving
     }

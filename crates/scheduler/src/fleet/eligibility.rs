@@ -140,27 +140,27 @@ fn essence(shape: &PodShape) -> impl Eq + Hash {
 
 /// Names an entry, and keeps it from being dropped.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Ticket(Arc<u64>);
+pub(crate) struct EligibilityId(Arc<u64>);
 
 #[derive(Debug, Default)]
 pub(super) struct Eligibilities {
-    entries: FxHashMap<u64, (Ticket, Eligibility)>,
+    entries: FxHashMap<u64, (EligibilityId, Eligibility)>,
     prune_at: usize,
 }
 
 impl Eligibilities {
-    fn get(&self, ticket: &Ticket) -> &Eligibility {
-        &self.entries[&*ticket.0].1
+    fn get(&self, eligibility_id: &EligibilityId) -> &Eligibility {
+        &self.entries[&*eligibility_id.0].1
     }
 
-    fn find(&self, shape: &PodShape) -> Result<Ticket, u64> {
+    fn find(&self, shape: &PodShape) -> Result<EligibilityId, u64> {
         let wanted = essence(shape);
         let mut hasher = FxHasher::default();
         wanted.hash(&mut hasher);
         let mut key = hasher.finish();
-        while let Some((ticket, entry)) = self.entries.get(&key) {
+        while let Some((eligibility_id, entry)) = self.entries.get(&key) {
             if essence(&entry.shape) == wanted {
-                return Ok(ticket.clone());
+                return Ok(eligibility_id.clone());
             }
             key = key.wrapping_add(1);
         }
@@ -168,14 +168,15 @@ impl Eligibilities {
     }
 
     /// `key` is the vacancy that [`Self::find`] gave.
-    fn insert(&mut self, key: u64, entry: Eligibility) -> Ticket {
+    fn insert(&mut self, key: u64, entry: Eligibility) -> EligibilityId {
         if self.entries.len() >= self.prune_at {
-            (self.entries).retain(|_, (ticket, _)| Arc::strong_count(&ticket.0) > 1);
+            (self.entries)
+                .retain(|_, (eligibility_id, _)| Arc::strong_count(&eligibility_id.0) > 1);
             self.prune_at = 2 * self.entries.len() + SPARE_ENTRIES;
         }
-        let ticket = Ticket(Arc::new(key));
-        self.entries.insert(key, (ticket.clone(), entry));
-        ticket
+        let eligibility_id = EligibilityId(Arc::new(key));
+        self.entries.insert(key, (eligibility_id.clone(), entry));
+        eligibility_id
     }
 
     pub(super) fn set(&mut self, vertex: VertexId, host: &Host, present: bool) {
@@ -187,7 +188,7 @@ impl Eligibilities {
 
 impl Fleet {
     /// Readies the indexes that a search for room now reads.
-    pub(crate) fn prepare(&mut self, pod: &Pod) -> Ticket {
+    pub(crate) fn prepare(&mut self, pod: &Pod) -> EligibilityId {
         self.graph.watch(&pod.request, Horizon::Now);
         let shape = &pod.shape;
         (self.claims).watch(pod.selectors().chain(pod.preferred_selectors()));
@@ -241,13 +242,13 @@ impl Fleet {
         (self.node(node)).is_some_and(|node| is_in_scope(&pod.shape, rule, node))
     }
 
-    pub(crate) fn eligibility(&self, ticket: &Ticket) -> &Eligibility {
-        self.eligibilities.get(ticket)
+    pub(crate) fn eligibility(&self, eligibility_id: &EligibilityId) -> &Eligibility {
+        self.eligibilities.get(eligibility_id)
     }
 
     /// How many nodes refuse a shape for each cause, commonest first.
-    pub(crate) fn refusals(&self, ticket: &Ticket, shape: &PodShape) -> &[Refusers] {
-        let eligibility = self.eligibility(ticket);
+    pub(crate) fn refusals(&self, eligibility_id: &EligibilityId, shape: &PodShape) -> &[Refusers] {
+        let eligibility = self.eligibility(eligibility_id);
         eligibility.refusals.get_or_init(|| {
             let narrowed = self.narrow(shape);
             let looked_at = narrowed.as_ref().map_or(&self.nodes, |(nodes, _)| nodes);

@@ -28,12 +28,12 @@ impl Fleet {
         ending: Ending,
         pods: impl IntoIterator<Item = (Arc<Pod>, Spot, u32)>,
     ) -> Hold {
-        let claims = pods.into_iter().map(|(pod, (node, cells), count)| {
+        let claims = pods.into_iter().map(|(pod, (node, numa_nodes), count)| {
             self.stake(Claim {
                 owner,
                 pod,
                 node,
-                cells,
+                numa_nodes,
                 count,
                 window,
                 ending,

@@ -1,11 +1,11 @@
 //! A pool's Kubernetes nodes as a graph, and the pods that hold room on them.
 
-mod cells;
 mod claims;
 mod closures;
 mod eligibility;
 mod holds;
 mod labels;
+mod numa_nodes;
 mod scopes;
 mod ties;
 
@@ -21,16 +21,16 @@ use crate::{
     Policy, Settings,
     graph::{Amounts, Graph, Set, VertexId},
 };
-pub(crate) use cells::{Cell, CellNeed, aligned};
 pub(crate) use claims::{Claim, Ending, Hold, Owner, Pod, Spot};
 use claims::{ClaimId, Claims};
 use closures::Closures;
 pub(crate) use closures::{Closure, Entry};
 use eligibility::Eligibilities;
-pub(crate) use eligibility::{SpreadScope, Ticket, Tier};
+pub(crate) use eligibility::{EligibilityId, SpreadScope, Tier};
 use holds::Band;
 use labels::Census;
 pub(crate) use labels::{Key, Label, Postings};
+pub(crate) use numa_nodes::{NumaNeed, NumaNode, aligned};
 use scopes::Scopes;
 pub(crate) use scopes::{Load, Meter};
 pub(crate) use ties::{Repeller, Ties};
@@ -38,14 +38,14 @@ pub(crate) use ties::{Repeller, Ties};
 /// What is known of a vertex that stands for a node.
 #[derive(Debug, Default)]
 struct Host {
-    /// Absent once the vertex is vacant, and for the vertices of levels and cells.
+    /// Absent once the vertex is vacant, and for the vertices of levels and NUMA nodes.
     name: Option<NodeName>,
     /// Absent while pods name a node that is not in the pool.
     node: Option<Arc<Node>>,
     labels: Vec<(Key, Label)>,
     size: (u32, u32),
     band: Option<Band>,
-    cells: Vec<Cell>,
+    numa_nodes: Vec<NumaNode>,
     claims: Vec<ClaimId>,
     /// How many of `claims` are of running jobs, have a guessed end, are reservations, and have
     /// host ports.
@@ -82,7 +82,7 @@ pub(crate) struct Fleet {
     pub(crate) promised: Set,
     /// The nodes with work whose end is only guessed.
     pub(crate) uncertain: Set,
-    /// The nodes that have cells.
+    /// The nodes that have NUMA nodes.
     pub(crate) divided: Set,
     /// The nodes that everybody uses last.
     pub(crate) avoided: Set,
@@ -374,7 +374,7 @@ impl Fleet {
         }
         let pod = Arc::new(Pod {
             request: self.amounts(&shape.request),
-            numa: (shape.numa.as_ref()).map(|ask| Box::new(self.cell_need(&shape.request, ask))),
+            numa: (shape.numa.as_ref()).map(|ask| Box::new(self.numa_need(&shape.request, ask))),
             ties: Ties::of(
                 shape,
                 self.last_pod.as_ref().and_then(|it| it.ties.as_ref()),

@@ -55,7 +55,7 @@ struct Memory {
     listed: FxHashSet<Label>,
     /// Keys of which every value matters, not just those that are listed.
     compared: FxHashSet<Key>,
-    /// The [`Fleet::vocabulary`] that they hold for, and stances by [`Self::likeness`].
+    /// The [`Fleet::vocabulary`] that they hold for, and stances by [`Self::scheduling_key`].
     stances: Mutex<(u64, FxHashMap<u64, Stances>)>,
 }
 
@@ -74,7 +74,7 @@ impl Memory {
     }
 
     /// Equal for pods that no term can tell apart.
-    fn likeness(&self, pod: &Pod) -> u64 {
+    fn scheduling_key(&self, pod: &Pod) -> u64 {
         let mut hasher = Xxh3DefaultBuilder.build_hasher();
         pod.namespace.hash(&mut hasher);
         for (key, label) in labels::hashed(&pod.shape.labels) {
@@ -203,7 +203,7 @@ impl Fleet {
         if known.0 != self.vocabulary || known.1.len() >= MOST_REMEMBERED {
             *known = (self.vocabulary, FxHashMap::default());
         }
-        let stances = known.1.entry(memory.likeness(pod));
+        let stances = known.1.entry(memory.scheduling_key(pod));
         (stances.or_insert_with(|| self.match_terms(ties, pod))).clone()
     }
 

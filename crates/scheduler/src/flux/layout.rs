@@ -263,11 +263,11 @@ impl Layout {
             );
             numbers.insert(kept.index, vertex);
             layout.add(vertex, given, &kept, graph);
-            let inherits = |set: &Set| graph.parent(vertex).is_some_and(|it| set.contains(it));
-            if given.down || inherits(down) {
+            let placeholders = |set: &Set| graph.parent(vertex).is_some_and(|it| set.contains(it));
+            if given.down || placeholders(down) {
                 down.set(vertex, true);
             }
-            if (given.down && given.kind != layout.node_kind) || inherits(&layout.broken) {
+            if (given.down && given.kind != layout.node_kind) || placeholders(&layout.broken) {
                 layout.broken.set(vertex, true);
             }
             if given.kind == layout.node_kind {

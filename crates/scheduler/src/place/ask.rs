@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Share;
 use crate::{
-    fleet::{Fleet, Key, Label, Pod, Spot, Ticket},
+    fleet::{EligibilityId, Fleet, Key, Label, Pod, Spot},
     graph::{ResourceId, VertexId, Window},
     tenants::QueueId,
 };
@@ -66,7 +66,7 @@ pub(crate) struct Part {
 #[derive(Debug)]
 pub(crate) struct Kind {
     pub(crate) pod: Arc<Pod>,
-    pub(crate) ticket: Ticket,
+    pub(crate) eligibility_id: EligibilityId,
     pub(crate) count: u32,
 }
 
@@ -118,8 +118,8 @@ impl Ask {
         for &(id, count) in &demand.wanted {
             if let Some(role) = demand.spec.role(id).filter(|_| count > 0) {
                 let pod = fleet.wanted_pod(&role.shape, demand);
-                let ticket = fleet.prepare(&pod);
-                ask.add(id, pod, ticket, count);
+                let eligibility_id = fleet.prepare(&pod);
+                ask.add(id, pod, eligibility_id, count);
             }
         }
         if ask.parts.is_empty() {
@@ -133,7 +133,7 @@ impl Ask {
         Some(ask)
     }
 
-    fn add(&mut self, role: RoleId, pod: Arc<Pod>, ticket: Ticket, count: u32) {
+    fn add(&mut self, role: RoleId, pod: Arc<Pod>, eligibility_id: EligibilityId, count: u32) {
         let shape = &pod.shape;
         self.is_sociable |= is_sociable(shape);
         self.has_rules |=
@@ -141,13 +141,17 @@ impl Ask {
         self.has_likings |= !(shape.preferred_pods.is_empty() && shape.preferred_spread.is_empty());
         self.total = self.total.saturating_add(count).min(MOST_PODS);
         let alike = |kind: &Kind| {
-            kind.ticket == ticket
+            kind.eligibility_id == eligibility_id
                 && kind.pod.request == pod.request
                 && kind.pod.shape.numa == shape.numa
         };
         let kind = self.kinds.iter().position(alike).unwrap_or_else(|| {
             let (pod, count) = (pod.clone(), 0);
-            self.kinds.push(Kind { pod, ticket, count });
+            self.kinds.push(Kind {
+                pod,
+                eligibility_id,
+                count,
+            });
             self.kinds.len() - 1
         });
         self.kinds[kind].count = self.kinds[kind].count.saturating_add(count);
@@ -205,7 +209,7 @@ impl Ask {
         (shares.iter()).map(|share| {
             (
                 self.parts[share.part].pod.clone(),
-                (share.node, share.cells),
+                (share.node, share.numa_nodes),
                 share.count,
             )
         })

@@ -4,7 +4,7 @@
 //! another. Trying the ways in turn finds those fits, and is bounded so that it stays cheap.
 
 use rustc_hash::FxHashSet;
-use sluice_model::CellSet;
+use sluice_model::NumaSet;
 
 use super::{Search, Share, route::Route};
 
@@ -40,7 +40,7 @@ impl Search<'_> {
         for at in (0..trail.choices.len()).filter(|_| found) {
             while trail.taken.len() < self.limit as usize && self.push(&mut trail, at) {}
         }
-        // Placing them once more says which cells they get.
+        // Placing them once more says which NUMA nodes they get.
         let found = found && self.allows(&trail.taken);
         let shares = self.reset();
         self.obstacle = obstacle;
@@ -57,11 +57,11 @@ impl Search<'_> {
             for node in candidates.fork().and(route.domain).without(route.barred) {
                 let here = self.room(kind, node, false);
                 room = room.saturating_add(here);
-                let (cells, count) = (CellSet::default(), 1);
+                let (numa_nodes, count) = (NumaSet::default(), 1);
                 choices.extend((here > 0).then_some(Share {
                     part,
                     node,
-                    cells,
+                    numa_nodes,
                     count,
                 }));
                 if choices.len() > MOST_CHOICES {

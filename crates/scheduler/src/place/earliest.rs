@@ -186,7 +186,7 @@ impl<'a> Tally<'a> {
             };
             let mut has_room = false;
             for (index, kind) in ask.kinds.iter().enumerate() {
-                if fleet.eligibility(&kind.ticket).nodes.contains(node) {
+                if fleet.eligibility(&kind.eligibility_id).nodes.contains(node) {
                     let mut room = search.room(kind, node, false);
                     if room > 0 {
                         room = room.min(self.aversions[index].most_on(fleet, node, search.when));

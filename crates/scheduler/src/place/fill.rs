@@ -2,13 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use sluice_model::{CellSet, JobId};
+use sluice_model::{JobId, NumaSet};
 use smallvec::SmallVec;
 
 use super::{
     Ask, Cap, First, Rule, Share,
-    cells::{self, Aim, Taken},
     likings::Tastes,
+    numa_nodes::{self, Aim, Taken},
     pods,
     route::{Order, Route, Stage},
     rules::Rules,
@@ -129,7 +129,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Whether exactly these shares could be placed. One that names no cells may have any.
+    /// Whether exactly these shares could be placed. One that names no NUMA nodes may have any.
     pub(crate) fn allows(&mut self, shares: &[Share]) -> bool {
         let (fleet, ask) = (self.fleet, self.ask);
         let first = || ask.domain(fleet, shares.first()?.node);
@@ -142,14 +142,14 @@ impl<'a> Search<'a> {
             |&Share {
                  part,
                  node,
-                 cells,
+                 numa_nodes,
                  count,
              }| {
                 let kind = &ask.kinds[ask.parts[part].kind];
-                fleet.eligibility(&kind.ticket).nodes.contains(node)
+                fleet.eligibility(&kind.eligibility_id).nodes.contains(node)
                     && ask.domain(fleet, node) == Some(home)
                     && self.room(kind, node, false) >= count
-                    && self.put(part, node, count, Aim::Exactly(cells)) == count
+                    && self.put(part, node, count, Aim::Exactly(numa_nodes)) == count
             },
         )
     }
@@ -220,7 +220,7 @@ impl<'a> Search<'a> {
                     let all = fleet.graph.room(fleet.root, resource, Horizon::Empty);
                     (u128::from(amount) << 48) / all.max(1)
                 });
-                let choice = fleet.eligibility(&kind.ticket).nodes.len();
+                let choice = fleet.eligibility(&kind.eligibility_id).nodes.len();
                 (choice, std::cmp::Reverse(shares.max()))
             });
         }
@@ -303,7 +303,7 @@ impl<'a> Search<'a> {
         } else {
             Aim::ANYWHERE
         };
-        for tier in fleet.eligibility(&kind.ticket).tiers.values() {
+        for tier in fleet.eligibility(&kind.eligibility_id).tiers.values() {
             let nodes = candidates.fork().and([tier]);
             loop {
                 let before = self.placed;
@@ -359,16 +359,16 @@ impl<'a> Search<'a> {
     fn put(&mut self, part: usize, node: VertexId, most: u32, aim: Aim) -> u32 {
         let pod = &*self.ask.parts[part].pod;
         if pod.numa.is_none() {
-            return self.put_in(part, (node, CellSet::default()), most);
+            return self.put_in(part, (node, NumaSet::default()), most);
         }
         let seated = (0..most).take_while(|_| {
-            let cells = self.cells_for(pod, node, aim);
-            cells.is_some_and(|cells| self.put_in(part, (node, cells), 1) == 1)
+            let numa_nodes = self.numa_nodes_for(pod, node, aim);
+            numa_nodes.is_some_and(|numa_nodes| self.put_in(part, (node, numa_nodes), 1) == 1)
         });
         seated.count() as u32
     }
 
-    fn put_in(&mut self, part: usize, (node, cells): Spot, most: u32) -> u32 {
+    fn put_in(&mut self, part: usize, (node, numa_nodes): Spot, most: u32) -> u32 {
         let mut count = most;
         if let Some(rules) = &mut self.rules {
             for allowed in 0..most {
@@ -386,20 +386,20 @@ impl<'a> Search<'a> {
         self.spend(part, node, count);
         let pod = &*self.ask.parts[part].pod;
         if pod.numa.is_some() {
-            cells::note(&mut self.taken, self.fleet.footprint(pod, node, cells));
+            numa_nodes::note(&mut self.taken, self.fleet.footprint(pod, node, numa_nodes));
         } else if self.placed != self.limit {
             for &(resource, amount) in &pod.request {
                 *self.taken.entry((node, resource)).or_default() += amount * u64::from(count);
             }
         }
         match self.shares.last_mut() {
-            Some(last) if (last.part, last.node, last.cells) == (part, node, cells) => {
+            Some(last) if (last.part, last.node, last.numa_nodes) == (part, node, numa_nodes) => {
                 last.count += count
             }
             _ => self.shares.push(Share {
                 part,
                 node,
-                cells,
+                numa_nodes,
                 count,
             }),
         }

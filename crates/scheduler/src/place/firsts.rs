@@ -1,16 +1,16 @@
 //! Nodes that a job tries before any that the policy would give it.
 
-use sluice_model::CellSet;
+use sluice_model::NumaSet;
 
-use super::{Search, Share, cells::Aim, fill::Batch, route::Route};
+use super::{Search, Share, fill::Batch, numa_nodes::Aim, route::Route};
 use crate::graph::VertexId;
 
 /// A place for one pod.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct First {
     pub(crate) node: VertexId,
-    /// The cells that it would rather have.
-    pub(crate) cells: CellSet,
+    /// The NUMA nodes that it would rather have.
+    pub(crate) numa_nodes: NumaSet,
     /// A position in [`Ask::kinds`](super::Ask::kinds). Absent if any will do.
     pub(crate) kind: Option<usize>,
 }
@@ -42,7 +42,7 @@ impl<'a> Search<'a> {
             if first.kind.is_none_or(|kind| kind == batch.kind)
                 && candidates.first(node..node + 1).is_some()
                 && self.room(kind, node, false) > 0
-                && self.take(batch, node, 1, Aim::Rather(first.cells))
+                && self.take(batch, node, 1, Aim::Rather(first.numa_nodes))
             {
                 return;
             }

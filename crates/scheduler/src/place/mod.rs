@@ -5,11 +5,11 @@ mod aversions;
 mod backtrack;
 mod barriers;
 mod caps;
-mod cells;
 mod earliest;
 mod fill;
 mod firsts;
 mod likings;
+mod numa_nodes;
 mod ranking;
 mod room;
 mod route;
@@ -25,7 +25,7 @@ pub(crate) use fill::Search;
 pub(crate) use firsts::First;
 pub(crate) use rules::Rule;
 
-use sluice_model::CellSet;
+use sluice_model::NumaSet;
 
 use crate::graph::VertexId;
 
@@ -36,7 +36,7 @@ pub(crate) struct Share {
     pub(crate) part: usize,
     pub(crate) node: VertexId,
     /// Those of each of the pods.
-    pub(crate) cells: CellSet,
+    pub(crate) numa_nodes: NumaSet,
     pub(crate) count: u32,
 }
 

@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Search,
-    cells::Aim,
     fill::Batch,
     likings::{Likings, Rank},
+    numa_nodes::Aim,
     route::{Order, Route},
 };
 use crate::{
@@ -95,7 +95,7 @@ impl Search<'_> {
         let (fleet, kind) = (self.fleet, &self.ask.kinds[batch.kind]);
         let ideal = (self.left_of(batch) == 1).then(|| likings.best_possible());
         let mut line = Vec::new();
-        for (&tier, nodes) in &fleet.eligibility(&kind.ticket).tiers {
+        for (&tier, nodes) in &fleet.eligibility(&kind.eligibility_id).tiers {
             let ideal = ideal.filter(|_| line.is_empty());
             let nodes = candidates.fork().and([nodes]);
             route.walk(fleet, &nodes, self.limit > 1, &mut |node| {

@@ -26,7 +26,7 @@ impl<'a> Search<'a> {
 
     /// The nodes that may have room for a pod of `kind`.
     pub(super) fn candidates(&self, kind: &Kind) -> Filter<'a> {
-        Filter::of(&self.fleet.eligibility(&kind.ticket).nodes)
+        Filter::of(&self.fleet.eligibility(&kind.eligibility_id).nodes)
             .and((self.fleet.graph).with_room(&kind.pod.request, self.when.horizon()))
             .and(kind.pod.numa.as_ref().map(|_| &self.fleet.divided))
             .and(self.only)
@@ -49,11 +49,11 @@ impl<'a> Search<'a> {
         let room = (room as u32).min(self.allowed(kind, Some(node)));
         match kind.pod.numa {
             None => room,
-            Some(_) => self.room_in_cells(&kind.pod, node, free_already, room.min(kind.count)),
+            Some(_) => self.room_in_numa_nodes(&kind.pod, node, free_already, room.min(kind.count)),
         }
     }
 
-    /// For how long room must be free on `vertex`, which is `node` or one of its cells.
+    /// For how long room must be free on `vertex`, which is `node` or one of its NUMA nodes.
     pub(super) fn when_on(&self, node: VertexId, vertex: VertexId, free_already: bool) -> When {
         let is_doubted =
             |draining: &Set| self.fleet.uncertain.contains(node) && !draining.contains(vertex);

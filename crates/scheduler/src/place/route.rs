@@ -61,7 +61,7 @@ pub(super) struct Route<'r> {
     pub(super) last: &'r [Set],
     pub(super) stages: &'r [Stage<'r>],
     /// Tried first among nodes that the pod likes equally.
-    pub(super) favoured: Option<&'r Set>,
+    pub(super) suggested_nodes: Option<&'r Set>,
 }
 
 impl<'r> Route<'r> {
@@ -78,7 +78,7 @@ impl<'r> Route<'r> {
             barred: None,
             last: &[],
             stages: &[],
-            favoured: None,
+            suggested_nodes: None,
         }
     }
 
@@ -86,7 +86,7 @@ impl<'r> Route<'r> {
         self.last.first().is_some_and(|last| last.contains(node))
     }
 
-    /// Visits each of `nodes` once, the favoured first, until told to stop.
+    /// Visits each of `nodes` once, the suggested first, until told to stop.
     pub(super) fn walk(
         &self,
         fleet: &Fleet,
@@ -94,16 +94,16 @@ impl<'r> Route<'r> {
         is_gang: bool,
         visit: &mut Visit<'_>,
     ) -> ControlFlow<()> {
-        if let Some(favoured) = self.favoured {
+        if let Some(suggested_nodes) = self.suggested_nodes {
             walk(
                 fleet,
-                &nodes.fork().and([favoured]),
+                &nodes.fork().and([suggested_nodes]),
                 self.order,
                 is_gang,
                 visit,
             )?;
         }
-        let others = nodes.fork().without(self.favoured);
+        let others = nodes.fork().without(self.suggested_nodes);
         walk(fleet, &others, self.order, is_gang, visit)
     }
 }

@@ -170,7 +170,9 @@ impl<'a> Rules<'a> {
                 let covers = |other: &Pod| terms.iter().all(|term| fleet.selects(term, other));
                 self.count(at, subjects, &first.selector, covers);
             }
-            let scopes = &fleet.eligibility(&ask.kinds[part.kind].ticket).spread;
+            let scopes = &fleet
+                .eligibility(&ask.kinds[part.kind].eligibility_id)
+                .spread;
             for (rule, scope) in pod.shape.spread.iter().zip(scopes) {
                 let subject = (&rule.topology_key, Subject::Spread(rule, scope));
                 self.count(at, [subject], &rule.selector, |other| {
@@ -226,7 +228,7 @@ impl<'a> Rules<'a> {
         match subject {
             _ if claim.owner == Owner::Placeholder => false,
             Subject::Companions(_) => is_there || self.when == When::Eventually,
-            _ => is_there && claim.owner != Owner::Resident { terminating: true },
+            _ => is_there && claim.owner != Owner::UnmanagedPod { terminating: true },
         }
     }
 

@@ -76,7 +76,7 @@ impl<'a> Search<'a> {
             contender.nodes.push(&group.nodes);
         }
         let candidates = self.candidates(&ask.kinds[0]);
-        let tiers = &fleet.eligibility(&ask.kinds[0].ticket).tiers;
+        let tiers = &fleet.eligibility(&ask.kinds[0].eligibility_id).tiers;
         let ranked = by_label.into_values().filter_map(|mut contender| {
             let (fits, room) = self.bound(&contender.vertices);
             contender.fits = fits.min(self.limit);

@@ -66,7 +66,7 @@ impl Search<'_> {
         let borrows =
             order == Order::Fullest && !fleet.promised.is_empty() && fleet.uncertain.is_empty();
         let route = Route {
-            favoured: borrows.then_some(&fleet.promised),
+            suggested_nodes: borrows.then_some(&fleet.promised),
             ..Route::new(order)
         };
         let shares = self.find(route)?;
@@ -277,7 +277,7 @@ impl Search<'_> {
             let mut counted = FxHashMap::<usize, (u32, u32)>::default();
             let part = || ask.parts.iter().position(|part| part.kind == index);
             let likings = self.tastes.as_ref().and_then(|_| self.likings(part()?));
-            let tiers = fleet.eligibility(&kind.ticket).tiers.iter();
+            let tiers = fleet.eligibility(&kind.eligibility_id).tiers.iter();
             for (tier, (&traits, nodes)) in tiers.enumerate() {
                 let candidates = self.candidates(kind);
                 for node in candidates

@@ -93,7 +93,7 @@ impl Scheduler {
             let last = claims.filter(|claim| claim.window.end == start);
             let waves = last.filter_map(|claim| match claim.owner {
                 Owner::Job(other) => Some((*tenure.waves.get(&other)?, other)),
-                Owner::Resident { .. } | Owner::Placeholder => None,
+                Owner::UnmanagedPod { .. } | Owner::Placeholder => None,
             });
             waves.max()
         });

@@ -1,6 +1,6 @@
 //! Floors: what admitted groups keep for pods that they have yet to make.
 //!
-//! A floor is tied to no node, so it is kept out of the pool's total: no start may leave less free
+//! A `minResources` is tied to no node, so it is kept out of the pool's total: no start may leave less free
 //! than all floors need. The first job to wait for one gathers room in the same way.
 
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -32,21 +32,21 @@ fn seniority(job: &Job) -> Seniority {
 
 #[derive(Debug)]
 struct Seeker {
-    floor: Load,
+    min_resources: Load,
     told: Option<Wait>,
 }
 
 #[derive(Debug, PartialEq)]
 struct Gathering {
     by: Seniority,
-    floor: Load,
+    min_resources: Load,
     /// A job whose limit ends by then may use the room meanwhile.
     due: Option<Time>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Floors {
-    /// What each admitted job's slots leave of its floor.
+    /// What each admitted job's slots leave of its `minResources`.
     unused: FxHashMap<JobId, (QueueId, Load)>,
     total: Load,
     seekers: BTreeMap<Seniority, Seeker>,
@@ -73,7 +73,7 @@ impl Floors {
     }
 }
 
-/// What keeps a job from its floor.
+/// What keeps a job from its `minResources`.
 enum Lack {
     Quota {
         queue: QueueId,
@@ -87,16 +87,16 @@ enum Lack {
 
 impl Scheduler {
     /// Call before the job is replaced or removed.
-    pub(super) fn drop_floor(&mut self, id: JobId) {
+    pub(super) fn drop_min_resources(&mut self, id: JobId) {
         let sought =
             (self.jobs.get(&id)).and_then(|job| self.floors.seekers.remove(&seniority(job)));
         self.needs_pass |= sought.is_some();
-        if self.uncharge_floor(id) {
+        if self.uncharge_min_resources(id) {
             self.room_changed(false);
         }
     }
 
-    pub(super) fn uncharge_floor(&mut self, id: JobId) -> bool {
+    pub(super) fn uncharge_min_resources(&mut self, id: JobId) -> bool {
         let Some((queue, load)) = self.floors.unused.remove(&id) else {
             return false;
         };
@@ -105,14 +105,20 @@ impl Scheduler {
         true
     }
 
-    /// Keeps what an admitted job's slots do not use of its floor.
-    pub(super) fn keep_floor(&mut self, id: JobId) {
-        let has_floor = |job: &&Job| job.demand.admitted && !job.demand.spec.floor.is_empty();
-        let Some(job) = self.jobs.get(&id).map(Box::as_ref).filter(has_floor) else {
+    /// Keeps what an admitted job's slots do not use of its `minResources`.
+    pub(super) fn keep_min_resources(&mut self, id: JobId) {
+        let has_min_resources =
+            |job: &&Job| job.demand.admitted && !job.demand.spec.min_resources.is_empty();
+        let Some(job) = self
+            .jobs
+            .get(&id)
+            .map(Box::as_ref)
+            .filter(has_min_resources)
+        else {
             return;
         };
         let (queue, spec) = (job.queue, &job.demand.spec);
-        let mut left = spec.floor.clone();
+        let mut left = spec.min_resources.clone();
         for role in job
             .demand
             .held
@@ -122,29 +128,35 @@ impl Scheduler {
             left.subtract(&role.shape.request);
         }
         let load = self.fleet.measure([(&Scope::Everywhere, &left)]);
-        self.uncharge_floor(id);
+        self.uncharge_min_resources(id);
         self.floors.total.add(&load, 1);
         self.charge(queue, &load, 1);
         self.floors.unused.insert(id, (queue, load));
     }
 
-    /// Whether the job must get its floor before any slot. If its minimum covers it, it need not.
-    pub(super) fn seek_floor(&mut self, id: JobId, ask: Option<&Ask>) -> bool {
-        let seeks = |job: &&Job| !job.demand.admitted && !job.demand.spec.floor.is_empty();
+    /// Whether the job must get its `minResources` before any slot. If its minimum covers it, it need not.
+    pub(super) fn seek_min_resources(&mut self, id: JobId, ask: Option<&Ask>) -> bool {
+        let seeks = |job: &&Job| !job.demand.admitted && !job.demand.spec.min_resources.is_empty();
         let Some(job) = self.jobs.get(&id).map(Box::as_ref).filter(seeks) else {
             return false;
         };
-        let floor = self
+        let min_resources = self
             .fleet
-            .measure([(&Scope::Everywhere, &job.demand.spec.floor)]);
+            .measure([(&Scope::Everywhere, &job.demand.spec.min_resources)]);
         if ask.is_some_and(|ask| {
-            floor
+            min_resources
                 .iter()
                 .all(|(of, amount)| amount <= ask.least(of.resource))
         }) {
             return false;
         }
-        (self.floors.seekers).insert(seniority(job), Seeker { floor, told: None });
+        (self.floors.seekers).insert(
+            seniority(job),
+            Seeker {
+                min_resources,
+                told: None,
+            },
+        );
         self.needs_pass = true;
         true
     }
@@ -157,7 +169,7 @@ impl Scheduler {
         i128::try_from(room).unwrap_or(i128::MAX)
     }
 
-    fn lack(&self, rank: Seniority, floor: &Load) -> Option<(Meter, Lack)> {
+    fn lack(&self, rank: Seniority, min_resources: &Load) -> Option<(Meter, Lack)> {
         let path = || {
             self.jobs
                 .get(&rank.2)
@@ -166,13 +178,16 @@ impl Scheduler {
         };
         let over_quota = path().find_map(|queue| {
             self.tenants[queue].limit.iter().find_map(|(meter, limit)| {
-                let (used, need) = (self.tenants[queue].used().get(meter), floor.get(meter));
+                let (used, need) = (
+                    self.tenants[queue].used().get(meter),
+                    min_resources.get(meter),
+                );
                 (need > 0 && used + need > limit)
                     .then_some((meter, Lack::Quota { queue, used, limit }))
             })
         });
         over_quota.or_else(|| {
-            if self.can_reclaim_floor(rank.2, floor) {
+            if self.can_reclaim_min_resources(rank.2, min_resources) {
                 return None;
             }
             let reserved = self.reserved.iter().filter_map(|id| self.jobs.get(id));
@@ -183,23 +198,26 @@ impl Scheduler {
                 .load(holds.flat_map(|hold| self.fleet.claims_of(hold)));
             kept.add(&self.floors.total, 1);
             if let Some(first) = self.floors.gathering.as_ref().filter(|it| it.by < rank) {
-                kept.add(&first.floor, 1);
+                kept.add(&first.min_resources, 1);
             }
-            floor.iter().find_map(|(meter, need)| {
+            min_resources.iter().find_map(|(meter, need)| {
                 let spare = (self.pool_room(meter, Horizon::Now) - kept.get(meter)).max(0);
                 (spare < need).then_some((meter, Lack::Room { spare }))
             })
         })
     }
 
-    /// Whether the floor is within a guarantee, and its pods could take their room from borrowers.
-    fn can_reclaim_floor(&self, id: JobId, floor: &Load) -> bool {
+    /// Whether the `minResources` is within a guarantee, and its pods could take their room from borrowers.
+    fn can_reclaim_min_resources(&self, id: JobId, min_resources: &Load) -> bool {
         let may_preempt = self.preemptor.is_on && self.tenants.has_guarantees;
         let job = self.jobs.get(&id);
         let job = job.filter(|job| may_preempt && !job.demand.spec.preemption.never_preempts);
-        let owner = job.and_then(|job| self.tenants.floor_guarantor(job.queue, floor));
+        let owner = job.and_then(|job| {
+            self.tenants
+                .min_resources_guarantor(job.queue, min_resources)
+        });
         owner.is_some_and(|owner| {
-            floor.iter().all(|(meter, need)| {
+            min_resources.iter().all(|(meter, need)| {
                 let spare = self.pool_room(meter, Horizon::Now) - self.floors.total.get(meter);
                 need <= spare || need <= spare + self.tenants.borrowed_outside(owner, meter)
             })
@@ -210,7 +228,7 @@ impl Scheduler {
     pub(super) fn grant_floors(&mut self, starts: &mut Vec<Start>) {
         let before = self.floors.gathering.take();
         for (rank, seeker) in std::mem::take(&mut self.floors.seekers) {
-            let (id, lack) = (rank.2, self.lack(rank, &seeker.floor));
+            let (id, lack) = (rank.2, self.lack(rank, &seeker.min_resources));
             let Some(demand) = self.jobs.get_mut(&id).map(|job| &mut job.demand) else {
                 continue;
             };
@@ -224,19 +242,19 @@ impl Scheduler {
                     attempt,
                     placements,
                 });
-                self.keep_floor(id);
+                self.keep_min_resources(id);
                 continue;
             };
             if let Lack::Room { spare } = lack
                 && demand.spec.may_reserve
                 && self.floors.gathering.is_none()
-                && (seeker.floor.iter())
+                && (seeker.min_resources.iter())
                     .all(|(of, need)| need <= self.pool_room(of, Horizon::Eventually))
             {
                 self.floors.gathering = Some(Gathering {
                     by: rank,
-                    floor: seeker.floor.clone(),
-                    due: self.when_freed(meter, seeker.floor.get(meter) - spare),
+                    min_resources: seeker.min_resources.clone(),
+                    due: self.when_freed(meter, seeker.min_resources.get(meter) - spare),
                 });
             }
             self.floors.seekers.insert(rank, seeker);
@@ -259,7 +277,7 @@ impl Scheduler {
 
     /// What others' floors leave for a job that would run until `end`. A preemptor has made its
     /// own room.
-    pub(super) fn floor_caps(&self, id: JobId, end: Time) -> Vec<Cap> {
+    pub(super) fn min_resources_caps(&self, id: JobId, end: Time) -> Vec<Cap> {
         let any = !self.floors.unused.is_empty() || self.floors.gathering.is_some();
         let Some(job) = self
             .jobs
@@ -274,7 +292,7 @@ impl Scheduler {
                 && !(job.demand.admitted || job.demand.displaced || job.running.is_some())
                 && first.due.is_none_or(|due| end > due)
         });
-        self.beside_floors(id, gathering.map(|first| &first.floor))
+        self.beside_floors(id, gathering.map(|first| &first.min_resources))
     }
 
     /// What is left for a job beside the floors that others have been granted, and `more`.
@@ -294,22 +312,24 @@ impl Scheduler {
     /// Why a job may not have room that is free, if floors are why.
     pub(super) fn kept_from(&self, id: JobId, end: Time) -> Option<Reason> {
         let ask = &self.waiting(id)?.1.ask;
-        self.floor_caps(id, end).into_iter().find_map(|cap| {
-            let need = ask.least(cap.meter.resource);
-            let (free, left) = (
-                self.pool_room(cap.meter, Horizon::Now),
-                i128::from(cap.left),
-            );
-            (left < need && need <= free).then(|| {
-                let [need, free, kept] =
-                    [need, free, free - left].map(|it| self.show(cap.meter, it));
-                let message = format!(
-                    "needs {need}; {free} is free, but {kept} is kept for the minResources of \
-                     other groups"
+        self.min_resources_caps(id, end)
+            .into_iter()
+            .find_map(|cap| {
+                let need = ask.least(cap.meter.resource);
+                let (free, left) = (
+                    self.pool_room(cap.meter, Horizon::Now),
+                    i128::from(cap.left),
                 );
-                Reason::new(ReasonCode::Reserved, message)
+                (left < need && need <= free).then(|| {
+                    let [need, free, kept] =
+                        [need, free, free - left].map(|it| self.show(cap.meter, it));
+                    let message = format!(
+                        "needs {need}; {free} is free, but {kept} is kept for the minResources of \
+                     other groups"
+                    );
+                    Reason::new(ReasonCode::Reserved, message)
+                })
             })
-        })
     }
 
     fn show(&self, meter: Meter, amount: i128) -> String {
@@ -321,9 +341,9 @@ impl Scheduler {
     pub(super) fn explain_floors(&mut self) -> Vec<Wait> {
         let mut seekers = std::mem::take(&mut self.floors.seekers);
         let news = seekers.iter_mut().filter_map(|(&rank, seeker)| {
-            let (meter, lack) = self.lack(rank, &seeker.floor)?;
+            let (meter, lack) = self.lack(rank, &seeker.min_resources)?;
             let (need, all) = (
-                seeker.floor.get(meter),
+                seeker.min_resources.get(meter),
                 self.pool_room(meter, Horizon::Empty),
             );
             let show = |amount| self.show(meter, amount);

@@ -6,9 +6,9 @@
 use std::ops::ControlFlow;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sluice_model::{CellSet, JobId, NodeName, PodShape, PodUid, Start};
+use sluice_model::{JobId, NodeName, NumaSet, PodShape, PodUid, Start};
 
-use super::{Scheduler, quota::Bound, residents::Placeholder};
+use super::{Scheduler, quota::Bound, unmanaged_pods::Placeholder};
 use crate::{
     Backfill,
     backlog::{ClassId, Prospect},
@@ -19,7 +19,7 @@ use crate::{
 pub(super) struct Loan {
     placeholder: PodUid,
     node: VertexId,
-    cells: CellSet,
+    numa_nodes: NumaSet,
     kind: usize,
 }
 
@@ -27,7 +27,7 @@ impl Loan {
     pub(super) fn first(&self) -> First {
         First {
             node: self.node,
-            cells: self.cells,
+            numa_nodes: self.numa_nodes,
             kind: Some(self.kind),
         }
     }
@@ -90,10 +90,11 @@ impl Scheduler {
 
     fn hopeful_heirs(&self) -> Vec<JobId> {
         let is_free =
-            |uid| (self.residents.placeholders.get(uid)).is_some_and(|p| p.heir.is_none());
+            |uid| (self.unmanaged_pods.placeholders.get(uid)).is_some_and(|p| p.heir.is_none());
         let heirs = self.heirs.iter().filter_map(|(_, id)| self.jobs.get(id));
-        let hopeful = heirs
-            .filter(|job| job.vacancy().is_none() && job.demand.spec.inherits.iter().any(is_free));
+        let hopeful = heirs.filter(|job| {
+            job.vacancy().is_none() && job.demand.spec.placeholders.iter().any(is_free)
+        });
         hopeful.map(|job| job.demand.id).collect()
     }
 
@@ -124,17 +125,20 @@ impl Scheduler {
         };
         let (kinds, fleet) = (&waiting.ask.kinds, &mut self.fleet);
         let (mut seen, mut lent) = (FxHashSet::default(), FxHashMap::<_, u32>::default());
-        for uid in (job.demand.spec.inherits.iter()).filter(|&uid| seen.insert(uid)) {
-            let placeholder = self.residents.placeholders.get_mut(uid);
+        for uid in (job.demand.spec.placeholders.iter()).filter(|&uid| seen.insert(uid)) {
+            let placeholder = self.unmanaged_pods.placeholders.get_mut(uid);
             let Some(placeholder) = placeholder.filter(|it| it.heir.is_none()) else {
                 continue;
             };
-            let (old, cells) = (&placeholder.resident.shape, placeholder.resident.cells);
-            let Some(node) = fleet.find(&placeholder.resident.node) else {
+            let (old, numa_nodes) = (
+                &placeholder.unmanaged_pod.shape,
+                placeholder.unmanaged_pod.numa_nodes,
+            );
+            let Some(node) = fleet.find(&placeholder.unmanaged_pod.node) else {
                 continue;
             };
             let takers = kinds.iter().enumerate().filter(|&(at, kind)| {
-                fleet.eligibility(&kind.ticket).nodes.contains(node)
+                fleet.eligibility(&kind.eligibility_id).nodes.contains(node)
                     && lent.get(&(node, at)).is_none_or(|&lent| lent < kind.count)
                     && (!only_enough || is_within(&kind.pod.shape, old))
             });
@@ -143,12 +147,12 @@ impl Scheduler {
                 (shape.request != old.request, !is_within(shape, old))
             });
             if let Some((kind, taker)) = likest {
-                placeholder.keep_beside(fleet, &taker.pod.shape, cells);
+                placeholder.keep_beside(fleet, &taker.pod.shape, numa_nodes);
                 *lent.entry((node, kind)).or_default() += 1;
                 loans.push(Loan {
                     placeholder: uid.clone(),
                     node,
-                    cells,
+                    numa_nodes,
                     kind,
                 });
             }
@@ -163,29 +167,36 @@ impl Scheduler {
             return;
         };
         let (parts, mut unmatched) = (&waiting.ask.parts, shares.to_vec());
-        let is_in_its_cells = |loan: &Loan, share: &Share| share.cells.0 & loan.cells.0 != 0;
+        let is_in_its_numa_nodes =
+            |loan: &Loan, share: &Share| share.numa_nodes.0 & loan.numa_nodes.0 != 0;
         loans.sort_by_cached_key(|loan| {
-            !(shares.iter()).any(|share| share.node == loan.node && is_in_its_cells(loan, share))
+            !(shares.iter())
+                .any(|share| share.node == loan.node && is_in_its_numa_nodes(loan, share))
         });
         let mut inherited = Vec::new();
         for loan in loans {
-            let Some(placeholder) = self.residents.placeholders.get_mut(&loan.placeholder) else {
+            let Some(placeholder) = self.unmanaged_pods.placeholders.get_mut(&loan.placeholder)
+            else {
                 continue;
             };
             let takers = unmatched.iter_mut().filter(|share| {
                 share.count > 0 && (share.node, parts[share.part].kind) == (loan.node, loan.kind)
             });
-            let Some(share) = takers.min_by_key(|share| !is_in_its_cells(&loan, share)) else {
+            let Some(share) = takers.min_by_key(|share| !is_in_its_numa_nodes(&loan, share)) else {
                 placeholder.keep_all(&mut self.fleet);
                 continue;
             };
             share.count -= 1;
-            placeholder.keep_beside(&mut self.fleet, &parts[share.part].pod.shape, share.cells);
+            placeholder.keep_beside(
+                &mut self.fleet,
+                &parts[share.part].pod.shape,
+                share.numa_nodes,
+            );
             placeholder.heir = Some(id);
             let new = shares.iter().filter(|share| share.node == loan.node);
-            let slots = job.slots_on(&placeholder.resident.node)
+            let slots = job.slots_on(&placeholder.unmanaged_pod.node)
                 + new.map(|share| share.count as usize).sum::<usize>();
-            let bequests = self.residents.bequests.entry(id).or_default();
+            let bequests = self.unmanaged_pods.bequests.entry(id).or_default();
             bequests.push((loan.placeholder.clone(), slots));
             inherited.push(loan.placeholder);
             // Room that was held for ever now has an end.
@@ -198,11 +209,11 @@ impl Scheduler {
 
     /// The placeholders that the job inherits, and whose quota no other pod has had.
     fn unspent(&self, id: JobId) -> impl Iterator<Item = &Placeholder> {
-        let uids = (self.jobs.get(&id).into_iter()).flat_map(|job| &job.demand.spec.inherits);
+        let uids = (self.jobs.get(&id).into_iter()).flat_map(|job| &job.demand.spec.placeholders);
         let mut seen = FxHashSet::default();
         let all = uids.filter(move |&uid| seen.insert(uid));
         let has_slots = |id| self.jobs.get(&id).is_some_and(|job| job.running.is_some());
-        all.filter_map(|uid| self.residents.placeholders.get(uid))
+        all.filter_map(|uid| self.unmanaged_pods.placeholders.get(uid))
             .filter(move |it| it.heir.is_none() && !it.spender.is_some_and(has_slots))
     }
 
@@ -223,27 +234,27 @@ impl Scheduler {
             return;
         }
         let held = self.jobs.get(&id).map_or(0, |job| job.demand.held.len());
-        let seated = self.residents.bequests.get(&id).map_or(0, Vec::len);
+        let seated = self.unmanaged_pods.bequests.get(&id).map_or(0, Vec::len);
         let spent = self.unspent(id).take(pods.min(held.saturating_sub(seated)));
-        for uid in Vec::from_iter(spent.map(|it| it.resident.uid.clone())) {
-            (self.residents.placeholders.entry(uid)).and_modify(|it| it.spender = Some(id));
+        for uid in Vec::from_iter(spent.map(|it| it.unmanaged_pod.uid.clone())) {
+            (self.unmanaged_pods.placeholders.entry(uid)).and_modify(|it| it.spender = Some(id));
         }
     }
 
     /// Has placeholders keep their room again if the job no longer holds the slots that took it.
     pub(super) fn check_bequests(&mut self, id: JobId) {
-        if self.residents.bequests.is_empty() {
+        if self.unmanaged_pods.bequests.is_empty() {
             return;
         }
-        let mut bequests = self.residents.bequests.remove(&id).unwrap_or_default();
+        let mut bequests = self.unmanaged_pods.bequests.remove(&id).unwrap_or_default();
         let held = |node: &NodeName| self.jobs.get(&id).map_or(0, |job| job.slots_on(node));
         let mut back = Vec::new();
         bequests.retain(|(uid, slots)| {
-            let placeholder = self.residents.placeholders.get_mut(uid);
+            let placeholder = self.unmanaged_pods.placeholders.get_mut(uid);
             let Some(placeholder) = placeholder.filter(|it| it.heir == Some(id)) else {
                 return false;
             };
-            if held(&placeholder.resident.node) < *slots {
+            if held(&placeholder.unmanaged_pod.node) < *slots {
                 placeholder.heir = None;
                 placeholder.keep_all(&mut self.fleet);
                 back.push(uid.clone());
@@ -251,7 +262,7 @@ impl Scheduler {
             placeholder.heir.is_some()
         });
         if !bequests.is_empty() {
-            self.residents.bequests.insert(id, bequests);
+            self.unmanaged_pods.bequests.insert(id, bequests);
         }
         for uid in back {
             self.recharge_placeholder(&uid);
@@ -262,7 +273,7 @@ impl Scheduler {
     /// The classes in `line` that would have room if there were no placeholders.
     pub(super) fn kept_out(&mut self, line: &[JobId]) -> FxHashMap<ClassId, Kept> {
         let mut kept = FxHashMap::default();
-        if self.residents.placeholders.is_empty() {
+        if self.unmanaged_pods.placeholders.is_empty() {
             return kept;
         }
         let mut classes = FxHashMap::default();
@@ -276,23 +287,23 @@ impl Scheduler {
             classes.extend(self.waiting(id).map(|(_, it)| (it.class, (id, when))));
         }
         let mut lifted = FxHashMap::<_, Vec<_>>::default();
-        let placeholders = self.residents.placeholders.iter_mut();
+        let placeholders = self.unmanaged_pods.placeholders.iter_mut();
         for (uid, placeholder) in placeholders.filter(|(_, it)| it.heir.is_none()) {
             placeholder.lift(&mut self.fleet);
-            let node = self.fleet.find(&placeholder.resident.node);
+            let node = self.fleet.find(&placeholder.unmanaged_pod.node);
             lifted.entry(node).or_default().push(uid.clone());
         }
         kept.extend(classes.into_iter().filter_map(|(class, (id, when))| {
             let (job, waiting) = self.waiting(id)?;
             let shares = Search::new(&self.fleet, &waiting.ask, when).least()?;
             let in_its_way = shares.iter().filter_map(|&Share { node, .. }| {
-                let inherits = |uid| job.demand.spec.inherits.contains(uid);
-                let is_own = lifted.get(&Some(node))?.iter().any(inherits);
+                let placeholders = |uid| job.demand.spec.placeholders.contains(uid);
+                let is_own = lifted.get(&Some(node))?.iter().any(placeholders);
                 Some(Kept { node, is_own })
             });
             Some((class, in_its_way.min_by_key(|kept| kept.is_own)?))
         }));
-        let placeholders = self.residents.placeholders.values_mut();
+        let placeholders = self.unmanaged_pods.placeholders.values_mut();
         for placeholder in placeholders.filter(|it| it.heir.is_none()) {
             placeholder.keep_all(&mut self.fleet);
         }

@@ -48,7 +48,7 @@ pub(super) struct Running {
 #[derive(Debug)]
 pub(super) struct Waiting {
     pub(super) ask: Ask,
-    pub(super) likeness: u64,
+    pub(super) scheduling_key: u64,
     pub(super) class: ClassId,
     pub(super) reservation: Option<Reservation>,
     /// Its reservation needs the room of several jobs.
@@ -78,7 +78,7 @@ pub(super) struct Reservation {
     pub(super) hold: Option<Hold>,
 }
 
-/// The nodes and cells being emptied for a job. Chasing each new guess would empty none, so it keeps to
+/// The nodes and NUMA nodes being emptied for a job. Chasing each new guess would empty none, so it keeps to
 /// them; but work that never ends must not trap it, so it may choose again after ever longer waits.
 #[derive(Debug)]
 pub(super) struct Drain {
@@ -141,10 +141,10 @@ pub(super) fn planned_end(spec: &JobSpec, since: Time, now: Time, estimate: Dura
 
 /// Equal for jobs that fit in the same places, unless other pods' anti-affinity tells them apart.
 /// Preferences never decide whether a job fits, and each job's own are read when it starts.
-pub(super) fn likeness(demand: &Demand, ask: &Ask, forecast: Option<Forecast>) -> u64 {
+pub(super) fn scheduling_key(demand: &Demand, ask: &Ask, forecast: Option<Forecast>) -> u64 {
     let spec = &demand.spec;
     let mut hasher = DefaultHasher::new();
-    (spec.likeness(), spec.priority, ask.minimum, forecast).hash(&mut hasher);
+    (spec.scheduling_key(), spec.priority, ask.minimum, forecast).hash(&mut hasher);
     // Of a gang's labels, only those that its own rules select on bear on those rules.
     let selectors = ask.pods().flat_map(Pod::selectors);
     let keys: BTreeSet<_> = selectors.flat_map(|s| &s.0).map(|test| &test.key).collect();
@@ -170,10 +170,10 @@ impl Waiting {
         }
         let repellers = fleet.repellers(self.ask.pods());
         if repellers.is_empty() && !is_apart {
-            return ClassId::Like(self.likeness);
+            return ClassId::Like(self.scheduling_key);
         }
         let mut hasher = DefaultHasher::new();
-        self.likeness.hash(&mut hasher);
+        self.scheduling_key.hash(&mut hasher);
         self.ask.kinds[0].pod.namespace.hash(&mut hasher);
         for repeller in repellers {
             (repeller.pod, repeller.ties.id, repeller.term).hash(&mut hasher);
@@ -204,7 +204,7 @@ pub(super) fn measures(
     )
         .hash(&mut shape);
     for kind in &ask.kinds {
-        (&kind.ticket, &kind.pod.request, kind.count).hash(&mut shape);
+        (&kind.eligibility_id, &kind.pod.request, kind.count).hash(&mut shape);
         kind.pod.shape.numa.hash(&mut shape);
     }
     let length = term(spec, estimate).expected_end(Time(0)).since(Time(0));

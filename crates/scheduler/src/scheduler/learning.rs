@@ -8,7 +8,9 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use sluice_learner::History;
-use sluice_model::{Demand, Fingerprint, JobId, Kin, Lifetime, Lineage, Namespace, Time};
+use sluice_model::{
+    Demand, Fingerprint, JobId, Lifetime, Namespace, RunHistory, SimilarityKey, Time,
+};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Scheduler, job};
@@ -37,15 +39,15 @@ pub(super) struct Forecast {
     kindred: Kindred,
 }
 
-/// The jobs of one namespace that share a kin.
+/// The jobs of one namespace that share a similarity keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Kindred(u64);
 
 impl Kindred {
-    fn of(demand: &Demand, kin: &Kin) -> Self {
+    fn of(demand: &Demand, key: &SimilarityKey) -> Self {
         Self(xxh3_64_with_seed(
             demand.namespace.as_str().as_bytes(),
-            kin.id.0,
+            key.id.0,
         ))
     }
 }
@@ -67,14 +69,18 @@ struct Runners {
     unforeseen: i64,
 }
 
-/// A job's namespace and its most distant kin, which as a rule is its submitter.
+/// A job's namespace and its most distant similarity keys, which as a rule is its submitter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Family(u64);
 
 impl Family {
     pub(super) fn of(demand: &Demand) -> Self {
         let mut hasher = DefaultHasher::new();
-        (&demand.namespace, demand.spec.kin.last().map(|kin| kin.id)).hash(&mut hasher);
+        (
+            &demand.namespace,
+            demand.spec.similarity_keys.last().map(|key| key.id),
+        )
+            .hash(&mut hasher);
         Self(hasher.finish())
     }
 }
@@ -92,7 +98,7 @@ pub(super) struct Learning {
     history: Option<History>,
     cohorts: FxHashMap<Fingerprint, Cohort>,
     runners: FxHashMap<Kindred, Runners>,
-    /// The keys of the lineages that have changed since the last plan.
+    /// The keys of the run histories that have changed since the last plan.
     news: FxHashSet<Fingerprint>,
 }
 
@@ -106,10 +112,10 @@ impl Learning {
         }
     }
 
-    pub(super) fn put(&mut self, lineage: Arc<Lineage>) {
+    pub(super) fn put(&mut self, run_history: Arc<RunHistory>) {
         if let Some(history) = &mut self.history {
-            self.news.insert(lineage.key);
-            history.put(lineage);
+            self.news.insert(run_history.key);
+            history.put(run_history);
         }
     }
 
@@ -121,7 +127,7 @@ impl Learning {
     }
 
     pub(super) fn has_news_of(&self, demand: &Demand) -> bool {
-        (demand.spec.kin.iter()).any(|kin| self.news.contains(&kin.id))
+        (demand.spec.similarity_keys.iter()).any(|key| self.news.contains(&key.id))
     }
 
     fn forecast(history: &History, demand: &Demand) -> Option<Forecast> {
@@ -130,7 +136,7 @@ impl Learning {
             length: round_up(runtimes.quantile(CONFIDENCE)),
             typical: round_up(runtimes.typical(SHORTEST_TYPICAL)),
             family: Family::of(demand),
-            kindred: Kindred::of(demand, runtimes.kin()),
+            kindred: Kindred::of(demand, runtimes.key()),
         })
     }
 
@@ -163,8 +169,8 @@ impl Learning {
         if self.history.is_none() || foresight == Foresight::Needless {
             return;
         }
-        for kin in &demand.spec.kin {
-            let kindred = Kindred::of(demand, kin);
+        for key in &demand.spec.similarity_keys {
+            let kindred = Kindred::of(demand, key);
             let runners = self.runners.entry(kindred).or_default();
             runners.all += sign;
             runners.unforeseen += sign * i64::from(foresight == Foresight::Lacking);
@@ -272,7 +278,7 @@ impl Scheduler {
         for cohort in cohorts.values_mut().take_while(|_| !news.is_empty()) {
             let member = cohort.members.iter().find_map(|id| self.jobs.get(id));
             if let Some(job) = member
-                && (job.demand.spec.kin.iter()).any(|kin| news.contains(&kin.id))
+                && (job.demand.spec.similarity_keys.iter()).any(|key| news.contains(&key.id))
             {
                 let forecast = Learning::forecast(history, &job.demand);
                 if std::mem::replace(&mut cohort.forecast, forecast) != forecast {
@@ -296,8 +302,8 @@ impl Scheduler {
         let waiting = (job.waiting.as_mut()).filter(|it| it.class != ClassId::Alone(id))?;
         self.backlog.remove(waiting.class, member);
         waiting.forecast = forecast;
-        waiting.likeness = job::likeness(&job.demand, &waiting.ask, forecast);
-        waiting.class = ClassId::Like(waiting.likeness);
+        waiting.scheduling_key = job::scheduling_key(&job.demand, &waiting.ask, forecast);
+        waiting.class = ClassId::Like(waiting.scheduling_key);
         let (demand, ask) = (&job.demand, &waiting.ask);
         let measures = || job::measures(demand, ask, forecast, &self.fleet, self.estimate);
         self.backlog.insert(waiting.class, member, measures);

@@ -26,7 +26,7 @@ impl Scheduler {
             Arc::make_mut(&mut demand.spec).lifetime = Lifetime::Permanent;
         }
         let id = demand.id;
-        self.drop_floor(id);
+        self.drop_min_resources(id);
         let mut since = demand.started_at;
         let mut ending = None;
         if let Some(job) = self.jobs.get(&id) {
@@ -81,7 +81,7 @@ impl Scheduler {
     }
 
     pub(super) fn remove_job(&mut self, id: JobId) {
-        self.drop_floor(id);
+        self.drop_min_resources(id);
         self.stop_waiting(id);
         self.stop_running(id);
         self.jobs.remove(&id);
@@ -91,7 +91,7 @@ impl Scheduler {
 
     /// Finishes putting a job, now that the time is known.
     pub(super) fn settle_arrival(&mut self, id: JobId) {
-        // A snapshot may tell of a running job before it tells of the job's kin.
+        // A snapshot may tell of a running job before it tells of the job's similarity keys.
         if self
             .jobs
             .get(&id)
@@ -100,7 +100,7 @@ impl Scheduler {
             self.replan_end(id);
         }
         self.start_running(id, self.now, None);
-        self.keep_floor(id);
+        self.keep_min_resources(id);
         if let Some(job) = self.jobs.get(&id) {
             self.preemptor.departures.follow(job, self.now);
         }
@@ -108,29 +108,29 @@ impl Scheduler {
             return;
         };
         let ask = Ask::new(&job.demand, job.queue, &mut self.fleet);
-        if self.seek_floor(id, ask.as_ref()) {
+        if self.seek_min_resources(id, ask.as_ref()) {
             return;
         }
         let Some((job, ask)) = self.jobs.get_mut(&id).zip(ask) else {
             return;
         };
         let forecast = self.learning.enrol(&job.demand);
-        let likeness = job::likeness(&job.demand, &ask, forecast);
+        let scheduling_key = job::scheduling_key(&job.demand, &ask, forecast);
         let class = if job.running.is_some() || job.demand.admitted || job.demand.displaced {
             ClassId::Alone(id)
         } else {
-            ClassId::Like(likeness)
+            ClassId::Like(scheduling_key)
         };
         let measures = || job::measures(&job.demand, &ask, forecast, &self.fleet, self.estimate);
         self.backlog.insert(class, job.member(), measures);
-        if !job.demand.spec.inherits.is_empty() {
+        if !job.demand.spec.placeholders.is_empty() {
             self.heirs.insert(job.member());
         }
         self.sociable += usize::from(ask.is_sociable);
         self.needs_pass = true;
         job.waiting = Some(Box::new(Waiting {
             ask,
-            likeness,
+            scheduling_key,
             class,
             reservation: None,
             is_gathering: false,
@@ -166,7 +166,7 @@ impl Scheduler {
                 let pod = roles.get(&like[0].role)?.clone();
                 Some((
                     pod,
-                    (self.fleet.vertex(&like[0].node), like[0].cells),
+                    (self.fleet.vertex(&like[0].node), like[0].numa_nodes),
                     count,
                 ))
             })
@@ -270,7 +270,7 @@ fn is_permutation(ours: &[Placement], theirs: &[Placement]) -> bool {
     fn sorted(slots: &[Placement]) -> Vec<impl Ord> {
         let mut slots: Vec<_> = slots
             .iter()
-            .map(|slot| (slot.role, &slot.node, slot.cells))
+            .map(|slot| (slot.role, &slot.node, slot.numa_nodes))
             .collect();
         slots.sort_unstable();
         slots

@@ -16,10 +16,10 @@ mod preempt;
 mod quota;
 mod reach;
 mod reserve;
-mod residents;
 mod stalls;
 #[cfg(test)]
 mod tests;
+mod unmanaged_pods;
 mod usage;
 
 use std::{collections::BTreeSet, ops::ControlFlow, time::Duration};
@@ -40,8 +40,8 @@ use job::{Job, Waiting};
 use learning::Learning;
 use preempt::{Preemptor, Sequel};
 use quota::Earmarks;
-use residents::Residents;
 use stalls::Stalls;
+use unmanaged_pods::UnmanagedPods;
 
 /// Each reservation is looked at again whenever room frees up, so even `conservative` stops here.
 const CONSERVATIVE_DEPTH: u32 = 256;
@@ -68,7 +68,7 @@ pub struct Scheduler {
     calibration: Calibration,
     /// Boxed, since up to half of a map's places are empty.
     jobs: FxHashMap<JobId, Box<Job>>,
-    residents: Residents,
+    unmanaged_pods: UnmanagedPods,
     /// The waiting jobs that name placeholders, oldest first.
     heirs: BTreeSet<(Time, JobId)>,
     /// What an earlier matcher promised, until a plan takes it up.
@@ -118,7 +118,7 @@ impl Scheduler {
             stalls: Stalls::default(),
             calibration: Calibration::default(),
             jobs: FxHashMap::default(),
-            residents: Residents::default(),
+            unmanaged_pods: UnmanagedPods::default(),
             heirs: BTreeSet::new(),
             handed_over: Vec::new(),
             arrivals: Vec::new(),
@@ -146,8 +146,8 @@ impl Scheduler {
             }
             Change::KeepPromise(id, start, nodes) => self.handed_over.push((start, id, nodes)),
             Change::RemoveJob(id) => self.remove_job(id),
-            Change::PutLineage(lineage) => self.learning.put(lineage),
-            Change::RemoveLineage(namespace, key) => self.learning.remove(&namespace, key),
+            Change::PutRunHistory(run_history) => self.learning.put(run_history),
+            Change::RemoveRunHistory(namespace, key) => self.learning.remove(&namespace, key),
         }
     }
 
@@ -204,7 +204,7 @@ impl Scheduler {
         let wake_at = times.filter(|&time| time > self.now).min();
         Plan {
             starts,
-            takeovers: std::mem::take(&mut self.preemptor.takeovers),
+            preemptions: std::mem::take(&mut self.preemptor.preemptions),
             wake_at,
         }
     }
@@ -260,8 +260,10 @@ impl Scheduler {
             InventoryChange::PutHeadroom(..) => false,
             InventoryChange::PutNode(node) => self.fleet.set_node(&node.name.clone(), Some(node)),
             InventoryChange::RemoveNode(name) => self.fleet.set_node(&name, None),
-            InventoryChange::PutResident(resident) => self.put_resident(resident),
-            InventoryChange::RemoveResident(uid) => self.remove_resident(&uid),
+            InventoryChange::PutUnmanagedPod(unmanaged_pod) => {
+                self.put_unmanaged_pod(unmanaged_pod)
+            }
+            InventoryChange::RemoveUnmanagedPod(uid) => self.remove_unmanaged_pod(&uid),
             InventoryChange::PutNamespace(name, labels) => {
                 self.fleet.set_namespace(name, Some(labels))
             }

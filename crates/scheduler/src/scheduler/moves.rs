@@ -55,7 +55,7 @@ impl Scheduler {
         let failed = demand.retry.iter().flat_map(|retry| &retry.avoid);
         let failed: Set = failed.filter_map(|name| fleet.find(name)).collect();
         let roomy = ask.kinds.iter().flat_map(|kind| {
-            Filter::of(&fleet.eligibility(&kind.ticket).nodes)
+            Filter::of(&fleet.eligibility(&kind.eligibility_id).nodes)
                 .and(fleet.graph.with_room(&kind.pod.request, Horizon::Now))
         });
         let sound = roomy.filter(|&node| {
@@ -76,20 +76,25 @@ impl Scheduler {
         let job = self.jobs.get_mut(&id)?;
         let at = job.demand.held.iter().position(|held| held == slot)?;
         let (queue, hold) = (job.queue, &mut job.running.as_mut()?.hold);
-        let spot = (self.fleet.vertex(&slot.node), slot.cells);
+        let spot = (self.fleet.vertex(&slot.node), slot.numa_nodes);
         let old = (self.fleet).lift_pod(hold, spot, &ask.parts[0].pod.shape)?;
         let new = self.room_instead(id, &old, ask, nodes);
-        let claim = new.map_or(old.clone(), |Share { node, cells, .. }| Claim {
-            node,
-            cells,
-            ..old.clone()
-        });
+        let claim = new.map_or(
+            old.clone(),
+            |Share {
+                 node, numa_nodes, ..
+             }| Claim {
+                node,
+                numa_nodes,
+                ..old.clone()
+            },
+        );
         self.charge(queue, &self.fleet.load([&old]), -1);
         self.charge(queue, &self.fleet.load([&claim]), 1);
         let job = self.jobs.get_mut(&id)?;
         (self.fleet).put_back(&mut job.running.as_mut()?.hold, vec![claim]);
         let held = &mut job.demand.held[at];
-        (held.node, held.cells) = (self.fleet.name(new?.node)?.clone(), new?.cells);
+        (held.node, held.numa_nodes) = (self.fleet.name(new?.node)?.clone(), new?.numa_nodes);
         Some(held.clone())
     }
 

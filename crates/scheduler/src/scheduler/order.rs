@@ -128,7 +128,7 @@ impl Scheduler {
             return true;
         };
         let pod = &waiting.ask.parts[share.part].pod;
-        let request = self.fleet.charge(pod, share.node, share.cells);
+        let request = self.fleet.charge(pod, share.node, share.numa_nodes);
         let mut running = (self.fleet.claims_on(share.node))
             .filter(|claim| claim.window.has_begun() && matches!(claim.owner, Owner::Job(_)));
         share.count > 1

@@ -3,7 +3,7 @@
 
 use std::ops::ControlFlow;
 
-use sluice_model::{CellSet, JobId, Lifetime, Placement, Start, Time};
+use sluice_model::{JobId, Lifetime, NumaSet, Placement, Start, Time};
 
 use super::{
     Scheduler, heirs::Loan, job::Running, learning::Foresight, preempt::Sequel, reach::Beyond,
@@ -233,7 +233,7 @@ impl Scheduler {
         let window = Window::until(self.latest_end(job));
         let loans = self.lend(id, false);
         let mut caps = self.caps(id, window.end);
-        caps.extend(self.floor_caps(id, window.end));
+        caps.extend(self.min_resources_caps(id, window.end));
         let (lenders, mut shares, mut borrows) = (self.lenders(id, true), None, false);
         let is_open = self.jobs.get(&id)?.demand.spec.lifetime == Lifetime::Open;
         // The nodes that it prefers may upset a reservation where others would not.
@@ -265,7 +265,7 @@ impl Scheduler {
         None
     }
 
-    /// Room for the job now: in what it was lent, then on its favoured nodes, then anywhere.
+    /// Room for the job now: in what it was lent, then on its suggested nodes, then anywhere.
     fn room_now(
         &self,
         id: JobId,
@@ -282,15 +282,19 @@ impl Scheduler {
                 .heeding(has_preferences)
                 .borrowing_from(lenders)
         };
-        let favoured = job.demand.spec.favoured.iter().filter_map(|name| {
+        let suggested_nodes = job.demand.spec.suggested_nodes.iter().filter_map(|name| {
             Some(First {
                 node: self.fleet.find(name)?,
-                cells: CellSet::default(),
+                numa_nodes: NumaSet::default(),
                 kind: None,
             })
         });
-        let firsts: Vec<_> = loans.iter().map(Loan::first).chain(favoured).collect();
-        // One pod on a favoured node may take the only place of another.
+        let firsts: Vec<_> = loans
+            .iter()
+            .map(Loan::first)
+            .chain(suggested_nodes)
+            .collect();
+        // One pod on a suggested node may take the only place of another.
         let favouring = (!firsts.is_empty()).then(|| search().first_trying(&firsts).start());
         (favouring.flatten().or_else(|| search().start())).or_else(|| {
             let kept = job.vacancy().map(|vacancy| &vacancy.shares);
@@ -342,7 +346,7 @@ impl Scheduler {
             );
             placements.extend(std::iter::repeat_n(
                 Placement {
-                    cells: share.cells,
+                    numa_nodes: share.numa_nodes,
                     role,
                     node,
                 },
@@ -371,13 +375,13 @@ impl Scheduler {
         fleet.turn = shares.last().map_or(0, |share| share.node + 1);
         job.demand.held.extend_from_slice(&placements);
         job.demand.wanted.clear();
-        job.demand.admitted |= !job.demand.spec.floor.is_empty();
+        job.demand.admitted |= !job.demand.spec.min_resources.is_empty();
         let attempt = job.demand.attempt;
 
         self.track_end(id, end);
         self.enrol(id, &load);
         self.use_inherited_quota(id, placements.len());
-        self.keep_floor(id);
+        self.keep_min_resources(id);
         self.stop_waiting(id);
         if end == Time::NEVER {
             self.lasting.advance();

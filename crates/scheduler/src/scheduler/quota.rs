@@ -141,7 +141,7 @@ impl Scheduler {
                     bound.kept_for.get_or_insert(owner);
                 }
             }
-            // What its own floor and placeholders hold is not for anybody to earmark.
+            // What its own `minResources` and placeholders hold is not for anybody to earmark.
             if own > 0 {
                 bound.kept = bound.kept.min((bound.limit - bound.used - own).max(0));
             }

@@ -48,7 +48,7 @@ impl Scheduler {
     /// The nodes that could take a pod of `kind` if they were empty.
     fn hosts_of(&self, kind: &Kind) -> Filter<'_> {
         let roomy = (self.fleet.graph).with_room(&kind.pod.request, Horizon::Empty);
-        Filter::of(&self.fleet.eligibility(&kind.ticket).nodes).and(roomy)
+        Filter::of(&self.fleet.eligibility(&kind.eligibility_id).nodes).and(roomy)
     }
 
     /// The nodes that could take one of the job's pods if they were empty.
@@ -60,7 +60,7 @@ impl Scheduler {
     pub(super) fn are_rivals(&self, one: JobId, other: JobId) -> bool {
         let share_a_node = |ours: &Kind, theirs: &Kind| {
             let roomy = (self.fleet.graph).with_room(&theirs.pod.request, Horizon::Empty);
-            let eligible = &self.fleet.eligibility(&theirs.ticket).nodes;
+            let eligible = &self.fleet.eligibility(&theirs.eligibility_id).nodes;
             !self.hosts_of(ours).and([eligible]).and(roomy).is_empty()
         };
         (self.kinds(one)).any(|ours| self.kinds(other).any(|theirs| share_a_node(ours, theirs)))

@@ -177,9 +177,12 @@ impl Scheduler {
         {
             self.room.advance();
         }
-        let cells = (shares.iter()).flat_map(|share| self.fleet.cells_in(share.node, share.cells));
+        let numa_nodes = (shares.iter())
+            .flat_map(|share| self.fleet.numa_nodes_in(share.node, share.numa_nodes));
         let nodes = shares.iter().map(|share| share.node);
-        let nodes: Set = nodes.chain(cells.map(|cell| cell.vertex)).collect();
+        let nodes: Set = nodes
+            .chain(numa_nodes.map(|numa_node| numa_node.vertex))
+            .collect();
         let (since, patience) = match waiting.drain.take() {
             Some(drain) if drain.since + drain.patience > self.now => (drain.since, drain.patience),
             Some(drain) => (self.now, drain.patience.saturating_mul(2)),

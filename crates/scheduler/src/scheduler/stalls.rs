@@ -114,7 +114,7 @@ impl Scheduler {
         let claims = shares.iter().flat_map(|it| self.fleet.claims_on(it.node));
         let beside = claims.filter_map(|claim| match claim.owner {
             Owner::Job(other) => Some(other),
-            Owner::Resident { .. } | Owner::Placeholder => None,
+            Owner::UnmanagedPod { .. } | Owner::Placeholder => None,
         });
         // The last that it waits for may repel it from another node.
         let last = self.ends.range(jobs_of(start)).map(|&(_, other)| other);

@@ -66,7 +66,7 @@ impl Scheduler {
             for (queue, load) in self.floors.charges() {
                 self.tenants.charge(*queue, load, 1);
             }
-            for placeholder in self.residents.placeholders.values_mut() {
+            for placeholder in self.unmanaged_pods.placeholders.values_mut() {
                 if let Some((queue, load)) = placeholder.measure(&self.fleet) {
                     self.tenants.charge(*queue, load, 1);
                 }

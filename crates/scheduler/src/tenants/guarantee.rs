@@ -30,15 +30,15 @@ impl Tenant {
     }
 
     /// Whether its guarantee covers the minimum of `ask`, on some of the nodes that accept it.
-    /// `floor` is what it is charged already for the job's pods to come.
-    pub(crate) fn covers(&self, fleet: &Fleet, ask: &Ask, floor: Option<&Load>) -> bool {
+    /// `min_resources` is what it is charged already for the job's pods to come.
+    pub(crate) fn covers(&self, fleet: &Fleet, ask: &Ask, min_resources: Option<&Load>) -> bool {
         let holds_in = |scope| {
             let mut meters = self.headroom(ask).filter(|entry| entry.0.scope == scope);
-            meters.all(|(of, left, need)| need <= left + floor.map_or(0, |it| it.get(of)))
+            meters.all(|(of, left, need)| need <= left + min_resources.map_or(0, |it| it.get(of)))
         };
         let reaches = |scope| {
             ask.kinds.iter().any(|kind| {
-                let nodes = Filter::of(&fleet.eligibility(&kind.ticket).nodes);
+                let nodes = Filter::of(&fleet.eligibility(&kind.eligibility_id).nodes);
                 !nodes.and([fleet.scopes.nodes(scope)]).is_empty()
             })
         };
@@ -99,19 +99,23 @@ impl Tenants {
         &self,
         fleet: &Fleet,
         ask: &Ask,
-        floor: Option<&Load>,
+        min_resources: Option<&Load>,
     ) -> Option<QueueId> {
         let mut path = self.path(ask.queue).take_while(|_| self.has_guarantees);
-        path.find(|&queue| self[queue].covers(fleet, ask, floor))
+        path.find(|&queue| self[queue].covers(fleet, ask, min_resources))
     }
 
-    /// The lowest queue, from this one upwards, whose guarantee covers all of a floor.
-    pub(crate) fn floor_guarantor(&self, queue: QueueId, floor: &Load) -> Option<QueueId> {
+    /// The lowest queue, from this one upwards, whose guarantee covers all of a `minResources`.
+    pub(crate) fn min_resources_guarantor(
+        &self,
+        queue: QueueId,
+        min_resources: &Load,
+    ) -> Option<QueueId> {
         self.path(queue).find(|&queue| {
             let tenant = &self[queue];
-            let named = || (tenant.guaranteed.iter()).filter(|&(of, _)| floor.get(of) > 0);
+            let named = || (tenant.guaranteed.iter()).filter(|&(of, _)| min_resources.get(of) > 0);
             named().next().is_some()
-                && named().all(|(of, all)| tenant.used().get(of) + floor.get(of) <= all)
+                && named().all(|(of, all)| tenant.used().get(of) + min_resources.get(of) <= all)
         })
     }
 

@@ -48,7 +48,7 @@ pub(crate) struct Job {
     /// In a trace, the number of its owner; in a shared workload, the position of its queue.
     pub(crate) owner: usize,
     /// What makes it like other jobs, closest first.
-    pub(crate) kin: [Option<Fingerprint>; 2],
+    pub(crate) similarity_keys: [Option<Fingerprint>; 2],
     /// `run` is less than the log says.
     pub(crate) is_cut: bool,
 }
@@ -63,7 +63,7 @@ impl Job {
 
 /// A user's jobs of one name are alike, whatever numbers end it, and so less closely are all of the
 /// user's jobs.
-fn kin(user: Option<&str>, name: Option<&str>) -> [Option<Fingerprint>; 2] {
+fn similarity_keys(user: Option<&str>, name: Option<&str>) -> [Option<Fingerprint>; 2] {
     let fingerprint = |stem: Option<&str>| {
         let mut hasher = DefaultHasher::new();
         (user, stem).hash(&mut hasher);
@@ -229,7 +229,7 @@ impl Trace {
                     .map(|limit| limit.min(LONGEST_RUN)),
                 processors,
                 owner,
-                kin: record.kin,
+                similarity_keys: record.similarity_keys,
                 is_cut: false,
             }),
         }
@@ -244,7 +244,7 @@ struct Record {
     run: Option<i64>,
     limit: Option<i64>,
     processors: Option<i64>,
-    kin: [Option<Fingerprint>; 2],
+    similarity_keys: [Option<Fingerprint>; 2],
 }
 
 fn each_line(

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Column, Dropped, Record, Trace, kin, slurm};
+use super::{Column, Dropped, Record, Trace, similarity_keys, slurm};
 
 const COMMAND: &str = "sacct -a -X -P -o JobID,Submit,Start,End,Elapsed,Timelimit,AllocCPUS";
 /// Warnings, or the command itself, may have been captured above the header.
@@ -176,7 +176,7 @@ impl Row<'_> {
             run: self.number(ELAPSED)?.or(span),
             limit: self.number(LIMIT)?,
             processors: self.number(CPUS)?,
-            kin: kin(known("User"), known("JobName")),
+            similarity_keys: similarity_keys(known("User"), known("JobName")),
         }))
     }
 

@@ -1,6 +1,6 @@
 //! The Standard Workload Format: a job a line, in 18 numbers, with -1 for what is unknown.
 
-use super::{Column, Record, Trace, kin};
+use super::{Column, Record, Trace, similarity_keys};
 
 /// Apart from a job's user and owner, the fields that matter are the first nine.
 const FIELDS: [&str; 9] = [
@@ -56,7 +56,7 @@ pub(super) fn read_line(line: &str, trace: &mut Trace) -> Result<(), String> {
         run,
         limit,
         processors: requested.filter(|&count| count > 0).or(allocated),
-        kin: kin(user.filter(|user| !user.starts_with('-')), None),
+        similarity_keys: similarity_keys(user.filter(|user| !user.starts_with('-')), None),
     };
     trace.add(record, owner)
 }

@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use serde::Deserialize;
 use serde_json::Value;
-use sluice_model::{Cells, Node, ResourceName, Resources};
+use sluice_model::{Node, NumaNodes, ResourceName, Resources};
 
 use super::qos::{RECLAIMED, reclaim};
 use crate::{
@@ -20,7 +20,7 @@ pub(super) const MANAGED_PODS: &str = "node-manager-pods";
 /// A label that only the matcher sees, on nodes that have a node manager.
 pub(super) const LAUNCHERS: &str = "sluice.dev/launchers";
 const NO_PODS_LIMIT: u64 = 1_000_000;
-const MOST_CELLS: u8 = 64;
+const MOST_NUMA_NODES: u8 = 64;
 
 fn supply(list: &Value) -> Resources {
     let read = |(name, value): (&String, &Value)| {
@@ -35,7 +35,7 @@ fn supply(list: &Value) -> Resources {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeResources {
     reclaimed: Resources,
-    cells: Cells,
+    numa_nodes: NumaNodes,
 }
 
 impl NodeResources {
@@ -45,19 +45,19 @@ impl NodeResources {
         let reclaimed = RECLAIMED.map(|(name, _)| (name, offered.get(name)));
         let tops = items(&status["topologyZone"]).iter();
         let zones = tops.flat_map(|top| [top].into_iter().chain(items(&top["children"])));
-        let cell = |zone: &Value| {
+        let numa_node = |zone: &Value| {
             let number = zone["name"].as_str()?.parse().ok()?;
-            (zone["type"] == "Numa" && number < MOST_CELLS)
+            (zone["type"] == "Numa" && number < MOST_NUMA_NODES)
                 .then(|| (number, supply(&zone["resources"]["allocatable"])))
         };
         Self {
             reclaimed: reclaimed.into_iter().collect(),
-            cells: zones.filter_map(cell).collect(),
+            numa_nodes: zones.filter_map(numa_node).collect(),
         }
     }
 
-    pub fn cells(&self) -> &Cells {
-        &self.cells
+    pub fn numa_nodes(&self) -> &NumaNodes {
+        &self.numa_nodes
     }
 }
 
@@ -109,7 +109,7 @@ pub fn machine(
     }
     if let Some(resources) = resources {
         machine.allocatable.add(&resources.reclaimed);
-        machine.cells = resources.cells.clone();
+        machine.numa_nodes = resources.numa_nodes.clone();
     }
     Some(machine)
 }

@@ -1,7 +1,7 @@
-//! Katalyst's NUMA keys, and the `micro-topology` that records a pod's cells.
+//! Katalyst's NUMA keys, and the `micro-topology` that records a pod's NUMA nodes.
 
 use serde_json::{Map, Value};
-use sluice_model::{CellSet, Cells, NumaAsk, PodShape, ResourceName};
+use sluice_model::{NumaAsk, NumaNodes, NumaSet, PodShape, ResourceName};
 
 use super::Reader;
 use crate::keys::values::is_label_key;
@@ -38,28 +38,38 @@ fn aligned(text: &str) -> Option<Vec<ResourceName>> {
     is_good.then(|| names.into_iter().map(Into::into).collect())
 }
 
-pub(super) fn cells_in(micro_topology: &str) -> CellSet {
+pub(super) fn numa_nodes_in(micro_topology: &str) -> NumaSet {
     let number = |part: &str| part.split_once(':')?.0.trim().parse().ok();
     micro_topology.split(';').filter_map(number).collect()
 }
 
-/// Such as `0:cpu=4,memory=8Gi;1:cpu=4`: the request fills each of its cells in turn.
-pub fn micro_topology(shape: &PodShape, cells: CellSet, offered: &Cells) -> Option<String> {
-    let last = cells.iter().last()?;
+/// Such as `0:cpu=4,memory=8Gi;1:cpu=4`: the request fills each of its NUMA nodes in turn.
+pub fn micro_topology(
+    shape: &PodShape,
+    numa_nodes: NumaSet,
+    offered: &NumaNodes,
+) -> Option<String> {
+    let last = numa_nodes.iter().last()?;
     let aligned = shape.numa.as_ref()?.aligned.iter().cloned();
     let names = ALWAYS_ALIGNED.map(ResourceName::from).into_iter();
     let mut left: Vec<_> = (names.chain(aligned))
         .map(|name| (shape.request.get(name.as_str()), name))
         .collect();
-    let fill = |cell| {
+    let fill = |numa_node| {
         let take = |(left, name): &mut (u64, ResourceName)| {
-            let room = offered.get(&cell).map_or(0, |it| it.get(name.as_str()));
-            let taken = if cell == last { *left } else { room.min(*left) };
+            let room = offered
+                .get(&numa_node)
+                .map_or(0, |it| it.get(name.as_str()));
+            let taken = if numa_node == last {
+                *left
+            } else {
+                room.min(*left)
+            };
             *left -= taken;
             (taken > 0).then(|| format!("{name}={}", name.show(taken)))
         };
         let amounts: Vec<_> = left.iter_mut().filter_map(take).collect();
-        format!("{cell}:{}", amounts.join(","))
+        format!("{numa_node}:{}", amounts.join(","))
     };
-    Some(cells.iter().map(fill).collect::<Vec<_>>().join(";"))
+    Some(numa_nodes.iter().map(fill).collect::<Vec<_>>().join(";"))
 }

@@ -79,14 +79,17 @@ fn a_pod_that_ignores_the_limit_still_needs_its_launcher() {
 }
 
 #[test]
-fn a_request_fills_its_cells_in_turn() {
+fn a_request_fills_its_numa_nodes_in_turn() {
     let shape = shape(json!({LEVEL: "dedicated_cores", MEMORY: r#"{"numa_binding": "true"}"#}));
     assert!(shape.numa.as_ref().unwrap().exclusive);
-    let cell = Resources::from_iter([("cpu", 4000), ("memory", 16 << 30)]);
-    let (cells, offered) = (CellSet(0b101), [(0, cell.clone()), (2, cell)].into());
-    let text = micro_topology(&shape, cells, &offered).unwrap();
+    let numa_node = Resources::from_iter([("cpu", 4000), ("memory", 16 << 30)]);
+    let (numa_nodes, offered) = (
+        NumaSet(0b101),
+        [(0, numa_node.clone()), (2, numa_node)].into(),
+    );
+    let text = micro_topology(&shape, numa_nodes, &offered).unwrap();
     assert_eq!(text, "0:cpu=4,memory=8Gi;2:cpu=2,nvidia.com/gpu=1");
-    assert_eq!(numa::cells_in(&text), cells);
+    assert_eq!(numa::numa_nodes_in(&text), numa_nodes);
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn each_dialect_tells_one_life_in_its_own_words_and_remembers_it() {
 }
 
 #[test]
-fn a_floor_counts_each_request_once_and_nothing_else() {
+fn a_min_resources_counts_each_request_once_and_nothing_else() {
     let amounts = json!({
         "cpu": 2, "requests.cpu": "2500m", "limits.cpu": "9", "requests.memory": "1Ki",
         "pods": 2, "count/pods": 2, "requests.storage": "1Ti",
@@ -60,7 +60,7 @@ fn a_floor_counts_each_request_once_and_nothing_else() {
     });
     let group = Dialect::Volcano.read(&json!({"minResources": amounts}));
     let expected = [("cpu", 2500), ("memory", 1024), ("nvidia.com/gpu", 1)];
-    assert_eq!(group.floor, expected.into_iter().collect());
+    assert_eq!(group.min_resources, expected.into_iter().collect());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The parts of claims, volumes and their kin that bear on placement.
+//! The parts of claims, volumes and their similarity keys that bear on placement.
 
 use k8s_openapi::api::{
     core::v1::{

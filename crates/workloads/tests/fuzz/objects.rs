@@ -125,7 +125,7 @@ fn fuzz_job_sets() {
     sluice_fuzz::json(&[json!({"replicatedJobs": jobs})], |case| {
         let set = JobSet::read(&ObjectMeta::default(), case);
         for part in &set.parts {
-            set.floor(part.stage);
+            set.min_resources(part.stage);
         }
         !set.parts.is_empty()
     });
@@ -134,7 +134,7 @@ fn fuzz_job_sets() {
 #[test]
 fn fuzz_godel_objects() {
     let amounts = json!({"cpu": 8, "memory": "4Gi", "resource.katalyst.kubewharf.io/reclaimed_millicpu": "4k"});
-    let cell = json!({"type": "Numa", "name": "1", "resources": {"allocatable": amounts}});
+    let numa_node = json!({"type": "Numa", "name": "1", "resources": {"allocatable": amounts}});
     let object = json!({
         "metadata": {
             "name": "a", "namespace": "n", "uid": "u",
@@ -146,7 +146,7 @@ fn fuzz_godel_objects() {
         },
         "status": {
             "resourceAllocatable": amounts, "resources": {"allocatable": amounts},
-            "topologyZone": [{"type": "Socket", "children": [cell]}],
+            "topologyZone": [{"type": "Socket", "children": [numa_node]}],
         },
     });
     sluice_fuzz::json(&[object], |case| {

@@ -5,11 +5,11 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta};
 use sluice_model::Trace;
 use sluice_workloads::{
-    PreemptionTerms,
+    PreemptionTerms, attempt_token, attempt_token_text,
     godel::{Marks, PlaceTerms, Qos},
     keys::{self, Keys},
     pod_group::Link,
-    thousandths, ticket, ticket_text, trace,
+    thousandths, trace,
 };
 
 /// From lines of `KEY=VALUE`.
@@ -80,10 +80,10 @@ fn fuzz_keys() {
 }
 
 #[test]
-fn fuzz_tickets() {
-    let read = |text: &str| ticket(&annotated(&format!("{}={text}", keys::TICKET)));
+fn fuzz_attempt_tokens() {
+    let read = |text: &str| attempt_token(&annotated(&format!("{}={text}", keys::ATTEMPT_TOKEN)));
     sluice_fuzz::text(&["0a1b-2c.3"], move |text| {
-        let same = |it: &_| assert_eq!(read(&ticket_text(it)).as_ref(), Some(it));
+        let same = |it: &_| assert_eq!(read(&attempt_token_text(it)).as_ref(), Some(it));
         read(text).inspect(same).is_some()
     });
 }

@@ -2,7 +2,7 @@
 //!
 //! With a backlog, Sluice would fill any room long before kube-scheduler could. So a pod that is
 //! nominated to a node, a pending daemon, and a daemon that is not even created yet are each
-//! reported as a resident. A node is always worked out whole, so a daemon has exactly one hold as
+//! reported as an unmanaged pod. A node is always worked out whole, so a daemon has exactly one hold as
 //! it goes from expected, to pending, to bound.
 
 mod daemons;
@@ -17,7 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sluice_model::{Backend, CellSet, Namespace, Node, NodeName, PodShape, PodUid, Resident};
+use sluice_model::{Backend, Namespace, Node, NodeName, NumaSet, PodShape, PodUid, UnmanagedPod};
 use sluice_workloads::{Prospect, Welcome};
 
 use self::daemons::Daemons;
@@ -31,7 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) struct Arrivals {
     daemons: Daemons,
     sites: HashMap<NodeName, Site>,
-    holds: HashMap<PodUid, Resident>,
+    holds: HashMap<PodUid, UnmanagedPod>,
     /// Nodes whose holds may be out of date.
     stale: HashSet<NodeName>,
 }
@@ -51,14 +51,14 @@ struct Site {
 struct Candidate {
     /// Those that sort first are served first.
     rank: (Prospect, Reverse<i32>),
-    resident: Resident,
+    unmanaged_pod: UnmanagedPod,
     /// When it loses its claim.
     deadline: Option<Instant>,
 }
 
 /// With only what takes room, since the labels and rules of a pod that is not there bind nobody.
-fn hold(uid: PodUid, namespace: &Namespace, node: &Node, shape: &PodShape) -> Resident {
-    Resident {
+fn hold(uid: PodUid, namespace: &Namespace, node: &Node, shape: &PodShape) -> UnmanagedPod {
+    UnmanagedPod {
         uid,
         namespace: namespace.clone(),
         node: node.name.clone(),
@@ -68,7 +68,7 @@ fn hold(uid: PodUid, namespace: &Namespace, node: &Node, shape: &PodShape) -> Re
             ..PodShape::default()
         }),
         terminating: false,
-        cells: CellSet::default(),
+        numa_nodes: NumaSet::default(),
         placeholder: false,
         queue: None,
     }
@@ -98,7 +98,7 @@ impl Site {
             };
             deadline.is_none_or(|at| now < at).then(|| Candidate {
                 rank: (prospect, Reverse(pod.blueprint.priority)),
-                resident: hold(uid.clone(), &pod.namespace, node, shape),
+                unmanaged_pod: hold(uid.clone(), &pod.namespace, node, shape),
                 deadline,
             })
         };
@@ -117,9 +117,9 @@ fn keep_those_that_fit(candidates: &mut Vec<Candidate>, node: &Node, pods: &[&Po
             left.subtract(&pod.blueprint.shape.pod.request);
         }
     }
-    candidates.sort_by(|a, b| (a.rank, &a.resident.uid).cmp(&(b.rank, &b.resident.uid)));
+    candidates.sort_by(|a, b| (a.rank, &a.unmanaged_pod.uid).cmp(&(b.rank, &b.unmanaged_pod.uid)));
     candidates.retain(|it| {
-        let request = &it.resident.shape.request;
+        let request = &it.unmanaged_pod.shape.request;
         let fits = (request.iter()).all(|(name, amount)| amount <= left.get(name.as_str()));
         if fits {
             left.subtract(request);
@@ -150,7 +150,7 @@ impl Arrivals {
         self.stale.insert(node);
     }
 
-    pub(super) fn hold(&self, uid: &PodUid) -> Option<&Resident> {
+    pub(super) fn hold(&self, uid: &PodUid) -> Option<&UnmanagedPod> {
         self.holds.get(uid)
     }
 
@@ -178,7 +178,7 @@ impl Index {
         }
     }
 
-    /// Brings the holds up to date. Call before anything is said of nodes or residents.
+    /// Brings the holds up to date. Call before anything is said of nodes or unmanaged pods.
     pub(super) fn review_arrivals(&mut self, now: Instant) {
         for name in take(&mut self.arrivals.stale) {
             self.review_site(name, now);
@@ -212,16 +212,16 @@ impl Index {
             }
         }
         let mut changed = Vec::new();
-        for Candidate { resident, .. } in candidates {
-            let uid = resident.uid.clone();
-            if former.remove(&uid).as_ref() != Some(&resident) {
+        for Candidate { unmanaged_pod, .. } in candidates {
+            let uid = unmanaged_pod.uid.clone();
+            if former.remove(&uid).as_ref() != Some(&unmanaged_pod) {
                 changed.push(uid.clone());
             }
             site.held.push(uid.clone());
-            holds.insert(uid, resident);
+            holds.insert(uid, unmanaged_pod);
         }
         for uid in changed.into_iter().chain(former.into_keys()) {
-            self.touch_resident(uid);
+            self.touch_unmanaged_pod(uid);
         }
         if !(site.pods.is_empty() && site.held.is_empty() && site.awaited.is_empty()) {
             self.arrivals.sites.insert(name, site);

@@ -83,7 +83,11 @@ impl Index {
     /// For the report that has just been made of this workload.
     pub(super) fn leftovers(&self, key: &WorkloadKey) -> Leftovers {
         let mut leftovers = Leftovers::default();
-        if self.workloads.get(key).is_none_or(|it| it.ticket.is_none()) {
+        if self
+            .workloads
+            .get(key)
+            .is_none_or(|it| it.attempt_token.is_none())
+        {
             return leftovers;
         }
         if self.job_has_finalizer(key) && self.open_job(key).is_none() {

@@ -52,7 +52,7 @@ pub(super) struct Gang {
     /// Below each pod's own.
     pub(super) asks: Arc<Asks>,
     pub(super) minimum: u32,
-    pub(super) floor: Resources,
+    pub(super) min_resources: Resources,
     pub(super) start_timeout: Option<Duration>,
     pub(super) priority: Option<i32>,
     pub(super) application: Option<String>,
@@ -101,7 +101,7 @@ impl Gang {
         report.awaits_quorum = self.awaits_quorum;
         let spec = Arc::make_mut(&mut report.spec);
         spec.minimum = self.minimum.max(1);
-        (spec.floor, spec.start_timeout) = (self.floor, self.start_timeout);
+        (spec.min_resources, spec.start_timeout) = (self.min_resources, self.start_timeout);
         spec.priority = self.priority.unwrap_or(spec.priority);
         self.asks.preemption.clone().join(&mut spec.preemption);
         if let Some(application) = self.application {

@@ -131,11 +131,13 @@ impl Index {
         for pod in pods.iter().filter(|pod| pod.is_active()) {
             let uid = &pod.digest.id.uid;
             if let Some(place) = self.godel.places.inherited_by(uid) {
-                Arc::make_mut(&mut report.spec).inherits.push(place.clone());
+                Arc::make_mut(&mut report.spec)
+                    .placeholders
+                    .push(place.clone());
             }
             if let Some(steer) = self.godel.movements.steered.get(uid) {
                 let spec = Arc::make_mut(&mut report.spec);
-                spec.favoured.push(steer.node.clone());
+                spec.suggested_nodes.push(steer.node.clone());
                 if !any_placed && report.blocker.is_none() {
                     report.blocker = steer.blocker();
                 }
@@ -150,7 +152,7 @@ impl Index {
             return annotations;
         };
         let topology = self.godel.resources.get(&binding.node).and_then(|offered| {
-            godel::micro_topology(&pod.shape().pod, binding.cells, offered.cells())
+            godel::micro_topology(&pod.shape().pod, binding.numa_nodes, offered.numa_nodes())
         });
         let entries = (topology.map(|text| (MICRO_TOPOLOGY, text)).into_iter())
             .chain(self.godel.places.annotation(binding))

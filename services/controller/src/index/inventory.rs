@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sluice_model::{Headroom, InventoryChange, Namespace, Node, NodeName, PodUid, Resident};
+use sluice_model::{Headroom, InventoryChange, Namespace, Node, NodeName, PodUid, UnmanagedPod};
 use sluice_workloads::{
     AttachLimits, DeviceClaim, DeviceSlice, Volume, VolumeClaim, VolumeClass, godel, keys,
 };
@@ -142,7 +142,7 @@ impl Index {
         for (uid, home) in affected {
             match home {
                 Some(key) => self.touch(&key),
-                None => self.touch_resident(uid),
+                None => self.touch_unmanaged_pod(uid),
             }
         }
         self.touch_claimants(None);
@@ -174,25 +174,26 @@ impl Index {
         }
     }
 
-    pub(super) fn describe_resident(&mut self, uid: PodUid) -> InventoryChange {
-        let resident = self.pods.get_mut(&uid).and_then(|pod| {
+    pub(super) fn describe_unmanaged_pod(&mut self, uid: PodUid) -> InventoryChange {
+        let unmanaged_pod = self.pods.get_mut(&uid).and_then(|pod| {
             let node = pod.resides_on()?.clone();
             pod.resolve(&self.storage);
-            Some(Resident {
+            Some(UnmanagedPod {
                 queue: None,
                 uid: uid.clone(),
                 namespace: pod.digest.namespace.clone(),
                 node,
                 shape: pod.shape().pod.clone(),
                 terminating: pod.digest.deleting,
-                cells: (pod.digest.godel.as_ref()).map_or_else(Default::default, |it| it.cells),
+                numa_nodes: (pod.digest.godel.as_ref())
+                    .map_or_else(Default::default, |it| it.numa_nodes),
                 placeholder: false,
             })
         });
-        let resident = resident.or_else(|| self.arrivals.hold(&uid).cloned());
-        resident.or_else(|| self.describe_place(&uid)).map_or(
-            InventoryChange::RemoveResident(uid),
-            InventoryChange::PutResident,
+        let unmanaged_pod = unmanaged_pod.or_else(|| self.arrivals.hold(&uid).cloned());
+        unmanaged_pod.or_else(|| self.describe_place(&uid)).map_or(
+            InventoryChange::RemoveUnmanagedPod(uid),
+            InventoryChange::PutUnmanagedPod,
         )
     }
 }

@@ -81,7 +81,7 @@ impl Index {
         let keys = self.owners.get(id).map(|set| &set.asks.keys);
         Gang {
             minimum: minimum.min(keys.and_then(|it| it.min_available).unwrap_or(minimum)),
-            floor: set.floor(stage),
+            min_resources: set.min_resources(stage),
             ..Gang::default()
         }
     }

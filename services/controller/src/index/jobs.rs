@@ -148,8 +148,11 @@ impl Index {
         if let Some(workload) = self.workloads.get_mut(&key) {
             workload.name = job.digest.name.clone();
             workload.created_at = job.digest.created_at;
-            let ticket = job.digest.submitted.as_ref().map(|it| &it.ticket);
-            workload.ticket = workload.ticket.take().or_else(|| ticket.cloned());
+            let attempt_token = job.digest.submitted.as_ref().map(|it| &it.attempt_token);
+            workload.attempt_token = workload
+                .attempt_token
+                .take()
+                .or_else(|| attempt_token.cloned());
             self.touch(&key);
         }
         self.touch_gang_of(id);

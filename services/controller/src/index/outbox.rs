@@ -74,7 +74,7 @@ pub(super) struct Outbox {
     pub(super) quotas: BTreeSet<Namespace>,
     pub(super) tenants: Untold,
     pub(super) together: Vec<WorkloadKey>,
-    residents: HashSet<PodUid>,
+    unmanaged_pods: HashSet<PodUid>,
     workloads: Turns<WorkloadKey>,
     /// Workloads whose mirrors may be out of date, until the end of this flush.
     described: Vec<WorkloadKey>,
@@ -122,9 +122,9 @@ impl Index {
         keys.iter().for_each(|key| self.touch(key));
     }
 
-    pub(super) fn touch_resident(&mut self, pod: PodUid) {
+    pub(super) fn touch_unmanaged_pod(&mut self, pod: PodUid) {
         if let Some(outbox) = &mut self.outbox {
-            outbox.residents.insert(pod);
+            outbox.unmanaged_pods.insert(pod);
         }
     }
 
@@ -140,9 +140,11 @@ impl Index {
         self.restart_mirrors(now);
         let homeless = self.pods.iter().filter(|(_, pod)| pod.home.is_none());
         let (ours, others): (Vec<_>, Vec<_>) = homeless.partition(|(_, pod)| pod.digest.ours);
-        let residents = others.iter().filter(|(_, pod)| pod.resides_on().is_some());
-        let residents = residents.map(|(uid, _)| *uid).chain(self.arrivals.held());
-        let residents = residents.cloned().collect();
+        let unmanaged_pods = others.iter().filter(|(_, pod)| pod.resides_on().is_some());
+        let unmanaged_pods = unmanaged_pods
+            .map(|(uid, _)| *uid)
+            .chain(self.arrivals.held());
+        let unmanaged_pods = unmanaged_pods.cloned().collect();
         // Another controller may have reported these, so they cannot be left out.
         let awaiting: Vec<_> = ours.into_iter().map(|(uid, _)| uid.clone()).collect();
         awaiting
@@ -167,7 +169,7 @@ impl Index {
             namespaces: self.namespaces.keys().cloned().collect(),
             quotas: self.quotas.keys().cloned().collect(),
             tenants: self.tenants.start_over(),
-            residents,
+            unmanaged_pods,
             snapshot: Some(Snapshot {
                 owed,
                 deadline: now + SIZING_PATIENCE,
@@ -189,7 +191,7 @@ impl Index {
                 && outbox.namespaces.is_empty()
                 && outbox.quotas.is_empty()
                 && outbox.tenants.is_empty()
-                && outbox.residents.is_empty()
+                && outbox.unmanaged_pods.is_empty()
                 && outbox.workloads.is_empty()
                 && outbox.together.is_empty())
                 || outbox.snapshot.as_ref().is_some_and(|it| it.can_end(now))
@@ -256,9 +258,10 @@ impl Index {
         let namespaces = take(&mut outbox.namespaces).into_iter();
         let mut changes: Vec<_> = namespaces.map(|n| self.describe_namespace(n)).collect();
         // A batch may be cut into several messages, and no room must seem free between them.
-        let residents = take(&mut outbox.residents).into_iter();
-        let (arrived, left): (Vec<_>, Vec<_>) = (residents.map(|pod| self.describe_resident(pod)))
-            .partition(|change| matches!(change, InventoryChange::PutResident(_)));
+        let unmanaged_pods = take(&mut outbox.unmanaged_pods).into_iter();
+        let (arrived, left): (Vec<_>, Vec<_>) = (unmanaged_pods
+            .map(|pod| self.describe_unmanaged_pod(pod)))
+        .partition(|change| matches!(change, InventoryChange::PutUnmanagedPod(_)));
         changes.extend(arrived);
         changes.extend(
             take(&mut outbox.nodes)

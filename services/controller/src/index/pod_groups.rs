@@ -45,7 +45,7 @@ pub(super) struct Known {
     pub(super) digest: PodGroupDigest,
     past: Past,
     had_our_pods: bool,
-    /// Its first run is over, and with it its claim to a floor.
+    /// Its first run is over, and with it its claim to a `minResources`.
     spent: bool,
     /// Kept while it has pods, so that their terms do not change under them.
     pub(super) deleted: bool,
@@ -260,11 +260,11 @@ impl Index {
         // Pods that have done their part are not waited for again.
         let included = pods.iter().copied().filter(|pod| digest.includes(pod));
         let done = tally(included, group.past).succeeded;
-        let floor = (!group.spent && !group.deleted).then(|| spec.floor.clone());
+        let min_resources = (!group.spent && !group.deleted).then(|| spec.min_resources.clone());
         Some(Gang {
             asks: class.map_or(asks.clone(), |class| asks.or(class)),
             minimum: spec.minimum.saturating_sub(done),
-            floor: floor.unwrap_or_default(),
+            min_resources: min_resources.unwrap_or_default(),
             start_timeout: spec.start_timeout,
             priority: class.and_then(|class| class.priority),
             application: spec.application.clone(),

@@ -236,7 +236,7 @@ impl Index {
     /// Marks what depends on a pod that is not ours: its node, and its Job's wish for slots.
     fn touch_around(&mut self, pod: &Pod) {
         if pod.resides_on().is_some() {
-            self.touch_resident(pod.digest.id.uid.clone());
+            self.touch_unmanaged_pod(pod.digest.id.uid.clone());
         }
         if let Some(owner) = pod.digest.owner.as_ref().filter(|_| !pod.digest.ours) {
             self.touch(&owner.id.job_key());
@@ -341,8 +341,11 @@ impl Index {
             }
         }
         if let Some((workload, pod)) = self.workloads.get_mut(&home).zip(self.pods.get(uid)) {
-            let ticket = pod.digest.submitted.as_ref().map(|it| &it.ticket);
-            workload.ticket = workload.ticket.take().or_else(|| ticket.cloned());
+            let attempt_token = pod.digest.submitted.as_ref().map(|it| &it.attempt_token);
+            workload.attempt_token = workload
+                .attempt_token
+                .take()
+                .or_else(|| attempt_token.cloned());
             workload.failure = workload.failure.max(pod.digest.failure);
         }
         self.touch(&home);

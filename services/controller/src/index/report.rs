@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use sluice_model::{
-    Ending, JobSpec, Lifetime, Namespace, Phase, Reason, ReasonCode, Report, Run, Topology,
+    Ending, JobSpec, Lifetime, Namespace, Phase, Reason, ReasonCode, Report, Suspension, Topology,
     WorkloadKey, WorkloadKind,
 };
 use sluice_workloads::{
     ClaimRef,
-    keys::{self, Keys, Suspension},
+    keys::{self, Keys, SuspendMark},
     limits,
 };
 
@@ -69,7 +69,7 @@ impl Index {
             &pods,
             self.job(key).is_some_and(|job| job.digest.is_indexed),
         );
-        let has_run_to_its_end = workload.ticket.is_some()
+        let has_run_to_its_end = workload.attempt_token.is_some()
             && !pods.is_empty()
             && pods.iter().all(|pod| pod.succeeded_unasked);
         let mut report = Report {
@@ -78,18 +78,19 @@ impl Index {
                 true => Some(0),
                 false => workload.failure.map(|failure| failure.code),
             },
-            ticket: workload.ticket.clone(),
+            attempt_token: workload.attempt_token.clone(),
             key: key.clone(),
             name: workload.name.clone(),
             created_at: workload.created_at,
             attempt: workload.attempt,
             spec: Arc::default(),
             members: roster.members(),
-            run: Run::Untouched,
+            suspension: Suspension::Untouched,
             declared: false,
             blocker: None,
             ending: None,
             awaits_quorum: false,
+            object_kind: key.kind.as_str().into(),
         };
         match self.job(key) {
             Some(job) => self.describe_job(job, &roster, &mut report),
@@ -107,8 +108,8 @@ impl Index {
         if report.ending.is_some() {
             report.blocker = None;
         }
-        let kin = self.kin(&pods, &report);
-        Arc::make_mut(&mut report.spec).kin = kin;
+        let similarity_keys = self.similarity_keys(&pods, &report);
+        Arc::make_mut(&mut report.spec).similarity_keys = similarity_keys;
         report.spec = self.specs.share(&report.spec);
         Some(report)
     }
@@ -227,7 +228,9 @@ impl Index {
         let (expected, unready) = blueprint.map(|b| self.next_pod(key, b)).unzip();
         let run = self.run(key, job, roster);
         let own_blocker = || match (digest.suspended, run) {
-            (true, Run::Untouched) => because(ReasonCode::Suspended, "its user suspended the Job"),
+            (true, Suspension::Untouched) => {
+                because(ReasonCode::Suspended, "its user suspended the Job")
+            }
             _ => asks.bad.clone(),
         };
         let misplaced_group = || {
@@ -269,7 +272,7 @@ impl Index {
         if let Some(labels) = &digest.labels {
             report.labels = labels.clone();
         }
-        report.run = run;
+        report.suspension = run;
         report.ending =
             ending.map(|it| super::slurm::with_cause(it, self.all_members(&report.key)));
     }
@@ -295,7 +298,7 @@ impl Index {
         (shape.into(), unready)
     }
 
-    fn run(&self, key: &WorkloadKey, job: &Job, roster: &Roster) -> Run {
+    fn run(&self, key: &WorkloadKey, job: &Job, roster: &Roster) -> Suspension {
         // Suspension would delete the only evidence of why the Job cannot start as planned.
         let pods_should_stand = || {
             let planned = job.size.as_ref();
@@ -307,11 +310,11 @@ impl Index {
             roster.blocker.is_some() || roster.listed.iter().any(differs)
         };
         match (job.digest.mark, job.digest.suspended) {
-            (Some(Suspension::Queue), true) => Run::Parked,
-            (Some(Suspension::Released), false) if roster.any_placed || !pods_should_stand() => {
-                Run::Released
+            (Some(SuspendMark::Queue), true) => Suspension::Suspended,
+            (Some(SuspendMark::Released), false) if roster.any_placed || !pods_should_stand() => {
+                Suspension::Resumed
             }
-            _ => Run::Untouched,
+            _ => Suspension::Untouched,
         }
     }
 

@@ -1,9 +1,9 @@
 mod endings;
 mod hostile;
 mod jobs;
-mod kin;
 mod pods;
 mod properties;
+mod similarity_keys;
 mod submitted;
 
 use sluice_model::{Phase, ReasonCode, Report};

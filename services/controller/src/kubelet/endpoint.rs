@@ -14,7 +14,7 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
 };
 use kube::{Api, api::PostParams};
-use sluice_proto::v1::ReadPodLogRequest;
+use sluice_proto::internal::ReadPodLogRequest;
 use sluice_runtime::Holder;
 use tonic::Code;
 

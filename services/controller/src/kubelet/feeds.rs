@@ -11,7 +11,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 use sluice_model::NodeName;
-use sluice_proto::v1::{WatchRequest, WatchResponse};
+use sluice_proto::internal::{WatchRequest, WatchResponse};
 use sluice_runtime::reconnect_backoff;
 use sluice_workloads::keys::SLURM_POOL;
 use tokio::{sync::mpsc::Sender, time::timeout};

@@ -12,7 +12,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use sluice_model::{Launch, NodeName, PodUid, Reason, Trace, WorkloadKey};
-use sluice_proto::v1::{self, KeptPod, SlurmCluster, WatchResponse};
+use sluice_proto::internal::{self, KeptPod, SlurmCluster, WatchResponse};
 
 use super::{
     SlurmOrder,
@@ -65,7 +65,7 @@ struct Occupant {
 #[derive(Default)]
 struct Slurm {
     cluster: SlurmCluster,
-    launches: HashMap<String, v1::Launch>,
+    launches: HashMap<String, internal::Launch>,
     /// Each pod's launch, and its place there.
     places: HashMap<PodUid, (String, usize)>,
     kept: HashMap<PodUid, KeptPod>,

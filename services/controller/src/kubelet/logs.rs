@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::{AsyncReadExt, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, Client, ResourceExt, api::LogParams};
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     LogsRequest, ReadPodLogRequest, ReadPodLogResponse, pod_logs_server::PodLogs,
 };
 use sluice_runtime::{Context, Service, require_peer};

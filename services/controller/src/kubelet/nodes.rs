@@ -9,7 +9,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use sluice_model::{NodeName, ResourceName, Resources};
-use sluice_proto::v1::{Partition, PartitionState};
+use sluice_proto::internal::{Partition, PartitionState};
 use sluice_workloads::keys::{SLURM_IN_USE, SLURM_POOL, SLURM_TAINT};
 
 use super::steps::Step;

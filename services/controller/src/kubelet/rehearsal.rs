@@ -8,7 +8,7 @@ use std::{
 use k8s_openapi::api::core::v1::{Pod, PodSpec, Volume};
 use kube::{Client, ResourceExt};
 use sluice_model::{JobSpec, Launch, Lifetime, PodRef, PoolName, WorkloadKey, WorkloadKind};
-use sluice_proto::v1::{CheckRequest, Partition, PodContainer, ResolvedPod, SubmitRequest};
+use sluice_proto::internal::{CheckRequest, Partition, PodContainer, ResolvedPod, SubmitRequest};
 use tokio::time::timeout;
 
 use super::{

@@ -21,7 +21,7 @@ use k8s_openapi::{
 use kube::{Client, ResourceExt};
 use serde_json::Value;
 use sluice_model::{PodUid, Reason, ReasonCode, ResourceName, WorkloadKey, WorkloadKind};
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     self, Partition, PodContainer, PodMount, PodRequest, PullCredential, PullPolicy, ResolvedPod,
     RestartPolicy, SubmitRequest,
 };
@@ -135,7 +135,7 @@ struct Resolver<'a> {
     pod: &'a Pod,
     spec: &'a PodSpec,
     /// What stands in for a limit that a container does not state.
-    largest_node: &'a v1::Resources,
+    largest_node: &'a internal::Resources,
     objects: &'a Objects,
 }
 
@@ -143,7 +143,7 @@ fn resolve(
     pod: &Pod,
     key: &WorkloadKey,
     slot: u32,
-    largest_node: &v1::Resources,
+    largest_node: &internal::Resources,
     objects: &Objects,
 ) -> Result<ResolvedPod, Halt> {
     let spec = pod

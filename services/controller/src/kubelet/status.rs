@@ -11,7 +11,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use sluice_model::{Reason, ReasonCode, SlurmId, SlurmProgress};
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     ContainerReport, ContainerTerminated, Launch, LaunchEnding, LaunchPod, LaunchState, PodState,
     PodStatePhase, PodStateReason, TerminatedReason, WaitingReason, container_report::State,
 };

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use sluice_model::{NodeName, PodUid, Reason, ReasonCode, Trace};
-use sluice_proto::v1::{self, KeptPod, Partition};
+use sluice_proto::internal::{self, KeptPod, Partition};
 use sluice_runtime::{job_span, spans};
 use tokio::time::timeout;
 use tonic::{Code, Request};
@@ -148,13 +148,15 @@ impl Hands {
 
             Step::Submit(..) => {}
             Step::Release(name, id) => {
-                let request = v1::ReleaseRequest { name: name.clone() };
+                let request = internal::ReleaseRequest { name: name.clone() };
                 bridge.release(request).await?;
                 return Ok(Outcome::Released(name, id));
             }
             Step::Stop(uid, grace_seconds) => {
                 let uid = uid.to_string();
-                bridge.stop(v1::StopRequest { uid, grace_seconds }).await?;
+                bridge
+                    .stop(internal::StopRequest { uid, grace_seconds })
+                    .await?;
                 return Ok(Outcome::Stopped(grace_seconds));
             }
             Step::Report(pod, update) => return self.report(&pod, &update).await,
@@ -164,7 +166,9 @@ impl Hands {
                 pods.delete(&pod.name_any(), &params).await?;
             }
             Step::Acknowledge(name) => {
-                bridge.acknowledge(v1::AcknowledgeRequest { name }).await?;
+                bridge
+                    .acknowledge(internal::AcknowledgeRequest { name })
+                    .await?;
             }
             Step::Remove(KeptPod {
                 uid,
@@ -176,7 +180,7 @@ impl Hands {
                 if pod.is_some_and(|pod| pod.metadata.uid.as_ref() == Some(&uid)) {
                     return Ok(Outcome::Failed);
                 }
-                bridge.remove(v1::RemoveRequest { uid }).await?;
+                bridge.remove(internal::RemoveRequest { uid }).await?;
                 return Ok(Outcome::Removed);
             }
         }

@@ -7,7 +7,7 @@ use k8s_openapi::api::{
     },
 };
 use kube::{Api, Client, api::PostParams};
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     Identity, IdentityValues, ReviewRequest, ReviewResponse, access_server::Access,
 };
 use sluice_runtime::{Service, require_peer};

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use sluice_model::{Binding, Labels, PodRef, QuotaCharge, Reason, WorkloadKey};
 use sluice_workloads::{
     headroom,
-    keys::{GATE, SUSPENSION, Suspension},
+    keys::{GATE, SUSPENSION, SuspendMark},
     lasting_tolerations, pin_patch,
 };
 
@@ -227,18 +227,22 @@ async fn patch_job(
 fn job_patch(key: &WorkloadKey, write: &JobWrite) -> Vec<Value> {
     let op = |op, path: &str, value: Value| json!({"op": op, "path": path, "value": value});
     let mark = format!("/metadata/annotations/{}", SUSPENSION.replace('/', "~1"));
-    let switch = |from: Suspension, to: Suspension| {
+    let switch = |from: SuspendMark, to: SuspendMark| {
         vec![
             op("test", &mark, from.as_str().into()),
-            op("test", "/spec/suspend", (from == Suspension::Queue).into()),
+            op("test", "/spec/suspend", (from == SuspendMark::Queue).into()),
             op("replace", &mark, to.as_str().into()),
-            op("replace", "/spec/suspend", (to == Suspension::Queue).into()),
+            op(
+                "replace",
+                "/spec/suspend",
+                (to == SuspendMark::Queue).into(),
+            ),
         ]
     };
     let mut patch = vec![op("test", "/metadata/uid", (*key.id).into())];
     patch.extend(match write {
-        JobWrite::Resume(_) => switch(Suspension::Queue, Suspension::Released),
-        JobWrite::Suspend => switch(Suspension::Released, Suspension::Queue),
+        JobWrite::Resume(_) => switch(SuspendMark::Queue, SuspendMark::Released),
+        JobWrite::Suspend => switch(SuspendMark::Released, SuspendMark::Queue),
         JobWrite::Seize { has_annotations } => {
             let annotations = "/metadata/annotations";
             let mut ops = vec![op("test", "/spec/suspend", false.into())];
@@ -246,12 +250,12 @@ fn job_patch(key: &WorkloadKey, write: &JobWrite) -> Vec<Value> {
                 ops.push(op("test", annotations, Value::Null));
                 ops.push(op("add", annotations, json!({})));
             }
-            ops.push(op("add", &mark, Suspension::Queue.as_str().into()));
+            ops.push(op("add", &mark, SuspendMark::Queue.as_str().into()));
             ops.push(op("replace", "/spec/suspend", true.into()));
             ops
         }
         JobWrite::Fail => {
-            let mut ops = switch(Suspension::Queue, Suspension::Released);
+            let mut ops = switch(SuspendMark::Queue, SuspendMark::Released);
             ops.push(op("add", "/spec/activeDeadlineSeconds", 0.into()));
             ops
         }

@@ -17,7 +17,7 @@ fn order(kind: WorkloadKind, id: &str) -> Order {
         trace: None,
         key: key(kind, id),
         attempt: Attempt::FIRST,
-        run: Run::Untouched,
+        suspension: Suspension::Untouched,
         bind: Vec::new(),
         evict: Vec::new(),
         expire: false,
@@ -35,7 +35,7 @@ fn named(name: &str) -> PodRef {
 
 fn bind(pods: &[&str]) -> Order {
     let binding = |pod: &&str| Binding {
-        cells: Default::default(),
+        numa_nodes: Default::default(),
         slot: Default::default(),
         pod: named(pod),
         node: "n".into(),
@@ -48,7 +48,7 @@ fn bind(pods: &[&str]) -> Order {
 
 fn resume(id: &str) -> Order {
     Order {
-        run: Run::Released,
+        suspension: Suspension::Resumed,
         ..order(WorkloadKind::Job, id)
     }
 }

@@ -12,8 +12,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Client;
 use prost::Message;
 use sluice_model::{Attempt, Reason, ReasonCode, WorkloadKind};
-use sluice_proto::v1::Identity;
-use sluice_workloads::{keys, ticket};
+use sluice_proto::internal::Identity;
+use sluice_workloads::{attempt_token, keys};
 
 use super::{
     checks,
@@ -108,7 +108,7 @@ impl Creator {
         }
         // A Job outlives the attempt that it was made for.
         let may_be_older =
-            work.kind == WorkloadKind::Job && work.stamp.ticket.attempt > Attempt::FIRST;
+            work.kind == WorkloadKind::Job && work.stamp.attempt_token.attempt > Attempt::FIRST;
         let mut some_may_exist = commission.repeated || may_be_older;
         let attempt = || self.attempt(commission, std::mem::replace(&mut some_may_exist, true));
         let is_passing =
@@ -207,8 +207,8 @@ impl Creator {
 }
 
 pub(super) fn is_ours(work: &Work, object: &ObjectMeta) -> bool {
-    let ours = &work.stamp.ticket;
-    ticket(object).is_some_and(|its| match work.kind {
+    let ours = &work.stamp.attempt_token;
+    attempt_token(object).is_some_and(|its| match work.kind {
         WorkloadKind::Job => its.token == ours.token,
         _ => its == *ours,
     })

@@ -3,8 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use kube::Client;
-use sluice_model::{Attempt, JobId, ReasonCode, Ticket, Trace};
-use sluice_proto::v1::{Creation, CreationFailure};
+use sluice_model::{Attempt, AttemptToken, JobId, ReasonCode, Trace};
+use sluice_proto::internal::{Creation, CreationFailure};
 use tokio::task::{AbortHandle, JoinError};
 
 use super::{
@@ -21,10 +21,10 @@ use crate::{
 pub(crate) struct Creations {
     config: Arc<Config>,
     creator: Arc<Creator>,
-    waiting: Turns<(Ticket, Creation)>,
+    waiting: Turns<(AttemptToken, Creation)>,
     /// By token, each job's newest order that is not done, with its task once it has one.
     newest: HashMap<Arc<str>, (Attempt, Option<AbortHandle>)>,
-    running: Tasks<(Ticket, Result<(), Failure>)>,
+    running: Tasks<(AttemptToken, Result<(), Failure>)>,
 }
 
 impl Creations {
@@ -40,18 +40,18 @@ impl Creations {
 
     /// An order for a later attempt replaces one for an earlier.
     pub(crate) fn receive(&mut self, mut creation: Creation) {
-        let Some(ticket) = creation.ticket.take().map(Ticket::from) else {
+        let Some(attempt_token) = creation.attempt_token.take().map(AttemptToken::from) else {
             return tracing::warn!(job = creation.job_id, "an order to create has no ticket");
         };
-        match self.newest.get(&ticket.token) {
-            Some((attempt, _)) if *attempt >= ticket.attempt => return,
+        match self.newest.get(&attempt_token.token) {
+            Some((attempt, _)) if *attempt >= attempt_token.attempt => return,
             Some((_, Some(task))) => task.abort(),
             _ => {}
         }
-        let token = ticket.token.clone();
-        self.newest.insert(token, (ticket.attempt, None));
+        let token = attempt_token.token.clone();
+        self.newest.insert(token, (attempt_token.attempt, None));
         let namespace = creation.namespace.as_str().into();
-        self.waiting.push_back(namespace, (ticket, creation));
+        self.waiting.push_back(namespace, (attempt_token, creation));
     }
 
     /// Orders die with their stream.
@@ -63,9 +63,12 @@ impl Creations {
 
     /// Call only while leading.
     pub(crate) fn start(&mut self, index: &Index) {
-        while let Some((ticket, creation)) = self.waiting.pop(|it| self.running.slots().admit(it)) {
-            let newest = self.newest.get_mut(&ticket.token);
-            let Some((_, task)) = newest.filter(|(attempt, _)| *attempt == ticket.attempt) else {
+        while let Some((attempt_token, creation)) =
+            self.waiting.pop(|it| self.running.slots().admit(it))
+        {
+            let newest = self.newest.get_mut(&attempt_token.token);
+            let Some((_, task)) = newest.filter(|(attempt, _)| *attempt == attempt_token.attempt)
+            else {
                 continue;
             };
             let namespace = creation.namespace.as_str().into();
@@ -74,31 +77,31 @@ impl Creations {
             *task = Some(self.running.spawn(namespace, async move {
                 let (job, trace) = (creation.job_id, Trace::parse(&creation.trace));
                 let outcome = telemetry::creating(trace, async {
-                    let read = commission(creation, ticket.clone(), is_managed, &config);
+                    let read = commission(creation, attempt_token.clone(), is_managed, &config);
                     let read = read.map_err(|why| Failure::lasting(ReasonCode::PodsRefused, why));
                     creator.create(&read?).await
                 });
                 let outcome = outcome.await.inspect_err(|Failure { reason, lasting }| {
                     tracing::info!(job, code = %reason.code, lasting, "cannot create a job");
                 });
-                (ticket, outcome)
+                (attempt_token, outcome)
             }));
         }
     }
 
     /// Waits for a task to end, and returns its failure if it has one to tell. Safe to cancel.
     pub(crate) async fn next_end(&mut self) -> Result<Option<CreationFailure>, JoinError> {
-        let (ticket, outcome) = match self.running.join_next().await {
+        let (attempt_token, outcome) = match self.running.join_next().await {
             None => std::future::pending().await,
             Some(Err(error)) if error.is_cancelled() => return Ok(None),
             Some(ended) => ended?,
         };
-        let newest = self.newest.get(&ticket.token);
-        if newest.is_some_and(|(attempt, _)| *attempt == ticket.attempt) {
-            self.newest.remove(&ticket.token);
+        let newest = self.newest.get(&attempt_token.token);
+        if newest.is_some_and(|(attempt, _)| *attempt == attempt_token.attempt) {
+            self.newest.remove(&attempt_token.token);
         }
         Ok(outcome.err().map(|failure| CreationFailure {
-            ticket: Some((&ticket).into()),
+            attempt_token: Some((&attempt_token).into()),
             reason: Some((&failure.reason).into()),
             lasting: failure.lasting,
         }))
@@ -107,13 +110,13 @@ impl Creations {
 
 fn commission(
     creation: Creation,
-    ticket: Ticket,
+    attempt_token: AttemptToken,
     is_managed: bool,
     config: &Config,
 ) -> Result<Commission, &'static str> {
     let submitter = creation.submitter.ok_or("its submitter is not known")?;
     let stamp = Stamp {
-        ticket,
+        attempt_token,
         job_id: JobId(creation.job_id),
         submitter: Some(submitter.name.clone()),
         array_index: creation.array_index,

@@ -8,8 +8,10 @@ use http::HeaderValue;
 use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use kube::Client;
 use serde_json::{Value, json};
-use sluice_model::{Attempt, JobId, JobSpec, PoolName, Reason, ReasonCode, Ticket, WorkloadKind};
-use sluice_proto::v1::{self, PrepareRequest, PrepareResponse, manifests_server::Manifests};
+use sluice_model::{
+    Attempt, AttemptToken, JobId, JobSpec, PoolName, Reason, ReasonCode, WorkloadKind,
+};
+use sluice_proto::internal::{self, PrepareRequest, PrepareResponse, manifests_server::Manifests};
 use sluice_runtime::{Service, require_peer};
 use sluice_workloads::{anonymous_pod, keys, limits, pod_charge};
 use tokio::sync::{mpsc, oneshot};
@@ -115,7 +117,7 @@ impl Preparer {
         let caller = Some(caller).filter(|_| !asked.token.is_empty());
         // No job has this id or this attempt, so no object has the fallback name.
         let stamp = Stamp {
-            ticket: Ticket {
+            attempt_token: AttemptToken {
                 token: "trial".into(),
                 attempt: Attempt(0),
             },
@@ -337,10 +339,10 @@ async fn dry_run(endpoint: &Endpoint<'_>, forms: &[Value]) -> Result<Value, Refu
     Err(Refusal::NameTaken)
 }
 
-fn encode((part, fault): (usize, Fault)) -> v1::ManifestFault {
+fn encode((part, fault): (usize, Fault)) -> internal::ManifestFault {
     // Both quote users' text, which a reason bounds and makes safe for a terminal.
     let tidy = |text| Reason::new(ReasonCode::PodsRefused, text).message().into();
-    v1::ManifestFault {
+    internal::ManifestFault {
         part: u32::try_from(part).unwrap_or(u32::MAX),
         field: tidy(fault.field),
         description: tidy(fault.description),

@@ -4,11 +4,11 @@
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use sluice_model::{JobId, Ticket, Trace, WorkloadKind};
-use sluice_proto::v1;
+use sluice_model::{AttemptToken, JobId, Trace, WorkloadKind};
+use sluice_proto::internal;
 use sluice_workloads::{
-    keys::{self, Suspension},
-    ticket_text,
+    attempt_token_text,
+    keys::{self, SuspendMark},
 };
 
 /// That of a host's name, and of a Job's, which becomes a label.
@@ -16,7 +16,7 @@ const LONGEST_LABEL: usize = 63;
 
 /// A manifest that was copied from a live object has these, which are Sluice's alone to write.
 const STALE_MARKS: [&str; 8] = [
-    keys::TICKET,
+    keys::ATTEMPT_TOKEN,
     keys::SUBMITTER,
     keys::SUSPENSION,
     keys::PIN,
@@ -37,7 +37,7 @@ pub(super) struct Part {
 
 /// What sets one creation of a manifest apart from another.
 pub(super) struct Stamp {
-    pub(super) ticket: Ticket,
+    pub(super) attempt_token: AttemptToken,
     pub(super) job_id: JobId,
     pub(super) submitter: Option<String>,
     pub(super) array_index: Option<u32>,
@@ -58,17 +58,17 @@ impl Work {
     pub(super) fn read(
         namespace: String,
         name: String,
-        manifest: Option<v1::Manifest>,
+        manifest: Option<internal::Manifest>,
         stamp: Stamp,
     ) -> Result<Self, &'static str> {
         let manifest = manifest.ok_or("the manifest is missing")?;
         let kind = match (manifest.kind(), manifest.parts.len()) {
-            (v1::WorkloadKind::Pod, 1) => WorkloadKind::Pod,
-            (v1::WorkloadKind::Job, 1) => WorkloadKind::Job,
-            (v1::WorkloadKind::Group, 1..) => WorkloadKind::Group,
+            (internal::WorkloadKind::Pod, 1) => WorkloadKind::Pod,
+            (internal::WorkloadKind::Job, 1) => WorkloadKind::Job,
+            (internal::WorkloadKind::Group, 1..) => WorkloadKind::Group,
             _ => return Err("a manifest is one Pod, one Job, or a gang of one or more roles"),
         };
-        let part = |part: v1::ManifestPart| {
+        let part = |part: internal::ManifestPart| {
             let written = serde_json::from_str(&part.json).map(Value::Object);
             Ok(Part {
                 role: part.role,
@@ -111,7 +111,10 @@ impl Work {
     /// The name that an object should have, and the one for when something else has that.
     pub(super) fn names(&self, part: &Part, index: u32) -> [String; 2] {
         let name = self.plain_name(part, index);
-        let suffix = format!("-{}-{}", self.stamp.job_id, self.stamp.ticket.attempt.0);
+        let suffix = format!(
+            "-{}-{}",
+            self.stamp.job_id, self.stamp.attempt_token.attempt.0
+        );
         let room = match self.kind {
             WorkloadKind::Job => longest_job_name(&part.written).saturating_sub(suffix.len()),
             _ => name.len(),
@@ -167,7 +170,10 @@ impl Work {
         }
         let stamp = &self.stamp;
         let marks = [
-            (keys::TICKET, Some(ticket_text(&stamp.ticket))),
+            (
+                keys::ATTEMPT_TOKEN,
+                Some(attempt_token_text(&stamp.attempt_token)),
+            ),
             (keys::SUBMITTER, stamp.submitter.clone()),
             (keys::TRACE, stamp.trace.map(|trace| trace.to_string())),
         ];
@@ -185,7 +191,7 @@ impl Work {
             labels.clone_from(inner);
         }
         self.relabel(job);
-        let waiting = Suspension::Queue.as_str();
+        let waiting = SuspendMark::Queue.as_str();
         mark(job, "annotations", keys::SUSPENSION, waiting);
         let Some(spec) = at(job, &["spec"]) else {
             return;
@@ -206,7 +212,7 @@ impl Work {
     fn fill_pod(&self, pod: &mut Object, part: &Part, index: u32) {
         self.relabel(pod);
         if self.kind == WorkloadKind::Group {
-            let Ticket { token, attempt } = &self.stamp.ticket;
+            let AttemptToken { token, attempt } = &self.stamp.attempt_token;
             let group = format!("{token}-{}", attempt.0);
             let size: u64 = self.parts.iter().map(|part| u64::from(part.count)).sum();
             mark(pod, "labels", keys::ROLE, &part.role);

@@ -5,8 +5,8 @@ mod rendering;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sluice_model::{Attempt, JobId, Ticket};
-use sluice_proto::v1::{Manifest, ManifestPart, WorkloadKind};
+use sluice_model::{Attempt, AttemptToken, JobId};
+use sluice_proto::internal::{Manifest, ManifestPart, WorkloadKind};
 
 use super::render::{Stamp, Work};
 
@@ -36,7 +36,7 @@ fn work(kind: WorkloadKind, parts: &[(&str, u32, Value)]) -> Work {
         parts: parts.iter().map(part).collect(),
     };
     let stamp = Stamp {
-        ticket: Ticket {
+        attempt_token: AttemptToken {
             token: "abc".into(),
             attempt: Attempt(2),
         },

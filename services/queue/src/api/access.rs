@@ -11,7 +11,10 @@ use std::{
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
 use hashlink::LruCache;
-use sluice_proto::v1::{Identity, Job, ReviewRequest, ReviewResponse, access_client::AccessClient};
+use sluice_proto::{
+    internal::{Identity, ReviewRequest, ReviewResponse, access_client::AccessClient},
+    v1::Job,
+};
 use tokio::sync::Mutex;
 use tonic::Status;
 

@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 use sluice_model::{State, WorkloadKind};
-use sluice_proto::v1::{self, Job};
+use sluice_proto::{
+    internal,
+    v1::{self, Job},
+};
 use sqlx::{FromRow, PgConnection};
 use tonic::Status;
 
@@ -289,7 +292,7 @@ impl Subject {
 
     /// A hold by `sluice.dev/hold` is its submitter's, and stays if only the other is the caller's.
     fn release(&self, caller: &Caller) -> Result<Option<bool>, Status> {
-        let by_key = v1::JobSpec::decode(&*self.spec).is_ok_and(|spec| spec.hold);
+        let by_key = internal::JobSpec::decode(&*self.spec).is_ok_and(|spec| spec.hold);
         let may_lift = |holder: &str| caller.is_operator || holder == caller.name;
         let holder = match self.overrides.held {
             Some(true) => self.holder.as_deref().unwrap_or_default(),
@@ -362,7 +365,7 @@ mod tests {
     #[test]
     fn a_hold_of_ones_own_is_no_way_to_lift_anothers() {
         let mut job = job("Job", "new");
-        let spec = v1::JobSpec {
+        let spec = internal::JobSpec {
             hold: true,
             ..Default::default()
         };

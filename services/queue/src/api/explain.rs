@@ -4,7 +4,10 @@ mod blockers;
 
 use prost::Message;
 use sluice_model::ResourceName;
-use sluice_proto::v1::{ExplainJobRequest, ExplainJobResponse, Job, JobSpec, JobState, Need};
+use sluice_proto::{
+    internal::JobSpec,
+    v1::{ExplainJobRequest, ExplainJobResponse, Job, JobState, Need},
+};
 use sqlx::PgPool;
 use tonic::Status;
 

@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use futures::TryStreamExt;
 use prost::Message;
-use sluice_proto::v1::{
-    JobSpec, ListNodesRequest, ListNodesResponse, ListPoolsRequest, ListPoolsResponse, NodeInfo,
-    PoolInfo,
+use sluice_proto::{
+    internal::JobSpec,
+    v1::{
+        ListNodesRequest, ListNodesResponse, ListPoolsRequest, ListPoolsResponse, NodeInfo,
+        PoolInfo,
+    },
 };
 use sqlx::{FromRow, PgPool, Postgres, QueryBuilder};
 use tonic::Status;

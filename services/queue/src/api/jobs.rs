@@ -209,6 +209,7 @@ impl From<JobRow> for Job {
             state: state.map(v1::JobState::from).unwrap_or_default().into(),
             submit_status: submit_status.unwrap_or_default().into(),
             reason: row.reason_code.map(|code| v1::Reason {
+                figures: Vec::new(),
                 code,
                 message: row.reason_message.unwrap_or_default(),
             }),

@@ -1,8 +1,9 @@
 //! `ReadLogs`, which the job's controller answers once the caller's rights are known.
 
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
-use sluice_proto::v1::{
-    ReadLogsRequest, ReadLogsResponse, ReadPodLogRequest, pod_logs_client::PodLogsClient,
+use sluice_proto::{
+    internal::{ReadPodLogRequest, pod_logs_client::PodLogsClient},
+    v1::{ReadLogsRequest, ReadLogsResponse},
 };
 use tonic::Status;
 

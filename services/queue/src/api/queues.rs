@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 use sluice_model::ResourceName;
-use sluice_proto::v1::{self, ListQueuesRequest, ListQueuesResponse, QueueInfo};
+use sluice_proto::{
+    internal,
+    v1::{ListQueuesRequest, ListQueuesResponse, QueueInfo},
+};
 use sqlx::FromRow;
 use tonic::Status;
 
@@ -53,8 +56,8 @@ fn usage(json: &str) -> BTreeMap<String, String> {
 }
 
 impl Row {
-    fn spec(&self) -> v1::QueueSpec {
-        v1::QueueSpec::decode(&*self.spec).unwrap_or_default()
+    fn spec(&self) -> internal::QueueSpec {
+        internal::QueueSpec::decode(&*self.spec).unwrap_or_default()
     }
 }
 

@@ -4,9 +4,12 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use prost::Message;
 use sluice_model::{NodeSelector, NodeSelectorTerm, Operator, Requirement};
-use sluice_proto::v1::{
-    self, ListNodeReservationsRequest, ListNodeReservationsResponse, NodeReservation,
-    node_reservation::Expiration,
+use sluice_proto::{
+    internal,
+    v1::{
+        ListNodeReservationsRequest, ListNodeReservationsResponse, NodeReservation,
+        node_reservation::Expiration,
+    },
 };
 use sqlx::FromRow;
 use tonic::Status;
@@ -41,7 +44,7 @@ struct Row {
 
 impl From<Row> for NodeReservation {
     fn from(row: Row) -> Self {
-        let selector = v1::NodeSelector::decode(&*row.selector).unwrap_or_default();
+        let selector = internal::NodeSelector::decode(&*row.selector).unwrap_or_default();
         let tests = selector.terms.into_iter().flat_map(|term| term.name);
         let nodes: Vec<_> = tests.flat_map(|test| test.values).collect();
         Self {
@@ -166,7 +169,7 @@ impl Api {
         )
         .bind(name)
         .bind(cluster)
-        .bind(v1::NodeSelector::from(&selector).encode_to_vec())
+        .bind(internal::NodeSelector::from(&selector).encode_to_vec())
         .bind(&words)
         .bind(start.as_secs_f64())
         .bind(end.as_secs_f64())

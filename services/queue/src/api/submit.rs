@@ -19,7 +19,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use sha2::{Digest, Sha256};
 use sluice_model::{ClusterName, JobSpec, Lifetime, Reason, ReasonCode, State, Trace};
-use sluice_proto::v1::{self, BatchSubmitJobsRequest, BatchSubmitJobsResponse};
+use sluice_proto::{
+    internal,
+    v1::{self, BatchSubmitJobsRequest, BatchSubmitJobsResponse},
+};
 use sluice_runtime::now;
 use sqlx::PgPool;
 use tonic::Status;
@@ -230,7 +233,7 @@ impl Api {
         let mut namespaces: Vec<_> = drafts.iter().map(|draft| &*draft.namespace).collect();
         namespaces.sort_unstable();
         namespaces.dedup();
-        let mut identity = v1::Identity::default();
+        let mut identity = internal::Identity::default();
         for namespace in namespaces {
             identity = self
                 .access
@@ -254,7 +257,7 @@ impl Api {
         let Submissions { trials, door, .. } = &self.submissions;
         let mut unlike = BTreeMap::new();
         for (index, draft) in drafts.iter().enumerate().rev() {
-            unlike.insert(draft.likeness, index);
+            unlike.insert(draft.scheduling_key, index);
         }
         // In the request's order, so that the first fault is the one that is told.
         let mut firsts: Vec<_> = unlike.into_values().collect();
@@ -268,7 +271,7 @@ impl Api {
                 let (queue, lifetime) = door.terms(draft, &tried.spec).await?;
                 let tried = tried.in_queue(queue);
                 let (tried, clusters) = self.route(token, draft, tried, is_party).await?;
-                Ok::<_, Status>((draft.likeness, (tried, clusters, lifetime)))
+                Ok::<_, Status>((draft.scheduling_key, (tried, clusters, lifetime)))
             });
         }
         let tried: HashMap<_, _> = stream::iter(attempts)
@@ -277,7 +280,7 @@ impl Api {
             .await?;
         let (parent, time) = (token.trace(), timestamp(now().0 as f64 / 1000.0));
         let entry = |draft: Draft| {
-            let (tried, clusters, lifetime) = tried.get(&draft.likeness)?;
+            let (tried, clusters, lifetime) = tried.get(&draft.scheduling_key)?;
             let trace = match is_dry {
                 true => None,
                 false => telemetry::trace_submission(
@@ -337,12 +340,12 @@ fn entry(
         Some(_) => draft.name.clone(),
         None => sluice_learner::stem(&draft.name),
     };
-    let program = sluice_learner::program_of(&spec.kin);
-    let kin = sluice_learner::kin(&family, program, &spec.submitter);
-    if trace.is_some() || kin != spec.kin {
+    let program = sluice_learner::program_of(&spec.similarity_keys);
+    let similarity_keys = sluice_learner::similarity_keys(&family, program, &spec.submitter);
+    if trace.is_some() || similarity_keys != spec.similarity_keys {
         let own = Arc::make_mut(&mut spec);
-        (own.trace, own.kin) = (trace, kin);
-        encoded_spec = v1::JobSpec::from(&*spec).encode_to_vec().into();
+        (own.trace, own.similarity_keys) = (trace, similarity_keys);
+        encoded_spec = internal::JobSpec::from(&*spec).encode_to_vec().into();
     }
     let obstacle = obstacle(&spec);
     let state = obstacle.as_ref().map_or(State::Pending, |_| State::New);
@@ -401,7 +404,7 @@ fn shelf(clusters: &[ClusterName], namespace: &str, spec: &JobSpec) -> Shelf {
     (
         clusters,
         namespace,
-        spec.likeness(),
+        spec.scheduling_key(),
         spec.priority,
         spec.queue_is_implied,
         spec.hold,

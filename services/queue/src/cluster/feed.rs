@@ -6,8 +6,8 @@ use std::{
 };
 
 use sluice_model::{
-    Backend, Change, Demand, InventoryChange, JobId, NodeName, Placement, PoolName, QueueName,
-    Reason, ReasonCode, Start, State, Takeover, Time, Wait,
+    Backend, Change, Demand, InventoryChange, JobId, NodeName, Placement, PoolName, Preemption,
+    QueueName, Reason, ReasonCode, Start, State, Time, Wait,
 };
 
 use super::{Cluster, Entry, demand_in, lanes::Standing, surplus::BRIEF, tenancy::tenancy_changes};
@@ -20,7 +20,7 @@ const MOST_PREVIEWED: usize = 16;
 #[derive(Default)]
 pub(crate) struct Proposals {
     pub(crate) starts: Vec<Start>,
-    pub(crate) takeovers: Vec<Takeover>,
+    pub(crate) preemptions: Vec<Preemption>,
     pub(crate) waits: Vec<Wait>,
 }
 
@@ -43,7 +43,7 @@ impl Feed {
             Change::Inventory(InventoryChange::PutNode(it)) => {
                 self.disturbed.insert(it.name.clone());
             }
-            Change::Inventory(InventoryChange::PutResident(it)) => {
+            Change::Inventory(InventoryChange::PutUnmanagedPod(it)) => {
                 self.disturbed.insert(it.node.clone());
             }
             Change::PutReservation(_) => self.rules_changed = true,
@@ -239,18 +239,18 @@ impl Cluster {
         self.settle(now);
         let mut feed = self.feeds.remove(pool).unwrap_or_default();
         let mut named = Vec::new();
-        for takeover in proposals.takeovers {
-            let jobs = takeover
+        for preemption in proposals.preemptions {
+            let jobs = preemption
                 .victims
                 .iter()
                 .map(|it| it.job)
-                .chain([takeover.job]);
+                .chain([preemption.job]);
             named.extend(jobs);
             // A victim that has changed is taken all the same, or it could escape by changing often.
-            if !feed.is_stale(takeover.job, &[]) {
-                self.take_over(&takeover, now);
+            if !feed.is_stale(preemption.job, &[]) {
+                self.take_over(&preemption, now);
             }
-            self.hurry(&takeover);
+            self.hurry(&preemption);
         }
         for start in proposals.starts {
             named.push(start.job);
@@ -361,15 +361,15 @@ impl Cluster {
     }
 
     /// Cuts the grace of pods that are stopping already. That stops nobody, so it cannot be stale.
-    fn hurry(&mut self, takeover: &Takeover) {
+    fn hurry(&mut self, preemption: &Preemption) {
         let preemptor = self
             .jobs
-            .get(&takeover.job)
-            .and_then(|it| it.job.as_preemptor(takeover.attempt));
-        let Some((preemptor, most_grace)) = preemptor.zip(takeover.most_grace) else {
+            .get(&preemption.job)
+            .and_then(|it| it.job.as_preemptor(preemption.attempt));
+        let Some((preemptor, most_grace)) = preemptor.zip(preemption.most_grace) else {
             return;
         };
-        for id in &takeover.hurried {
+        for id in &preemption.hurried {
             if let Some(entry) = self.jobs.get_mut(id) {
                 entry.job.hurry(&preemptor, most_grace);
                 self.unsettled.insert(*id);
@@ -377,22 +377,22 @@ impl Cluster {
         }
     }
 
-    fn take_over(&mut self, takeover: &Takeover, now: Time) {
+    fn take_over(&mut self, preemption: &Preemption, now: Time) {
         let job = |id| self.jobs.get(id).map(|entry| &entry.job);
-        let preemptor = job(&takeover.job).and_then(|job| job.as_preemptor(takeover.attempt));
+        let preemptor = job(&preemption.job).and_then(|job| job.as_preemptor(preemption.attempt));
         let all_can =
-            (takeover.victims.iter()).all(|it| job(&it.job).is_some_and(|job| job.can_yield(it)));
+            (preemption.victims.iter()).all(|it| job(&it.job).is_some_and(|job| job.can_yield(it)));
         let Some(preemptor) = preemptor.filter(|_| all_can) else {
             return;
         };
-        for victim in &takeover.victims {
+        for victim in &preemption.victims {
             if let Some(entry) = self
                 .jobs
                 .get_mut(&victim.job)
                 .filter(|it| it.job.can_yield(victim))
             {
                 entry.job.yield_to(&preemptor, victim, now);
-                if let Some(most_grace) = takeover.most_grace {
+                if let Some(most_grace) = preemption.most_grace {
                     entry.job.hurry(&preemptor, most_grace);
                 }
                 self.unsettled.insert(victim.job);

@@ -8,7 +8,7 @@ use std::{
 
 use sluice_model::{
     Backend, Budget, InventoryChange, Labels, Namespace, Node, NodeName, PodUid, PoolName,
-    Resident, Resources, Time,
+    Resources, Time, UnmanagedPod,
 };
 
 use super::health::{Health, Streak};
@@ -38,7 +38,7 @@ pub(crate) struct NodeRow {
     /// The operators' reservations that cover it.
     pub(crate) reservations: Vec<String>,
     /// What other schedulers' pods request of it.
-    pub(crate) residents: Resources,
+    pub(crate) unmanaged_pods: Resources,
     /// Absent unless it is avoided.
     pub(crate) streak: Option<Streak>,
 }
@@ -53,8 +53,8 @@ pub(super) struct Inventory {
     pub(super) pools: Pools,
     pub(super) tenancy: Tenancy,
     budgets: HashMap<(Namespace, String), Budget>,
-    residents: HashMap<PodUid, Resident>,
-    residents_by_node: BTreeSet<(NodeName, PodUid)>,
+    unmanaged_pods: HashMap<PodUid, UnmanagedPod>,
+    unmanaged_pods_by_node: BTreeSet<(NodeName, PodUid)>,
     namespaces: HashMap<Namespace, Labels>,
 }
 
@@ -73,8 +73,10 @@ impl Inventory {
         match &change {
             InventoryChange::PutNode(node) => return self.set_node(&node.name, Some(node)),
             InventoryChange::RemoveNode(name) => return self.set_node(name, None),
-            InventoryChange::PutResident(it) => return self.set_resident(&it.uid, Some(it)),
-            InventoryChange::RemoveResident(uid) => return self.set_resident(uid, None),
+            InventoryChange::PutUnmanagedPod(it) => {
+                return self.set_unmanaged_pod(&it.uid, Some(it));
+            }
+            InventoryChange::RemoveUnmanagedPod(uid) => return self.set_unmanaged_pod(uid, None),
             InventoryChange::PutNamespace(name, labels) => {
                 self.namespaces.insert(name.clone(), labels.clone());
             }
@@ -95,65 +97,69 @@ impl Inventory {
         pools.map(|pool| (pool.clone(), change.clone())).collect()
     }
 
-    fn residents_on<'a>(&'a self, node: &'a NodeName) -> impl Iterator<Item = &'a Resident> {
+    fn unmanaged_pods_on<'a>(
+        &'a self,
+        node: &'a NodeName,
+    ) -> impl Iterator<Item = &'a UnmanagedPod> {
         let from = self
-            .residents_by_node
+            .unmanaged_pods_by_node
             .range((node.clone(), PodUid::default())..);
         let on_it = from.take_while(move |(on, _)| on == node);
-        on_it.filter_map(|(_, uid)| self.residents.get(uid))
+        on_it.filter_map(|(_, uid)| self.unmanaged_pods.get(uid))
     }
 
-    pub(super) fn node_of(&self, resident: &PodUid) -> Option<&NodeName> {
-        self.residents.get(resident).map(|it| &it.node)
+    pub(super) fn node_of(&self, unmanaged_pod: &PodUid) -> Option<&NodeName> {
+        self.unmanaged_pods.get(unmanaged_pod).map(|it| &it.node)
     }
 
     /// What other schedulers' pods request of a node. A kept place is no pod, and is left out.
     pub(super) fn requests_on(&self, node: &NodeName) -> Resources {
         let mut total = Resources::default();
-        for resident in self.residents_on(node).filter(|it| !it.placeholder) {
-            total.add(&resident.shape.request);
+        for unmanaged_pod in self.unmanaged_pods_on(node).filter(|it| !it.placeholder) {
+            total.add(&unmanaged_pod.shape.request);
         }
         total
     }
 
-    /// A node takes its residents with it, into a pool and out of it.
+    /// A node takes its unmanaged pods with it, into a pool and out of it.
     fn set_node(&mut self, name: &NodeName, node: Option<&Arc<Node>>) -> Routed {
         let before = self.nodes.remove(name).map(|node| node.pool.clone());
         let moved = before.as_ref() != node.map(|node| &node.pool);
         let mut routed = Vec::new();
         if let Some(pool) = before.filter(|_| moved) {
-            let residents = self.residents_on(name);
-            let leaving = residents.map(|it| InventoryChange::RemoveResident(it.uid.clone()));
+            let unmanaged_pods = self.unmanaged_pods_on(name);
+            let leaving =
+                unmanaged_pods.map(|it| InventoryChange::RemoveUnmanagedPod(it.uid.clone()));
             let changes = leaving.chain([InventoryChange::RemoveNode(name.clone())]);
             routed.extend(changes.map(|change| (pool.clone(), change)));
         }
         if let Some(node) = node {
             self.nodes.insert(name.clone(), node.clone());
             self.pools.insert(node.pool.clone(), node.backend);
-            let arriving = self.residents_on(name).filter(|_| moved).cloned();
-            let arriving = arriving.map(InventoryChange::PutResident);
+            let arriving = self.unmanaged_pods_on(name).filter(|_| moved).cloned();
+            let arriving = arriving.map(InventoryChange::PutUnmanagedPod);
             let changes = arriving.chain([InventoryChange::PutNode(node.clone())]);
             routed.extend(changes.map(|change| (node.pool.clone(), change)));
         }
         routed
     }
 
-    fn set_resident(&mut self, uid: &PodUid, resident: Option<&Resident>) -> Routed {
+    fn set_unmanaged_pod(&mut self, uid: &PodUid, unmanaged_pod: Option<&UnmanagedPod>) -> Routed {
         let mut routed = Vec::new();
         let mut tell = |node: &NodeName, change| {
             routed.extend(self.nodes.get(node).map(|node| (node.pool.clone(), change)));
         };
-        if let Some(old) = self.residents.remove(uid) {
-            if resident.is_none_or(|new| new.node != old.node) {
-                tell(&old.node, InventoryChange::RemoveResident(uid.clone()));
+        if let Some(old) = self.unmanaged_pods.remove(uid) {
+            if unmanaged_pod.is_none_or(|new| new.node != old.node) {
+                tell(&old.node, InventoryChange::RemoveUnmanagedPod(uid.clone()));
             }
-            self.residents_by_node.remove(&(old.node, old.uid));
+            self.unmanaged_pods_by_node.remove(&(old.node, old.uid));
         }
-        if let Some(new) = resident {
-            tell(&new.node, InventoryChange::PutResident(new.clone()));
-            self.residents_by_node
+        if let Some(new) = unmanaged_pod {
+            tell(&new.node, InventoryChange::PutUnmanagedPod(new.clone()));
+            self.unmanaged_pods_by_node
                 .insert((new.node.clone(), uid.clone()));
-            self.residents.insert(uid.clone(), new.clone());
+            self.unmanaged_pods.insert(uid.clone(), new.clone());
         }
         routed
     }
@@ -167,14 +173,20 @@ impl Inventory {
         let mut nodes: Vec<_> = self.nodes_of(pool).collect();
         nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let namespaces = self.namespaces.clone().into_iter();
-        let residents = nodes.iter().flat_map(|node| self.residents_on(&node.name));
+        let unmanaged_pods = nodes
+            .iter()
+            .flat_map(|node| self.unmanaged_pods_on(&node.name));
         (namespaces.map(|(name, labels)| InventoryChange::PutNamespace(name, labels)))
             .chain(
                 nodes
                     .iter()
                     .map(|&node| InventoryChange::PutNode(node.clone())),
             )
-            .chain(residents.cloned().map(InventoryChange::PutResident))
+            .chain(
+                unmanaged_pods
+                    .cloned()
+                    .map(InventoryChange::PutUnmanagedPod),
+            )
             .chain(
                 self.budgets
                     .values()
@@ -198,7 +210,7 @@ impl Inventory {
             NodeRow {
                 node: node.clone(),
                 reservations: covering.map(|it| it.name.clone()).collect(),
-                residents: self.requests_on(&node.name),
+                unmanaged_pods: self.requests_on(&node.name),
                 streak: health.avoidance(&node.name).cloned(),
             }
         };

@@ -56,7 +56,12 @@ impl LaneId {
     pub(super) fn of(job: &Job) -> Self {
         let (record, mut hasher) = (&job.record, DefaultHasher::new());
         let makes_pods = job.pods_to_create().is_some();
-        (&record.key.namespace, record.spec.likeness(), makes_pods).hash(&mut hasher);
+        (
+            &record.key.namespace,
+            record.spec.scheduling_key(),
+            makes_pods,
+        )
+            .hash(&mut hasher);
         Self {
             kind: Kind(hasher.finish().cast_signed()),
             is_retry: record.status.attempt > Attempt::FIRST,

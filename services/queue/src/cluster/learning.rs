@@ -3,7 +3,7 @@
 use std::{collections::HashMap, mem, sync::Arc, time::Duration};
 
 use sluice_learner::History;
-use sluice_model::{Change, Interner, Lineage, Namespace, State, Time};
+use sluice_model::{Change, Interner, Namespace, RunHistory, State, Time};
 
 use super::Cluster;
 use crate::job::{Expected, Job};
@@ -69,9 +69,9 @@ impl Learning {
     pub(super) fn snapshot(&self, is_wanted: impl Fn(&Namespace) -> bool) -> Vec<Change> {
         let wanted = self
             .history
-            .lineages()
+            .run_histories()
             .filter(|it| is_wanted(&it.namespace));
-        wanted.cloned().map(Change::PutLineage).collect()
+        wanted.cloned().map(Change::PutRunHistory).collect()
     }
 }
 
@@ -84,9 +84,9 @@ fn differs_notably(old: Option<&Expected>, new: Option<&Expected>) -> bool {
 }
 
 impl Cluster {
-    pub(crate) fn remember_lineages(&mut self, stored: Vec<Lineage>) {
-        for lineage in stored {
-            self.learning.history.put(Arc::new(lineage));
+    pub(crate) fn remember_run_histories(&mut self, stored: Vec<RunHistory>) {
+        for run_history in stored {
+            self.learning.history.put(Arc::new(run_history));
         }
         self.learning.is_unreviewed = true;
     }

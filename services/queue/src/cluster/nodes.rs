@@ -35,14 +35,15 @@ impl Cluster {
                 self.health.clear(name);
                 node_changed = Some(name.clone());
             }
-            InventoryChange::PutResident(resident) => {
-                let former = self.inventory.node_of(&resident.uid).cloned();
-                (former.into_iter().chain([resident.node.clone()])).for_each(|it| self.recount(it));
-                if resident.placeholder {
-                    self.places.keep(resident, &self.inventory);
+            InventoryChange::PutUnmanagedPod(unmanaged_pod) => {
+                let former = self.inventory.node_of(&unmanaged_pod.uid).cloned();
+                (former.into_iter().chain([unmanaged_pod.node.clone()]))
+                    .for_each(|it| self.recount(it));
+                if unmanaged_pod.placeholder {
+                    self.places.keep(unmanaged_pod, &self.inventory);
                 }
             }
-            InventoryChange::RemoveResident(uid) => {
+            InventoryChange::RemoveUnmanagedPod(uid) => {
                 if let Some(node) = self.inventory.node_of(uid).cloned() {
                     self.recount(node);
                 }

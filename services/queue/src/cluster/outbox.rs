@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use sluice_model::{Attempt, JobId, Namespace, Notice, Order, Progress, Run, Ticket, Trace};
+use sluice_model::{
+    Attempt, AttemptToken, JobId, Namespace, Notice, Order, Progress, Suspension, Trace,
+};
 
 use super::{Cluster, Entry};
 use crate::fingerprint::Fingerprint;
@@ -33,7 +35,7 @@ pub(crate) struct Outbox {
 /// A placed job's objects, to be created.
 pub(crate) struct Creation {
     pub(crate) job: JobId,
-    pub(crate) ticket: Ticket,
+    pub(crate) attempt_token: AttemptToken,
     pub(crate) repeated: bool,
     pub(crate) trace: Option<Trace>,
 }
@@ -44,7 +46,7 @@ fn asks_nothing(order: &Order) -> bool {
         && order.launches.is_empty()
         && order.disruption.is_none()
         && !order.expire
-        && order.run == Run::Untouched
+        && order.suspension == Suspension::Untouched
 }
 
 impl Cluster {
@@ -85,7 +87,9 @@ impl Cluster {
     pub(super) fn update_creation(&mut self, entry: &mut Entry) {
         let record = &entry.job.record;
         let wanted = entry.job.creation();
-        let attempt = wanted.as_ref().map(|(ticket, _)| ticket.attempt);
+        let attempt = wanted
+            .as_ref()
+            .map(|(attempt_token, _)| attempt_token.attempt);
         if attempt == entry.creating.map(|(attempt, _)| attempt) {
             return;
         }
@@ -112,10 +116,10 @@ impl Cluster {
                 // What a job that is set aside wants now is not durable.
                 let job = job.filter(|_| !self.refusals.contains(id));
                 outbox.creations.extend(job.and_then(|job| {
-                    let (ticket, repeated) = job.creation()?;
+                    let (attempt_token, repeated) = job.creation()?;
                     Some(Creation {
                         job: id,
-                        ticket,
+                        attempt_token,
                         repeated,
                         trace: job.record.spec.trace,
                     })

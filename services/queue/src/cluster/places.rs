@@ -2,14 +2,16 @@
 
 use std::{collections::HashMap, mem};
 
-use sluice_model::{JobId, Lifetime, NodeName, PodUid, PoolName, QueueName, ReasonCode, Resident};
+use sluice_model::{
+    JobId, Lifetime, NodeName, PodUid, PoolName, QueueName, ReasonCode, UnmanagedPod,
+};
 
 use super::inventory::Inventory;
 use crate::tenants::{Account, Charge};
 
 struct KeptPlace {
     /// As the controller reported it.
-    resident: Resident,
+    unmanaged_pod: UnmanagedPod,
     queue: QueueName,
     /// None while its heir has a slot, which is charged in its stead.
     charges: Vec<Charge>,
@@ -32,8 +34,11 @@ impl KeptPlaces {
     }
 
     /// As the controller reported them.
-    pub(super) fn reported(&self) -> Vec<Resident> {
-        self.all.values().map(|it| it.resident.clone()).collect()
+    pub(super) fn reported(&self) -> Vec<UnmanagedPod> {
+        self.all
+            .values()
+            .map(|it| it.unmanaged_pod.clone())
+            .collect()
     }
 
     pub(super) fn take_moves(&mut self) -> Vec<(Vec<Charge>, Vec<Charge>)> {
@@ -42,8 +47,8 @@ impl KeptPlaces {
 
     /// Fills in the place's queue, and charges it. The key may have been edited since the pod was
     /// placed, so a queue that the namespace may not use is not believed.
-    pub(super) fn keep(&mut self, resident: &mut Resident, inventory: &Inventory) {
-        let (tenancy, namespace) = (&inventory.tenancy, &resident.namespace);
+    pub(super) fn keep(&mut self, unmanaged_pod: &mut UnmanagedPod, inventory: &Inventory) {
+        let (tenancy, namespace) = (&inventory.tenancy, &unmanaged_pod.namespace);
         let is_permitted = |queue: &QueueName| {
             (tenancy.refuses(queue, namespace, Lifetime::Open)).is_none_or(|reason| {
                 !matches!(
@@ -52,18 +57,18 @@ impl KeptPlaces {
                 )
             })
         };
-        let named = resident.queue.clone().filter(is_permitted);
+        let named = unmanaged_pod.queue.clone().filter(is_permitted);
         let queue = named.unwrap_or_else(|| tenancy.implied_queue(namespace));
-        let old = self.all.remove(&resident.uid);
+        let old = self.all.remove(&unmanaged_pod.uid);
         let place = KeptPlace {
-            resident: resident.clone(),
+            unmanaged_pod: unmanaged_pod.clone(),
             queue: queue.clone(),
             is_taken: old.as_ref().is_some_and(|it| it.is_taken),
             charges: old.map(|it| it.charges).unwrap_or_default(),
         };
-        self.all.insert(resident.uid.clone(), place);
-        resident.queue = Some(queue);
-        self.recharge(&resident.uid, inventory);
+        self.all.insert(unmanaged_pod.uid.clone(), place);
+        unmanaged_pod.queue = Some(queue);
+        self.recharge(&unmanaged_pod.uid, inventory);
     }
 
     pub(super) fn remove(&mut self, uid: &PodUid) {
@@ -71,7 +76,10 @@ impl KeptPlaces {
     }
 
     pub(super) fn recharge_on(&mut self, node: &NodeName, inventory: &Inventory) {
-        let on_it = self.all.iter().filter(|(_, it)| it.resident.node == *node);
+        let on_it = self
+            .all
+            .iter()
+            .filter(|(_, it)| it.unmanaged_pod.node == *node);
         for uid in on_it.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.recharge(&uid, inventory);
         }
@@ -98,8 +106,8 @@ impl KeptPlaces {
         let Some(place) = self.all.get_mut(uid) else {
             return;
         };
-        let (resident, mut charges) = (&place.resident, Vec::new());
-        if let Some(node) = inventory.nodes.get(&resident.node)
+        let (unmanaged_pod, mut charges) = (&place.unmanaged_pod, Vec::new());
+        if let Some(node) = inventory.nodes.get(&unmanaged_pod.node)
             && !place.is_taken
         {
             let scopes = inventory.tenancy.scopes.iter();
@@ -107,11 +115,11 @@ impl KeptPlaces {
                 pool: node.pool.clone(),
                 account: Account {
                     queue: place.queue.clone(),
-                    namespace: resident.namespace.clone(),
+                    namespace: unmanaged_pod.namespace.clone(),
                     submitter: String::new(),
                     scope: scope.clone(),
                 },
-                amount: resident.shape.request.clone(),
+                amount: unmanaged_pod.shape.request.clone(),
             }));
         }
         let old = mem::replace(&mut place.charges, charges.clone());

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, mem};
 
-use sluice_model::{JobId, Report, Ticket, Time, WorkloadKind};
+use sluice_model::{AttemptToken, JobId, Report, Time, WorkloadKind};
 
 use super::{Cluster, job_of};
 use crate::job::Job;
@@ -11,9 +11,9 @@ const ROLE_LABEL: &str = "sluice.dev/role";
 
 impl Cluster {
     /// Those on objects whose jobs are not in memory.
-    pub(crate) fn unclaimed_tickets(&self) -> Vec<Ticket> {
+    pub(crate) fn unclaimed_attempt_tokens(&self) -> Vec<AttemptToken> {
         let reports = self.arrivals.values().map(|(_, report)| report);
-        reports.filter_map(|it| it.ticket.clone()).collect()
+        reports.filter_map(|it| it.attempt_token.clone()).collect()
     }
 
     /// Gives objects to the jobs that have come into memory, even objects that have finished, so
@@ -22,7 +22,7 @@ impl Cluster {
         let mut arrivals: Vec<_> = mem::take(&mut self.arrivals).into_values().collect();
         arrivals.sort_unstable_by_key(|(turn, _)| *turn);
         for (_, mut report) in arrivals {
-            let id = report.ticket.as_ref().and_then(job_of);
+            let id = report.attempt_token.as_ref().and_then(job_of);
             match id.filter(|_| Job::is_needed_for(&report, &self.inventory.nodes)) {
                 Some(id) if lost.remove(&id) => {
                     report.name = gang_name(&report).map_or(report.name.clone(), Into::into);

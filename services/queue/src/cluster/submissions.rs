@@ -1,8 +1,8 @@
-//! Submitted jobs: their indexes, and whose objects a ticket marks.
+//! Submitted jobs: their indexes, and whose objects an attempt token marks.
 
 use std::{collections::BTreeSet, mem};
 
-use sluice_model::{JobId, Reason, ReasonCode, Report, State, Ticket, WorkloadKey};
+use sluice_model::{AttemptToken, JobId, Reason, ReasonCode, Report, State, WorkloadKey};
 
 use super::Cluster;
 use crate::{
@@ -11,8 +11,8 @@ use crate::{
 };
 
 /// A token is the job's id in hexadecimal, a hyphen, and a random part.
-pub(crate) fn job_of(ticket: &Ticket) -> Option<JobId> {
-    let (id, _) = ticket.token.split_once('-')?;
+pub(crate) fn job_of(attempt_token: &AttemptToken) -> Option<JobId> {
+    let (id, _) = attempt_token.token.split_once('-')?;
     i64::from_str_radix(id, 16).ok().map(JobId)
 }
 
@@ -89,14 +89,14 @@ impl Cluster {
         }
     }
 
-    fn holder_of(&mut self, ticket: &Ticket) -> Option<&mut Job> {
-        let job = &mut self.jobs.get_mut(&job_of(ticket)?)?.job;
-        (job.is_submitted() && job.record.key.id == ticket.token).then_some(job)
+    fn holder_of(&mut self, attempt_token: &AttemptToken) -> Option<&mut Job> {
+        let job = &mut self.jobs.get_mut(&job_of(attempt_token)?)?.job;
+        (job.is_submitted() && job.record.key.id == attempt_token.token).then_some(job)
     }
 
     /// Hands back a report that is of no open submitted job's objects.
     pub(super) fn observe_objects(&mut self, report: Report) -> Option<Report> {
-        let Some(ticket) = report.ticket.clone() else {
+        let Some(attempt_token) = report.attempt_token.clone() else {
             return Some(report);
         };
         let is_its_own = |job: &&mut Job| {
@@ -105,17 +105,20 @@ impl Cluster {
             } = &job.record.key;
             (*kind, namespace) == (report.key.kind, &report.key.namespace)
         };
-        let Some(job) = self.holder_of(&ticket).filter(is_its_own) else {
+        let Some(job) = self.holder_of(&attempt_token).filter(is_its_own) else {
             return Some(report);
         };
-        let (id, spare) = (job.record.id, job.observe_objects(report, ticket.attempt));
+        let (id, spare) = (
+            job.record.id,
+            job.observe_objects(report, attempt_token.attempt),
+        );
         self.unsettled.insert(id);
         spare.inspect(|report| self.discard(report));
         None
     }
 
     pub(crate) fn hear_failure(&mut self, failure: CreationFailure) {
-        if let Some(job) = self.holder_of(&failure.ticket) {
+        if let Some(job) = self.holder_of(&failure.attempt_token) {
             let id = job.record.id;
             job.hear_failure(failure);
             self.unsettled.insert(id);

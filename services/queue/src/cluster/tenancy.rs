@@ -65,7 +65,7 @@ impl Cluster {
         self.ledger.regroup(new);
         let terms = |it: &Tenancy, queue| {
             (
-                it.lineage(queue).cloned().collect::<Vec<_>>(),
+                it.ancestry(queue).cloned().collect::<Vec<_>>(),
                 it.queues.get(queue).cloned(),
             )
         };
@@ -84,7 +84,7 @@ impl Cluster {
         });
         self.unsettled.extend(affected.map(|(id, _)| id));
         for place in self.places.reported() {
-            self.change_inventory(InventoryChange::PutResident(place));
+            self.change_inventory(InventoryChange::PutUnmanagedPod(place));
         }
     }
 
@@ -159,7 +159,7 @@ impl Cluster {
             _ => None,
         };
         self.headrooms.set_use(id, &record.key.namespace, quota_use);
-        let places = record.spec.inherits.iter().take(entry.job.slots.len());
+        let places = record.spec.placeholders.iter().take(entry.job.slots.len());
         let places = places.cloned().collect();
         let charges = entry
             .job

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use sluice_model::{
     Change, Demand, Ending, InventoryChange, JobId, JobSpec, Order, Phase, Placement, Reason,
-    ReasonCode, Report, Run, Start, State, Time, Wait, WorkloadKey, WorkloadKind,
+    ReasonCode, Report, Start, State, Suspension, Time, Wait, WorkloadKey, WorkloadKind,
 };
 
 use super::{Cluster, Proposals};
@@ -130,7 +130,7 @@ impl Rig {
                 .checked_sub(count as usize)
                 .map(|at| free.split_off(at))?;
             let placements = nodes.into_iter().map(|node| Placement {
-                cells: Default::default(),
+                numa_nodes: Default::default(),
                 role,
                 node: node.into(),
             });
@@ -156,13 +156,13 @@ impl Rig {
                 }
             }
             report.members.retain(|m| !order.evict.contains(&m.pod));
-            if order.run != Run::Untouched {
-                report.run = order.run;
+            if order.suspension != Suspension::Untouched {
+                report.suspension = order.suspension;
             }
         }
-        if report.run == Run::Parked || report.ending.is_some() {
+        if report.suspension == Suspension::Suspended || report.ending.is_some() {
             report.members.clear();
-        } else if report.run == Run::Released {
+        } else if report.suspension == Suspension::Resumed {
             report.members.retain(|m| !m.phase.has_ended());
             while report.members.len() < report.spec.pods() as usize {
                 self.serial += 1;

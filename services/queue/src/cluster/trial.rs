@@ -84,8 +84,8 @@ impl Cluster {
                 _ => None,
             });
             let namespaces: HashSet<_> = namespaces.collect();
-            let lineages = self.learning.snapshot(|it| namespaces.contains(it));
-            changes.splice(..0, lineages);
+            let run_histories = self.learning.snapshot(|it| namespaces.contains(it));
+            changes.splice(..0, run_histories);
         }
         Trial {
             now,

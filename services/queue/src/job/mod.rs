@@ -6,8 +6,8 @@
 //! predecessor stopped.
 
 mod endings;
-mod floor;
 mod launches;
+mod min_resources;
 mod outputs;
 mod party;
 mod pods;
@@ -37,7 +37,7 @@ use std::{
 
 use sluice_model::{
     Attempt, Backend, Ending, JobId, JobSpec, Member, Node, NodeName, PodRef, PoolName, Reason,
-    ReasonCode, Report, Role, Run, State, Time,
+    ReasonCode, Report, Role, State, Suspension, Time,
 };
 
 use crate::{joint::Verdict, tenants::Tenancy};
@@ -99,7 +99,7 @@ struct Seen {
     attempt: Attempt,
     terms: Terms,
     members: Vec<Member>,
-    run: Run,
+    suspension: Suspension,
     declared: bool,
     blocker: Option<Reason>,
     ending: Option<Ending>,
@@ -114,7 +114,7 @@ impl Seen {
             attempt: Attempt::default(),
             terms: Terms::of(spec),
             members: Vec::new(),
-            run: Run::Untouched,
+            suspension: Suspension::Untouched,
             declared: false,
             blocker: None,
             ending,
@@ -257,7 +257,7 @@ impl Job {
             attempt: report.attempt,
             terms,
             members: report.members,
-            run: report.run,
+            suspension: report.suspension,
             declared: report.declared,
             blocker: report.blocker,
             ending: report.ending,
@@ -271,9 +271,13 @@ impl Job {
         let mut spec = self.keeping_held_roles(spec);
         Terms::of(&self.record.spec).impose_on(&mut spec);
         // Neither the objects that are made for a job, nor its pods' ending, change what it is like.
-        let kin = &self.record.spec.kin;
-        if (self.is_submitted() || !self.state().is_waiting()) && spec.kin != *kin {
-            Arc::make_mut(&mut spec).kin.clone_from(kin);
+        let similarity_keys = &self.record.spec.similarity_keys;
+        if (self.is_submitted() || !self.state().is_waiting())
+            && spec.similarity_keys != *similarity_keys
+        {
+            Arc::make_mut(&mut spec)
+                .similarity_keys
+                .clone_from(similarity_keys);
         }
         if spec != self.record.spec {
             self.journal.after_changed |= spec.after != self.record.spec.after;
@@ -302,16 +306,17 @@ impl Job {
         self.seen.terms.impose_on(&mut self.record.spec);
         Report {
             awaits_quorum: self.seen.awaits_quorum,
+            object_kind: self.record.key.kind.as_str().into(),
             labels: self.record.labels,
             exit_code: None,
-            ticket: None,
+            attempt_token: None,
             key: self.record.key,
             name: self.record.name,
             created_at: self.record.status.finished_at.unwrap_or_default(),
             attempt: self.record.status.attempt,
             spec: self.record.spec,
             members: self.seen.members,
-            run: self.seen.run,
+            suspension: self.seen.suspension,
             declared: self.seen.declared
                 && self.record.status.started_at.is_none()
                 && self.condemned.is_none(),

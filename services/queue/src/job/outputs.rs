@@ -3,8 +3,8 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use sluice_model::{
-    Binding, Demand, Lifetime, Member, Order, Phase, Progress, Reason, ReasonCode, RoleId, Run,
-    State, Time, WorkloadKind,
+    Binding, Demand, Lifetime, Member, Order, Phase, Progress, Reason, ReasonCode, RoleId, State,
+    Suspension, Time, WorkloadKind,
 };
 
 use super::{Job, Slot, Timing, World, is_live, slot::Stage};
@@ -48,10 +48,11 @@ impl Job {
         let (wanted, minimum) = wanted.unwrap_or_default();
         let status = &self.record.status;
         let mut spec = self.record.spec.clone();
-        // A matcher would take a floor that is neither held nor asked for as a request.
-        let has_or_seeks_floor = self.is_admitted() || (is_asking && self.seeks_admission());
-        if !spec.floor.is_empty() && !has_or_seeks_floor {
-            Arc::make_mut(&mut spec).floor = Default::default();
+        // A matcher would take a `minResources` that is neither held nor asked for as a request.
+        let has_or_seeks_min_resources =
+            self.is_admitted() || (is_asking && self.seeks_admission());
+        if !spec.min_resources.is_empty() && !has_or_seeks_min_resources {
+            Arc::make_mut(&mut spec).min_resources = Default::default();
         }
         let assigned_at = self.slots.iter().map(|s| s.assignment.assigned_at).min();
         let started_at = if !self.has_place() || self.yielding().is_some() {
@@ -103,7 +104,7 @@ impl Job {
         let bind = bind.map(|(pod, at)| Binding {
             pod,
             node: at.node.clone(),
-            cells: at.cells,
+            numa_nodes: at.numa_nodes,
             slot: at.slot,
         });
         // A Job's pods are its own controller's to delete, which spends none of its retries.
@@ -140,7 +141,7 @@ impl Job {
             trace: self.record.spec.trace,
             key: self.workload().unwrap_or(&self.record.key).clone(),
             attempt: self.record.status.attempt,
-            run: self.run_order(),
+            suspension: self.run_order(),
             bind: bind.collect(),
             evict: doomed.chain(self.lost.iter().cloned()).collect(),
             expire: self.must_expire(),
@@ -154,16 +155,18 @@ impl Job {
         self.state().is_waiting() && self.is_remade_by_owners() && self.controller_has_caught_up()
     }
 
-    fn run_order(&self) -> Run {
+    fn run_order(&self) -> Suspension {
         let by_its_user = |reason: &Reason| reason.code == ReasonCode::Suspended;
         let has_pods_to_stop = self.record.key.kind == WorkloadKind::Job
             && !self.seen.blocker.as_ref().is_some_and(by_its_user)
             && self.slots.iter().any(Slot::is_tied);
-        match (self.state(), self.seen.run) {
-            (State::Assumed | State::Running, Run::Parked) => Run::Released,
-            (state, Run::Released) if state.is_waiting() => Run::Parked,
-            (state, Run::Untouched) if state.is_waiting() && has_pods_to_stop => Run::Parked,
-            _ => Run::Untouched,
+        match (self.state(), self.seen.suspension) {
+            (State::Assumed | State::Running, Suspension::Suspended) => Suspension::Resumed,
+            (state, Suspension::Resumed) if state.is_waiting() => Suspension::Suspended,
+            (state, Suspension::Untouched) if state.is_waiting() && has_pods_to_stop => {
+                Suspension::Suspended
+            }
+            _ => Suspension::Untouched,
         }
     }
 

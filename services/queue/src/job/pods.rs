@@ -229,7 +229,7 @@ impl Job {
                 let role = member.role;
                 Some((
                     Placement {
-                        cells: Default::default(),
+                        numa_nodes: Default::default(),
                         role,
                         node,
                     },

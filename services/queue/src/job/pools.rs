@@ -125,11 +125,14 @@ impl Job {
             if !self.asks_of(pool, world) {
                 demand.wanted.clear();
                 (demand.displaced, demand.retry) = (false, None);
-                if !demand.spec.floor.is_empty() {
-                    Arc::make_mut(&mut demand.spec).floor = Default::default();
+                if !demand.spec.min_resources.is_empty() {
+                    Arc::make_mut(&mut demand.spec).min_resources = Default::default();
                 }
             }
-            if demand.held.is_empty() && demand.wanted.is_empty() && demand.spec.floor.is_empty() {
+            if demand.held.is_empty()
+                && demand.wanted.is_empty()
+                && demand.spec.min_resources.is_empty()
+            {
                 return None;
             }
             if Some(pool) != home {

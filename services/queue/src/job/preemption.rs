@@ -47,7 +47,7 @@ impl Job {
             return;
         }
         if self.state().is_waiting() {
-            // All that it has is its floor, which it must now queue for again.
+            // All that it has is its `minResources`, which it must now queue for again.
             self.record.status.admitted_at = None;
         } else if self.can_restart() || self.state() == State::Assumed {
             self.go_back(State::Pending, preempted(preemptor), now);

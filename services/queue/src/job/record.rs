@@ -94,7 +94,7 @@ impl Stored {
 #[derive(Clone, Debug)]
 pub(crate) struct Record {
     pub(crate) id: JobId,
-    /// For a submitted job, its `id` is the token of its tickets.
+    /// For a submitted job, its `id` is the token of its attempt tokens.
     pub(crate) key: WorkloadKey,
     pub(crate) labels: Arc<Labels>,
     pub(crate) name: Arc<str>,

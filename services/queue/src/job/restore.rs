@@ -1,6 +1,6 @@
 //! A job whose record is older than its workload, as after a restore from a backup.
 
-use sluice_model::{Ending, Phase, Reason, ReasonCode, Run, State, Time, WorkloadKind};
+use sluice_model::{Ending, Phase, Reason, ReasonCode, State, Suspension, Time, WorkloadKind};
 
 use super::{
     Job, Slot,
@@ -14,14 +14,14 @@ impl Job {
         let Some(stored) = self.journal.stored.as_ref().map(|it| it.attempt) else {
             return;
         };
-        // Remade pods have given their attempt already, by their ticket.
+        // Remade pods have given their attempt already, by their attempt token.
         if !self.is_remade() {
             let status = &mut self.record.status;
             status.attempt = status.attempt.max(self.seen.attempt);
         }
         let has_no_pods = self.slots.iter().all(Slot::is_vacant);
         match self.state() {
-            State::Running if self.seen.run == Run::Parked && has_no_pods => {
+            State::Running if self.seen.suspension == Suspension::Suspended && has_no_pods => {
                 let reason = Reason::new(ReasonCode::Requeued, "its Job was found suspended");
                 self.go_back(State::Pending, reason, now);
             }
@@ -50,7 +50,7 @@ impl Job {
     /// Whether it is stored as waiting, though it has pods that only Sluice can have started.
     pub(crate) fn was_let_run(&self) -> bool {
         self.state().is_waiting()
-            && (self.is_remade() || self.seen.run == Run::Released)
+            && (self.is_remade() || self.seen.suspension == Suspension::Resumed)
             && self.has_unknown_pods()
     }
 

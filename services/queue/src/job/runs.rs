@@ -78,7 +78,7 @@ impl Job {
         (self.record.status.started_at).map_or(Duration::ZERO, |start| now.since(start))
     }
 
-    /// How much longer it should run, by its kin or else by its limit.
+    /// How much longer it should run, by its similarity keys or else by its limit.
     pub(crate) fn time_left(&self, now: Time) -> Option<Duration> {
         let length = match (&self.record.status.expected, self.record.spec.lifetime) {
             (Some(expected), _) => expected.runtime,

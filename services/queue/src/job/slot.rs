@@ -17,7 +17,7 @@ pub(crate) struct Assignment {
     pub(crate) attempt: Attempt,
     pub(crate) role: RoleId,
     pub(crate) node: NodeName,
-    pub(crate) cells: sluice_model::CellSet,
+    pub(crate) numa_nodes: sluice_model::NumaSet,
     /// The latest pod to be given the slot, even if it has ended.
     pub(crate) pod: Option<PodRef>,
     pub(crate) slurm: Option<OnSlurm>,
@@ -103,7 +103,7 @@ impl Slot {
         Placement {
             role: self.assignment.role,
             node: self.assignment.node.clone(),
-            cells: self.assignment.cells,
+            numa_nodes: self.assignment.numa_nodes,
         }
     }
 
@@ -182,14 +182,22 @@ impl Job {
         self.slots.reserve_exact(placements.len());
         let taken: HashSet<u32> = self.slots.iter().map(|s| s.assignment.slot).collect();
         let numbers = (0..).filter(|number| !taken.contains(number));
-        for (Placement { role, node, cells }, slot) in placements.into_iter().zip(numbers) {
+        for (
+            Placement {
+                role,
+                node,
+                numa_nodes,
+            },
+            slot,
+        ) in placements.into_iter().zip(numbers)
+        {
             let assignment = Assignment {
                 serial: self.record.serials,
                 slot,
                 attempt: self.record.status.attempt,
                 role,
                 node,
-                cells,
+                numa_nodes,
                 pod: None,
                 slurm: None,
                 draining: false,

@@ -1,6 +1,6 @@
 //! A job between its placement and its start: whether it is getting there, and how that ended.
 
-use sluice_model::{QuotaCharge, Reason, ReasonCode, Run, State, Time, WorkloadKind};
+use sluice_model::{QuotaCharge, Reason, ReasonCode, State, Suspension, Time, WorkloadKind};
 
 use super::{Job, Slot, World, is_live, slot::Stage};
 
@@ -37,7 +37,8 @@ impl Job {
             true => self.has_all_objects(),
             false => {
                 self.kind() != WorkloadKind::Job
-                    || (self.seen.run != Run::Parked && live >= self.record.spec.minimum as usize)
+                    || (self.seen.suspension != Suspension::Suspended
+                        && live >= self.record.spec.minimum as usize)
             }
         };
         (!exist).then_some(charge)

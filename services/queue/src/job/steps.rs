@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use sluice_model::{
-    Lifetime, Placement, PoolName, Reason, ReasonCode, Run, Start, State, Time, WorkloadKind,
+    Lifetime, Placement, PoolName, Reason, ReasonCode, Start, State, Suspension, Time, WorkloadKind,
 };
 
 use super::{Job, LineId, Slot, World, slot::Stage, vacancies::take};
@@ -127,7 +127,8 @@ impl Job {
     /// Whether any pod of this job that is on a node is on its way out.
     pub(super) fn is_stopping(&self) -> bool {
         let going_back = self.state().is_waiting()
-            && (self.seen.run == Run::Parked || self.slots.iter().any(|slot| !slot.is_active()));
+            && (self.seen.suspension == Suspension::Suspended
+                || self.slots.iter().any(|slot| !slot.is_active()));
         going_back
             || self.has_former_pods()
             || self.state().is_finished()
@@ -366,8 +367,8 @@ impl Job {
         };
         let mut wanted: HashMap<_, _> = wanted.into_iter().collect();
         let fits = start.placements.iter().all(|it| take(&mut wanted, it.role));
-        let is_floor_alone = start.placements.is_empty() && self.seeks_admission();
-        let is_whole = is_floor_alone || start.placements.len() >= minimum as usize;
+        let is_min_resources_alone = start.placements.is_empty() && self.seeks_admission();
+        let is_whole = is_min_resources_alone || start.placements.len() >= minimum as usize;
         if !fits || !is_whole {
             return false;
         }

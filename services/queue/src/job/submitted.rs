@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use sluice_model::{
-    Attempt, Ending, JobSpec, Member, Order, Reason, Report, Run, State, Ticket, WorkloadKey,
-    WorkloadKind,
+    Attempt, AttemptToken, Ending, JobSpec, Member, Order, Reason, Report, State, Suspension,
+    WorkloadKey, WorkloadKind,
 };
 
 use super::{
@@ -24,7 +24,7 @@ pub(crate) struct Shelf(pub(crate) i64);
 /// Why the controller could not create an attempt's objects.
 #[derive(Debug)]
 pub(crate) struct CreationFailure {
-    pub(crate) ticket: Ticket,
+    pub(crate) attempt_token: AttemptToken,
     pub(crate) reason: Reason,
     pub(crate) lasting: bool,
 }
@@ -73,7 +73,7 @@ pub(crate) fn stop_order(
     let order = Order {
         key: key.clone(),
         attempt: attempt.max(Attempt::FIRST),
-        run: Run::Untouched,
+        suspension: Suspension::Untouched,
         bind: Vec::new(),
         evict: live.map(|member| member.pod.clone()).collect(),
         expire: is_job && ending.is_none(),
@@ -157,14 +157,15 @@ impl Job {
     }
 
     /// What to have created now, and whether that may have been ordered before.
-    pub(crate) fn creation(&self) -> Option<(Ticket, bool)> {
+    pub(crate) fn creation(&self) -> Option<(AttemptToken, bool)> {
         let submitted = self.submitted.as_ref()?;
-        let ticket = Ticket {
+        let attempt_token = AttemptToken {
             token: self.record.key.id.clone(),
             attempt: self.record.status.attempt,
         };
-        let is_repeat = !submitted.placed_this_term || ticket.attempt > Attempt::FIRST;
-        (self.state() == State::Assumed && !self.has_all_objects()).then_some((ticket, is_repeat))
+        let is_repeat = !submitted.placed_this_term || attempt_token.attempt > Attempt::FIRST;
+        (self.state() == State::Assumed && !self.has_all_objects())
+            .then_some((attempt_token, is_repeat))
     }
 
     pub(super) fn note_placement(&mut self) {
@@ -285,7 +286,7 @@ impl Job {
     pub(super) fn heed_failure(&mut self, world: World) {
         let failure = self.submitted.as_mut().and_then(|it| it.failure.take());
         let is_current = |it: &CreationFailure| {
-            self.state() == State::Assumed && it.ticket.attempt == self.record.status.attempt
+            self.state() == State::Assumed && it.attempt_token.attempt == self.record.status.attempt
         };
         match failure.filter(is_current) {
             Some(it) if it.lasting => self.finish(State::Failed, it.reason, world.now),

@@ -156,7 +156,7 @@ impl Job {
         let spec = &self.record.spec;
         let limits_pods = |quota: &Quota| quota.limit.contains_key(ResourceName::PODS);
         let queue =
-            (world.tenancy.lineage(&spec.queue)).find(|it| it.quotas.values().any(limits_pods))?;
+            (world.tenancy.ancestry(&spec.queue)).find(|it| it.quotas.values().any(limits_pods))?;
         let mut roles = spec.roles.iter();
         roles.any(|role| role.shape.request.get(ResourceName::PODS) == 0).then(|| {
 let message = format!("the queue {} has a limit on pods, and these ask not to be counted: remove godel.bytedance.com/ignore-pods-limit or godel.bytedance.com/pod-launcher", queue.name);
@@ -215,7 +215,7 @@ Reason::new(ReasonCode::OverLimit, message)
         }
         if self.is_admitted() || (proposed.is_some() && self.seeks_admission()) {
             let total = amounts.entry((self.record.status.pool.as_ref(), &EVERYWHERE));
-            total.or_default().add(&self.unused_floor(&slots));
+            total.or_default().add(&self.unused_min_resources(&slots));
         }
         let charges = amounts.into_iter().map(|((pool, scope), amount)| Charge {
             pool: pool.cloned().unwrap_or_default(),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use sluice_model::{
-    Attempt, JobSpec, Member, Node, Phase, PodRef, PodShape, Report, Resources, Role, Run, Time,
-    WorkloadKey, WorkloadKind,
+    Attempt, JobSpec, Member, Node, Phase, PodRef, PodShape, Report, Resources, Role, Suspension,
+    Time, WorkloadKey, WorkloadKind,
 };
 
 pub(crate) fn node(name: &str) -> Node {
@@ -49,9 +49,10 @@ pub(crate) fn report(kind: WorkloadKind, name: &str, pods: u32) -> Report {
     let members = (0..pods).filter(|_| !is_job);
     Report {
         awaits_quorum: Default::default(),
+        object_kind: kind.as_str().into(),
         labels: Default::default(),
         exit_code: None,
-        ticket: None,
+        attempt_token: None,
         key: WorkloadKey {
             kind,
             namespace: "team".into(),
@@ -66,7 +67,11 @@ pub(crate) fn report(kind: WorkloadKind, name: &str, pods: u32) -> Report {
             ..JobSpec::default()
         }),
         members: (members.map(|i| member(&format!("{name}-{i}"), Phase::Waiting))).collect(),
-        run: if is_job { Run::Parked } else { Run::Untouched },
+        suspension: if is_job {
+            Suspension::Suspended
+        } else {
+            Suspension::Untouched
+        },
         declared: false,
         blocker: None,
         ending: None,

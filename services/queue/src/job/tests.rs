@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use sluice_model::{
     Attempt, Backend, Ending, JobId, JobSpec, Lifetime, Node, Phase, Placement, Reason, ReasonCode,
-    Report, Run, SlurmId, SlurmProgress, Start, State, Time,
+    Report, SlurmId, SlurmProgress, Start, State, Suspension, Time,
     WorkloadKind::{self, Group, Pod},
 };
 
@@ -55,7 +55,7 @@ impl Case {
     fn running(kind: WorkloadKind, pods: u32) -> Self {
         let mut case = Self::assumed(kind, pods);
         if kind == WorkloadKind::Job {
-            case.report.run = Run::Released;
+            case.report.suspension = Suspension::Resumed;
             (0..pods).for_each(|i| case.set(&format!("w-{i}"), Phase::Waiting));
         }
         (0..pods).for_each(|i| case.set(&format!("w-{i}"), on(i)));
@@ -76,7 +76,7 @@ impl Case {
 
     fn propose(&mut self, nodes: impl Iterator<Item = u32>) -> bool {
         let placements = nodes.map(|i| Placement {
-            cells: Default::default(),
+            numa_nodes: Default::default(),
             role: role(1000, 0).id,
             node: format!("n{i}").into(),
         });
@@ -177,8 +177,11 @@ fn on(node: u32) -> Phase {
 #[test]
 fn no_pod_of_a_job_is_bound_until_its_minimum_exists() {
     let mut case = Case::assumed(WorkloadKind::Job, 2);
-    assert_eq!(case.job.order(&Timing::default()).run, Run::Released);
-    case.report.run = Run::Released;
+    assert_eq!(
+        case.job.order(&Timing::default()).suspension,
+        Suspension::Resumed
+    );
+    case.report.suspension = Suspension::Resumed;
     case.set("w-1", Phase::Waiting);
     assert!(case.binds().is_empty());
     case.set("w-0", Phase::Waiting);
@@ -238,14 +241,17 @@ fn a_group_keeps_an_owned_members_slot_for_a_while() {
 #[test]
 fn a_job_that_cannot_start_goes_back_with_growing_backoff() {
     let mut case = Case::assumed(WorkloadKind::Job, 2);
-    case.report.run = Run::Released;
+    case.report.suspension = Suspension::Resumed;
     for backoff in [1, 2, 4] {
         assert_eq!(case.wait(), Timing::default().assume_timeout);
         assert_eq!(
             case.status(),
             (State::Pending, Some(ReasonCode::StartTimeout))
         );
-        assert_eq!(case.job.order(&Timing::default()).run, Run::Parked);
+        assert_eq!(
+            case.job.order(&Timing::default()).suspension,
+            Suspension::Suspended
+        );
         assert!(case.job.slots.is_empty() && !case.job.is_in_line());
         assert_eq!(case.wait(), Duration::from_secs(backoff));
         assert!(case.job.is_in_line());
@@ -287,7 +293,7 @@ fn a_group_that_was_partly_bound_fails_and_one_wholly_bound_runs() {
 fn pods_that_differ_from_their_template_are_not_bound() {
     let mut case = Case::assumed(WorkloadKind::Job, 1);
     let real = role(3000, 1);
-    case.report.run = Run::Untouched;
+    case.report.suspension = Suspension::Untouched;
     case.report.members = vec![member("w-0", Phase::Waiting)];
     case.report.members[0].role = real.id;
     case.spec().roles = vec![real];
@@ -325,15 +331,18 @@ fn an_offer_stands_while_its_node_is_within_reach_of_the_pods_volumes() {
 #[test]
 fn a_suspended_job_holds_its_slots_until_its_pods_have_gone() {
     let mut case = Case::running(WorkloadKind::Job, 2);
-    case.report.run = Run::Untouched;
+    case.report.suspension = Suspension::Untouched;
     case.report.blocker = Some(Reason::new(ReasonCode::Suspended, "by its user"));
     case.delete("w-0");
     assert_eq!(case.status(), (State::New, Some(ReasonCode::Suspended)));
     assert_eq!(
-        (case.job.slots.len(), case.job.order(&Timing::default()).run),
-        (1, Run::Untouched)
+        (
+            case.job.slots.len(),
+            case.job.order(&Timing::default()).suspension
+        ),
+        (1, Suspension::Untouched)
     );
-    (case.report.run, case.report.blocker) = (Run::Parked, None);
+    (case.report.suspension, case.report.blocker) = (Suspension::Suspended, None);
     case.settle();
     assert!(!case.job.is_in_line());
     case.delete("w-1");

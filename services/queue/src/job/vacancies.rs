@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use sluice_model::{Phase, PodRef, Role, RoleId, Run, State, WorkloadKind};
+use sluice_model::{Phase, PodRef, Role, RoleId, State, Suspension, WorkloadKind};
 
 use super::{
     Job, Slot, World,
@@ -88,7 +88,7 @@ impl Job {
     pub(super) fn offer_vacancies(&mut self, world: World) -> bool {
         let state = self.state();
         let vacant = self.count_slots(|slot| Self::is_reusable(state, slot));
-        if vacant == 0 || self.seen.run == Run::Parked {
+        if vacant == 0 || self.seen.suspension == Suspension::Suspended {
             return false;
         }
         let mut pods: Vec<_> = self.unslotted().collect();

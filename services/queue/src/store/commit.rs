@@ -2,7 +2,7 @@
 
 use prost::Message;
 use sluice_model::{JobId, Lifetime, PoolName, Time};
-use sluice_proto::v1;
+use sluice_proto::internal;
 use sqlx::PgTransaction;
 
 use super::{
@@ -279,7 +279,7 @@ fn put_assignments(jobs: &[&Job]) -> Statement {
     .column(|(_, it)| Some(i64::from(it.slurm.as_ref()?.id?.0)))
     .column(|(_, it)| Some(it.slurm.as_ref()?.node.as_ref()?.as_str()))
     .column(|(_, it)| it.preempted_by.as_deref())
-    .column(|(_, it)| it.cells.0.cast_signed())
+    .column(|(_, it)| it.numa_nodes.0.cast_signed())
 .column(|(_, it)| seconds(it.most_grace.map(|most| Time(0) + most)))
     .statement()
 }
@@ -302,7 +302,7 @@ impl Batch<&Job> {
             .column(|job| int(job.record.status.pods))
             .column(|job| {
                 let is_new = job.journal.spec_changed || job.journal.stored.is_none();
-                is_new.then(|| v1::JobSpec::from(&*job.record.spec).encode_to_vec())
+                is_new.then(|| internal::JobSpec::from(&*job.record.spec).encode_to_vec())
             })
             .column(|job| job.state().as_str())
             .column(|job| int(job.record.status.attempt.0))

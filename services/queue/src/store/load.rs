@@ -7,7 +7,7 @@ use sluice_model::{
     Attempt, Interner, JobId, JobSpec, PodRef, Promise, Reason, ReasonCode, RoleId, SlurmId, State,
     Time, WorkloadKey, WorkloadKind,
 };
-use sluice_proto::v1;
+use sluice_proto::internal;
 use sqlx::{PgConnection, Row, postgres::PgRow};
 
 use super::{Error, Lease, decode};
@@ -99,7 +99,7 @@ fn job(
     let submitted: &[u8] = row.try_get("submitted_spec")?;
     let spec = match submitted == row.try_get::<&[u8], _>("spec")? {
         true => job.record.spec.clone(),
-        false => specs.share(&decode::<v1::JobSpec, _>(
+        false => specs.share(&decode::<internal::JobSpec, _>(
             || format!("job {}", job.record.id),
             submitted,
         )?),
@@ -132,7 +132,7 @@ fn assignment(row: &PgRow) -> sqlx::Result<Assignment> {
         attempt: Attempt(count(row, "attempt")?),
         role: RoleId(row.try_get::<i64, _>("role")?.cast_unsigned()),
         node: text(row, "node")?.into(),
-        cells: sluice_model::CellSet(row.try_get::<i64, _>("cells")?.cast_unsigned()),
+        numa_nodes: sluice_model::NumaSet(row.try_get::<i64, _>("cells")?.cast_unsigned()),
         pod: uid.zip(name).map(|(uid, name)| PodRef {
             uid: uid.into(),
             name: name.into(),
@@ -158,7 +158,8 @@ fn record(row: &PgRow) -> Result<Record, Error> {
         what: format!("job {job}"),
         problem,
     };
-    let spec: JobSpec = decode::<v1::JobSpec, _>(|| format!("job {job}"), row.try_get("spec")?)?;
+    let spec: JobSpec =
+        decode::<internal::JobSpec, _>(|| format!("job {job}"), row.try_get("spec")?)?;
     let kind = WorkloadKind::parse(text(row, "kind")?);
     let state = State::parse(text(row, "state")?);
     let (kind, state) = (kind.zip(state)).ok_or_else(|| corrupt("unknown kind or state".into()))?;

@@ -4,8 +4,8 @@ use std::{collections::HashMap, time::Duration};
 
 use futures::TryStreamExt;
 use prost::Message;
-use sluice_model::{Change, JobId, Lineage, Time};
-use sluice_proto::v1;
+use sluice_model::{Change, JobId, RunHistory, Time};
+use sluice_proto::internal;
 
 use super::{
     Error, Lease,
@@ -37,13 +37,13 @@ impl LineChanges {
 
 impl Lease {
     /// One that cannot be read is left out, and will be learned again.
-    pub(crate) async fn lineages(&self) -> Result<Vec<Lineage>, Error> {
+    pub(crate) async fn run_histories(&self) -> Result<Vec<RunHistory>, Error> {
         let rows = sqlx::query_scalar("select lineage from sluice.lineages where cluster = $1");
         let mut rows = rows.bind(self.cluster.as_str()).fetch(&self.db);
         let mut all = Vec::new();
         while let Some::<Vec<u8>>(bytes) = rows.try_next().await? {
-            match decode::<v1::Lineage, _>(|| "a lineage".into(), &bytes) {
-                Ok(lineage) => all.push(lineage),
+            match decode::<internal::RunHistory, _>(|| "a lineage".into(), &bytes) {
+                Ok(run_history) => all.push(run_history),
                 Err(error) => tracing::warn!(%error, "forgetting some past runs"),
             }
         }
@@ -77,7 +77,7 @@ impl Lease {
         Ok(rows.into_iter().map(read).collect())
     }
 
-    /// Writes changes of lineages and of lines. What Postgres refuses is only logged.
+    /// Writes changes of run histories and of lines. What Postgres refuses is only logged.
     pub(crate) async fn put_outlook(
         &self,
         lessons: &[Change],
@@ -96,7 +96,7 @@ impl Lease {
         let (cluster, mut commit) = (self.cluster.as_str(), self.begin().await?);
         let (db, mut refused) = (&mut *commit.db, Vec::new());
         let removed = lessons.iter().filter_map(|change| match change {
-            Change::RemoveLineage(namespace, key) => {
+            Change::RemoveRunHistory(namespace, key) => {
                 Some((namespace.as_str(), key.0.cast_signed()))
             }
             _ => None,
@@ -111,7 +111,7 @@ impl Lease {
             forget.execute(&mut *db).await?;
         }
         for rows in lessons.chunks(MOST_ROWS_AT_ONCE) {
-            let more = write_sparing(db, rows, |rows| put_lineages(cluster, rows)).await?;
+            let more = write_sparing(db, rows, |rows| put_run_histories(cluster, rows)).await?;
             refused.extend(more.into_iter().map(|(_, error)| error));
         }
         if lines.replaces_all || !lines.gone.is_empty() {
@@ -133,13 +133,13 @@ impl Lease {
     }
 }
 
-fn put_lineages(cluster: &str, changes: &[Change]) -> Vec<Statement> {
-    let lineages = changes.iter().filter_map(|change| match change {
-        Change::PutLineage(lineage) => Some(&**lineage),
+fn put_run_histories(cluster: &str, changes: &[Change]) -> Vec<Statement> {
+    let run_histories = changes.iter().filter_map(|change| match change {
+        Change::PutRunHistory(run_history) => Some(&**run_history),
         _ => None,
     });
     let batch = Batch::new(
-        lineages,
+        run_histories,
         "insert into sluice.lineages (cluster, namespace, key, lineage)
          select * from unnest($1, $2, $3, $4)
          on conflict (cluster, namespace, key) do update set lineage = excluded.lineage",
@@ -147,7 +147,7 @@ fn put_lineages(cluster: &str, changes: &[Change]) -> Vec<Statement> {
     .column(|_| cluster)
     .column(|it| it.namespace.as_str())
     .column(|it| it.key.0.cast_signed())
-    .column(|it| v1::Lineage::from(it).encode_to_vec());
+    .column(|it| internal::RunHistory::from(it).encode_to_vec());
     vec![batch.statement()]
 }
 

@@ -101,7 +101,7 @@ fn insert_nodes(cluster: &str, rows: &[NodeRow]) -> Vec<Statement> {
     .column(|row| serde_json::json!(row.node.labels).to_string())
     .column(|row| as_json(&row.node.allocatable))
     .column(|row| row.reservations.join(","))
-    .column(|row| as_json(&row.residents))
+    .column(|row| as_json(&row.unmanaged_pods))
     .column(|row| seconds(row.streak.as_ref()?.avoided_until))
     .column(|row| {
         let jobs = row.streak.iter().flat_map(|it| &it.jobs);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 use sluice_model::{ClusterName, Report};
-use sluice_proto::v1;
+use sluice_proto::{internal, v1};
 use sqlx::PgPool;
 
 use super::{Error, Lease, decode};
@@ -20,7 +20,7 @@ pub(crate) async fn ask(
 ) -> sqlx::Result<Option<Vec<v1::Forecast>>> {
     let reports = reports
         .iter()
-        .map(|it| v1::Report::from(it).encode_to_vec());
+        .map(|it| internal::Report::from(it).encode_to_vec());
     let id: i64 = sqlx::query_scalar(
         "with asked as (insert into sluice.questions (cluster, reports) values ($1, $2) returning id)
          select id from asked, pg_notify('sluice', 'questions')",
@@ -63,7 +63,7 @@ impl Lease {
         Ok(question.map(|(id, reports)| {
             let reports = reports
                 .iter()
-                .map(|it| decode::<v1::Report, _>(String::new, it));
+                .map(|it| decode::<internal::Report, _>(String::new, it));
             (id, reports.collect::<Result<_, _>>().unwrap_or_default())
         }))
     }

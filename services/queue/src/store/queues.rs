@@ -7,7 +7,7 @@ use sluice_model::{
     Amounts, ClusterName, NodeReservation, NodeSelector, QueueName, QueueSpec, ResourceName, Scope,
     Time,
 };
-use sluice_proto::v1;
+use sluice_proto::internal;
 use sqlx::PgPool;
 
 use super::{
@@ -54,10 +54,10 @@ impl Lease {
         .column(|it| it.spec.parent.as_ref().map(QueueName::as_str))
         .column(|it| i64::from(it.spec.weight))
         .column(|it| it.spec.paused)
-        .column(|it| v1::QueueSpec::from(&*it.spec).encode_to_vec())
+        .column(|it| internal::QueueSpec::from(&*it.spec).encode_to_vec())
         .column(|it| in_units(it, |quota| &quota.guaranteed))
         .column(|it| in_units(it, |quota| &quota.limit))
-        .column(|it| it.lineage.join(","))
+        .column(|it| it.ancestry.join(","))
         .column(|it| it.problem.as_ref().map(ToString::to_string));
             vec![batch.statement()]
         };
@@ -89,7 +89,8 @@ pub(crate) async fn tenancy_since(
         .await?;
     let mut specs = Specs::new();
     for (name, spec) in rows {
-        let spec: QueueSpec = decode::<v1::QueueSpec, _>(|| format!("the queue {name}"), &spec)?;
+        let spec: QueueSpec =
+            decode::<internal::QueueSpec, _>(|| format!("the queue {name}"), &spec)?;
         specs.insert(name.into(), Arc::new(spec));
     }
     let pauses: Vec<(String, String)> = sqlx::query_as("select queue, actor from sluice.pauses")
@@ -119,7 +120,7 @@ async fn reservations(
     .await?;
     let read = |(name, selector, start, end, queue): Row| {
         let nodes: NodeSelector =
-            decode::<v1::NodeSelector, _>(|| format!("the reservation {name}"), &selector)?;
+            decode::<internal::NodeSelector, _>(|| format!("the reservation {name}"), &selector)?;
         let reservation = NodeReservation {
             name: name.clone(),
             nodes,

@@ -1,23 +1,26 @@
 //! Mends a database that is behind its cluster.
 
-use sluice_model::{JobId, Ticket};
+use sluice_model::{AttemptToken, JobId};
 
 use super::{Error, Lease};
 use crate::{cluster::job_of, job::Job};
 
-/// How far a ticket may move the ids on. Outside managed namespaces, anybody can write one.
+/// How far an attempt token may move the ids on. Outside managed namespaces, anybody can write one.
 const MOST_IDS_SKIPPED: i64 = 100_000_000;
 
 impl Lease {
-    /// Takes the jobs that these tickets show to have started here, but which are stored as
+    /// Takes the jobs that these attempt tokens show to have started here, but which are stored as
     /// shelved, or as waiting in another cluster.
-    pub(crate) async fn take_started(&self, tickets: &[Ticket]) -> Result<Vec<Job>, Error> {
-        let row = |it: &Ticket| {
+    pub(crate) async fn take_started(
+        &self,
+        attempt_tokens: &[AttemptToken],
+    ) -> Result<Vec<Job>, Error> {
+        let row = |it: &AttemptToken| {
             let token = it.token.to_string();
             Some((job_of(it)?.0, token, i64::from(it.attempt.0)))
         };
         let (ids, tokens, attempts): (Vec<_>, Vec<_>, Vec<_>) =
-            tickets.iter().filter_map(row).collect();
+            attempt_tokens.iter().filter_map(row).collect();
         let found: Vec<(i64, bool)> = sqlx::query_as(
             "select distinct id, cluster = $4
              from unnest($1, $2, $3) as ticket(id, workload, made_for) join sluice.jobs using (id, workload)
@@ -40,9 +43,16 @@ impl Lease {
         Ok(jobs)
     }
 
-    /// Returns the ids in these tickets that no job has, and sees that no new job is given one.
-    pub(crate) async fn reclaim_ids(&self, tickets: &[Ticket]) -> Result<Vec<JobId>, Error> {
-        let ids: Vec<_> = tickets.iter().filter_map(job_of).map(|id| id.0).collect();
+    /// Returns the ids in these attempt tokens that no job has, and sees that no new job is given one.
+    pub(crate) async fn reclaim_ids(
+        &self,
+        attempt_tokens: &[AttemptToken],
+    ) -> Result<Vec<JobId>, Error> {
+        let ids: Vec<_> = attempt_tokens
+            .iter()
+            .filter_map(job_of)
+            .map(|id| id.0)
+            .collect();
         let free = || {
             let query = sqlx::query_scalar::<_, i64>(
                 "select it.id from unnest($1) as it(id), sluice.jobs_id_seq

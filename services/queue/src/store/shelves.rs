@@ -3,8 +3,8 @@
 //! Whatever changes jobs locks them before their shelves' counts, and those in order.
 
 use prost::Message;
-use sluice_model::{JobId, Reason, ReasonCode, Ticket};
-use sluice_proto::v1;
+use sluice_model::{AttemptToken, JobId, Reason, ReasonCode};
+use sluice_proto::internal;
 use sqlx::{PgConnection, postgres::PgArguments, query::QueryScalar};
 
 use super::{Error, Lease, batch::Batch, load};
@@ -13,7 +13,7 @@ use crate::{
     job::{Job, Shelf},
 };
 
-/// What the database says of the job that a ticket names.
+/// What the database says of the job that an attempt token names.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fate {
     Shelved(JobId),
@@ -115,8 +115,8 @@ impl Lease {
         Ok(jobs)
     }
 
-    pub(crate) async fn fate(&self, ticket: &Ticket) -> Result<Fate, Error> {
-        let Some(job) = job_of(ticket) else {
+    pub(crate) async fn fate(&self, attempt_token: &AttemptToken) -> Result<Fate, Error> {
+        let Some(job) = job_of(attempt_token) else {
             return Ok(Fate::Unknown);
         };
         let found = sqlx::query_as(
@@ -125,9 +125,9 @@ impl Lease {
         );
         let found = found
             .bind(job.0)
-            .bind(&*ticket.token)
+            .bind(&*attempt_token.token)
             .bind(self.cluster.as_str())
-            .bind(i64::from(ticket.attempt.0));
+            .bind(i64::from(attempt_token.attempt.0));
         Ok(match found.fetch_optional(&self.db).await? {
             Some((true, _)) => Fate::Shelved(job),
             Some((_, true)) => Fate::Gone,
@@ -136,7 +136,10 @@ impl Lease {
     }
 
     /// Manifests are read only now, so that no leader keeps one in memory.
-    pub(crate) async fn creations(&self, wanted: &[Creation]) -> Result<Vec<v1::Creation>, Error> {
+    pub(crate) async fn creations(
+        &self,
+        wanted: &[Creation],
+    ) -> Result<Vec<internal::Creation>, Error> {
         type Row = (i64, String, String, Option<i32>, Vec<u8>, Vec<u8>);
         let rows: Vec<Row> = sqlx::query_as(
             "select jobs.id, namespace, name, array_index, manifest, submissions.submitter
@@ -149,13 +152,13 @@ impl Lease {
         let read = |(job_id, namespace, name, index, manifest, submitter): Row| {
             let wanted = wanted.iter().find(|it| it.job.0 == job_id)?;
             // The controller refuses one that cannot be read, which fails that job alone.
-            Some(v1::Creation {
-                ticket: Some((&wanted.ticket).into()),
+            Some(internal::Creation {
+                attempt_token: Some((&wanted.attempt_token).into()),
                 job_id,
                 namespace,
                 name,
-                manifest: v1::Manifest::decode(&*manifest).ok(),
-                submitter: v1::Identity::decode(&*submitter).ok(),
+                manifest: internal::Manifest::decode(&*manifest).ok(),
+                submitter: internal::Identity::decode(&*submitter).ok(),
                 array_index: index.map(i32::unsigned_abs),
                 repeated: wanted.repeated,
                 trace: wanted.trace.map(|it| it.to_string()).unwrap_or_default(),

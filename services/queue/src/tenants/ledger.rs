@@ -98,7 +98,7 @@ impl Ledger {
                 amount,
                 how,
             );
-            for above in tenancy.lineage(&account.queue) {
+            for above in tenancy.ancestry(&account.queue) {
                 let usage = self.subtrees.entry(above.name.clone()).or_default();
                 adjust(usage, &account.scope, amount, how);
             }
@@ -111,7 +111,7 @@ impl Ledger {
         let local = (self.by_pool.iter())
             .flat_map(|(queue, pools)| pools.values().map(move |it| (queue, it)));
         for (queue, usage) in local.chain(&self.remote) {
-            for above in tenancy.lineage(queue) {
+            for above in tenancy.ancestry(queue) {
                 let total = self.subtrees.entry(above.name.clone()).or_default();
                 for (scope, amount) in usage {
                     adjust(total, scope, amount, Resources::add);
@@ -256,7 +256,7 @@ impl Ledger {
         });
         let mut statuses: BTreeMap<_, _> = blank.collect();
         for (queue, counts) in backlog {
-            for above in tenancy.lineage(queue) {
+            for above in tenancy.ancestry(queue) {
                 if let Some(status) = statuses.get_mut(&above.name) {
                     status.waiting += counts.waiting;
                     status.running += counts.running;

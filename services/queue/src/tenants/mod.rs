@@ -26,7 +26,7 @@ pub(crate) type Specs = BTreeMap<QueueName, Arc<QueueSpec>>;
 pub(crate) struct Tenant {
     pub(crate) spec: Arc<QueueSpec>,
     /// Itself and all above it, as far as they exist.
-    pub(crate) lineage: Vec<QueueName>,
+    pub(crate) ancestry: Vec<QueueName>,
     /// Why it takes no jobs.
     pub(crate) problem: Option<Reason>,
 }
@@ -55,24 +55,27 @@ impl Default for Tenancy {
 
 /// Follows parents to the top, or to where the chain breaks.
 fn climb(name: &QueueName, specs: &Specs) -> (Vec<QueueName>, Option<Reason>) {
-    let mut lineage = vec![name.clone()];
+    let mut ancestry = vec![name.clone()];
     let mut below = name;
     while let Some(parent) = specs.get(below).and_then(|spec| spec.parent.as_ref()) {
         let broken = if !specs.contains_key(parent) {
             format!("the parent of the queue {below}, {parent}, does not exist")
-        } else if lineage.contains(parent) {
-            let path = lineage.join(" -> ");
+        } else if ancestry.contains(parent) {
+            let path = ancestry.join(" -> ");
             format!("its queue's parents form a cycle: {path} -> {parent}")
-        } else if lineage.len() == MOST_LEVELS {
+        } else if ancestry.len() == MOST_LEVELS {
             format!("the queue {name} is more than {MOST_LEVELS} levels deep")
         } else {
-            lineage.push(parent.clone());
+            ancestry.push(parent.clone());
             below = parent;
             continue;
         };
-        return (lineage, Some(Reason::new(ReasonCode::UnknownQueue, broken)));
+        return (
+            ancestry,
+            Some(Reason::new(ReasonCode::UnknownQueue, broken)),
+        );
     }
-    (lineage, None)
+    (ancestry, None)
 }
 
 fn listings(queues: &BTreeMap<QueueName, Tenant>) -> BTreeMap<Namespace, Vec<QueueName>> {
@@ -82,9 +85,9 @@ fn listings(queues: &BTreeMap<QueueName, Tenant>) -> BTreeMap<Namespace, Vec<Que
             let listing = listings.entry(namespace).or_default();
             if !listing
                 .iter()
-                .any(|it| it.lineage.contains(&tenant.spec.name))
+                .any(|it| it.ancestry.contains(&tenant.spec.name))
             {
-                listing.retain(|it| !tenant.lineage.contains(&it.spec.name));
+                listing.retain(|it| !tenant.ancestry.contains(&it.spec.name));
                 listing.push(tenant);
             }
         }
@@ -120,13 +123,13 @@ impl Tenancy {
             Some(Reason::new(ReasonCode::QueuePaused, message))
         };
         let tenant = |(name, spec): (&QueueName, &Arc<QueueSpec>)| {
-            let (lineage, broken) = climb(name, &specs);
+            let (ancestry, broken) = climb(name, &specs);
             let tenant = Tenant {
                 spec: spec.clone(),
                 problem: broken
-                    .or_else(|| lineage.iter().find_map(fault))
-                    .or_else(|| lineage.iter().find_map(pause)),
-                lineage,
+                    .or_else(|| ancestry.iter().find_map(fault))
+                    .or_else(|| ancestry.iter().find_map(pause)),
+                ancestry,
             };
             (name.clone(), tenant)
         };
@@ -141,18 +144,18 @@ impl Tenancy {
     }
 
     /// A queue and those above it, nearest first.
-    pub(crate) fn lineage(&self, queue: &QueueName) -> impl Iterator<Item = &QueueSpec> {
+    pub(crate) fn ancestry(&self, queue: &QueueName) -> impl Iterator<Item = &QueueSpec> {
         let names = self
             .queues
             .get(queue)
             .into_iter()
-            .flat_map(|it| &it.lineage);
+            .flat_map(|it| &it.ancestry);
         names.filter_map(|name| Some(&*self.queues.get(name)?.spec))
     }
 
-    /// Those of a queue's lineage that have a limit.
+    /// Those of a queue's ancestry that have a limit.
     pub(crate) fn limited(&self, queue: &QueueName) -> impl Iterator<Item = &QueueSpec> {
-        (self.lineage(queue)).filter(|spec| spec.quotas.values().any(|it| !it.limit.is_empty()))
+        (self.ancestry(queue)).filter(|spec| spec.quotas.values().any(|it| !it.limit.is_empty()))
     }
 
     pub(crate) fn queues_listing(&self, namespace: &Namespace) -> &[QueueName] {
@@ -179,7 +182,7 @@ impl Tenancy {
     /// or a `default` that nobody has declared.
     fn evasion(&self, queue: &QueueSpec, namespace: &Namespace) -> Option<Reason> {
         let (name, own) = (&queue.name, self.queues_listing(namespace));
-        let is_above = |below: &QueueName| self.lineage(below).skip(1).any(|it| it.name == *name);
+        let is_above = |below: &QueueName| self.ancestry(below).skip(1).any(|it| it.name == *name);
         let what = match own.iter().find(|below| is_above(below)) {
             Some(below) => format!("{name}, which is above {below}"),
             None if queue.implicit && !own.is_empty() => format!("{name}, which has no Queue"),
@@ -195,10 +198,10 @@ impl Tenancy {
     /// A job with no limit gets its queue's default. A service gets none, but a maximum binds all.
     pub(crate) fn lifetime(&self, queue: &QueueName, asked: Lifetime) -> Lifetime {
         let longest = self
-            .lineage(queue)
+            .ancestry(queue)
             .filter_map(|spec| spec.max_duration)
             .min();
-        let default = self.lineage(queue).find_map(|spec| spec.default_duration);
+        let default = self.ancestry(queue).find_map(|spec| spec.default_duration);
         let limit = match asked {
             Lifetime::Limited(_) => None,
             Lifetime::Open => default.into_iter().chain(longest).min(),
@@ -242,7 +245,7 @@ impl Tenancy {
             })
         };
         (self.evasion(&tenant.spec, namespace))
-            .or_else(|| self.lineage(queue).find_map(forbids))
+            .or_else(|| self.ancestry(queue).find_map(forbids))
             .or_else(|| tenant.problem.clone())
     }
 }

@@ -1,4 +1,4 @@
-use sluice_proto::v1::{ContainerReport, ContainerTerminated};
+use sluice_proto::internal::{ContainerReport, ContainerTerminated};
 
 use super::*;
 use crate::{record::Limits, slurm::JobId};

@@ -7,7 +7,7 @@ use std::{
 };
 
 use sluice_model::Trace;
-use sluice_proto::v1::{KeptPod, Launch, ResolvedPod, SubmitRequest};
+use sluice_proto::internal::{KeptPod, Launch, ResolvedPod, SubmitRequest};
 use tokio::sync::watch;
 use tonic::Status;
 

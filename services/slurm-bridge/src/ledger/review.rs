@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sluice_proto::v1::{PartitionState, PodState, SlurmCluster};
+use sluice_proto::internal::{PartitionState, PodState, SlurmCluster};
 
 use super::{Entry, Ledger, now};
 use crate::{

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sluice_model::Resources;
-use sluice_proto::v1::{self, PartitionState};
+use sluice_proto::internal::{self, PartitionState};
 
 use super::parse_duration;
 use crate::layout::{MIB, Size};
@@ -40,7 +40,7 @@ impl Partition {
     }
 }
 
-impl From<&Partition> for v1::Partition {
+impl From<&Partition> for internal::Partition {
     fn from(partition: &Partition) -> Self {
         let fold = |nodes: &[Size], combine: fn(u64, u64) -> u64| {
             let merge = |all: Size, node: &Size| all.merge(*node, combine);
@@ -171,7 +171,7 @@ mod tests {
                        batch|down|infinite|n/a|1|n1|idle|4|4096|(null)\n";
         let pools = BTreeMap::from([("batch".to_owned(), "slurm".to_owned())]);
         let partitions = parse(printed, &pools).unwrap();
-        let [gpu, batch] = [&partitions[0], &partitions[1]].map(v1::Partition::from);
+        let [gpu, batch] = [&partitions[0], &partitions[1]].map(internal::Partition::from);
         assert_eq!((gpu.pool.as_str(), gpu.nodes), ("gpu-a", 2));
         assert_eq!(gpu.time_limit_seconds, Some(172_800));
         let total = gpu.total.unwrap().amounts;
@@ -187,7 +187,7 @@ mod tests {
         sluice_fuzz::text(&[printed], |text| {
             let partitions = parse(text, &BTreeMap::new()).unwrap_or_default();
             for partition in &partitions {
-                let pool = v1::Partition::from(partition).pool;
+                let pool = internal::Partition::from(partition).pool;
                 assert!((1..=63).contains(&pool.len()) && pool == pool_name(&pool));
                 partition.node_sets();
             }

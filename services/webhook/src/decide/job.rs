@@ -4,7 +4,7 @@ use kube::core::DynamicObject;
 use serde_json::json;
 use sluice_workloads::{
     job_set::Keeper,
-    keys::{SUSPENSION, Suspension},
+    keys::{SUSPENSION, SuspendMark},
     pod_group::Link,
 };
 
@@ -13,19 +13,19 @@ use super::{Edits, Kind, kind::field};
 #[derive(Clone, Copy)]
 struct Switch {
     suspend: bool,
-    mark: Option<Suspension>,
+    mark: Option<SuspendMark>,
 }
 
 impl Switch {
     fn of(job: &DynamicObject) -> Self {
         Self {
             suspend: *field(job, "spec.suspend") == true,
-            mark: Suspension::read(&job.metadata),
+            mark: SuspendMark::read(&job.metadata),
         }
     }
 
     fn is_waiting(self) -> bool {
-        self.suspend && self.mark == Some(Suspension::Queue)
+        self.suspend && self.mark == Some(SuspendMark::Queue)
     }
 }
 
@@ -36,8 +36,8 @@ pub(super) fn suspend(job: &DynamicObject, old: Option<&DynamicObject>, edits: &
         None if old.is_none_or(|old| Switch::of(old).mark.is_none()) && is_anothers(job) => None,
         None => mark(Switch::of(job), old.map(Switch::of)),
     };
-    edits.annotate(job, SUSPENSION, mark.map(Suspension::as_str));
-    if mark == Some(Suspension::Queue) {
+    edits.annotate(job, SUSPENSION, mark.map(SuspendMark::as_str));
+    if mark == Some(SuspendMark::Queue) {
         edits.set(job, &["spec", "suspend"], json!(true));
     }
 }
@@ -49,16 +49,16 @@ fn is_anothers(job: &DynamicObject) -> bool {
         || Keeper::of(&job.metadata, field(job, "spec.managedBy").as_str()).is_some()
 }
 
-fn mark(asked: Switch, old: Option<Switch>) -> Option<Suspension> {
+fn mark(asked: Switch, old: Option<Switch>) -> Option<SuspendMark> {
     match old {
-        Some(old) if old.is_waiting() => Some(Suspension::Queue),
+        Some(old) if old.is_waiting() => Some(SuspendMark::Queue),
         Some(running) if !running.suspend => match asked.suspend {
-            true => Some(Suspension::User),
-            false => running.mark.filter(|&mark| mark == Suspension::Released),
+            true => Some(SuspendMark::User),
+            false => running.mark.filter(|&mark| mark == SuspendMark::Released),
         },
         // New, or suspended by its user. One that looks as if it waits is our own answer come back,
         // or a copy of a waiting Job. Forging that gains nothing: it only joins the queue.
-        _ if asked.is_waiting() || !asked.suspend => Some(Suspension::Queue),
-        _ => Some(Suspension::User),
+        _ if asked.is_waiting() || !asked.suspend => Some(SuspendMark::Queue),
+        _ => Some(SuspendMark::User),
     }
 }

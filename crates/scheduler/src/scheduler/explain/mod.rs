@@ -1,8 +1,8 @@
 //! Telling each waiting job why it waits, and until when.
 
 mod calibration;
-mod cells;
 mod estimates;
+mod numa_nodes;
 mod phrases;
 mod preempting;
 mod why;
@@ -199,7 +199,7 @@ impl Scheduler {
             return Cause::Behind(None);
         }
         let on_its_nodes = ask.kinds.iter().find_map(|kind| {
-            let usable = Filter::of(&fleet.eligibility(&kind.ticket).nodes)
+            let usable = Filter::of(&fleet.eligibility(&kind.eligibility_id).nodes)
                 .and(fleet.graph.with_room(&kind.pod.request, Horizon::Now))
                 .and([&fleet.promised]);
             let claims = usable.into_iter().flat_map(|node| fleet.claims_on(node));
@@ -207,7 +207,7 @@ impl Scheduler {
                 claims.filter(|c| !c.window.has_begun() && c.window.overlaps(window));
             promises.find_map(|claim| match claim.owner {
                 Owner::Job(owner) => Some((claim.window.start, owner)),
-                Owner::Resident { .. } | Owner::Placeholder => None,
+                Owner::UnmanagedPod { .. } | Owner::Placeholder => None,
             })
         });
         match on_its_nodes

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use sluice_model::{JobId, ReasonCode, ResourceName, Time};
 
 use super::{
-    cells::CellShortage,
+    numa_nodes::NumaShortage,
     phrases::{Amount, Clock, Counted, join, node_affinity},
 };
 use crate::{
@@ -43,8 +43,8 @@ pub(super) enum Cause<'a> {
     Refused(&'a Kind),
     /// No node that accepts this kind has that much of one resource.
     Lacks(&'a Kind, &'a ResourceName, u64),
-    /// No node has the cells for one pod of this kind.
-    Cells(&'a Kind, CellShortage),
+    /// No node has the NUMA nodes for one pod of this kind.
+    NumaNodes(&'a Kind, NumaShortage),
     Kept(Kept),
     /// Only so many pods fit; with a required topology, in the domain of this node.
     Room(u32, Option<VertexId>),
@@ -73,7 +73,7 @@ pub(super) enum Refusal {
 
 /// Whether some node that accepts `kind` has `amounts` free.
 fn any_node_has(fleet: &Fleet, kind: &Kind, amounts: &[(ResourceId, u64)], when: When) -> bool {
-    let nodes = Filter::of(&fleet.eligibility(&kind.ticket).nodes);
+    let nodes = Filter::of(&fleet.eligibility(&kind.eligibility_id).nodes);
     let mut nodes = (nodes.and(fleet.graph.with_room(amounts, when.horizon()))).into_iter();
     nodes.any(|node| {
         (amounts.iter()).all(|&(id, amount)| fleet.graph.free(node, id, when) >= amount)
@@ -119,13 +119,16 @@ impl<'a> Cause<'a> {
             ask.kinds.len() == 1 || ask.total.saturating_sub(kind.count) < ask.minimum
         };
         let particular = ask.kinds.iter().filter(is_needed).find_map(|kind| {
-            if fleet.eligibility(&kind.ticket).nodes.is_empty() {
+            if fleet.eligibility(&kind.eligibility_id).nodes.is_empty() {
                 return Some(Self::Refused(kind));
             }
             let mut named = kind.pod.shape.request.iter().zip(&kind.pod.request);
             match named.find(|(_, one)| !any_node_has(fleet, kind, &[**one], when)) {
                 Some(((name, amount), _)) => Some(Self::Lacks(kind, name, amount)),
-                None => Some(Self::Cells(kind, CellShortage::of(fleet, ask, kind, when)?)),
+                None => Some(Self::NumaNodes(
+                    kind,
+                    NumaShortage::of(fleet, ask, kind, when)?,
+                )),
             }
         });
         particular.unwrap_or(Self::Room(fit, place))
@@ -135,7 +138,10 @@ impl<'a> Cause<'a> {
 impl Why<'_> {
     pub(super) fn code(&self) -> ReasonCode {
         let is_closed = |kind: &Kind| {
-            let refusals = self.need.fleet.refusals(&kind.ticket, &kind.pod.shape);
+            let refusals = self
+                .need
+                .fleet
+                .refusals(&kind.eligibility_id, &kind.pod.shape);
             refusals.iter().any(|it| it.is_closed)
         };
         match (self.prospect, &self.cause) {
@@ -200,7 +206,7 @@ impl Why<'_> {
             Cause::TooManyPods => write!(f, "at most {MOST_PODS} pods can start together"),
             Cause::Refused(_) => f.write_str("no node accepts it"),
             Cause::Lacks(kind, name, amount) => {
-                let nodes = &fleet.eligibility(&kind.ticket).nodes;
+                let nodes = &fleet.eligibility(&kind.eligibility_id).nodes;
                 let which = if nodes.len() < fleet.node_count() {
                     " that accepts it"
                 } else {
@@ -215,7 +221,7 @@ impl Why<'_> {
                     Some(most) => write!(f, " (the most is {})", name.show(most as u64)),
                 }
             }
-            Cause::Cells(_, ref shortage) => shortage.fmt(f),
+            Cause::NumaNodes(_, ref shortage) => shortage.fmt(f),
             Cause::Kept(Kept { node, is_own }) => {
                 let node = fleet.name(node).map_or("", |name| name.as_str());
                 if is_own {
@@ -303,12 +309,12 @@ impl Why<'_> {
 
     fn write_refusals(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let kind = match (&self.cause, &self.need.ask.kinds[..]) {
-            (Cause::Refused(kind) | Cause::Lacks(kind, ..) | Cause::Cells(kind, _), _) => *kind,
+            (Cause::Refused(kind) | Cause::Lacks(kind, ..) | Cause::NumaNodes(kind, _), _) => *kind,
             (Cause::Room(..), [kind]) => kind,
             _ => return Ok(()),
         };
         let shape = &kind.pod.shape;
-        let refusals = self.need.fleet.refusals(&kind.ticket, shape);
+        let refusals = self.need.fleet.refusals(&kind.eligibility_id, shape);
         for refusers in refusals.iter().take(LISTED) {
             let verb = if refusers.nodes == 1 { "is" } else { "are" };
             let nodes = Counted(refusers.nodes, "node");

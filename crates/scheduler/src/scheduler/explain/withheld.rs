@@ -85,14 +85,18 @@ impl Scheduler {
     /// How much of a limit is used by placeholders that are not the job's, the node of the first,
     /// and how many they are.
     fn places_under(&self, bound: Bound, job: &Job) -> Option<(i128, &NodeName, usize)> {
-        let places = self.residents.placeholders.iter().filter_map(|(uid, it)| {
-            let (queue, load) = it.account.as_ref()?;
-            let amount = load.get(bound.meter);
-            let counts = amount > 0
-                && self.tenants.is_under(*queue, bound.queue)
-                && !job.demand.spec.inherits.contains(uid);
-            counts.then_some((amount, &it.resident.node, 1))
-        });
+        let places = self
+            .unmanaged_pods
+            .placeholders
+            .iter()
+            .filter_map(|(uid, it)| {
+                let (queue, load) = it.account.as_ref()?;
+                let amount = load.get(bound.meter);
+                let counts = amount > 0
+                    && self.tenants.is_under(*queue, bound.queue)
+                    && !job.demand.spec.placeholders.contains(uid);
+                counts.then_some((amount, &it.unmanaged_pod.node, 1))
+            });
         places.reduce(|all, one| (all.0 + one.0, all.1, all.2 + 1))
     }
 
@@ -113,7 +117,7 @@ impl Scheduler {
             };
             let in_its_way = closures.into_iter().filter(|closure| {
                 ask.kinds.iter().any(|kind| {
-                    let nodes = Filter::of(&fleet.eligibility(&kind.ticket).nodes);
+                    let nodes = Filter::of(&fleet.eligibility(&kind.eligibility_id).nodes);
                     !nodes.and([&closure.nodes]).is_empty()
                 })
             });

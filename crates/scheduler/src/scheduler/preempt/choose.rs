@@ -101,7 +101,7 @@ impl Scheduler {
         search.within(&caps).among(bid.nodes.as_ref()).least()
     }
 
-    /// An owner takes a borrowed floor as it would a job, and leaves the others their room.
+    /// An owner takes a borrowed `minResources` as it would a job, and leaves the others their room.
     fn floors_against(&self, bid: &Bid) -> Vec<Cap> {
         (bid.guarantor).map_or_else(Vec::new, |_| self.beside_floors(bid.job, None))
     }
@@ -212,7 +212,7 @@ impl Scheduler {
     /// What room for one pod on `node` would cost, by resources alone.
     fn guess(&self, kind: &Kind, node: VertexId, pieces: &[&Piece], lowest: i32) -> Option<Cost> {
         let fleet = &self.fleet;
-        if !fleet.eligibility(&kind.ticket).nodes.contains(node) {
+        if !fleet.eligibility(&kind.eligibility_id).nodes.contains(node) {
             return None;
         }
         let mut lacking = kind.pod.request.clone();
@@ -225,7 +225,7 @@ impl Scheduler {
             cost = cost.and(piece, piece.pods, lowest);
             for (resource, amount) in &mut lacking {
                 let freed = match &piece.pod {
-                    Some(((_, cells), pod)) => (fleet.charge(pod, node, *cells).iter())
+                    Some(((_, numa_nodes), pod)) => (fleet.charge(pod, node, *numa_nodes).iter())
                         .find_map(|&(of, amount)| (of == *resource).then_some(amount))
                         .unwrap_or(0),
                     None => (fleet.claims_on(node))

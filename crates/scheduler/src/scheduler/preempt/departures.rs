@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use rustc_hash::FxHashSet;
-use sluice_model::{CellSet, JobId, NodeName, Placement, RoleId, Time};
+use sluice_model::{JobId, NodeName, NumaSet, Placement, RoleId, Time};
 
 use super::{Scheduler, victims::Taken};
 use crate::{
@@ -48,8 +48,8 @@ pub(in crate::scheduler) struct Departures {
     pub(super) news: FxHashSet<NodeName>,
 }
 
-fn key(slot: &Placement) -> (RoleId, &NodeName, CellSet) {
-    (slot.role, &slot.node, slot.cells)
+fn key(slot: &Placement) -> (RoleId, &NodeName, NumaSet) {
+    (slot.role, &slot.node, slot.numa_nodes)
 }
 
 impl Departures {
@@ -158,7 +158,7 @@ impl Scheduler {
                 }
                 let lifted = some.iter().filter_map(|Departure { slot, .. }| {
                     let (node, role) = (fleet.vertex(&slot.node), demand.spec.role(slot.role)?);
-                    fleet.lift_pod(&mut running.hold, (node, slot.cells), &role.shape)
+                    fleet.lift_pod(&mut running.hold, (node, slot.numa_nodes), &role.shape)
                 });
                 lifted.collect()
             });
@@ -171,7 +171,7 @@ impl Scheduler {
                 gone.freed.push(Taken {
                     job: id,
                     is_whole: all.len() >= demand.held.len(),
-                    has_floor: false,
+                    has_min_resources: false,
                     claims: freed,
                 });
             }

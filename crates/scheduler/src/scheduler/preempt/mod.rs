@@ -15,7 +15,7 @@ mod victims;
 use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sluice_model::{JobId, Start, Takeover, Time};
+use sluice_model::{JobId, Preemption, Start, Time};
 
 use super::{Scheduler, quota::Precedence};
 use crate::{
@@ -88,7 +88,7 @@ pub(super) struct Preemptor {
     retry_at: Option<Time>,
     /// When a victim next falls due, or comes to count as stuck.
     review_at: Option<Time>,
-    pub(super) takeovers: Vec<Takeover>,
+    pub(super) preemptions: Vec<Preemption>,
 }
 
 impl Preemptor {
@@ -213,7 +213,7 @@ impl Scheduler {
     fn possible_bidders(&self) -> Vec<Rank> {
         let Preemptor { is_on, exposed, .. } = &self.preemptor;
         let is_any_kept =
-            !self.residents.placeholders.is_empty() || self.floors.holders().next().is_some();
+            !self.unmanaged_pods.placeholders.is_empty() || self.floors.holders().next().is_some();
         let lowest = exposed.first().map(|&(priority, _)| priority);
         let Some(lowest) = lowest
             .or(is_any_kept.then_some(i32::MAX))
@@ -221,7 +221,7 @@ impl Scheduler {
         else {
             return Vec::new();
         };
-        // A floor may be all that is left of its queue's guarantee.
+        // A `minResources` may be all that is left of its queue's guarantee.
         let owed_floors = self.floors.holders().filter_map(|id| {
             let (job, waiting) = self.waiting(id)?;
             let may_bid = !job.demand.spec.preemption.never_preempts && waiting.vacancy.is_none();

@@ -14,7 +14,7 @@ use super::{
     victims::Bid,
 };
 use crate::{
-    scheduler::residents::Lifted,
+    scheduler::unmanaged_pods::Lifted,
     tenants::{Cut, QueueId},
 };
 
@@ -193,9 +193,9 @@ impl Scheduler {
 
     /// Lifts the placeholders that keep room beyond their queues' guarantees.
     pub(super) fn lift_borrowed_placeholders(&mut self, bid: &Bid) -> Vec<Lifted> {
-        let uids = Vec::from_iter(self.residents.placeholders.keys().cloned());
+        let uids = Vec::from_iter(self.unmanaged_pods.placeholders.keys().cloned());
         let lifted = uids.into_iter().filter_map(|uid| {
-            let account = &self.residents.placeholders.get(&uid)?.account;
+            let account = &self.unmanaged_pods.placeholders.get(&uid)?.account;
             let is_borrowed = account.as_ref().is_none_or(|(queue, load)| {
                 self.reclaims(bid, *queue) && self.cut(bid, *queue, load) < Cut::Guaranteed
             });

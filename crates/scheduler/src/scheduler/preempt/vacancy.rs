@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::ControlFlow};
 
 use rustc_hash::FxHashSet;
-use sluice_model::{JobId, Start, Takeover, Time, Victim};
+use sluice_model::{JobId, Preemption, Start, Time, Victim};
 
 use super::{
     NEXT_PASS, Scheduler,
@@ -191,7 +191,7 @@ impl Scheduler {
         let job = self.jobs.get_mut(&bid.job)?;
         job.waiting.as_mut()?.vacancy.as_mut()?.due = due;
         if !(victims.is_empty() && hurried.is_empty()) {
-            self.preemptor.takeovers.push(Takeover {
+            self.preemptor.preemptions.push(Preemption {
                 job: bid.job,
                 attempt: job.demand.attempt,
                 victims,

@@ -69,8 +69,8 @@ pub(super) struct Piece {
     pub(super) is_budgeted: bool,
     /// The bidder could not share a node with it, by a host port or by anti-affinity.
     pub(super) obstructs: bool,
-    /// What is unused of the job's floor goes with it.
-    has_floor: bool,
+    /// What is unused of the job's `minResources` goes with it.
+    has_min_resources: bool,
     pub(super) pods: u32,
     /// Its dominant share of the pool, and that times how long it has run.
     pub(super) size: f64,
@@ -93,7 +93,7 @@ impl Piece {
 pub(super) struct Taken {
     pub(super) job: JobId,
     pub(super) is_whole: bool,
-    pub(super) has_floor: bool,
+    pub(super) has_min_resources: bool,
     pub(super) claims: Vec<Claim>,
 }
 
@@ -157,10 +157,14 @@ impl Scheduler {
         }
     }
 
-    fn load_of(&self, victim: &Job, claims: &[Claim], has_floor: bool) -> Load {
+    fn load_of(&self, victim: &Job, claims: &[Claim], has_min_resources: bool) -> Load {
         let mut load = self.fleet.load(claims);
-        if let Some(floor) = self.floors.unused(victim.demand.id).filter(|_| has_floor) {
-            load.add(floor, 1);
+        if let Some(min_resources) = self
+            .floors
+            .unused(victim.demand.id)
+            .filter(|_| has_min_resources)
+        {
+            load.add(min_resources, 1);
         }
         load
     }
@@ -244,13 +248,14 @@ impl Scheduler {
         let (id, spec) = (job.demand.id, &job.demand.spec);
         let claims: Vec<_> = self.held_by(job).cloned().collect();
         let age = (job.running.as_ref()).map_or(Duration::ZERO, |it| self.now.since(it.since));
-        let yields_floor = self.reclaims(bid, job.queue) && self.floors.unused(id).is_some();
-        if claims.is_empty() && !(yields_floor && job.running.is_none()) {
+        let yields_min_resources =
+            self.reclaims(bid, job.queue) && self.floors.unused(id).is_some();
+        if claims.is_empty() && !(yields_min_resources && job.running.is_none()) {
             return;
         }
         let mut offer = |claims: &[Claim], pod: Option<(Spot, Arc<Pod>)>, times| {
-            let has_floor = yields_floor && pod.is_none();
-            let load = self.load_of(job, claims, has_floor);
+            let has_min_resources = yields_min_resources && pod.is_none();
+            let load = self.load_of(job, claims, has_min_resources);
             if self.may_take(bid, job, claims, &load) {
                 let size = self.fleet.dominant_share(&[&load]);
                 let piece = Piece {
@@ -261,7 +266,7 @@ impl Scheduler {
                     is_protected: self.protected_until(job).is_some(),
                     is_budgeted: bid.overrides_budgets && !self.preemptor.budgets.allow(claims),
                     obstructs: self.obstructs(bid, claims),
-                    has_floor,
+                    has_min_resources,
                     pods: pods(claims),
                     size,
                     work: size * age.as_secs_f64(),
@@ -275,7 +280,7 @@ impl Scheduler {
                 count: 1,
                 ..claim.clone()
             };
-            let pod = ((claim.node, claim.cells), claim.pod.clone());
+            let pod = ((claim.node, claim.numa_nodes), claim.pod.clone());
             offer(&[one], Some(pod), claim.count.min(spare));
         }
         offer(&claims, None, 1u32);
@@ -302,9 +307,9 @@ impl Scheduler {
             }
         };
         drop(held);
-        let load = self.load_of(job, &claims, piece.has_floor);
+        let load = self.load_of(job, &claims, piece.has_min_resources);
         let is_allowed = self.may_take(bid, job, &claims, &load);
-        (is_allowed && (piece.has_floor || !claims.is_empty())).then(|| self.take(piece))
+        (is_allowed && (piece.has_min_resources || !claims.is_empty())).then(|| self.take(piece))
     }
 
     pub(super) fn take(&mut self, piece: &Piece) -> Taken {
@@ -318,7 +323,7 @@ impl Scheduler {
         let taken = Taken {
             job: piece.job,
             is_whole: piece.pod.is_none(),
-            has_floor: piece.has_floor && self.uncharge_floor(piece.job),
+            has_min_resources: piece.has_min_resources && self.uncharge_min_resources(piece.job),
             claims: claims.unwrap_or_default(),
         };
         self.preemptor.budgets.spend(&taken.claims, 1);
@@ -334,8 +339,8 @@ impl Scheduler {
 
     pub(super) fn put_down(&mut self, taken: Taken) {
         self.account_for(&taken, 1);
-        if taken.has_floor {
-            self.keep_floor(taken.job);
+        if taken.has_min_resources {
+            self.keep_min_resources(taken.job);
         }
         if let Some(running) = (self.jobs.get_mut(&taken.job)).and_then(|job| job.running.as_mut())
         {
@@ -354,13 +359,13 @@ impl Scheduler {
         let ids: BTreeSet<_> = taken.iter().map(|taken| taken.job).collect();
         let victims = ids.into_iter().filter_map(|id| {
             let parts = || taken.iter().filter(|taken| taken.job == id);
-            let loses_floor = parts().any(|taken| taken.has_floor);
-            if loses_floor {
+            let loses_min_resources = parts().any(|taken| taken.has_min_resources);
+            if loses_min_resources {
                 self.stop_waiting(id);
             }
             let job = self.jobs.get_mut(&id)?;
             let demand = &mut job.demand;
-            demand.admitted &= !loses_floor;
+            demand.admitted &= !loses_min_resources;
             let mut slots = Vec::new();
             if parts().any(|taken| taken.is_whole) {
                 demand.leaving.clone_from(&demand.held);
@@ -369,7 +374,7 @@ impl Scheduler {
                     let role = (demand.spec.roles.iter()).find(|r| r.shape == claim.pod.shape)?;
                     let (role, node) = (role.id, self.fleet.name(claim.node)?.clone());
                     Some(Placement {
-                        cells: claim.cells,
+                        numa_nodes: claim.numa_nodes,
                         role,
                         node,
                     })

@@ -69,9 +69,9 @@ fn priority_takes_a_reservation_under_every_policy() {
             3,
             JobSpec {
                 priority: 1,
-                preemption: Preemption {
+                preemption: PreemptionPolicy {
                     never_preempts: true,
-                    ..Preemption::default()
+                    ..PreemptionPolicy::default()
                 },
                 ..limited(pod(4), 1, 500)
             },
@@ -100,7 +100,7 @@ fn small_first_keeps_a_reservation_and_puts_day_old_jobs_first() {
 fn jobs_that_cannot_or_may_not_reserve_block_nobody() {
     for &backfill in Backfill::ALL {
         let mut pool = Pool::under(backfill, nodes(&["a"], 8));
-        pool.put_resident("r", "a", pod(2));
+        pool.put_unmanaged_pod("r", "a", pod(2));
         pool.run(
             1,
             JobSpec {

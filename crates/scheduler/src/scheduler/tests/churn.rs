@@ -1,4 +1,4 @@
-//! Seeded streams of jobs on nodes with cells, through changes of matcher.
+//! Seeded streams of jobs on nodes with NUMA nodes, through changes of matcher.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -16,7 +16,10 @@ struct Churn {
 }
 
 fn empty(backfill: Backfill) -> Pool {
-    Pool::under(backfill, NODES.map(|(name, cells)| divided(name, cells)))
+    Pool::under(
+        backfill,
+        NODES.map(|(name, numa_nodes)| divided(name, numa_nodes)),
+    )
 }
 
 fn random_job(seed: u64, id: i64, priorities: u64) -> JobSpec {
@@ -70,7 +73,7 @@ impl Churn {
             let promised = self.promised.get(&id).filter(|_| keeps_promises);
             assert!(promised.is_none_or(|&by| now <= by), "job {id} is late");
         }
-        for victim in self.pool.takeovers.iter().flat_map(|it| &it.victims) {
+        for victim in self.pool.preemptions.iter().flat_map(|it| &it.victims) {
             let job = self.jobs.get_mut(&victim.job.0).unwrap();
             job.leaving = job.held.clone();
         }
@@ -82,30 +85,31 @@ impl Churn {
         }
     }
 
-    fn check(&self, node: &str, cells: u8) {
+    fn check(&self, node: &str, numa_nodes: u8) {
         let (mut whole, mut shared, mut used) = (0, BTreeMap::<u8, u64>::new(), 0);
         for job in self.jobs.values() {
             for slot in job.held.iter().filter(|slot| slot.node.as_str() == node) {
                 let shape = &job.spec.role(slot.role).unwrap().shape;
                 let cpus = shape.request.get("cpu") / 1000;
-                let count = u64::from(slot.cells.0.count_ones());
-                assert_eq!(slot.cells.0 >> cells, 0);
+                let count = u64::from(slot.numa_nodes.0.count_ones());
+                assert_eq!(slot.numa_nodes.0 >> numa_nodes, 0);
                 match shape.numa.as_ref().map(|ask| ask.exclusive) {
                     Some(true) => {
-                        assert_eq!((count, whole & slot.cells.0), (cpus.div_ceil(4), 0));
-                        whole |= slot.cells.0;
+                        assert_eq!((count, whole & slot.numa_nodes.0), (cpus.div_ceil(4), 0));
+                        whole |= slot.numa_nodes.0;
                         used += 4 * count;
                     }
                     is_bound => {
                         assert_eq!(count, u64::from(is_bound.is_some()));
-                        (slot.cells.iter()).for_each(|at| *shared.entry(at).or_default() += cpus);
+                        (slot.numa_nodes.iter())
+                            .for_each(|at| *shared.entry(at).or_default() += cpus);
                         used += cpus;
                     }
                 }
             }
         }
-        assert!(used <= 4 * u64::from(cells));
-        assert!((shared.iter()).all(|(cell, &cpus)| cpus <= 4 && whole >> cell & 1 == 0));
+        assert!(used <= 4 * u64::from(numa_nodes));
+        assert!((shared.iter()).all(|(numa_node, &cpus)| cpus <= 4 && whole >> numa_node & 1 == 0));
     }
 }
 
@@ -131,7 +135,7 @@ fn churn(seed: u64, backfill: Backfill, priorities: u64) {
         churn.plan(priorities == 1);
         NODES
             .iter()
-            .for_each(|&(node, cells)| churn.check(node, cells));
+            .for_each(|&(node, numa_nodes)| churn.check(node, numa_nodes));
         if churn.jobs.is_empty() {
             return;
         }
@@ -140,7 +144,7 @@ fn churn(seed: u64, backfill: Backfill, priorities: u64) {
 }
 
 #[test]
-fn no_cell_is_given_twice_and_no_promise_is_broken() {
+fn no_numa_node_is_given_twice_and_no_promise_is_broken() {
     for seed in 0..12 {
         for backfill in [Backfill::Fcfs, Backfill::EasySjbf, Backfill::SmallFirst] {
             churn(seed, backfill, 1);
@@ -149,7 +153,7 @@ fn no_cell_is_given_twice_and_no_promise_is_broken() {
 }
 
 #[test]
-fn no_cell_is_given_twice_under_preemption() {
+fn no_numa_node_is_given_twice_under_preemption() {
     for seed in 0..12 {
         for backfill in [Backfill::EasySjbf, Backfill::Conservative] {
             churn(seed, backfill, 3);

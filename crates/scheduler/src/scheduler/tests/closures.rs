@@ -27,7 +27,7 @@ fn only_work_that_ends_in_time_starts_before_the_window() {
     assert_eq!(pool.estimate(3), Some(1200));
     assert_eq!(pool.at(600).end(4).plan(), []);
     assert_eq!(
-        (pool.wake_at, pool.takeovers.len()),
+        (pool.wake_at, pool.preemptions.len()),
         (Some(Time::from_seconds(1200)), 0)
     );
     assert_eq!(pool.at(1200).plan(), [2, 3]);

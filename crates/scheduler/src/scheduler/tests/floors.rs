@@ -1,8 +1,8 @@
 use super::*;
 
-pub(super) fn with_floor(cpus: u64, spec: JobSpec) -> JobSpec {
+pub(super) fn with_min_resources(cpus: u64, spec: JobSpec) -> JobSpec {
     JobSpec {
-        floor: Resources::from_iter([("cpu", cpus * 1000)]),
+        min_resources: Resources::from_iter([("cpu", cpus * 1000)]),
         ..spec
     }
 }
@@ -10,7 +10,7 @@ pub(super) fn with_floor(cpus: u64, spec: JobSpec) -> JobSpec {
 impl Pool {
     /// Puts an admitted job that holds a one-core slot on each of `nodes`, and wants one more.
     fn admitted(&mut self, id: i64, cpus: u64, nodes: &[&str]) -> &str {
-        let spec = with_floor(cpus, open(pod(1), 1));
+        let spec = with_min_resources(cpus, open(pod(1), 1));
         let demand = Demand {
             held: slots_on(nodes, &spec),
             admitted: true,
@@ -31,7 +31,7 @@ impl Pool {
 fn applications_that_would_deadlock_on_their_drivers_run_in_turn() {
     let mut pool = Pool::new([node("a", 2, &[])]);
     for id in [1, 2] {
-        assert_eq!(pool.run(id, with_floor(2, open(pod(1), 1))), "");
+        assert_eq!(pool.run(id, with_min_resources(2, open(pod(1), 1))), "");
     }
     assert!(pool.is_granted(1) && !pool.is_granted(2));
     assert_eq!(pool.admitted(1, 2, &[]), "a");
@@ -47,10 +47,10 @@ fn applications_that_would_deadlock_on_their_drivers_run_in_turn() {
 }
 
 #[test]
-fn room_gathers_for_a_floor_and_only_short_jobs_fill_in() {
+fn room_gathers_for_a_min_resources_and_only_short_jobs_fill_in() {
     let mut pool = Pool::new([node("a", 4, &[])]);
     pool.run(1, limited(pod(2), 1, 100));
-    pool.run(2, with_floor(4, gang([])));
+    pool.run(2, with_min_resources(4, gang([])));
     assert_eq!(
         pool.waits[&2].estimated_start,
         Some(Time::from_seconds(100))
@@ -62,15 +62,15 @@ fn room_gathers_for_a_floor_and_only_short_jobs_fill_in() {
 }
 
 #[test]
-fn a_floor_that_can_never_be_had_blocks_nobody() {
+fn a_min_resources_that_can_never_be_had_blocks_nobody() {
     let mut pool = Pool::new([node("a", 4, &[])]);
-    pool.run(1, with_floor(5, gang([])));
+    pool.run(1, with_min_resources(5, gang([])));
     assert_eq!(pool.waits[&1].reason.code, ReasonCode::Unsatisfiable);
-    assert_eq!(pool.run(2, with_floor(4, open(pod(2), 2))), "a a");
+    assert_eq!(pool.run(2, with_min_resources(4, open(pod(2), 2))), "a a");
 }
 
 #[test]
-fn a_job_that_waits_for_quota_cannot_keep_a_group_from_its_own_floor() {
+fn a_job_that_waits_for_quota_cannot_keep_a_group_from_its_own_min_resources() {
     let mut pool = Pool::new([node("a", 8, &[])]);
     pool.define(queue("default", None, Some(4)));
     assert_eq!(pool.admitted(2, 2, &[]), "a");

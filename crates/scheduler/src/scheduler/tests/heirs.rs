@@ -1,25 +1,33 @@
 use super::*;
 
-pub(super) fn placeholder(uid: &str, node: &str, shape: PodShape) -> Resident {
-    Resident {
+pub(super) fn placeholder(uid: &str, node: &str, shape: PodShape) -> UnmanagedPod {
+    UnmanagedPod {
         placeholder: true,
-        ..resident(uid, node, shape)
+        ..unmanaged_pod(uid, node, shape)
     }
 }
 
 pub(super) fn heir(uids: &[&str], spec: JobSpec) -> JobSpec {
-    let inherits = uids.iter().map(|&uid| uid.into()).collect();
-    JobSpec { inherits, ..spec }
+    let placeholders = uids.iter().map(|&uid| uid.into()).collect();
+    JobSpec {
+        placeholders,
+        ..spec
+    }
 }
 
 fn favouring(nodes: &[&str], spec: JobSpec) -> JobSpec {
-    let favoured = nodes.iter().map(|&node| node.into()).collect();
-    JobSpec { favoured, ..spec }
+    let suggested_nodes = nodes.iter().map(|&node| node.into()).collect();
+    JobSpec {
+        suggested_nodes,
+        ..spec
+    }
 }
 
 impl Pool {
     fn keep(&mut self, uid: &str, node: &str, shape: PodShape) {
-        self.tell(InventoryChange::PutResident(placeholder(uid, node, shape)));
+        self.tell(InventoryChange::PutUnmanagedPod(placeholder(
+            uid, node, shape,
+        )));
     }
 }
 
@@ -77,7 +85,7 @@ fn the_room_is_offered_once_and_is_kept_if_the_proposal_is_refused() {
     pool.put(2, heir(&["p"], open(pod(2), 1)));
     assert_eq!(pool.plan(), [2]);
     assert_eq!(pool.end(2).plan(), [3]);
-    pool.tell(InventoryChange::RemoveResident("p".into()));
+    pool.tell(InventoryChange::RemoveUnmanagedPod("p".into()));
     assert_eq!(pool.plan(), [1]);
 }
 
@@ -132,19 +140,19 @@ fn a_placeholder_is_no_pod_to_affinity() {
 }
 
 #[test]
-fn an_heir_gets_its_predecessors_cells() {
+fn an_heir_gets_its_predecessors_numa_nodes() {
     let mut pool = Pool::new([divided("a", 3)]);
-    pool.tell(InventoryChange::PutResident(Resident {
-        cells: CellSet(0b100),
+    pool.tell(InventoryChange::PutUnmanagedPod(UnmanagedPod {
+        numa_nodes: NumaSet(0b100),
         ..placeholder("p", "a", bound(3, true))
     }));
     pool.run(1, heir(&["p"], open(bound(3, true), 1)));
-    assert_eq!(pool.slots[&1][0].cells, CellSet(0b100));
+    assert_eq!(pool.slots[&1][0].numa_nodes, NumaSet(0b100));
     assert_eq!(pool.run(2, open(bound(8, true), 1)), "a");
 }
 
 #[test]
-fn favoured_nodes_take_one_pod_each_under_any_policy() {
+fn suggested_nodes_nodes_take_one_pod_each_under_any_policy() {
     for policy in [Policy::Pack, Policy::Spread, Policy::First, Policy::High] {
         let settings = Settings {
             policy,
@@ -157,7 +165,7 @@ fn favoured_nodes_take_one_pod_each_under_any_policy() {
 }
 
 #[test]
-fn a_favoured_node_breaks_no_constraint_and_no_reservation() {
+fn a_suggested_nodes_node_breaks_no_constraint_and_no_reservation() {
     let mut pool = Pool::new(racks(&["a1", "a2", "b1", "b2", "c1"], 4));
     let gang = in_one("rack", limited(pod(3), 2, 100));
     assert_eq!(pool.run(1, favouring(&["c1", "b2"], gang)), "b1 b2");

@@ -7,18 +7,21 @@ use super::*;
 
 const HOUR: i64 = 3600;
 
-fn like(kin: u64, spec: JobSpec) -> JobSpec {
-    let kin = vec![Kin {
-        id: Fingerprint(kin),
-        label: "kin".into(),
+fn like(key: u64, spec: JobSpec) -> JobSpec {
+    let similarity_keys = vec![SimilarityKey {
+        id: Fingerprint(key),
+        label: "similarity_keys".into(),
     }];
-    JobSpec { kin, ..spec }
+    JobSpec {
+        similarity_keys,
+        ..spec
+    }
 }
 
 impl Pool {
     /// Tells of two runs of this length.
-    fn teach(&mut self, kin: u64, seconds: i64) {
-        let (mut history, spec) = (History::default(), like(kin, open(pod(1), 1)));
+    fn teach(&mut self, key: u64, seconds: i64) {
+        let (mut history, spec) = (History::default(), like(key, open(pod(1), 1)));
         for _ in 0..2 {
             let ran = Duration::from_secs(seconds.unsigned_abs());
             history.record(&"default".into(), &spec, ran, true, self.now);
@@ -34,7 +37,7 @@ impl Pool {
     }
 }
 
-/// Job 1 runs on one of two nodes, and job 2 waits for both. Kin 7 runs for a minute.
+/// Job 1 runs on one of two nodes, and job 2 waits for both. Similarity keys 7 runs for a minute.
 fn behind(blocker: JobSpec) -> Pool {
     let mut pool = Pool::under(Backfill::Learned, nodes(&["a", "b"], 4));
     pool.teach(7, 60);
@@ -91,7 +94,7 @@ fn a_waiting_job_gains_from_what_is_learned_meanwhile_in_any_queue() {
 }
 
 #[test]
-fn a_running_job_is_planned_by_its_kin_even_if_they_are_told_of_after_it() {
+fn a_running_job_is_planned_by_its_similarity_keys_even_if_they_are_told_of_after_it() {
     let mut pool = Pool::under(Backfill::Learned, nodes(&["a"], 4));
     let spec = like(7, open(pod(4), 1));
     pool.scheduler.apply(Change::PutJob(Demand {
@@ -104,7 +107,10 @@ fn a_running_job_is_planned_by_its_kin_even_if_they_are_told_of_after_it() {
     pool.run(2, open(pod(4), 1));
     assert_eq!(pool.estimate(2), Some(1000));
     pool.at(1000).plan();
-    assert_eq!((pool.estimate(2), &*pool.takeovers), (Some(2000), &[][..]));
+    assert_eq!(
+        (pool.estimate(2), &*pool.preemptions),
+        (Some(2000), &[][..])
+    );
 }
 
 #[test]
@@ -175,7 +181,7 @@ impl World {
             let now = self.pool.now.0 / 1000;
             let started = self.pool.plan().into_iter();
             self.started.extend(started.map(|id| (id, now)));
-            assert_eq!(self.pool.takeovers, []);
+            assert_eq!(self.pool.preemptions, []);
             for (&id, wait) in &self.pool.waits {
                 assert!(wait.estimated_start.is_some() && wait.estimated_start <= wait.start_by);
                 if let Some(promise) = self.pool.promised(id) {
@@ -199,14 +205,14 @@ impl World {
 }
 
 /// How long a gang waits behind work of half an hour, while jobs that were taught to take ten
-/// seconds come every minute and take `length`. Each has the kin that `kin` gives for its number.
-fn wait_among_cheats(length: i64, kin: impl Fn(i64) -> u64) -> i64 {
+/// seconds come every minute and take `length`. Each has the similarity keys that `key` gives for its number.
+fn wait_among_cheats(length: i64, key: impl Fn(i64) -> u64) -> i64 {
     let mut world = World::new();
     world.submit(0, open(pod(4), 3), HOUR / 2);
     world.submit(1, open(pod(4), 4), 60);
     for id in 2..3000 {
-        world.pool.teach(kin(id), 10);
-        world.submit(id, like(kin(id), open(pod(1), 1)), length);
+        world.pool.teach(key(id), 10);
+        world.submit(id, like(key(id), open(pod(1), 1)), length);
         world.run_until(60 * id);
         if let Some(&start) = world.started.get(&1) {
             assert!(world.started[&2] < start, "nobody borrowed");
@@ -249,13 +255,13 @@ proptest! {
         jobs in vec((0..HOUR, 1..=4_u64, 1..=4_u32, 0..4_u64, 1..4 * HOUR, 0..4_i64), 1..30),
     ) {
         let (mut world, mut now) = (World::new(), 0);
-        (0..).zip(taught).for_each(|(kin, seconds)| world.pool.teach(kin, seconds));
-        for (id, &(gap, cpus, pods, kin, length, margin)) in (0..).zip(&jobs) {
+        (0..).zip(taught).for_each(|(key, seconds)| world.pool.teach(key, seconds));
+        for (id, &(gap, cpus, pods, key, length, margin)) in (0..).zip(&jobs) {
             let spec = match margin {
                 0 => open(pod(cpus), pods),
                 _ => limited(pod(cpus), pods, (length * margin).unsigned_abs()),
             };
-            world.submit(id, like(kin, spec), length);
+            world.submit(id, like(key, spec), length);
             now += gap + 1;
             world.run_until(now);
         }

@@ -1,7 +1,6 @@
 //! Scenarios, told through the public calls. Times are seconds, and CPUs are whole.
 
 mod backfill;
-mod cells;
 mod churn;
 mod closures;
 mod displaced;
@@ -11,6 +10,7 @@ mod heirs;
 mod learning;
 mod moves;
 mod neighbours;
+mod numa_nodes;
 mod placement;
 mod preemption;
 mod preferences;
@@ -105,7 +105,7 @@ struct Pool {
     placed: BTreeMap<i64, String>,
     slots: BTreeMap<i64, Vec<Placement>>,
     /// Of the last plan.
-    takeovers: Vec<Takeover>,
+    preemptions: Vec<Preemption>,
     starts: Vec<Start>,
 }
 
@@ -132,7 +132,7 @@ impl Pool {
             waits: BTreeMap::new(),
             placed: BTreeMap::new(),
             slots: BTreeMap::new(),
-            takeovers: Vec::new(),
+            preemptions: Vec::new(),
             starts: Vec::new(),
         };
         nodes.into_iter().for_each(|node| pool.put_node(node));
@@ -151,8 +151,10 @@ impl Pool {
         self.tell(InventoryChange::PutQueue(Arc::new(queue)));
     }
 
-    fn put_resident(&mut self, uid: &str, node: &str, shape: PodShape) {
-        self.tell(InventoryChange::PutResident(resident(uid, node, shape)));
+    fn put_unmanaged_pod(&mut self, uid: &str, node: &str, shape: PodShape) {
+        self.tell(InventoryChange::PutUnmanagedPod(unmanaged_pod(
+            uid, node, shape,
+        )));
     }
 
     fn demand(&self, id: i64, spec: JobSpec) -> Demand {
@@ -224,7 +226,7 @@ impl Pool {
     fn plan(&mut self) -> Vec<i64> {
         let plan = self.scheduler.plan(self.now);
         self.wake_at = plan.wake_at;
-        self.takeovers = plan.takeovers;
+        self.preemptions = plan.preemptions;
         self.starts.clone_from(&plan.starts);
         let waits = self.scheduler.explain(self.now).into_iter();
         self.waits.extend(waits.map(|wait| (wait.job.0, wait)));
@@ -255,15 +257,15 @@ fn slots_on(nodes: &[&str], spec: &JobSpec) -> Vec<Placement> {
     let slot = |&node: &&str| Placement {
         role: spec.roles[0].id,
         node: node.into(),
-        cells: CellSet::default(),
+        numa_nodes: NumaSet::default(),
     };
     nodes.iter().map(slot).collect()
 }
 
-fn resident(uid: &str, node: &str, shape: PodShape) -> Resident {
-    Resident {
+fn unmanaged_pod(uid: &str, node: &str, shape: PodShape) -> UnmanagedPod {
+    UnmanagedPod {
         queue: None,
-        cells: Default::default(),
+        numa_nodes: Default::default(),
         placeholder: false,
         uid: uid.into(),
         namespace: "default".into(),
@@ -353,12 +355,12 @@ fn usage(queue: &str, elsewhere: u64, past: u64) -> Change {
     })
 }
 
-/// A node of so many cells, with four CPUs in each.
-fn divided(name: &str, cells: u8) -> Node {
-    let cell = |number| (number, Resources::from_iter([("cpu", 4000)]));
+/// A node of so many NUMA nodes, with four CPUs in each.
+fn divided(name: &str, numa_nodes: u8) -> Node {
+    let numa_node = |number| (number, Resources::from_iter([("cpu", 4000)]));
     Node {
-        cells: (0..cells).map(cell).collect(),
-        ..node(name, 4 * u64::from(cells), &[])
+        numa_nodes: (0..numa_nodes).map(numa_node).collect(),
+        ..node(name, 4 * u64::from(numa_nodes), &[])
     }
 }
 

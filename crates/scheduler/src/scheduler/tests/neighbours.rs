@@ -14,7 +14,7 @@ fn flood(pool: &mut Pool, count: i64, spec: &JobSpec) {
 #[test]
 fn hopeless_preemptors_leave_tries_for_others() {
     let mut pool = Pool::new(nodes(&["n"], 2));
-    pool.put_resident("r", "n", pod(1));
+    pool.put_unmanaged_pod("r", "n", pod(1));
     pool.run(1, one(0, 1));
     flood(&mut pool, 2000, &one(99, 2));
     assert_eq!(pool.at(1).evicts(2, of("b", one(1, 1))), [1]);

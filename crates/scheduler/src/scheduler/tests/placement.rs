@@ -132,7 +132,7 @@ fn a_preferred_topology_falls_back_to_the_fewest_domains() {
 #[test]
 fn pods_count_against_a_node_that_comes_later_or_comes_back() {
     let mut pool = Pool::new([]);
-    pool.put_resident("r", "a", pod(1));
+    pool.put_unmanaged_pod("r", "a", pod(1));
     pool.grow(1, open(pod(2), 0), &["a"]);
     pool.put_node(node("a", 4, &[]));
     pool.tell(InventoryChange::RemoveNode("a".into()));
@@ -177,7 +177,7 @@ fn a_pod_that_asks_for_no_cpu_fits_on_an_overbooked_node() {
     let mut pool = Pool::new(nodes(&["a"], 1));
     let request = Resources::from_iter([("cpu", u64::MAX)]);
     for uid in ["r", "s"] {
-        pool.put_resident(
+        pool.put_unmanaged_pod(
             uid,
             "a",
             PodShape {

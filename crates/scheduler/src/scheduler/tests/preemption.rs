@@ -6,7 +6,7 @@ pub(super) fn one(priority: i32, cpus: u64) -> JobSpec {
     ranked(priority, open(pod(cpus), 1))
 }
 
-pub(super) fn with(mut spec: JobSpec, change: impl FnOnce(&mut Preemption)) -> JobSpec {
+pub(super) fn with(mut spec: JobSpec, change: impl FnOnce(&mut PreemptionPolicy)) -> JobSpec {
     change(&mut spec.preemption);
     spec
 }
@@ -25,7 +25,10 @@ impl Pool {
     }
 
     pub(super) fn victims(&self) -> Vec<i64> {
-        let victims = self.takeovers.iter().flat_map(|takeover| &takeover.victims);
+        let victims = self
+            .preemptions
+            .iter()
+            .flat_map(|preemption| &preemption.victims);
         victims.map(|victim| victim.job.0).collect()
     }
 
@@ -59,7 +62,7 @@ fn an_urgent_job_evicts_one_of_another_queue_which_does_not_take_the_room_back()
 #[test]
 fn nobody_is_evicted_by_an_equal_or_in_vain() {
     let mut pool = Pool::new(nodes(&["n"], 4));
-    pool.put_resident("r", "n", pod(1));
+    pool.put_unmanaged_pod("r", "n", pod(1));
     pool.run(1, one(0, 3));
     assert_eq!(pool.at(1).evicts(2, one(0, 1)), []);
     assert_eq!(pool.evicts(3, one(9, 4)), []);
@@ -122,7 +125,7 @@ fn a_gang_goes_whole_and_a_group_loses_only_pods_above_its_minimum() {
         };
         pool.run(1, with(spec, |p| p.divisible = divisible));
         assert_eq!(pool.at(1).evicts(2, one(9, cpus)), [1]);
-        assert_eq!(pool.takeovers[0].victims[0].slots.len(), slots);
+        assert_eq!(pool.preemptions[0].victims[0].slots.len(), slots);
     }
 }
 

@@ -86,7 +86,7 @@ fn replicas_take_different_nodes_and_zones_and_then_stay_even() {
 #[test]
 fn the_policy_chooses_among_nodes_without_a_replica() {
     let mut pool = Pool::new(nodes(&["a", "b", "c", "d"], 8));
-    pool.put_resident("r", "c", pod(4));
+    pool.put_unmanaged_pod("r", "c", pod(4));
     assert_eq!(together(&mut pool, 2, &replica(pod(1))), "c a");
     let other = JobSpec {
         service: Some(ServiceId(2)),
@@ -116,7 +116,7 @@ fn replicas_that_another_scheduler_placed_count() {
         labels: labels(&[("pod-template-hash", "7d9")]),
         ..pod(1)
     };
-    pool.put_resident("r", "a", shape.clone());
+    pool.put_unmanaged_pod("r", "a", shape.clone());
     assert_eq!(pool.run(1, replica(shape)), "b");
 }
 
@@ -135,12 +135,12 @@ fn replicas_spread_to_a_gpu_node_but_not_to_a_softly_tainted_one() {
 #[test]
 fn weights_add_up_over_terms_and_pods_of_the_right_namespace() {
     let mut pool = Pool::new(nodes(&["a", "b", "c"], 8));
-    pool.put_resident("db", "b", app("db", 1));
-    pool.put_resident("cache1", "c", app("cache", 1));
-    pool.put_resident("cache2", "c", app("cache", 1));
-    pool.tell(InventoryChange::PutResident(Resident {
+    pool.put_unmanaged_pod("db", "b", app("db", 1));
+    pool.put_unmanaged_pod("cache1", "c", app("cache", 1));
+    pool.put_unmanaged_pod("cache2", "c", app("cache", 1));
+    pool.tell(InventoryChange::PutUnmanagedPod(UnmanagedPod {
         namespace: "other".into(),
-        ..resident("foreign", "a", app("db", 4))
+        ..unmanaged_pod("foreign", "a", app("db", 4))
     }));
     let torn = |db| weighing(weighing(pod(1), db, "db", "host"), 10, "cache", "host");
     pool.put(1, open(torn(21), 1));
@@ -153,8 +153,8 @@ fn weights_add_up_over_terms_and_pods_of_the_right_namespace() {
 #[test]
 fn a_running_pods_terms_count_towards_a_plain_pod() {
     let mut pool = Pool::new(nodes(&["a", "b", "c"], 8));
-    pool.put_resident("shy", "a", weighing(pod(4), -1, "noisy", "host"));
-    pool.put_resident("keen", "c", weighing(pod(1), 1, "cache", "host"));
+    pool.put_unmanaged_pod("shy", "a", weighing(pod(4), -1, "noisy", "host"));
+    pool.put_unmanaged_pod("keen", "c", weighing(pod(1), 1, "cache", "host"));
     assert_eq!(pool.run(1, open(app("cache", 1), 1)), "c");
     assert_eq!(pool.run(2, open(app("noisy", 1), 1)), "c");
     assert_eq!(pool.run(3, open(app("other", 1), 1)), "a");
@@ -186,7 +186,7 @@ fn soft_spread_leaves_unlabelled_nodes_until_last_and_never_waits() {
 #[test]
 fn a_preference_gives_way_if_the_gang_would_not_fit() {
     let mut pool = Pool::new([node("a", 4, &[]), node("b", 3, &[])]);
-    pool.put_resident("r", "a", app("db", 0));
+    pool.put_unmanaged_pod("r", "a", app("db", 0));
     let drawn = weighing(pod(3), 100, "db", "host");
     assert_eq!(pool.run(1, gang([(drawn, 1), (pod(2), 2)])), "a a b");
 }
@@ -209,7 +209,7 @@ fn a_preference_gives_way_to_a_reserved_jobs_spread() {
 #[test]
 fn a_gang_in_one_rack_takes_the_rack_that_it_likes() {
     let mut pool = Pool::new(racks(&["a1", "a2", "b1", "b2"], 1));
-    pool.put_resident("r", "b2", app("db", 0));
+    pool.put_unmanaged_pod("r", "b2", app("db", 0));
     let spec = in_one("rack", open(weighing(pod(1), 1, "db", "zone"), 2));
     assert_eq!(pool.run(1, spec), "b1 b2");
 }
@@ -219,9 +219,9 @@ fn avoided_nodes_come_last_under_every_policy_and_preference() {
     for &policy in Policy::ALL {
         let bad = |name| avoided(node(name, 4, &[]));
         let mut pool = under(policy, vec![bad("a"), node("b", 2, &[]), bad("c")]);
-        pool.put_resident("r", "a", app("db", 1));
+        pool.put_unmanaged_pod("r", "a", app("db", 1));
         let mut keen = open(weighing(pod(1), 100, "db", "host"), 1);
-        keen.favoured = vec!["a".into()];
+        keen.suggested_nodes = vec!["a".into()];
         assert_eq!(pool.run(1, keen.clone()), "b");
         assert_eq!(pool.run(2, open(pod(1), 2)).matches('b').count(), 1);
         assert_eq!(pool.run(3, keen), "a");
@@ -235,7 +235,7 @@ fn a_retry_leaves_its_node_for_last_and_a_like_job_does_not() {
         avoided(node("b", 1, &[])),
         node("c", 1, &[]),
     ]);
-    pool.put_resident("r", "a", pod(2));
+    pool.put_unmanaged_pod("r", "a", pod(2));
     assert_eq!(retry(&mut pool, 1, open(pod(1), 1), &["a"]), "c");
     assert_eq!(pool.run(2, open(pod(1), 1)), "a");
     assert_eq!(retry(&mut pool, 3, open(pod(1), 1), &["a"]), "b");

@@ -45,9 +45,9 @@ fn a_promise_that_is_lost_is_withdrawn() {
     let mut pool = blocked(Backfill::Easy, limited(pod(4), 2, 50));
     let urgent = JobSpec {
         priority: 1,
-        preemption: Preemption {
+        preemption: PreemptionPolicy {
             never_preempts: true,
-            ..Preemption::default()
+            ..PreemptionPolicy::default()
         },
         ..limited(pod(4), 2, 20)
     };
@@ -77,7 +77,7 @@ fn a_promise_moves_when_its_node_will_no_longer_do() {
     let mut pool = blocked(Backfill::Easy, limited(pod(4), 1, 50));
     let first = pool.waits[&2].promise.clone().unwrap().nodes;
     let other = if first[0].as_str() == "a" { "b" } else { "a" };
-    pool.put_resident("daemon", first[0].as_str(), pod(1));
+    pool.put_unmanaged_pod("daemon", first[0].as_str(), pod(1));
     pool.plan();
     assert_eq!(pool.waits[&2].promise, promise(&[other], Some(150)));
 }

@@ -56,7 +56,7 @@ fn an_unsatisfiable_job_is_told_what_refuses_it() {
 #[test]
 fn a_job_behind_permanent_pods_is_told_so() {
     let mut pool = Pool::new(nodes(&["a"], 4));
-    pool.put_resident("r", "a", pod(1));
+    pool.put_unmanaged_pod("r", "a", pod(1));
     pool.run(1, open(pod(2), 2));
     assert_eq!(
         pool.why(1),

@@ -1,7 +1,7 @@
 //! A guarantee's owner gets its room in time, whatever the borrowers have written.
 
 use super::{
-    floors::with_floor,
+    floors::with_min_resources,
     heirs::{heir, placeholder},
     preemption::{one, with},
     *,
@@ -45,14 +45,14 @@ impl Pool {
     }
 
     fn keep_for(&mut self, queue: &str, uid: &str, node: &str, cpus: u64) {
-        self.tell(InventoryChange::PutResident(Resident {
+        self.tell(InventoryChange::PutUnmanagedPod(UnmanagedPod {
             queue: Some(queue.into()),
             ..placeholder(uid, node, pod(cpus))
         }));
     }
 
     fn most_grace(&self) -> Option<u64> {
-        Some(self.takeovers[0].most_grace?.as_secs())
+        Some(self.preemptions[0].most_grace?.as_secs())
     }
 
     /// Plans at the time that the last plan asked for, and says when that was.
@@ -135,12 +135,12 @@ fn a_borrower_that_is_stopping_already_is_hurried_once() {
         pool.seat(1, slow(grace, one(0, 1)), &["n"], true);
         pool.plan();
         assert_eq!(pool.at(seconds).evicts(2, owner()), []);
-        assert_eq!(pool.takeovers[0].hurried, [JobId(1)]);
+        assert_eq!(pool.preemptions[0].hurried, [JobId(1)]);
         assert_eq!(pool.most_grace(), Some(570));
         assert_eq!(pool.estimate(2), Some(seconds + 570));
         pool.seat(1, slow(grace, one(0, 1)), &["n"], true);
         pool.plan();
-        assert_eq!(pool.takeovers, []);
+        assert_eq!(pool.preemptions, []);
     }
 }
 
@@ -149,13 +149,13 @@ fn guaranteed_work_that_stops_slowly_is_neither_hurried_nor_waited_for() {
     let mut pool = owed(&["m", "n"], 1);
     pool.define(queue("a", Some(1), None));
     pool.seat(1, of("a", slow(DAY, one(0, 1))), &["m"], true);
-    pool.put_resident("r", "n", pod(1));
+    pool.put_unmanaged_pod("r", "n", pod(1));
     assert_eq!(pool.evicts(3, owner()), []);
-    pool.tell(InventoryChange::RemoveResident("r".into()));
+    pool.tell(InventoryChange::RemoveUnmanagedPod("r".into()));
     pool.seat(2, one(0, 1), &["n"], false);
     pool.plan();
-    assert_eq!((pool.victims(), pool.takeovers.len()), (vec![2], 1));
-    assert_eq!(pool.takeovers[0].hurried, []);
+    assert_eq!((pool.victims(), pool.preemptions.len()), (vec![2], 1));
+    assert_eq!(pool.preemptions[0].hurried, []);
 }
 
 #[test]
@@ -209,7 +209,7 @@ fn a_borrower_cannot_keep_room_by_preempting_itself() {
     pool.seat(1, slow(DAY, one(0, 1)), &["n"], false);
     assert_eq!(pool.evicts(2, one(i32::MAX, 1)), [1]);
     pool.run(3, owner());
-    assert_eq!(pool.takeovers[0].hurried, [JobId(1)]);
+    assert_eq!(pool.preemptions[0].hurried, [JobId(1)]);
     assert_eq!(pool.end(1).plan(), [3]);
 }
 
@@ -233,29 +233,29 @@ fn a_guarantee_of_one_resource_does_not_shelter_another() {
 }
 
 #[test]
-fn a_borrowed_floor_gives_up_its_room_and_its_quota() {
+fn a_borrowed_min_resources_gives_up_its_room_and_its_quota() {
     for (cpus, limit) in [(2, None), (8, Some(2))] {
         let mut pool = Pool::new(nodes(&["n"], cpus));
         pool.define(queue("org", None, limit));
         pool.define(queue("org/owner", Some(1), None));
         pool.define(queue("org/a", None, None));
-        pool.run(1, of("a", with_floor(2, gang([]))));
+        pool.run(1, of("a", with_min_resources(2, gang([]))));
         assert_eq!(pool.at(1).evicts(2, owner()), [1]);
-        assert_eq!(pool.run(1, of("a", with_floor(2, gang([])))), "");
+        assert_eq!(pool.run(1, of("a", with_min_resources(2, gang([])))), "");
         assert_eq!(pool.nodes(2), "n");
     }
 }
 
 #[test]
-fn an_owners_floor_is_granted_over_borrowers_and_its_pods_reclaim_it() {
+fn an_owners_min_resources_is_granted_over_borrowers_and_its_pods_reclaim_it() {
     let mut pool = owed(&["m", "n"], 2);
     pool.seat(1, one(0, 1), &["m"], false);
     pool.seat(2, one(1, 1), &["n"], false);
-    pool.put(3, with_floor(2, owner()));
+    pool.put(3, with_min_resources(2, owner()));
     assert_eq!(pool.plan(), [3]);
     pool.scheduler.apply(Change::PutJob(Demand {
         admitted: true,
-        ..pool.demand(3, with_floor(2, owner()))
+        ..pool.demand(3, with_min_resources(2, owner()))
     }));
     pool.plan();
     assert_eq!(pool.victims(), [1]);
@@ -302,7 +302,7 @@ fn a_placeholder_counts_against_its_queue_and_one_heir_has_that_quota() {
         assert_eq!(pool.why(1), why);
         assert_ne!(pool.run(2, of("a", heir(&["p"], one(0, 4)))), "");
         assert_eq!(pool.run(3, of("a", heir(&["p"], one(0, 4)))), "");
-        pool.tell(InventoryChange::RemoveResident("p".into()));
+        pool.tell(InventoryChange::RemoveUnmanagedPod("p".into()));
         assert_eq!(pool.end(3).plan(), [0; 0]);
         assert_eq!(pool.end(2).plan(), [1]);
     }
@@ -385,7 +385,7 @@ fn a_pod_that_fences_an_owner_off_goes_in_time_even_from_within_a_guarantee() {
             pool.seat(1, fence.clone(), &["a1"], is_leaving);
             pool.put_in("theirs", 2, of("owner", open(app("web", 4), 1)));
             pool.plan();
-            let stopped = pool.victims().len() + pool.takeovers[0].hurried.len();
+            let stopped = pool.victims().len() + pool.preemptions[0].hurried.len();
             assert_eq!((stopped, pool.most_grace()), (1, Some(570)));
             assert_eq!(pool.estimate(2), Some(570));
             pool.put(1, fence);

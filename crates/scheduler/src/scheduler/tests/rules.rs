@@ -27,7 +27,7 @@ fn a_host_port_is_used_once_a_node_within_a_gang_too() {
         ..pod(1)
     };
     let mut pool = Pool::new(nodes(&["a", "b", "c"], 8));
-    pool.put_resident("r", "a", web.clone());
+    pool.put_unmanaged_pod("r", "a", web.clone());
     assert_eq!(pool.run(1, open(web.clone(), 2)), "b c");
     assert_eq!(pool.run(2, open(web, 1)), "");
     assert!(
@@ -40,7 +40,7 @@ fn a_host_port_is_used_once_a_node_within_a_gang_too() {
 #[test]
 fn a_repelled_job_does_not_speak_for_like_jobs_with_other_labels() {
     let mut pool = Pool::new(nodes(&["a"], 8));
-    pool.put_resident(
+    pool.put_unmanaged_pod(
         "r",
         "a",
         PodShape {
@@ -64,7 +64,7 @@ fn a_namespace_selector_follows_the_namespace_labels() {
     anti_affinity[0].namespaces.clear();
     anti_affinity[0].namespace_selector = Some(selector("team", "x"));
     let mut pool = Pool::new(nodes(&["a"], 8));
-    pool.put_resident("r", "a", app("web", 1));
+    pool.put_unmanaged_pod("r", "a", app("web", 1));
     pool.tell(InventoryChange::PutNamespace(
         "default".into(),
         labels(&[("team", "x")]),
@@ -123,19 +123,19 @@ fn a_pod_starts_in_the_pass_that_starts_its_companion() {
 #[test]
 fn all_affinity_terms_must_select_the_same_pod() {
     let mut pool = Pool::new(nodes(&["a"], 8));
-    pool.put_resident("r", "a", app("db", 1));
-    pool.put_resident("s", "a", app("web", 1));
+    pool.put_unmanaged_pod("r", "a", app("db", 1));
+    pool.put_unmanaged_pod("s", "a", app("web", 1));
     let affinity = [term("db", "host"), term("web", "host")].concat();
     assert_eq!(pool.run(1, open(PodShape { affinity, ..pod(1) }, 1)), "");
 }
 
 #[test]
-fn spread_counts_the_gang_and_residents_but_not_terminating_ones() {
+fn spread_counts_the_gang_and_unmanaged_pods_but_not_terminating_ones() {
     let mut pool = Pool::new(racks(&["a1", "b1"], 8));
     for uid in ["r", "s"] {
-        pool.put_resident(uid, "a1", app("web", 1));
-        let leaving = resident(&uid.repeat(2), "b1", app("web", 1));
-        pool.tell(InventoryChange::PutResident(Resident {
+        pool.put_unmanaged_pod(uid, "a1", app("web", 1));
+        let leaving = unmanaged_pod(&uid.repeat(2), "b1", app("web", 1));
+        pool.tell(InventoryChange::PutUnmanagedPod(UnmanagedPod {
             terminating: true,
             ..leaving
         }));
@@ -237,7 +237,7 @@ fn every_one_of_thousands_of_terms_holds() {
         anti_affinity: thousands_of_terms(name),
         ..app("wary", 1)
     };
-    pool.put_resident("r", "a", wary("web"));
+    pool.put_unmanaged_pod("r", "a", wary("web"));
     pool.put(1, open(wary("wary"), 3));
     for id in 2..1000 {
         pool.put(id, open(app(["web", "db"][id as usize % 2], 1), 1));

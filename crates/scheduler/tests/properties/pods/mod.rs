@@ -50,7 +50,7 @@ fn calm_event(requests: impl Strategy<Value = Request>) -> impl Strategy<Value =
 }
 
 fn inventory_event(rule: BoxedStrategy<Rule>) -> impl Strategy<Value = Event> {
-    let resident = (
+    let unmanaged_pod = (
         0..3_u8,
         0..6_usize,
         template(rule),
@@ -59,8 +59,8 @@ fn inventory_event(rule: BoxedStrategy<Rule>) -> impl Strategy<Value = Event> {
     prop_oneof![
         3 => (0..6_usize, machine()).prop_map(|(number, machine)| Event::PutNode(number, machine)),
         1 => (0..6_usize).prop_map(Event::RemoveNode),
-        3 => resident.prop_map(|(uid, node, pod, terminating)| Event::PutResident { uid, node, pod, terminating }),
-        1 => (0..3_u8).prop_map(Event::RemoveResident),
+        3 => unmanaged_pod.prop_map(|(uid, node, pod, terminating)| Event::PutUnmanagedPod { uid, node, pod, terminating }),
+        1 => (0..3_u8).prop_map(Event::RemoveUnmanagedPod),
     ]
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use sluice_model::{
     Attempt, Change, Demand, InventoryChange, JobId, Lifetime, Node, NodeName, Placement, PodShape,
-    PodUid, Resident, RoleId, Start, Time, Wait,
+    PodUid, RoleId, Start, Time, UnmanagedPod, Wait,
 };
 use sluice_scheduler::{Scheduler, Settings};
 
@@ -28,13 +28,13 @@ pub(super) enum Event {
     },
     PutNode(usize, Machine),
     RemoveNode(usize),
-    PutResident {
+    PutUnmanagedPod {
         uid: u8,
         node: usize,
         pod: Template,
         terminating: bool,
     },
-    RemoveResident(u8),
+    RemoveUnmanagedPod(u8),
 }
 
 pub(super) struct World {
@@ -42,7 +42,7 @@ pub(super) struct World {
     pub(super) now: Time,
     wake_at: Option<Time>,
     nodes: BTreeMap<NodeName, Node>,
-    residents: BTreeMap<PodUid, Resident>,
+    unmanaged_pods: BTreeMap<PodUid, UnmanagedPod>,
     pub(super) jobs: BTreeMap<JobId, Demand>,
     /// The last that was heard of each waiting job.
     pub(super) waits: BTreeMap<JobId, Wait>,
@@ -58,7 +58,7 @@ impl World {
             now: Time(0),
             wake_at: None,
             nodes: BTreeMap::new(),
-            residents: BTreeMap::new(),
+            unmanaged_pods: BTreeMap::new(),
             jobs: BTreeMap::new(),
             waits: BTreeMap::new(),
             starts: BTreeMap::new(),
@@ -86,15 +86,15 @@ impl World {
                 self.nodes.remove(&node_name(*number));
                 self.tell(InventoryChange::RemoveNode(node_name(*number)));
             }
-            Event::PutResident {
+            Event::PutUnmanagedPod {
                 uid,
                 node,
                 pod,
                 terminating,
             } => {
-                let resident = Resident {
+                let unmanaged_pod = UnmanagedPod {
                     queue: None,
-                    cells: Default::default(),
+                    numa_nodes: Default::default(),
                     placeholder: Default::default(),
                     uid: uid.to_string().into(),
                     namespace: NAMESPACES[0].into(),
@@ -102,13 +102,13 @@ impl World {
                     shape: pod.shape(NAMESPACES[0]),
                     terminating: *terminating,
                 };
-                self.residents
-                    .insert(resident.uid.clone(), resident.clone());
-                self.tell(InventoryChange::PutResident(resident));
+                self.unmanaged_pods
+                    .insert(unmanaged_pod.uid.clone(), unmanaged_pod.clone());
+                self.tell(InventoryChange::PutUnmanagedPod(unmanaged_pod));
             }
-            Event::RemoveResident(uid) => {
-                self.residents.remove(uid.to_string().as_str());
-                self.tell(InventoryChange::RemoveResident(uid.to_string().into()));
+            Event::RemoveUnmanagedPod(uid) => {
+                self.unmanaged_pods.remove(uid.to_string().as_str());
+                self.tell(InventoryChange::RemoveUnmanagedPod(uid.to_string().into()));
             }
         }
         self.plan(check);
@@ -129,7 +129,7 @@ impl World {
         waiting
     }
 
-    /// Whether the job's minimum fits beside the residents and those jobs that `stay`.
+    /// Whether the job's minimum fits beside the unmanaged pods and those jobs that `stay`.
     pub(super) fn has_room(&self, job: &Demand, stay: impl Fn(&Demand) -> bool) -> bool {
         let pods = |&(role, count)| vec![shape(job, role); count as usize];
         self.snapshot(stay).has_room(&Gang {
@@ -142,16 +142,16 @@ impl World {
     }
 
     fn snapshot(&self, stay: impl Fn(&Demand) -> bool) -> Snapshot<'_> {
-        let residents = self.residents.values().map(|resident| Pod {
-            namespace: &resident.namespace,
-            shape: &resident.shape,
-            node: &resident.node,
-            terminating: resident.terminating,
+        let unmanaged_pods = self.unmanaged_pods.values().map(|unmanaged_pod| Pod {
+            namespace: &unmanaged_pod.namespace,
+            shape: &unmanaged_pod.shape,
+            node: &unmanaged_pod.node,
+            terminating: unmanaged_pod.terminating,
         });
         let jobs = self.jobs.values().filter(|job| stay(job));
         Snapshot {
             nodes: &self.nodes,
-            pods: residents
+            pods: unmanaged_pods
                 .chain(jobs.flat_map(|job| pods(job, &job.held)))
                 .collect(),
         }

@@ -153,11 +153,11 @@ impl World {
             minimum: work.minimum,
             lifetime: limit.map_or(Lifetime::Open, Lifetime::Limited),
             grace: DAY * u32::from(work.tricks.is_slow),
-            preemption: Preemption {
+            preemption: PreemptionPolicy {
                 divisible: true,
                 protected: work.tricks.is_protected,
                 never_preempts: work.tricks.never_preempts,
-                ..Preemption::default()
+                ..PreemptionPolicy::default()
             },
             ..JobSpec::default()
         };
@@ -255,19 +255,19 @@ impl World {
             self.put(start.job);
         }
         self.check_limits();
-        for takeover in &plan.takeovers {
-            takeover
+        for preemption in &plan.preemptions {
+            preemption
                 .victims
                 .iter()
-                .for_each(|victim| self.evict(victim, takeover.job));
-            let victims = takeover.victims.iter().map(|victim| &victim.job);
-            for id in victims.chain(&takeover.hurried) {
+                .for_each(|victim| self.evict(victim, preemption.job));
+            let victims = preemption.victims.iter().map(|victim| &victim.job);
+            for id in victims.chain(&preemption.hurried) {
                 let killed_at = &mut self.jobs.get_mut(id).unwrap().killed_at;
-                let cut = takeover.most_grace.map(|grace| self.now + grace);
+                let cut = preemption.most_grace.map(|grace| self.now + grace);
                 *killed_at = cut.into_iter().chain(*killed_at).min();
             }
         }
-        !(plan.starts.is_empty() && plan.takeovers.is_empty())
+        !(plan.starts.is_empty() && plan.preemptions.is_empty())
     }
 
     fn evict(&mut self, victim: &Victim, preemptor: JobId) {

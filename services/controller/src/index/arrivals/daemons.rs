@@ -140,11 +140,11 @@ impl Daemons {
                 }
             };
             let uid = format!("daemon/{}/{}", id.uid, node.name).into();
-            let mut resident = hold(uid, &id.namespace, node, &set.shape);
-            (Arc::make_mut(&mut resident.shape).request).raise_to(&set.admitted.1);
+            let mut unmanaged_pod = hold(uid, &id.namespace, node, &set.shape);
+            (Arc::make_mut(&mut unmanaged_pod.shape).request).raise_to(&set.admitted.1);
             candidates.push(Candidate {
                 rank: (Prospect::Unsure, Reverse(i32::MIN)),
-                resident,
+                unmanaged_pod,
                 deadline,
             });
         }

@@ -9,8 +9,8 @@ use crate::index::{
     testing::{Cluster, Manifest, object, pod},
 };
 
-/// A cluster, and the residents that the queue has been told of.
-struct Rig(Cluster, BTreeMap<PodUid, Resident>);
+/// A cluster, and the unmanaged pods that the queue has been told of.
+struct Rig(Cluster, BTreeMap<PodUid, UnmanagedPod>);
 
 fn asking(cpus: &str) -> Value {
     json!([{"name": "main", "resources": {"requests": {"cpu": cpus}}}])
@@ -57,12 +57,12 @@ impl Rig {
         self.0.see(Observation::Node(Change::Put("n".into(), node)));
     }
 
-    /// The CPUs that residents have, after one more batch.
+    /// The CPUs that unmanaged pods have, after one more batch.
     fn cpus(&mut self) -> u64 {
         for change in self.0.flush().inventory {
             match change {
-                InventoryChange::PutResident(it) => drop(self.1.insert(it.uid.clone(), it)),
-                InventoryChange::RemoveResident(uid) => drop(self.1.remove(&uid)),
+                InventoryChange::PutUnmanagedPod(it) => drop(self.1.insert(it.uid.clone(), it)),
+                InventoryChange::RemoveUnmanagedPod(uid) => drop(self.1.remove(&uid)),
                 _ => {}
             }
         }
@@ -83,7 +83,10 @@ fn a_new_nodes_daemons_are_told_before_it_and_also_in_a_snapshot() {
     for _ in 0..2 {
         assert!(matches!(
             rig.0.flush().inventory[..],
-            [InventoryChange::PutResident(_), InventoryChange::PutNode(_)]
+            [
+                InventoryChange::PutUnmanagedPod(_),
+                InventoryChange::PutNode(_)
+            ]
         ));
         rig.0.wait(PATIENCE * 10);
         rig.0.index.open_stream(rig.0.now);
@@ -199,7 +202,7 @@ fn a_pending_daemon_keeps_its_room_only_while_room_is_what_it_lacks() {
 }
 
 #[test]
-fn a_nominated_pod_holds_room_if_it_fits_beside_the_residents_that_stay() {
+fn a_nominated_pod_holds_room_if_it_fits_beside_the_unmanaged_pods_that_stay() {
     let mut rig = Rig::with(node(None));
     let large = || {
         theirs("large")

@@ -7,7 +7,7 @@ use std::{
 };
 
 use sluice_model::{
-    Binding, CellSet, Ending, Namespace, Phase, PodRef, PodShape, PodUid, Resident, Time,
+    Binding, Ending, Namespace, NumaSet, Phase, PodRef, PodShape, PodUid, Time, UnmanagedPod,
 };
 use sluice_workloads::godel::{MATCHED_PLACEHOLDER, Reservation, ReservationPhase};
 
@@ -105,14 +105,14 @@ impl Places {
 }
 
 impl Index {
-    pub(in crate::index) fn describe_place(&self, id: &PodUid) -> Option<Resident> {
+    pub(in crate::index) fn describe_place(&self, id: &PodUid) -> Option<UnmanagedPod> {
         let place = self.godel.places.all.get(id).filter(|it| it.is_held())?;
         // Without its labels and rules, which could keep its own heir away.
         let shape = PodShape {
             request: place.reservation.request.clone(),
             ..PodShape::default()
         };
-        Some(Resident {
+        Some(UnmanagedPod {
             queue: (place.reservation.queue.clone())
                 .or_else(|| self.namespace_queue(&place.reservation.namespace)),
             uid: id.clone(),
@@ -120,7 +120,7 @@ impl Index {
             node: place.reservation.node.clone(),
             shape: Arc::new(shape),
             terminating: false,
-            cells: CellSet::default(),
+            numa_nodes: NumaSet::default(),
             placeholder: true,
         })
     }
@@ -274,7 +274,7 @@ impl Index {
         if let Some(home) = heir.and_then(|pod| pod.home.clone()) {
             self.touch(&home);
         }
-        self.touch_resident(id.clone());
+        self.touch_unmanaged_pod(id.clone());
         self.suspect(Subject::Place(id.clone()), now);
     }
 

@@ -107,7 +107,7 @@ impl Index {
         }
         for id in Vec::from_iter(self.godel.places.all.keys().cloned()) {
             if self.describe_place(&id).is_some() {
-                self.touch_resident(id.clone());
+                self.touch_unmanaged_pod(id.clone());
             }
             self.suspect(Subject::Place(id), now);
         }

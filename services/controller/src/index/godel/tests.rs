@@ -30,14 +30,14 @@ fn with_keeper() -> Cluster {
     cluster
 }
 
-/// For each change to a resident, whether it puts a placeholder.
+/// For each change to an unmanaged pod, whether it puts a placeholder.
 fn holds(batch: &Batch) -> Vec<bool> {
-    let is_put = |it: &_| matches!(it, InventoryChange::PutResident(it) if it.placeholder);
+    let is_put = |it: &_| matches!(it, InventoryChange::PutUnmanagedPod(it) if it.placeholder);
     batch.inventory.iter().map(is_put).collect()
 }
 
 fn heirs(reports: &[Report]) -> Vec<&str> {
-    let heirs = reports.iter().filter(|it| !it.spec.inherits.is_empty());
+    let heirs = reports.iter().filter(|it| !it.spec.placeholders.is_empty());
     heirs.map(|it| &*it.name).collect()
 }
 
@@ -110,10 +110,10 @@ fn a_replacement_waits_for_a_departing_pod_only_so_long() {
     let blocker = cluster.report().blocker;
     assert_eq!(blocker.unwrap().code, ReasonCode::Dependency);
     cluster.put_pod(replacement("second"));
-    assert!(cluster.report().spec.favoured.is_empty());
+    assert!(cluster.report().spec.suggested_nodes.is_empty());
 
     cluster.wait(patience);
     let report = cluster.report();
     assert_eq!(report.blocker, None);
-    assert_eq!(report.spec.favoured, ["a".into()]);
+    assert_eq!(report.spec.suggested_nodes, ["a".into()]);
 }

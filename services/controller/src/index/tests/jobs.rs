@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use sluice_model::{Ending, InventoryChange, ReasonCode, Run, WorkloadKind};
+use sluice_model::{Ending, InventoryChange, ReasonCode, Suspension, WorkloadKind};
 
 use super::{blocker, counts};
 use crate::index::{
@@ -19,13 +19,19 @@ fn real_pods_fill_the_templates_role_without_changing_the_spec() {
     let gang = job("j", 3).key("min-available", "2");
     cluster.put_job(gang.clone());
     let parked = cluster.report();
-    assert_eq!((parked.run, parked.spec.minimum), (Run::Parked, 2));
+    assert_eq!(
+        (parked.suspension, parked.spec.minimum),
+        (Suspension::Suspended, 2)
+    );
     assert_eq!(counts(&parked), [(1, 3)]);
     cluster.put_job(gang.marked("released"));
     let index = serde_json::json!({"batch.kubernetes.io/job-completion-index": "0"});
     cluster.put_pod(worker("a").with("/metadata/labels", index));
     let released = cluster.report();
-    assert_eq!((released.run, released.spec), (Run::Released, parked.spec));
+    assert_eq!(
+        (released.suspension, released.spec),
+        (Suspension::Resumed, parked.spec)
+    );
 }
 
 #[test]
@@ -37,11 +43,11 @@ fn pods_unlike_the_template_are_left_standing_and_set_the_shape() {
     cluster.put_pod(large());
     let report = cluster.report();
     assert_eq!(
-        (report.run, counts(&report)),
-        (Run::Untouched, vec![(2, 3)])
+        (report.suspension, counts(&report)),
+        (Suspension::Untouched, vec![(2, 3)])
     );
     cluster.put_pod(large().on("n"));
-    assert_eq!(cluster.report().run, Run::Released);
+    assert_eq!(cluster.report().suspension, Suspension::Resumed);
     cluster.delete_pod(large().on("n"));
     assert_eq!(counts(&cluster.report()), [(2, 3)]);
     cluster.put_job(
@@ -59,8 +65,8 @@ fn gated_pods_are_left_standing_for_the_gate_to_be_lifted() {
     cluster.put_pod(worker("a").gated("example.com/wait"));
     let report = cluster.reports().pop().unwrap();
     assert_eq!(
-        (report.run, blocker(&report)),
-        (Run::Untouched, Some(ReasonCode::SchedulingGate))
+        (report.suspension, blocker(&report)),
+        (Suspension::Untouched, Some(ReasonCode::SchedulingGate))
     );
 }
 
@@ -90,8 +96,8 @@ fn a_job_is_blocked_by_its_user_or_by_wanting_nothing() {
     cluster.put_job(job("j", 1).marked("user"));
     let report = cluster.report();
     assert_eq!(
-        (report.run, blocker(&report)),
-        (Run::Untouched, Some(ReasonCode::Suspended))
+        (report.suspension, blocker(&report)),
+        (Suspension::Untouched, Some(ReasonCode::Suspended))
     );
     cluster.put_job(job("idle", 1).with("/spec/parallelism", 0));
     assert_eq!(blocker(&cluster.report()), Some(ReasonCode::MembersMissing));
@@ -184,5 +190,5 @@ fn an_event_from_before_our_patch_does_not_undo_it() {
         .index
         .mark_patched(&key(WorkloadKind::Job, "j"), patched);
     cluster.put_job(job("j", 1));
-    assert_eq!(cluster.report().run, Run::Released);
+    assert_eq!(cluster.report().suspension, Suspension::Resumed);
 }

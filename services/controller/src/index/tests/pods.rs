@@ -44,14 +44,14 @@ fn other_schedulers_pods_reside_only_while_bound_and_unfinished() {
     assert!(matches!(
         batch.inventory[..],
         [
-            InventoryChange::PutResident(_),
-            InventoryChange::PutResident(_)
+            InventoryChange::PutUnmanagedPod(_),
+            InventoryChange::PutUnmanagedPod(_)
         ]
     ));
     cluster.put_pod(theirs().on("n").with("/status/phase", "Succeeded"));
     assert_eq!(
         cluster.flush().inventory,
-        [InventoryChange::RemoveResident("p".into())]
+        [InventoryChange::RemoveUnmanagedPod("p".into())]
     );
 }
 

@@ -59,7 +59,7 @@ fn a_jobs_marks_are_its_own_and_its_exit_code_outlasts_its_pods() {
     cluster.report();
     let [report] = cluster.reconnect().try_into().unwrap();
     assert_eq!((report.members.len(), report.exit_code), (0, Some(2)));
-    assert_eq!((report.ticket, &*report.labels["team"]), (None, "a"));
+    assert_eq!((report.attempt_token, &*report.labels["team"]), (None, "a"));
     assert_eq!(report.spec.trace.unwrap().to_string(), trace);
 }
 
@@ -94,7 +94,7 @@ fn a_restarted_container_counts_but_a_sidecar_or_a_stopped_peer_does_not() {
     cluster.put_pod(exited(member("b"), 143, 30).deleting());
     let report = cluster.report();
     assert_eq!(report.exit_code, Some(3));
-    assert_eq!(&*report.ticket.unwrap().token, "abc");
+    assert_eq!(&*report.attempt_token.unwrap().token, "abc");
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_finalizer_goes_only_after_a_commit_and_until_that_works() {
 }
 
 #[test]
-fn whatever_is_being_deleted_is_released_if_it_has_a_ticket() {
+fn whatever_is_being_deleted_is_released_if_it_has_a_attempt_token() {
     let mut cluster = Cluster::new();
     let finalizers = json!(["sluice.dev/result"]);
     cluster.put_pod(
@@ -135,7 +135,7 @@ fn whatever_is_being_deleted_is_released_if_it_has_a_ticket() {
     let deleted = reports
         .iter()
         .filter(|it| it.ending == Some(Ending::Deleted));
-    assert_eq!(deleted.filter(|it| it.ticket.is_some()).count(), 2);
+    assert_eq!(deleted.filter(|it| it.attempt_token.is_some()).count(), 2);
     assert_eq!(
         chores(&mut cluster, 99),
         [release("p"), Chore::ReleaseJob(key(WorkloadKind::Job, "j"))]

@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 use sluice_model::{NodeName, PodUid, Reason, ReasonCode, SlurmId};
-use sluice_proto::v1::{Launch, LaunchPod, LaunchState};
+use sluice_proto::internal::{Launch, LaunchPod, LaunchState};
 use sluice_workloads::{final_phase, slurm_progress};
 
 use super::{Contact, Ledger, Occupant, Subject, node_of};

@@ -1,6 +1,8 @@
 use serde_json::{Value, json};
 use sluice_model::{PodRef, SlurmId, WorkloadKind};
-use sluice_proto::v1::{LaunchEnding, LaunchPod, LaunchState, Partition, PodState, PodStatePhase};
+use sluice_proto::internal::{
+    LaunchEnding, LaunchPod, LaunchState, Partition, PodState, PodStatePhase,
+};
 
 use super::*;
 use crate::kubelet::nodes;
@@ -25,21 +27,21 @@ fn cluster() -> SlurmCluster {
     }
 }
 
-fn launch(state: LaunchState, id: u32) -> v1::Launch {
+fn launch(state: LaunchState, id: u32) -> internal::Launch {
     let pod = LaunchPod {
         uid: "p".into(),
         ..LaunchPod::default()
     };
-    v1::Launch {
+    internal::Launch {
         name: "l".into(),
         slurm_id: Some(id),
         state: state.into(),
         pods: vec![pod],
-        ..v1::Launch::default()
+        ..internal::Launch::default()
     }
 }
 
-fn ended(ending: LaunchEnding) -> v1::Launch {
+fn ended(ending: LaunchEnding) -> internal::Launch {
     let mut launch = launch(LaunchState::Ended, 7);
     let pod = &mut launch.pods[0];
     pod.node = "n1".into();
@@ -92,7 +94,7 @@ impl Rig {
         self.settle()
     }
 
-    fn bridge_has(&mut self, launch: Option<v1::Launch>) -> Vec<&'static str> {
+    fn bridge_has(&mut self, launch: Option<internal::Launch>) -> Vec<&'static str> {
         self.ledger.take_in(Feed::Snapshot(vec![WatchResponse {
             cluster: Some(cluster()),
             launches: Vec::from_iter(launch),

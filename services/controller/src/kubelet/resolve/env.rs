@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Container, EnvVarSource, ResourceFieldSelector};
 use serde_json::Value as Json;
 use sluice_model::ResourceName;
-use sluice_proto::v1::{AddressField, EnvEntry, env_entry::Value};
+use sluice_proto::internal::{AddressField, EnvEntry, env_entry::Value};
 use sluice_workloads::thousandths;
 
 use super::{Halt, Kind, Resolver, Want, amount, missing, unsupported};

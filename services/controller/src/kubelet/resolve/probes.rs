@@ -4,7 +4,7 @@ use k8s_openapi::{
     api::core::v1::{Container, LifecycleHandler, Probe},
     apimachinery::pkg::util::intstr::IntOrString,
 };
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     ExecAction, GrpcAction, HttpAction, HttpHeader, PodAction, PodProbe, TcpAction,
     pod_action::Kind,
 };

@@ -14,7 +14,7 @@ fn resolved(spec: &Value, objects: &[(Kind, &str, Value)]) -> Result<ResolvedPod
     let known = known.map(|(kind, name, object)| (Want::Object(kind, name.into()), object));
     let mut objects = Objects(known.collect());
     loop {
-        match resolve(&pod, &key, 3, &v1::Resources::default(), &objects) {
+        match resolve(&pod, &key, 3, &internal::Resources::default(), &objects) {
             Ok(pod) => return Ok(pod),
             Err(Halt::Problem(problem)) => return Err(problem),
             Err(Halt::Fetch(want)) => objects.0.insert(want, Value::Null),
@@ -81,7 +81,7 @@ fn a_probes_port_is_looked_up_by_name() {
         .remove(0)
         .readiness_probe;
     let kind = probe.unwrap().action.unwrap().kind;
-    assert!(matches!(kind, Some(v1::pod_action::Kind::Tcp(target)) if target.port == 81));
+    assert!(matches!(kind, Some(internal::pod_action::Kind::Tcp(target)) if target.port == 81));
     let outcome = resolved(&spec("wbe"), &[]);
     assert!(matches!(outcome, Err(Problem::Refused(r)) if r.message().contains("port wbe")));
 }

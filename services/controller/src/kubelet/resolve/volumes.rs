@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{
     DownwardAPIVolumeFile, KeyToPath, ServiceAccountTokenProjection, Volume, VolumeProjection,
 };
-use sluice_proto::v1::{
+use sluice_proto::internal::{
     EmptyVolume, FilesVolume, HostPathType, HostVolume, PodVolume, VolumeFile, pod_volume::Source,
 };
 use sluice_workloads::thousandths;

@@ -1,6 +1,6 @@
 use kube::core::Status;
 use serde_json::json;
-use sluice_proto::v1::WorkloadKind;
+use sluice_proto::internal::WorkloadKind;
 
 use super::{job, pod, single, with};
 use crate::submitted::{checks, guess, refusal::Refusal, scrub::scrub};

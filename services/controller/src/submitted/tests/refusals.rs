@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, from_value, json};
 use sluice_model::ReasonCode;
-use sluice_proto::v1::WorkloadKind;
+use sluice_proto::internal::WorkloadKind;
 
 use super::{job, pod, single, with};
 use crate::{

@@ -1,6 +1,6 @@
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, from_value, json};
-use sluice_proto::v1::WorkloadKind;
+use sluice_proto::internal::WorkloadKind;
 
 use super::{job, pod, single, with, work};
 use crate::submitted::{create::is_ours, guess, render::Work};
@@ -42,7 +42,7 @@ fn a_pod_gets_our_marks_in_place_of_any_that_it_was_copied_with() {
 }
 
 #[test]
-fn a_job_is_made_suspended_and_its_pods_get_no_ticket_or_finalizer() {
+fn a_job_is_made_suspended_and_its_pods_get_no_attempt_token_or_finalizer() {
     let labelled = with(job(), "spec/template/metadata/labels/team", json!("a"));
     let made = first(&single(WorkloadKind::Job, labelled));
     let labels = json!({"team": "a", "sluice.dev/job-id": "17"});
@@ -105,8 +105,9 @@ fn only_a_jobs_fallback_name_is_shortened() {
 
 #[test]
 fn a_job_of_an_earlier_attempt_is_ours_but_such_a_pod_is_not() {
-    let ours = |kind, ticket: &str| {
-        let meta = from_value(json!({"annotations": {"sluice.dev/ticket": ticket}})).unwrap();
+    let ours = |kind, attempt_token: &str| {
+        let meta =
+            from_value(json!({"annotations": {"sluice.dev/ticket": attempt_token}})).unwrap();
         is_ours(&single(kind, json!({})), &meta)
     };
     assert!(ours(WorkloadKind::Pod, "abc.2") && !ours(WorkloadKind::Pod, "abc.1"));

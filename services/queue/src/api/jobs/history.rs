@@ -62,6 +62,7 @@ impl From<Row> for Transition {
             reason: row.reason.map(|text| {
                 let (code, message) = text.split_once(": ").unwrap_or((&text, ""));
                 Reason {
+                    figures: Vec::new(),
                     code: code.into(),
                     message: message.into(),
                 }

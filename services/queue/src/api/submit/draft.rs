@@ -7,7 +7,10 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use sluice_model::{Labels, WorkloadKind};
-use sluice_proto::v1::{self, submission::Work};
+use sluice_proto::{
+    internal,
+    v1::{self, submission::Work},
+};
 use tonic::Status;
 
 use self::part::Part;
@@ -29,9 +32,9 @@ pub(super) struct Draft {
     pub(super) kind: WorkloadKind,
     pub(super) labels: Labels,
     pub(super) array_size: Option<u32>,
-    pub(super) manifest: v1::Manifest,
+    pub(super) manifest: internal::Manifest,
     /// Equal for drafts that the cluster would treat alike.
-    pub(super) likeness: [u8; 32],
+    pub(super) scheduling_key: [u8; 32],
 }
 
 impl Draft {
@@ -115,14 +118,14 @@ impl Draft {
                 "metadata".into(),
                 json!({"labels": part.labels, "annotations": part.annotations}),
             );
-            v1::ManifestPart {
+            internal::ManifestPart {
                 role: part.role,
                 count: part.count,
                 json: Value::Object(part.object).to_string(),
             }
         };
-        let manifest = v1::Manifest {
-            kind: v1::WorkloadKind::from(kind).into(),
+        let manifest = internal::Manifest {
+            kind: internal::WorkloadKind::from(kind).into(),
             parts: parts.into_iter().map(&mut finish).collect(),
         };
         if manifest
@@ -134,7 +137,7 @@ impl Draft {
         {
             return Err(invalid(path, TOO_LARGE));
         }
-        let likeness = likeness(&namespace, &name, &manifest);
+        let scheduling_key = scheduling_key(&namespace, &name, &manifest);
         Ok(Self {
             path,
             namespace,
@@ -143,7 +146,7 @@ impl Draft {
             labels: shared.unwrap_or_default(),
             array_size,
             manifest,
-            likeness,
+            scheduling_key,
         })
     }
 
@@ -170,7 +173,7 @@ impl Draft {
 }
 
 /// A job's name bears on its shape only if a selector repeats it.
-fn likeness(namespace: &str, name: &str, manifest: &v1::Manifest) -> [u8; 32] {
+fn scheduling_key(namespace: &str, name: &str, manifest: &internal::Manifest) -> [u8; 32] {
     let mut hasher = Sha256::new_with_prefix(format!("{namespace} {} ", manifest.kind));
     for part in &manifest.parts {
         let name = if part.json.contains(&format!("\"{name}\"")) {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::join_all;
-use sluice_model::{Attempt, Report, Run, WorkloadKey};
+use sluice_model::{Attempt, Report, Suspension, WorkloadKey};
 use sluice_proto::v1::{self, BatchSubmitJobsResponse};
 use sluice_runtime::now;
 use tonic::Status;
@@ -63,6 +63,7 @@ impl Api {
 fn as_report(entry: &Entry) -> Option<Report> {
     Some(Report {
         awaits_quorum: false,
+        object_kind: entry.job.kind.as_str().into(),
         key: WorkloadKey {
             kind: sluice_model::WorkloadKind::parse(&entry.job.kind)?,
             namespace: entry.job.namespace.as_str().into(),
@@ -73,13 +74,13 @@ fn as_report(entry: &Entry) -> Option<Report> {
         attempt: Attempt::FIRST,
         spec: entry.spec.clone(),
         members: Vec::new(),
-        run: Run::Untouched,
+        suspension: Suspension::Untouched,
         // Or a gang, having no pods, would be taken to have lost them.
         declared: true,
         blocker: None,
         ending: None,
         labels: Arc::default(),
         exit_code: None,
-        ticket: None,
+        attempt_token: None,
     })
 }

@@ -7,7 +7,7 @@ use std::{
 
 use prost::Message;
 use sluice_model::{JobSpec, QueueName};
-use sluice_proto::v1::{self, manifests_client::ManifestsClient};
+use sluice_proto::internal::{self, manifests_client::ManifestsClient};
 use tonic::{Code, Status};
 
 use super::draft::Draft;
@@ -32,7 +32,7 @@ pub(super) struct Tried {
 impl Tried {
     pub(super) fn of(spec: JobSpec) -> Self {
         Self {
-            encoded_spec: v1::JobSpec::from(&spec).encode_to_vec().into(),
+            encoded_spec: internal::JobSpec::from(&spec).encode_to_vec().into(),
             spec: Arc::new(spec),
         }
     }
@@ -53,7 +53,7 @@ type Key = (String, [u8; 32], [u8; 32]);
 
 #[derive(Clone)]
 enum Failure {
-    Refused(Vec<v1::ManifestFault>),
+    Refused(Vec<internal::ManifestFault>),
     Unanswered,
 }
 
@@ -87,7 +87,7 @@ impl Trials {
         };
         match self
             .outcomes
-            .get((cluster.into(), token.hash(), draft.likeness), ask)
+            .get((cluster.into(), token.hash(), draft.scheduling_key), ask)
             .await
         {
             Ok(tried) => Ok(tried),
@@ -114,7 +114,7 @@ impl Trials {
         draft: &Draft,
         submitter: &str,
     ) -> Result<Tried, Failure> {
-        let request = v1::PrepareRequest {
+        let request = internal::PrepareRequest {
             token: if cluster == self.controllers.home_cluster {
                 token.secret().into()
             } else {

@@ -8,7 +8,8 @@ use crate::job::Overrides;
 impl Rig {
     fn submit_etl(&mut self, name: &str) {
         let mut report = report(WorkloadKind::Job, name, 1);
-        Arc::make_mut(&mut report.spec).kin = sluice_learner::kin("etl", None, "");
+        Arc::make_mut(&mut report.spec).similarity_keys =
+            sluice_learner::similarity_keys("etl", None, "");
         self.put(report);
         self.turn();
     }
@@ -30,12 +31,16 @@ impl Rig {
 
     /// The seconds of each run that is remembered, and whether it is complete.
     fn runs(&self) -> Vec<(u64, bool)> {
-        let lineages = self.cluster.learning.snapshot(|_| true);
-        let Some(Change::PutLineage(lineage)) = lineages.first() else {
+        let run_histories = self.cluster.learning.snapshot(|_| true);
+        let Some(Change::PutRunHistory(run_history)) = run_histories.first() else {
             return Vec::new();
         };
-        assert_eq!(lineages.len(), 2, "every run has the shape that was placed");
-        let runs = lineage.runs.iter();
+        assert_eq!(
+            run_histories.len(),
+            2,
+            "every run has the shape that was placed"
+        );
+        let runs = run_history.runs.iter();
         runs.map(|it| (it.ran.as_secs(), it.is_complete)).collect()
     }
 

@@ -2,19 +2,21 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use sluice_model::{Lifetime, QueueSpec, Quota, Resident, Resources, Scope, Takeover, Victim};
+use sluice_model::{
+    Lifetime, Preemption, QueueSpec, Quota, Resources, Scope, UnmanagedPod, Victim,
+};
 
 use super::*;
 use crate::{job::Dependency, tenants::Tenancy};
 
-fn resident(uid: &str, node: &str) -> Resident {
-    Resident {
+fn unmanaged_pod(uid: &str, node: &str) -> UnmanagedPod {
+    UnmanagedPod {
         uid: uid.into(),
         namespace: "team".into(),
         node: node.into(),
         shape: role(1000, 1).shape,
         terminating: false,
-        cells: Default::default(),
+        numa_nodes: Default::default(),
         placeholder: false,
         queue: None,
     }
@@ -60,7 +62,7 @@ impl Rig {
 fn a_successor_takes_its_slot_only_if_the_room_is_still_there() {
     let mut rig = Rig::new();
     rig.run(WorkloadKind::Job, "work", 1);
-    let daemon = InventoryChange::PutResident(resident("daemon", "n3"));
+    let daemon = InventoryChange::PutUnmanagedPod(unmanaged_pod("daemon", "n3"));
     rig.cluster.change_inventory(daemon);
     rig.turn();
     assert_eq!(rig.job("work").slots.len(), 1, "nothing is evicted");
@@ -170,18 +172,18 @@ fn a_kept_place_counts_against_its_queue_until_its_heir_does() {
     let mut rig = Rig::new();
     rig.limit_default_queue(1000);
     rig.cluster
-        .change_inventory(InventoryChange::PutResident(Resident {
+        .change_inventory(InventoryChange::PutUnmanagedPod(UnmanagedPod {
             placeholder: true,
             queue: Some("no-such-queue".into()),
-            ..resident("place", "n0")
+            ..unmanaged_pod("place", "n0")
         }));
     assert_eq!(rig.used_millicores(), 1000);
-    rig.submit_pod("heir", |spec| spec.inherits = vec!["place".into()]);
+    rig.submit_pod("heir", |spec| spec.placeholders = vec!["place".into()]);
     rig.plan();
     rig.start("heir");
     assert_eq!(rig.used_millicores(), 1000);
     rig.cluster
-        .change_inventory(InventoryChange::RemoveResident("place".into()));
+        .change_inventory(InventoryChange::RemoveUnmanagedPod("place".into()));
     rig.delete(rig.workload("heir"));
     rig.turn();
     assert_eq!(rig.used_millicores(), 0);
@@ -289,7 +291,7 @@ fn a_reclaim_caps_the_grace_of_its_victims_and_of_pods_that_are_stopping_already
     rig.submit_pod("owner", |_| {});
     let id = |name| rig.job(name).record.id;
     let (attempt, most_grace) = (sluice_model::Attempt::FIRST, Some(Duration::from_mins(9)));
-    let takeover = Takeover {
+    let preemption = Preemption {
         job: id("owner"),
         attempt,
         victims: vec![Victim {
@@ -301,7 +303,7 @@ fn a_reclaim_caps_the_grace_of_its_victims_and_of_pods_that_are_stopping_already
         hurried: vec![id("stopping")],
     };
     let proposals = Proposals {
-        takeovers: vec![takeover],
+        preemptions: vec![preemption],
         ..Proposals::default()
     };
     rig.cluster.accept(&pool(), proposals, rig.now);

@@ -33,7 +33,8 @@ impl Rig {
     fn submit_to_slurm(&mut self, name: &str) {
         self.submit_pod(name, |spec| {
             spec.pools = vec![pool()];
-            spec.kin = sluice_learner::kin(&sluice_learner::stem(name), None, "");
+            spec.similarity_keys =
+                sluice_learner::similarity_keys(&sluice_learner::stem(name), None, "");
         });
     }
 
@@ -46,7 +47,7 @@ impl Rig {
             job: record.id,
             attempt: record.status.attempt,
             placements: vec![Placement {
-                cells: Default::default(),
+                numa_nodes: Default::default(),
                 role: role(1000, 1).id,
                 node: PARTITION.into(),
             }],
@@ -114,7 +115,7 @@ fn any_other_job_that_waits_is_planned_on_the_true_size() {
 }
 
 #[test]
-fn a_job_that_outruns_its_kin_makes_no_room_any_more() {
+fn a_job_that_outruns_its_similarity_keys_makes_no_room_any_more() {
     let mut rig = Rig::on_slurm();
     rig.place_on_slurm("quick-3");
     rig.run_on_slurm("quick-3");

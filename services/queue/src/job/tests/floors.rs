@@ -1,11 +1,11 @@
 use super::*;
 
 impl Case {
-    /// A PodGroup of one, with a floor of two cores and no pod yet, that has been admitted.
+    /// A PodGroup of one, with a `minResources` of two cores and no pod yet, that has been admitted.
     fn admitted() -> Self {
         let mut case = Self::waiting(Group, 1);
         case.report.declared = true;
-        case.spec().floor = [("cpu", 2000)].into_iter().collect();
+        case.spec().min_resources = [("cpu", 2000)].into_iter().collect();
         case.delete("w-0");
         case.job.dispatch(case.now);
         assert!(!case.job.progress().admitted);
@@ -20,7 +20,7 @@ impl Case {
 }
 
 #[test]
-fn a_floor_is_charged_before_its_pods_exist_and_only_once_when_they_do() {
+fn a_min_resources_is_charged_before_its_pods_exist_and_only_once_when_they_do() {
     let mut case = Case::admitted();
     assert_eq!(
         case.status(),
@@ -37,7 +37,7 @@ fn a_floor_is_charged_before_its_pods_exist_and_only_once_when_they_do() {
 }
 
 #[test]
-fn a_floor_whose_pods_never_come_is_given_back() {
+fn a_min_resources_whose_pods_never_come_is_given_back() {
     let mut case = Case::admitted();
     case.wait();
     assert_eq!((case.job.state(), case.charged()), (State::Pending, 0));

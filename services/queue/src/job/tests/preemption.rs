@@ -3,7 +3,7 @@ use super::*;
 impl Case {
     fn preempt(&mut self, nodes: &[u32]) {
         let slots = nodes.iter().map(|i| Placement {
-            cells: Default::default(),
+            numa_nodes: Default::default(),
             role: role(1000, 0).id,
             node: format!("n{i}").into(),
         });
@@ -29,7 +29,10 @@ fn a_preempted_job_is_suspended_and_is_back_in_line_when_its_pods_have_gone() {
     case.preempt(&[]);
     assert_eq!(case.status(), (State::Pending, Some(ReasonCode::Preempted)));
     assert_eq!((case.disrupted(), case.evictions().len()), (2, 0));
-    assert_eq!(case.job.order(&Timing::default()).run, Run::Parked);
+    assert_eq!(
+        case.job.order(&Timing::default()).suspension,
+        Suspension::Suspended
+    );
     (0..2).for_each(|i| case.delete(&format!("w-{i}")));
     assert!(
         case.job.is_in_line()

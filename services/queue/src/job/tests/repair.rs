@@ -54,9 +54,12 @@ fn a_declared_gang_that_stays_broken_goes_back_whole_and_first() {
         (State::Pending, Some(ReasonCode::BrokenGang))
     );
     let order = case.job.order(&Timing::default());
-    assert_eq!((order.run, order.evict.len()), (Run::Parked, 0));
+    assert_eq!(
+        (order.suspension, order.evict.len()),
+        (Suspension::Suspended, 0)
+    );
 
-    case.report.run = Run::Parked;
+    case.report.suspension = Suspension::Suspended;
     case.report.members.clear();
     case.catch_up();
     assert!(case.job.is_in_line());

@@ -23,8 +23,8 @@ fn a_job_that_was_going_back_in_the_backup_keeps_its_newer_pods() {
     restore(&mut case);
     let order = case.job.order(&Timing::default());
     assert_eq!(
-        (case.job.state(), order.run),
-        (State::Running, Run::Untouched)
+        (case.job.state(), order.suspension),
+        (State::Running, Suspension::Untouched)
     );
     assert_eq!(case.job.slots.len(), 2);
 }

@@ -9,7 +9,7 @@ impl Case {
         for node in ["n0", "n1"] {
             case.change_node(node, |node| node.backend = Backend::Slurm);
         }
-        case.report.run = Run::Released;
+        case.report.suspension = Suspension::Resumed;
         (0..2).for_each(|i| case.set(&format!("w-{i}"), Phase::Waiting));
         (0..2).for_each(|i| case.set(&format!("w-{i}"), on(i)));
         case

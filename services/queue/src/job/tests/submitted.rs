@@ -15,7 +15,7 @@ fn place(case: &mut Case) {
     case.with_world(Job::settle);
     case.job.dispatch(case.now);
     let placements = ["n0", "n1"].map(|node| Placement {
-        cells: Default::default(),
+        numa_nodes: Default::default(),
         role: role(1000, 0).id,
         node: node.into(),
     });
@@ -65,10 +65,10 @@ fn a_gang_is_bound_only_once_all_its_pods_exist() {
 fn the_pods_of_a_former_attempt_are_deleted_and_never_bound() {
     let mut case = placed();
     see(&mut case, 1, &[Phase::Waiting]);
-    let (ticket, _) = case.job.creation().unwrap();
+    let (attempt_token, _) = case.job.creation().unwrap();
     let reason = Reason::new(ReasonCode::ResourceQuota, "full");
     case.job.hear_failure(CreationFailure {
-        ticket,
+        attempt_token,
         reason,
         lasting: false,
     });

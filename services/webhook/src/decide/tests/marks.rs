@@ -1,4 +1,4 @@
-use sluice_workloads::keys::{TICKET, TRACE};
+use sluice_workloads::keys::{ATTEMPT_TOKEN, TRACE};
 
 use super::*;
 
@@ -54,18 +54,18 @@ fn only_a_users_new_workload_opens_a_trace() {
 }
 
 #[test]
-fn only_the_controller_sets_or_changes_a_ticket() {
-    let marked_pod = || pod(json!({"annotations": {TICKET: "t"}}), json!({}));
-    let marked_job = || job(json!({TICKET: "t"}), json!({}));
+fn only_the_controller_sets_or_changes_a_attempt_token() {
+    let marked_pod = || pod(json!({"annotations": {ATTEMPT_TOKEN: "t"}}), json!({}));
+    let marked_job = || job(json!({ATTEMPT_TOKEN: "t"}), json!({}));
     for case in [marked_pod, marked_job] {
-        assert_eq!(mark(case(), TICKET), None);
-        assert_eq!(mark(case().by("trusted", ""), TICKET), None);
-        assert_eq!(mark(case().by(CONTROLLER, ""), TICKET).unwrap(), "t");
+        assert_eq!(mark(case(), ATTEMPT_TOKEN), None);
+        assert_eq!(mark(case().by("trusted", ""), ATTEMPT_TOKEN), None);
+        assert_eq!(mark(case().by(CONTROLLER, ""), ATTEMPT_TOKEN).unwrap(), "t");
         for value in [json!(null), json!("u")] {
-            let update = case().updated(setting(TICKET, value));
-            assert_eq!(mark(update, TICKET).unwrap(), "t");
+            let update = case().updated(setting(ATTEMPT_TOKEN, value));
+            assert_eq!(mark(update, ATTEMPT_TOKEN).unwrap(), "t");
         }
     }
-    let added = pod(json!({}), json!({})).updated(setting(TICKET, json!("t")));
-    assert_eq!(mark(added, TICKET), None);
+    let added = pod(json!({}), json!({})).updated(setting(ATTEMPT_TOKEN, json!("t")));
+    assert_eq!(mark(added, ATTEMPT_TOKEN), None);
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashMap;
-use sluice_model::{CellSet, JobId, PodShape, PodUid, Resident, Time};
+use sluice_model::{JobId, NumaSet, PodShape, PodUid, Time, UnmanagedPod};
 
 use super::Scheduler;
 use crate::{
@@ -13,18 +13,18 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub(super) struct Residents {
-    pods: FxHashMap<PodUid, (Resident, Hold)>,
+pub(super) struct UnmanagedPods {
+    pods: FxHashMap<PodUid, (UnmanagedPod, Hold)>,
     pub(super) placeholders: BTreeMap<PodUid, Placeholder>,
     /// Placeholders whose room a guarantee's owner has taken. They keep nothing any more.
-    forfeited: FxHashMap<PodUid, Resident>,
+    forfeited: FxHashMap<PodUid, UnmanagedPod>,
     /// The placeholders that each job has taken, and how many slots it then had on their nodes.
     pub(super) bequests: FxHashMap<JobId, Vec<(PodUid, usize)>>,
 }
 
 #[derive(Debug)]
 pub(super) struct Placeholder {
-    pub(super) resident: Resident,
+    pub(super) unmanaged_pod: UnmanagedPod,
     /// The job whose pod has its room.
     pub(super) heir: Option<JobId>,
     /// On all of its room but what an heir has.
@@ -47,13 +47,13 @@ impl Placeholder {
     }
 
     pub(super) fn keep_all(&mut self, fleet: &mut Fleet) {
-        self.keep_beside(fleet, &PodShape::default(), CellSet::default());
+        self.keep_beside(fleet, &PodShape::default(), NumaSet::default());
     }
 
-    /// Keeps what a pod in `cells` does not use, since the pod may yet be refused.
-    pub(super) fn keep_beside(&mut self, fleet: &mut Fleet, pod: &PodShape, cells: CellSet) {
+    /// Keeps what a pod in `numa_nodes` does not use, since the pod may yet be refused.
+    pub(super) fn keep_beside(&mut self, fleet: &mut Fleet, pod: &PodShape, numa_nodes: NumaSet) {
         self.lift(fleet);
-        let Resident { shape, .. } = &self.resident;
+        let UnmanagedPod { shape, .. } = &self.unmanaged_pod;
         let mut rest = PodShape {
             request: shape.request.clone(),
             host_ports: shape.host_ports.clone(),
@@ -63,12 +63,18 @@ impl Placeholder {
         rest.request.subtract(&pod.request);
         (rest.host_ports).retain(|port| !pod.host_ports.iter().any(|p| p.conflicts_with(port)));
         let is_exclusive = |it: &PodShape| it.numa.as_ref().is_some_and(|ask| ask.exclusive);
-        let mut kept = self.resident.cells;
+        let mut kept = self.unmanaged_pod.numa_nodes;
         if is_exclusive(shape) || is_exclusive(pod) {
-            kept.0 &= !cells.0;
+            kept.0 &= !numa_nodes.0;
         }
         let owner = Owner::Placeholder;
-        self.hold = Some(hold(fleet, owner, &self.resident, &Arc::new(rest), kept));
+        self.hold = Some(hold(
+            fleet,
+            owner,
+            &self.unmanaged_pod,
+            &Arc::new(rest),
+            kept,
+        ));
     }
 
     pub(super) fn lift(&mut self, fleet: &mut Fleet) {
@@ -81,56 +87,67 @@ impl Placeholder {
 fn hold(
     fleet: &mut Fleet,
     owner: Owner,
-    of: &Resident,
+    of: &UnmanagedPod,
     shape: &Arc<PodShape>,
-    cells: CellSet,
+    numa_nodes: NumaSet,
 ) -> Hold {
     let pod = fleet.pod(shape, &of.namespace);
-    let pods = [(pod, (fleet.vertex(&of.node), cells), 1)];
+    let pods = [(pod, (fleet.vertex(&of.node), numa_nodes), 1)];
     fleet.hold(owner, Window::until(Time::NEVER), Ending::Known, pods)
 }
 
 impl Scheduler {
     /// Says whether that changed anything.
-    pub(super) fn put_resident(&mut self, resident: Resident) -> bool {
-        let uid = resident.uid.clone();
-        let old = self.residents.pods.get(&uid).map(|(old, _)| old);
-        let old = old.or_else(|| Some(&self.residents.placeholders.get(&uid)?.resident));
-        if old.or_else(|| self.residents.forfeited.get(&uid)) == Some(&resident) {
+    pub(super) fn put_unmanaged_pod(&mut self, unmanaged_pod: UnmanagedPod) -> bool {
+        let uid = unmanaged_pod.uid.clone();
+        let old = self.unmanaged_pods.pods.get(&uid).map(|(old, _)| old);
+        let old = old.or_else(|| Some(&self.unmanaged_pods.placeholders.get(&uid)?.unmanaged_pod));
+        if old.or_else(|| self.unmanaged_pods.forfeited.get(&uid)) == Some(&unmanaged_pod) {
             return false;
         }
-        self.remove_resident(&uid);
-        if resident.placeholder {
-            let queue = resident.queue.as_ref().map(|name| self.tenants.id(name));
+        self.remove_unmanaged_pod(&uid);
+        if unmanaged_pod.placeholder {
+            let queue = unmanaged_pod
+                .queue
+                .as_ref()
+                .map(|name| self.tenants.id(name));
             let mut placeholder = Placeholder {
                 account: queue.map(|queue| (queue, Load::default())),
                 spender: None,
-                resident,
+                unmanaged_pod,
                 heir: None,
                 hold: None,
             };
             placeholder.keep_all(&mut self.fleet);
-            self.residents.placeholders.insert(uid.clone(), placeholder);
+            self.unmanaged_pods
+                .placeholders
+                .insert(uid.clone(), placeholder);
             self.recharge_placeholder(&uid);
         } else {
-            let (terminating, cells) = (resident.terminating, resident.cells);
-            let owner = Owner::Resident { terminating };
-            let hold = hold(&mut self.fleet, owner, &resident, &resident.shape, cells);
-            self.residents.pods.insert(uid, (resident, hold));
+            let (terminating, numa_nodes) = (unmanaged_pod.terminating, unmanaged_pod.numa_nodes);
+            let owner = Owner::UnmanagedPod { terminating };
+            let hold = hold(
+                &mut self.fleet,
+                owner,
+                &unmanaged_pod,
+                &unmanaged_pod.shape,
+                numa_nodes,
+            );
+            self.unmanaged_pods.pods.insert(uid, (unmanaged_pod, hold));
         }
         true
     }
 
-    pub(super) fn remove_resident(&mut self, uid: &PodUid) -> bool {
-        self.residents.forfeited.remove(uid);
-        let pod = self.residents.pods.remove(uid).map(|(_, hold)| hold);
+    pub(super) fn remove_unmanaged_pod(&mut self, uid: &PodUid) -> bool {
+        self.unmanaged_pods.forfeited.remove(uid);
+        let pod = self.unmanaged_pods.pods.remove(uid).map(|(_, hold)| hold);
         let removed = pod.or_else(|| self.lift_placeholder(uid.clone())?.0.hold);
         removed.map(|hold| self.fleet.release(hold)).is_some()
     }
 
     /// Charges a placeholder's queue for what it keeps now.
     pub(super) fn recharge_placeholder(&mut self, uid: &PodUid) -> Option<()> {
-        let placeholder = self.residents.placeholders.get_mut(uid)?;
+        let placeholder = self.unmanaged_pods.placeholders.get_mut(uid)?;
         let (queue, old) = placeholder.account.clone()?;
         let new = placeholder.measure(&self.fleet)?.1.clone();
         self.charge(queue, &old, -1);
@@ -139,7 +156,7 @@ impl Scheduler {
     }
 
     pub(super) fn lift_placeholder(&mut self, uid: PodUid) -> Option<Lifted> {
-        let mut placeholder = self.residents.placeholders.remove(&uid)?;
+        let mut placeholder = self.unmanaged_pods.placeholders.remove(&uid)?;
         if let Some((queue, load)) = &placeholder.account {
             self.charge(*queue, load, -1);
         }
@@ -156,12 +173,16 @@ impl Scheduler {
             if let Some(hold) = &mut placeholder.hold {
                 self.fleet.put_back(hold, claims);
             }
-            let uid = placeholder.resident.uid.clone();
-            self.residents.placeholders.insert(uid.clone(), placeholder);
+            let uid = placeholder.unmanaged_pod.uid.clone();
+            self.unmanaged_pods
+                .placeholders
+                .insert(uid.clone(), placeholder);
             if !is_harmless(self)
                 && let Some(Lifted(placeholder, _)) = self.lift_placeholder(uid.clone())
             {
-                self.residents.forfeited.insert(uid, placeholder.resident);
+                self.unmanaged_pods
+                    .forfeited
+                    .insert(uid, placeholder.unmanaged_pod);
                 self.room_changed(true);
             }
         }

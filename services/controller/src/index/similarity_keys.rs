@@ -1,7 +1,7 @@
 //! What makes a workload like others, so that its runtime can be learned from theirs.
 
-use sluice_learner::{kin, stem};
-use sluice_model::{Kin, Report};
+use sluice_learner::{similarity_keys, stem};
+use sluice_model::{Report, SimilarityKey};
 use sluice_workloads::keys;
 
 use super::{Index, Pod};
@@ -9,7 +9,7 @@ use crate::digest::OwnerKind;
 
 impl Index {
     /// Empty for a service, which has no runtime.
-    pub(super) fn kin(&self, pods: &[&Pod], report: &Report) -> Vec<Kin> {
+    pub(super) fn similarity_keys(&self, pods: &[&Pod], report: &Report) -> Vec<SimilarityKey> {
         if report.spec.service.is_some() {
             return Vec::new();
         }
@@ -26,6 +26,6 @@ impl Index {
         let cron_job = job.and_then(|job| job.digest.cron_job.as_deref());
         let array = report.labels.get(keys::ARRAY).map(String::as_str);
         let family = (cron_job.or(array)).map_or_else(|| stem(&report.name), Into::into);
-        kin(&family, program, &report.spec.submitter)
+        similarity_keys(&family, program, &report.spec.submitter)
     }
 }

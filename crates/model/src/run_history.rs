@@ -11,14 +11,14 @@ pub struct Fingerprint(pub u64);
 
 /// One way in which a job is like others of its namespace, such as the CronJob that made it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Kin {
+pub struct SimilarityKey {
     pub id: Fingerprint,
     /// Completes "like 14 earlier runs of". It is shown, and is no part of any history.
     pub label: Arc<str>,
 }
 
-impl Kin {
-    /// How many of a job's kin count.
+impl SimilarityKey {
+    /// How many of a job's similarity keys count.
     pub const MOST: usize = 4;
 }
 
@@ -35,7 +35,7 @@ pub struct PastRun {
 
 /// The latest runs of jobs that are alike in one way.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lineage {
+pub struct RunHistory {
     pub namespace: Namespace,
     pub key: Fingerprint,
     pub updated_at: Time,

@@ -1,4 +1,4 @@
-//! Saying why no node has the cells for a pod.
+//! Saying why no node has the NUMA nodes for a pod.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -6,17 +6,17 @@ use sluice_model::{NodeName, Resources};
 
 use super::phrases::Counted;
 use crate::{
-    fleet::{Cell, Fleet, aligned},
+    fleet::{Fleet, NumaNode, aligned},
     graph::{Filter, When},
     place::{Ask, Kind, Search},
 };
 
-pub(super) enum CellShortage {
-    /// So many nodes accept the pod, and none has cells.
-    NoCells(usize),
-    /// No cell has any of this.
+pub(super) enum NumaShortage {
+    /// So many nodes accept the pod, and none has NUMA nodes.
+    NoNumaNodes(usize),
+    /// No NUMA node has any of this.
     NotOffered(String),
-    /// What the cell that comes nearest has, of what the pod needs.
+    /// What the NUMA node that comes nearest has, of what the pod needs.
     NoneLargeEnough { most: Resources, is_idle: bool },
     /// Of the node that comes nearest.
     TooFew {
@@ -27,35 +27,36 @@ pub(super) enum CellShortage {
     },
 }
 
-impl CellShortage {
-    /// Absent unless it is cells that keep a pod of `kind` off every node.
+impl NumaShortage {
+    /// Absent unless it is NUMA nodes that keep a pod of `kind` off every node.
     pub(super) fn of(fleet: &Fleet, ask: &Ask, kind: &Kind, when: When) -> Option<Self> {
         let (shape, need) = (&kind.pod.shape, kind.pod.numa.as_ref()?);
-        let accepting = &fleet.eligibility(&kind.ticket).nodes;
+        let accepting = &fleet.eligibility(&kind.eligibility_id).nodes;
         let nodes = Vec::from_iter(Filter::of(accepting).and([&fleet.divided]));
         if nodes.is_empty() {
-            return Some(Self::NoCells(accepting.len()));
+            return Some(Self::NoNumaNodes(accepting.len()));
         }
         if Search::without_rules(fleet, ask, when).has_room_for(kind) {
             return None;
         }
         let names = aligned(&shape.request, shape.numa.as_ref()?).map(|(name, _)| name);
         let needs: Vec<_> = names.zip(need.amounts.iter().copied()).collect();
-        let has = |cell: &Cell, of, when| fleet.graph.free(cell.vertex, of, when);
-        let cells = || nodes.iter().flat_map(|&node| fleet.cells(node));
-        let is_offered = |of| cells().any(|cell| has(cell, of, When::Empty) > 0);
+        let has = |numa_node: &NumaNode, of, when| fleet.graph.free(numa_node.vertex, of, when);
+        let numa_nodes = || nodes.iter().flat_map(|&node| fleet.numa_nodes(node));
+        let is_offered = |of| numa_nodes().any(|numa_node| has(numa_node, of, When::Empty) > 0);
         if let Some((name, _)) = needs.iter().find(|(_, (of, _))| !is_offered(*of)) {
             return Some(Self::NotOffered(name.to_string()));
         }
         let (&(seat, seats), is_idle) = (need.booking.first()?, when == When::Empty);
-        let is_open = |cell: &&Cell| has(cell, seat, when) >= seats;
+        let is_open = |numa_node: &&NumaNode| has(numa_node, seat, when) >= seats;
         if !need.is_exclusive {
-            let nearness = |cell: &&Cell| {
-                let part = |&(of, all)| (u128::from(has(cell, of, when)) << 32) / u128::from(all);
+            let nearness = |numa_node: &&NumaNode| {
+                let part =
+                    |&(of, all)| (u128::from(has(numa_node, of, when)) << 32) / u128::from(all);
                 need.amounts.iter().map(part).min()
             };
-            let nearest = cells().filter(is_open).max_by_key(nearness);
-            let free = |of| nearest.map_or(0, |cell| has(cell, of, when));
+            let nearest = numa_nodes().filter(is_open).max_by_key(nearness);
+            let free = |of| nearest.map_or(0, |numa_node| has(numa_node, of, when));
             let is_short = nearest.is_none() || needs.iter().any(|&(_, (of, all))| free(of) < all);
             let most = needs
                 .iter()
@@ -64,13 +65,16 @@ impl CellShortage {
             return is_short.then_some(Self::NoneLargeEnough { most, is_idle });
         }
         let counts = nodes.iter().filter_map(|&node| {
-            let cells = fleet.cells(node);
+            let numa_nodes = fleet.numa_nodes(node);
             let needed = need.amounts.iter().try_fold(1, |needed, &(of, amount)| {
-                let each = cells.iter().map(|cell| has(cell, of, When::Empty)).max();
+                let each = numa_nodes
+                    .iter()
+                    .map(|numa_node| has(numa_node, of, When::Empty))
+                    .max();
                 Some(amount.div_ceil(each.filter(|&each| each > 0)?).max(needed))
             });
             let needed = usize::try_from(needed?).ok()?;
-            Some((node, needed, cells.iter().filter(is_open).count()))
+            Some((node, needed, numa_nodes.iter().filter(is_open).count()))
         });
         let (node, needed, free) = counts.min_by_key(|&(_, all, free)| all.saturating_sub(free))?;
         Some(Self::TooFew {
@@ -82,11 +86,11 @@ impl CellShortage {
     }
 }
 
-impl Display for CellShortage {
+impl Display for NumaShortage {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let state = |is_idle: bool| if is_idle { "" } else { " free" };
         match self {
-            Self::NoCells(nodes) => {
+            Self::NoNumaNodes(nodes) => {
                 let nodes = Counted(*nodes, "node");
                 write!(
                     f,
@@ -115,8 +119,11 @@ impl Display for CellShortage {
                 free,
                 is_idle,
             } => {
-                let (cells, state) = (Counted(*needed, "whole NUMA node"), state(*is_idle));
-                write!(f, "it takes {cells}, and node {node} has {free}{state}")?;
+                let (numa_nodes, state) = (Counted(*needed, "whole NUMA node"), state(*is_idle));
+                write!(
+                    f,
+                    "it takes {numa_nodes}, and node {node} has {free}{state}"
+                )?;
                 f.write_str(match (free >= needed, is_idle) {
                     (false, _) => "",
                     (true, false) => ", but too little would be left for its other pods",

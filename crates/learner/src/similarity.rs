@@ -1,9 +1,9 @@
 //! Which jobs count as alike.
 
-use sluice_model::{Fingerprint, Kin};
+use sluice_model::{Fingerprint, SimilarityKey};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-/// The label of the kin whose id is a job's [`program`].
+/// The label of the similarity keys whose id is a job's [`program`].
 const SAME_PROGRAM: &str = "the same image and command";
 /// Kubernetes ends a generated name with five of these.
 const SUFFIX_LETTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
@@ -15,14 +15,18 @@ pub fn program<'a>(words: impl IntoIterator<Item = &'a str>) -> Fingerprint {
     Fingerprint(words.into_iter().fold(xxh3_64(b"program"), add))
 }
 
-/// A job's kin, closest first. Its `family` is the name of its CronJob or array, or else the
+/// A job's similarity keys, closest first. Its `family` is the name of its CronJob or array, or else the
 /// [`stem`] of its own.
-pub fn kin(family: &str, program: Option<Fingerprint>, submitter: &str) -> Vec<Kin> {
+pub fn similarity_keys(
+    family: &str,
+    program: Option<Fingerprint>,
+    submitter: &str,
+) -> Vec<SimilarityKey> {
     let hash = |kind: &[u8], text: &str| xxh3_64_with_seed(text.as_bytes(), xxh3_64(kind));
-    let mut kin = Vec::with_capacity(Kin::MOST);
+    let mut similarity_keys = Vec::with_capacity(SimilarityKey::MOST);
     let mut add = |id, label: &str| {
         let (id, label) = (Fingerprint(id), label.into());
-        kin.push(Kin { id, label });
+        similarity_keys.push(SimilarityKey { id, label });
     };
     if !family.is_empty() {
         if let Some(program) = program {
@@ -39,13 +43,15 @@ pub fn kin(family: &str, program: Option<Fingerprint>, submitter: &str) -> Vec<K
     if !submitter.is_empty() && !is_shared {
         add(hash(b"submitter", submitter), &format!("user {submitter}"));
     }
-    kin
+    similarity_keys
 }
 
-/// The program that was given to [`kin`].
-pub fn program_of(kin: &[Kin]) -> Option<Fingerprint> {
-    let found = kin.iter().find(|kin| &*kin.label == SAME_PROGRAM);
-    found.map(|kin| kin.id)
+/// The program that was given to [`similarity_keys`].
+pub fn program_of(similarity_keys: &[SimilarityKey]) -> Option<Fingerprint> {
+    let found = similarity_keys
+        .iter()
+        .find(|key| &*key.label == SAME_PROGRAM);
+    found.map(|key| key.id)
 }
 
 /// A name without its numbers and generated parts, so `train-17-x7k2q` gives `train`. It may be empty.
@@ -98,12 +104,12 @@ mod tests {
 
     #[test]
     fn a_changed_command_keeps_the_family_and_the_submitter() {
-        let of = |command| kin("etl", Some(program(["image", command])), "alice");
+        let of = |command| similarity_keys("etl", Some(program(["image", command])), "alice");
         let (old, new) = (of("load"), of("reload"));
         let shared = Vec::from_iter(old.iter().zip(&new).map(|(old, new)| old == new));
         assert_eq!(shared, [false, true, false, true]);
         assert_eq!(program_of(&old), Some(program(["image", "load"])));
         let controller = "system:serviceaccount:kube-system:cronjob-controller";
-        assert_eq!(kin("", None, controller), []);
+        assert_eq!(similarity_keys("", None, controller), []);
     }
 }

@@ -20,13 +20,15 @@ impl Job {
     }
 
     pub(super) fn seeks_admission(&self) -> bool {
-        self.state().is_waiting() && !self.record.spec.floor.is_empty() && !self.is_admitted()
+        self.state().is_waiting()
+            && !self.record.spec.min_resources.is_empty()
+            && !self.is_admitted()
     }
 
-    /// What is left of the floor beside these slots.
-    pub(super) fn unused_floor(&self, slots: &[Placement]) -> Resources {
+    /// What is left of the `minResources` beside these slots.
+    pub(super) fn unused_min_resources(&self, slots: &[Placement]) -> Resources {
         let spec = &self.record.spec;
-        let mut left = spec.floor.clone();
+        let mut left = spec.min_resources.clone();
         for role in slots.iter().filter_map(|slot| spec.role(slot.role)) {
             left.subtract(&role.shape.request);
         }
@@ -42,7 +44,7 @@ impl Job {
         Some(self.progress.since(since) + self.record.spec.start_timeout.unwrap_or(PATIENCE))
     }
 
-    /// Gives the floor back if anything but missing pods is in the way, or they have not come.
+    /// Gives the `minResources` back if anything but missing pods is in the way, or they have not come.
     pub(super) fn review_admission(&mut self, obstacle: Option<&Reason>, world: World) {
         let is_late = self
             .admission_deadline()

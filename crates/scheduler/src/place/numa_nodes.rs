@@ -1,17 +1,17 @@
-//! Choosing the cells of one node that a pod is bound to.
+//! Choosing the NUMA nodes of one node that a pod is bound to.
 
 use rustc_hash::FxHashMap;
-use sluice_model::CellSet;
+use sluice_model::NumaSet;
 
 use super::{Kind, Search};
 use crate::{
-    fleet::{Cell, CellNeed, Pod},
+    fleet::{NumaNeed, NumaNode, Pod},
     graph::{Amounts, ResourceId, VertexId, When},
 };
 
-const ANY: CellSet = CellSet(u64::MAX);
+const ANY: NumaSet = NumaSet(u64::MAX);
 
-/// How much of each stock, of nodes and of cells, some pods take.
+/// How much of each stock, of nodes and of NUMA nodes, some pods take.
 pub(super) type Taken = FxHashMap<(VertexId, ResourceId), u64>;
 
 pub(super) fn note(taken: &mut Taken, footprint: Vec<(VertexId, Amounts)>) {
@@ -23,16 +23,16 @@ pub(super) fn note(taken: &mut Taken, footprint: Vec<(VertexId, Amounts)>) {
     }
 }
 
-/// Which cells a pod is to have. An empty set leaves the choice open.
+/// Which NUMA nodes a pod is to have. An empty set leaves the choice open.
 #[derive(Clone, Copy)]
 pub(super) enum Aim {
-    Exactly(CellSet),
-    Rather(CellSet),
+    Exactly(NumaSet),
+    Rather(NumaSet),
     FreeAlready,
 }
 
 impl Aim {
-    pub(super) const ANYWHERE: Self = Self::Rather(CellSet(0));
+    pub(super) const ANYWHERE: Self = Self::Rather(NumaSet(0));
 }
 
 /// One node as a search sees it, with some more pods on it.
@@ -45,8 +45,8 @@ struct Seating<'s, 'a> {
 }
 
 impl<'a> Search<'a> {
-    /// How many of `most` pods the cells of `node` have room for.
-    pub(super) fn room_in_cells(
+    /// How many of `most` pods the NUMA nodes of `node` have room for.
+    pub(super) fn room_in_numa_nodes(
         &self,
         pod: &Pod,
         node: VertexId,
@@ -67,14 +67,14 @@ impl<'a> Search<'a> {
         (self.candidates(kind).into_iter()).any(|node| self.room(kind, node, false) > 0)
     }
 
-    pub(super) fn cells_for(&self, pod: &Pod, node: VertexId, aim: Aim) -> Option<CellSet> {
+    pub(super) fn numa_nodes_for(&self, pod: &Pod, node: VertexId, aim: Aim) -> Option<NumaSet> {
         let seating = self.seating(pod, node, matches!(aim, Aim::FreeAlready));
         match aim {
-            Aim::FreeAlready | Aim::Exactly(CellSet(0)) => seating.choose(ANY),
-            Aim::Rather(cells) => seating.choose(cells).or_else(|| seating.choose(ANY)),
-            Aim::Exactly(cells) => {
-                (seating.choose(cells).is_some() && seating.fits(cells)).then_some(cells)
-            }
+            Aim::FreeAlready | Aim::Exactly(NumaSet(0)) => seating.choose(ANY),
+            Aim::Rather(numa_nodes) => seating.choose(numa_nodes).or_else(|| seating.choose(ANY)),
+            Aim::Exactly(numa_nodes) => (seating.choose(numa_nodes).is_some()
+                && seating.fits(numa_nodes))
+            .then_some(numa_nodes),
         }
     }
 
@@ -100,51 +100,53 @@ impl Seating<'_, '_> {
         (amounts.iter()).all(|&(resource, amount)| self.left(vertex, resource) >= amount)
     }
 
-    /// The node is asked too, which sees to it that its other pods fit in the other cells.
-    fn fits(&self, cells: CellSet) -> bool {
-        let footprint = self.search.fleet.footprint(self.pod, self.node, cells);
+    /// The node is asked too, which sees to it that its other pods fit in the other NUMA nodes.
+    fn fits(&self, numa_nodes: NumaSet) -> bool {
+        let footprint = self.search.fleet.footprint(self.pod, self.node, numa_nodes);
         (footprint.iter()).all(|(vertex, amounts)| self.has(*vertex, amounts))
     }
 
-    fn choose(&self, among: CellSet) -> Option<CellSet> {
+    fn choose(&self, among: NumaSet) -> Option<NumaSet> {
         let need = self.pod.numa.as_deref()?;
-        let cells = self.search.fleet.cells_in(self.node, among);
-        let open = cells.filter(|cell| self.has(cell.vertex, &need.booking));
+        let numa_nodes = self.search.fleet.numa_nodes_in(self.node, among);
+        let open = numa_nodes.filter(|numa_node| self.has(numa_node.vertex, &need.booking));
         let chosen = if need.is_exclusive {
             self.cover(need, open.collect())?
         } else {
-            // The cell with the most pods, which leaves whole ones for those that need them.
-            let left = |cell: &&Cell| {
-                Vec::from_iter((need.booking.iter()).map(|&(of, _)| self.left(cell.vertex, of)))
+            // The NUMA node with the most pods, which leaves whole ones for those that need them.
+            let left = |numa_node: &&NumaNode| {
+                Vec::from_iter(
+                    (need.booking.iter()).map(|&(of, _)| self.left(numa_node.vertex, of)),
+                )
             };
             open.min_by_key(left)?.alone()
         };
         self.fits(chosen).then_some(chosen)
     }
 
-    /// Few cells that have the need between them: as few as can, if cells are alike.
-    fn cover(&self, need: &CellNeed, mut open: Vec<&Cell>) -> Option<CellSet> {
+    /// Few NUMA nodes that have the need between them: as few as can, if NUMA nodes are alike.
+    fn cover(&self, need: &NumaNeed, mut open: Vec<&NumaNode>) -> Option<NumaSet> {
         let fleet = self.search.fleet;
-        let after = |lacking: &Amounts, cell: &Cell| -> Amounts {
-            let offers = |of| fleet.graph.free(cell.vertex, of, When::Empty);
+        let after = |lacking: &Amounts, numa_node: &NumaNode| -> Amounts {
+            let offers = |of| fleet.graph.free(numa_node.vertex, of, When::Empty);
             let less = |&(of, amount): &(_, u64)| (of, amount.saturating_sub(offers(of)));
             lacking.iter().map(less).collect()
         };
-        let (mut lacking, mut chosen) = (need.amounts.clone(), CellSet::default());
+        let (mut lacking, mut chosen) = (need.amounts.clone(), NumaSet::default());
         loop {
             let best = (0..open.len()).min_by_key(|&at| {
-                let cell = open[at];
-                let still = after(&lacking, cell).into_iter().zip(&need.amounts);
+                let numa_node = open[at];
+                let still = after(&lacking, numa_node).into_iter().zip(&need.amounts);
                 let still = still.map(|(lack, all)| (u128::from(lack.1) << 32) / u128::from(all.1));
-                // A reservation leaves idle cells to others, unless it would be trusting a guess.
-                let is_busy = fleet.graph.in_use().contains(cell.vertex);
+                // A reservation leaves idle NUMA nodes to others, unless it would be trusting a guess.
+                let is_busy = fleet.graph.in_use().contains(numa_node.vertex);
                 let is_worse = is_busy == fleet.uncertain.contains(self.node);
-                let devices = fleet.graph.capacity(cell.vertex).count();
+                let devices = fleet.graph.capacity(numa_node.vertex).count();
                 (still.sum::<u128>(), is_worse, devices)
             });
-            let cell = open.remove(best?);
-            lacking = after(&lacking, cell);
-            chosen.0 |= cell.alone().0;
+            let numa_node = open.remove(best?);
+            lacking = after(&lacking, numa_node);
+            chosen.0 |= numa_node.alone().0;
             if lacking.iter().all(|lack| lack.1 == 0) {
                 return Some(chosen);
             }
