@@ -4,8 +4,6 @@
 //! another build of `sluice`. A seed fixes the work and the faults, but not the race between them.
 
 mod application;
-mod checker;
-mod history;
 mod inject;
 mod leaders;
 mod lost_answer;
@@ -21,6 +19,7 @@ mod users;
 use std::{fs, io::Write, panic::AssertUnwindSafe, path::PathBuf, time::Instant};
 
 use futures::FutureExt;
+use sluice_checker::parse_seeds;
 
 use self::{neighbours::Neighbours, plan::Plan, rig::Rig};
 use crate::harness::Launch;
@@ -31,7 +30,7 @@ const USUAL_SEEDS: &str = "1..3,6,12,14,15,19,25,32,34..36,48";
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn mixed_work_survives_seeded_faults() {
     let seeds = std::env::var("FAULT_SEEDS").unwrap_or_else(|_| USUAL_SEEDS.into());
-    let seeds = parse(&seeds).expect("FAULT_SEEDS must be such as 1..50 or 4,9");
+    let seeds = parse_seeds(&seeds).expect("FAULT_SEEDS must be such as 1..50 or 4,9");
     let (mut sound_rig, mut failed) = (None, Vec::new());
     for (round, seed) in seeds.into_iter().enumerate() {
         let (rig, neighbours) = match sound_rig.take() {
@@ -82,16 +81,6 @@ async fn launch() -> Launch {
     }
 }
 
-/// Ranges include both ends.
-fn parse(seeds: &str) -> Option<Vec<u64>> {
-    let mut all = Vec::new();
-    for part in seeds.split(',') {
-        let (first, last) = part.split_once("..").unwrap_or((part, part));
-        all.extend(first.parse::<u64>().ok()?..=last.parse().ok()?);
-    }
-    Some(all).filter(|all| !all.is_empty())
-}
-
 /// Straight to the stream, since the test runner hides what passing tests print.
 fn say(line: &str) {
     writeln!(std::io::stderr(), "{line}").ok();
@@ -110,7 +99,7 @@ fn keep_evidence(rig: &Rig, seed: u64, history: &str) -> PathBuf {
 
 #[test]
 fn the_usual_seeds_have_every_fault() {
-    let plans = parse(USUAL_SEEDS).unwrap().into_iter().map(Plan::of);
+    let plans = parse_seeds(USUAL_SEEDS).unwrap().into_iter().map(Plan::of);
     let dealt: Vec<_> = plans.flat_map(|plan| plan.strikes).collect();
     for fault in plan::DECK {
         assert!(dealt.iter().any(|it| it.fault == fault), "{fault:?}");

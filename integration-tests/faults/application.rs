@@ -11,13 +11,10 @@ use std::{
 
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
+use sluice_checker::{Form, Object, Phase, Pod, Work};
 use tokio::time::sleep;
 
-use super::{
-    history::{Object, Phase, Pod},
-    plan::{Form, Work},
-    recorder::Recorder,
-};
+use super::recorder::Recorder;
 use crate::harness::Scope;
 
 /// Kubernetes waits for 40 s, which is likewise a little over `queue.lost_node_grace`.

@@ -7,6 +7,7 @@ use rand::{
     rngs::Xoshiro256PlusPlus as Dice,
     seq::{IndexedRandom, SliceRandom},
 };
+use sluice_checker::{Form, Tenant, Work};
 
 pub(super) const NODES: u32 = 3;
 /// What a node has for work, beside its daemon.
@@ -99,87 +100,23 @@ pub(super) struct Strike {
     pub(super) on_standby: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
-    Pod,
-    Job,
-    Group,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Tenant {
-    Small,
-    Large,
-    Unlimited,
-}
-
-impl Tenant {
-    pub(super) const ALL: [Self; 3] = [Self::Small, Self::Large, Self::Unlimited];
-
-    pub(super) fn cpu_limit(self) -> Option<u32> {
-        match self {
-            Self::Small => Some(4),
-            Self::Large => Some(8),
-            Self::Unlimited => None,
-        }
-    }
-
-    pub(super) fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
-
-/// One job, all of whose pods must start together.
-#[derive(Clone, Debug)]
-pub(super) struct Work {
-    pub(super) name: String,
-    pub(super) form: Form,
-    pub(super) by_grpc: bool,
-    pub(super) on_slurm: bool,
-    pub(super) urgent: bool,
-    pub(super) tenant: Tenant,
-    pub(super) pods: u32,
-    /// Of each pod.
-    pub(super) cpus: u32,
-    pub(super) at: Duration,
-    pub(super) lasts: Duration,
-}
-
-impl Work {
-    /// A Job that arrives at once and takes no time.
-    pub(super) fn job(name: &str, tenant: Tenant, pods: u32, cpus: u32) -> Self {
-        Self {
-            name: name.into(),
-            form: Form::Job,
-            by_grpc: false,
-            on_slurm: false,
-            urgent: false,
-            tenant,
-            pods,
-            cpus,
-            at: Duration::ZERO,
-            lasts: Duration::ZERO,
-        }
-    }
-
-    fn random(number: usize, form: Form, by_grpc: bool, on_slurm: bool, dice: &mut Dice) -> Self {
-        let pods = match form {
-            Form::Pod => 1,
-            _ if on_slurm => 2,
-            _ => dice.random_range(2..=4),
-        };
-        Self {
-            name: format!("w{number:02}"),
-            form,
-            by_grpc,
-            on_slurm,
-            urgent: !on_slurm && dice.random_ratio(1, 4),
-            tenant: *Tenant::ALL.choose(dice).unwrap(),
-            pods,
-            cpus: dice.random_range(1..=NODE_CPUS / pods),
-            at: seconds(dice, 0.0, WINDOW),
-            lasts: seconds(dice, 0.2, 2.0),
-        }
+fn random_work(number: usize, form: Form, by_grpc: bool, on_slurm: bool, dice: &mut Dice) -> Work {
+    let pods = match form {
+        Form::Pod => 1,
+        _ if on_slurm => 2,
+        _ => dice.random_range(2..=4),
+    };
+    Work {
+        name: format!("w{number:02}"),
+        form,
+        by_grpc,
+        on_slurm,
+        urgent: !on_slurm && dice.random_ratio(1, 4),
+        tenant: *Tenant::ALL.choose(dice).unwrap(),
+        pods,
+        cpus: dice.random_range(1..=NODE_CPUS / pods),
+        at: seconds(dice, 0.0, WINDOW),
+        lasts: seconds(dice, 0.2, 2.0),
     }
 }
 
@@ -195,11 +132,11 @@ impl Plan {
         let mut work = Vec::new();
         for form in forms {
             for by_grpc in [false, true].repeat(2) {
-                work.push(Work::random(work.len(), form, by_grpc, false, dice));
+                work.push(random_work(work.len(), form, by_grpc, false, dice));
             }
         }
         for form in [Form::Pod, *forms[1..].choose(dice).unwrap()] {
-            work.push(Work::random(work.len(), form, dice.random(), true, dice));
+            work.push(random_work(work.len(), form, dice.random(), true, dice));
         }
         let strike = |fault| Strike {
             fault,

@@ -3,20 +3,16 @@
 use std::{collections::BTreeMap, fmt::Debug, fs};
 
 use futures::{StreamExt, TryStreamExt};
-use k8s_openapi::api::{batch::v1::Job, core::v1 as core};
 use kube::{
     Api, Resource, ResourceExt,
     api::{ListParams, WatchEvent, WatchParams},
 };
 use serde::de::DeserializeOwned;
+use sluice_checker::{Event, History, JobRecord, Object, SlotRecord, WORK_LABEL};
 use tokio::{sync::watch, task::JoinSet};
 
-use super::{
-    history::{self, Event, History, Object, Phase},
-    rig::Rig,
-    users::WORK_LABEL,
-};
-use crate::harness::{Output, Scope, node_of, phase_of};
+use super::rig::Rig;
+use crate::harness::{Output, Scope};
 
 type Events = watch::Sender<BTreeMap<u64, Event>>;
 
@@ -34,14 +30,19 @@ impl Recorder {
         };
         let now = t.pods().list(&ListParams::default()).await.unwrap();
         let now = now.metadata.resource_version.unwrap();
-        recorder.follow(t.pods(), WORK_LABEL, &now, pod);
-        recorder.follow(t.jobs(), WORK_LABEL, &now, job);
-        recorder.follow(t.nodes(), &format!("test={}", t.namespace), &now, node);
+        recorder.follow(t.pods(), WORK_LABEL, &now, Object::pod);
+        recorder.follow(t.jobs(), WORK_LABEL, &now, Object::job);
+        recorder.follow(
+            t.nodes(),
+            &format!("test={}", t.namespace),
+            &now,
+            Object::node,
+        );
         recorder
     }
 
     /// Never lists again, as an informer would: a gap is the end of it.
-    fn follow<K>(&mut self, api: Api<K>, labels: &str, from: &str, read: fn(&K) -> Object)
+    fn follow<K>(&mut self, api: Api<K>, labels: &str, from: &str, read: fn(&K) -> Option<Object>)
     where
         K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
     {
@@ -60,7 +61,7 @@ impl Recorder {
                     version = object.resource_version().unwrap();
                     let event = Event {
                         seen_at: jiff::Timestamp::now(),
-                        object: read(&object),
+                        object: read(&object).unwrap(),
                         is_gone,
                     };
                     events.send_modify(|all| drop(all.insert(version.parse().unwrap(), event)));
@@ -109,7 +110,25 @@ impl Recorder {
         let charged =
             "select distinct queue from sluice.holdings where amount > 0 and namespace = $1";
         let jobs = jobs.bind(&t.namespace).fetch_all(&t.database).await?;
+        let jobs = jobs
+            .into_iter()
+            .map(|(name, state, closed, reason, steps)| JobRecord {
+                name,
+                state,
+                closed,
+                reason,
+                steps,
+            });
         let slots = slots.bind(&t.namespace).fetch_all(&t.database).await?;
+        let slots = slots
+            .into_iter()
+            .map(|(work, node, pod_uid, slurm_id, is_released)| SlotRecord {
+                work,
+                node,
+                pod_uid,
+                slurm_id,
+                is_released,
+            });
         let charged_queues = sqlx::query_scalar(charged)
             .bind(&t.namespace)
             .fetch_all(&t.database)
@@ -124,8 +143,8 @@ impl Recorder {
         self.catch_up(t).await;
         Ok(History {
             events: self.events.borrow().clone(),
-            jobs,
-            slots,
+            jobs: jobs.collect(),
+            slots: slots.collect(),
             charged_queues,
             slurm_runs: lines(runs.unwrap_or_default()),
             left_in_slurm,
@@ -140,44 +159,4 @@ impl Recorder {
 
 fn revision(object: &impl ResourceExt) -> u64 {
     object.resource_version().unwrap().parse().unwrap()
-}
-
-fn pod(pod: &core::Pod) -> Object {
-    let conditions = pod.status.iter().flat_map(|it| &it.conditions).flatten();
-    let mut disruptions = conditions.filter(|it| it.type_ == "DisruptionTarget");
-    Object::Pod(history::Pod {
-        name: pod.name_any(),
-        uid: pod.uid().unwrap(),
-        work: pod.labels()[WORK_LABEL].clone(),
-        attempt_token: pod.annotations().get("sluice.dev/ticket").cloned(),
-        node: node_of(pod).map(String::from),
-        phase: match phase_of(pod) {
-            "Running" => Phase::Running,
-            "Succeeded" => Phase::Succeeded,
-            "Failed" => Phase::Failed,
-            _ => Phase::Pending,
-        },
-        is_deleting: pod.metadata.deletion_timestamp.is_some(),
-        is_preempted: disruptions.any(|it| it.reason.as_deref() == Some("PreemptionByScheduler")),
-        finalizers: pod.finalizers().to_vec(),
-    })
-}
-
-fn job(job: &Job) -> Object {
-    let mut conditions = job.status.iter().flat_map(|it| &it.conditions).flatten();
-    Object::Job(history::Job {
-        uid: job.uid().unwrap(),
-        work: job.labels()[WORK_LABEL].clone(),
-        is_suspended: job.spec.as_ref().and_then(|it| it.suspend) == Some(true),
-        is_complete: conditions.any(|it| it.type_ == "Complete" && it.status == "True"),
-        finalizers: job.finalizers().to_vec(),
-    })
-}
-
-fn node(node: &core::Node) -> Object {
-    let allocatable = node.status.as_ref().and_then(|it| it.allocatable.as_ref());
-    Object::Node {
-        name: node.name_any(),
-        cpus: allocatable.unwrap()["cpu"].0.parse().unwrap(),
-    }
 }

@@ -4,15 +4,13 @@ use std::{cell::RefCell, ops::Range, time::Duration};
 
 use futures::future::join_all;
 use kube::api::{DeleteParams, ListParams};
+use sluice_checker::{History, Object, Tenant, Violation, Work, check};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    application,
-    checker::{Violation, check},
-    history::{History, Object},
-    inject,
+    application, inject,
     neighbours::Neighbours,
-    plan::{DAEMON_CPUS, NODE_CPUS, NODES, Plan, Strike, Tenant, WINDOW, Work},
+    plan::{DAEMON_CPUS, NODE_CPUS, NODES, Plan, Strike, WINDOW},
     recorder::Recorder,
     rig::Rig,
     users::Users,

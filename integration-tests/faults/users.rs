@@ -4,17 +4,12 @@ use std::time::Duration;
 
 use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use serde_json::{Value, json};
+use sluice_checker::{Form, Tenant, WORK_LABEL, Work};
 use sluice_proto::v1::{Submission, SubmitJobRequest};
 use tokio::time::{sleep, timeout};
 
-use super::{
-    plan::{Form, Link, Tenant, Work},
-    rig::Rig,
-};
+use super::{plan::Link, rig::Rig};
 use crate::harness::{Draft, PATIENCE, Scope};
-
-/// On each pod and Job, with the name of its work.
-pub(super) const WORK_LABEL: &str = "work";
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_PAUSE: Duration = Duration::from_millis(300);

@@ -1,4 +1,4 @@
-//! Judges a history by the promises in docs/architecture.md. It uses none of Sluice's code.
+//! The promises in docs/architecture.md, as rules that a history must keep.
 
 #[cfg(test)]
 mod tests;
@@ -8,9 +8,9 @@ use std::{
     time::Duration,
 };
 
-use super::{
+use crate::{
     history::{History, Job, Object, Phase, Pod},
-    plan::{Form, Work},
+    work::{Form, Work},
 };
 
 /// How long a pod with a free node of its own may wait once no fault is under way. It allows for
@@ -18,7 +18,7 @@ use super::{
 const BYSTANDER_BOUND: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Breach {
+pub enum Breach {
     Lost,
     RunTwice,
     Overbooked,
@@ -32,9 +32,9 @@ pub(super) enum Breach {
     Stalled,
 }
 
-pub(super) type Violation = (Breach, String);
+pub type Violation = (Breach, String);
 
-pub(super) fn check(history: &History) -> Vec<Violation> {
+pub fn check(history: &History) -> Vec<Violation> {
     let mut replay = Replay::new(history);
     for (&revision, event) in &history.events {
         replay.step(revision, &event.object, event.is_gone);
@@ -113,7 +113,8 @@ impl<'a> Replay<'a> {
 
     fn work_of(&self, pod: &Pod) -> &'a Work {
         let mut all = self.history.work.iter();
-        all.find(|work| work.name == pod.work).unwrap()
+        let work = all.find(|work| work.name == pod.work);
+        work.expect("a history lists the work of all its pods")
     }
 
     fn count(&self, test: impl Fn(&Pod) -> bool) -> u32 {

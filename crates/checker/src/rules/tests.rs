@@ -1,10 +1,7 @@
 //! The checker passes sound histories, and catches each kind of violation.
 
 use super::{Breach::*, *};
-use crate::faults::{
-    history::{Event, JobRecord, SlotRecord},
-    plan::Tenant,
-};
+use crate::{Event, JobRecord, SlotRecord, Tenant};
 
 /// A history in the writing, with the nodes `a` and `b` of 4 CPUs.
 struct Story(History);

@@ -2,52 +2,50 @@
 
 use std::{collections::BTreeMap, fmt, ops::Range, time::Duration};
 
-use sqlx::FromRow;
-
-use super::plan::Work;
+use crate::Work;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct History {
+pub struct History {
     /// What was acknowledged to its submitter.
-    pub(super) work: Vec<Work>,
+    pub work: Vec<Work>,
     /// Every change to a pod, Job or node, by the revision of etcd that it made.
-    pub(super) events: BTreeMap<u64, Event>,
-    pub(super) jobs: Vec<JobRecord>,
-    pub(super) slots: Vec<SlotRecord>,
+    pub events: BTreeMap<u64, Event>,
+    pub jobs: Vec<JobRecord>,
+    pub slots: Vec<SlotRecord>,
     /// The queues that are still charged for something.
-    pub(super) charged_queues: Vec<String>,
+    pub charged_queues: Vec<String>,
     /// The UID that each container on Slurm wrote down as it began.
-    pub(super) slurm_runs: Vec<String>,
+    pub slurm_runs: Vec<String>,
     /// Slurm's jobs, and the bridge's launches.
-    pub(super) left_in_slurm: Vec<String>,
+    pub left_in_slurm: Vec<String>,
     /// What a DaemonSet needs of every node, and the nodes that its pods are bound to.
-    pub(super) daemon_cpus: u32,
-    pub(super) daemon_nodes: Vec<String>,
+    pub daemon_cpus: u32,
+    pub daemon_nodes: Vec<String>,
     /// For each of the bystander's pods, from its creation until it was bound or given up on.
     /// Like `faults`, these count from the start of the trial.
-    pub(super) bystander_waits: Vec<Range<Duration>>,
-    pub(super) faults: Vec<Range<Duration>>,
+    pub bystander_waits: Vec<Range<Duration>>,
+    pub faults: Vec<Range<Duration>>,
     /// For people only: when each fault began and ended.
-    pub(super) diary: Vec<String>,
+    pub diary: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Event {
+pub struct Event {
     /// For people only.
-    pub(super) seen_at: jiff::Timestamp,
-    pub(super) object: Object,
-    pub(super) is_gone: bool,
+    pub seen_at: jiff::Timestamp,
+    pub object: Object,
+    pub is_gone: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Object {
+pub enum Object {
     Pod(Pod),
     Job(Job),
     Node { name: String, cpus: u32 },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Phase {
+pub enum Phase {
     #[default]
     Pending,
     Running,
@@ -56,50 +54,50 @@ pub(super) enum Phase {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Pod {
-    pub(super) name: String,
-    pub(super) uid: String,
-    pub(super) work: String,
+pub struct Pod {
+    pub name: String,
+    pub uid: String,
+    pub work: String,
     /// Tells apart the sets of pods that are made for a submitted job's tries.
-    pub(super) attempt_token: Option<String>,
-    pub(super) node: Option<String>,
-    pub(super) phase: Phase,
-    pub(super) is_deleting: bool,
-    pub(super) is_preempted: bool,
-    pub(super) finalizers: Vec<String>,
+    pub attempt_token: Option<String>,
+    pub node: Option<String>,
+    pub phase: Phase,
+    pub is_deleting: bool,
+    pub is_preempted: bool,
+    pub finalizers: Vec<String>,
 }
 
 impl Pod {
-    pub(super) fn has_ended(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Job {
-    pub(super) uid: String,
-    pub(super) work: String,
-    pub(super) is_suspended: bool,
-    pub(super) is_complete: bool,
-    pub(super) finalizers: Vec<String>,
+pub struct Job {
+    pub uid: String,
+    pub work: String,
+    pub is_suspended: bool,
+    pub is_complete: bool,
+    pub finalizers: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, FromRow)]
-pub(super) struct JobRecord {
-    pub(super) name: String,
-    pub(super) state: String,
-    pub(super) closed: bool,
-    pub(super) reason: Option<String>,
-    pub(super) steps: Vec<String>,
+#[derive(Clone, Debug, Default)]
+pub struct JobRecord {
+    pub name: String,
+    pub state: String,
+    pub closed: bool,
+    pub reason: Option<String>,
+    pub steps: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, FromRow)]
-pub(super) struct SlotRecord {
-    pub(super) work: String,
-    pub(super) node: String,
-    pub(super) pod_uid: Option<String>,
-    pub(super) slurm_id: Option<i64>,
-    pub(super) is_released: bool,
+#[derive(Clone, Debug, Default)]
+pub struct SlotRecord {
+    pub work: String,
+    pub node: String,
+    pub pod_uid: Option<String>,
+    pub slurm_id: Option<i64>,
+    pub is_released: bool,
 }
 
 impl fmt::Display for History {
