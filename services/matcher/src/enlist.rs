@@ -1,4 +1,4 @@
-//! Tells the queue that this matcher is alive, so that pools are dealt to it.
+//! Tells the queue that this matcher is alive, so that it is assigned pools.
 
 use std::time::Duration;
 

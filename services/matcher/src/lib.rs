@@ -1,16 +1,18 @@
 //! Serves the scheduler over gRPC.
 //!
 //! A matcher keeps nothing of a pool. The queue opens one stream for each pool, and that stream's
-//! `Scheduler`, with all that it has proposed, lives exactly as long as the stream does.
+//! [`Planner`], with all that it has proposed, lives exactly as long as the stream does.
 //! Apart from pools, `graphs` serves Fluxion's operations on graphs that callers load.
 
 mod config;
 mod enlist;
 mod graphs;
 mod plan;
+mod planner;
 mod telemetry;
 
 pub use config::Config;
+pub use planner::Planner;
 use sluice_proto::{internal::matcher_server::MatcherServer, v1::graphs_server::GraphsServer};
 use sluice_runtime::{Context, MAX_MESSAGE_BYTES};
 use tonic::{Status, service::Routes};
@@ -19,7 +21,7 @@ use tonic::{Status, service::Routes};
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     telemetry::start();
     let matcher = plan::Matcher {
-        settings: config.settings(),
+        config: config.clone(),
         shutdown: context.shutdown().clone(),
     };
     let service = MatcherServer::new(matcher).max_decoding_message_size(MAX_MESSAGE_BYTES);

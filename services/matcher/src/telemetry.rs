@@ -9,6 +9,8 @@ use sluice_runtime::{
     spans::{self, KeyValue, Past},
 };
 
+use crate::planner::Observer;
+
 struct Metrics {
     passes: Histogram,
     starts: Counter,
@@ -35,30 +37,45 @@ pub(crate) fn start() {
     LazyLock::force(&METRICS);
 }
 
-/// The traced jobs of one pool.
-#[derive(Default)]
-pub(crate) struct Traces(HashMap<JobId, (Trace, Namespace)>);
+/// Times one pool's passes, and adds what they propose to the traces of its jobs.
+pub(crate) struct Passes {
+    traced: HashMap<JobId, (Trace, Namespace)>,
+    began: Instant,
+}
 
-impl Traces {
-    pub(crate) fn follow(&mut self, change: &Change) {
+impl Passes {
+    pub(crate) fn new() -> Self {
+        Self {
+            traced: HashMap::new(),
+            began: Instant::now(),
+        }
+    }
+
+    pub(crate) fn begin(&mut self) {
+        self.began = Instant::now();
+    }
+}
+
+impl Observer for Passes {
+    fn changed(&mut self, change: &Change) {
         match change {
             _ if !spans::are_exported() => {}
             Change::PutJob(job) => {
                 let traced = job.spec.trace.map(|trace| (trace, job.namespace.clone()));
-                self.0.extend(traced.map(|traced| (job.id, traced)));
+                self.traced.extend(traced.map(|traced| (job.id, traced)));
             }
-            Change::RemoveJob(id) => drop(self.0.remove(id)),
+            Change::RemoveJob(id) => drop(self.traced.remove(id)),
             _ => {}
         }
     }
 
     /// Each proposal's span lasts as long as the pass that made it.
-    pub(crate) fn planned(&self, plan: &Plan, began: Instant) {
-        let (to, took) = (sluice_runtime::now(), began.elapsed());
+    fn planned(&mut self, plan: &Plan) {
+        let (to, took) = (sluice_runtime::now(), self.began.elapsed());
         METRICS.passes.observe(took.as_secs_f64());
         let from = Time(to.0.saturating_sub_unsigned(took.as_millis() as u64));
         let span = |name, job: JobId, details: &[KeyValue]| {
-            let Some((trace, namespace)) = self.0.get(&job) else {
+            let Some((trace, namespace)) = self.traced.get(&job) else {
                 return;
             };
             let about = [

@@ -1,95 +1,33 @@
-//! Answers dry runs. Each is planned on a stream of its own, so it disturbs no real plan.
+//! Turns matchers' plans for a dry run into what its caller is told. No I/O.
 
-use std::time::{Duration, UNIX_EPOCH};
-
-use sluice_model::{Change, PoolName, Reason, ReasonCode, Time};
-use sluice_proto::{
-    internal::{self, matcher_client::MatcherClient},
-    v1,
-};
-use sluice_runtime::now;
-use tokio_util::task::AbortOnDropHandle;
-use tonic::{Status, transport::Channel};
-
-use crate::{
-    cluster::{Cluster, Entrant, Trial},
-    matcher::{Matchers, Question},
-    store::{Error, Lease},
+use std::{
+    collections::BTreeMap,
+    time::{Duration, UNIX_EPOCH},
 };
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_secs(1);
+use sluice_model::{PoolName, Reason, ReasonCode, Time};
+use sluice_proto::{internal, v1};
+
+use crate::cluster::Entrant;
+
+/// How many nodes one forecast names, and how many all of a response do. The latter keeps it within
+/// the 4 MiB that clients accept by default.
 const MOST_NODES: usize = 1000;
-/// In one response, so that it stays within the 4 MiB that clients accept by default.
 const MOST_NODES_IN_ALL: usize = 10_000;
 
-/// One at a time, since each costs the matcher a whole snapshot.
-pub(crate) struct Forecaster {
-    due_at: Time,
-    working: Option<AbortOnDropHandle<()>>,
-}
-
-impl Forecaster {
-    pub(crate) fn new() -> Self {
-        Self {
-            due_at: Time(0),
-            working: None,
-        }
-    }
-
-    pub(crate) fn hurry(&mut self) {
-        self.due_at = Time(0);
-    }
-
-    /// Returns when it has given an answer, and so can take another question.
-    pub(crate) async fn answered(&mut self) {
-        match &mut self.working {
-            Some(working) => drop(working.await),
-            None => std::future::pending().await,
-        }
-        (self.working, self.due_at) = (None, Time(0));
-    }
-
-    pub(crate) async fn run(
-        &mut self,
-        cluster: &Cluster,
-        matchers: &Matchers,
-        lease: &Lease,
-    ) -> Result<(), Error> {
-        if self.working.is_some() || now() < self.due_at {
-            return Ok(());
-        }
-        self.due_at = now() + POLL;
-        let Some((question, reports)) = lease.next_question().await? else {
-            return Ok(());
-        };
-        let (trial, lease) = (cluster.trial(reports, now()), lease.clone());
-        let matchers = trial
-            .snapshots
-            .keys()
-            .map(|pool| matchers.channel(pool))
-            .collect();
-        self.working = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let forecasts = tokio::time::timeout(TIMEOUT, forecast(trial, matchers)).await;
-            let forecasts = forecasts.ok().and_then(Result::ok).unwrap_or_default();
-            if let Err(error) = lease.answer(question, &forecasts).await {
-                tracing::warn!(%error, "cannot answer a dry run");
-            }
-        })));
-        Ok(())
-    }
-}
-
-async fn forecast(trial: Trial, matchers: Vec<Channel>) -> Result<Vec<v1::Forecast>, Status> {
-    let mut plans = Vec::new();
-    for ((pool, changes), matcher) in trial.snapshots.iter().zip(matchers) {
-        plans.push((pool, plan(matcher, pool, changes, trial.now).await?));
-    }
-    let most_nodes = MOST_NODES.min(MOST_NODES_IN_ALL / trial.entrants.len().max(1));
+/// The best offer to each job, of the pools that it could go to.
+pub(crate) fn forecasts(
+    entrants: &[Entrant],
+    plans: &BTreeMap<PoolName, internal::PlanResponse>,
+    now: Time,
+) -> Vec<v1::Forecast> {
+    let most_nodes = MOST_NODES.min(MOST_NODES_IN_ALL / entrants.len().max(1));
     let best = |entrant: &Entrant| {
-        let plan = |pool| plans.iter().find(|(planned, _)| *planned == pool);
-        let offers = entrant.pools.iter().filter_map(plan);
-        let offers = offers.map(|(pool, plan)| offer(entrant, pool, plan, trial.now));
+        let offers = entrant
+            .pools
+            .iter()
+            .filter_map(|it| plans.get_key_value(it));
+        let offers = offers.map(|(pool, plan)| offer(entrant, pool, plan, now));
         let mut best = offers.min_by_key(lateness).unwrap_or_else(|| v1::Forecast {
             start_time: entrant.times.and_then(|(start, _)| timestamp(start.0)),
             start_by_time: entrant.times.and_then(|(_, by)| timestamp(by.0)),
@@ -105,7 +43,7 @@ async fn forecast(trial: Trial, matchers: Vec<Channel>) -> Result<Vec<v1::Foreca
         best.nodes.truncate(most_nodes);
         best
     };
-    Ok(trial.entrants.iter().map(best).collect())
+    entrants.iter().map(best).collect()
 }
 
 /// Orders a job's forecasts, best first.
@@ -168,27 +106,4 @@ fn offer(
 
 fn timestamp(millis: i64) -> Option<prost_types::Timestamp> {
     Some((UNIX_EPOCH + Duration::from_millis(millis.try_into().ok()?)).into())
-}
-
-async fn plan(
-    matcher: Channel,
-    pool: &PoolName,
-    changes: &[Change],
-    now: Time,
-) -> Result<internal::PlanResponse, Status> {
-    let question = Question {
-        pool: pool.clone(),
-        changes: changes.to_vec(),
-        now,
-        explain: true,
-    };
-    let mut client =
-        MatcherClient::new(matcher).max_decoding_message_size(sluice_runtime::MAX_MESSAGE_BYTES);
-    let plan = client
-        .plan(tokio_stream::iter(question.into_requests()))
-        .await?
-        .into_inner()
-        .message()
-        .await?;
-    plan.ok_or_else(|| Status::unavailable("the matcher gave no plan"))
 }

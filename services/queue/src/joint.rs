@@ -10,7 +10,7 @@ use sluice_model::{PoolName, Time};
 const MOST_NAMED: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
+pub enum Phase {
     Gathering,
     /// Between rounds, with nothing held.
     Resting,
@@ -37,10 +37,10 @@ impl Phase {
 
 /// All that a party needs to know of its joint.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Verdict {
-    pub(crate) phase: Phase,
-    pub(crate) round: i32,
-    pub(crate) message: String,
+pub struct Verdict {
+    pub phase: Phase,
+    pub round: i32,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

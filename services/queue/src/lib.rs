@@ -1,34 +1,28 @@
 //! The queue: keeps jobs in Postgres, and commits what matchers propose for them.
 //!
-//! A controller attaches through `pools`, which makes this replica its cluster's `leader` for a term.
-//! The leader keeps a working copy of the `cluster`, in which each `job` follows its workload's
-//! reports and the `matcher`'s proposals. Its `tenants` are shared with other
-//! clusters' leaders by `refresh`. Every change goes through the `store` before anybody
-//! hears of it. The public `api` can be served by any replica. It leaves submitted jobs in the
-//! database, from which the leader takes its `stock`.
+//! A controller attaches through `pools`, which makes this replica its cluster's `leader` for a [`term`].
+//! The leader keeps a working copy of the `cluster`, in which each `job` follows its workload's reports
+//! and the matchers' proposals, within what its queue in `tenants` allows. Every change goes through the
+//! `store` before the controller hears of it.
+//!
+//! Any replica can serve the public `api`. It leaves submitted jobs and controls in the database, where
+//! the leader finds them.
 
 mod api;
-mod batches;
 mod cluster;
 mod config;
-mod deal;
-mod dealer;
+mod dial;
 mod fingerprint;
 mod forecast;
 mod job;
 mod joint;
 mod leader;
-mod matcher;
-mod outlook;
 mod pools;
-mod refresh;
 mod resize;
-mod restore;
-mod roam;
-mod stock;
 mod store;
 mod telemetry;
 mod tenants;
+pub mod term;
 mod turns;
 
 use std::sync::Arc;
@@ -62,14 +56,19 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
 
     let config = Arc::new(config);
     let terms = TaskTracker::new();
-    let (notify, notified) = tokio::sync::watch::channel(store::Wakes::default());
-    let pools = PoolsServer::new(pools::Pools {
+    let (notify, wakes) = tokio::sync::watch::channel(term::Wakes::default());
+    let replica = term::Replica {
         config: config.clone(),
+        store: Arc::new(store::Postgres(db.clone())),
+        clock: Arc::new(sluice_runtime::now),
+        matchers: Arc::new(dial::GrpcMatchers::new(context.clone(), matcher)),
+        wakes,
+    };
+    let pools = PoolsServer::new(pools::Pools {
+        replica,
         db: db.clone(),
-        matcher,
         context: context.clone(),
         terms: terms.clone(),
-        notified,
     });
     let routes = Routes::new(pools.max_decoding_message_size(MAX_MESSAGE_BYTES));
     let routes = api::add_routes(routes, api_db, controller, &config, &context)?;

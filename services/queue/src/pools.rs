@@ -1,34 +1,23 @@
 //! `sluice.internal.Pools`: where controllers attach, and webhooks and matchers ask.
 
-use std::{sync::Arc, time::Duration};
-
-use sluice_model::{ClusterName, PoolName};
+use futures::StreamExt;
+use sluice_model::ClusterName;
 use sluice_proto::internal::{self, pools_server};
 use sluice_runtime::{Context, Service, require_peer};
 use sqlx::PgPool;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::TaskTracker;
-use tonic::{Request, Response, Status, Streaming, transport::Channel};
+use tonic::{Request, Response, Status, Streaming};
 use tracing::Instrument;
 
-use crate::{
-    Config,
-    leader::Term,
-    resize,
-    store::{self, Lease},
-};
-
-/// How long a lease that cannot be handed back may hold up the end of a term.
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+use crate::{resize, store, term::Replica};
 
 pub(crate) struct Pools {
-    pub(crate) config: Arc<Config>,
+    pub(crate) replica: Replica,
     pub(crate) db: PgPool,
-    pub(crate) matcher: Channel,
     pub(crate) context: Context,
     pub(crate) terms: TaskTracker,
-    pub(crate) notified: watch::Receiver<store::Wakes>,
 }
 
 #[tonic::async_trait]
@@ -46,7 +35,7 @@ impl pools_server::Pools for Pools {
         let hello = hello.ok_or_else(|| {
             Status::invalid_argument("the first message must have hello.instance")
         })?;
-        let cluster = ClusterName::from(hello.cluster);
+        let cluster = ClusterName::from(hello.cluster.as_str());
         if !peer.speaks_for(&cluster) {
             return Err(Status::permission_denied(format!(
                 "the certificate must have the DNS name {cluster}.{}",
@@ -54,32 +43,10 @@ impl pools_server::Pools for Pools {
             )));
         }
         let span = tracing::info_span!("term", %cluster);
-        let is_home = cluster.as_str() == self.config.home_cluster;
-        let lease = Lease::take(self.db.clone(), cluster, &hello.instance, &hello.address).await?;
-
+        let term = self.replica.begin_term(hello).await?;
         let (responses, outbound) = mpsc::channel(16);
-        let term = Term {
-            pools: hello.pools.into_iter().map(PoolName::from).collect(),
-            is_home,
-            context: self.context.clone(),
-            notified: self.notified.clone(),
-            lease: lease.clone(),
-            requests,
-            responses: responses.clone(),
-        };
-        let (config, matcher) = (self.config.clone(), self.matcher.clone());
-        let shutdown = self.context.shutdown().clone();
-        let lead = async move {
-            let ended = shutdown
-                .run_until_cancelled(term.run(&config, matcher))
-                .await;
-            let status = ended.unwrap_or_else(|| Status::unavailable("the queue is stopping"));
-            tracing::warn!(reason = status.message(), "no longer leading");
-            let _ = responses.try_send(Err(status));
-            drop(responses);
-            // Failing this costs a successor only the wait for expiry.
-            let _ = tokio::time::timeout(RELEASE_TIMEOUT, lease.release()).await;
-        };
+        let shutdown = self.context.shutdown().clone().cancelled_owned();
+        let lead = term.run(requests.boxed(), responses, shutdown);
         self.terms.spawn(lead.instrument(span));
         Ok(Response::new(ReceiverStream::new(outbound)))
     }

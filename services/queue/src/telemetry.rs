@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
-    time::Instant,
+    time::Duration,
 };
 
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge, histogram::Histogram};
@@ -14,10 +14,7 @@ use sluice_runtime::{
     spans::{self, KeyValue, Past},
 };
 
-use crate::{
-    job::{Job, Stored, Transition},
-    store::Changes,
-};
+use crate::job::{Job, Stored, Transition};
 
 /// From a tenth of a second to a week.
 const WAIT_BUCKETS: [f64; 14] = [
@@ -90,10 +87,10 @@ fn entered() -> MutexGuard<'static, HashMap<JobId, Time>> {
     ENTERED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Call once a leader's turn is durable. Its commit began at `began`.
-pub(crate) fn committed(changes: &Changes<'_>, began: Instant) {
-    METRICS.commits.observe(began.elapsed().as_secs_f64());
-    for job in &changes.jobs {
+/// Call once a turn's changes to these jobs are durable.
+pub(crate) fn committed(jobs: &[&Job], took: Duration) {
+    METRICS.commits.observe(took.as_secs_f64());
+    for job in jobs {
         for step in &job.journal.transitions {
             count(job, step);
         }

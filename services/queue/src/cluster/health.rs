@@ -16,9 +16,9 @@ const AVOIDED_FOR: Duration = Duration::from_mins(30);
 
 /// The last few jobs to fail on a node, with no success there since.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Streak {
-    pub(crate) jobs: Vec<JobId>,
-    pub(crate) avoided_until: Option<Time>,
+pub struct Streak {
+    pub jobs: Vec<JobId>,
+    pub avoided_until: Option<Time>,
 }
 
 #[derive(Default)]

@@ -19,28 +19,28 @@ use crate::{
 
 /// What the database records of a pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Survey {
-    pub(crate) name: PoolName,
-    pub(crate) backend: Backend,
-    pub(crate) largest_node: Resources,
+pub struct Survey {
+    pub name: PoolName,
+    pub backend: Backend,
+    pub largest_node: Resources,
 }
 
 /// What the database's copy of the nodes lacks.
-pub(crate) struct NodeNews {
+pub struct NodeNews {
     /// The nodes whose rows are replaced. Absent for all.
-    pub(crate) outdated: Option<BTreeSet<NodeName>>,
+    pub outdated: Option<BTreeSet<NodeName>>,
     /// Those of them that exist.
-    pub(crate) nodes: Vec<NodeRow>,
+    pub nodes: Vec<NodeRow>,
 }
 
-pub(crate) struct NodeRow {
-    pub(crate) node: Arc<Node>,
+pub struct NodeRow {
+    pub node: Arc<Node>,
     /// The operators' reservations that cover it.
-    pub(crate) reservations: Vec<String>,
+    pub reservations: Vec<String>,
     /// What other schedulers' pods request of it.
-    pub(crate) unmanaged_pods: Resources,
+    pub unmanaged_pods: Resources,
     /// Absent unless it is avoided.
-    pub(crate) streak: Option<Streak>,
+    pub streak: Option<Streak>,
 }
 
 /// Changes, each for the pool whose matcher must hear of it.

@@ -42,7 +42,7 @@ pub(super) fn rank_of(job: &Job) -> Rank {
 
 /// Equal for like jobs of one namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Kind(pub(crate) i64);
+pub struct Kind(pub i64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct LaneId {

@@ -25,18 +25,18 @@ const UNKNOWN_TIME_LEFT: Duration = Duration::from_hours(1);
 const RETRY_PAUSE: Duration = Duration::from_secs(15);
 
 /// A likely start, and a time to start by.
-pub(crate) type Times = (Time, Time);
+pub type Times = (Time, Time);
 
 /// Like jobs of one priority that wait unseen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Line {
-    pub(crate) members: Members,
-    pub(crate) first: Times,
-    pub(crate) last: Times,
+pub struct Line {
+    pub members: Members,
+    pub first: Times,
+    pub last: Times,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Members {
+pub enum Members {
     /// The lowest id and the highest.
     InMemory(JobId, JobId),
     /// So many, behind the job that last left their shelf.
@@ -76,9 +76,9 @@ fn have_moved(new: Times, old: Times, now: Time) -> bool {
 
 /// When a job should start, or go on running, and for how long.
 #[derive(Clone, Copy)]
-pub(crate) struct Prospect {
-    pub(crate) start: Times,
-    pub(crate) time_left: Option<Duration>,
+pub struct Prospect {
+    pub start: Times,
+    pub time_left: Option<Duration>,
 }
 
 impl Prospect {

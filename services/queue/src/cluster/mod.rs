@@ -63,14 +63,17 @@ use self::{
 };
 pub(crate) use self::{
     feed::Proposals,
+    outbox::Outbox,
+    trial::{Entrant, Trial},
+};
+pub use self::{
     health::Streak,
     inventory::{NodeNews, NodeRow, Survey},
     lanes::Kind,
     lines::{Line, Members, Prospect, Times},
-    outbox::{Creation, Outbox},
+    outbox::Creation,
     probation::Probation,
     submissions::job_of,
-    trial::{Entrant, Trial},
     visitors::Listing,
 };
 use crate::{

@@ -33,11 +33,11 @@ pub(crate) struct Outbox {
 }
 
 /// A placed job's objects, to be created.
-pub(crate) struct Creation {
-    pub(crate) job: JobId,
-    pub(crate) attempt_token: AttemptToken,
-    pub(crate) repeated: bool,
-    pub(crate) trace: Option<Trace>,
+pub struct Creation {
+    pub job: JobId,
+    pub attempt_token: AttemptToken,
+    pub repeated: bool,
+    pub trace: Option<Trace>,
 }
 
 fn asks_nothing(order: &Order) -> bool {

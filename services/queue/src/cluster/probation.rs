@@ -23,15 +23,15 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 const MEMORY: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Probation {
+pub struct Probation {
     /// How many of a lane's jobs may be starting at once.
-    pub(crate) at_once: usize,
+    pub at_once: usize,
     /// The pause after the next failure.
-    pub(crate) pause: Duration,
-    pub(crate) paused_until: Time,
-    pub(crate) last_failed_at: Time,
+    pub pause: Duration,
+    pub paused_until: Time,
+    pub last_failed_at: Time,
     /// What the parked jobs are told.
-    pub(crate) reason: Reason,
+    pub reason: Reason,
 }
 
 /// What a lane on probation may do now.

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// A token is the job's id in hexadecimal, a hyphen, and a random part.
-pub(crate) fn job_of(attempt_token: &AttemptToken) -> Option<JobId> {
+pub fn job_of(attempt_token: &AttemptToken) -> Option<JobId> {
     let (id, _) = attempt_token.token.split_once('-')?;
     i64::from_str_radix(id, 16).ok().map(JobId)
 }

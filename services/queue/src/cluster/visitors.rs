@@ -9,11 +9,11 @@ use crate::job::{Job, StartOutcome};
 
 /// What the database says of a job that waits in another cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Listing {
+pub struct Listing {
     /// Its own cluster has no leader or no node for it, so it is better off waiting here.
-    pub(crate) is_stranded: bool,
+    pub is_stranded: bool,
     /// The pools, in any cluster that has a leader, that have yet to say whether they can start it.
-    pub(crate) unheard: Vec<PoolName>,
+    pub unheard: Vec<PoolName>,
 }
 
 pub(super) struct Visitor {

@@ -43,14 +43,19 @@ use sluice_model::{
 use crate::{joint::Verdict, tenants::Tenancy};
 use pods::is_live;
 pub(crate) use pools::{SLURM_CANNOT_HOLD, fits_no_node};
-pub(crate) use record::{Journal, LineId, Record, Status, Stored, Transition};
-pub(crate) use runs::{Expected, Stopped};
-pub(crate) use slot::{Assignment, OnSlurm, Slot};
+pub(crate) use record::{Journal, Stored};
+pub use record::{LineId, Record, Status, Transition};
+pub use runs::Expected;
+pub(crate) use runs::Stopped;
+pub(crate) use slot::Slot;
+pub use slot::{Assignment, OnSlurm};
 pub(crate) use starting::StartOutcome;
+pub use submitted::Shelf;
 use submitted::Submitted;
-pub(crate) use submitted::{CreationFailure, Shelf, stop_order};
+pub(crate) use submitted::{CreationFailure, stop_order};
+pub(crate) use terms::Dependencies;
 use terms::Terms;
-pub(crate) use terms::{Dependencies, Dependency, Overrides};
+pub use terms::{Dependency, Overrides};
 
 pub(crate) type Nodes = HashMap<NodeName, Arc<Node>>;
 pub(crate) type Pools = BTreeMap<PoolName, Backend>;

@@ -11,39 +11,39 @@ use crate::fingerprint::Fingerprint;
 
 /// Shared by like jobs of one priority that wait where no matcher sees them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct LineId(pub(crate) i64);
+pub struct LineId(pub i64);
 
 /// The columns of a job's row that change as it moves.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Status {
-    pub(crate) state: State,
-    pub(crate) attempt: Attempt,
+pub struct Status {
+    pub state: State,
+    pub attempt: Attempt,
     /// Where it runs, or waits with the right to a reservation.
-    pub(crate) pool: Option<PoolName>,
-    pub(crate) pools_tried: Vec<PoolName>,
-    pub(crate) reason: Option<Reason>,
-    pub(crate) estimated_start: Option<Time>,
-    pub(crate) start_by: Option<Time>,
+    pub pool: Option<PoolName>,
+    pub pools_tried: Vec<PoolName>,
+    pub reason: Option<Reason>,
+    pub estimated_start: Option<Time>,
+    pub start_by: Option<Time>,
     /// Whether `start_by` is a promise.
-    pub(crate) is_promised: bool,
-    pub(crate) promise: Option<Promise>,
+    pub is_promised: bool,
+    pub promise: Option<Promise>,
     /// Present while its times are those of a line, and not its own.
-    pub(crate) line: Option<LineId>,
-    pub(crate) expected: Option<Arc<Expected>>,
-    pub(crate) backfilled: bool,
-    pub(crate) exit_code: Option<i32>,
-    pub(crate) held_round: Option<i32>,
+    pub line: Option<LineId>,
+    pub expected: Option<Arc<Expected>>,
+    pub backfilled: bool,
+    pub exit_code: Option<i32>,
+    pub held_round: Option<i32>,
     /// The gang's size. Unlike the spec's count, it does not fall as pods finish.
-    pub(crate) pods: u32,
-    pub(crate) not_before: Option<Time>,
-    pub(crate) admitted_at: Option<Time>,
-    pub(crate) assumed_at: Option<Time>,
-    pub(crate) started_at: Option<Time>,
-    pub(crate) finished_at: Option<Time>,
-    pub(crate) failed_pods: u32,
+    pub pods: u32,
+    pub not_before: Option<Time>,
+    pub admitted_at: Option<Time>,
+    pub assumed_at: Option<Time>,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+    pub failed_pods: u32,
     /// How many slots it has lost with their nodes, and not yet had replaced.
-    pub(crate) displaced: u32,
-    pub(crate) closed: bool,
+    pub displaced: u32,
+    pub closed: bool,
 }
 
 impl Status {
@@ -92,28 +92,28 @@ impl Stored {
 
 /// A job as the database holds it.
 #[derive(Clone, Debug)]
-pub(crate) struct Record {
-    pub(crate) id: JobId,
+pub struct Record {
+    pub id: JobId,
     /// For a submitted job, its `id` is the token of its attempt tokens.
-    pub(crate) key: WorkloadKey,
-    pub(crate) labels: Arc<Labels>,
-    pub(crate) name: Arc<str>,
-    pub(crate) submitted_at: Time,
-    pub(crate) spec: Arc<JobSpec>,
-    pub(crate) status: Status,
+    pub key: WorkloadKey,
+    pub labels: Arc<Labels>,
+    pub name: Arc<str>,
+    pub submitted_at: Time,
+    pub spec: Arc<JobSpec>,
+    pub status: Status,
     /// How many transitions and assignments it has ever had, which numbers the next of each.
-    pub(crate) steps: u32,
-    pub(crate) serials: u32,
+    pub steps: u32,
+    pub serials: u32,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Transition {
-    pub(crate) step: u32,
-    pub(crate) at: Time,
-    pub(crate) attempt: Attempt,
-    pub(crate) from: Option<State>,
-    pub(crate) to: State,
-    pub(crate) reason: Option<Reason>,
+pub struct Transition {
+    pub step: u32,
+    pub at: Time,
+    pub attempt: Attempt,
+    pub from: Option<State>,
+    pub to: State,
+    pub reason: Option<Reason>,
 }
 
 /// A pod that has ended by itself, which says something about its node.

@@ -19,10 +19,10 @@ pub(crate) struct Stopped {
 
 /// How long a job is likely to run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Expected {
-    pub(crate) runtime: Duration,
+pub struct Expected {
+    pub runtime: Duration,
     /// As in "like 14 earlier runs of nightly-etl, 38 to 52 min".
-    pub(crate) basis: String,
+    pub basis: String,
 }
 
 impl From<Expectation> for Expected {

@@ -11,31 +11,31 @@ use super::Job;
 
 /// A slot as the database holds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Assignment {
-    pub(crate) serial: u32,
-    pub(crate) slot: u32,
-    pub(crate) attempt: Attempt,
-    pub(crate) role: RoleId,
-    pub(crate) node: NodeName,
-    pub(crate) numa_nodes: sluice_model::NumaSet,
+pub struct Assignment {
+    pub serial: u32,
+    pub slot: u32,
+    pub attempt: Attempt,
+    pub role: RoleId,
+    pub node: NodeName,
+    pub numa_nodes: sluice_model::NumaSet,
     /// The latest pod to be given the slot, even if it has ended.
-    pub(crate) pod: Option<PodRef>,
-    pub(crate) slurm: Option<OnSlurm>,
-    pub(crate) draining: bool,
-    pub(crate) preempted_by: Option<Arc<str>>,
+    pub pod: Option<PodRef>,
+    pub slurm: Option<OnSlurm>,
+    pub draining: bool,
+    pub preempted_by: Option<Arc<str>>,
     /// The longest that its pod may take to stop, because a guarantee is being reclaimed.
-    pub(crate) most_grace: Option<std::time::Duration>,
-    pub(crate) assigned_at: Time,
-    pub(crate) released_at: Option<Time>,
+    pub most_grace: Option<std::time::Duration>,
+    pub assigned_at: Time,
+    pub released_at: Option<Time>,
 }
 
 /// Where a slot's latest pod is in Slurm.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct OnSlurm {
-    pub(crate) launch: Arc<str>,
-    pub(crate) id: Option<SlurmId>,
+pub struct OnSlurm {
+    pub launch: Arc<str>,
+    pub id: Option<SlurmId>,
     /// Known once Slurm has started it.
-    pub(crate) node: Option<NodeName>,
+    pub node: Option<NodeName>,
 }
 
 /// How far a slot's pod has come. It is read from reports, and never stored.

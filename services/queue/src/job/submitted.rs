@@ -19,7 +19,7 @@ use super::{
 
 /// Shared by submitted jobs that are so alike that they can only start in the order of their ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Shelf(pub(crate) i64);
+pub struct Shelf(pub i64);
 
 /// Why the controller could not create an attempt's objects.
 #[derive(Debug)]

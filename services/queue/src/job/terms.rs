@@ -53,20 +53,20 @@ impl Terms {
 
 /// What operators have asked of a job.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Overrides {
-    pub(crate) held: Option<bool>,
-    pub(crate) priority: Option<i32>,
-    pub(crate) time_limit: Option<Duration>,
-    pub(crate) requeue: Option<Attempt>,
-    pub(crate) cancelled: bool,
-    pub(crate) actor: String,
+pub struct Overrides {
+    pub held: Option<bool>,
+    pub priority: Option<i32>,
+    pub time_limit: Option<Duration>,
+    pub requeue: Option<Attempt>,
+    pub cancelled: bool,
+    pub actor: String,
 }
 
 /// What a name in `after` has been resolved to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Dependency {
-    pub(crate) on: JobId,
-    pub(crate) outcome: Option<State>,
+pub struct Dependency {
+    pub on: JobId,
+    pub outcome: Option<State>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -6,29 +6,15 @@ use sluice_proto::internal;
 use sqlx::PgTransaction;
 
 use super::{
-    Error, Lease, Version,
+    Error, Lease,
     batch::{Batch, Statement, write_all, write_sparing},
     controls::put_dependencies,
     usage::put_holdings,
 };
-use crate::{job::Job, tenants::Holdings};
+use crate::term::{Changes, JobWrite};
 
 /// Each connection keeps a buffer as large as the largest statement that it has sent.
 const MOST_JOBS_AT_ONCE: usize = 512;
-
-/// All that one turn has changed.
-pub(crate) struct Changes<'a> {
-    pub(crate) jobs: Vec<&'a Job>,
-    pub(crate) holdings: Holdings,
-    pub(crate) applied: Vec<Version>,
-}
-
-impl Changes<'_> {
-    pub(crate) fn is_empty(&self) -> bool {
-        let no_holdings = self.holdings.rows.is_empty() && !self.holdings.complete;
-        self.jobs.is_empty() && self.applied.is_empty() && no_holdings
-    }
-}
 
 /// A transaction that no other leader's can overlap or follow.
 pub(crate) struct Commit<'a> {
@@ -39,10 +25,10 @@ pub(crate) struct Commit<'a> {
 }
 
 impl Commit<'_> {
-    /// Writes all but the jobs that Postgres refuses, which it takes out of `changes`, and returns.
+    /// Writes all but the jobs that Postgres refuses, which it returns.
     pub(crate) async fn write(
         &mut self,
-        changes: &mut Changes<'_>,
+        changes: &Changes<'_>,
     ) -> Result<Vec<(JobId, Error)>, Error> {
         if self.has_locks {
             sqlx::query("savepoint locked")
@@ -63,11 +49,7 @@ impl Commit<'_> {
                 .await?;
             self.lease.hold(&mut self.db).await?;
         }
-        let refused = self.write_carefully(changes).await?;
-        changes
-            .jobs
-            .retain(|job| refused.iter().all(|(id, _)| *id != job.record.id));
-        Ok(refused)
+        self.write_carefully(changes).await
     }
 
     async fn write_at_once(&mut self, changes: &Changes<'_>) -> Result<(), Error> {
@@ -129,7 +111,7 @@ impl Lease {
 }
 
 /// Updates come first, since a workload's old job must be closed before its next is inserted.
-fn put_jobs(cluster: &str, jobs: &[&Job]) -> Vec<Statement> {
+fn put_jobs(cluster: &str, jobs: &[JobWrite<'_>]) -> Vec<Statement> {
     vec![
         update_jobs(jobs),
         insert_jobs(cluster, jobs),
@@ -139,11 +121,8 @@ fn put_jobs(cluster: &str, jobs: &[&Job]) -> Vec<Statement> {
     ]
 }
 
-fn insert_jobs(cluster: &str, jobs: &[&Job]) -> Statement {
-    let new = jobs
-        .iter()
-        .copied()
-        .filter(|job| job.journal.stored.is_none());
+fn insert_jobs(cluster: &str, jobs: &[JobWrite<'_>]) -> Statement {
+    let new = jobs.iter().filter(|job| job.guard.is_none());
     Batch::new(
             new,
             "insert into sluice.jobs (
@@ -180,10 +159,10 @@ fn insert_jobs(cluster: &str, jobs: &[&Job]) -> Statement {
 }
 
 /// Each row is guarded by the state and attempt that this leader last saw committed.
-fn update_jobs(jobs: &[&Job]) -> Statement {
-    let jobs = jobs.iter().copied();
+fn update_jobs(jobs: &[JobWrite<'_>]) -> Statement {
+    let jobs = jobs.iter();
     Batch::new(
-        jobs.filter(|job| job.journal.stored.is_some() && job.row_changed()),
+        jobs.filter(|job| job.guard.is_some() && job.row_changed),
         "update sluice.jobs set
              queue = new.queue, priority = new.priority, pods = new.pods,
              spec = coalesce(new.spec, jobs.spec), state = new.state::sluice.state,
@@ -210,16 +189,16 @@ fn update_jobs(jobs: &[&Job]) -> Statement {
          where jobs.id = new.id and jobs.state::text = old_state and jobs.attempt = old_attempt",
     )
     .changing_columns()
-    .column(|job| job.journal.stored.as_ref().map(|old| old.state.as_str()))
-    .column(|job| job.journal.stored.as_ref().map(|old| int(old.attempt.0)))
+    .column(|job| job.guard.map(|(state, _)| state.as_str()))
+    .column(|job| job.guard.map(|(_, attempt)| int(attempt.0)))
     .column(|job| job.record.status.held_round)
     .statement()
 }
 
 /// A job's steps in one millisecond are set a microsecond apart, so that they sort by time.
-fn insert_transitions(jobs: &[&Job]) -> Statement {
+fn insert_transitions(jobs: &[JobWrite<'_>]) -> Statement {
     let steps = jobs.iter().flat_map(|job| {
-        let steps = job.journal.transitions.iter();
+        let steps = job.transitions.iter();
         steps.map(|step| (job.record.id, step))
     });
     Batch::new(
@@ -241,9 +220,9 @@ fn insert_transitions(jobs: &[&Job]) -> Statement {
     .statement()
 }
 
-fn put_assignments(jobs: &[&Job]) -> Statement {
+fn put_assignments(jobs: &[JobWrite<'_>]) -> Statement {
     let assignments = jobs.iter().flat_map(|job| {
-        let assignments = job.changed_assignments();
+        let assignments = job.assignments.iter().copied();
         assignments.map(|assignment| (job.record.id, assignment))
     });
     Batch::new(
@@ -293,7 +272,7 @@ pub(super) fn seconds(time: Option<Time>) -> Option<f64> {
     time.map(|time| time.0.clamp(0, 253_402_300_799_000) as f64 / 1000.0)
 }
 
-impl Batch<&Job> {
+impl Batch<&JobWrite<'_>> {
     /// `$1` to `$32`. The spec and the labels are sent only when they are new.
     fn changing_columns(self) -> Self {
         self.column(|job| job.record.id.0)
@@ -301,10 +280,10 @@ impl Batch<&Job> {
             .column(|job| job.record.spec.priority)
             .column(|job| int(job.record.status.pods))
             .column(|job| {
-                let is_new = job.journal.spec_changed || job.journal.stored.is_none();
+                let is_new = job.spec_changed || job.guard.is_none();
                 is_new.then(|| internal::JobSpec::from(&*job.record.spec).encode_to_vec())
             })
-            .column(|job| job.state().as_str())
+            .column(|job| job.record.status.state.as_str())
             .column(|job| int(job.record.status.attempt.0))
             .column(|job| job.record.status.reason.as_ref().map(|r| r.code.as_str()))
             .column(|job| job.record.status.reason.as_ref().map(|r| r.message()))
@@ -334,7 +313,7 @@ impl Batch<&Job> {
             .column(|job| job.record.status.backfilled)
             .column(|job| job.record.status.exit_code)
             .column(|job| {
-                let is_new = job.journal.labels_changed || job.journal.stored.is_none();
+                let is_new = job.labels_changed || job.guard.is_none();
                 is_new.then(|| serde_json::json!(*job.record.labels).to_string())
             })
             .column(|job| int(job.record.status.displaced))

@@ -1,7 +1,7 @@
 //! What operators have asked of jobs, and which jobs wait for which.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
@@ -11,10 +11,7 @@ use super::{
     Commit, Error, Lease,
     batch::{Batch, Statement},
 };
-use crate::job::{Dependency, Job, Overrides};
-
-/// A job's overrides, at a version.
-pub(crate) type Version = (JobId, i64);
+use crate::term::{Dependency, JobWrite, Overrides, Version};
 
 impl Lease {
     /// Those not yet applied or, at the start of a term, those of every open job.
@@ -65,7 +62,7 @@ impl Lease {
     pub(crate) async fn dependencies(
         &self,
         jobs: &BTreeSet<JobId>,
-    ) -> Result<HashMap<JobId, BTreeMap<String, Dependency>>, Error> {
+    ) -> Result<BTreeMap<JobId, BTreeMap<String, Dependency>>, Error> {
         let jobs: Vec<_> = jobs.iter().map(|id| id.0).collect();
         // A name means the newest such job that is no younger than its dependent, else the first
         // to come. A finished one may be about to be replaced by a job applied with the dependent,
@@ -98,7 +95,7 @@ impl Lease {
         .fetch_all(&mut *commit.db)
         .await?;
         commit.finish().await?;
-        let mut all = HashMap::<_, BTreeMap<_, _>>::new();
+        let mut all = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (job, name, on, outcome) in rows {
             let (on, outcome) = (JobId(on), outcome.as_deref().and_then(State::parse));
             all.entry(JobId(job))
@@ -110,8 +107,8 @@ impl Lease {
 }
 
 /// A name that stays in a job's `after` keeps what it was resolved to.
-pub(super) fn put_dependencies(jobs: &[&Job]) -> Statement {
-    let changed = jobs.iter().filter(|job| job.journal.after_changed);
+pub(super) fn put_dependencies(jobs: &[JobWrite<'_>]) -> Statement {
+    let changed = jobs.iter().filter(|job| job.after_changed);
     Batch::new(
             changed,
             "with given as (

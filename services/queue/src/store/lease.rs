@@ -4,31 +4,24 @@
 //! never given twice, and a leader that finds its last renewal undone is deposed.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering},
-    },
+    sync::atomic::{AtomicI64, Ordering},
     time::Duration,
 };
 
 use sluice_model::ClusterName;
 use sqlx::{PgConnection, PgPool};
 
-use super::Error;
+use crate::term::{Error, LEASE_LIFE};
 
-#[derive(Clone)]
 pub(crate) struct Lease {
     pub(super) db: PgPool,
     pub(super) cluster: ClusterName,
     term: i64,
     /// As last committed, in seconds since the Unix epoch.
-    expiry: Arc<AtomicI64>,
+    expiry: AtomicI64,
 }
 
 impl Lease {
-    /// How long a silent leader keeps its cluster.
-    pub(crate) const LIFE: Duration = Duration::from_secs(8);
-
     /// A controller that reconnects has given up its old stream, so it need not wait for expiry.
     pub(crate) async fn take(
         db: PgPool,
@@ -47,7 +40,7 @@ impl Lease {
         )
         .bind(cluster.as_str())
         .bind(holder)
-        .bind(Self::LIFE.as_secs_f64())
+        .bind(LEASE_LIFE.as_secs_f64())
         .bind(address)
         .fetch_optional(&db)
         .await?;
@@ -57,15 +50,15 @@ impl Lease {
             db,
             cluster,
             term,
-            expiry: Arc::new(AtomicI64::new(expiry)),
+            expiry: AtomicI64::new(expiry),
         })
     }
 
     pub(crate) async fn renew(&self) -> Result<(), Error> {
-        self.expire_in(Self::LIFE).await
+        self.expire_in(LEASE_LIFE).await
     }
 
-    pub(crate) async fn release(self) -> Result<(), Error> {
+    pub(crate) async fn release(&self) -> Result<(), Error> {
         self.expire_in(Duration::ZERO).await
     }
 

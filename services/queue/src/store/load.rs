@@ -11,7 +11,10 @@ use sluice_proto::internal;
 use sqlx::{PgConnection, Row, postgres::PgRow};
 
 use super::{Error, Lease, decode};
-use crate::job::{Assignment, Expected, Job, LineId, OnSlurm, Record, Shelf, Status};
+use crate::{
+    job::{Assignment, Expected, LineId, OnSlurm, Record, Shelf, Status},
+    term::StoredJob,
+};
 
 macro_rules! select_jobs {
     ($which:literal) => {
@@ -41,7 +44,7 @@ macro_rules! select_jobs {
 
 impl Lease {
     /// Only a cluster's leader writes these, so the two reads agree.
-    pub(crate) async fn open_jobs(&self) -> Result<Vec<Job>, Error> {
+    pub(crate) async fn open_jobs(&self) -> Result<Vec<StoredJob>, Error> {
         let mut assignments: HashMap<i64, Vec<Assignment>> = HashMap::new();
         let mut rows = sqlx::query(
             "select job_id, serial, slot, assignments.attempt, role, node, cells, pod, pod_uid, draining,
@@ -71,7 +74,7 @@ impl Lease {
 }
 
 /// For jobs that have had no assignments.
-pub(super) async fn unplaced(db: &mut PgConnection, ids: &[i64]) -> Result<Vec<Job>, Error> {
+pub(super) async fn unplaced(db: &mut PgConnection, ids: &[i64]) -> Result<Vec<StoredJob>, Error> {
     let rows = sqlx::query(select_jobs!("jobs.id = any($1)")).bind(ids);
     let mut rows = rows.fetch(db);
     let (mut jobs, mut specs) = (Vec::with_capacity(ids.len()), Interner::default());
@@ -85,14 +88,17 @@ fn job(
     row: &PgRow,
     assignments: Vec<Assignment>,
     specs: &mut Interner<JobSpec>,
-) -> Result<Job, Error> {
+) -> Result<StoredJob, Error> {
     let mut record = record(row)?;
     record.spec = specs.share(&record.spec);
-    let mut job = Job::unreported(record, assignments);
-    job.roams = row.try_get("roams")?;
-    if row.try_get::<Option<i64>, _>("joint")?.is_some() {
-        job.set_verdict(super::joints::verdict(row)?);
-    }
+    let joint: Option<i64> = row.try_get("joint")?;
+    let mut job = StoredJob {
+        record,
+        assignments,
+        is_migratable: row.try_get("roams")?,
+        verdict: joint.map(|_| super::joints::verdict(row)).transpose()?,
+        submission: None,
+    };
     let Some(lane) = row.try_get("lane")? else {
         return Ok(job);
     };
@@ -104,7 +110,8 @@ fn job(
             submitted,
         )?),
     };
-    Ok(job.into_submitted(Shelf(lane), spec))
+    job.submission = Some((Shelf(lane), spec));
+    Ok(job)
 }
 
 fn text<'r>(row: &'r PgRow, column: &str) -> sqlx::Result<&'r str> {

@@ -5,17 +5,10 @@ use std::time::Duration;
 use sqlx::PgPool;
 
 use super::{Error, Lease, batch::Batch};
-use crate::deal::Hand;
+use crate::term::{Shard, Shards};
 
 /// How long a silent matcher keeps its pools.
 const LIFE: Duration = Duration::from_secs(5);
-
-/// The deal, as far as it concerns clusters that have a leader.
-#[derive(Default)]
-pub(crate) struct Hands {
-    pub(crate) ours: Vec<Hand>,
-    pub(crate) others: Vec<Hand>,
-}
 
 pub(crate) async fn enlist(db: &PgPool, address: &str, is_leaving: bool) -> Result<(), Error> {
     sqlx::query(
@@ -40,7 +33,7 @@ impl Lease {
         Ok(sqlx::query_scalar(sql).fetch_all(&self.db).await?)
     }
 
-    pub(crate) async fn hands(&self) -> Result<Hands, Error> {
+    pub(crate) async fn hands(&self) -> Result<Shards, Error> {
         let rows: Vec<(String, i64, Option<String>, bool)> = sqlx::query_as(
             "select pool, load, matcher, cluster = $1 from sluice.deals
              join sluice.clusters on name = cluster where expires_at > now()",
@@ -48,9 +41,9 @@ impl Lease {
         .bind(self.cluster.as_str())
         .fetch_all(&self.db)
         .await?;
-        let mut hands = Hands::default();
+        let mut hands = Shards::default();
         for (pool, load, matcher, is_ours) in rows {
-            let hand = Hand {
+            let hand = Shard {
                 pool: pool.into(),
                 load: load.unsigned_abs(),
                 matcher,
@@ -64,7 +57,7 @@ impl Lease {
     }
 
     /// Replaces this cluster's.
-    pub(crate) async fn put_hands(&self, hands: &[Hand]) -> Result<(), Error> {
+    pub(crate) async fn put_hands(&self, hands: &[Shard]) -> Result<(), Error> {
         let mut commit = self.begin().await?;
         sqlx::query("delete from sluice.deals where cluster = $1")
             .bind(self.cluster.as_str())

@@ -18,25 +18,27 @@ mod queues;
 mod restore;
 mod roaming;
 mod shelves;
+mod term;
 mod upkeep;
 mod usage;
 mod wakes;
 
-pub(crate) use commit::{Changes, Commit};
+use commit::Commit;
 pub(crate) use connection::{Users, open, pool};
-pub(crate) use controls::Version;
 pub(crate) use intake::{Entry, Intake, JointTerms, Receipt, Stored, Work};
 pub(crate) use joints::arbitrate_for_ever;
-pub(crate) use lease::Lease;
-pub(crate) use matchers::{Hands, enlist};
-pub(crate) use outlook::LineChanges;
+use lease::Lease;
+pub(crate) use matchers::enlist;
 pub(crate) use pools::largest_node;
 pub(crate) use prune::prune_for_ever;
 pub(crate) use questions::ask;
 pub(crate) use queues::tenancy_since;
-pub(crate) use shelves::{Fate, cancel_shelved};
+pub(crate) use shelves::cancel_shelved;
+pub(crate) use term::Postgres;
 pub(crate) use upkeep::keep_up_for_ever;
-pub(crate) use wakes::{Wakes, listen_for_ever};
+pub(crate) use wakes::listen_for_ever;
+
+pub(crate) use crate::term::Error;
 
 /// After a restore into another server, transactions' ids may be behind the log's positions.
 const CATCH_UP: &str = "update sluice.log_clock set lead = last + 1 - next
@@ -44,32 +46,14 @@ const CATCH_UP: &str = "update sluice.log_clock set lead = last + 1 - next
           (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint as next) as server
      where last >= next + lead";
 
-/// Any of these but a [refusal](Error::is_refusal) ends a leader's term. The controller then
-/// reconnects, and a new one begins.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
-    #[error("the database failed: {0}")]
-    Query(#[from] sqlx::Error),
-    #[error("another controller is active for this cluster")]
-    Taken,
-    #[error("another cluster has a pool named {0}: give this one another name")]
-    PoolTaken(sluice_model::PoolName),
-    #[error("another leader has taken over this cluster, or the database was restored")]
-    Deposed,
-    #[error("a job was changed by something other than its leader")]
-    Conflict,
-    #[error("{what} cannot be read: {problem}")]
-    Corrupt { what: String, problem: String },
-}
-
-impl Error {
-    /// Whether Postgres objects to what was written, so that a new term would fare no better: a bad
-    /// value (class 22), a constraint (23), a size limit (54) or a trigger's exception (P0).
-    pub(crate) fn is_refusal(&self) -> bool {
-        let Self::Query(sqlx::Error::Database(error)) = self else {
-            return false;
-        };
-        (error.code()).is_some_and(|code| matches!(code.get(..2), Some("22" | "23" | "54" | "P0")))
+impl From<sqlx::Error> for Error {
+    /// A refusal is a bad value (class 22), a constraint (23), a size limit (54) or a trigger's exception (P0).
+    fn from(error: sqlx::Error) -> Self {
+        let code = error.as_database_error().and_then(|it| it.code());
+        match code.as_deref().and_then(|code| code.get(..2)) {
+            Some("22" | "23" | "54" | "P0") => Self::Refused(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The history of runs, and the times of lines.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::TryStreamExt;
 use prost::Message;
@@ -15,25 +15,11 @@ use super::{
 };
 use crate::{
     cluster::{Line, Members, Prospect},
-    job::LineId,
+    term::{LineChanges, LineId},
 };
 
 /// Each connection keeps a buffer as large as the largest statement that it has sent.
 const MOST_ROWS_AT_ONCE: usize = 512;
-
-#[derive(Default)]
-pub(crate) struct LineChanges {
-    /// Whether those of earlier terms are to go first.
-    pub(crate) replaces_all: bool,
-    pub(crate) gone: Vec<LineId>,
-    pub(crate) put: Vec<(LineId, Line)>,
-}
-
-impl LineChanges {
-    pub(crate) fn is_empty(&self) -> bool {
-        !self.replaces_all && self.gone.is_empty() && self.put.is_empty()
-    }
-}
 
 impl Lease {
     /// One that cannot be read is left out, and will be learned again.
@@ -54,9 +40,9 @@ impl Lease {
     pub(crate) async fn prospects(
         &self,
         jobs: Vec<JobId>,
-    ) -> Result<HashMap<JobId, Prospect>, Error> {
+    ) -> Result<BTreeMap<JobId, Prospect>, Error> {
         if jobs.is_empty() {
-            return Ok(HashMap::new());
+            return Ok(BTreeMap::new());
         }
         let rows = sqlx::query_as(
             "select id, (date_part('epoch', likely) * 1000)::int8, (date_part('epoch', latest) * 1000)::int8,

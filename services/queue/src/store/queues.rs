@@ -15,7 +15,10 @@ use super::{
     batch::{Batch, write_sparing},
     decode,
 };
-use crate::tenants::{Specs, Tenancy, Tenant};
+use crate::{
+    tenants::{Specs, Tenancy, Tenant},
+    term::StoredTenancy,
+};
 
 /// As a JSON object, with CPU in cores.
 fn in_units(tenant: &Tenant, of: fn(&sluice_model::Quota) -> &Amounts) -> String {
@@ -67,21 +70,31 @@ impl Lease {
         }
         commit.finish().await
     }
-
-    pub(crate) async fn tenancy_since(&self, version: &mut i64) -> Result<Option<Tenancy>, Error> {
-        tenancy_since(&self.db, &self.cluster, version).await
-    }
 }
 
-/// Absent if `version` is still current. A change made while it reads raises the version again.
+/// Absent if `version` is still current, and otherwise brings it up to date.
 pub(crate) async fn tenancy_since(
     db: &PgPool,
     cluster: &ClusterName,
     version: &mut i64,
 ) -> Result<Option<Tenancy>, Error> {
-    let current = sqlx::query_scalar("select version from sluice.tenancy");
-    let current = current.fetch_one(db).await?;
-    if std::mem::replace(version, current) == current {
+    let stored = stored_tenancy_since(db, cluster, *version).await?;
+    Ok(stored.map(|stored| {
+        *version = stored.version;
+        stored.into_tenancy()
+    }))
+}
+
+/// Absent if `version` is still current. A change made while it reads raises the version again.
+pub(super) async fn stored_tenancy_since(
+    db: &PgPool,
+    cluster: &ClusterName,
+    version: i64,
+) -> Result<Option<StoredTenancy>, Error> {
+    let current: i64 = sqlx::query_scalar("select version from sluice.tenancy")
+        .fetch_one(db)
+        .await?;
+    if current == version {
         return Ok(None);
     }
     let rows: Vec<(String, Vec<u8>)> = sqlx::query_as("select name, spec from sluice.queues")
@@ -99,9 +112,11 @@ pub(crate) async fn tenancy_since(
     let pauses = pauses
         .into_iter()
         .map(|(queue, actor)| (queue.into(), actor));
-    Ok(Some(Tenancy {
+    Ok(Some(StoredTenancy {
+        version: current,
+        queues: specs,
+        pauses: pauses.collect(),
         reservations: reservations(db, cluster).await?,
-        ..Tenancy::new(specs, &pauses.collect())
     }))
 }
 

@@ -3,7 +3,7 @@
 use sluice_model::{AttemptToken, JobId};
 
 use super::{Error, Lease};
-use crate::{cluster::job_of, job::Job};
+use crate::{cluster::job_of, term::StoredJob};
 
 /// How far an attempt token may move the ids on. Outside managed namespaces, anybody can write one.
 const MOST_IDS_SKIPPED: i64 = 100_000_000;
@@ -14,7 +14,7 @@ impl Lease {
     pub(crate) async fn take_started(
         &self,
         attempt_tokens: &[AttemptToken],
-    ) -> Result<Vec<Job>, Error> {
+    ) -> Result<Vec<StoredJob>, Error> {
         let row = |it: &AttemptToken| {
             let token = it.token.to_string();
             Some((job_of(it)?.0, token, i64::from(it.attempt.0)))

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use sluice_model::{JobId, PoolName};
 
 use super::{Commit, Error, Lease, batch::Batch, load, shelves::count_off};
-use crate::{cluster::Listing, job::Job};
+use crate::{cluster::Listing, term::StoredJob};
 
 /// A job may move only while nothing of it is on a node, and a Job only until it is first placed.
 /// Its own pool must have told it to wait, or have no leader, since that pool is preferred.
@@ -83,7 +83,7 @@ unheard!(),
             .collect())
     }
 
-    pub(crate) async fn look_at(&self, jobs: &[JobId]) -> Result<Vec<Job>, Error> {
+    pub(crate) async fn look_at(&self, jobs: &[JobId]) -> Result<Vec<StoredJob>, Error> {
         if jobs.is_empty() {
             return Ok(Vec::new());
         }
@@ -91,7 +91,7 @@ unheard!(),
     }
 
     /// Takes those of these jobs that may still come here.
-    pub(crate) async fn adopt(&self, jobs: &[JobId]) -> Result<Vec<Job>, Error> {
+    pub(crate) async fn adopt(&self, jobs: &[JobId]) -> Result<Vec<StoredJob>, Error> {
         let mut commit = self.begin().await?;
         let taken: Vec<(i64, bool)> = sqlx::query_as(concat!(
             "with chosen as (select id, shelved from sluice.jobs where id = any($2) and ",

@@ -10,24 +10,8 @@ use sqlx::{PgConnection, postgres::PgArguments, query::QueryScalar};
 use super::{Error, Lease, batch::Batch, load};
 use crate::{
     cluster::{Creation, job_of},
-    job::{Job, Shelf},
+    term::{Fate, Shelf, ShelfRow, StoredJob},
 };
-
-/// What the database says of the job that an attempt token names.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
-    Shelved(JobId),
-    /// It has ended, or has gone on to another cluster.
-    Gone,
-    Unknown,
-}
-
-/// What the database holds of one shelf.
-pub(crate) struct ShelfRow {
-    pub(crate) shelf: Shelf,
-    pub(crate) jobs: usize,
-    pub(crate) reason: Option<Reason>,
-}
 
 impl Lease {
     pub(crate) async fn shelves(&self) -> Result<Vec<ShelfRow>, Error> {
@@ -73,7 +57,10 @@ impl Lease {
     }
 
     /// Takes up to so many of the oldest jobs of each shelf.
-    pub(crate) async fn unshelve(&self, wanted: &[(Shelf, usize)]) -> Result<Vec<Job>, Error> {
+    pub(crate) async fn unshelve(
+        &self,
+        wanted: &[(Shelf, usize)],
+    ) -> Result<Vec<StoredJob>, Error> {
         let as_row = |&(shelf, count): &(Shelf, usize)| (shelf.0, count as i64);
         let (lanes, counts): (Vec<_>, Vec<_>) = wanted.iter().map(as_row).unzip();
         // With `lane =`, the plan may walk the primary key through all older jobs.
@@ -88,7 +75,7 @@ impl Lease {
     }
 
     /// Takes those of these jobs that are shelved, out of their turn.
-    pub(crate) async fn unshelve_these(&self, jobs: &[JobId]) -> Result<Vec<Job>, Error> {
+    pub(crate) async fn unshelve_these(&self, jobs: &[JobId]) -> Result<Vec<StoredJob>, Error> {
         if jobs.is_empty() {
             return Ok(Vec::new());
         }
@@ -106,7 +93,7 @@ impl Lease {
     async fn unshelve_by(
         &self,
         take: QueryScalar<'_, sqlx::Postgres, i64, PgArguments>,
-    ) -> Result<Vec<Job>, Error> {
+    ) -> Result<Vec<StoredJob>, Error> {
         let mut commit = self.begin().await?;
         let ids = take.fetch_all(&mut *commit.db).await?;
         let jobs = load::unplaced(&mut commit.db, &ids).await?;

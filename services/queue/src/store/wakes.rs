@@ -6,13 +6,7 @@ use std::{convert::Infallible, time::Duration};
 use sqlx::{PgPool, postgres::PgListener};
 use tokio::sync::watch;
 
-/// How many notifications of each kind have come.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Wakes {
-    pub(crate) controls: u64,
-    pub(crate) shelves: u64,
-    pub(crate) questions: u64,
-}
+use crate::term::Wakes;
 
 pub(crate) async fn listen_for_ever(db: &PgPool, wakes: watch::Sender<Wakes>) -> Infallible {
     loop {
@@ -22,7 +16,7 @@ pub(crate) async fn listen_for_ever(db: &PgPool, wakes: watch::Sender<Wakes>) ->
             while let Ok(notification) = listener.recv().await {
                 wakes.send_modify(|wakes| match notification.payload() {
                     "shelves" => wakes.shelves += 1,
-                    "questions" => wakes.questions += 1,
+                    "questions" => wakes.dry_runs += 1,
                     _ => wakes.controls += 1,
                 });
             }

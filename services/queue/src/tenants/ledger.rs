@@ -12,11 +12,11 @@ use sluice_model::{
 use super::Tenancy;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Account {
-    pub(crate) queue: QueueName,
-    pub(crate) namespace: Namespace,
-    pub(crate) submitter: String,
-    pub(crate) scope: Scope,
+pub struct Account {
+    pub queue: QueueName,
+    pub namespace: Namespace,
+    pub submitter: String,
+    pub scope: Scope,
 }
 
 /// What some of one job's slots hold.
@@ -28,20 +28,20 @@ pub(crate) struct Charge {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Backlog {
-    pub(crate) waiting: u64,
-    pub(crate) running: u64,
+pub struct Backlog {
+    pub waiting: u64,
+    pub running: u64,
 }
 
 /// What all other clusters hold, by queue.
-pub(crate) type Remote = BTreeMap<QueueName, Usage>;
+pub type Remote = BTreeMap<QueueName, Usage>;
 
 /// The rows of `sluice.holdings` to write.
 #[derive(Debug, Default)]
-pub(crate) struct Holdings {
+pub struct Holdings {
     /// Whether they replace all that earlier terms wrote.
-    pub(crate) complete: bool,
-    pub(crate) rows: Vec<(Account, ResourceName, u64)>,
+    pub complete: bool,
+    pub rows: Vec<(Account, ResourceName, u64)>,
 }
 
 #[derive(Debug, Default)]

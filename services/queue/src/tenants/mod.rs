@@ -15,12 +15,13 @@ use sluice_model::{
     JobSpec, Lifetime, Namespace, NodeReservation, QueueName, QueueSpec, Reason, ReasonCode, Scope,
 };
 
-pub(crate) use self::ledger::{Account, Backlog, Charge, Holdings, Ledger, Remote};
+pub use self::ledger::{Account, Backlog, Holdings, Remote};
+pub(crate) use self::ledger::{Charge, Ledger};
 
 /// Bounds the work of every start, which is charged to each queue above its own.
 const MOST_LEVELS: usize = 32;
 
-pub(crate) type Specs = BTreeMap<QueueName, Arc<QueueSpec>>;
+pub type Specs = BTreeMap<QueueName, Arc<QueueSpec>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Tenant {
