@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 
 use crate::directory::Directory;
@@ -54,7 +54,7 @@ impl Authority {
             ExtendedKeyUsagePurpose::ServerAuth,
             ExtendedKeyUsagePurpose::ClientAuth,
         ];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let cert = params.signed_by(&key, &self.issuer)?;
         Ok(Identity {
             ca: self.path.clone(),
@@ -65,6 +65,12 @@ impl Authority {
 }
 
 pub(crate) fn kept_key(directory: &Directory, file: &str) -> Result<KeyPair> {
-    let pem = directory.keep(file, || Ok(KeyPair::generate()?.serialize_pem()))?;
+    let pem = directory.keep(file, || Ok(new_key()?.serialize_pem()))?;
     Ok(KeyPair::from_pem(&pem)?)
+}
+
+/// On the curve P-256. With rcgen's default, P-384, the API server's handshakes with etcd take a
+/// third of all the CPU that a start needs.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
