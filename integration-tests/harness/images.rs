@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use super::{Output, needs::on_path, until};
+use super::{Output, needs::on_path, pacing, until};
 
 pub(crate) const REGISTRY_USER: &str = "tester";
 pub(crate) const REGISTRY_PASSWORD: &str = "open sesame";
@@ -34,6 +34,7 @@ pub(crate) fn apptainer() -> &'static Path {
 
 /// Builds `busybox.sif` in `directory`.
 pub(crate) fn busybox_sif(directory: &Path) -> PathBuf {
+    pacing::until_admitted();
     let layout = oci_layout("sif");
     let sif = directory.join("busybox.sif");
     let path = format!(

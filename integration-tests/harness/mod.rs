@@ -8,13 +8,14 @@
 //! ```
 //!
 //! Most tests use [`Scope::shared`]: a managed namespace, fenced to its own nodes, in a stack that
-//! all share. Tests that kill processes use [`Scope::private`], and take turns.
+//! all share. Tests that kill processes use [`Scope::private`], which costs a few seconds of CPU.
 
 #![allow(dead_code, reason = "the tests and the benchmarks each use a part")]
 
 mod drafts;
 pub(crate) mod images;
 pub(crate) mod needs;
+mod pacing;
 mod processes;
 mod queues;
 mod scope;

@@ -18,8 +18,9 @@ use std::{
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use nix::sys::signal::Signal;
 use sqlx::{PgPool, postgres::PgPoolOptions};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Answer, Output, PATIENCE, PAUSE, is_alive, poll, signal};
+use super::{Answer, Output, PATIENCE, PAUSE, is_alive, pacing, poll, signal};
 
 pub(crate) const SLUICE: &str = env!("CARGO_BIN_EXE_sluice");
 
@@ -28,8 +29,8 @@ const SHORT_TIMEOUTS: &str = "[queue]\nassume_timeout = \"15s\"\nlost_node_grace
 /// Allows for the first start's downloads.
 const START_PATIENCE: Duration = Duration::from_secs(900);
 
-/// Private stacks run one at a time, since each wants the whole machine.
-static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+/// How many tests may have private stacks at once. Each stack takes most of a gigabyte.
+static TURNS: Semaphore = Semaphore::const_new(5);
 
 /// How to start a stack: by default with no nodes and short timeouts.
 pub(crate) struct Launch {
@@ -39,13 +40,14 @@ pub(crate) struct Launch {
     nodes: u32,
     config: String,
     args: Vec<OsString>,
-    turn: Option<tokio::sync::MutexGuard<'static, ()>>,
+    turn: Option<SemaphorePermit<'static>>,
 }
 
 impl Launch {
-    /// Waits until no other private stack is running.
+    /// Waits until the machine has room for another stack.
     pub(crate) async fn private() -> Self {
-        let turn = Some(TURN.lock().await);
+        pacing::until_admitted();
+        let turn = Some(TURNS.acquire().await.unwrap());
         Self {
             turn,
             ..Self::out_of_turn()
@@ -169,6 +171,7 @@ impl Stack {
     pub(crate) fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Result<Arc<Stack>, String>> =
             LazyLock::new(|| Launch::out_of_turn().try_start());
+        pacing::until_admitted();
         SHARED.clone().unwrap_or_else(|why| panic!("{why}"))
     }
 

@@ -44,7 +44,8 @@ pub(crate) async fn run(unshare_flags: &str, test: &str) {
         .args(["--signal", "SIGKILL", "--", "unshare", unshare_flags])
         .arg(env::current_exe().unwrap())
         .args(["--exact", "--include-ignored", test])
-        .env(MARK, mount_namespace());
+        .env(MARK, mount_namespace())
+        .env_remove("TEST_TIMES");
     let Output { stdout, stderr, .. } = Output::of(&mut command);
     assert!(stdout.contains("ok. 1 passed"), "{stdout}{stderr}");
 }
