@@ -14,7 +14,7 @@ async fn only_work_that_ends_in_time_is_backfilled(t: &Scope) {
     t.node("b").create().await;
     t.pod("holder")
         .cpu("4")
-        .key("duration", "20s")
+        .key("duration", "30m")
         .create()
         .await;
     let promise = t
@@ -22,7 +22,7 @@ async fn only_work_that_ends_in_time_is_backfilled(t: &Scope) {
         .await
         .started_at
         .unwrap()
-        + 20.0;
+        + 1800.0;
     t.job("large", 2).cpu("4").seconds(0.1).create().await;
     let large = t.until_reason("large", ReasonCode::Resources).await;
     assert!((large.estimated_start.unwrap() - promise).abs() < 1.0);
@@ -30,13 +30,15 @@ async fn only_work_that_ends_in_time_is_backfilled(t: &Scope) {
 
     t.pod("long").key("duration", "1h").create().await;
     t.pod("endless").create().await;
-    t.pod("short").key("duration", "5s").create().await;
+    t.pod("short").key("duration", "5m").create().await;
     t.until_bound("short").await;
     for name in ["long", "endless"] {
         let row = t.until_reason(name, ReasonCode::Reserved).await;
         assert!(row.estimated_start.unwrap() >= promise - 1.0);
     }
 
+    t.finish("short", 0).await;
+    t.use_up_time_limit("holder").await;
     let started = t.until_state("large", State::Succeeded).await.started_at;
     for name in ["long", "endless"] {
         assert!(t.until_state(name, State::Running).await.started_at > started);

@@ -15,6 +15,8 @@ use crate::harness::{ReasonCode, Scope, State, node_of, phase_of};
 const NODES: [&str; 2] = ["a", "b"];
 const PODS_PER_NODE: usize = 4;
 const GANG: u32 = 3;
+/// One is a group of pods, and the others are Jobs.
+const GANGS_PER_ROUND: usize = 4;
 
 /// Follows the API server's own history, and panics if a node is ever overbooked.
 async fn audit(pods: kube::Api<Pod>) {
@@ -34,7 +36,7 @@ async fn audit(pods: kube::Api<Pod>) {
 
 /// Admission fails closed, so submissions are repeated while the webhook is away.
 async fn submit_gangs(t: &Scope, round: &str) {
-    for i in 0..3 {
+    for i in 1..GANGS_PER_ROUND {
         let name = format!("{round}-job{i}");
         let job = async || t.job(&name, GANG).seconds(0.5).try_create().await.is_ok();
         t.eventually("admission", job).await;
@@ -63,17 +65,11 @@ async fn killing_each_process_under_load_loses_nothing_and_leaks_nothing() {
     let victims = ["queue", "controller", "matcher", "webhook", "postgres"];
     for victim in victims {
         submit_gangs(&t, victim).await;
-        t.eventually("a gang to be in flight", async || {
-            let rows = t.rows().await;
-            let is_starting = |state: &str| matches!(state, "assumed" | "running");
-            rows.iter()
-                .any(|row| row.name.starts_with(victim) && is_starting(&row.state))
-        })
-        .await;
+        t.until_in_flight(victim, GANGS_PER_ROUND).await;
         t.stack.kill(victim).await;
     }
 
-    let gangs = victims.len() * 4;
+    let gangs = victims.len() * GANGS_PER_ROUND;
     t.until_pods("", gangs * GANG as usize, "Succeeded").await;
     t.until_slots(0).await;
     let all_done = async || t.rows().await.iter().all(|row| row.state == "succeeded");
@@ -133,7 +129,7 @@ async fn restarts_write_nothing_and_invent_nothing() {
     for victim in ["queue", "matcher", "postgres"] {
         t.stack.kill(victim).await;
         let probe = t.pod(victim).container(json!({ "resources": null }));
-        probe.key("duration", "5s").seconds(0.1).create().await;
+        probe.key("duration", "5m").seconds(0.1).create().await;
         t.until_state(victim, State::Succeeded).await;
     }
     assert_eq!(history().await, before);

@@ -48,7 +48,7 @@ async fn new_nodes_keep_room_for_their_daemons_and_so_does_a_rolling_update() {
     until_running(&t, 2, 6).await;
 
     t.kubectl(&["rollout", "restart", "daemonset/daemon"]).ok();
-    t.kubectl(&["rollout", "status", "daemonset/daemon", "--timeout=60s"])
+    t.kubectl(&["rollout", "status", "daemonset/daemon", "--timeout=90s"])
         .ok();
     until_running(&t, 2, 6).await;
     assert_eq!(backlog(&t).await, (10, 6));

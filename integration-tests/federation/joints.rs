@@ -261,7 +261,7 @@ async fn in_neither(pair @ Pair { home, away }: &Pair) {
         .await;
     home.until_state("last", State::Running).await;
     let parties = vec![pair.whole("alone", "default"), pair.whole("silent", "away")];
-    submit(home, parties, terms(120, 25)).await.unwrap();
+    submit(home, parties, terms(120, 600)).await.unwrap();
     until_told(home, "silent", State::Assumed, "but not lab/alone").await;
     away.stack.freeze("queue");
     let connected = || {
@@ -272,6 +272,17 @@ async fn in_neither(pair @ Pair { home, away }: &Pair) {
     })
     .await;
     home.finish("last", 0).await;
+    until_told(home, "alone", State::Assumed, "but not lab/silent").await;
+    let end_lifetime =
+        sqlx::query("update sluice.joints set ends_at = now() where phase = 'gathering'");
+    assert_eq!(
+        end_lifetime
+            .execute(&home.database)
+            .await
+            .unwrap()
+            .rows_affected(),
+        1
+    );
     until_told(home, "alone", State::Failed, "but not lab/silent").await;
     away.stack.thaw("queue");
     home.until_reason("silent", ReasonCode::Quorum).await;

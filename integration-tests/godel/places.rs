@@ -106,7 +106,11 @@ async fn a_kept_place_counts_against_its_queue_until_its_heir_takes_it() {
     };
     let queue = t.queue("small", json!({"limit": {"cpu": "4"}})).await;
     let keeper = |name, index| {
-        let keys = [("reservation", "true"), ("reservation-index", index)];
+        let keys = [
+            ("reservation", "true"),
+            ("reservation-index", index),
+            ("reservation-ttl", "600"),
+        ];
         pod(&t, name, &keys).cpu("4").key("queue", &queue)
     };
     keeper("first", "one").create().await;

@@ -101,6 +101,16 @@ impl Scope {
         .await;
     }
 
+    /// Cuts a running job's time limit to a second, which no user can do. So a test can give a job
+    /// ample time for the steps that come first, and need not wait it out.
+    pub(crate) async fn use_up_time_limit(&self, name: &str) {
+        let cut = sqlx::query(
+            "INSERT INTO sluice.overrides (job_id, time_limit, actor) VALUES ($1, '1 second', 'test')",
+        );
+        let id = self.row(name).await.unwrap().id;
+        cut.bind(id).execute(&self.database).await.unwrap();
+    }
+
     pub(crate) async fn until_state(&self, name: &str, state: State) -> JobRow {
         self.eventually(&format!("the job {name} to be {state}"), async || {
             self.row(name)
@@ -108,6 +118,21 @@ impl Scope {
                 .filter(|row| row.state == state.as_str())
         })
         .await
+    }
+
+    /// Waits until one of the `count` brief jobs with the prefix is starting or running. On a busy
+    /// machine they may all succeed between two looks, which ends the wait too.
+    pub(crate) async fn until_in_flight(&self, prefix: &str, count: usize) {
+        let sql = "SELECT bool_or(state IN ('assumed', 'running')) OR count(*) FILTER (WHERE state = 'succeeded') = $3
+               FROM dashboard.jobs WHERE namespace = $1 AND starts_with(name, $2)";
+        self.eventually(&format!("a job {prefix}* to be in flight"), async || {
+            let query = sqlx::query_scalar(sql)
+                .bind(&self.namespace)
+                .bind(prefix)
+                .bind(count as i64);
+            matches!(query.fetch_one(&self.database).await, Ok(Some(true)))
+        })
+        .await;
     }
 
     pub(crate) async fn until_reason(&self, name: &str, code: ReasonCode) -> JobRow {

@@ -181,11 +181,7 @@ async fn crashes(t: &Scope) {
                 .is_ok()
         })
         .await;
-        let starting = "select count(*) from dashboard.jobs where state in ('assumed', 'running')";
-        t.eventually("work to be in flight", async || {
-            count(t, starting).await > 0
-        })
-        .await;
+        t.until_in_flight(victim, 12).await;
         t.stack.kill(victim).await;
     }
     let succeeded =

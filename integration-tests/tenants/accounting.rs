@@ -1,10 +1,10 @@
 //! Who used what, and what survives.
 
-use std::path::Path;
+use std::{path::Path, time::Instant};
 
 use serde_json::json;
 
-use super::{account, preemption::the_grace_period_is_overridden, until_idle};
+use super::{account, is_running, preemption::the_grace_period_is_overridden, until_idle};
 use crate::harness::{Launch, ReasonCode, Scope, State};
 
 const SUBMITTER: &str = "sluice.dev/submitter";
@@ -69,10 +69,15 @@ async fn past_usage_survives_a_restart_and_pruning(t: &Scope) {
     let heavy = t.queue("heavy", json!({})).await;
     let light = t.queue("light", json!({})).await;
     let hog = t.pod("hog").cpu("2").key("queue", &heavy);
-    hog.seconds(3.0).create().await;
+    let began = Instant::now();
+    hog.create().await;
     t.until_state("hog", State::Running).await;
+    t.throughout(3.0, "it runs", async || is_running(t, "hog").await)
+        .await;
+    t.finish("hog", 0).await;
     until_idle(t, &heavy).await;
     t.until_slots(0).await;
+    let most = 2.0 * began.elapsed().as_secs_f64();
     t.kubectl(&["cordon", &node]).ok();
     for (name, queue) in [("a-heavy", &heavy), ("b-light", &light)] {
         t.pod(name).cpu("2").key("queue", queue).create().await;
@@ -97,7 +102,7 @@ async fn past_usage_survives_a_restart_and_pruning(t: &Scope) {
         (namespace, user),
         (t.namespace.clone(), submitter(t, "a-heavy").await)
     );
-    assert!((5.0..120.0).contains(&seconds), "{seconds} core-seconds");
+    assert!((5.0..most).contains(&seconds), "{seconds} core-seconds");
 }
 
 async fn the_queue_resource_may_come_and_go(t: &Scope) {

@@ -10,7 +10,7 @@ async fn actions(t: &Scope, target: &str) -> Vec<String> {
     recorded.map(|(_, action, _)| action).collect()
 }
 
-/// Waits until the leader has every earlier pause, reservation and change to a Queue. It reads
+/// Waits until the leader has every earlier control, reservation and change to a Queue. It reads
 /// them all together, and a new Queue, unlike a changed one, has no status until it has.
 async fn until_heard(t: &Scope, unused_name: &str) {
     t.queue(unused_name, json!({})).await;
@@ -60,6 +60,7 @@ async fn a_new_priority_reorders_the_queue_and_an_extension_moves_the_limit() {
     }
     control(&t, &["prioritize", "early", "--to", "-5"]).ok();
     control(&t, &["extend", "late", "--by", "1h"]).ok();
+    until_heard(&t, "extended").await;
     t.node("a").cpu("1").create().await;
     t.until_state("late", State::Running).await;
     control(&t, &["extend", "late", "--to", "2h"]).ok();

@@ -65,7 +65,7 @@ async fn restarts_in_place_count_towards_the_backoff_limit() {
 async fn a_master_that_outlives_its_failed_job_stays_charged_and_limited() {
     let t = with_room("4").await;
     let mut job = pytorch("j", 1, "Never", json!({}));
-    job["metadata"]["annotations"] = json!({"sluice.dev/duration": "25s"});
+    job["metadata"]["annotations"] = json!({"sluice.dev/duration": "1h"});
     submit(&t, job).await;
     t.until_pods("j", 2, "Running").await;
     t.finish("j-worker-0", 1).await;
@@ -76,6 +76,7 @@ async fn a_master_that_outlives_its_failed_job_stays_charged_and_limited() {
     );
     t.until_slots(1).await;
     t.until_pods("j", 1, "Running").await;
+    t.use_up_time_limit("j").await;
     t.until_reason("j", ReasonCode::TimeLimit).await;
     t.until_pods("j", 0, "Running").await;
     t.until_slots(0).await;
