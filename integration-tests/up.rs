@@ -345,11 +345,11 @@ async fn a_given_cluster_and_database_are_used_and_left_usable() {
         SERVICES.len()
     );
     let t = Scope::named(guest.clone(), "default").await;
-    t.job("visitor", 2).seconds(0.1).create().await;
-    t.until_state("visitor", State::Succeeded).await;
+    t.job("guest-job", 2).seconds(0.1).create().await;
+    t.until_state("guest-job", State::Succeeded).await;
     let (_, jobs) =
         crate::dashboard::get(&guest.var("DASHBOARD_URL"), "/jobs", &["Host: localhost"]);
-    assert!(jobs.contains("visitor"), "{jobs}");
+    assert!(jobs.contains("guest-job"), "{jobs}");
 
     assert!(guest.stop(Signal::SIGINT).success());
     let admitted = async || t.pod("later").try_create().await.is_ok();

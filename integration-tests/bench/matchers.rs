@@ -63,7 +63,7 @@ pub(crate) async fn run(flags: &Flags) {
     // One matcher goes both first and last, so that a drift favours neither.
     for (matchers, rounds) in [(1, 1), (2, 2), (1, 1)] {
         let second = (matchers == 2).then(|| SecondMatcher::start(&stack, second_core));
-        until_dealt(&stack, &feed, matchers).await;
+        until_assigned(&stack, &feed, matchers).await;
         let length = Duration::from_secs(flags.matchers_seconds * rounds);
         let tally = &mut tallies[matchers - 1];
         measure(&stack, &feed, second.as_ref(), length, tally).await;
@@ -99,7 +99,7 @@ async fn measure(
 }
 
 /// Returns once the pools are shared evenly, and each one's matcher has taken in its snapshot.
-async fn until_dealt(stack: &Stack, feed: &Feed, matchers: usize) {
+async fn until_assigned(stack: &Stack, feed: &Feed, matchers: usize) {
     let database = stack.database();
     let sql = "select count(*) from sluice.deals join sluice.matchers on address = matcher
                where expires_at > now() group by matcher";

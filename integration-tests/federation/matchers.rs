@@ -1,26 +1,26 @@
-//! Pools are dealt to whichever matchers are alive.
+//! Pools are assigned to whichever matchers are alive.
 
 use std::collections::BTreeSet;
 
 use super::Pair;
 use crate::harness::{ReasonCode, Scope, State};
 
-async fn until_dealt_to(t: &Scope, stacks: &[&Scope]) {
+async fn until_assigned_to(t: &Scope, stacks: &[&Scope]) {
     let address = |it: &&Scope| {
         let port = std::fs::read_to_string(it.stack.dir().join("private/matcher.port"));
         Some(format!("127.0.0.1:{}", port.unwrap()))
     };
     let expected: BTreeSet<_> = stacks.iter().map(address).collect();
     t.eventually(&format!("the pools to be with {expected:?}"), async || {
-        let dealt = sqlx::query_scalar("select matcher from dashboard.pools");
-        let dealt: Vec<Option<String>> = dealt.fetch_all(&t.database).await.unwrap();
-        dealt.len() == 3 && BTreeSet::from_iter(dealt) == expected
+        let assigned = sqlx::query_scalar("select matcher from dashboard.pools");
+        let assigned: Vec<Option<String>> = assigned.fetch_all(&t.database).await.unwrap();
+        assigned.len() == 3 && BTreeSet::from_iter(assigned) == expected
     })
     .await;
 }
 
 pub(super) async fn run(Pair { home, away }: &Pair) {
-    until_dealt_to(home, &[home, away]).await;
+    until_assigned_to(home, &[home, away]).await;
     let spare = home
         .node("s")
         .cpu("8")
@@ -45,7 +45,7 @@ pub(super) async fn run(Pair { home, away }: &Pair) {
 
     for (probe, silent, other) in [("probe-1", home, away), ("probe-2", away, home)] {
         silent.stack.freeze("matcher");
-        until_dealt_to(home, &[other]).await;
+        until_assigned_to(home, &[other]).await;
         pod(probe, "1")
             .key("duration", "1m")
             .seconds(0.1)
@@ -53,7 +53,7 @@ pub(super) async fn run(Pair { home, away }: &Pair) {
             .await;
         home.until_state(probe, State::Succeeded).await;
         silent.stack.thaw("matcher");
-        until_dealt_to(home, &[home, away]).await;
+        until_assigned_to(home, &[home, away]).await;
     }
 
     home.stack.freeze("matcher");

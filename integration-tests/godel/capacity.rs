@@ -89,12 +89,12 @@ async fn numa_pods_get_cells_that_nobody_else_has() {
     };
     let node = t.node("a").cpu("16").resource("example.com/nic", "1");
     let node = node.create().await;
-    let cell = |number: u8| {
+    let numa_node = |number: u8| {
         let offered =
             json!({"cpu": "4", "memory": "4Gi", "example.com/nic": u8::from(number == 2)});
         json!({"type": "Numa", "name": number.to_string(), "resources": {"allocatable": offered}})
     };
-    let socket = json!({"type": "Socket", "name": "0", "children": ([0, 1, 2, 3].map(cell))});
+    let socket = json!({"type": "Socket", "name": "0", "children": ([0, 1, 2, 3].map(numa_node))});
     let keys = |exclusive: &str| {
         let memory = json!({"numa_binding": "true", "numa_exclusive": exclusive}).to_string();
         json!({LEVEL: "dedicated_cores", "katalyst.kubewharf.io/memory_enhancement": memory})
@@ -103,7 +103,7 @@ async fn numa_pods_get_cells_that_nobody_else_has() {
         t.pod(name)
             .with(json!({"metadata": {"annotations": keys(exclusive)}}))
     };
-    let cells = async |name| {
+    let numa_nodes = async |name| {
         t.until_bound(name).await;
         annotation(&t, name, "micro-topology").await.unwrap()
     };
@@ -114,13 +114,13 @@ async fn numa_pods_get_cells_that_nobody_else_has() {
 
     let near = bound("near", "false").annotation(&key("aligned-resources"), "example.com/nic");
     near.resource("example.com/nic", "1").create().await;
-    assert_eq!(cells("near").await, "2:cpu=1,example.com/nic=1");
+    assert_eq!(numa_nodes("near").await, "2:cpu=1,example.com/nic=1");
     bound("wide", "true").cpu("6").create().await;
-    assert_eq!(cells("wide").await, "1:cpu=4;3:cpu=2");
+    assert_eq!(numa_nodes("wide").await, "1:cpu=4;3:cpu=2");
     bound("late", "true").create().await;
     t.until_reason("late", ReasonCode::Resources).await;
     t.delete_pod("near").await;
-    assert_eq!(cells("late").await, "2:cpu=1");
+    assert_eq!(numa_nodes("late").await, "2:cpu=1");
 }
 
 #[tokio::test]

@@ -100,12 +100,12 @@ async fn a_place_that_nobody_takes_times_out() {
 }
 
 #[tokio::test]
-async fn a_kept_place_counts_against_its_queue_until_its_heir_takes_it() {
+async fn a_kept_place_counts_against_its_queue_until_its_owner_takes_it() {
     let Some(t) = with_room("12").await else {
         return;
     };
     let queue = t.queue("small", json!({"limit": {"cpu": "4"}})).await;
-    let keeper = |name, index| {
+    let reserving = |name, index| {
         let keys = [
             ("reservation", "true"),
             ("reservation-index", index),
@@ -113,7 +113,7 @@ async fn a_kept_place_counts_against_its_queue_until_its_heir_takes_it() {
         ];
         pod(&t, name, &keys).cpu("4").key("queue", &queue)
     };
-    keeper("first", "one").create().await;
+    reserving("first", "one").create().await;
     t.until_state("first", State::Running).await;
     t.delete_pod("first").await;
     let reserved = until_phase(&t, "first", "Reserved").await;
@@ -121,9 +121,9 @@ async fn a_kept_place_counts_against_its_queue_until_its_heir_takes_it() {
         reserved["metadata"]["annotations"]["sluice.dev/queue"],
         queue
     );
-    keeper("second", "two").create().await;
+    reserving("second", "two").create().await;
     t.until_reason("second", ReasonCode::Quota).await;
-    keeper("heir", "one").create().await;
-    t.until_bound("heir").await;
+    reserving("owner", "one").create().await;
+    t.until_bound("owner").await;
     assert_eq!(node_of(&t.pods().get("second").await.unwrap()), None);
 }
