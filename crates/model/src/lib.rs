@@ -6,6 +6,7 @@
 //! the pool's [`Node`]s. Once that is committed, the controller gets an [`Order`].
 
 mod constraints;
+pub mod fair;
 mod headroom;
 mod ids;
 mod interner;

@@ -10,8 +10,10 @@ mod certificate;
 mod config;
 mod connector;
 mod context;
+pub mod fair;
 mod holder;
 mod identity;
+mod kube_calls;
 mod kubeconfig;
 mod limits;
 mod listener;
@@ -40,6 +42,7 @@ pub use crate::{
     context::Context,
     holder::Holder,
     identity::{Peer, Service, require_peer},
+    kube_calls::{deletion_of, explain},
     kubeconfig::{kubeconfig, unquoted},
     log::LogConfig,
     process::run,

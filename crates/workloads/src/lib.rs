@@ -15,6 +15,7 @@ pub mod job_set;
 mod json;
 pub mod keys;
 pub mod limits;
+mod managed;
 mod marks;
 mod node;
 mod pin;
@@ -26,7 +27,7 @@ mod quota;
 mod request;
 mod selectors;
 mod shape;
-mod slurm;
+pub mod slurm;
 mod storage;
 mod text;
 
@@ -35,6 +36,7 @@ pub use defaults::Defaults;
 pub use endings::{final_phase, job_ending, pod_ending};
 pub use exits::{FailedExit, ended_at, last_failure};
 pub use job::{Wanted, anonymous_pod, personalize};
+pub use managed::ManagedPods;
 pub use marks::{attempt_token, attempt_token_text, trace};
 pub use node::node;
 pub use pin::{pin_patch, pinned_to};
@@ -47,4 +49,7 @@ pub use slurm::{as_partition, lasting_tolerations, slurm_conditions, slurm_progr
 pub use storage::{
     AttachLimits, ClaimRef, DeviceClaim, DeviceSlice, Storage, Volume, VolumeClaim, VolumeClass,
 };
-pub use text::plain_name;
+pub use text::{plain_name, text};
+
+/// The grace period of a pod that states none.
+pub const DEFAULT_GRACE_SECONDS: i64 = 30;

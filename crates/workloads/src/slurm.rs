@@ -1,14 +1,30 @@
 //! Pods on Slurm. Their progress is kept in conditions, which their users cannot write.
 
+mod support;
+
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use serde_json::{Value, json};
-use sluice_model::{Backend, Node, Reason, ReasonCode, SlurmId, SlurmProgress};
+use sluice_model::{
+    Backend, Launch, Node, NodeName, PodUid, Reason, ReasonCode, ResourceName, Resources, SlurmId,
+    SlurmProgress, Trace, WorkloadKey,
+};
 
+pub use self::support::unsupported_fields;
 use crate::{
     arrival::NO_NETWORK,
     keys::{SLURM_POOL, SLURM_TAINT},
     node::OUTAGES,
 };
+
+/// The resource that stands for Slurm's GPUs.
+pub const GPU: &str = "nvidia.com/gpu";
+
+/// A virtual node's labels that give the most of each resource on one of its partition's real nodes.
+pub const SIZE_LABELS: [(&str, &str); 3] = [
+    (ResourceName::CPU, "sluice.dev/slurm-node-millicores"),
+    (ResourceName::MEMORY, "sluice.dev/slurm-node-bytes"),
+    (GPU, "sluice.dev/slurm-node-gpus"),
+];
 
 /// Its message is the Slurm job's id.
 const SUBMITTED: &str = "sluice.dev/SlurmSubmitted";
@@ -16,6 +32,30 @@ const SUBMITTED: &str = "sluice.dev/SlurmSubmitted";
 const STARTED: &str = "sluice.dev/SlurmStarted";
 /// Its reason is a [`ReasonCode`].
 const HINDERED: &str = "sluice.dev/SlurmHindered";
+
+/// The part of an order that concerns Slurm. It replaces the workload's last.
+#[derive(Debug)]
+pub struct SlurmOrder {
+    pub key: WorkloadKey,
+    pub launches: Vec<Launch>,
+    /// Pods that are out of time.
+    pub expired: Vec<PodUid>,
+    pub requires_topology: bool,
+    pub trace: Option<Trace>,
+}
+
+/// The name of the virtual node that stands for a pool's partition.
+pub fn node_of_pool(pool: &str) -> NodeName {
+    format!("sluice-{pool}").into()
+}
+
+/// Whether a pod asks for more than any one real node behind a partition's node has.
+pub fn is_too_large(request: &Resources, node: &Node) -> bool {
+    SIZE_LABELS.iter().any(|(name, label)| {
+        let most = node.labels.get(*label).and_then(|it| it.parse().ok());
+        most.is_some_and(|most| request.get(name) > most)
+    })
+}
 
 /// Absent unless [`slurm_conditions`] are in the status.
 pub fn slurm_progress(status: &PodStatus) -> Option<SlurmProgress> {

@@ -4,10 +4,12 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     num::{NonZeroU16, NonZeroU32},
     path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
 use serde::Deserialize;
+use sluice_workloads::ManagedPods;
 
 use crate::pools::PoolRule;
 
@@ -82,5 +84,30 @@ impl Default for Config {
             kubelet_address: None,
             kubelet_client_ca: None,
         }
+    }
+}
+
+impl Config {
+    pub(crate) fn managed_pods(&self) -> ManagedPods {
+        ManagedPods {
+            own_namespace: self.namespace.clone(),
+            scheduler_aliases: self.scheduler_aliases.clone(),
+        }
+    }
+
+    pub(crate) fn kubelet(&self) -> Arc<sluice_kubelet::Settings> {
+        let pools = self.pools.iter().map(|rule| &rule.name);
+        Arc::new(sluice_kubelet::Settings {
+            managed: self.managed_pods(),
+            kubernetes_pools: pools.chain([&self.pool]).cloned().collect(),
+            concurrent_writes: self.concurrent_writes.get().into(),
+            pods_per_partition: self.slurm_pods.get(),
+            token_lifetime: self.slurm_token_lifetime,
+            api: (self.kubelet_client_ca.clone()).map(|client_ca| sluice_kubelet::ApiSettings {
+                listen: self.kubelet_listen,
+                address: self.kubelet_address,
+                client_ca,
+            }),
+        })
     }
 }

@@ -22,8 +22,9 @@ use sluice_model::{
     Ending, Fingerprint, Interner, Labels, Namespace, NodeName, Phase, PodRef, PodShape,
     QuotaCharge, Reason, ReasonCode, RoleId, SlurmProgress, Time, Trace,
 };
+pub(crate) use sluice_workloads::text;
 use sluice_workloads::{
-    self as workloads, Arrival, ClaimRef, FailedExit, Wanted,
+    self as workloads, Arrival, ClaimRef, DEFAULT_GRACE_SECONDS, FailedExit, ManagedPods, Wanted,
     godel::{Marks, Treatment},
     job_set::Keeper,
     keys::{self, SuspendMark},
@@ -40,13 +41,7 @@ pub(crate) use self::{
 };
 use crate::Config;
 
-pub(crate) const DEFAULT_GRACE_SECONDS: i64 = 30;
-
 pub(crate) static NO_LABELS: LazyLock<Arc<Labels>> = LazyLock::new(Arc::default);
-
-pub(crate) fn text<'a, T: From<&'a str>>(field: &'a Option<String>) -> T {
-    field.as_deref().unwrap_or_default().into()
-}
 
 fn seconds(seconds: i64) -> Duration {
     Duration::from_secs(u64::try_from(seconds).unwrap_or(0))
@@ -117,7 +112,8 @@ impl Blueprint {
             excess: excess.map(|why| Reason::new(ReasonCode::Unsupported, why).into()),
             shape: shape.into(),
             claims: ClaimRef::all(name, spec, status),
-            needs_kubelet: may_go_to_slurm && !crate::kubelet::unsupported_fields(spec).is_empty(),
+            needs_kubelet: may_go_to_slurm
+                && !workloads::slurm::unsupported_fields(spec).is_empty(),
             priority: spec.priority.unwrap_or(0),
             priority_class: spec.priority_class_name.as_deref().map(Into::into),
             never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
@@ -257,6 +253,7 @@ pub(crate) struct DaemonSetDigest {
 #[derive(Clone, Debug)]
 pub(crate) struct Digester {
     pub(crate) config: Arc<Config>,
+    managed: ManagedPods,
     shapes: Interner<PodShape>,
     labels: Interner<Labels>,
     marks: Interner<Marks>,
@@ -268,6 +265,7 @@ pub(crate) struct Digester {
 impl Digester {
     pub(crate) fn new(config: Arc<Config>) -> Self {
         Self {
+            managed: config.managed_pods(),
             config,
             shapes: Interner::default(),
             labels: Interner::default(),
@@ -278,22 +276,16 @@ impl Digester {
     }
 
     pub(crate) fn names_us(&self, spec: &PodSpec) -> bool {
-        let aliases = &self.config.scheduler_aliases;
-        let name = spec.scheduler_name.as_ref();
-        name.is_some_and(|name| name == keys::SCHEDULER_NAME || aliases.contains(name))
+        self.managed.names_us(spec)
     }
 
     pub(crate) fn is_exempt(&self, meta: &ObjectMeta) -> bool {
-        let namespace = meta.namespace.as_deref().unwrap_or_default();
-        namespace == "kube-system" || namespace == self.config.namespace
+        self.managed.is_exempt(meta)
     }
 
     /// Whether a pod is Sluice's to place.
     pub(crate) fn claims(&self, meta: &ObjectMeta, spec: &PodSpec) -> bool {
-        let mut gates = spec.scheduling_gates.iter().flatten();
-        let marked = (meta.annotations.iter()).any(|marks| marks.contains_key(keys::PIN));
-        (self.names_us(spec) || gates.any(|gate| gate.name == keys::GATE) || marked)
-            && !self.is_exempt(meta)
+        self.managed.includes(meta, spec)
     }
 
     pub(crate) fn node(&self, node: &Node) -> sluice_model::Node {
@@ -311,7 +303,7 @@ impl Digester {
         deleted: bool,
     ) -> PodDigest {
         let mut blueprint = Blueprint::of(meta, spec, Some(status));
-        let (ours, owner) = (self.claims(meta, spec), Owner::of(meta));
+        let (ours, owner) = (self.managed.includes(meta, spec), Owner::of(meta));
         let shape = &mut blueprint.shape;
         shape.pod = self.shapes.share(&shape.pod);
         let labels = match ours {
@@ -381,7 +373,8 @@ impl Digester {
         meta.namespace.clone_from(&set.metadata.namespace);
         // Pods that are ours wait their turn in the queue.
         let spec = template.and_then(|it| it.spec.as_ref());
-        let spec = spec.filter(|it| !self.claims(&meta, it) && limits::excess(&meta, it).is_none());
+        let spec = spec
+            .filter(|it| !self.managed.includes(&meta, it) && limits::excess(&meta, it).is_none());
         DaemonSetDigest {
             as_owner: OwnerDigest::of(&set.metadata),
             shape: (spec.and_then(|_| workloads::daemon_shape(set))).map(Arc::new),

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use k8s_openapi::api::batch::v1::Job;
 use kube::Client;
+use sluice_kubelet::{Kubelet, Term};
 use sluice_model::{PodUid, State};
 use tokio::{sync::mpsc, task::JoinSet};
 
@@ -14,7 +15,6 @@ use crate::{
     digest::{Digester, Size, TemplateId},
     fair::Tasks,
     index::{Change, Chore, Index, Observation, godel::Subject},
-    kubelet::{Kubelet, Term},
     kubernetes::{
         cleanup,
         sizing::Sizer,
@@ -230,7 +230,7 @@ impl Driver {
                 self.lease_until = heard.lease_until;
                 for order in heard.orders {
                     if let Some(term) = &self.term {
-                        term.send(self.index.slurm_order(&order)).ok();
+                        term.send(self.index.slurm_order(&order));
                     }
                     self.orders.receive(order, &mut self.index);
                 }

@@ -15,11 +15,8 @@ use std::path::Path;
 
 use anyhow::Context;
 use k8s_openapi::jiff::Timestamp;
-use kube::{
-    Client,
-    api::{ApiResource, DeleteParams, Preconditions},
-    core::GroupVersionKind,
-};
+use kube::{Client, api::ApiResource, core::GroupVersionKind};
+pub(crate) use sluice_runtime::{deletion_of, explain};
 
 /// The second client has no credentials, and is for requests that carry a caller's token.
 pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<(Client, Client)> {
@@ -32,17 +29,6 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<(Client
     Ok((client(config)?, client(bare)?))
 }
 
-/// An error with its causes, which kube's own display leaves out or repeats.
-pub(crate) fn explain(error: &kube::Error) -> String {
-    match error {
-        kube::Error::Api(status) => status.message.clone(),
-        other => {
-            let causes = anyhow::Chain::new(other).map(ToString::to_string);
-            causes.collect::<Vec<_>>().join(": ")
-        }
-    }
-}
-
 /// A kind that has no type here.
 pub(crate) fn resource(api_version: &str, kind: &str) -> ApiResource {
     let (group, version) = api_version.split_once('/').unwrap_or_default();
@@ -52,12 +38,4 @@ pub(crate) fn resource(api_version: &str, kind: &str) -> ApiResource {
 /// The time now, as the API server writes it.
 pub(crate) fn stamp() -> String {
     Timestamp::now().strftime("%FT%TZ").to_string()
-}
-
-/// A deletion that cannot touch a namesake.
-pub(crate) fn deletion_of(uid: &str) -> DeleteParams {
-    DeleteParams::default().preconditions(Preconditions {
-        uid: Some(uid.into()),
-        resource_version: None,
-    })
 }

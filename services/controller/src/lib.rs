@@ -10,9 +10,7 @@
 mod config;
 mod digest;
 mod driver;
-mod fair;
 mod index;
-mod kubelet;
 mod kubernetes;
 mod kuscia;
 mod link;
@@ -26,11 +24,12 @@ mod telemetry;
 use std::{sync::Arc, time::Duration};
 
 use kube::Client;
+use sluice_kubelet::{Bridge, Kubelet, Logs};
 use sluice_proto::internal::{
     Hello, access_server::AccessServer, manifests_server::ManifestsServer,
     pod_logs_server::PodLogsServer,
 };
-use sluice_runtime::{Context, MAX_MESSAGE_BYTES, Service};
+use sluice_runtime::{Context, MAX_MESSAGE_BYTES, Service, fair};
 use tokio::sync::mpsc;
 use tonic::{service::Routes, transport::Channel};
 use tracing::Instrument;
@@ -40,7 +39,6 @@ use crate::{
     digest::Digester,
     driver::{Driver, SIGHTINGS_AT_ONCE},
     index::Index,
-    kubelet::{Bridge, Kubelet, endpoint, logs::Logs},
     kubernetes::{access::Reviewer, watch},
     pools::Pools,
     submitted::{Inquiry, Preparer},
@@ -70,7 +68,7 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
         Preparer::new(config.clone(), client.clone(), bare_client, bridge.clone());
     let manifests = ManifestsServer::new(preparer).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let routes = routes.add_service(manifests);
-    let endpoint = serve_kubelet_api(&config, logs);
+    let endpoint = sluice_kubelet::serve_api(config.kubelet(), logs);
     let listen = config.listen;
     let server = async { Ok(context.serve(listen, routes).await?) };
     let control = control(
@@ -88,21 +86,6 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     let control = async { task.join_next().await.transpose()?.unwrap_or(Ok(())) };
     tokio::try_join!(server, endpoint, control)?;
     Ok(())
-}
-
-async fn serve_kubelet_api(config: &Config, logs: Logs) -> anyhow::Result<()> {
-    let (Some(authority), Some(_)) = (&config.kubelet_client_ca, &logs.bridge) else {
-        return Ok(());
-    };
-    anyhow::ensure!(
-        config.kubelet_address.is_some() || !config.kubelet_listen.ip().is_unspecified(),
-        "set controller.kubelet_address to the address at which the API server reaches this process"
-    );
-    let clients = ("controller.kubelet_client_ca", authority.as_path());
-    let (context, router) = (logs.context.clone(), endpoint::router(logs));
-    Ok(context
-        .serve_https_to(clients, config.kubelet_listen, router)
-        .await?)
 }
 
 async fn control(
@@ -124,7 +107,7 @@ async fn control(
     let (mut watches, listings) = watch::start(client.clone(), digester.clone(), devices, sighted);
     let mut index = Index::new(pools.clone(), devices);
     index.configure_godel(&config);
-    let kubelet = bridge.map(|bridge| Kubelet::new(config.clone(), client.clone(), bridge));
+    let kubelet = bridge.map(|bridge| Kubelet::new(config.kubelet(), client.clone(), bridge));
     let (kubelet, kubelets_work) = kubelet.unzip();
     let kubelets_work = futures::future::OptionFuture::from(kubelets_work);
     let mut driver = Driver::new(client.clone(), kubelet, digester, index, listings);

@@ -13,7 +13,7 @@ use crate::Config;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PoolRule {
-    name: String,
+    pub(crate) name: String,
     /// A node must have all of these.
     labels: Labels,
 }
@@ -60,13 +60,6 @@ impl Pools {
         let fits = |wanted: &Labels| wanted.iter().all(|(k, v)| labels.get(k) == Some(v));
         let first = self.selected.iter().find(|(_, wanted)| fits(wanted));
         first.map_or(&self.rest, |(name, _)| name)
-    }
-}
-
-impl Config {
-    /// Whether a Kubernetes pool has this name, so that no Slurm partition may.
-    pub(crate) fn has_pool(&self, name: &str) -> bool {
-        self.pool == name || self.pools.iter().any(|rule| rule.name == name)
     }
 }
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use sluice_model::{Backend, Ending, NodeName, Order, PoolName, ReasonCode, Report, WorkloadKind};
+use sluice_workloads::slurm::{SlurmOrder, is_too_large, node_of_pool};
 
 use super::{Index, Pod};
-use crate::kubelet::{SlurmOrder, is_too_large, node_of_pool};
 
 impl Index {
     pub(crate) fn is_slurm_node(&self, node: &NodeName) -> bool {

@@ -3,12 +3,10 @@
 use std::{collections::HashMap, mem::swap, sync::Arc, time::Instant};
 
 use sluice_model::{JobSpec, PodUid, PoolName, QuotaCharge, Reason, ReasonCode, Report};
+use sluice_workloads::slurm::node_of_pool;
 
 use super::{Change, Index};
-use crate::{
-    digest::{JobDigest, OwnerId, PodDigest, Size},
-    kubelet::node_of_pool,
-};
+use crate::digest::{JobDigest, OwnerId, PodDigest, Size};
 
 /// What a submission's dry runs returned.
 #[derive(Clone, Debug)]

@@ -8,6 +8,7 @@ use http::HeaderValue;
 use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use kube::Client;
 use serde_json::{Value, json};
+use sluice_kubelet::{Bridge, Rehearsals};
 use sluice_model::{
     Attempt, AttemptToken, JobId, JobSpec, PoolName, Reason, ReasonCode, WorkloadKind,
 };
@@ -30,7 +31,6 @@ use crate::{
     digest::{Digester, OwnerId, Size},
     fair::Permits,
     index::{Trial, Verdict},
-    kubelet::{Bridge, Rehearsals},
     kubernetes::sizing,
 };
 
@@ -100,7 +100,7 @@ impl Preparer {
     ) -> (Self, mpsc::Receiver<Inquiry>) {
         let (driver, inquiries) = mpsc::channel(MOST_AT_ONCE);
         let preparer = Self {
-            rehearsals: bridge.map(|it| Rehearsals::new(config.clone(), client.clone(), it)),
+            rehearsals: bridge.map(|it| Rehearsals::new(config.kubelet(), client.clone(), it)),
             config,
             client,
             bare_client,

@@ -6,10 +6,9 @@ use k8s_openapi::api::core::v1::{Container, EnvVarSource, ResourceFieldSelector}
 use serde_json::Value as Json;
 use sluice_model::ResourceName;
 use sluice_proto::internal::{AddressField, EnvEntry, env_entry::Value};
-use sluice_workloads::thousandths;
+use sluice_workloads::{text, thousandths};
 
 use super::{Halt, Kind, Resolver, Want, amount, missing, unsupported};
-use crate::digest::text;
 
 fn literal(name: String, value: impl Into<Vec<u8>>) -> EnvEntry {
     let value = Some(Value::Literal(value.into()));

@@ -8,12 +8,11 @@ use kube::{Api, Client, ResourceExt, api::LogParams};
 use sluice_proto::internal::{
     LogsRequest, ReadPodLogRequest, ReadPodLogResponse, pod_logs_server::PodLogs,
 };
-use sluice_runtime::{Context, Service, require_peer};
+use sluice_runtime::{Context, Service, explain, require_peer};
 use sluice_workloads::{final_phase, slurm_progress};
 use tonic::{Code, Request, Response, Status};
 
 use super::Bridge;
-use crate::kubernetes::explain;
 
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const CHUNK_BYTES: usize = 32 << 10;
@@ -23,10 +22,10 @@ const PAUSE: Duration = Duration::from_millis(500);
 pub(super) type Output = BoxStream<'static, Result<Vec<u8>, Status>>;
 
 #[derive(Clone)]
-pub(crate) struct Logs {
-    pub(crate) client: Client,
-    pub(crate) bridge: Option<Bridge>,
-    pub(crate) context: Context,
+pub struct Logs {
+    pub client: Client,
+    pub bridge: Option<Bridge>,
+    pub context: Context,
 }
 
 fn api_failure(error: kube::Error) -> Status {

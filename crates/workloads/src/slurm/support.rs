@@ -31,7 +31,7 @@ enum Rule {
 }
 
 /// The paths of the fields that cannot be honoured.
-pub(crate) fn unsupported_fields(spec: &PodSpec) -> Vec<String> {
+pub fn unsupported_fields(spec: &PodSpec) -> Vec<String> {
     let mut found = Vec::new();
     visit("spec", "spec", &json!(spec), &mut found);
     found

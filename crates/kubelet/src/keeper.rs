@@ -15,6 +15,7 @@ use kube::{
     api::{ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
+use sluice_runtime::explain;
 use sluice_workloads::keys::SLURM_IN_USE;
 use tokio::{
     sync::mpsc,
@@ -26,7 +27,6 @@ use super::{
     feeds::{self, Feed, Seen},
     nodes,
 };
-use crate::kubernetes::explain;
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(1);

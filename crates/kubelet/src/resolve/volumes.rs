@@ -8,10 +8,9 @@ use k8s_openapi::api::core::v1::{
 use sluice_proto::internal::{
     EmptyVolume, FilesVolume, HostPathType, HostVolume, PodVolume, VolumeFile, pod_volume::Source,
 };
-use sluice_workloads::thousandths;
+use sluice_workloads::{text, thousandths};
 
 use super::{Halt, Kind, Resolver, Want, env::missing_key, missing, unsupported};
-use crate::digest::text;
 
 const DEFAULT_MODE: i32 = 0o644;
 

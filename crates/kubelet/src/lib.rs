@@ -6,22 +6,17 @@
 //! anything else that the controller observes. Standbys work too: the `keeper` keeps the nodes
 //! alive, `logs` and `endpoint` serve output, and a `rehearsal` tries a job that is being submitted.
 
-pub(crate) mod endpoint;
+mod endpoint;
 mod feeds;
 mod keeper;
 mod ledger;
-pub(crate) mod logs;
+mod logs;
 mod nodes;
 mod rehearsal;
 mod resolve;
+mod settings;
 mod status;
 mod steps;
-
-pub(crate) use self::{
-    nodes::{is_too_large, name_of as node_of_pool},
-    rehearsal::Rehearsals,
-    resolve::support::unsupported_fields,
-};
 
 use std::{
     collections::HashSet,
@@ -31,45 +26,46 @@ use std::{
 
 use anyhow::Context;
 use kube::Client;
-use sluice_model::{Launch, PodUid, Trace, WorkloadKey};
 use sluice_proto::internal::slurm_bridge_client::SlurmBridgeClient;
+use sluice_workloads::slurm::SlurmOrder;
 use tokio::{sync::mpsc, task::JoinSet};
 use tonic::transport::Channel;
 
+pub use self::{
+    endpoint::serve_api,
+    logs::Logs,
+    rehearsal::Rehearsals,
+    settings::{ApiSettings, Settings},
+};
 use self::{feeds::Feed, ledger::Ledger, steps::Hands};
-use crate::Config;
 
 const FEEDS_AT_ONCE: usize = 1024;
 const IDLE_TICK: Duration = Duration::from_secs(1);
 
-pub(crate) type Bridge = SlurmBridgeClient<Channel>;
-
-/// The part of an order that concerns Slurm. It replaces the workload's last.
-#[derive(Debug)]
-pub(crate) struct SlurmOrder {
-    pub(crate) key: WorkloadKey,
-    pub(crate) launches: Vec<Launch>,
-    /// Pods that are out of time.
-    pub(crate) expired: Vec<PodUid>,
-    pub(crate) requires_topology: bool,
-    pub(crate) trace: Option<Trace>,
-}
+pub type Bridge = SlurmBridgeClient<Channel>;
 
 /// One term of leadership, which ends when this is dropped.
-pub(crate) type Term = mpsc::UnboundedSender<SlurmOrder>;
+pub struct Term(mpsc::UnboundedSender<SlurmOrder>);
+
+impl Term {
+    pub fn send(&self, order: SlurmOrder) {
+        // It fails only while the controller is stopping.
+        self.0.send(order).ok();
+    }
+}
 
 /// Begins terms.
-pub(crate) struct Kubelet(mpsc::UnboundedSender<mpsc::UnboundedReceiver<SlurmOrder>>);
+pub struct Kubelet(mpsc::UnboundedSender<mpsc::UnboundedReceiver<SlurmOrder>>);
 
 impl Kubelet {
     /// The future does the work. It returns only if a task has died.
-    pub(crate) fn new(
-        config: Arc<Config>,
+    pub fn new(
+        settings: Arc<Settings>,
         client: Client,
         bridge: Bridge,
     ) -> (Self, impl Future<Output = anyhow::Result<()>>) {
         let (begun, mut terms) = mpsc::unbounded_channel();
-        let hands = Arc::new(Hands::new(config, client.clone(), bridge));
+        let hands = Arc::new(Hands::new(settings, client.clone(), bridge));
         let work = async move {
             let serve_terms = async {
                 while let Some(orders) = terms.recv().await {
@@ -88,11 +84,11 @@ impl Kubelet {
         (Self(begun), work)
     }
 
-    pub(crate) fn begin_term(&self) -> Term {
+    pub fn begin_term(&self) -> Term {
         let (term, orders) = mpsc::unbounded_channel();
         // It fails only while the controller is stopping.
         self.0.send(orders).ok();
-        term
+        Term(term)
     }
 }
 
@@ -100,7 +96,7 @@ async fn serve_term(
     hands: &Arc<Hands>,
     mut orders: mpsc::UnboundedReceiver<SlurmOrder>,
 ) -> anyhow::Result<()> {
-    let mut ledger = Ledger::new(hands.config.clone());
+    let mut ledger = Ledger::new(hands.settings.clone());
     let (fed, mut feed) = mpsc::channel(FEEDS_AT_ONCE);
     let (mut feeds, mut steps) = (JoinSet::new(), JoinSet::new());
     feeds.spawn(feeds::nodes(hands.client.clone(), fed.clone()));

@@ -8,17 +8,14 @@ use std::{
 use k8s_openapi::api::core::v1::Pod;
 use sluice_model::{NodeName, PodUid, Reason, ReasonCode, SlurmId};
 use sluice_proto::internal::{Launch, LaunchPod, LaunchState};
-use sluice_workloads::{final_phase, slurm_progress};
+use sluice_workloads::{final_phase, slurm::node_of_pool, slurm_progress};
 
 use super::{Contact, Ledger, Occupant, Subject, node_of};
 use crate::{
-    digest::Digester,
-    kubelet::{
-        nodes::{self, name_of},
-        resolve::{Problem, grace_of},
-        status::{Account, Update, last_state},
-        steps::Step,
-    },
+    nodes,
+    resolve::{Problem, grace_of},
+    status::{Account, Update, last_state},
+    steps::Step,
 };
 
 /// The least time between two writes of news that is neither a Slurm id nor a pod's end.
@@ -62,26 +59,30 @@ impl Ledger {
         let cluster = self.slurm().map(|slurm| &slurm.cluster);
         let cluster = cluster.filter(|cluster| cluster.partitions_known);
         let mut partitions = cluster.into_iter().flat_map(|c| &c.partitions);
-        let partition =
-            partitions.find(|p| name_of(&p.pool) == *name && !self.config.has_pool(&p.pool));
+        let partition = partitions.find(|p| {
+            node_of_pool(&p.pool) == *name && !self.settings.kubernetes_pools.contains(&p.pool)
+        });
         let is_withdrawn = partition.is_none() && cluster.is_some_and(|c| c.answering);
         let is_empty = || {
             let mut occupants = self.occupants.values();
             self.listed.contains(name) && !occupants.any(|it| node_of(&it.pod) == name.as_str())
         };
         let Some(actual) = actual else {
-            return Some(Step::CreateNode(nodes::manifest(partition?, &self.config)));
+            return Some(Step::CreateNode(nodes::manifest(
+                partition?,
+                &self.settings,
+            )));
         };
         if is_withdrawn && is_empty() {
             return Some(Step::DeleteNode(name.clone()));
         }
         // While nothing is heard, the node keeps the capacity that it has.
         let capacity = match partition {
-            Some(partition) => Some(nodes::capacity(partition, &self.config)),
+            Some(partition) => Some(nodes::capacity(partition, &self.settings)),
             None => is_withdrawn.then(Default::default),
         };
         nodes::retaint(actual, partition)
-            .or_else(|| nodes::mend(actual, capacity, &self.config))
+            .or_else(|| nodes::mend(actual, capacity, &self.settings))
             .or_else(|| nodes::relabel(actual, partition?))
     }
 
@@ -94,10 +95,10 @@ impl Ledger {
 
     /// A binding leaves a condition, which a pod that was created with its node's name lacks.
     fn was_placed_by_us(&self, pod: &Pod) -> bool {
-        let (digester, status) = (Digester::new(self.config.clone()), pod.status.iter());
+        let status = pod.status.iter();
         let mut conditions = status.flat_map(|status| status.conditions.iter().flatten());
         conditions.any(|c| c.type_ == "PodScheduled" && c.status == "True")
-            && (pod.spec.iter()).any(|spec| digester.claims(&pod.metadata, spec))
+            && (pod.spec.iter()).any(|spec| self.settings.managed.includes(&pod.metadata, spec))
     }
 
     fn may_run(&self, uid: &str) -> Option<&Arc<Pod>> {
@@ -129,7 +130,7 @@ impl Ledger {
         }
         let node = node_of(pods.first()?);
         let mut partitions = slurm.cluster.partitions.iter();
-        let partition = partitions.find(|p| name_of(&p.pool).as_str() == node);
+        let partition = partitions.find(|p| node_of_pool(&p.pool).as_str() == node);
         Some(Step::Submit(ordered.clone(), pods, partition.cloned()))
     }
 

@@ -8,9 +8,9 @@ use sluice_proto::internal::{
     ExecAction, GrpcAction, HttpAction, HttpHeader, PodAction, PodProbe, TcpAction,
     pod_action::Kind,
 };
+use sluice_workloads::text;
 
 use super::{Halt, unsupported};
-use crate::digest::text;
 
 pub(super) fn probe(
     container: &Container,

@@ -13,15 +13,17 @@ use std::{
 use k8s_openapi::api::core::v1::{Node, Pod};
 use sluice_model::{Launch, NodeName, PodUid, Reason, Trace, WorkloadKey};
 use sluice_proto::internal::{self, KeptPod, SlurmCluster, WatchResponse};
+use sluice_workloads::{
+    slurm::{SlurmOrder, node_of_pool},
+    text,
+};
 
 use super::{
-    SlurmOrder,
     feeds::{Feed, Seen},
-    nodes::name_of,
     resolve::Problem,
     steps::{Outcome, Step},
 };
-use crate::{Config, digest::text};
+use crate::Settings;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const SLOWEST_RETRY: Duration = Duration::from_secs(5);
@@ -82,7 +84,7 @@ enum Contact {
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    config: Arc<Config>,
+    settings: Arc<Settings>,
     /// Absent until listed.
     nodes: Option<HashMap<NodeName, Node>>,
     /// The nodes whose pods have been listed.
@@ -115,9 +117,9 @@ fn node_of(pod: &Pod) -> &str {
 }
 
 impl Ledger {
-    pub(super) fn new(config: Arc<Config>) -> Self {
+    pub(super) fn new(settings: Arc<Settings>) -> Self {
         Self {
-            config,
+            settings,
             ..Self::default()
         }
     }
@@ -281,7 +283,7 @@ impl Ledger {
 
     fn touch_nodes(&mut self) {
         let partitions = self.slurm().into_iter().flat_map(|s| &s.cluster.partitions);
-        let names = partitions.map(|partition| name_of(&partition.pool));
+        let names = partitions.map(|partition| node_of_pool(&partition.pool));
         for name in Vec::from_iter(names.chain(self.node_names().cloned())) {
             self.dirty.insert(Subject::Node(name));
         }

@@ -5,7 +5,7 @@ use sluice_proto::internal::{
 };
 
 use super::*;
-use crate::kubelet::nodes;
+use crate::nodes;
 
 /// One pod, `p`, bound to the node of the pool `slurm`. Writes of its status succeed.
 struct Rig {
@@ -61,7 +61,7 @@ impl Rig {
         }))
         .unwrap();
         let mut ledger = Ledger::default();
-        let node = nodes::manifest(&cluster().partitions[0], &Config::default());
+        let node = nodes::manifest(&cluster().partitions[0], &Settings::default());
         ledger.take_in(Feed::Node(Seen::All(vec![
             serde_json::from_value(node).unwrap(),
         ])));

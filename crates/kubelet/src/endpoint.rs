@@ -3,6 +3,8 @@
 //! As with a kubelet, the caller is known by its client certificate, and must be allowed to get
 //! `nodes/proxy`. Only the API server should be, and it has checked the user's own rights.
 
+use std::sync::Arc;
+
 use axum::{
     Router,
     body::Body,
@@ -15,15 +17,28 @@ use k8s_openapi::api::authorization::v1::{
 };
 use kube::{Api, api::PostParams};
 use sluice_proto::internal::ReadPodLogRequest;
-use sluice_runtime::Holder;
+use sluice_runtime::{Holder, explain};
 use tonic::Code;
 
-use super::logs::Logs;
-use crate::kubernetes::explain;
+use crate::{Logs, Settings};
 
 type Refusal = (StatusCode, String);
 
-pub(crate) fn router(logs: Logs) -> Router {
+/// Serves until the process is told to stop. Returns at once if there is no endpoint, or no Slurm.
+pub async fn serve_api(settings: Arc<Settings>, logs: Logs) -> anyhow::Result<()> {
+    let (Some(api), Some(_)) = (&settings.api, &logs.bridge) else {
+        return Ok(());
+    };
+    anyhow::ensure!(
+        api.address.is_some() || !api.listen.ip().is_unspecified(),
+        "set controller.kubelet_address to the address at which the API server reaches this process"
+    );
+    let clients = ("controller.kubelet_client_ca", api.client_ca.as_path());
+    let (context, router) = (logs.context.clone(), router(logs));
+    Ok(context.serve_https_to(clients, api.listen, router).await?)
+}
+
+fn router(logs: Logs) -> Router {
     let message = "pods on Slurm have logs, but no exec, attach, cp, port-forward or metrics";
     Router::new()
         .route(

@@ -13,9 +13,9 @@ use kube::{
 };
 use serde_json::{Value, json};
 use sluice_model::{Reason, ReasonCode};
+use sluice_runtime::explain;
 
 use super::{Halt, Problem, decoded, missing};
-use crate::kubernetes::explain;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 

@@ -8,12 +8,15 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use sluice_model::{NodeName, ResourceName, Resources};
+use sluice_model::{ResourceName, Resources};
 use sluice_proto::internal::{Partition, PartitionState};
-use sluice_workloads::keys::{SLURM_IN_USE, SLURM_POOL, SLURM_TAINT};
+use sluice_workloads::{
+    keys::{SLURM_IN_USE, SLURM_POOL, SLURM_TAINT},
+    slurm::{SIZE_LABELS, node_of_pool},
+};
 
 use super::steps::Step;
-use crate::Config;
+use crate::Settings;
 
 const LONGEST_LABEL: usize = 63;
 const LEASE_SECONDS: u32 = 40;
@@ -39,14 +42,13 @@ const ANNOTATIONS: [(&str, &str); 2] = [
     ("k8s.io/cluster-autoscaler-enabled", "false"),
 ];
 
-pub(crate) fn name_of(pool: &str) -> NodeName {
-    format!("sluice-{pool}").into()
-}
-
-pub(super) fn capacity(partition: &Partition, config: &Config) -> Resources {
+pub(super) fn capacity(partition: &Partition, settings: &Settings) -> Resources {
     let amounts = partition.total.iter().flat_map(|total| &total.amounts);
     let mut capacity: Resources = amounts.map(|(name, n)| (name.as_str(), *n)).collect();
-    capacity.set(ResourceName::PODS.into(), config.slurm_pods.get().into());
+    capacity.set(
+        ResourceName::PODS.into(),
+        settings.pods_per_partition.into(),
+    );
     capacity
 }
 
@@ -111,14 +113,14 @@ fn ready() -> Value {
 }
 
 /// Where the API server asks for logs.
-fn endpoint(config: &Config) -> Option<(String, u16)> {
-    let address = config.kubelet_address.unwrap_or(config.kubelet_listen.ip());
-    let endpoint = (address.to_string(), config.kubelet_listen.port());
-    config.kubelet_client_ca.as_ref().map(|_| endpoint)
+fn endpoint(settings: &Settings) -> Option<(String, u16)> {
+    let api = settings.api.as_ref()?;
+    let address = api.address.unwrap_or(api.listen.ip());
+    Some((address.to_string(), api.listen.port()))
 }
 
-fn status(capacity: &BTreeMap<&str, Value>, config: &Config) -> Value {
-    let (address, port) = endpoint(config).unzip();
+fn status(capacity: &BTreeMap<&str, Value>, settings: &Settings) -> Value {
+    let (address, port) = endpoint(settings).unzip();
     json!({
             "capacity": capacity,
             "allocatable": capacity,
@@ -128,27 +130,12 @@ fn status(capacity: &BTreeMap<&str, Value>, config: &Config) -> Value {
     })
 }
 
-/// The labels that give the most of each resource on one of a partition's real nodes.
-const SIZE_LABELS: [(&str, &str); 3] = [
-    (ResourceName::CPU, "sluice.dev/slurm-node-millicores"),
-    (ResourceName::MEMORY, "sluice.dev/slurm-node-bytes"),
-    ("nvidia.com/gpu", "sluice.dev/slurm-node-gpus"),
-];
-
 fn size_labels(partition: &Partition) -> BTreeMap<&'static str, String> {
     let sizes = partition.largest_node.iter().flat_map(|largest| {
         SIZE_LABELS
             .map(|(name, label)| (label, largest.amounts.get(name).unwrap_or(&0).to_string()))
     });
     sizes.collect()
-}
-
-/// Whether a pod asks for more than any one real node behind a partition's node has.
-pub(crate) fn is_too_large(request: &Resources, node: &sluice_model::Node) -> bool {
-    SIZE_LABELS.iter().any(|(name, label)| {
-        let most = node.labels.get(*label).and_then(|it| it.parse().ok());
-        most.is_some_and(|most| request.get(name) > most)
-    })
 }
 
 pub(super) fn relabel(node: &Node, partition: &Partition) -> Option<Step> {
@@ -159,15 +146,15 @@ pub(super) fn relabel(node: &Node, partition: &Partition) -> Option<Step> {
     (!is_current).then(|| Step::PatchNode(seen.name, json!({"metadata": {"labels": labels}})))
 }
 
-pub(super) fn manifest(partition: &Partition, config: &Config) -> Value {
-    let name = name_of(&partition.pool);
+pub(super) fn manifest(partition: &Partition, settings: &Settings) -> Value {
+    let name = node_of_pool(&partition.pool);
     let mut labels = json!(size_labels(partition));
     labels[SLURM_POOL] = partition.pool.as_str().into();
     labels["kubernetes.io/os"] = "linux".into();
     if name.as_str().len() <= LONGEST_LABEL {
         labels["kubernetes.io/hostname"] = name.as_str().into();
     }
-    let status = status(&quantities(&capacity(partition, config)), config);
+    let status = status(&quantities(&capacity(partition, settings)), settings);
     whole(name.as_str(), labels, closure(partition), &status)
 }
 
@@ -251,7 +238,7 @@ pub(super) fn retaint(node: &Node, partition: Option<&Partition>) -> Option<Step
 }
 
 /// The write that gives a node its capacity, and this controller's address.
-pub(super) fn mend(node: &Node, capacity: Option<Resources>, config: &Config) -> Option<Step> {
+pub(super) fn mend(node: &Node, capacity: Option<Resources>, settings: &Settings) -> Option<Step> {
     let seen = sluice_workloads::node(node);
     let metadata = json!({"resourceVersion": node.metadata.resource_version});
     let told = node.status.as_ref().and_then(|status| {
@@ -264,7 +251,7 @@ pub(super) fn mend(node: &Node, capacity: Option<Resources>, config: &Config) ->
         Some((address, u16::try_from(port.port).ok()?))
     });
     let capacity = capacity.unwrap_or_else(|| seen.allocatable.clone());
-    if seen.allocatable == capacity && told == endpoint(config) {
+    if seen.allocatable == capacity && told == endpoint(settings) {
         return None;
     }
     // In a merge patch, null removes a resource that the partition no longer has.
@@ -273,7 +260,7 @@ pub(super) fn mend(node: &Node, capacity: Option<Resources>, config: &Config) ->
         .values_mut()
         .for_each(|amount| *amount = Value::Null);
     amounts.extend(quantities(&capacity));
-    let patch = json!({"metadata": metadata, "status": status(&amounts, config)});
+    let patch = json!({"metadata": metadata, "status": status(&amounts, settings)});
     Some(Step::PatchNodeStatus(seen.name.clone(), patch))
 }
 
@@ -297,7 +284,7 @@ mod tests {
     use super::*;
 
     fn node(partition: &Partition) -> Node {
-        serde_json::from_value(manifest(partition, &Config::default())).unwrap()
+        serde_json::from_value(manifest(partition, &Settings::default())).unwrap()
     }
 
     fn partition(state: PartitionState, available: bool) -> Partition {

@@ -10,7 +10,8 @@ use kube::{
 use serde_json::{Value, json};
 use sluice_model::{NodeName, PodUid, Reason, ReasonCode, Trace};
 use sluice_proto::internal::{self, KeptPod, Partition};
-use sluice_runtime::{job_span, spans};
+use sluice_runtime::{deletion_of, explain, fair::Permits, job_span, spans};
+use sluice_workloads::text;
 use tokio::time::timeout;
 use tonic::{Code, Request};
 
@@ -20,12 +21,7 @@ use super::{
     resolve::{self, Problem},
     status::Update,
 };
-use crate::{
-    Config,
-    digest::text,
-    fair::Permits,
-    kubernetes::{deletion_of, explain},
-};
+use crate::Settings;
 
 /// Longer than the bridge or an admission webhook may take to answer.
 const TIMEOUT: Duration = Duration::from_secs(35);
@@ -62,7 +58,7 @@ pub(super) enum Outcome {
 }
 
 pub(super) struct Hands {
-    pub(super) config: Arc<Config>,
+    pub(super) settings: Arc<Settings>,
     pub(super) client: Client,
     pub(super) bridge: Bridge,
     writes: Permits,
@@ -70,11 +66,11 @@ pub(super) struct Hands {
 }
 
 impl Hands {
-    pub(super) fn new(config: Arc<Config>, client: Client, bridge: Bridge) -> Self {
+    pub(super) fn new(settings: Arc<Settings>, client: Client, bridge: Bridge) -> Self {
         Self {
-            writes: Permits::new(config.concurrent_writes.get().into()),
+            writes: Permits::new(settings.concurrent_writes),
             submissions: Permits::new(MOST_SUBMISSIONS),
-            config,
+            settings,
             client,
             bridge,
         }
@@ -219,7 +215,7 @@ impl Hands {
         let Some(partition) = partition else {
             return refused("Slurm no longer has the pool's partition");
         };
-        let request = resolve::launch(&self.client, &self.config, ordered, pods, partition);
+        let request = resolve::launch(&self.client, &self.settings, ordered, pods, partition);
         let mut request = match request.await {
             Ok(request) => Request::new(request),
             Err(problems) => return Outcome::Held(problems),

@@ -6,7 +6,6 @@
 mod env;
 mod objects;
 mod probes;
-pub(super) mod support;
 #[cfg(test)]
 mod tests;
 mod volumes;
@@ -25,18 +24,18 @@ use sluice_proto::internal::{
     self, Partition, PodContainer, PodMount, PodRequest, PullCredential, PullPolicy, ResolvedPod,
     RestartPolicy, SubmitRequest,
 };
-use sluice_workloads::{COMPLETION_INDEX, pod_request, thousandths};
+use sluice_workloads::{
+    COMPLETION_INDEX, DEFAULT_GRACE_SECONDS, pod_request,
+    slurm::{GPU, unsupported_fields},
+    text, thousandths,
+};
 use xxhash_rust::xxh3::xxh3_128;
 
 use self::objects::{Kind, Objects, Want};
 use super::ledger::Ordered;
-use crate::{
-    Config,
-    digest::{DEFAULT_GRACE_SECONDS, text},
-};
+use crate::Settings;
 
 const FLAGS: &str = "slurm.hpk.io/flags";
-const GPU: &str = "nvidia.com/gpu";
 
 /// Why a pod is not submitted.
 #[derive(Clone, Debug)]
@@ -76,13 +75,15 @@ pub(super) fn grace_of(pod: &Pod) -> u32 {
 /// `pods` are the launch's, in the order of their slots.
 pub(super) async fn launch(
     client: &Client,
-    config: &Config,
+    settings: &Settings,
     ordered: &Ordered,
     pods: &[Arc<Pod>],
     partition: &Partition,
 ) -> Result<SubmitRequest, Vec<(PodUid, Problem)>> {
     let (key, launch) = (&ordered.key, &ordered.launch);
-    let token_life = (config.slurm_token_lifetime).saturating_add(launch.limit.unwrap_or_default());
+    let token_life = settings
+        .token_lifetime
+        .saturating_add(launch.limit.unwrap_or_default());
     let flags = pods.iter().find_map(|pod| pod.annotations().get(FLAGS));
     let largest = partition.largest_node.clone().unwrap_or_default();
     let mut objects = Objects::default();
@@ -150,7 +151,7 @@ fn resolve(
         .spec
         .as_ref()
         .ok_or_else(|| unsupported("a pod without a spec"))?;
-    let refused = support::unsupported_fields(spec);
+    let refused = unsupported_fields(spec);
     if !refused.is_empty() {
         return Err(unsupported(refused.join(", ")));
     }

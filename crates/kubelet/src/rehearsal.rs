@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec, Volume};
 use kube::{Client, ResourceExt};
 use sluice_model::{JobSpec, Launch, Lifetime, PodRef, PoolName, WorkloadKey, WorkloadKind};
 use sluice_proto::internal::{CheckRequest, Partition, PodContainer, ResolvedPod, SubmitRequest};
+use sluice_workloads::text;
 use tokio::time::timeout;
 
 use super::{
@@ -16,7 +17,7 @@ use super::{
     ledger::Ordered,
     resolve::{self, Problem},
 };
-use crate::{Config, digest::text};
+use crate::Settings;
 
 /// Longer than the bridge waits for Slurm.
 const TIMEOUT: Duration = Duration::from_secs(6);
@@ -29,17 +30,17 @@ const MOST_PODS: usize = 10_000;
 /// The index of the part that is at fault, and what is wrong.
 type Refusal = (usize, String);
 
-pub(crate) struct Rehearsals {
-    config: Arc<Config>,
+pub struct Rehearsals {
+    settings: Arc<Settings>,
     client: Client,
     bridge: Bridge,
     silent_until: Mutex<Instant>,
 }
 
 impl Rehearsals {
-    pub(crate) fn new(config: Arc<Config>, client: Client, bridge: Bridge) -> Self {
+    pub fn new(settings: Arc<Settings>, client: Client, bridge: Bridge) -> Self {
         Self {
-            config,
+            settings,
             client,
             bridge,
             silent_until: Mutex::new(Instant::now()),
@@ -48,7 +49,7 @@ impl Rehearsals {
 
     /// Why a pool would refuse a job, of which `parts` has each kind of pod and its count.
     /// Absent if no reason is known, as while the bridge is down: the job is judged again at launch.
-    pub(crate) async fn refusal(
+    pub async fn refusal(
         &self,
         pool: &PoolName,
         spec: &JobSpec,
@@ -103,7 +104,7 @@ impl Rehearsals {
             trace: None,
         };
         let partition = Partition::default();
-        let launch = resolve::launch(&self.client, &self.config, &ordered, &pods, &partition);
+        let launch = resolve::launch(&self.client, &self.settings, &ordered, &pods, &partition);
         launch.await.map_err(|problems| {
             problems.into_iter().find_map(|(uid, problem)| {
                 let Problem::Refused(reason) = problem else {
