@@ -7,7 +7,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::{Pod, PodSpec, Volume};
 use kube::{Client, ResourceExt};
-use sluice_model::{JobSpec, Launch, Lifetime, PodRef, PoolName, WorkloadKey, WorkloadKind};
+use sluice_model::{JobId, JobSpec, Launch, Lifetime, PodRef, PoolName, WorkloadKey, WorkloadKind};
 use sluice_proto::internal::{CheckRequest, Partition, PodContainer, ResolvedPod, SubmitRequest};
 use sluice_workloads::text;
 use tokio::time::timeout;
@@ -66,8 +66,9 @@ impl Rehearsals {
         };
         let kinds = std::mem::take(&mut launch.pods);
         let counts: Vec<_> = parts.iter().map(|(_, count)| *count).collect();
-        self.ask(pool, &launch, least_launches(kinds, &counts, spec.minimum))
-            .await
+        let launches = least_launches(kinds, &counts, spec.minimum);
+        let starts_later = spec.hold || !spec.after.is_empty();
+        self.ask(pool, &launch, launches, starts_later).await
     }
 
     /// A launch with one pod of each part. The error is absent if they wait for something.
@@ -98,6 +99,8 @@ impl Rehearsals {
                     Lifetime::Limited(limit) => Some(limit),
                     Lifetime::Open | Lifetime::Permanent => None,
                 },
+                priority: spec.priority,
+                job: JobId(0),
                 slurm_id: None,
             },
             requires_topology: !spec.topology.required.is_empty(),
@@ -121,6 +124,7 @@ impl Rehearsals {
         pool: &PoolName,
         base: &SubmitRequest,
         launches: Vec<Vec<ResolvedPod>>,
+        starts_later: bool,
     ) -> Option<Refusal> {
         let silent_until = || {
             self.silent_until
@@ -134,6 +138,7 @@ impl Rehearsals {
         for (part, pods) in launches.into_iter().enumerate() {
             let request = CheckRequest {
                 pool: pool.to_string(),
+                starts_later,
                 launch: Some(SubmitRequest {
                     pods,
                     ..base.clone()

@@ -128,6 +128,8 @@ pub(super) async fn launch(
         time_limit_seconds: launch.limit.map(|limit| limit.as_secs().max(1)),
         flags: flags.cloned().unwrap_or_default(),
         pods: resolved,
+        priority: launch.priority,
+        job_id: launch.job.0,
     })
 }
 

@@ -62,8 +62,10 @@ crate::state::words! {
         ObjectMissing,
         /// It is in Slurm's own queue, or Slurm cannot be reached.
         SlurmPending,
-        /// Slurm refuses it, in words that may be about all its namespace's jobs, so it is tried again.
+        /// Slurm keeps refusing it, for a cause that may pass or may not be its own, so it is tried again.
         SlurmPaused,
+        /// Its account has as many jobs in Slurm as it may, so it waits for one of them to end.
+        SlurmFull,
         /// The bridge or Slurm refused it, or could never run it.
         SlurmRefused,
         /// Slurm ended it: cancelled from outside, preempted, or not launched.

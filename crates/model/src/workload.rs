@@ -6,8 +6,8 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use crate::{
-    Attempt, JobSpec, Labels, Namespace, NodeName, NumaSet, PodUid, PoolName, Reason, RoleId,
-    SlurmId, State, Time, Trace,
+    Attempt, JobId, JobSpec, Labels, Namespace, NodeName, NumaSet, PodUid, PoolName, Reason,
+    RoleId, SlurmId, State, Time, Trace,
 };
 
 crate::state::words! {
@@ -85,6 +85,9 @@ pub struct Launch {
     /// Its unfinished pods, by slot number.
     pub pods: BTreeMap<u32, PodRef>,
     pub limit: Option<Duration>,
+    /// Launches that wait for Slurm to take them go by priority, and then the oldest job first.
+    pub priority: i32,
+    pub job: JobId,
     /// The id that has been committed. Only that Slurm job may be released from its hold.
     pub slurm_id: Option<SlurmId>,
 }

@@ -244,6 +244,8 @@ fn reports_orders_and_notices_survive_the_wire_and_fuzzing() {
                 )]
                 .into(),
                 limit: Some(Duration::from_secs(60)),
+                priority: -3,
+                job: JobId(9),
                 slurm_id: Some(SlurmId(7)),
             }],
             key: key(WorkloadKind::Group),

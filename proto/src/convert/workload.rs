@@ -316,6 +316,8 @@ impl From<&model::Launch> for internal::LaunchOrder {
                 .map(|(&slot, pod)| (slot, pod.into()))
                 .collect(),
             limit_millis: launch.limit.map(millis),
+            priority: launch.priority,
+            job_id: launch.job.0,
             slurm_id: launch.slurm_id.map(|id| id.0),
         }
     }
@@ -333,6 +335,8 @@ impl TryFrom<internal::LaunchOrder> for model::Launch {
             name: launch.name.into(),
             pods: pods.collect::<Result<_, Invalid>>()?,
             limit: launch.limit_millis.map(Duration::from_millis),
+            priority: launch.priority,
+            job: model::JobId(launch.job_id),
             slurm_id: launch.slurm_id.map(model::SlurmId),
         })
     }

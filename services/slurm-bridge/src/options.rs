@@ -312,6 +312,7 @@ mod tests {
             time_limit_seconds: seconds,
             flags: flags.into(),
             pods: vec![pod],
+            ..SubmitRequest::default()
         }
     }
 

@@ -66,6 +66,7 @@ pub(crate) fn view(
         started_at_millis: record.started_at,
         pods: pods.map(pod).collect(),
         paused: false,
+        full: false,
     }
 }
 

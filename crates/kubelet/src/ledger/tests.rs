@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use sluice_model::{PodRef, SlurmId, WorkloadKind};
+use sluice_model::{JobId, PodRef, SlurmId, WorkloadKind};
 use sluice_proto::internal::{
     LaunchEnding, LaunchPod, LaunchState, Partition, PodState, PodStatePhase,
 };
@@ -85,6 +85,8 @@ impl Rig {
                 name: "l".into(),
                 pods: [(0, PodRef { uid, name })].into(),
                 limit: None,
+                priority: 0,
+                job: JobId(1),
                 slurm_id: id.map(SlurmId),
             }],
             expired: Vec::new(),

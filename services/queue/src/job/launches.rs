@@ -65,6 +65,8 @@ impl Job {
                     name: slurm.launch.clone(),
                     pods: BTreeMap::new(),
                     limit,
+                    priority: self.record.spec.priority,
+                    job: self.record.id,
                     slurm_id: slurm.id,
                 });
                 launch.pods.insert(assignment.slot, pod);

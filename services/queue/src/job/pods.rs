@@ -98,6 +98,10 @@ fn fault(slot: &mut Slot, spec: &JobSpec, world: World) -> Option<Reason> {
         // Kubernetes decides when an unready node's pods must go, by their tolerations.
         Stage::Bound | Stage::Terminating => {
             let what = match node {
+                // Slurm runs it on whatever becomes of the virtual node, which the controller makes again.
+                None if slot.stage == Stage::Bound && slot.assignment.slurm.is_some() => {
+                    return None;
+                }
                 None => "was removed",
                 Some(node) if !node.ready && slot.stage == Stage::Terminating => "is not ready",
                 Some(_) => {
