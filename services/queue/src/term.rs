@@ -33,8 +33,8 @@ pub use crate::{
         Survey, Times, job_of,
     },
     job::{
-        Assignment, Dependency, Expected, LineId, OnSlurm, Overrides, Record, Shelf,
-        Status as JobStatus, Transition,
+        Assignment, Cause, Dependency, Expected, LineId, ObjectKind, OnSlurm, Overrides, Record,
+        Shelf, Status as JobStatus, Transition,
     },
     joint::{Phase, Verdict},
     tenants::{Account, Backlog, Holdings, Remote, Specs},

@@ -4,10 +4,11 @@
 //! its dependents at once, so a whole chain fails in one turn. Only the rest must be asked about.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     iter,
 };
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use sluice_model::JobId;
 
 use super::{Cluster, Prospect};
@@ -27,7 +28,7 @@ pub(crate) struct Dependents {
     /// Pairs of an unfinished job in memory and a job that waits for it.
     edges: BTreeSet<(JobId, JobId)>,
     /// For each dependent, those of its awaited jobs that are shelved or in another cluster.
-    prospects: HashMap<JobId, Vec<(JobId, Prospect)>>,
+    prospects: FxHashMap<JobId, Vec<(JobId, Prospect)>>,
 }
 
 impl Dependents {
@@ -80,16 +81,19 @@ impl Dependents {
 impl Cluster {
     /// Takes the database's answer about the jobs that were `asked` about, with the prospects of
     /// the jobs that they wait for and that are not in memory.
-    pub(crate) fn set_dependencies(
+    pub(crate) fn set_dependencies<'a>(
         &mut self,
         asked: &BTreeSet<JobId>,
-        mut answers: HashMap<JobId, BTreeMap<String, Dependency>>,
-        prospects: &HashMap<JobId, Prospect>,
+        answers: impl IntoIterator<Item = (JobId, BTreeMap<String, Dependency>)>,
+        prospects: impl IntoIterator<Item = (&'a JobId, &'a Prospect)>,
     ) {
+        let (mut answers, prospects) =
+            (BTreeMap::from_iter(answers), BTreeMap::from_iter(prospects));
         let mut any_changed = false;
         for &id in asked {
             let resolved = answers.remove(&id).unwrap_or_default();
-            let known = (resolved.values()).filter_map(|it| Some((it.on, *prospects.get(&it.on)?)));
+            let known =
+                (resolved.values()).filter_map(|it| Some((it.on, **prospects.get(&it.on)?)));
             if self.dependents.all.contains(&id) {
                 self.dependents.prospects.insert(id, known.collect());
             }
@@ -122,7 +126,7 @@ impl Cluster {
         let Some(entry) = self.jobs.get(&id) else {
             return;
         };
-        let (mut ended, mut is_waiting, mut must_ask) = (HashMap::new(), false, false);
+        let (mut ended, mut is_waiting, mut must_ask) = (FxHashMap::default(), false, false);
         for (_, dependency) in entry.job.open_dependencies() {
             is_waiting = true;
             match dependency.and_then(|it| Some((it.on, self.jobs.get(&it.on)?.job.state()))) {
@@ -150,7 +154,7 @@ impl Cluster {
 }
 
 /// Describes a cycle for each job that is on one that a depth-first walk finds.
-fn cycles(all: &HashMap<JobId, &BTreeMap<String, Dependency>>) -> HashMap<JobId, String> {
+fn cycles(all: &FxHashMap<JobId, &BTreeMap<String, Dependency>>) -> FxHashMap<JobId, String> {
     let edges = |id: &JobId| {
         all.get(id)
             .into_iter()
@@ -159,11 +163,11 @@ fn cycles(all: &HashMap<JobId, &BTreeMap<String, Dependency>>) -> HashMap<JobId,
     };
     let mut starts: Vec<_> = all.keys().copied().collect();
     starts.sort_unstable();
-    let (mut cycles, mut visited) = (HashMap::new(), HashSet::new());
+    let (mut cycles, mut visited) = (FxHashMap::default(), FxHashSet::default());
     for start in starts {
         // Each job on the path, the name by which it was reached, and its edges still to follow.
         let mut path = Vec::from_iter(visited.insert(start).then(|| (start, "", edges(&start))));
-        let mut depths = HashMap::from([(start, 0)]);
+        let mut depths = FxHashMap::from_iter([(start, 0)]);
         while let Some((id, _, ahead)) = path.last_mut() {
             let Some((name, next)) = ahead.next() else {
                 depths.remove(id);
@@ -212,6 +216,9 @@ mod tests {
         let edges: [BTreeMap<_, _>; 7] = edges.map(after);
         let found = cycles(&(0..).map(JobId).zip(&edges).collect());
         let words = "j1 comes after j2 comes after j1".to_owned();
-        assert_eq!(found, [(JobId(1), words.clone()), (JobId(2), words)].into());
+        assert_eq!(
+            found,
+            FxHashMap::from_iter([(JobId(1), words.clone()), (JobId(2), words)])
+        );
     }
 }

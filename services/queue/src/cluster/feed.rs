@@ -1,10 +1,11 @@
 //! What each pool's matcher has yet to hear, and what becomes of its answers.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     mem,
 };
 
+use rustc_hash::FxHashSet;
 use sluice_model::{
     Backend, Change, Demand, InventoryChange, JobId, NodeName, Placement, PoolName, Preemption,
     QueueName, Reason, ReasonCode, Start, State, Time, Wait,
@@ -32,7 +33,7 @@ pub(super) struct Feed {
     /// For a new matcher, once it has heard of their jobs.
     promises: Vec<Change>,
     /// Nodes that may take less than the matcher believes.
-    pub(super) disturbed: HashSet<NodeName>,
+    pub(super) disturbed: FxHashSet<NodeName>,
     /// Whether a rule that any proposal may depend on has changed.
     rules_changed: bool,
 }
@@ -170,14 +171,14 @@ impl Cluster {
     }
 
     /// How much each pool's matcher has to keep in mind.
-    pub(crate) fn loads(&self) -> HashMap<PoolName, u64> {
+    pub(crate) fn loads(&self) -> BTreeMap<PoolName, u64> {
         let nodes = self.inventory.nodes.values().map(|node| &node.pool);
         let jobs = self
             .jobs
             .values()
             .flat_map(|entry| &entry.demands)
             .map(|(pool, _)| pool);
-        let mut loads = HashMap::new();
+        let mut loads = BTreeMap::new();
         for pool in self.pools().chain(nodes).chain(jobs) {
             *loads.entry(pool.clone()).or_default() += 1;
         }

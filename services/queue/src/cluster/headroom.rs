@@ -4,8 +4,9 @@
 //! pods of jobs that are starting are counted here meanwhile, and no more jobs are placed than the
 //! quota will let in.
 
-use std::{collections::HashMap, mem};
+use std::mem;
 
+use rustc_hash::FxHashMap;
 use sluice_model::{Headroom, JobId, Namespace, QuotaCharge, Reason};
 
 use super::{claims::Claim, lanes::Rank};
@@ -53,11 +54,11 @@ impl Room<'_> {
 #[derive(Default)]
 pub(super) struct Headrooms {
     /// As the controller last reported it. Namespaces with no quota are absent.
-    reported: HashMap<Namespace, Vec<Headroom>>,
-    uses: HashMap<JobId, (Use, QuotaCharge)>,
-    totals: HashMap<Namespace, Totals>,
+    reported: FxHashMap<Namespace, Vec<Headroom>>,
+    uses: FxHashMap<JobId, (Use, QuotaCharge)>,
+    totals: FxHashMap<Namespace, Totals>,
     /// In order of rank.
-    claims: HashMap<Namespace, Vec<Claim>>,
+    claims: FxHashMap<Namespace, Vec<Claim>>,
     changed: Vec<Namespace>,
 }
 

@@ -3,11 +3,9 @@
 //! Such a node is *avoided*: it is used last, but never taken out of service, since the fault may be
 //! the jobs' own, and any tenant can make its jobs fail.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
+use rustc_hash::FxHashMap;
 use sluice_model::{JobId, NodeName, Time};
 
 const JOBS_IN_A_ROW: usize = 3;
@@ -23,7 +21,7 @@ pub struct Streak {
 
 #[derive(Default)]
 pub(super) struct Health {
-    streaks: HashMap<NodeName, Streak>,
+    streaks: FxHashMap<NodeName, Streak>,
     avoided: BTreeSet<(Time, NodeName)>,
 }
 

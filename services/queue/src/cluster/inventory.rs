@@ -1,11 +1,9 @@
 //! A cluster's nodes, other schedulers' pods and namespaces. The API server is their truth, so they
 //! are kept in memory, to check proposals against and to open a matcher's stream with.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
+use rustc_hash::FxHashMap;
 use sluice_model::{
     Backend, Budget, InventoryChange, Labels, Namespace, Node, NodeName, PodUid, PoolName,
     Resources, Time, UnmanagedPod,
@@ -52,10 +50,10 @@ pub(super) struct Inventory {
     /// A pool stays for the rest of the term, even with no nodes.
     pub(super) pools: Pools,
     pub(super) tenancy: Tenancy,
-    budgets: HashMap<(Namespace, String), Budget>,
-    unmanaged_pods: HashMap<PodUid, UnmanagedPod>,
+    budgets: FxHashMap<(Namespace, String), Budget>,
+    unmanaged_pods: FxHashMap<PodUid, UnmanagedPod>,
     unmanaged_pods_by_node: BTreeSet<(NodeName, PodUid)>,
-    namespaces: HashMap<Namespace, Labels>,
+    namespaces: FxHashMap<Namespace, Labels>,
 }
 
 impl Inventory {

@@ -8,12 +8,13 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::BTreeSet,
     hash::{DefaultHasher, Hash, Hasher},
     mem,
     time::Duration,
 };
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use sluice_model::{Attempt, JobId, Namespace, QuotaCharge, Reason, ReasonCode, Time};
 
 use super::{
@@ -233,10 +234,10 @@ impl Lane {
 
 pub(super) struct Lanes {
     size: usize,
-    lanes: HashMap<LaneId, Lane>,
+    lanes: FxHashMap<LaneId, Lane>,
     /// The lanes that a ResourceQuota could narrow.
     charged: BTreeSet<(Namespace, LaneId)>,
-    unbalanced: HashSet<LaneId>,
+    unbalanced: FxHashSet<LaneId>,
     /// When to balance lanes again although nothing has changed.
     timers: BTreeSet<(Time, LaneId)>,
     /// Whether a node or a queue has changed since the lanes were last balanced.
@@ -250,9 +251,9 @@ impl Lanes {
         let message = format!("at least {size} jobs just like it are ahead");
         Self {
             size,
-            lanes: HashMap::new(),
+            lanes: FxHashMap::default(),
             charged: BTreeSet::new(),
-            unbalanced: HashSet::new(),
+            unbalanced: FxHashSet::default(),
             timers: BTreeSet::new(),
             has_new_hope: false,
             probations: Probations::default(),
@@ -383,7 +384,7 @@ impl Lanes {
         self.review_quotas(headrooms, now);
         let mut unbalanced: Vec<_> = self.unbalanced.drain().collect();
         unbalanced.sort_by_cached_key(|id| self.lanes.get(id)?.behind.first().copied());
-        let (mut moved, mut reopened) = (Vec::new(), HashMap::<Namespace, usize>::new());
+        let (mut moved, mut reopened) = (Vec::new(), FxHashMap::<Namespace, usize>::default());
         for id in unbalanced {
             let Some(lane) = self.lanes.get_mut(&id) else {
                 continue;

@@ -1,7 +1,8 @@
 //! The cluster's history of runs, and what each job is expected to take because of it.
 
-use std::{collections::HashMap, mem, sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
+use rustc_hash::FxHashMap;
 use sluice_learner::History;
 use sluice_model::{Change, Interner, Namespace, RunHistory, State, Time};
 
@@ -108,7 +109,7 @@ impl Cluster {
     /// It looks at every job.
     pub(crate) fn review_runtimes(&mut self, now: Time) {
         let has_learned = mem::take(&mut self.learning.is_unreviewed);
-        let (mut of_like_jobs, mut revised) = (HashMap::new(), 0);
+        let (mut of_like_jobs, mut revised) = (FxHashMap::default(), 0);
         for (id, entry) in &mut self.jobs {
             let (job, learning) = (&mut entry.job, &mut self.learning);
             let old = job.record.status.expected.as_deref();

@@ -4,12 +4,9 @@
 //! Only the times of a line's first and last jobs are kept. The `dashboard.jobs` view spreads the
 //! others out between them, so a line can move without its jobs' rows being written.
 
-use std::{
-    cell::OnceCell,
-    collections::{BTreeMap, HashMap},
-    time::Duration,
-};
+use std::{cell::OnceCell, collections::BTreeMap, time::Duration};
 
+use rustc_hash::FxHashMap;
 use sluice_model::{JobId, Namespace, ReasonCode, State, Time};
 
 use super::{
@@ -120,7 +117,7 @@ impl Pace {
 
 /// For each namespace, how many jobs hold room and their time left in all. Made when first needed.
 #[derive(Default)]
-pub(super) struct Turnover(OnceCell<HashMap<Namespace, (u32, Duration)>>);
+pub(super) struct Turnover(OnceCell<FxHashMap<Namespace, (u32, Duration)>>);
 
 impl Cluster {
     /// Every line whose jobs can start by waiting. It may look at every job.
@@ -242,8 +239,8 @@ impl Cluster {
         })
     }
 
-    fn turnover(&self, now: Time) -> HashMap<Namespace, (u32, Duration)> {
-        let mut all = HashMap::<_, (u32, Duration)>::new();
+    fn turnover(&self, now: Time) -> FxHashMap<Namespace, (u32, Duration)> {
+        let mut all = FxHashMap::<_, (u32, Duration)>::default();
         for job in self.jobs.values().map(|entry| &entry.job) {
             let holds_room = matches!(job.state(), State::Assumed | State::Running);
             if holds_room && job.record.spec.service.is_none() {

@@ -33,12 +33,13 @@ mod trial;
 mod visitors;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     mem,
     sync::Arc,
     time::Duration,
 };
 
+use rustc_hash::FxHashMap;
 use sluice_model::{
     Attempt, Backend, Demand, Interner, JobId, JobSpec, Labels, NodeName, Order, PoolName,
     QueueName, Reason, Report, Resources, Time, WorkloadKey,
@@ -131,11 +132,11 @@ pub(crate) struct Cluster {
     timing: Timing,
     inventory: Inventory,
     /// Boxed, since up to half of a map's places are empty.
-    jobs: HashMap<JobId, Box<Entry>>,
+    jobs: FxHashMap<JobId, Box<Entry>>,
     specs: Interner<JobSpec>,
     labels: Interner<Labels>,
     charges: Interner<Vec<Charge>>,
-    by_workload: HashMap<WorkloadKey, JobId>,
+    by_workload: FxHashMap<WorkloadKey, JobId>,
     by_node: BTreeSet<(NodeName, JobId)>,
     lanes: Lanes,
     learning: Learning,
@@ -143,7 +144,7 @@ pub(crate) struct Cluster {
     discards: Vec<Order>,
     parties: BTreeSet<JobId>,
     roamers: BTreeSet<JobId>,
-    visitors: HashMap<JobId, Visitor>,
+    visitors: FxHashMap<JobId, Visitor>,
     invitations: BTreeMap<JobId, PoolName>,
     /// Pools here that have said that a visitor must wait, until the database has been told.
     passes: Vec<(JobId, PoolName)>,
@@ -154,18 +155,18 @@ pub(crate) struct Cluster {
     creations: Creations,
     health: Health,
     /// By how much each node's pods and slots pass what it offers. It also has the nodes to count again.
-    overfull: HashMap<NodeName, Resources>,
+    overfull: FxHashMap<NodeName, Resources>,
     refusals: Refusals,
     /// Empty once the term's first reports have their jobs.
     origins: Origins,
     pub(crate) dependents: Dependents,
     timers: BTreeSet<(Time, JobId)>,
     /// Reports of workloads that have no job, each with its order of arrival.
-    arrivals: HashMap<WorkloadKey, (usize, Report)>,
+    arrivals: FxHashMap<WorkloadKey, (usize, Report)>,
     unsettled: BTreeSet<JobId>,
     uncommitted: BTreeSet<JobId>,
-    feeds: HashMap<PoolName, Feed>,
-    surpluses: HashMap<PoolName, Surplus>,
+    feeds: FxHashMap<PoolName, Feed>,
+    surpluses: FxHashMap<PoolName, Surplus>,
     /// Since the last survey. Absent for all of them.
     changed_nodes: Option<BTreeSet<NodeName>>,
     surveyed_at: Time,
@@ -177,11 +178,11 @@ impl Cluster {
         let mut cluster = Self {
             timing,
             inventory: Inventory::default(),
-            jobs: HashMap::new(),
+            jobs: FxHashMap::default(),
             specs: Interner::default(),
             labels: Interner::default(),
             charges: Interner::default(),
-            by_workload: HashMap::new(),
+            by_workload: FxHashMap::default(),
             by_node: BTreeSet::new(),
             lanes: Lanes::new(window),
             learning: Learning::default(),
@@ -189,7 +190,7 @@ impl Cluster {
             discards: Vec::new(),
             parties: BTreeSet::new(),
             roamers: BTreeSet::new(),
-            visitors: HashMap::new(),
+            visitors: FxHashMap::default(),
             invitations: BTreeMap::new(),
             passes: Vec::new(),
             ledger: Ledger::default(),
@@ -198,16 +199,16 @@ impl Cluster {
             starts: Starts::default(),
             creations: Creations::default(),
             health: Health::default(),
-            overfull: HashMap::new(),
+            overfull: FxHashMap::default(),
             refusals: Refusals::default(),
             origins: Origins::default(),
             dependents: Dependents::default(),
             timers: BTreeSet::new(),
-            arrivals: HashMap::new(),
+            arrivals: FxHashMap::default(),
             unsettled: BTreeSet::new(),
             uncommitted: BTreeSet::new(),
-            feeds: HashMap::new(),
-            surpluses: HashMap::new(),
+            feeds: FxHashMap::default(),
+            surpluses: FxHashMap::default(),
             changed_nodes: None,
             surveyed_at: Time(0),
             unconfirmed_binds: 0,

@@ -1,11 +1,8 @@
 //! What a change of inventory means for jobs: nodes that are overfull, and nodes that are avoided.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    mem,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
+use rustc_hash::FxHashMap;
 use sluice_model::{Change, InventoryChange, JobId, NodeName, Resources, Time};
 
 use super::{Cluster, health::Streak};
@@ -82,7 +79,7 @@ impl Cluster {
             return;
         }
         let suspects = mem::take(&mut self.overfull).into_keys();
-        let mut used: HashMap<_, _> = suspects
+        let mut used: FxHashMap<_, _> = suspects
             .map(|node| (node.clone(), self.inventory.requests_on(&node)))
             .collect();
         // As a term begins, `by_node` is empty and every job is unsettled.

@@ -4,8 +4,9 @@
 //! new controller knows only what the pod says now, and may report it in another workload. That can
 //! happen only as a term begins, and the database still says where each pod came from.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use rustc_hash::FxHashMap;
 use sluice_model::{JobId, Lifetime, Phase, PodUid, QueueName, Report, Time};
 
 use crate::job::Job;
@@ -21,7 +22,7 @@ struct Origin {
 
 /// For each pod that had a slot as the term began.
 #[derive(Default)]
-pub(super) struct Origins(HashMap<PodUid, Arc<Origin>>);
+pub(super) struct Origins(FxHashMap<PodUid, Arc<Origin>>);
 
 impl Origins {
     pub(super) fn remember(&mut self, job: &Job) {

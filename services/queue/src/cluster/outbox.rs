@@ -1,7 +1,8 @@
 //! What the controller has yet to hear of a job, once its changes are durable.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use rustc_hash::FxHashMap;
 use sluice_model::{
     Attempt, AttemptToken, JobId, Namespace, Notice, Order, Progress, Suspension, Trace,
 };
@@ -21,7 +22,7 @@ struct Line {
 }
 
 #[derive(Default)]
-pub(super) struct Creations(HashMap<Namespace, Line>);
+pub(super) struct Creations(FxHashMap<Namespace, Line>);
 
 /// What the controller is to hear.
 #[derive(Default)]

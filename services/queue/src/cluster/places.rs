@@ -1,7 +1,8 @@
 //! Kept places: room that a deleted pod leaves for its successor, and which counts against its queue.
 
-use std::{collections::HashMap, mem};
+use std::mem;
 
+use rustc_hash::FxHashMap;
 use sluice_model::{
     JobId, Lifetime, NodeName, PodUid, PoolName, QueueName, ReasonCode, UnmanagedPod,
 };
@@ -20,9 +21,9 @@ struct KeptPlace {
 
 #[derive(Default)]
 pub(super) struct KeptPlaces {
-    all: HashMap<PodUid, KeptPlace>,
+    all: FxHashMap<PodUid, KeptPlace>,
     /// The places that each job has taken.
-    heirs: HashMap<JobId, Vec<PodUid>>,
+    heirs: FxHashMap<JobId, Vec<PodUid>>,
     /// Charges to be taken off the ledger, and those to be put on in their stead.
     moves: Vec<(Vec<Charge>, Vec<Charge>)>,
 }

@@ -4,12 +4,9 @@
 //! few failures in a row the lane is on *probation*: one job is tried at a time, with a pause after
 //! each failure. Each start doubles how many may be tried at once, until the lane is back to normal.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    mem,
-    time::Duration,
-};
+use std::{collections::BTreeSet, mem, time::Duration};
 
+use rustc_hash::FxHashMap;
 use sluice_model::{Reason, Time};
 
 use super::lanes::{Kind, LaneId};
@@ -46,10 +43,10 @@ pub(super) struct Allowance<'a> {
 #[derive(Default)]
 pub(super) struct Probations {
     /// How many of each lane's jobs are starting.
-    starting: HashMap<LaneId, usize>,
+    starting: FxHashMap<LaneId, usize>,
     /// For the kinds that are not on probation, their failures in a row and when the last was.
-    failures: HashMap<Kind, (u32, Time)>,
-    all: HashMap<Kind, Probation>,
+    failures: FxHashMap<Kind, (u32, Time)>,
+    all: FxHashMap<Kind, Probation>,
     unwritten: BTreeSet<Kind>,
     swept_at: Time,
 }

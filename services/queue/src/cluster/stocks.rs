@@ -5,10 +5,11 @@
 //! is not asked again until the shelf has been restocked, so no younger job passes the unseen ones.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     mem,
 };
 
+use rustc_hash::FxHashMap;
 use sluice_model::JobId;
 
 use crate::job::Shelf;
@@ -30,7 +31,7 @@ struct Stock {
 #[derive(Default)]
 pub(crate) struct Stocks {
     window: usize,
-    here: HashMap<Shelf, Stock>,
+    here: FxHashMap<Shelf, Stock>,
     total: usize,
     /// What the database is believed to hold. No count is zero.
     shelved: BTreeMap<Shelf, usize>,

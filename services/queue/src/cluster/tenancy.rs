@@ -1,10 +1,11 @@
 //! What the database says of queues, usage and controls, taken into the working copy.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     mem,
 };
 
+use rustc_hash::FxHashSet;
 use sluice_model::{
     Change, InventoryChange, JobId, QueueName, QueueStatus, Resources, Start, State, Time,
 };
@@ -70,7 +71,7 @@ impl Cluster {
             )
         };
         let names = old.queues.keys().chain(new.queues.keys());
-        let changed: HashSet<_> = names
+        let changed: FxHashSet<_> = names
             .filter(|&name| terms(&old, name) != terms(new, name))
             .collect();
         if !changed.is_empty() {

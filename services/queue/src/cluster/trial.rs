@@ -1,7 +1,8 @@
 //! What to ask matchers in order to learn when jobs would start, with nothing changed here.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
 use sluice_model::{Change, JobId, PoolName, Reason, ReasonCode, Report, State, Time};
 
 use super::{
@@ -83,7 +84,7 @@ impl Cluster {
                 Change::PutJob(demand) => Some(&demand.namespace),
                 _ => None,
             });
-            let namespaces: HashSet<_> = namespaces.collect();
+            let namespaces: FxHashSet<_> = namespaces.collect();
             let run_histories = self.learning.snapshot(|it| namespaces.contains(it));
             changes.splice(..0, run_histories);
         }

@@ -5,7 +5,9 @@
 //! so a leader that starts from the database and a fresh report carries on exactly where its
 //! predecessor stopped.
 
+mod cause;
 mod endings;
+mod kind;
 mod launches;
 mod min_resources;
 mod outputs;
@@ -29,18 +31,17 @@ pub(crate) mod testing;
 mod tests;
 mod vacancies;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use rustc_hash::FxHashMap;
 use sluice_model::{
     Attempt, Backend, Ending, JobId, JobSpec, Member, Node, NodeName, PodRef, PoolName, Reason,
     ReasonCode, Report, Role, State, Suspension, Time,
 };
 
 use crate::{joint::Verdict, tenants::Tenancy};
+pub use cause::Cause;
+pub use kind::ObjectKind;
 use pods::is_live;
 pub(crate) use pools::{SLURM_CANNOT_HOLD, fits_no_node};
 pub(crate) use record::{Journal, Stored};
@@ -57,7 +58,7 @@ pub(crate) use terms::Dependencies;
 use terms::Terms;
 pub use terms::{Dependency, Overrides};
 
-pub(crate) type Nodes = HashMap<NodeName, Arc<Node>>;
+pub(crate) type Nodes = FxHashMap<NodeName, Arc<Node>>;
 pub(crate) type Pools = BTreeMap<PoolName, Backend>;
 
 #[derive(Clone, Copy, Debug)]
@@ -181,6 +182,7 @@ impl Job {
             pool: None,
             pools_tried: Vec::new(),
             reason: None,
+            cause: None,
             estimated_start: None,
             start_by: None,
             is_promised: false,
@@ -203,6 +205,7 @@ impl Job {
         let record = Record {
             id,
             key: report.key.clone(),
+            kind: ObjectKind::of(&report),
             labels: report.labels.clone(),
             name: report.name.clone(),
             submitted_at: report.created_at,
@@ -216,13 +219,16 @@ impl Job {
         job.waiting_since = Some(job.record.submitted_at);
         job.journal.after_changed = !job.record.spec.after.is_empty();
         job.observe(report);
-        job.record.status.reason = job.blocker().or_else(|| job.missing_members());
+        let reason = job.blocker().or_else(|| job.missing_members());
+        job.record.status.set_reason(reason);
         job.note_step(None, now);
         job
     }
 
     /// A job from the database. Until a report says otherwise, its workload has vanished.
-    pub(crate) fn unreported(record: Record, assignments: Vec<Assignment>) -> Self {
+    pub(crate) fn unreported(mut record: Record, assignments: Vec<Assignment>) -> Self {
+        let state = record.status.state;
+        record.status.cause.take_if(|cause| !cause.fits(state));
         Self {
             slots: assignments.into_iter().map(Slot::stored).collect(),
             journal: Journal {
@@ -311,7 +317,7 @@ impl Job {
         self.seen.terms.impose_on(&mut self.record.spec);
         Report {
             awaits_quorum: self.seen.awaits_quorum,
-            object_kind: self.record.key.kind.as_str().into(),
+            object_kind: self.record.kind.as_str().into(),
             labels: self.record.labels,
             exit_code: None,
             attempt_token: None,
@@ -383,7 +389,7 @@ impl Job {
         let from = status.state;
         debug_assert!(from.may_become(to), "{from} may not become {to}");
         status.state = to;
-        status.reason = reason;
+        status.set_reason(reason);
         status.forget_estimate();
         status.backfilled &= !to.is_waiting();
         status.assumed_at = (to == State::Assumed).then_some(now);

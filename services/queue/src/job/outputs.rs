@@ -1,7 +1,8 @@
 //! What a settled job asks of the matcher, of the controller and of the clock.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use rustc_hash::FxHashSet;
 use sluice_model::{
     Binding, Demand, Lifetime, Member, Order, Phase, Progress, Reason, ReasonCode, RoleId, State,
     Suspension, Time, WorkloadKind,
@@ -210,7 +211,7 @@ impl Job {
         let live = self.seen.members.iter().filter(|it| is_live(it));
         let live = live.map(|it| &it.pod);
         let earlier = self.condemned.take().filter(|_| !self.is_submitted());
-        let earlier: Option<HashSet<_>> = earlier.map(|pods| pods.into_iter().collect());
+        let earlier: Option<FxHashSet<_>> = earlier.map(|pods| pods.into_iter().collect());
         let still = live.filter(|pod| earlier.as_ref().is_none_or(|it| it.contains(pod)));
         self.condemned = Some(still.cloned().collect());
     }

@@ -1,7 +1,6 @@
 //! Keeps slots true to their pods and their nodes.
 
-use std::collections::{HashMap, HashSet};
-
+use rustc_hash::{FxHashMap, FxHashSet};
 use sluice_model::{
     JobSpec, Member, NodeName, Phase, Placement, PodUid, Reason, ReasonCode, RoleId, State,
     WorkloadKind,
@@ -140,7 +139,7 @@ impl Job {
             return;
         }
         let members = self.seen.members.iter();
-        let members: HashMap<&PodUid, &Member> = members.map(|m| (&m.pod.uid, m)).collect();
+        let members: FxHashMap<&PodUid, &Member> = members.map(|m| (&m.pod.uid, m)).collect();
         let (spec, mut ends) = (&self.record.spec, Vec::new());
         for slot in &mut self.slots {
             let Some(pod) = &slot.assignment.pod else {
@@ -218,7 +217,7 @@ impl Job {
     /// Pods that have neither a slot nor been written off.
     pub(super) fn unslotted(&self) -> impl Iterator<Item = &Member> {
         let slotted = self.slots.iter().filter_map(|s| s.assignment.pod.as_ref());
-        let known: HashSet<_> = slotted.chain(&self.lost).map(|pod| &pod.uid).collect();
+        let known: FxHashSet<_> = slotted.chain(&self.lost).map(|pod| &pod.uid).collect();
         let members = self.seen.members.iter();
         members.filter(move |member| !known.contains(&member.pod.uid))
     }

@@ -167,7 +167,9 @@ impl Job {
         let is_news = !is_told && status.pool.as_ref() == Some(pool) && self.wanted().is_some();
         if is_news {
             let message = format!("no matcher can be reached for the pool {pool}");
-            self.record.status.reason = Some(Reason::new(ReasonCode::NoMatcher, message));
+            self.record
+                .status
+                .set_reason(Some(Reason::new(ReasonCode::NoMatcher, message)));
         }
         is_news
     }
@@ -180,7 +182,7 @@ impl Job {
         let status = &mut self.record.status;
         self.fits_in.retain(|other| other != pool);
         if status.pool.as_ref() == Some(pool) {
-            status.reason = Some(wait.reason);
+            status.set_reason(Some(wait.reason));
             (status.estimated_start, status.promise) = (wait.estimated_start, wait.promise);
             (status.start_by, status.is_promised) = (wait.start_by, wait.is_promised);
         } else if !fits_no_node(&wait.reason) {

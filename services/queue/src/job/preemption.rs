@@ -53,7 +53,8 @@ impl Job {
             self.go_back(State::Pending, preempted(preemptor), now);
         } else {
             let status = &mut self.record.status;
-            (status.reason, status.admitted_at) = (Some(preempted(preemptor)), None);
+            status.set_reason(Some(preempted(preemptor)));
+            status.admitted_at = None;
         }
     }
 

@@ -6,7 +6,7 @@ use sluice_model::{
     Attempt, JobId, JobSpec, Labels, NodeName, PoolName, Promise, Reason, State, Time, WorkloadKey,
 };
 
-use super::{Assignment, Expected, Stopped};
+use super::{Assignment, Cause, Expected, ObjectKind, Stopped};
 use crate::fingerprint::Fingerprint;
 
 /// Shared by like jobs of one priority that wait where no matcher sees them.
@@ -21,7 +21,9 @@ pub struct Status {
     /// Where it runs, or waits with the right to a reservation.
     pub pool: Option<PoolName>,
     pub pools_tried: Vec<PoolName>,
+    /// What its user is told.
     pub reason: Option<Reason>,
+    pub cause: Option<Cause>,
     pub estimated_start: Option<Time>,
     pub start_by: Option<Time>,
     /// Whether `start_by` is a promise.
@@ -47,6 +49,12 @@ pub struct Status {
 }
 
 impl Status {
+    pub(super) fn set_reason(&mut self, reason: Option<Reason>) {
+        self.cause = reason
+            .as_ref()
+            .and_then(|it| Cause::of(self.state, it.code));
+        self.reason = reason;
+    }
     pub(super) fn forget_estimate(&mut self) {
         (self.estimated_start, self.start_by, self.is_promised) = (None, None, false);
         (self.promise, self.line) = (None, None);
@@ -96,6 +104,7 @@ pub struct Record {
     pub id: JobId,
     /// For a submitted job, its `id` is the token of its attempt tokens.
     pub key: WorkloadKey,
+    pub kind: ObjectKind,
     pub labels: Arc<Labels>,
     pub name: Arc<str>,
     pub submitted_at: Time,

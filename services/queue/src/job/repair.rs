@@ -1,7 +1,8 @@
 //! A running job that has lost pods: where their successors go, and when a gang gives up on them.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use sluice_model::{
     NodeName, Phase, Placement, Reason, ReasonCode, Resources, Retry, Start, State, Time,
     WorkloadKind,
@@ -109,7 +110,7 @@ impl Job {
     }
 
     /// Gives up the empty slots whose room is no longer there, and counts each off its node's excess.
-    pub(crate) fn give_way(&mut self, overfull: &mut HashMap<NodeName, Resources>) {
+    pub(crate) fn give_way(&mut self, overfull: &mut FxHashMap<NodeName, Resources>) {
         let (state, spec) = (self.state(), &self.record.spec);
         if overfull.is_empty() || spec.pods() == 0 {
             return;

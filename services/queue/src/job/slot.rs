@@ -1,10 +1,8 @@
 //! A slot: one pod's place, which outlives the pod.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use sluice_model::{Attempt, NodeName, Placement, PodRef, RoleId, SlurmId, Time};
 
 use super::Job;
@@ -180,7 +178,7 @@ impl Job {
     pub(super) fn open_slots(&mut self, placements: Vec<Placement>, now: Time) -> &mut [Slot] {
         let first = self.slots.len();
         self.slots.reserve_exact(placements.len());
-        let taken: HashSet<u32> = self.slots.iter().map(|s| s.assignment.slot).collect();
+        let taken: FxHashSet<u32> = self.slots.iter().map(|s| s.assignment.slot).collect();
         let numbers = (0..).filter(|number| !taken.contains(number));
         for (
             Placement {
@@ -233,8 +231,8 @@ impl Job {
         u32::try_from(count).unwrap_or(u32::MAX)
     }
 
-    pub(super) fn held_by_role(&self, counts: impl Fn(&Slot) -> bool) -> HashMap<RoleId, u32> {
-        let mut held = HashMap::new();
+    pub(super) fn held_by_role(&self, counts: impl Fn(&Slot) -> bool) -> FxHashMap<RoleId, u32> {
+        let mut held = FxHashMap::default();
         for slot in self.slots.iter().filter(|slot| counts(slot)) {
             *held.entry(slot.assignment.role).or_default() += 1;
         }

@@ -1,7 +1,8 @@
 //! When a job changes state.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use sluice_model::{
     Lifetime, Placement, PoolName, Reason, ReasonCode, Start, State, Suspension, Time, WorkloadKind,
 };
@@ -296,7 +297,7 @@ impl Job {
         ) {
             (State::New, None) => self.step(State::Pending, None, now),
             (State::New, blocker) => {
-                self.record.status.reason = blocker;
+                self.record.status.set_reason(blocker);
                 if !self.waits_for_dependencies() {
                     self.record.status.forget_estimate();
                 }
@@ -337,7 +338,7 @@ impl Job {
         self.withdraw(now);
         self.record.status.forget_estimate();
         self.record.status.line = Some(line);
-        self.record.status.reason = Some(reason.clone());
+        self.record.status.set_reason(Some(reason.clone()));
     }
 
     fn withdraw(&mut self, now: Time) {
@@ -365,7 +366,7 @@ impl Job {
         let Some((wanted, minimum)) = self.wanted() else {
             return false;
         };
-        let mut wanted: HashMap<_, _> = wanted.into_iter().collect();
+        let mut wanted: FxHashMap<_, _> = wanted.into_iter().collect();
         let fits = start.placements.iter().all(|it| take(&mut wanted, it.role));
         let is_min_resources_alone = start.placements.is_empty() && self.seeks_admission();
         let is_whole = is_min_resources_alone || start.placements.len() >= minimum as usize;

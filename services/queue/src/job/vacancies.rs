@@ -1,7 +1,8 @@
 //! What becomes of a slot with no pod in it: it is filled, kept for a successor, or freed.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
+use rustc_hash::FxHashMap;
 use sluice_model::{Phase, PodRef, Role, RoleId, State, Suspension, WorkloadKind};
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
 };
 
 /// Uses up one of a role's count, if any is left.
-pub(super) fn take(counts: &mut HashMap<RoleId, u32>, role: RoleId) -> bool {
+pub(super) fn take(counts: &mut FxHashMap<RoleId, u32>, role: RoleId) -> bool {
     let left = counts.get_mut(&role).filter(|left| **left > 0);
     left.map(|left| *left -= 1).is_some()
 }
@@ -29,7 +30,7 @@ impl Job {
             return;
         }
         let spec = self.record.spec.clone();
-        let mut unmet: HashMap<_, _> = self.shortfall(Slot::is_filled).into_iter().collect();
+        let mut unmet: FxHashMap<_, _> = self.shortfall(Slot::is_filled).into_iter().collect();
 
         // A successor should take the place of a pod that failed, not of one that is done.
         let slots = self.slots.iter_mut();
@@ -95,7 +96,7 @@ impl Job {
         pods.retain(|member| member.phase == Phase::Waiting);
         // Indexed pods then take slots in index order, which keeps neighbours close.
         pods.sort_by_key(|member| (member.pod.name.len(), member.pod.name.clone()));
-        let mut waiting: HashMap<RoleId, VecDeque<PodRef>> = HashMap::new();
+        let mut waiting: FxHashMap<RoleId, VecDeque<PodRef>> = FxHashMap::default();
         for member in pods {
             let line = waiting.entry(member.role).or_default();
             line.push_back(member.pod.clone());

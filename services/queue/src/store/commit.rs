@@ -150,7 +150,7 @@ fn insert_jobs(cluster: &str, jobs: &[JobWrite<'_>]) -> Statement {
                       kind, namespace, workload, name, submitted, cluster)",
         )
         .changing_columns()
-        .column(|job| job.record.key.kind.as_str())
+        .column(|job| job.record.kind.as_str())
         .column(|job| job.record.key.namespace.as_str())
         .column(|job| &*job.record.key.id)
         .column(|job| &*job.record.name)

@@ -5,14 +5,14 @@ use std::{collections::HashMap, sync::Arc};
 use futures::TryStreamExt;
 use sluice_model::{
     Attempt, Interner, JobId, JobSpec, PodRef, Promise, Reason, ReasonCode, RoleId, SlurmId, State,
-    Time, WorkloadKey, WorkloadKind,
+    Time, WorkloadKey,
 };
 use sluice_proto::internal;
 use sqlx::{PgConnection, Row, postgres::PgRow};
 
 use super::{Error, Lease, decode};
 use crate::{
-    job::{Assignment, Expected, LineId, OnSlurm, Record, Shelf, Status},
+    job::{Assignment, Cause, Expected, LineId, ObjectKind, OnSlurm, Record, Shelf, Status},
     term::StoredJob,
 };
 
@@ -167,9 +167,9 @@ fn record(row: &PgRow) -> Result<Record, Error> {
     };
     let spec: JobSpec =
         decode::<internal::JobSpec, _>(|| format!("job {job}"), row.try_get("spec")?)?;
-    let kind = WorkloadKind::parse(text(row, "kind")?);
+    let kind = ObjectKind::named(text(row, "kind")?);
     let state = State::parse(text(row, "state")?);
-    let (kind, state) = (kind.zip(state)).ok_or_else(|| corrupt("unknown kind or state".into()))?;
+    let state = state.ok_or_else(|| corrupt("unknown state".into()))?;
     // A newer release may have written a code that this one does not know.
     let code: Option<&str> = row.try_get("reason_code")?;
     let code = code.map(|code| ReasonCode::parse(code).unwrap_or(ReasonCode::Unsupported));
@@ -184,10 +184,11 @@ fn record(row: &PgRow) -> Result<Record, Error> {
         labels: Arc::new(labels.map_err(|error| corrupt(error.to_string()))?),
         id: JobId(job),
         key: WorkloadKey {
-            kind,
+            kind: kind.workload_kind(),
             namespace: text(row, "namespace")?.into(),
             id: text(row, "workload")?.into(),
         },
+        kind,
         name: text(row, "name")?.into(),
         submitted_at: time(row, "submitted_at")?.unwrap_or_default(),
         spec: Arc::new(spec),
@@ -199,6 +200,7 @@ fn record(row: &PgRow) -> Result<Record, Error> {
             reason: code
                 .zip(message)
                 .map(|(code, text)| Reason::new(code, text)),
+            cause: code.and_then(|code| Cause::of(state, code)),
             estimated_start: time(row, "estimated_start")?,
             start_by: time(row, "start_by")?,
             is_promised: row.try_get("start_promised")?,

@@ -1,10 +1,11 @@
 //! Who holds what: kept in step with the slots, and written in the same commit.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     mem,
 };
 
+use rustc_hash::FxHashMap;
 use sluice_model::{
     Namespace, PoolName, QueueName, QueueStatus, QueueUsage, ResourceName, Resources, Scope, Usage,
 };
@@ -50,10 +51,10 @@ pub(crate) struct Ledger {
     /// Each changed account, as it was last written.
     unwritten: BTreeMap<Account, Resources>,
     has_written: bool,
-    by_pool: HashMap<QueueName, BTreeMap<PoolName, Usage>>,
+    by_pool: FxHashMap<QueueName, BTreeMap<PoolName, Usage>>,
     remote: Remote,
     /// Each queue with its descendants, in all clusters.
-    subtrees: HashMap<QueueName, Usage>,
+    subtrees: FxHashMap<QueueName, Usage>,
     past: BTreeMap<QueueName, Resources>,
     backlog: BTreeMap<QueueName, Backlog>,
 }

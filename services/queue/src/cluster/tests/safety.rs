@@ -1,7 +1,8 @@
 //! What one job, or one other scheduler's pod, must not be able to do to the rest.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use sluice_model::{
     Lifetime, Preemption, QueueSpec, Quota, Resources, Scope, UnmanagedPod, Victim,
 };
@@ -130,9 +131,9 @@ fn a_whole_chain_of_dependents_fails_in_one_turn() {
         (JobId(LINKS + 1 - link), resolved.into())
     };
     let asked = rig.cluster.dependents.take_to_ask_about();
-    let answers: HashMap<_, _> = (1..=LINKS).map(answer).collect();
+    let answers: FxHashMap<_, _> = (1..=LINKS).map(answer).collect();
     rig.cluster
-        .set_dependencies(&asked, answers, &HashMap::new());
+        .set_dependencies(&asked, answers, &FxHashMap::default());
     rig.turn();
     assert!(!rig.cluster.dependents.has_any_to_ask_about());
 
