@@ -146,10 +146,6 @@ async fn read_dependencies(cluster: &mut Cluster, lease: &dyn Lease) -> Result<(
     let open = (answers.values().flat_map(BTreeMap::values)).filter(|it| it.outcome.is_none());
     let not_in_memory = Vec::from_iter(open.map(|it| it.on).filter(|&id| !cluster.has_job(id)));
     let prospects = lease.prospects(&not_in_memory).await?;
-    let (answers, prospects) = (
-        answers.into_iter().collect(),
-        prospects.into_iter().collect(),
-    );
     cluster.set_dependencies(&dependents, answers, &prospects);
     Ok(())
 }
