@@ -34,7 +34,7 @@ async fn a_short_cron_job_with_no_duration_backfills_even_after_a_restart() {
         run(name).await;
     }
     t.eventually("the runs to be stored", async || {
-        let stored = sqlx::query_scalar("select lineage from sluice.lineages");
+        let stored = sqlx::query_scalar("select runs from sluice.run_histories");
         let stored: Vec<Vec<u8>> = stored.fetch_all(&t.database).await.unwrap();
         let read = |it: &Vec<u8>| prost::Message::decode(&**it).unwrap();
         (stored.iter().map(read)).any(|it: sluice_proto::internal::RunHistory| it.runs.len() == 3)

@@ -1,6 +1,8 @@
 //! What the database itself guarantees.
 
-use sqlx::{AssertSqlSafe, Executor};
+use std::{collections::BTreeSet, path::Path};
+
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, migrate::Migrator};
 
 use crate::harness::{Launch, Scope, State};
 
@@ -12,6 +14,53 @@ async fn refusal(t: &Scope, sql: &str, job: i64) -> Option<String> {
         .await;
     let error = result.err()?.into_database_error().unwrap();
     Some(error.constraint().unwrap_or(error.message()).to_owned())
+}
+
+/// The last migration of the release.
+const RELEASED: usize = 7;
+
+/// Every column of Sluice's tables and views, with its type.
+async fn columns(db: &mut PgConnection) -> BTreeSet<String> {
+    let columns = sqlx::query_scalar(
+        "select concat_ws(' ', table_schema, table_name, column_name, udt_name)
+         from information_schema.columns where table_schema in ('sluice', 'dashboard')",
+    );
+    columns.fetch_all(db).await.unwrap().into_iter().collect()
+}
+
+async fn migrate(db: &mut PgConnection, count: usize) {
+    let migrations = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../migrations");
+    let all = Migrator::new(migrations).await.unwrap();
+    let mut migrator = Migrator::with_migrations(all.iter().take(count).cloned().collect());
+    migrator.create_schema("sluice");
+    migrator.run(db).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_upgrade_gives_open_jobs_their_causes_and_keeps_what_a_rollback_needs() {
+    let t = Scope::shared().await;
+    let create = sqlx::raw_sql(AssertSqlSafe(format!(
+        r#"create database "{}""#,
+        t.namespace
+    )));
+    create.execute(&t.database).await.unwrap();
+    let options = (*t.database.connect_options())
+        .clone()
+        .database(&t.namespace);
+    let mut db = PgConnection::connect_with(&options).await.unwrap();
+    migrate(&mut db, RELEASED).await;
+    let jobs = sqlx::raw_sql(include_str!("recovery/released.sql"));
+    jobs.execute(&mut db).await.unwrap();
+    let released = columns(&mut db).await;
+
+    migrate(&mut db, usize::MAX).await;
+    assert_eq!(
+        Vec::from_iter(released.difference(&columns(&mut db).await)),
+        [""; 0]
+    );
+    let causes = "select name || ' ' || cause from sluice.jobs where cause is not null order by id";
+    let causes: Vec<String> = sqlx::query_scalar(causes).fetch_all(&mut db).await.unwrap();
+    assert_eq!(causes, ["new awaits_dependency", "dispatched fits_no_node"]);
 }
 
 #[tokio::test]
@@ -45,6 +94,8 @@ async fn illegal_states_cannot_be_written() {
         ),
         (update("state = 'pending'"), live, "waiting_has_not_started"),
         (update("closed = true"), live, "only_finished_is_closed"),
+        (update("cause = 'whim'"), live, "cause_is_known"),
+        (update("kind = ''"), live, "kind_is_named"),
         (
             update("state = 'running', finished_at = null"),
             done,
@@ -93,8 +144,9 @@ async fn finished_jobs_are_pruned_and_live_ones_kept() {
     let t = Scope::on(stack).await;
     t.node("a").create().await;
     t.pod("live").create().await;
-    t.pod("done").seconds(0.1).create().await;
-    let done = t.until_state("done", State::Succeeded).await;
+    t.pod("done").create().await;
+    let done = t.until_state("done", State::Running).await;
+    t.finish("done", 0).await;
     t.eventually("it to be pruned", async || t.row("done").await.is_none())
         .await;
     assert!(t.transitions(&done).await.is_empty() && t.assignments(&done).await.is_empty());

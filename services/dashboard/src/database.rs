@@ -5,26 +5,15 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, ensure};
 use sluice_model::State;
 use sqlx::{
-    ConnectOptions, PgPool, PgTransaction,
-    postgres::{PgConnectOptions, PgPoolOptions},
+    ConnectOptions, Decode, PgPool, PgTransaction, Postgres,
+    error::BoxDynError,
+    postgres::{PgConnectOptions, PgPoolOptions, PgValueRef},
+    types::Json,
 };
 
 use crate::Config;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// Settings last only for the transaction, so that a pooler cannot hand them to another client.
-/// A login with wider rights, such as the owner's, drops them for the role's if it can.
-const PREPARE: &str = "
-    select date_part('epoch', now()),
-           set_config('statement_timeout', $1, true),
-           set_config('idle_in_transaction_session_timeout', $1, true),
-           set_config('jit', 'off', true),
-           set_config('plan_cache_mode', 'force_custom_plan', true),
-           (select set_config('role', rolname, true) from pg_roles
-            where rolname = 'sluice_dashboard' and has_schema_privilege(oid, 'dashboard', 'usage')
-              and pg_has_role(oid, case when current_setting('server_version_num')::int < 160000
-                                        then 'member' else 'set' end))";
 
 #[derive(Clone)]
 pub(crate) struct Database {
@@ -70,10 +59,21 @@ impl Database {
     pub(crate) async fn snapshot(&self) -> sqlx::Result<Snapshot> {
         let begin = "begin isolation level repeatable read read only";
         let mut db = self.pool.begin_with(begin).await?;
-        let now = sqlx::query_scalar(PREPARE)
-            .bind(self.statement_timeout.as_millis().to_string())
-            .fetch_one(&mut *db)
-            .await?;
+        // Settings last only for the transaction, so that a pooler cannot hand them to another client.
+        // A login with wider rights, such as the owner's, drops them for the role's if it can.
+        let prepare = sqlx::query!(
+            r#"select date_part('epoch', now()) as "now!",
+                      set_config('statement_timeout', $1, true) as statement_timeout,
+                      set_config('idle_in_transaction_session_timeout', $1, true) as idle_timeout,
+                      set_config('jit', 'off', true) as jit,
+                      set_config('plan_cache_mode', 'force_custom_plan', true) as plan_cache_mode,
+                      (select set_config('role', rolname, true) from pg_roles
+                       where rolname = 'sluice_dashboard' and has_schema_privilege(oid, 'dashboard', 'usage')
+                         and pg_has_role(oid, case when current_setting('server_version_num')::int < 160000
+                                                   then 'member' else 'set' end)) as role"#,
+            self.statement_timeout.as_millis().to_string(),
+        );
+        let now = prepare.fetch_one(&mut *db).await?.now;
         Ok(Snapshot { db, now })
     }
 }
@@ -82,24 +82,21 @@ impl Database {
 #[derive(Clone, Copy)]
 pub(crate) struct JobState(pub(crate) State);
 
-impl TryFrom<String> for JobState {
-    type Error = String;
-
-    fn try_from(word: String) -> Result<Self, String> {
-        let state = State::parse(&word).map(Self);
-        state.ok_or_else(|| format!("{word:?} is not a state"))
+impl Decode<'_, Postgres> for JobState {
+    fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
+        let word = <&str as Decode<Postgres>>::decode(value)?;
+        let state = State::parse(word).map(Self);
+        state.ok_or_else(|| format!("{word:?} is not a state").into())
     }
 }
 
-/// A JSON column of amounts by resource, read as text.
+/// A JSON column of amounts by resource.
 #[derive(Clone, Default)]
 pub(crate) struct Amounts(pub(crate) BTreeMap<String, f64>);
 
-impl TryFrom<String> for Amounts {
-    type Error = serde_json::Error;
-
-    fn try_from(json: String) -> serde_json::Result<Self> {
-        serde_json::from_str(&json).map(Self)
+impl Decode<'_, Postgres> for Amounts {
+    fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
+        <Json<_> as Decode<Postgres>>::decode(value).map(|Json(amounts)| Self(amounts))
     }
 }
 

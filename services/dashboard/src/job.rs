@@ -2,7 +2,6 @@
 
 use axum::extract::{Path, State, rejection::PathRejection};
 use maud::{Markup, html};
-use sqlx::{AssertSqlSafe, FromRow, postgres::PgRow};
 
 use crate::{
     database::{Database, JobState, Snapshot},
@@ -11,10 +10,9 @@ use crate::{
     words,
 };
 
-/// Of each table on the page.
+/// The most rows that each table on the page shows.
 const MOST_ROWS: usize = 200;
 
-#[derive(FromRow)]
 struct Job {
     id: i64,
     namespace: String,
@@ -23,7 +21,6 @@ struct Job {
     queue: String,
     pool: Option<String>,
     priority: i32,
-    #[sqlx(try_from = "String")]
     state: JobState,
     reason_code: Option<String>,
     reason_message: Option<String>,
@@ -48,38 +45,13 @@ struct Job {
     ran: f64,
 }
 
-const JOB: &str = "
-    select id, namespace, name, kind, queue, pool, priority, state, reason_code, reason_message, pods,
-           attempt, submitter, array_index, exit_code, backfilled,
-           array(select key || '=' || value from jsonb_each_text(labels)
-                 -- Kubernetes puts these on every Job.
-                 where key !~ '^(batch.kubernetes.io/)?(controller-uid|job-name)$' order by key) as labels,
-           array(select node from dashboard.promises where job_id = $1
-                 group by node order by length(node), node) as promised,
-           date_part('epoch', time_limit) as time_limit,
-           date_part('epoch', submitted_at) as submitted_at,
-           date_part('epoch', estimated_start) as estimated_start,
-           date_part('epoch', start_by) as start_by, start_promised,
-           date_part('epoch', expected_runtime) as expected_runtime, runtime_basis,
-           date_part('epoch', started_at) as started_at,
-           date_part('epoch', finished_at) as finished_at,
-           date_part('epoch', waited) as waited, date_part('epoch', ran) as ran
-    from dashboard.jobs where id = $1";
-
-#[derive(FromRow)]
 struct Transition {
     step: i32,
     at: f64,
-    #[sqlx(try_from = "String")]
     to_state: JobState,
     reason: Option<String>,
 }
 
-const TRANSITIONS: &str = "
-    select step, date_part('epoch', at) as at, to_state, reason
-    from dashboard.transitions where job_id = $1 order by step desc";
-
-#[derive(FromRow)]
 struct Assignment {
     slot: i32,
     node: String,
@@ -90,12 +62,6 @@ struct Assignment {
     released_at: Option<f64>,
 }
 
-const ASSIGNMENTS: &str = "
-    select slot, node, pod, slurm_id, preempted_by, date_part('epoch', assigned_at) as assigned_at,
-           date_part('epoch', released_at) as released_at
-    from dashboard.assignments where job_id = $1 order by attempt desc, slot, assigned_at desc";
-
-#[derive(FromRow)]
 struct Control {
     at: f64,
     actor: String,
@@ -103,16 +69,67 @@ struct Control {
     detail: String,
 }
 
-const CONTROLS: &str = "
-    select date_part('epoch', at) as at, actor, action, detail
-    from dashboard.controls where job_id = $1 order by at desc";
+async fn job(at: &mut Snapshot, id: i64) -> sqlx::Result<Option<Job>> {
+    let query = sqlx::query_as!(
+        Job,
+        r#"select id as "id!", namespace as "namespace!", name as "name!", kind as "kind!",
+                  queue as "queue!", pool, priority as "priority!", state as "state!: JobState",
+                  reason_code, reason_message, pods as "pods!", attempt as "attempt!",
+                  submitter as "submitter!", array_index, exit_code, backfilled as "backfilled!",
+                  array(select key || '=' || value from jsonb_each_text(labels)
+                        -- Kubernetes puts these on every Job.
+                        where key !~ '^(batch.kubernetes.io/)?(controller-uid|job-name)$'
+                        order by key) as "labels!",
+                  array(select node from dashboard.promises where job_id = $1
+                        group by node order by length(node), node) as "promised!",
+                  date_part('epoch', time_limit) as time_limit,
+                  date_part('epoch', submitted_at) as "submitted_at!",
+                  date_part('epoch', estimated_start) as estimated_start,
+                  date_part('epoch', start_by) as start_by, start_promised as "start_promised!",
+                  date_part('epoch', expected_runtime) as expected_runtime, runtime_basis,
+                  date_part('epoch', started_at) as started_at,
+                  date_part('epoch', finished_at) as finished_at,
+                  date_part('epoch', waited) as "waited!", date_part('epoch', ran) as "ran!"
+           from dashboard.jobs where id = $1"#,
+        id,
+    );
+    query.fetch_optional(&mut *at.db).await
+}
 
-async fn rows<T>(at: &mut Snapshot, sql: &'static str, job: i64) -> sqlx::Result<Vec<T>>
-where
-    T: for<'r> FromRow<'r, PgRow> + Send + Unpin,
-{
-    let query = sqlx::query_as(AssertSqlSafe(format!("{sql} limit {MOST_ROWS}")));
-    query.bind(job).fetch_all(&mut *at.db).await
+async fn transitions(at: &mut Snapshot, job: i64) -> sqlx::Result<Vec<Transition>> {
+    let query = sqlx::query_as!(
+        Transition,
+        r#"select step as "step!", date_part('epoch', at) as "at!", to_state as "to_state!: JobState", reason
+           from dashboard.transitions where job_id = $1 order by step desc limit $2"#,
+        job,
+        MOST_ROWS as i64,
+    );
+    query.fetch_all(&mut *at.db).await
+}
+
+async fn assignments(at: &mut Snapshot, job: i64) -> sqlx::Result<Vec<Assignment>> {
+    let query = sqlx::query_as!(
+        Assignment,
+        r#"select slot as "slot!", node as "node!", pod, slurm_id, preempted_by,
+                  date_part('epoch', assigned_at) as "assigned_at!",
+                  date_part('epoch', released_at) as released_at
+           from dashboard.assignments where job_id = $1
+           order by attempt desc, slot, assigned_at desc limit $2"#,
+        job,
+        MOST_ROWS as i64,
+    );
+    query.fetch_all(&mut *at.db).await
+}
+
+async fn controls(at: &mut Snapshot, job: i64) -> sqlx::Result<Vec<Control>> {
+    let query = sqlx::query_as!(
+        Control,
+        r#"select date_part('epoch', at) as "at!", actor as "actor!", action as "action!", detail as "detail!"
+           from dashboard.controls where job_id = $1 order by at desc limit $2"#,
+        job,
+        MOST_ROWS as i64,
+    );
+    query.fetch_all(&mut *at.db).await
 }
 
 pub(crate) async fn page(
@@ -121,13 +138,10 @@ pub(crate) async fn page(
 ) -> Result<Page, Failure> {
     let Path(id) = id.map_err(|_| Failure::NoSuchJob)?;
     let mut at = database.snapshot().await?;
-    let job: Job = rows(&mut at, JOB, id)
-        .await?
-        .pop()
-        .ok_or(Failure::NoSuchJob)?;
-    let transitions = rows(&mut at, TRANSITIONS, id).await?;
-    let assignments = rows(&mut at, ASSIGNMENTS, id).await?;
-    let controls = rows(&mut at, CONTROLS, id).await?;
+    let job = job(&mut at, id).await?.ok_or(Failure::NoSuchJob)?;
+    let transitions = transitions(&mut at, id).await?;
+    let assignments = assignments(&mut at, id).await?;
+    let controls = controls(&mut at, id).await?;
     let body = html! {
         div.heading.title {
             h1 { (job.name) }

@@ -6,7 +6,7 @@ use axum::extract::{Query, State, rejection::QueryRejection};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use self::search::{Found, Row, Search, Stage};
+use self::search::{Found, Row, Search, StateFilter};
 use crate::{
     database::Database,
     failure::{Failure, typed},
@@ -30,13 +30,13 @@ pub(crate) struct Filter {
 impl Filter {
     fn search(&self) -> Result<Search<'_>, Failure> {
         let unknown = || {
-            let known = Stage::ALL.map(Stage::as_str).join(", ");
+            let known = StateFilter::ALL.map(StateFilter::as_str).join(", ");
             Failure::BadQuery(format!("state must be one of {known}."))
         };
-        let stage = |word| Stage::parse(word).ok_or_else(unknown);
+        let state = |word| StateFilter::parse(word).ok_or_else(unknown);
         Ok(Search {
             text: typed("q", &self.q)?,
-            stage: typed("state", &self.state)?.map(stage).transpose()?,
+            state: typed("state", &self.state)?.map(state).transpose()?,
             namespace: typed("namespace", &self.namespace)?,
             queue: typed("queue", &self.queue)?,
             pool: typed("pool", &self.pool)?,
@@ -63,7 +63,7 @@ impl Filter {
                 input.wide type="search" name="q" value=(self.q) placeholder="Search by name or id" aria-label="Name or id";
                 select name="state" aria-label="State" {
                     option value="" { "Any state" }
-                    @for state in Stage::ALL.map(Stage::as_str) {
+                    @for state in StateFilter::ALL.map(StateFilter::as_str) {
                         option selected[state == self.state] { (state) }
                     }
                 }

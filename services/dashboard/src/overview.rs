@@ -5,28 +5,22 @@ mod queues;
 use axum::extract::State;
 use maud::{Markup, html};
 use sluice_model::ResourceName;
-use sqlx::FromRow;
 
 use self::queues::{Quota, Tree};
 use crate::{
-    database::{Amounts, Database},
+    database::{Amounts, Database, Snapshot},
     failure::Failure,
     layout::{Page, link, moment},
     words,
 };
 
-/// Of all jobs, whatever has become of their queues.
-#[derive(FromRow)]
+/// The counts and usage of all jobs, even those whose queues are gone.
 struct Totals {
     running: i64,
     waiting: i64,
-    #[sqlx(try_from = "String")]
     usage: Amounts,
 }
 
-const TOTALS: &str = "select running, waiting, usage::text from dashboard.totals";
-
-#[derive(FromRow)]
 struct Pool {
     name: String,
     cluster: String,
@@ -36,26 +30,10 @@ struct Pool {
     ready: i64,
     avoided: i64,
     running: i64,
-    #[sqlx(try_from = "String")]
     capacity: Amounts,
 }
 
-const POOLS: &str = "
-    select name, cluster, backend, connected, coalesce(nodes, 0) as nodes, coalesce(ready, 0) as ready,
-           coalesce(avoided, 0) as avoided, coalesce(running, 0) as running,
-           coalesce(capacity, '{}')::text as capacity
-    from dashboard.pools
-    left join (select pool as name, count(*) as nodes, count(*) filter (where ready) as ready,
-                      count(avoided_until) as avoided
-               from dashboard.nodes group by pool) as nodes using (name)
-    left join (select pool as name, count(*) as running from dashboard.active_jobs
-               where state in ('assumed', 'running') group by pool) as jobs using (name)
-    left join (select pool as name, jsonb_object_agg(resource, amount) as capacity
-               from dashboard.capacity group by pool) as capacity using (name)
-    order by name";
-
 /// A job's reservation, or an operator's, which has no `job_id`.
-#[derive(FromRow)]
 struct Reservation {
     job_id: Option<i64>,
     name: String,
@@ -65,18 +43,52 @@ struct Reservation {
     ends_at: Option<f64>,
 }
 
-const RESERVATIONS: &str = "
-    select job_id, name, queue, nodes, date_part('epoch', starts_at) as starts_at,
-           date_part('epoch', ends_at) as ends_at
-    from ((select job_id, name, queue, nodes || case nodes when 1 then ' node' else ' nodes' end as nodes,
-                  starts_at, ends_at
-           from (select job_id, starts_at, ends_at, count(distinct node) as nodes from dashboard.promises
-                 where starts_at is not null group by 1, 2, 3 order by 2, 1 limit 10) as soonest
-           join dashboard.jobs on id = job_id)
-          union all
-          (select null, name, queue, nodes, starts_at, ends_at from dashboard.reservations
-           where ends_at > now() order by starts_at, name limit 10)) as both_kinds
-    order by starts_at, name";
+async fn totals(at: &mut Snapshot) -> sqlx::Result<Totals> {
+    let query = sqlx::query_as!(
+        Totals,
+        r#"select running as "running!", waiting as "waiting!", usage as "usage!" from dashboard.totals"#,
+    );
+    query.fetch_one(&mut *at.db).await
+}
+
+async fn pools(at: &mut Snapshot) -> sqlx::Result<Vec<Pool>> {
+    let query = sqlx::query_as!(
+        Pool,
+        r#"select name as "name!", cluster as "cluster!", backend as "backend!", connected as "connected!",
+                  coalesce(nodes, 0) as "nodes!", coalesce(ready, 0) as "ready!",
+                  coalesce(avoided, 0) as "avoided!", coalesce(running, 0) as "running!",
+                  coalesce(capacity, '{}') as "capacity!"
+           from dashboard.pools
+           left join (select pool as name, count(*) as nodes, count(*) filter (where ready) as ready,
+                             count(avoided_until) as avoided
+                      from dashboard.nodes group by pool) as nodes using (name)
+           left join (select pool as name, count(*) as running from dashboard.active_jobs
+                      where state in ('assumed', 'running') group by pool) as jobs using (name)
+           left join (select pool as name, jsonb_object_agg(resource, amount) as capacity
+                      from dashboard.capacity group by pool) as capacity using (name)
+           order by name"#,
+    );
+    query.fetch_all(&mut *at.db).await
+}
+
+/// The ten soonest of each kind.
+async fn reservations(at: &mut Snapshot) -> sqlx::Result<Vec<Reservation>> {
+    let query = sqlx::query_as!(
+        Reservation,
+        r#"select job_id, name as "name!", queue, nodes as "nodes!",
+                  date_part('epoch', starts_at) as "starts_at!", date_part('epoch', ends_at) as ends_at
+           from ((select job_id, name, queue, nodes || case nodes when 1 then ' node' else ' nodes' end as nodes,
+                         starts_at, ends_at
+                  from (select job_id, starts_at, ends_at, count(distinct node) as nodes from dashboard.promises
+                        where starts_at is not null group by 1, 2, 3 order by 2, 1 limit 10) as soonest
+                  join dashboard.jobs on id = job_id)
+                 union all
+                 (select null, name, queue, nodes, starts_at, ends_at from dashboard.reservations
+                  where ends_at > now() order by starts_at, name limit 10)) as both_kinds
+           order by starts_at, name"#,
+    );
+    query.fetch_all(&mut *at.db).await
+}
 
 pub(crate) async fn page(State(database): State<Database>) -> Result<Page, Failure> {
     let mut at = database.snapshot().await?;
@@ -85,9 +97,9 @@ pub(crate) async fn page(State(database): State<Database>) -> Result<Page, Failu
         running,
         waiting,
         usage,
-    } = sqlx::query_as(TOTALS).fetch_one(&mut *at.db).await?;
-    let pools: Vec<Pool> = sqlx::query_as(POOLS).fetch_all(&mut *at.db).await?;
-    let reservations: Vec<_> = sqlx::query_as(RESERVATIONS).fetch_all(&mut *at.db).await?;
+    } = totals(&mut at).await?;
+    let pools = pools(&mut at).await?;
+    let reservations = reservations(&mut at).await?;
     let now = at.now;
     drop(at);
 

@@ -10,7 +10,6 @@ use std::num::NonZeroU32;
 use axum::extract::{Query, State, rejection::QueryRejection};
 use maud::{Markup, html};
 use serde::Deserialize;
-use sqlx::FromRow;
 
 use self::{
     read::{Chart, NODES_ON_A_PAGE},
@@ -23,7 +22,6 @@ use crate::{
     words,
 };
 
-#[derive(FromRow)]
 struct Pool {
     name: String,
     connected: bool,
@@ -84,8 +82,11 @@ pub(crate) async fn page(
     let page = choice.page.map_or(1, |page| page.get().into());
     let mut at = database.snapshot().await?;
     let window = Window::around(at.now, choice.span);
-    let pools = sqlx::query_as("select name, connected from dashboard.pools order by name");
-    let pools: Vec<Pool> = pools.fetch_all(&mut *at.db).await?;
+    let pools = sqlx::query_as!(
+        Pool,
+        r#"select name as "name!", connected as "connected!" from dashboard.pools order by name"#,
+    );
+    let pools = pools.fetch_all(&mut *at.db).await?;
     let chart = Chart::read(&mut at, &window, pool, node, page).await?;
     drop(at);
 

@@ -1,7 +1,10 @@
 //! The public API, `sluice.v1.Queue`.
+//!
+//! Each group of calls has a handler, which checks the request and the caller's rights, and leaves
+//! the database to its part of [`store::Callers`].
 
 mod access;
-mod audit;
+mod assignments;
 mod cancel;
 mod controllers;
 mod controls;
@@ -9,7 +12,6 @@ mod errors;
 mod explain;
 mod filter;
 mod fleet;
-mod jobs;
 mod logs;
 mod memo;
 mod names;
@@ -27,25 +29,31 @@ use sluice_proto::v1::{
     extend_job_request::Extension,
     queue_server::{self, QueueServer},
 };
-use sqlx::PgPool;
 use tonic::{Request, Response, Status, service::Routes, transport::Channel};
 
 use self::{
     access::{Access, Token},
     controllers::Controllers,
-    controls::{Control, Which},
+    controls::{Control, Controls},
     errors::missing,
+    explain::Explainer,
     filter::span,
+    fleet::Fleet,
+    logs::Logs,
+    queues::Queues,
+    reading::{Reader, Which},
+    reservations::Reservations,
     submit::Submissions,
     watch::Watches,
 };
+use crate::store;
 
 const MOST_REQUEST_BYTES: usize = 16 << 20;
 
 /// Adds the public service and reflection. `controller` is asked who callers are and what they may do.
 pub(crate) fn add_routes(
     routes: Routes,
-    db: PgPool,
+    store: store::Callers,
     controller: Channel,
     config: &crate::Config,
     context: &sluice_runtime::Context,
@@ -59,36 +67,75 @@ pub(crate) fn add_routes(
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
     let controllers = Arc::new(Controllers::new(
-        db.clone(),
+        store.fleet.clone(),
         context.clone(),
         config.home_cluster.clone(),
         controller,
     ));
-    let submissions = Submissions::new(&db, controllers.clone(), config);
     let access = Arc::new(Access::new(controllers.clone(), config.calls_per_second));
+    let reader = Reader {
+        access: access.clone(),
+        jobs: store.jobs,
+    };
+    let api = Api {
+        controls: Controls {
+            reader: reader.clone(),
+            controllers: controllers.clone(),
+            store: store.controls,
+        },
+        explainer: Explainer {
+            reader: reader.clone(),
+            store: store.explanations,
+        },
+        fleet: Fleet {
+            access: access.clone(),
+            store: store.fleet,
+        },
+        logs: Logs {
+            reader: reader.clone(),
+            controllers: controllers.clone(),
+        },
+        queues: Queues {
+            access: access.clone(),
+            store: store.queues,
+        },
+        reservations: Reservations {
+            access: access.clone(),
+            store: store.reservations,
+            home_cluster: config.home_cluster.clone(),
+        },
+        submissions: Submissions::new(
+            access,
+            controllers,
+            store.admission,
+            store.intake,
+            store.dry_runs,
+            config,
+        ),
+        watches: Watches::new(
+            reader.clone(),
+            store.log,
+            config.retention,
+            context.shutdown().clone(),
+        ),
+        reader,
+    };
     Ok(routes
-        .add_service(
-            QueueServer::new(Api {
-                watches: Watches::new(db.clone(), config.retention, context.shutdown().clone()),
-                db,
-                controllers,
-                access,
-                submissions,
-                home_cluster: config.home_cluster.clone(),
-            })
-            .max_decoding_message_size(MOST_REQUEST_BYTES),
-        )
+        .add_service(QueueServer::new(api).max_decoding_message_size(MOST_REQUEST_BYTES))
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?))
 }
 
 struct Api {
-    db: PgPool,
-    access: Arc<Access>,
-    watches: Watches,
+    controls: Controls,
+    explainer: Explainer,
+    fleet: Fleet,
+    logs: Logs,
+    queues: Queues,
+    reader: Reader,
+    reservations: Reservations,
     submissions: Submissions,
-    home_cluster: String,
-    controllers: Arc<Controllers>,
+    watches: Watches,
 }
 
 #[tonic::async_trait]
@@ -98,12 +145,12 @@ impl queue_server::Queue for Api {
 
     async fn read_logs(&self, request: Request<v1::ReadLogsRequest>) -> Reply<logs::Output> {
         let (token, request) = open(request)?;
-        reply(self.logs(&token, request)).await
+        reply(self.logs.read(&token, request)).await
     }
 
     async fn get_job(&self, request: Request<v1::GetJobRequest>) -> Reply<Job> {
         let (token, request) = open(request)?;
-        reply(self.job(&token, request)).await
+        reply(self.reader.get(&token, request)).await
     }
 
     async fn list_jobs(
@@ -111,7 +158,7 @@ impl queue_server::Queue for Api {
         request: Request<v1::ListJobsRequest>,
     ) -> Reply<v1::ListJobsResponse> {
         let (token, request) = open(request)?;
-        reply(self.jobs(&token, request)).await
+        reply(self.reader.list(&token, request, &self.watches)).await
     }
 
     async fn submit_job(
@@ -119,7 +166,7 @@ impl queue_server::Queue for Api {
         request: Request<v1::SubmitJobRequest>,
     ) -> Reply<v1::SubmitJobResponse> {
         let (token, request) = open(request)?;
-        reply(self.submit_one(&token, request)).await
+        reply(self.submissions.submit_one(&token, request)).await
     }
 
     async fn batch_submit_jobs(
@@ -127,12 +174,12 @@ impl queue_server::Queue for Api {
         request: Request<v1::BatchSubmitJobsRequest>,
     ) -> Reply<v1::BatchSubmitJobsResponse> {
         let (token, request) = open(request)?;
-        reply(self.submit_batch(&token, request)).await
+        reply(self.submissions.submit_batch(&token, request)).await
     }
 
     async fn watch_jobs(&self, request: Request<v1::WatchJobsRequest>) -> Reply<watch::Events> {
         let (token, request) = open(request)?;
-        reply(self.watch(&token, request)).await
+        reply(self.watches.watch(&token, request)).await
     }
 
     async fn explain_job(
@@ -140,12 +187,12 @@ impl queue_server::Queue for Api {
         request: Request<v1::ExplainJobRequest>,
     ) -> Reply<v1::ExplainJobResponse> {
         let (token, request) = open(request)?;
-        reply(self.explain(&token, request)).await
+        reply(self.explainer.explain(&token, request)).await
     }
 
     async fn cancel_job(&self, request: Request<v1::CancelJobRequest>) -> Reply<Job> {
         let (token, request) = open(request)?;
-        reply(self.cancel_one(&token, request)).await
+        reply(self.controls.cancel_one(&token, request)).await
     }
 
     async fn cancel_jobs(
@@ -153,7 +200,7 @@ impl queue_server::Queue for Api {
         request: Request<v1::CancelJobsRequest>,
     ) -> Reply<v1::CancelJobsResponse> {
         let (token, request) = open(request)?;
-        reply(self.cancel_many(&token, request)).await
+        reply(self.controls.cancel_many(&token, request)).await
     }
 
     async fn list_pools(
@@ -161,7 +208,7 @@ impl queue_server::Queue for Api {
         request: Request<v1::ListPoolsRequest>,
     ) -> Reply<v1::ListPoolsResponse> {
         let (token, request) = open(request)?;
-        reply(self.pools(&token, request)).await
+        reply(self.fleet.pools(&token, request)).await
     }
 
     async fn list_nodes(
@@ -169,19 +216,27 @@ impl queue_server::Queue for Api {
         request: Request<v1::ListNodesRequest>,
     ) -> Reply<v1::ListNodesResponse> {
         let (token, request) = open(request)?;
-        reply(self.nodes(&token, request)).await
+        reply(self.fleet.nodes(&token, request)).await
     }
 
     async fn hold_job(&self, request: Request<v1::HoldJobRequest>) -> Reply<Job> {
         let (token, request) = open(request)?;
         let job = request.job.map(Which::from);
-        reply(self.control(&token, &request.namespace, job, Control::Hold)).await
+        reply(
+            self.controls
+                .apply(&token, &request.namespace, job, Control::Hold),
+        )
+        .await
     }
 
     async fn release_job(&self, request: Request<v1::ReleaseJobRequest>) -> Reply<Job> {
         let (token, request) = open(request)?;
         let job = request.job.map(Which::from);
-        reply(self.control(&token, &request.namespace, job, Control::Release)).await
+        reply(
+            self.controls
+                .apply(&token, &request.namespace, job, Control::Release),
+        )
+        .await
     }
 
     async fn requeue_job(&self, request: Request<v1::RequeueJobRequest>) -> Reply<Job> {
@@ -189,14 +244,22 @@ impl queue_server::Queue for Api {
         let attempt = Some(request.attempt).filter(|&attempt| attempt != 0);
         let control = Control::Requeue { attempt };
         let job = request.job.map(Which::from);
-        reply(self.control(&token, &request.namespace, job, control)).await
+        reply(
+            self.controls
+                .apply(&token, &request.namespace, job, control),
+        )
+        .await
     }
 
     async fn set_job_priority(&self, request: Request<v1::SetJobPriorityRequest>) -> Reply<Job> {
         let (token, request) = open(request)?;
         let control = Control::SetPriority(request.priority.ok_or_else(|| missing("priority"))?);
         let job = request.job.map(Which::from);
-        reply(self.control(&token, &request.namespace, job, control)).await
+        reply(
+            self.controls
+                .apply(&token, &request.namespace, job, control),
+        )
+        .await
     }
 
     async fn extend_job(&self, request: Request<v1::ExtendJobRequest>) -> Reply<Job> {
@@ -206,12 +269,16 @@ impl queue_server::Queue for Api {
             Extension::ExtraTime(more) => Control::ExtendBy(span("extra_time", more)?),
         };
         let job = request.job.map(Which::from);
-        reply(self.control(&token, &request.namespace, job, control)).await
+        reply(
+            self.controls
+                .apply(&token, &request.namespace, job, control),
+        )
+        .await
     }
 
     async fn get_queue(&self, request: Request<v1::GetQueueRequest>) -> Reply<v1::QueueInfo> {
         let (token, request) = open(request)?;
-        reply(self.queue(&token, &request.name)).await
+        reply(self.queues.get(&token, &request.name)).await
     }
 
     async fn list_queues(
@@ -219,17 +286,17 @@ impl queue_server::Queue for Api {
         request: Request<v1::ListQueuesRequest>,
     ) -> Reply<v1::ListQueuesResponse> {
         let (token, request) = open(request)?;
-        reply(self.queues(&token, &request)).await
+        reply(self.queues.list(&token, &request)).await
     }
 
     async fn pause_queue(&self, request: Request<v1::PauseQueueRequest>) -> Reply<v1::QueueInfo> {
         let (token, request) = open(request)?;
-        reply(self.set_paused(&token, &request.name, true)).await
+        reply(self.queues.set_paused(&token, &request.name, true)).await
     }
 
     async fn resume_queue(&self, request: Request<v1::ResumeQueueRequest>) -> Reply<v1::QueueInfo> {
         let (token, request) = open(request)?;
-        reply(self.set_paused(&token, &request.name, false)).await
+        reply(self.queues.set_paused(&token, &request.name, false)).await
     }
 
     async fn create_node_reservation(
@@ -239,7 +306,7 @@ impl queue_server::Queue for Api {
         let (token, request) = open(request)?;
         let asked = request.node_reservation;
         let asked = asked.ok_or_else(|| missing("node_reservation"))?;
-        reply(self.reserve(&token, &asked)).await
+        reply(self.reservations.create(&token, &asked)).await
     }
 
     async fn get_node_reservation(
@@ -247,7 +314,7 @@ impl queue_server::Queue for Api {
         request: Request<v1::GetNodeReservationRequest>,
     ) -> Reply<v1::NodeReservation> {
         let (token, request) = open(request)?;
-        reply(self.reservation(&token, &request.name)).await
+        reply(self.reservations.get(&token, &request.name)).await
     }
 
     async fn list_node_reservations(
@@ -255,7 +322,7 @@ impl queue_server::Queue for Api {
         request: Request<v1::ListNodeReservationsRequest>,
     ) -> Reply<v1::ListNodeReservationsResponse> {
         let (token, request) = open(request)?;
-        reply(self.reservations(&token, &request)).await
+        reply(self.reservations.list(&token, &request)).await
     }
 
     async fn delete_node_reservation(
@@ -263,7 +330,7 @@ impl queue_server::Queue for Api {
         request: Request<v1::DeleteNodeReservationRequest>,
     ) -> Reply<()> {
         let (token, request) = open(request)?;
-        reply(self.unreserve(&token, &request.name)).await
+        reply(self.reservations.delete(&token, &request.name)).await
     }
 }
 

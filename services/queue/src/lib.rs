@@ -66,12 +66,18 @@ pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {
     };
     let pools = PoolsServer::new(pools::Pools {
         replica,
-        db: db.clone(),
+        store: store::Postgres(db.clone()),
         context: context.clone(),
         terms: terms.clone(),
     });
     let routes = Routes::new(pools.max_decoding_message_size(MAX_MESSAGE_BYTES));
-    let routes = api::add_routes(routes, api_db, controller, &config, &context)?;
+    let routes = api::add_routes(
+        routes,
+        store::Callers::new(api_db),
+        controller,
+        &config,
+        &context,
+    )?;
     tokio::select! {
         served = context.serve(config.listen, routes) => served?,
         never = store::listen_for_ever(&db, notify) => match never {},

@@ -4,7 +4,6 @@ use futures::StreamExt;
 use sluice_model::ClusterName;
 use sluice_proto::internal::{self, pools_server};
 use sluice_runtime::{Context, Service, require_peer};
-use sqlx::PgPool;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::TaskTracker;
@@ -15,7 +14,7 @@ use crate::{resize, store, term::Replica};
 
 pub(crate) struct Pools {
     pub(crate) replica: Replica,
-    pub(crate) db: PgPool,
+    pub(crate) store: store::Postgres,
     pub(crate) context: Context,
     pub(crate) terms: TaskTracker,
 }
@@ -59,7 +58,7 @@ impl pools_server::Pools for Pools {
         let internal::EnlistRequest { address, leaving } = request.into_inner();
         let dialled = self.context.dial(&address, Service::Matcher);
         dialled.map_err(|error| Status::invalid_argument(format!("address: {error}")))?;
-        store::enlist(&self.db, &address, leaving).await?;
+        self.store.enlist(&address, leaving).await?;
         Ok(Response::new(internal::EnlistResponse {}))
     }
 
@@ -68,7 +67,7 @@ impl pools_server::Pools for Pools {
         request: Request<internal::GetLargestNodeRequest>,
     ) -> Result<Response<internal::GetLargestNodeResponse>, Status> {
         require_peer(&request, &[Service::Webhook])?;
-        let allocatable = store::largest_node(&self.db).await?;
+        let allocatable = self.store.largest_node().await?;
         Ok(Response::new(internal::GetLargestNodeResponse {
             allocatable,
         }))
@@ -79,7 +78,7 @@ impl pools_server::Pools for Pools {
         request: Request<internal::CheckResizeRequest>,
     ) -> Result<Response<internal::CheckResizeResponse>, Status> {
         require_peer(&request, &[Service::Webhook])?;
-        let refusal = resize::refusal(&self.db, request.into_inner()).await?;
+        let refusal = resize::refusal(&self.store, request.into_inner()).await?;
         let refusal = refusal.unwrap_or_default();
         Ok(Response::new(internal::CheckResizeResponse { refusal }))
     }

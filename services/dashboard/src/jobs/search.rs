@@ -1,6 +1,6 @@
 //! Finds one page of jobs, with no index but those that the queue keeps for itself.
 
-use sqlx::{FromRow, Postgres, QueryBuilder};
+use sqlx::{Postgres, QueryBuilder};
 
 use crate::database::{JobState, Snapshot};
 
@@ -10,7 +10,7 @@ const NEARBY: i64 = 20_000;
 
 /// A state, or the states that the overview counts together.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stage {
+pub(super) enum StateFilter {
     Waiting,
     Running,
     Succeeded,
@@ -18,7 +18,7 @@ pub(super) enum Stage {
     Cancelled,
 }
 
-impl Stage {
+impl StateFilter {
     pub(super) const ALL: [Self; 5] = [
         Self::Waiting,
         Self::Running,
@@ -38,7 +38,7 @@ impl Stage {
     }
 
     pub(super) fn parse(word: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|stage| stage.as_str() == word)
+        Self::ALL.into_iter().find(|state| state.as_str() == word)
     }
 
     /// `state` is converted to text for each row that is asked for it, so cheaper tests go first.
@@ -55,7 +55,7 @@ impl Stage {
 
 pub(super) struct Search<'a> {
     pub(super) text: Option<&'a str>,
-    pub(super) stage: Option<Stage>,
+    pub(super) state: Option<StateFilter>,
     pub(super) namespace: Option<&'a str>,
     pub(super) queue: Option<&'a str>,
     pub(super) pool: Option<&'a str>,
@@ -63,13 +63,11 @@ pub(super) struct Search<'a> {
     pub(super) after: Option<i64>,
 }
 
-#[derive(FromRow)]
 pub(super) struct Row {
     pub(super) id: i64,
     pub(super) namespace: String,
     pub(super) name: String,
     pub(super) queue: String,
-    #[sqlx(try_from = "String")]
     pub(super) state: JobState,
     pub(super) reason: Option<String>,
     pub(super) pods: i32,
@@ -91,15 +89,18 @@ impl Search<'_> {
         let mut ids = self.ids(at).await?;
         let has_more = ids.len() > PAGE;
         ids.truncate(PAGE);
-        let query = sqlx::query_as(
-            "select id, namespace, name, queue, state, left(reason, 400) as reason, pods,
-                    date_part('epoch', submitted_at) as submitted_at,
-                    date_part('epoch', estimated_start) as estimated_start,
-                    date_part('epoch', started_at) as started_at,
-                    date_part('epoch', ran) as ran
-             from dashboard.jobs where id = any($1) order by id desc",
+        let query = sqlx::query_as!(
+            Row,
+            r#"select id as "id!", namespace as "namespace!", name as "name!", queue as "queue!",
+                      state as "state!: JobState", left(reason, 400) as reason, pods as "pods!",
+                      date_part('epoch', submitted_at) as "submitted_at!",
+                      date_part('epoch', estimated_start) as estimated_start,
+                      date_part('epoch', started_at) as started_at,
+                      date_part('epoch', ran) as "ran!"
+               from dashboard.jobs where id = any($1) order by id desc"#,
+            &ids,
         );
-        let rows: Vec<Row> = query.bind(&ids).fetch_all(&mut *at.db).await?;
+        let rows = query.fetch_all(&mut *at.db).await?;
         let (has_newer, has_older) = match self.after {
             Some(_) => (has_more, true),
             None => (self.before.is_some(), has_more),
@@ -116,8 +117,8 @@ impl Search<'_> {
 
     /// A page's worth and one more, from the bound outwards.
     async fn ids(&self, at: &mut Snapshot) -> sqlx::Result<Vec<i64>> {
-        let newest = sqlx::query_scalar("select coalesce(max(id), 0) from dashboard.jobs");
-        let newest: i64 = newest.fetch_one(&mut *at.db).await?;
+        let newest = sqlx::query_scalar!("select max(id) from dashboard.jobs");
+        let newest = newest.fetch_one(&mut *at.db).await?.unwrap_or(0);
         let low = self.after.unwrap_or(0);
         let high = self.before.unwrap_or(i64::MAX).min(newest + 1);
         let (near, direction) = match self.after {
@@ -148,21 +149,23 @@ impl Search<'_> {
         let Some(queue) = self.queue else {
             return Ok(Vec::new());
         };
-        let query = sqlx::query_scalar(
-            "with recursive below(name) as (
-                 select $1 union
-                 select child.name from dashboard.queues as child join below on child.parent = below.name
-             ) select name from below",
+        let query = sqlx::query_scalar!(
+            r#"with recursive below(name) as (
+                   select $1::text union
+                   select child.name from dashboard.queues as child join below on child.parent = below.name
+               ) select name as "name!" from below"#,
+            queue,
         );
-        query.bind(queue).fetch_all(&mut *at.db).await
+        query.fetch_all(&mut *at.db).await
     }
 
+    /// Built at run time, so that each mix of filters gets a plan of its own. Every value is bound.
     fn matches(&self, queues: &[String]) -> QueryBuilder<Postgres> {
-        let mut query = QueryBuilder::new(match self.stage {
-            Some(Stage::Running) => "select id from dashboard.active_jobs where ",
+        let mut query = QueryBuilder::new(match self.state {
+            Some(StateFilter::Running) => "select id from dashboard.active_jobs where ",
             _ => "select id from dashboard.jobs where ",
         });
-        query.push(self.stage.map_or("true", Stage::condition));
+        query.push(self.state.map_or("true", StateFilter::condition));
         for (column, value) in [("namespace", self.namespace), ("pool", self.pool)] {
             if let Some(value) = value {
                 query

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, Render, html};
 use sluice_model::{Reason, ReasonCode};
-use sqlx::FromRow;
 
 use crate::{
     database::{Amounts, Snapshot},
@@ -13,11 +12,11 @@ use crate::{
 };
 
 const MOST_COLUMNS: usize = 6;
-/// Of the queues that jobs name and that do not exist.
+/// How many queues are shown that jobs name, but that do not exist.
 const MOST_MISSING: i64 = 20;
 const DEEPEST_INDENT: usize = 8;
 
-#[derive(Default, FromRow)]
+#[derive(Default)]
 struct Queue {
     name: String,
     parent: Option<String>,
@@ -27,11 +26,8 @@ struct Queue {
     problem: Option<String>,
     waiting: i64,
     running: i64,
-    #[sqlx(try_from = "String")]
     guaranteed: Amounts,
-    #[sqlx(try_from = "String")]
     limit: Amounts,
-    #[sqlx(try_from = "String")]
     usage: Amounts,
 }
 
@@ -40,20 +36,23 @@ pub(super) struct Tree(Vec<(usize, Queue)>);
 
 impl Tree {
     pub(super) async fn read(at: &mut Snapshot) -> sqlx::Result<Self> {
-        let query = sqlx::query_as(
-            r#"select name, parent, weight, paused, problem, waiting, running,
-                      guaranteed::text, "limit"::text, usage::text
-               from dashboard.queues
-               union all
-               (select name, null, null, false, $1, waiting, running, '{}', '{}', usage::text
-                from dashboard.missing_queues order by running desc, name limit $2)
-               order by name"#,
-        );
         let missing = Reason::new(
             ReasonCode::UnknownQueue,
             "it does not exist, but jobs name it",
         );
-        let query = query.bind(missing.to_string()).bind(MOST_MISSING);
+        let query = sqlx::query_as!(
+            Queue,
+            r#"select name as "name!", parent, weight, paused as "paused!", problem,
+                      waiting as "waiting!", running as "running!",
+                      guaranteed as "guaranteed!", "limit" as "limit!", usage as "usage!"
+               from dashboard.queues
+               union all
+               (select name, null, null, false, $1, waiting, running, '{}', '{}', usage
+                from dashboard.missing_queues order by running desc, name limit $2)
+               order by "name!""#,
+            missing.to_string(),
+            MOST_MISSING,
+        );
         Ok(Self::new(query.fetch_all(&mut *at.db).await?))
     }
 

@@ -23,7 +23,7 @@ use super::{controllers::Controllers, errors::exhausted, memo::Memo};
 
 /// How long a revoked right may still be used. Kubernetes' own delegating servers allow as much.
 const KEEP_ALLOWED: Duration = Duration::from_secs(10);
-/// Short, so that a right works almost as soon as it is granted.
+/// How long a refusal is remembered. It is short, so that a right works almost as soon as it is granted.
 const KEEP_REFUSED: Duration = Duration::from_secs(1);
 const MOST_REMEMBERED: usize = 4096;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
@@ -113,14 +113,14 @@ impl Access {
                 review.user
             )));
         }
-        let deed = match verb {
+        let action = match verb {
             Verb::Create => "submit",
             Verb::Delete => "control",
             other => other.as_str(),
         };
         let (user, verb) = (review.user, verb.as_str());
         Err(Status::permission_denied(format!(
-            "{user:?} may not {deed} jobs in {place}: that takes the right to {verb} pods there"
+            "{user:?} may not {action} jobs in {place}: that takes the right to {verb} pods there"
         )))
     }
 
@@ -139,9 +139,9 @@ impl Access {
             .authenticate(token, verb, Some(namespace))
             .await?
             .identity;
-        let abroad = Some((cluster, identity.unwrap_or_default()));
+        let remote = Some((cluster, identity.unwrap_or_default()));
         Ok(self
-            .review(token, verb, Some(namespace), abroad)
+            .review(token, verb, Some(namespace), remote)
             .await?
             .allowed)
     }
@@ -173,17 +173,17 @@ impl Access {
         }
     }
 
-    /// Requires a right to Queues in order to do `deed`, and returns the caller's name.
+    /// Requires a right to Queues in order to do `action`, and returns the caller's name.
     pub(super) async fn cluster_wide(
         &self,
         token: &Token,
         verb: Verb,
-        deed: &str,
+        action: &str,
     ) -> Result<String, Status> {
         let review = self.authenticate(token, verb, None).await?;
         match review.allowed {
             true => Ok(review.user),
-            false => Err(verb.refusal(&review.user, deed)),
+            false => Err(verb.refusal(&review.user, action)),
         }
     }
 
@@ -214,17 +214,17 @@ impl Access {
         token: &Token,
         verb: Verb,
         namespace: Option<&str>,
-        abroad: Option<(&str, Identity)>,
+        remote: Option<(&str, Identity)>,
     ) -> Result<ReviewResponse, Status> {
         let question = Question {
             token_hash: token.hash(),
             verb,
             namespace: namespace.map(str::to_owned),
-            cluster: abroad.as_ref().map(|(cluster, _)| (*cluster).into()),
+            cluster: remote.as_ref().map(|(cluster, _)| (*cluster).into()),
         };
         let ask = async {
             let asked = Instant::now();
-            let review = self.ask(token, verb, namespace, abroad).await;
+            let review = self.ask(token, verb, namespace, remote).await;
             let expires = match &review {
                 Ok(review) if review.allowed => asked + KEEP_ALLOWED,
                 Ok(_) => asked + KEEP_REFUSED,
@@ -241,9 +241,9 @@ impl Access {
         token: &Token,
         verb: Verb,
         namespace: Option<&str>,
-        abroad: Option<(&str, Identity)>,
+        remote: Option<(&str, Identity)>,
     ) -> Result<ReviewResponse, Status> {
-        let (cluster, identity) = abroad.unzip();
+        let (cluster, identity) = remote.unzip();
         let request = ReviewRequest {
             token: cluster.map_or(token.secret(), |_| "").into(),
             identity,

@@ -7,10 +7,10 @@ use std::{
 };
 
 use sluice_runtime::{Context, Service};
-use sqlx::PgPool;
 use tonic::{Status, transport::Channel};
 
-use super::{jobs::status, memo::Memo};
+use super::memo::Memo;
+use crate::store::Fleet;
 
 const KEEP_LIST: Duration = Duration::from_millis(500);
 const KEEP_CHANNEL: Duration = Duration::from_hours(1);
@@ -20,7 +20,7 @@ const MOST_CLUSTERS: usize = 1024;
 type Addresses = Arc<BTreeMap<String, Option<String>>>;
 
 pub(super) struct Controllers {
-    db: PgPool,
+    store: Fleet,
     context: Context,
     pub(super) home_cluster: String,
     pub(super) home: Channel,
@@ -29,10 +29,10 @@ pub(super) struct Controllers {
 }
 
 impl Controllers {
-    pub(super) fn new(db: PgPool, context: Context, home_cluster: String, home: Channel) -> Self {
+    pub(super) fn new(store: Fleet, context: Context, home_cluster: String, home: Channel) -> Self {
         let (addresses, channels) = (Memo::new(1), Memo::new(MOST_CLUSTERS));
         Self {
-            db,
+            store,
             context,
             home_cluster,
             home,
@@ -42,15 +42,13 @@ impl Controllers {
     }
 
     /// Every cluster but home.
-    pub(super) async fn abroad(&self) -> Result<Addresses, Status> {
+    pub(super) async fn remote(&self) -> Result<Addresses, Status> {
         let read = async {
-            let sql = "select name, case when expires_at > now() then address end from sluice.clusters where name <> $1";
-            let rows = sqlx::query_as(sql)
-                .bind(&self.home_cluster)
-                .fetch_all(&self.db)
-                .await;
-            let rows = rows.map(|rows| Arc::new(rows.into_iter().collect()));
-            (rows.map_err(status), Instant::now() + KEEP_LIST)
+            let found = self.store.remote_clusters(&self.home_cluster).await;
+            (
+                found.map(Arc::new).map_err(Status::from),
+                Instant::now() + KEEP_LIST,
+            )
         };
         self.addresses.get((), read).await
     }
@@ -66,7 +64,7 @@ impl Controllers {
             ))
         };
         let address = self
-            .abroad()
+            .remote()
             .await?
             .get(cluster)
             .cloned()

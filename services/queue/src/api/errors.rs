@@ -5,6 +5,8 @@ use std::{fmt::Display, time::Duration};
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, FieldViolation, StatusExt};
 
+use crate::store::QueryError;
+
 /// Details travel in a header, which clients limit to 8 KiB.
 const MOST_VIOLATIONS: usize = 5;
 const LONGEST_DESCRIPTION: usize = 600;
@@ -46,4 +48,15 @@ pub(super) fn exhausted(message: impl Into<String>, retry_after: Duration) -> St
 
 pub(super) fn no_such_job(id: i64) -> Status {
     Status::not_found(format!("no job has the id {id}"))
+}
+
+/// The details are for the log, not for callers.
+impl From<QueryError> for Status {
+    fn from(error: QueryError) -> Self {
+        tracing::warn!(%error, "a query failed");
+        match error.may_pass() {
+            true => Self::unavailable("the database cannot be reached now; try again"),
+            false => Self::internal("a query failed; the queue's log says why"),
+        }
+    }
 }

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
-use sluice_model::{LabelSelector, State};
+use sluice_model::State;
 use sluice_proto::v1::{JobState, ListJobsRequest};
 use tonic::Status;
 
-use super::{errors::invalid, jobs::TIMESTAMP_SECONDS, selector};
+use super::{errors::invalid, selector};
+use crate::store::{JobFilter, Timestamp};
 
 const DEFAULT_PAGE: u16 = 100;
 const LARGEST_PAGE: u16 = 1000;
@@ -16,14 +17,9 @@ pub(super) const LONGEST_SPAN: Duration = Duration::from_hours(3650 * 24);
 const LONGEST_NAMESPACE: usize = 63;
 const LONGEST_NAME: usize = 253;
 
-/// Which jobs a listing has. Each absent or empty part lets all through.
+/// Which jobs a listing has.
 pub(super) struct Filter<'a> {
-    pub(super) namespace: Option<&'a str>,
-    pub(super) queue: Option<&'a str>,
-    pub(super) states: Vec<&'static str>,
-    /// Seconds since the Unix epoch.
-    pub(super) min_finish: Option<f64>,
-    pub(super) selector: Option<LabelSelector>,
+    pub(super) jobs: JobFilter<'a>,
     selector_text: &'a str,
 }
 
@@ -42,28 +38,34 @@ impl<'a> Filter<'a> {
         states.sort_unstable();
         states.dedup();
         let min_finish = request.min_finish_time.map(|time| {
-            let valid = TIMESTAMP_SECONDS.contains(&time.seconds)
-                && (0..1_000_000_000).contains(&time.nanos);
-            valid
-                .then(|| time.seconds as f64 + f64::from(time.nanos) / 1e9)
+            Timestamp::from_proto(time)
                 .ok_or_else(|| invalid("min_finish_time", "must be in the years 1 to 9999"))
         });
         Ok(Self {
-            namespace: namespace(&request.namespace)?,
-            queue: name("queue", &request.queue)?,
-            states,
-            min_finish: min_finish.transpose()?,
-            selector: selector::checked("label_selector", &request.label_selector)?,
+            jobs: JobFilter {
+                namespace: namespace(&request.namespace)?,
+                queue: name("queue", &request.queue)?,
+                states,
+                min_finish: min_finish.transpose()?,
+                selector: selector::checked("label_selector", &request.label_selector)?,
+            },
             selector_text: &request.label_selector,
         })
     }
 
     /// Holds a position, and a checksum that ties it to these filters. It grants nothing.
     pub(super) fn page_token(&self, after: i64) -> String {
-        let namespace = self.namespace.unwrap_or_default();
-        let queue = self.queue.unwrap_or_default();
-        let states = self.states.join(",");
-        let min_finish = self.min_finish.map_or(u64::MAX, f64::to_bits);
+        // The selector is covered by its text.
+        let JobFilter {
+            namespace,
+            queue,
+            states,
+            min_finish,
+            selector: _,
+        } = &self.jobs;
+        let (namespace, queue) = (namespace.unwrap_or_default(), queue.unwrap_or_default());
+        let states = states.join(",");
+        let min_finish = min_finish.map_or(u64::MAX, |time| time.micros().cast_unsigned());
         let digest = Sha256::digest(format!(
             "{after}\n{namespace}\n{queue}\n{states}\n{min_finish}\n{}",
             self.selector_text

@@ -1,5 +1,7 @@
 //! `ReadLogs`, which the job's controller answers once the caller's rights are known.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use sluice_proto::{
     internal::{ReadPodLogRequest, pod_logs_client::PodLogsClient},
@@ -8,31 +10,37 @@ use sluice_proto::{
 use tonic::Status;
 
 use super::{
-    Api,
     access::{Token, Verb},
+    controllers::Controllers,
     filter,
-    jobs::status,
+    reading::Reader,
 };
 
 pub(super) type Output = BoxStream<'static, Result<ReadLogsResponse, Status>>;
 
-impl Api {
-    pub(super) async fn logs(
+pub(super) struct Logs {
+    pub(super) reader: Reader,
+    pub(super) controllers: Arc<Controllers>,
+}
+
+impl Logs {
+    pub(super) async fn read(
         &self,
         token: &Token,
         asked: ReadLogsRequest,
     ) -> Result<Output, Status> {
         filter::name("pod", &asked.pod)?;
-        let job = self.job_by_id(Verb::Get, token, None, asked.job_id).await?;
-        self.access.require_for(&job, token, Verb::ReadLogs).await?;
+        let job = self
+            .reader
+            .job_by_id(Verb::Get, token, None, asked.job_id)
+            .await?;
+        self.reader
+            .access
+            .require_for(&job, token, Verb::ReadLogs)
+            .await?;
         let namespace = job.namespace;
         // A pod that is made anew may have its forerunner's name, so the latest is meant.
-        let query = sqlx::query_scalar(
-            "select (date_part('epoch', released_at) * 1000)::bigint from sluice.assignments
-             where job_id = $1 and pod = $2 order by released_at desc nulls first limit 1",
-        );
-        let found = query.bind(job.id).bind(&asked.pod).fetch_optional(&self.db);
-        let Some(released_millis) = found.await.map_err(status)? else {
+        let Some(released) = self.reader.jobs.pod_release(job.id, &asked.pod).await? else {
             let message = format!("the job {} has placed no pod {:?}", job.name, asked.pod);
             return Err(Status::not_found(message));
         };
@@ -42,7 +50,7 @@ impl Api {
             container: asked.container,
             follow: asked.follow,
             tail_lines: asked.tail_lines,
-            created_by_millis: released_millis,
+            created_by_millis: released.map(|time| time.0),
         };
         // The status is made anew, so that a failed connection here is not taken for the caller's.
         let relay = |status: Status| Status::new(status.code(), status.message());

@@ -1,51 +1,96 @@
 //! Getting and listing jobs, as far as the caller may see them.
 
+use std::sync::Arc;
+
 use prost::Message;
-use sluice_proto::v1::{GetJobRequest, Job, JobView, ListJobsRequest, ListJobsResponse};
+use sluice_proto::v1::{self, GetJobRequest, Job, JobView, ListJobsRequest, ListJobsResponse};
 use tonic::Status;
 
 use super::{
-    Api,
-    access::{Token, Verb},
-    controls::Which,
+    access::{Access, Token, Verb},
+    assignments,
     errors::{invalid, no_such_job},
     filter::{self, Filter, Page},
-    jobs, names,
+    names,
+    watch::Watches,
 };
+use crate::store;
 
-/// Before assignments, which take most of the 4 MiB that clients accept by default.
+/// The size of a page before assignments, which take most of the 4 MiB that clients accept by default.
 const PAGE_BYTES: usize = 1 << 20;
 
-impl Api {
-    pub(super) async fn job(&self, token: &Token, request: GetJobRequest) -> Result<Job, Status> {
+/// How a request names a job.
+pub(super) enum Which {
+    Id(i64),
+    Name(String),
+}
+
+/// Each request has its own type for the same choice.
+macro_rules! names_a_job {
+    ($($request:ident),*) => {$(
+        impl From<v1::$request::Job> for Which {
+            fn from(job: v1::$request::Job) -> Self {
+                match job {
+                    v1::$request::Job::Id(id) => Self::Id(id),
+                    v1::$request::Job::Name(name) => Self::Name(name),
+                }
+            }
+        }
+    )*};
+}
+
+names_a_job!(
+    get_job_request,
+    cancel_job_request,
+    explain_job_request,
+    hold_job_request,
+    release_job_request,
+    requeue_job_request,
+    set_job_priority_request,
+    extend_job_request
+);
+
+/// Finds the jobs that a caller may see. Every handler of a call that names a job has one.
+#[derive(Clone)]
+pub(super) struct Reader {
+    pub(super) access: Arc<Access>,
+    pub(super) jobs: store::Jobs,
+}
+
+impl Reader {
+    pub(super) async fn get(&self, token: &Token, request: GetJobRequest) -> Result<Job, Status> {
         let namespace = filter::namespace(&request.namespace)?;
         let view = view(request.view, JobView::Full)?;
         let job = request.job.map(Which::from);
         let job = self.find(token, namespace, job).await?;
         let mut jobs = [job];
         if view == JobView::Full {
-            jobs::add_assignments(&self.db, &mut jobs).await?;
+            assignments::add(&self.jobs, &mut jobs).await?;
         }
         let [job] = jobs;
         Ok(job)
     }
 
-    pub(super) async fn jobs(
+    pub(super) async fn list(
         &self,
         token: &Token,
         request: ListJobsRequest,
+        watches: &Watches,
     ) -> Result<ListJobsResponse, Status> {
         let filter = Filter::of(&request)?;
         let page = Page::of(&request, &filter)?;
         let view = view(request.view, JobView::Basic)?;
         self.access
-            .require(token, Verb::List, filter.namespace)
+            .require(token, Verb::List, filter.jobs.namespace)
             .await?;
 
         let read_time = std::time::SystemTime::now();
-        let watch_token = self.watches.token().await?;
+        let watch_token = watches.token().await?;
         // One job beyond the page tells whether another page follows.
-        let mut jobs = jobs::list(&self.db, &filter, page.after, page.size + 1).await?;
+        let mut jobs = self
+            .jobs
+            .list(&filter.jobs, page.after, page.size + 1)
+            .await?;
         let found = jobs.len();
         jobs.truncate(page.size.into());
         jobs.truncate(names::fitting(
@@ -53,7 +98,7 @@ impl Api {
             PAGE_BYTES,
         ));
         if view == JobView::Full {
-            let filled = jobs::add_assignments(&self.db, &mut jobs).await?;
+            let filled = assignments::add(&self.jobs, &mut jobs).await?;
             jobs.truncate(filled);
         }
         let last = jobs.last().filter(|_| jobs.len() < found);
@@ -120,14 +165,14 @@ impl Api {
         let not_found = || no_such_job(id);
         if let Some(namespace) = namespace {
             self.access.require(token, verb, Some(namespace)).await?;
-            let job = jobs::by_id(&self.db, id).await?;
+            let job = self.jobs.by_id(id).await?;
             return job
                 .filter(|job| job.namespace == namespace)
                 .ok_or_else(not_found);
         }
         // Asking about all namespaces first keeps callers without a good token from the database.
         let sees_all = self.access.allows(token, verb, None).await?;
-        let job = jobs::by_id(&self.db, id).await?.ok_or_else(not_found)?;
+        let job = self.jobs.by_id(id).await?.ok_or_else(not_found)?;
         if sees_all
             || self
                 .access
@@ -146,7 +191,7 @@ impl Api {
         self.access
             .require(token, Verb::Get, Some(namespace))
             .await?;
-        let mut job = jobs::newest_named(&self.db, namespace, name).await?;
+        let mut job = self.jobs.newest_named(namespace, name).await?;
         if let Some(found) = &job
             && !self.access.allows_for(found, token, Verb::Get).await?
         {

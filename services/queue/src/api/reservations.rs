@@ -1,68 +1,30 @@
 //! Reserving nodes for a time.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use prost::Message;
 use sluice_model::{NodeSelector, NodeSelectorTerm, Operator, Requirement};
-use sluice_proto::{
-    internal,
-    v1::{
-        ListNodeReservationsRequest, ListNodeReservationsResponse, NodeReservation,
-        node_reservation::Expiration,
-    },
+use sluice_proto::v1::{
+    ListNodeReservationsRequest, ListNodeReservationsResponse, NodeReservation,
+    node_reservation::Expiration,
 };
-use sqlx::FromRow;
 use tonic::Status;
 
 use super::{
-    Api,
-    access::{Token, Verb},
-    audit::Entry,
+    access::{Access, Token, Verb},
     errors,
     filter::{LONGEST_SPAN, span},
-    jobs::{status, timestamp},
     names::{self, Page},
     selector,
 };
+use crate::store::{self, NewReservation, Timestamp};
 
 const MOST_NODES: usize = 5000;
 const TO_RESERVE: &str = "reserve nodes";
 const TO_SEE: &str = "see reservations";
-
-/// Times are seconds since the Unix epoch.
-#[derive(FromRow)]
-struct Row {
-    name: String,
-    cluster: String,
-    selector: Vec<u8>,
-    nodes: String,
-    starts: f64,
-    ends: f64,
-    queue: Option<String>,
-    actor: String,
-}
-
-impl From<Row> for NodeReservation {
-    fn from(row: Row) -> Self {
-        let selector = internal::NodeSelector::decode(&*row.selector).unwrap_or_default();
-        let tests = selector.terms.into_iter().flat_map(|term| term.name);
-        let nodes: Vec<_> = tests.flat_map(|test| test.values).collect();
-        Self {
-            name: row.name,
-            cluster: row.cluster,
-            node_selector: if nodes.is_empty() {
-                row.nodes
-            } else {
-                String::new()
-            },
-            nodes,
-            start_time: timestamp(row.starts),
-            expiration: timestamp(row.ends).map(Expiration::EndTime),
-            queue: row.queue.unwrap_or_default(),
-            creator: row.actor,
-        }
-    }
-}
 
 fn invalid(field: &str, description: impl std::fmt::Display) -> Status {
     errors::invalid(format_args!("node_reservation.{field}"), description)
@@ -141,8 +103,14 @@ fn window(asked: &NodeReservation) -> Result<[Duration; 2], Status> {
     Err(invalid("end_time", rule))
 }
 
-impl Api {
-    pub(super) async fn reserve(
+pub(super) struct Reservations {
+    pub(super) access: Arc<Access>,
+    pub(super) store: store::Reservations,
+    pub(super) home_cluster: String,
+}
+
+impl Reservations {
+    pub(super) async fn create(
         &self,
         token: &Token,
         asked: &NodeReservation,
@@ -159,118 +127,67 @@ impl Api {
         let actor = (self.access.cluster_wide(token, Verb::Operate, TO_RESERVE)).await?;
         self.must_exist(cluster, queue).await?;
 
-        let mut db = self.db.begin().await.map_err(status)?;
-        let ended = sqlx::query("delete from sluice.reservations where ends_at <= now()");
-        ended.execute(&mut *db).await.map_err(status)?;
-        let insert = sqlx::query_as(
-            "insert into sluice.reservations
-             values ($1, $2, $3, $4, to_timestamp($5), to_timestamp($6), $7, $8)
-             on conflict do nothing returning *, $5 as starts, $6 as ends",
-        )
-        .bind(name)
-        .bind(cluster)
-        .bind(internal::NodeSelector::from(&selector).encode_to_vec())
-        .bind(&words)
-        .bind(start.as_secs_f64())
-        .bind(end.as_secs_f64())
-        .bind(queue)
-        .bind(&actor);
-        let row: Option<Row> = insert.fetch_optional(&mut *db).await.map_err(status)?;
-        let row = row.ok_or_else(|| {
+        let [from, to] = [start, end].map(|it| humantime::format_rfc3339_seconds(UNIX_EPOCH + it));
+        let purpose = queue.map_or("maintenance".into(), |queue| format!("the queue {queue}"));
+        let new = NewReservation {
+            name,
+            cluster,
+            selector: &selector,
+            nodes: &words,
+            starts_at: Timestamp::after_epoch(start),
+            ends_at: Timestamp::after_epoch(end),
+            queue,
+            actor: &actor,
+            detail: &format!("{words} from {from} to {to} for {purpose}"),
+        };
+        self.store.create(new).await?.ok_or_else(|| {
             Status::already_exists(format!(
                 "a reservation is named {name} already; delete it, or choose another name"
             ))
-        })?;
-        let [start, end] =
-            [start, end].map(|it| humantime::format_rfc3339_seconds(UNIX_EPOCH + it));
-        let purpose = queue.map_or("maintenance".into(), |queue| format!("the queue {queue}"));
-        let entry = Entry {
-            actor: &actor,
-            action: "reserve",
-            job: None,
-            target: name,
-            detail: &format!("{words} from {start} to {end} for {purpose}"),
-        };
-        entry.commit(db).await?;
-        Ok(row.into())
+        })
     }
 
     async fn must_exist(&self, cluster: &str, queue: Option<&str>) -> Result<(), Status> {
-        let query = sqlx::query_as(
-            "select exists (select from sluice.clusters where name = $1),
-                    exists (select from sluice.queues where name = $2)",
-        );
-        let known = query.bind(cluster).bind(queue).fetch_one(&self.db).await;
-        match (known.map_err(status)?, queue) {
-            ((false, _), _) => Err(Status::failed_precondition(format!(
+        let known = self.store.known(cluster, queue).await?;
+        match queue {
+            _ if !known.cluster => Err(Status::failed_precondition(format!(
                 "no controller has reported a cluster named {cluster}; name one that has"
             ))),
-            ((true, false), Some(queue)) => Err(Status::failed_precondition(format!(
+            Some(queue) if !known.queue => Err(Status::failed_precondition(format!(
                 "no queue is named {queue}; create its Queue resource first"
             ))),
             _ => Ok(()),
         }
     }
 
-    pub(super) async fn unreserve(&self, token: &Token, name: &str) -> Result<(), Status> {
+    pub(super) async fn delete(&self, token: &Token, name: &str) -> Result<(), Status> {
         let name = names::checked("name", name)?;
         let actor = (self.access.cluster_wide(token, Verb::Operate, TO_RESERVE)).await?;
-        let mut db = self.db.begin().await.map_err(status)?;
-        let sql = "delete from sluice.reservations where name = $1 returning nodes";
-        let nodes = sqlx::query_scalar(sql).bind(name).fetch_optional(&mut *db);
-        let nodes: Option<String> = nodes.await.map_err(status)?;
-        let entry = Entry {
-            actor: &actor,
-            action: "unreserve",
-            job: None,
-            target: name,
-            detail: &nodes.ok_or_else(|| not_found(name))?,
-        };
-        entry.commit(db).await
+        match self.store.delete(name, &actor).await? {
+            true => Ok(()),
+            false => Err(not_found(name)),
+        }
     }
 
-    pub(super) async fn reservation(
-        &self,
-        token: &Token,
-        name: &str,
-    ) -> Result<NodeReservation, Status> {
+    pub(super) async fn get(&self, token: &Token, name: &str) -> Result<NodeReservation, Status> {
         let name = names::checked("name", name)?;
         (self.access.cluster_wide(token, Verb::ListQueues, TO_SEE)).await?;
-        let found = self.read_reservations(Some(name), "", 1).await?.pop();
+        let found = self.store.get(name).await?;
         found.ok_or_else(|| not_found(name))
     }
 
-    pub(super) async fn reservations(
+    pub(super) async fn list(
         &self,
         token: &Token,
         request: &ListNodeReservationsRequest,
     ) -> Result<ListNodeReservationsResponse, Status> {
         let mut page = Page::new(request.page_size, &request.page_token)?;
         (self.access.cluster_wide(token, Verb::ListQueues, TO_SEE)).await?;
-        let mut found = self
-            .read_reservations(None, page.after, page.rows())
-            .await?;
+        let mut found = self.store.list(page.after, page.rows()).await?;
         page.fit(found.iter().map(Message::encoded_len));
         Ok(ListNodeReservationsResponse {
             next_page_token: page.finish(&mut found, |it| &it.name),
             node_reservations: found,
         })
-    }
-
-    async fn read_reservations(
-        &self,
-        only: Option<&str>,
-        after: &str,
-        most: i64,
-    ) -> Result<Vec<NodeReservation>, Status> {
-        let query = sqlx::query_as(
-            "select *, date_part('epoch', starts_at) as starts, date_part('epoch', ends_at) as ends
-             from sluice.reservations
-             where name = coalesce($1, name) and name > $2 and ends_at > now()
-             order by name limit $3",
-        );
-        let rows = query.bind(only).bind(after).bind(most).fetch_all(&self.db);
-        let rows: Vec<Row> = rows.await.map_err(status)?;
-        Ok(rows.into_iter().map(Into::into).collect())
     }
 }

@@ -1,7 +1,6 @@
 //! Label selectors as kubectl takes them.
 
 use sluice_model::{LabelSelector, Operator, Requirement};
-use sqlx::{Postgres, QueryBuilder};
 use tonic::Status;
 
 use super::errors::invalid;
@@ -25,24 +24,6 @@ pub(super) fn checked(field: &str, text: &str) -> Result<Option<LabelSelector>, 
             ),
         )
     })
-}
-
-/// Appends ` AND …` for each requirement, on the jsonb column `labels`.
-pub(super) fn push_tests(query: &mut QueryBuilder<Postgres>, selector: &LabelSelector) {
-    for test in &selector.0 {
-        query.push(" AND ((labels ->> ").push_bind(test.key.clone());
-        match test.operator {
-            Operator::Exists => query.push(") IS NOT NULL)"),
-            Operator::DoesNotExist => query.push(") IS NULL)"),
-            Operator::In => (query.push(") = ANY(").push_bind(test.values.clone())).push("))"),
-            // A job that lacks the label passes.
-            Operator::NotIn => {
-                (query.push(") = ANY(").push_bind(test.values.clone())).push(")) IS NOT TRUE")
-            }
-            // `parse` makes no comparison of numbers.
-            Operator::GreaterThan | Operator::LessThan => query.push(") IS NULL AND FALSE)"),
-        };
-    }
 }
 
 /// Absent unless it is a selector of at least one test.

@@ -1,7 +1,7 @@
 //! `SubmitJob` and `BatchSubmitJobs`: read, authorise, try on the cluster, admit to a queue, store.
 
+mod admission;
 mod budget;
-mod door;
 mod draft;
 mod dry_run;
 mod joint;
@@ -24,25 +24,24 @@ use sluice_proto::{
     v1::{self, BatchSubmitJobsRequest, BatchSubmitJobsResponse},
 };
 use sluice_runtime::now;
-use sqlx::PgPool;
 use tonic::Status;
 
 use self::{
-    door::Door,
+    admission::Admission,
     draft::Draft,
     trials::{Trials, Tried},
 };
 use super::{
-    Api,
-    access::{Token, Verb},
+    access::{Access, Token, Verb},
     controllers::Controllers,
     errors::{exhausted, invalid, missing},
-    jobs::{status, timestamp},
 };
 use crate::{
     Config,
     job::Shelf,
-    store::{Entry, Intake, Receipt, Stored, Work},
+    store::{
+        self, CheckedSubmission, DryRuns, Intake, QueryError, Receipt, Stored, Timestamp, Work,
+    },
     telemetry,
     turns::Turns,
 };
@@ -51,32 +50,47 @@ const MOST_SUBMISSIONS: usize = 1000;
 const MOST_JOBS: usize = 100_000;
 const LONGEST_KEY: usize = 128;
 const TRIALS_AT_ONCE: usize = 8;
-/// Reading more than this would keep other calls off the thread for too long.
+/// A larger request is parsed on another thread, so that it keeps no other call waiting.
 const MOST_BYTES_READ_IN_PLACE: usize = 16 << 10;
 
-/// A replica takes 1,024 calls at once, of any kind.
+/// Half of the 1,024 calls, of any kind, that a replica takes at once.
 const MOST_CALLS_FOR_EACH_NAMESPACE: usize = 512;
 
 pub(super) struct Submissions {
-    /// By namespace, as are dry runs. Users, whose rights are not yet known, take turns to be read.
+    access: Arc<Access>,
+    home_cluster: String,
+    /// The calls in progress, by namespace.
     calls: Arc<Turns>,
+    /// The large requests that are being parsed, by user, since their namespaces are not yet known.
     readings: Arc<Turns>,
-    dry_runs: Arc<Turns>,
+    /// The dry runs in progress, by namespace.
+    dry_run_turns: Arc<Turns>,
     trials: Trials,
-    door: Door,
+    admission: Admission,
     intake: Intake,
+    dry_runs: DryRuns,
 }
 
 impl Submissions {
-    pub(super) fn new(db: &PgPool, controllers: Arc<Controllers>, config: &Config) -> Self {
+    pub(super) fn new(
+        access: Arc<Access>,
+        controllers: Arc<Controllers>,
+        admission: store::Admission,
+        intake: Intake,
+        dry_runs: DryRuns,
+        config: &Config,
+    ) -> Self {
         let cluster = ClusterName::from(config.home_cluster.as_str());
         Self {
+            access,
+            home_cluster: config.home_cluster.clone(),
             calls: Turns::new(MOST_CALLS_FOR_EACH_NAMESPACE, 1024),
             readings: Turns::new(2, 4),
-            dry_runs: Turns::new(4, 64),
+            dry_run_turns: Turns::new(4, 64),
             trials: Trials::new(controllers),
-            door: Door::new(db.clone(), cluster, config),
-            intake: Intake::start(db.clone()),
+            admission: Admission::new(admission, cluster, config),
+            intake,
+            dry_runs,
         }
     }
 }
@@ -102,7 +116,7 @@ struct Submitter {
     encoded: Arc<[u8]>,
 }
 
-impl Api {
+impl Submissions {
     pub(super) async fn submit_one(
         &self,
         token: &Token,
@@ -165,7 +179,7 @@ impl Api {
             true => read()?,
             false => {
                 let (user, _) = self.access.identify(token).await?;
-                let turn = self.submissions.readings.take(&user).await;
+                let turn = self.readings.take(&user).await;
                 let reading = tokio::task::spawn_blocking(move || {
                     let _turn = turn;
                     read()
@@ -181,7 +195,7 @@ impl Api {
         let submitter = self.submitter(token, &drafts).await?;
         let namespace = drafts.first().map(|it| it.namespace.clone());
         let namespace = namespace.unwrap_or_default();
-        let _call = self.submissions.calls.try_take(&namespace).ok_or_else(|| {
+        let _call = self.calls.try_take(&namespace).ok_or_else(|| {
             let message = format!(
                 "the namespace {namespace} has {MOST_CALLS_FOR_EACH_NAMESPACE} submissions in \
                  progress; make fewer calls at once, or use batches"
@@ -195,24 +209,25 @@ impl Api {
         });
 
         let stored = async {
-            let entries = self
-                .entries(token, drafts, &submitter, is_dry, joint.is_some())
+            let submissions = self
+                .check_all(token, drafts, &submitter, is_dry, joint.is_some())
                 .await?;
-            budget::check_rows(&entries, path)?;
+            budget::check_rows(&submissions, path)?;
             if is_dry {
-                let _turn = self.submissions.dry_runs.take(&namespace).await;
-                return self.forecast(entries).await.map(Stored::Now);
+                let _turn = self.dry_run_turns.take(&namespace).await;
+                return dry_run::forecast(&self.dry_runs, submissions)
+                    .await
+                    .map(Stored::Now);
             }
             let work = Work {
-                entries,
+                submissions,
                 receipt: receipt.clone(),
                 joint,
             };
-            let Submissions { door, intake, .. } = &self.submissions;
             // Counted only once it has its turn, or calls that wait for one could all pass the limit.
-            let turn = intake.turn_for(&work).await;
-            door.count_in(&work.entries).await?;
-            intake.store(work, turn).await.map_err(unstored)
+            let turn = self.intake.turn_for(&work).await;
+            self.admission.count_in(&work.submissions).await?;
+            self.intake.store(work, turn).await.map_err(unstored)
         };
         // A repeat gets the first call's answer, even if the cluster or the queue would now refuse it.
         let failure = match stored.await {
@@ -246,18 +261,21 @@ impl Api {
         })
     }
 
-    async fn entries(
+    /// Tries each unlike draft on its clusters, and admits it to its queue.
+    async fn check_all(
         &self,
         token: &Token,
         drafts: Vec<Draft>,
         submitter: &Submitter,
         is_dry: bool,
         is_party: bool,
-    ) -> Result<Vec<Entry>, Status> {
-        let Submissions { trials, door, .. } = &self.submissions;
+    ) -> Result<Vec<CheckedSubmission>, Status> {
+        let Self {
+            trials, admission, ..
+        } = self;
         let mut unlike = BTreeMap::new();
         for (index, draft) in drafts.iter().enumerate().rev() {
-            unlike.insert(draft.scheduling_key, index);
+            unlike.insert(draft.trial_key, index);
         }
         // In the request's order, so that the first fault is the one that is told.
         let mut firsts: Vec<_> = unlike.into_values().collect();
@@ -268,19 +286,19 @@ impl Api {
                 let tried = trials
                     .try_out(&self.home_cluster, token, draft, &submitter.name)
                     .await?;
-                let (queue, lifetime) = door.terms(draft, &tried.spec).await?;
+                let (queue, lifetime) = admission.queue_and_lifetime(draft, &tried.spec).await?;
                 let tried = tried.in_queue(queue);
                 let (tried, clusters) = self.route(token, draft, tried, is_party).await?;
-                Ok::<_, Status>((draft.scheduling_key, (tried, clusters, lifetime)))
+                Ok::<_, Status>((draft.trial_key, (tried, clusters, lifetime)))
             });
         }
         let tried: HashMap<_, _> = stream::iter(attempts)
             .buffered(TRIALS_AT_ONCE)
             .try_collect()
             .await?;
-        let (parent, time) = (token.trace(), timestamp(now().0 as f64 / 1000.0));
-        let entry = |draft: Draft| {
-            let (tried, clusters, lifetime) = tried.get(&draft.scheduling_key)?;
+        let (parent, time) = (token.trace(), Timestamp::from(now()).to_proto());
+        let checked = |draft: Draft| {
+            let (tried, clusters, lifetime) = tried.get(&draft.trial_key)?;
             let trace = match is_dry {
                 true => None,
                 false => telemetry::trace_submission(
@@ -289,23 +307,23 @@ impl Api {
                     &draft.name,
                 ),
             };
-            let mut entry = entry(draft, tried, trace, submitter, clusters);
+            let mut checked = checked(draft, tried, trace, submitter, clusters);
             if is_party {
                 // Its partners cannot wait for it to come to the front of a shelf.
-                entry.shelf = Shelf(rand::random());
+                checked.shelf = Shelf(rand::random());
             }
-            entry.job.submit_time = time;
+            checked.job.submit_time = time;
             if let Lifetime::Limited(limit) = lifetime {
-                entry.job.time_limit = (*limit).try_into().ok();
+                checked.job.time_limit = (*limit).try_into().ok();
             }
-            Some(entry)
+            Some(checked)
         };
-        Ok(drafts.into_iter().filter_map(entry).collect())
+        Ok(drafts.into_iter().filter_map(checked).collect())
     }
 
     async fn replay(&self, receipt: &Receipt) -> Result<Option<BatchSubmitJobsResponse>, Status> {
-        let earlier = self.submissions.intake.earlier(receipt).await;
-        let Some((digest, response)) = earlier.map_err(status)? else {
+        let earlier = self.intake.earlier(receipt).await;
+        let Some((digest, response)) = earlier? else {
             return Ok(None);
         };
         if digest != receipt.digest {
@@ -324,13 +342,13 @@ impl Api {
     }
 }
 
-fn entry(
+fn checked(
     draft: Draft,
     tried: &Tried,
     trace: Option<Trace>,
     submitter: &Submitter,
     clusters: &[ClusterName],
-) -> Entry {
+) -> CheckedSubmission {
     let Tried {
         mut spec,
         mut encoded_spec,
@@ -349,7 +367,7 @@ fn entry(
     }
     let obstacle = obstacle(&spec);
     let state = obstacle.as_ref().map_or(State::Pending, |_| State::New);
-    Entry {
+    CheckedSubmission {
         shelf: shelf(clusters, &draft.namespace, &spec),
         clusters: clusters.into(),
         job: v1::Job {
@@ -383,7 +401,7 @@ fn entry(
     }
 }
 
-/// Only what stays true while the job is shelved, where nobody would correct it.
+/// Why the job cannot start yet. It says only what stays true while the job is shelved, where nobody would correct it.
 fn obstacle(spec: &JobSpec) -> Option<Reason> {
     if spec.hold {
         return Some(Reason::new(
@@ -398,41 +416,59 @@ fn obstacle(spec: &JobSpec) -> Option<Reason> {
     ))
 }
 
-/// A build that hashes differently only begins new shelves beside the old.
+/// The key of the submitted jobs that can wait behind one another: they need the same, at
+/// one priority, so what stops the first stops all. A build that hashes differently only begins new
+/// shelves beside the old.
 fn shelf(clusters: &[ClusterName], namespace: &str, spec: &JobSpec) -> Shelf {
+    let JobSpec {
+        priority,
+        queue_is_implied,
+        hold,
+        after,
+        // The scheduling key covers these.
+        queue: _,
+        roles: _,
+        minimum: _,
+        lifetime: _,
+        grace: _,
+        may_reserve: _,
+        topology: _,
+        pools: _,
+        preemption: _,
+        min_resources: _,
+        placeholders: _,
+        service: _,
+        quota_charge: _,
+        // These have no say in whether a job can start.
+        submitter: _,
+        start_timeout: _,
+        trace: _,
+        suggested_nodes: _,
+        is_gang: _,
+        similarity_keys: _,
+    } = spec;
     let mut hasher = DefaultHasher::new();
-    (
-        clusters,
-        namespace,
-        spec.scheduling_key(),
-        spec.priority,
-        spec.queue_is_implied,
-        spec.hold,
-        &spec.after,
-    )
-        .hash(&mut hasher);
+    (clusters, namespace, spec.scheduling_key()).hash(&mut hasher);
+    (priority, queue_is_implied, hold, after).hash(&mut hasher);
     Shelf(hasher.finish().cast_signed())
 }
 
-/// The error may be shared with other calls.
-fn unstored(error: Arc<sqlx::Error>) -> Status {
-    const DISK_FULL: &str = "53100";
+/// What a caller is told when its jobs were not stored.
+fn unstored(error: QueryError) -> Status {
     tracing::warn!(%error, "submitted jobs were not stored");
-    match error
-        .as_database_error()
-        .and_then(|it| it.code())
-        .as_deref()
-    {
-        Some(DISK_FULL) => Status::resource_exhausted(
+    if error.is_disk_full() {
+        Status::resource_exhausted(
             "the database's disk is full, so nothing was queued; tell an operator",
-        ),
-        _ if Intake::is_refusal(&error) => invalid(
+        )
+    } else if error.is_refusal() {
+        invalid(
             "submission",
             "the database cannot store it; look for unusual characters or lengths in its labels, \
              and in your user name",
-        ),
-        _ => Status::unavailable(
+        )
+    } else {
+        Status::unavailable(
             "the database did not confirm it; try again with the same idempotency_key",
-        ),
+        )
     }
 }

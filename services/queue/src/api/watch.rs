@@ -2,13 +2,12 @@
 
 mod cursor;
 mod log;
-mod seats;
+mod permits;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::stream::{self, BoxStream, StreamExt};
 use sluice_proto::v1::{JobEvent, WatchJobsRequest, WatchJobsResponse};
-use sqlx::PgPool;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout, timeout_at},
@@ -17,16 +16,18 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tonic::{Code, Status};
 
 use self::{
-    cursor::{Cursor, Place},
-    log::{Log, Mark, RETRY, Scope},
-    seats::{Seat, Seats},
+    cursor::Cursor,
+    log::{Log, RETRY},
+    permits::{Permit, Permits},
 };
 use super::{
-    Api,
     access::{Access, Token, Verb},
     errors::invalid,
-    filter, selector,
+    filter,
+    reading::Reader,
+    selector,
 };
+use crate::store::{self, LogKey, WatchScope, Watermark};
 
 /// How often a watcher with no news gets a fresh token, and has its right checked.
 const REFRESH: Duration = Duration::from_secs(10);
@@ -38,40 +39,45 @@ pub(super) type Events = BoxStream<'static, Result<WatchJobsResponse, Status>>;
 
 /// What this replica's watches share.
 pub(super) struct Watches {
+    reader: Reader,
     log: Arc<Log>,
-    seats: Seats,
+    permits: Permits,
     retention: Duration,
     shutdown: CancellationToken,
     _poller: AbortOnDropHandle<std::convert::Infallible>,
 }
 
 impl Watches {
-    pub(super) fn new(db: PgPool, retention: Duration, shutdown: CancellationToken) -> Self {
-        let log = Arc::new(Log::new(db));
+    pub(super) fn new(
+        reader: Reader,
+        log: store::Log,
+        retention: Duration,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let log = Arc::new(Log::new(log));
         let polled = log.clone();
         let poller = tokio::spawn(async move { polled.poll_for_ever().await });
         Self {
+            reader,
             log,
-            seats: Seats::default(),
+            permits: Permits::default(),
             retention,
             shutdown,
             _poller: AbortOnDropHandle::new(poller),
         }
     }
 
-    /// From which a watch misses nothing that commits after this call.
+    /// A token from which a watch misses nothing that commits after this call.
     pub(super) async fn token(&self) -> Result<String, Status> {
-        Ok(self.log.mark().await?.cursor().token())
+        Ok(Cursor::at(self.log.mark().await?).token())
     }
-}
 
-impl Api {
     pub(super) async fn watch(
         &self,
         token: &Token,
         request: WatchJobsRequest,
     ) -> Result<Events, Status> {
-        let mut scope = Scope {
+        let mut scope = WatchScope {
             namespace: filter::namespace(&request.namespace)?.map(Into::into),
             job_id: Some(request.job_id).filter(|&id| id != 0),
             queue: filter::name("queue", &request.queue)?.map(Into::into),
@@ -85,39 +91,45 @@ impl Api {
             })?),
         };
         if let Some(id) = scope.job_id {
-            let job = self.job_by_id(Verb::Watch, token, scope.namespace.as_deref(), id);
+            let job = self
+                .reader
+                .job_by_id(Verb::Watch, token, scope.namespace.as_deref(), id);
             scope.namespace = Some(job.await?.namespace);
         }
         let namespace = scope.namespace.as_deref();
-        let caller = self.access.require(token, Verb::Watch, namespace).await?;
+        let caller = self
+            .reader
+            .access
+            .require(token, Verb::Watch, namespace)
+            .await?;
 
-        let Watches { log, retention, .. } = &self.watches;
-        let seat = self.watches.seats.take(caller.name)?;
+        let Watches { log, retention, .. } = self;
+        let permit = self.permits.take(caller.name)?;
         let mark = log.mark().await?;
-        let mut cursor = resumed.unwrap_or(mark.cursor());
+        let mut cursor = resumed.unwrap_or(Cursor::at(mark));
         if resumed.is_none() && scope.job_id.is_some() {
-            cursor.next = Place::default();
+            cursor.next = LogKey::default();
         }
         // One from beyond the horizon is of another database, or from after this one's backup.
         if cursor.next.position > mark.horizon || has_expired(cursor, mark, *retention) {
             return Err(out_of_range());
         }
         let watcher = Watcher {
-            access: self.access.clone(),
+            access: self.reader.access.clone(),
             token: token.clone(),
             marks: log.subscribe(),
             log: log.clone(),
             retention: *retention,
             scope,
             cursor,
-            _seat: seat,
+            _permit: permit,
         };
-        Ok(watcher.into_stream(self.watches.shutdown.clone()))
+        Ok(watcher.into_stream(self.shutdown.clone()))
     }
 }
 
-fn has_expired(cursor: Cursor, mark: Mark, retention: Duration) -> bool {
-    let age = u64::try_from(mark.now.saturating_sub(cursor.since));
+fn has_expired(cursor: Cursor, mark: Watermark, retention: Duration) -> bool {
+    let age = u64::try_from(mark.now.0.saturating_sub(cursor.since));
     age.is_ok_and(|age| Duration::from_millis(age) > retention)
 }
 
@@ -139,11 +151,11 @@ struct Watcher {
     access: Arc<Access>,
     token: Token,
     log: Arc<Log>,
-    marks: watch::Receiver<Mark>,
+    marks: watch::Receiver<Watermark>,
     retention: Duration,
-    scope: Scope,
+    scope: WatchScope,
     cursor: Cursor,
-    _seat: Seat,
+    _permit: Permit,
 }
 
 enum Progress {

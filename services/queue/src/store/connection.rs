@@ -5,11 +5,9 @@ use std::{num::NonZeroU32, time::Duration};
 use anyhow::Context as _;
 use backon::Retryable;
 use sqlx::{
-    ConnectOptions, Connection, PgConnection, PgPool,
+    ConnectOptions, Connection, PgConnection, PgExecutor, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
-
-use super::CATCH_UP;
 
 /// Waits for Postgres to be reachable, and brings its schema up to date.
 pub(crate) async fn open(url: &str) -> anyhow::Result<PgConnectOptions> {
@@ -38,7 +36,8 @@ pub(crate) enum Users {
     Callers,
 }
 
-/// Connects as it is used, but a turn and a heartbeat each find a connection ready.
+/// A pool that connects as it is used. The leaders' keeps three connections open, so that neither
+/// a turn nor a heartbeat waits for one.
 pub(crate) fn pool(options: PgConnectOptions, most: NonZeroU32, users: Users) -> PgPool {
     let ready = if users == Users::Leaders { 3 } else { 0 };
     PgPoolOptions::new()
@@ -94,6 +93,18 @@ async fn migrate(mut connection: PgConnection) -> Result<(), sqlx::Error> {
     // During a rolling upgrade an old replica may restart on the new schema.
     migrator.set_ignore_missing(true);
     migrator.run_direct(None, &mut connection, false).await?;
-    sqlx::query(CATCH_UP).execute(&mut connection).await?;
+    catch_up_log(&mut connection).await?;
     connection.close().await
+}
+
+/// Keeps the log of transitions in order after a restore into another server, whose transactions'
+/// ids may be behind the log's positions.
+pub(super) async fn catch_up_log(db: impl PgExecutor<'_>) -> sqlx::Result<()> {
+    let update = sqlx::query!(
+        "update sluice.log_clock set lead = last + 1 - next
+         from (select max(position) as last from sluice.transitions) as log,
+              (select pg_snapshot_xmax(pg_current_snapshot())::text::bigint as next) as server
+         where last >= next + lead",
+    );
+    update.execute(db).await.map(drop)
 }

@@ -8,12 +8,17 @@ use std::{
 };
 
 use prost::Message;
-use sluice_model::{ClusterName, JobSpec, Reason};
+use sluice_model::{ClusterName, JobSpec, Reason, ReasonCode, State};
 use sluice_proto::v1;
-use sqlx::{PgConnection, PgPool};
+use sqlx::{PgConnection, PgPool, types::Json};
 use tokio::sync::{mpsc, oneshot};
 
-use super::batch::Batch;
+use super::{
+    QueryError,
+    batch::batch,
+    jobs::new_ids,
+    types::{Interval, Timestamp},
+};
 use crate::{
     job::Shelf,
     turns::{Turn, Turns},
@@ -23,16 +28,19 @@ use crate::{
 const MOST_SHARING: usize = 64;
 const MOST_BYTES_SHARING: usize = 128 << 10;
 const MOST_CALLS_TOGETHER: usize = 256;
-/// Transactions besides the shared one.
+/// How many transactions may be open besides the shared one.
 const APART_FOR_EACH_NAMESPACE: usize = 2;
 const APART_IN_ALL: usize = 4;
-/// A large call may hold the same idempotency key or shelf for many seconds.
+/// The shared transaction waits only briefly for a lock, since a large call may hold the same
+/// idempotency key or shelf for many seconds.
 const BEGIN_SHARED: &str = "begin; set local lock_timeout = '200ms'";
 /// About what a row of `sluice.dependencies` costs.
 const DEPENDENCY_BYTES: usize = 256;
+/// The reason of a job that nothing keeps out of the queue, until a leader takes it.
+const STORED: &str = "it is stored, and is planned next unless jobs just like it came first";
 
 /// One submission that has passed every check.
-pub(crate) struct Entry {
+pub(crate) struct CheckedSubmission {
     /// Its first job, but for the id.
     pub(crate) job: v1::Job,
     pub(crate) name: String,
@@ -42,13 +50,13 @@ pub(crate) struct Entry {
     pub(crate) spec: Arc<JobSpec>,
     pub(crate) encoded_spec: Arc<[u8]>,
     pub(crate) shelf: Shelf,
-    /// Those that may take it. It begins in the first.
+    /// The clusters that may take it. It begins in the first.
     pub(crate) clusters: Vec<ClusterName>,
     /// Why it is `new`. Without one it is `pending`.
     pub(crate) obstacle: Option<Reason>,
 }
 
-impl Entry {
+impl CheckedSubmission {
     pub(crate) fn jobs(&self) -> usize {
         self.array_size.map_or(1, |size| size as usize)
     }
@@ -77,9 +85,9 @@ pub(crate) struct JointTerms {
     pub(crate) lifetime: Duration,
 }
 
-/// All of one call.
+/// All that one call stores.
 pub(crate) struct Work {
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) submissions: Vec<CheckedSubmission>,
     pub(crate) receipt: Option<Receipt>,
     pub(crate) joint: Option<JointTerms>,
 }
@@ -89,22 +97,23 @@ pub(crate) enum Stored {
     KeyIsTaken,
 }
 
-type Outcome = Result<Stored, Arc<sqlx::Error>>;
+type Outcome = Result<Stored, QueryError>;
 
 impl Work {
     fn jobs(&self) -> usize {
-        self.entries.iter().map(Entry::jobs).sum()
+        self.submissions.iter().map(CheckedSubmission::jobs).sum()
     }
 
     fn is_small(&self) -> bool {
-        let bytes = |it: &Entry| it.manifest.len() + it.jobs() * it.bytes_for_each_job();
+        let bytes =
+            |it: &CheckedSubmission| it.manifest.len() + it.jobs() * it.bytes_for_each_job();
         self.jobs() <= MOST_SHARING
-            && self.entries.iter().map(bytes).sum::<usize>() <= MOST_BYTES_SHARING
+            && self.submissions.iter().map(bytes).sum::<usize>() <= MOST_BYTES_SHARING
     }
 
-    /// Whose turns it takes.
+    /// The namespace whose turns it takes.
     fn namespace(&self) -> &str {
-        self.entries.first().map_or("", |it| &it.job.namespace)
+        self.submissions.first().map_or("", |it| &it.job.namespace)
     }
 }
 
@@ -137,7 +146,7 @@ impl Intake {
 
     /// Returns once it is durable.
     pub(crate) async fn store(&self, work: Work, turn: Option<Turn>) -> Outcome {
-        let closed = || Arc::new(sqlx::Error::PoolClosed);
+        let closed = || QueryError::from(sqlx::Error::PoolClosed);
         let (caller, told) = oneshot::channel();
         let call = Call { work, caller };
         match turn {
@@ -148,41 +157,29 @@ impl Intake {
         told.await.map_err(|_| closed())?
     }
 
-    /// Whether Postgres refuses what was written, and would do so again.
-    pub(crate) fn is_refusal(error: &sqlx::Error) -> bool {
-        // Bad data, a broken constraint, or something too large.
-        has_code(error, &["22", "23", "54"])
-    }
-
     /// The digest and the response of the call that took this key.
     pub(crate) async fn earlier(
         &self,
         receipt: &Receipt,
-    ) -> sqlx::Result<Option<(Vec<u8>, Vec<u8>)>> {
-        sqlx::query_as(
+    ) -> Result<Option<(Vec<u8>, Vec<u8>)>, QueryError> {
+        let query = sqlx::query!(
             "select digest, response from sluice.requests where submitter = $1 and key = $2",
-        )
-        .bind(&receipt.submitter)
-        .bind(&receipt.key)
-        .fetch_optional(&self.db)
-        .await
+            receipt.submitter,
+            receipt.key,
+        );
+        let found = query.fetch_optional(&self.db).await?;
+        Ok(found.map(|row| (row.digest, row.response)))
     }
-}
-
-fn has_code(error: &sqlx::Error, prefixes: &[&str]) -> bool {
-    let code = error.as_database_error().and_then(|it| it.code());
-    code.is_some_and(|code| prefixes.iter().any(|it| code.starts_with(it)))
 }
 
 /// If one call is refused or must wait for a lock, each namespace's calls go on by themselves.
 async fn share_transactions(db: PgPool, mut calls: mpsc::Receiver<Call>, apart: Arc<Turns>) {
-    const LOCK_NOT_AVAILABLE: &str = "55P03";
     let mut together = Vec::new();
     while calls.recv_many(&mut together, MOST_CALLS_TOGETHER).await > 0 {
         let mut together = mem::take(&mut together);
         together.retain(|call| !call.caller.is_closed());
         match store(&db, BEGIN_SHARED, &together).await {
-            Err(error) if Intake::is_refusal(&error) || has_code(&error, &[LOCK_NOT_AVAILABLE]) => {
+            Err(error) if error.is_refusal() || error.is_lock_timeout() => {
                 let mut namespaces = BTreeMap::<String, Vec<_>>::new();
                 for call in together {
                     let namespace = call.work.namespace().into();
@@ -205,7 +202,7 @@ async fn share_transactions(db: PgPool, mut calls: mpsc::Receiver<Call>, apart: 
 async fn store_apart(db: PgPool, mut calls: Vec<Call>, _turn: Turn) {
     calls.retain(|call| !call.caller.is_closed());
     match store(&db, "begin", &calls).await {
-        Err(error) if Intake::is_refusal(&error) && calls.len() > 1 => {
+        Err(error) if error.is_refusal() && calls.len() > 1 => {
             for call in calls {
                 let alone = vec![call];
                 let outcome = store(&db, "begin", &alone).await;
@@ -216,8 +213,8 @@ async fn store_apart(db: PgPool, mut calls: Vec<Call>, _turn: Turn) {
     }
 }
 
-fn answer(calls: Vec<Call>, outcomes: sqlx::Result<Vec<Stored>>) {
-    let mut outcomes = outcomes.map(Vec::into_iter).map_err(Arc::new);
+fn answer(calls: Vec<Call>, outcomes: Result<Vec<Stored>, QueryError>) {
+    let mut outcomes = outcomes.map(Vec::into_iter);
     for Call { caller, .. } in calls {
         let outcome = outcomes
             .as_mut()
@@ -230,7 +227,11 @@ fn answer(calls: Vec<Call>, outcomes: sqlx::Result<Vec<Stored>>) {
 }
 
 /// Stores nothing if every caller has left.
-async fn store(db: &PgPool, begin: &'static str, asked: &[Call]) -> sqlx::Result<Vec<Stored>> {
+async fn store(
+    db: &PgPool,
+    begin: &'static str,
+    asked: &[Call],
+) -> Result<Vec<Stored>, QueryError> {
     let is_abandoned = || asked.iter().all(|call| call.caller.is_closed());
     if is_abandoned() {
         return Ok(Vec::new());
@@ -238,12 +239,7 @@ async fn store(db: &PgPool, begin: &'static str, asked: &[Call]) -> sqlx::Result
     let calls: &[&Work] = &Vec::from_iter(asked.iter().map(|call| &call.work));
     let count: usize = calls.iter().map(|it| it.jobs()).sum();
     let mut db = db.begin_with(begin).await?;
-    let ids: Vec<i64> = sqlx::query_scalar(
-        "select array(select nextval('sluice.jobs_id_seq') from generate_series(1, $1))",
-    )
-    .bind(count as i64)
-    .fetch_one(&mut *db)
-    .await?;
+    let ids = new_ids(&mut *db, count).await?;
     let responses = number(calls, ids);
     let mut granted = take_keys(&mut db, calls, &responses).await?;
     let outcomes: Vec<_> = (calls.iter().zip(responses))
@@ -258,7 +254,7 @@ async fn store(db: &PgPool, begin: &'static str, asked: &[Call]) -> sqlx::Result
     for (call, outcome) in calls.iter().zip(&outcomes) {
         if let Stored::Now(response) = outcome {
             rows.extend(
-                call.entries
+                call.submissions
                     .iter()
                     .zip(response.results.iter().map(|it| &*it.job_ids)),
             );
@@ -282,10 +278,10 @@ async fn store(db: &PgPool, begin: &'static str, asked: &[Call]) -> sqlx::Result
 fn number(calls: &[&Work], ids: Vec<i64>) -> Vec<v1::BatchSubmitJobsResponse> {
     let mut ids = ids.into_iter();
     let respond = |call: &&Work| {
-        let (mut results, mut joint_id) = (Vec::with_capacity(call.entries.len()), None);
-        for entry in &call.entries {
-            let job_ids: Vec<_> = ids.by_ref().take(entry.jobs()).collect();
-            let mut job = entry.job.clone();
+        let (mut results, mut joint_id) = (Vec::with_capacity(call.submissions.len()), None);
+        for submission in &call.submissions {
+            let job_ids: Vec<_> = ids.by_ref().take(submission.jobs()).collect();
+            let mut job = submission.job.clone();
             job.id = job_ids.first().copied().unwrap_or_default();
             if call.joint.is_some() {
                 job.joint_id = *joint_id.get_or_insert(job.id);
@@ -321,115 +317,134 @@ async fn take_keys(
     if keyed.is_empty() {
         return Ok(HashSet::new());
     }
-    let granted = sqlx::query_as(
-        "insert into sluice.requests (submitter, key, digest, response)
-         select * from unnest($1, $2, $3, $4) on conflict do nothing returning submitter, key",
-    )
-    .bind(keyed.keys().map(|it| it.0).collect::<Vec<_>>())
-    .bind(keyed.keys().map(|it| it.1).collect::<Vec<_>>())
-    .bind(keyed.values().map(|it| &it.0[..]).collect::<Vec<_>>())
-    .bind(
-        keyed
-            .values()
-            .map(|it| it.1.encode_to_vec())
-            .collect::<Vec<_>>(),
-    )
-    .fetch_all(db)
-    .await?;
+    let insert = batch! {
+        for (&(submitter, key), (digest, response)) in &keyed;
+        write {
+            "submitter": "text" = submitter,
+            "key": "text" = key,
+            "digest": "bytea" = &digest[..],
+            "response": "bytea" = response.encode_to_vec(),
+        }
+        sql {
+            "insert into sluice.requests (" COLUMNS ") select " VALUES " from " ROWS "
+             on conflict do nothing returning submitter, key"
+        }
+    };
+    let granted = insert.query.map(|row| (row.submitter, row.key));
+    let granted = granted.fetch_all(db).await?;
     Ok(granted.into_iter().collect())
 }
 
-async fn insert(db: &mut PgConnection, rows: &[(&Entry, &[i64])]) -> sqlx::Result<()> {
-    let first = |ids: &[i64]| ids.first().copied();
-    let jobs = rows.iter().flat_map(|&(entry, ids)| {
-        let indexes = (0..).map(|index: i32| entry.array_size.map(|_| index));
-        ids.iter()
-            .zip(indexes)
-            .map(move |(&id, index)| (id, (first(ids), index)))
+/// Writes the submissions, their jobs, and those jobs' dependencies and first transitions.
+async fn insert(db: &mut PgConnection, rows: &[(&CheckedSubmission, &[i64])]) -> sqlx::Result<()> {
+    let all_ids = Vec::from_iter(rows.iter().flat_map(|(_, ids)| ids.iter().copied()));
+    let with_offsets = rows.iter().scan(0, |offset: &mut usize, &(it, ids)| {
+        Some((it, ids, mem::replace(offset, *offset + ids.len())))
     });
-    let (ids, (submissions, indexes)): (Vec<_>, (Vec<_>, Vec<_>)) = jobs.unzip();
-    Batch::new(rows.iter(), include_str!("intake.sql"))
-        .column(|(_, ids)| first(ids))
-        .column(|(_, ids)| ids.len() as i64)
-        .column(|(it, _)| &*it.manifest)
-        .column(|(it, _)| &*it.submitter)
-        .column(|(it, _)| &*it.encoded_spec)
-        .column(|(it, _)| it.shelf.0)
-        .column(|_| format!("{:024x}", rand::random::<u128>() >> 32))
-        .column(|(it, _)| &*it.job.kind)
-        .column(|(it, _)| &*it.job.namespace)
-        .column(|(it, _)| &*it.name)
-        .column(|(it, _)| serde_json::json!(it.job.labels).to_string())
-        .column(|(it, _)| &*it.job.queue)
-        .column(|(it, _)| it.job.priority)
-        .column(|(it, _)| it.job.pods)
-        .column(|(it, _)| &*it.job.submitter)
-        .column(|(it, _)| {
-            it.job
-                .time_limit
-                .map(|limit| limit.seconds as f64 + f64::from(limit.nanos) / 1e9)
-        })
-        .column(|(it, _)| {
-            it.job
-                .submit_time
-                .map(|time| time.seconds as f64 + f64::from(time.nanos) / 1e9)
-        })
-        .column(|(it, _)| it.obstacle.as_ref().map(|reason| reason.code.as_str()))
-        .column(|(it, _)| it.obstacle.as_ref().map(Reason::message))
-        .column(|(it, _)| it.spec.after.join(","))
-        .column(|(it, _)| it.clusters.join(","))
-        .into_query()
-        .bind(ids)
-        .bind(submissions)
-        .bind(indexes)
-        .execute(&mut *db)
-        .await?;
+    // Each row of the batch is a submission, so that its labels are sent and parsed only once.
+    // Its jobs are a slice of `$1`, and all have its COLUMNS.
+    let insert = batch! {
+        for (it, ids, offset) in with_offsets;
+        parameters [&all_ids];
+        write {
+            "submission": "int8" = ids.first().copied(),
+            "cluster": "text" = it.job.cluster.as_str(),
+            "roams": "text[]" =
+                (it.clusters.len() > 1).then(|| Vec::from_iter(it.clusters.iter().map(ClusterName::as_str))),
+            "lane": "int8" = it.shelf.0,
+            "kind": "text" = it.job.kind.as_str(),
+            "namespace": "text" = it.job.namespace.as_str(),
+            "labels": "jsonb" = Json(&it.job.labels),
+            "queue": "text" = it.job.queue.as_str(),
+            "priority": "int4" = it.job.priority,
+            "pods": "int4" = it.job.pods,
+            "spec": "bytea" = &*it.encoded_spec,
+            "submitter": "text" = it.job.submitter.as_str(),
+            "time_limit": "interval" = it.job.time_limit.and_then(|limit| Duration::try_from(limit).ok()),
+            "submitted_at": "timestamptz" = it.job.submit_time.and_then(Timestamp::from_proto),
+            "state": "state" = it.obstacle.as_ref().map_or(State::Pending, |_| State::New),
+            "reason_code": "text" = it.obstacle.as_ref().map_or(ReasonCode::Behind, |it| it.code).as_str(),
+            "reason_message": "text" = it.obstacle.as_ref().map_or(STORED, Reason::message),
+        }
+        read {
+            "skipped": "int8" = offset,
+            "jobs": "int8" = ids.len(),
+            "is_array": "bool" = it.array_size.is_some(),
+            "name": "text" = it.name.as_str(),
+            "secret": "text" = format!("{:024x}", rand::random::<u128>() >> 32),
+            "manifest": "bytea" = &*it.manifest,
+            "identity": "bytea" = &*it.submitter,
+            "after": "text[]" = Vec::from_iter(it.spec.after.iter().map(String::as_str)),
+        }
+        sql {
+            "with submitted as materialized (select * from " ROWS "), job as (
+                 select " COLUMNS ", name, secret, after, id, case when is_array then rank - 1 end as array_index
+                 from submitted, unnest(($1::int8[])[skipped + 1 : skipped + jobs]) with ordinality as it(id, rank)
+             ), submissions as (
+                 insert into sluice.submissions (id, manifest, submitter, spec, jobs)
+                 select submission, manifest, identity, spec, jobs from submitted
+             ), jobs as (
+                 insert into sluice.jobs (" COLUMNS ",
+                     id, array_index, workload, name, pools_tried, attempt, failed_pods, closed, shelved)
+                 select " VALUES ",
+                     id, array_index, to_hex(id) || '-' || secret, concat_ws('-', name, array_index), '{}', 1, 0, false, true
+                 from job as new
+             ), dependencies as (
+                 insert into sluice.dependencies (job_id, name)
+                 select distinct id, unnest(after) from job where after <> '{}'
+             )
+             insert into sluice.transitions (job_id, at, step, attempt, from_state, to_state, reason, position)
+             select id, submitted_at + step * interval '1 microsecond', step, 1, from_state, to_state,
+                    case when state = 'new' then reason_code || ': ' || reason_message end,
+                    (select sluice.log_position())
+             from job join (values (0, null::sluice.state, 'new'::sluice.state), (1, 'new', 'pending'))
+                 as steps(step, from_state, to_state) on step = 0 or state = 'pending'"
+        }
+    };
+    insert.write_any(&mut *db).await?;
 
-    // Last, since a leader that restocks must wait for these rows.
-    Batch::new(
-        rows.iter(),
-        "with counted as (
-             insert into sluice.shelves (lane, cluster, queue, jobs)
-             select lane, min(cluster), min(queue), sum(jobs)
-             from unnest($1, $2, $3, $4) as new(lane, queue, jobs, cluster)
-             group by lane order by lane
-             on conflict (lane) do update set jobs = shelves.jobs + excluded.jobs
-         )
-         select pg_notify('sluice', 'shelves')",
-    )
-    .column(|(it, _)| it.shelf.0)
-    .column(|(it, _)| &*it.job.queue)
-    .column(|(_, ids)| ids.len() as i64)
-    .column(|(it, _)| &*it.job.cluster)
-    .into_query()
-    .execute(db)
-    .await?;
-    Ok(())
+    // The counts come last, since a leader that takes jobs from a shelf must wait for its row.
+    let count = batch! {
+        for &(it, ids) in rows;
+        read {
+            "shelf": "int8" = it.shelf.0,
+            "cluster": "text" = it.job.cluster.as_str(),
+            "queue": "text" = it.job.queue.as_str(),
+            "jobs": "int8" = ids.len(),
+        }
+        sql {
+            "with counted as (
+                 insert into sluice.shelves (lane, cluster, queue, jobs)
+                 select shelf, min(cluster), min(queue), sum(jobs) from " ROWS " group by shelf order by shelf
+                 on conflict (lane) do update set jobs = shelves.jobs + excluded.jobs
+             )
+             select pg_notify('sluice', 'shelves')"
+        }
+    };
+    count.write_any(db).await.map(drop)
 }
 
+/// Makes a call's jobs the parties to a joint reservation.
 async fn join(
     db: &mut PgConnection,
     terms: JointTerms,
     response: &v1::BatchSubmitJobsResponse,
 ) -> sqlx::Result<()> {
-    let parties: Vec<_> = response
+    let parties = response
         .results
         .iter()
-        .flat_map(|it| it.job_ids.first().copied())
-        .collect();
-    sqlx::query(
+        .flat_map(|it| it.job_ids.first().copied());
+    let join = sqlx::query!(
         "with joint as (
              insert into sluice.joints (id, quorum, hold_timeout, retry_interval, ends_at)
-             values ($1[1], $2, make_interval(secs => $3), make_interval(secs => $4), now() + make_interval(secs => $5))
+             values (($1::int8[])[1], $2, $3, $4, now() + $5::interval)
          )
          update sluice.jobs set joint = $1[1] where id = any($1)",
-    )
-    .bind(parties)
-    .bind(terms.quorum)
-    .bind(terms.hold_timeout.as_secs_f64())
-    .bind(terms.retry_interval.as_secs_f64())
-    .bind(terms.lifetime.as_secs_f64())
-    .execute(db)
-    .await
-    .map(drop)
+        &Vec::from_iter(parties),
+        terms.quorum,
+        Interval::from(terms.hold_timeout),
+        Interval::from(terms.retry_interval),
+        Interval::from(terms.lifetime),
+    );
+    join.execute(db).await.map(drop)
 }

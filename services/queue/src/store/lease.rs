@@ -9,86 +9,104 @@ use std::{
 };
 
 use sluice_model::ClusterName;
-use sqlx::{PgConnection, PgPool};
+use sqlx::{PgConnection, PgPool, PgTransaction};
 
+use super::{
+    Result,
+    connection::catch_up_log,
+    types::{Interval, Timestamp},
+};
 use crate::term::{Error, LEASE_LIFE};
 
-pub(crate) struct Lease {
-    pub(super) db: PgPool,
-    pub(super) cluster: ClusterName,
+/// One leader's right to write for one cluster. The rest of the store writes through [`Self::begin`].
+pub(super) struct Lease {
+    db: PgPool,
+    cluster: ClusterName,
     term: i64,
-    /// As last committed, in seconds since the Unix epoch.
+    /// The microseconds of its expiry, as last committed.
     expiry: AtomicI64,
 }
 
 impl Lease {
     /// A controller that reconnects has given up its old stream, so it need not wait for expiry.
-    pub(crate) async fn take(
+    pub(super) async fn take(
         db: PgPool,
         cluster: ClusterName,
         holder: &str,
         address: &str,
-    ) -> Result<Self, Error> {
-        let taken = sqlx::query_as(
-            "insert into sluice.clusters as old (name, term, holder, expires_at, address)
-             values ($1, date_part('epoch', now()) * 1000, $2, now() + make_interval(secs => $3), $4)
-             on conflict (name) do update
-             set term = greatest(old.term + 1, excluded.term), holder = excluded.holder,
-                 expires_at = excluded.expires_at, address = excluded.address
-             where old.expires_at <= now() or old.holder = excluded.holder
-             returning term, floor(date_part('epoch', expires_at))::bigint",
-        )
-        .bind(cluster.as_str())
-        .bind(holder)
-        .bind(LEASE_LIFE.as_secs_f64())
-        .bind(address)
-        .fetch_optional(&db)
-        .await?;
-        let (term, expiry) = taken.ok_or(Error::Taken)?;
-        sqlx::query(super::CATCH_UP).execute(&db).await?;
+    ) -> Result<Self> {
+        let take = sqlx::query!(
+            r#"insert into sluice.clusters as old (name, term, holder, expires_at, address)
+               values ($1, date_part('epoch', now()) * 1000, $2, now() + $3::interval, $4)
+               on conflict (name) do update
+               set term = greatest(old.term + 1, excluded.term), holder = excluded.holder,
+                   expires_at = excluded.expires_at, address = excluded.address
+               where old.expires_at <= now() or old.holder = excluded.holder
+               returning term, date_trunc('second', expires_at) as "expiry!""#,
+            cluster.as_str(),
+            holder,
+            Interval::from(LEASE_LIFE),
+            address,
+        );
+        let taken = take.fetch_optional(&db).await?.ok_or(Error::Taken)?;
+        catch_up_log(&db).await?;
         Ok(Self {
             db,
             cluster,
-            term,
-            expiry: AtomicI64::new(expiry),
+            term: taken.term,
+            expiry: AtomicI64::new(taken.expiry.micros()),
         })
     }
 
-    pub(crate) async fn renew(&self) -> Result<(), Error> {
-        self.expire_in(LEASE_LIFE).await
+    pub(super) fn cluster(&self) -> &str {
+        self.cluster.as_str()
     }
 
-    pub(crate) async fn release(&self) -> Result<(), Error> {
-        self.expire_in(Duration::ZERO).await
+    /// For reading, and for advice that does no harm if it is written late.
+    pub(super) fn unfenced(&self) -> &PgPool {
+        &self.db
     }
 
-    async fn expire_in(&self, life: Duration) -> Result<(), Error> {
-        let renewed = sqlx::query_scalar(
-            "update sluice.clusters set expires_at = now() + make_interval(secs => $3)
-             where name = $1 and term = $2 and expires_at >= to_timestamp($4)
-             returning floor(date_part('epoch', expires_at))::bigint",
-        )
-        .bind(self.cluster.as_str())
-        .bind(self.term)
-        .bind(life.as_secs_f64())
-        .bind(self.expiry.load(Ordering::Relaxed))
-        .fetch_optional(&self.db)
-        .await?;
-        (self.expiry).store(renewed.ok_or(Error::Deposed)?, Ordering::Relaxed);
-        Ok(())
+    /// A transaction that no other leader's can overlap or follow.
+    pub(super) async fn begin(&self) -> Result<PgTransaction<'static>> {
+        let mut db = self.db.begin().await?;
+        self.hold(&mut db).await?;
+        Ok(db)
     }
 
     /// The fence: until `transaction` ends, nobody else can begin a term.
-    pub(super) async fn hold(&self, transaction: &mut PgConnection) -> Result<(), Error> {
-        let held = sqlx::query(
-            "select from sluice.clusters
-             where name = $1 and term = $2 and expires_at >= to_timestamp($3) for share",
-        )
-        .bind(self.cluster.as_str())
-        .bind(self.term)
-        .bind(self.expiry.load(Ordering::Relaxed))
-        .fetch_optional(transaction)
-        .await?;
-        held.map(drop).ok_or(Error::Deposed)
+    pub(super) async fn hold(&self, transaction: &mut PgConnection) -> Result<()> {
+        let hold = sqlx::query!(
+            "select from sluice.clusters where name = $1 and term = $2 and expires_at >= $3 for share",
+            self.cluster(),
+            self.term,
+            self.expiry(),
+        );
+        hold.fetch_optional(transaction)
+            .await?
+            .map(drop)
+            .ok_or(Error::Deposed)
+    }
+
+    pub(super) async fn expire_in(&self, life: Duration) -> Result<()> {
+        let renew = sqlx::query_scalar!(
+            r#"update sluice.clusters set expires_at = now() + $3::interval
+               where name = $1 and term = $2 and expires_at >= $4
+               returning date_trunc('second', expires_at) as "expiry!""#,
+            self.cluster(),
+            self.term,
+            Interval::from(life),
+            self.expiry(),
+        );
+        let expiry = renew
+            .fetch_optional(&self.db)
+            .await?
+            .ok_or(Error::Deposed)?;
+        self.expiry.store(expiry.micros(), Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn expiry(&self) -> Timestamp {
+        Timestamp::from_micros(self.expiry.load(Ordering::Relaxed))
     }
 }

@@ -1,69 +1,61 @@
 //! The lanes that are on probation, so that a new leader does not try all their jobs at once.
 
-use sluice_model::{Reason, ReasonCode, Time};
-use sqlx::Row;
+use sluice_model::ReasonCode;
 
-use super::{Error, Lease, batch::Batch, commit::seconds, load::time};
-use crate::cluster::{Kind, Probation};
+use super::{
+    Lease, Result,
+    batch::batch,
+    types::{figures_of, reason},
+};
+use crate::term::{Kind, Probation};
 
-impl Lease {
-    pub(crate) async fn probations(&self) -> Result<Vec<(Kind, Probation)>, Error> {
-        let rows = sqlx::query(
-            "select kind, at_once, reason_code, reason_message, date_part('epoch', pause) as pause,
-                date_part('epoch', paused_until) as paused_until,
-                date_part('epoch', last_failed_at) as last_failed_at
-            from sluice.probations where cluster = $1",
-        );
-        let mut all = Vec::new();
-        for row in rows.bind(self.cluster.as_str()).fetch_all(&self.db).await? {
-            let time = |column| time(&row, column).map(Option::unwrap_or_default);
-            let code = ReasonCode::parse(row.try_get("reason_code")?);
-            let message: &str = row.try_get("reason_message")?;
-            let probation = Probation {
-                at_once: row.try_get::<i64, _>("at_once")?.try_into().unwrap_or(1),
-                pause: time("pause")?.since(Time(0)),
-                paused_until: time("paused_until")?,
-                last_failed_at: time("last_failed_at")?,
-                reason: Reason::new(code.unwrap_or(ReasonCode::StartTimeout), message),
-            };
-            all.push((Kind(row.try_get("kind")?), probation));
-        }
-        Ok(all)
+pub(super) async fn list(lease: &Lease) -> Result<Vec<(Kind, Probation)>> {
+    let query = sqlx::query!(
+        "select lane, at_once, pause, paused_until, last_failed_at, reason_code, reason_message, reason_figures
+         from sluice.probations where cluster = $1",
+        lease.cluster(),
+    );
+    let probations = query.map(|row| {
+        let code = ReasonCode::parse(&row.reason_code).unwrap_or(ReasonCode::StartTimeout);
+        let probation = Probation {
+            at_once: row.at_once.try_into().unwrap_or(1),
+            pause: row.pause.into(),
+            paused_until: row.paused_until.into(),
+            last_failed_at: row.last_failed_at.into(),
+            reason: reason(code, &row.reason_message, row.reason_figures),
+        };
+        (Kind(row.lane), probation)
+    });
+    Ok(probations.fetch_all(lease.unfenced()).await?)
+}
+
+/// Replaces the rows of these lanes. One with no probation is left with none.
+pub(super) async fn put(lease: &Lease, changes: &[(Kind, Option<Probation>)]) -> Result<()> {
+    if changes.is_empty() {
+        return Ok(());
     }
-
-    /// Replaces the rows of these kinds. One with no probation is left with none.
-    pub(crate) async fn put_probations(
-        &self,
-        changes: &[(Kind, Option<Probation>)],
-    ) -> Result<(), Error> {
-        if changes.is_empty() {
-            return Ok(());
+    let mut db = lease.begin().await?;
+    let delete = sqlx::query!(
+        "delete from sluice.probations where cluster = $1 and lane = any($2)",
+        lease.cluster(),
+        &Vec::from_iter(changes.iter().map(|(lane, _)| lane.0)),
+    );
+    delete.execute(&mut *db).await?;
+    let insert = batch! {
+        for (lane, it) in changes.iter().filter_map(|(lane, it)| Some((lane, it.as_ref()?)));
+        write {
+            "cluster": "text" = lease.cluster(),
+            "lane": "int8" = lane.0,
+            "at_once": "int8" = it.at_once,
+            "pause": "interval" = it.pause,
+            "paused_until": "timestamptz" = it.paused_until,
+            "last_failed_at": "timestamptz" = it.last_failed_at,
+            "reason_code": "text" = it.reason.code.as_str(),
+            "reason_message": "text" = it.reason.message(),
+            "reason_figures": "jsonb" = figures_of(&it.reason),
         }
-        let mut commit = self.begin().await?;
-        sqlx::query("delete from sluice.probations where cluster = $1 and kind = any($2)")
-            .bind(self.cluster.as_str())
-            .bind(Vec::from_iter(changes.iter().map(|(kind, _)| kind.0)))
-            .execute(&mut *commit.db)
-            .await?;
-        Batch::new(
-            (changes.iter()).filter_map(|(kind, it)| Some((kind, it.as_ref()?))),
-            "insert into sluice.probations (cluster, kind, at_once, pause, paused_until,
-                last_failed_at, reason_code, reason_message)
-            select cluster, kind, at_once, make_interval(secs => pause), to_timestamp(paused_until),
-                to_timestamp(last_failed_at), code, message
-            from unnest($1, $2, $3, $4, $5, $6, $7, $8)
-                as new(cluster, kind, at_once, pause, paused_until, last_failed_at, code, message)",
-        )
-        .column(|_| self.cluster.as_str())
-        .column(|(kind, _)| kind.0)
-        .column(|(_, it)| i64::try_from(it.at_once).unwrap_or(i64::MAX))
-        .column(|(_, it)| it.pause.as_secs_f64())
-        .column(|(_, it)| seconds(Some(it.paused_until)))
-        .column(|(_, it)| seconds(Some(it.last_failed_at)))
-        .column(|(_, it)| it.reason.code.as_str())
-        .column(|(_, it)| it.reason.message())
-        .write(&mut commit.db)
-        .await?;
-        commit.finish().await
-    }
+        sql { "insert into sluice.probations (" COLUMNS ") select " VALUES " from " ROWS }
+    };
+    insert.write_each(&mut db).await?;
+    Ok(db.commit().await?)
 }

@@ -4,7 +4,9 @@ use std::{convert::Infallible, time::Duration};
 
 use sqlx::PgPool;
 
-/// Small enough that no commit waits on it noticeably.
+use super::types::Interval;
+
+/// How many rows of a table one transaction deletes: so few that no commit waits on it noticeably.
 const BATCH: i64 = 1000;
 
 pub(crate) async fn prune_for_ever(db: &PgPool, retention: Duration) -> Infallible {
@@ -24,15 +26,17 @@ async fn prune(db: &PgPool, retention: Duration) -> sqlx::Result<i64> {
     let century = Duration::from_hours(100 * 365 * 24);
     let mut db = db.begin().await?;
     // Replicas take turns, since two that counted down the same submissions could deadlock.
-    let turn = sqlx::query_scalar("select pg_try_advisory_xact_lock(hashtext('sluice.prune'))");
+    let turn = sqlx::query_scalar!(
+        r#"select pg_try_advisory_xact_lock(hashtext('sluice.prune')) as "is_ours!""#
+    );
     if !turn.fetch_one(&mut *db).await? {
         return Ok(0);
     }
-    let (pruned, spent): (i64, Vec<i64>) = sqlx::query_as(
-        "with jobs as (
+    let prune = sqlx::query!(
+        r#"with jobs as (
              delete from sluice.jobs where id = any(array(
                  select id from sluice.jobs
-                 where closed and finished_at < now() - make_interval(secs => $1)
+                 where closed and finished_at < now() - $1::interval
                  order by finished_at limit $2 for update skip locked))
              returning submission
          ), submissions as (
@@ -46,17 +50,22 @@ async fn prune(db: &PgPool, retention: Duration) -> sqlx::Result<i64> {
          ), questions as (
              delete from sluice.questions where at < now() - interval '1 minute'
          )
-         select greatest((select count(*) from jobs), (select count(*) from requests)),
-                array(select id from submissions where remaining = 0)",
-    )
-    .bind(retention.min(century).as_secs_f64())
-    .bind(BATCH)
-    .fetch_one(&mut *db)
-    .await?;
-    let forget = sqlx::query("delete from sluice.submissions where id = any($1)");
-    forget.bind(spent).execute(&mut *db).await?;
-    let forget = "delete from sluice.joints where ends_at < now() and not exists (select from sluice.jobs where joint = joints.id)";
-    sqlx::query(forget).execute(&mut *db).await?;
+         select greatest((select count(*) from jobs), (select count(*) from requests)) as "most!",
+                array(select id from submissions where remaining = 0) as "spent!""#,
+        Interval::from(retention.min(century)),
+        BATCH,
+    );
+    let pruned = prune.fetch_one(&mut *db).await?;
+    let forget = sqlx::query!(
+        "delete from sluice.submissions where id = any($1)",
+        &pruned.spent
+    );
+    forget.execute(&mut *db).await?;
+    let forget = sqlx::query!(
+        "delete from sluice.joints
+         where ends_at < now() and not exists (select from sluice.jobs where joint = joints.id)",
+    );
+    forget.execute(&mut *db).await?;
     db.commit().await?;
-    Ok(pruned)
+    Ok(pruned.most)
 }

@@ -3,7 +3,7 @@
 use tonic::Status;
 
 use super::{Path, draft::Draft};
-use crate::{api::errors::invalid, store::Entry};
+use crate::{api::errors::invalid, store::CheckedSubmission};
 
 /// A small request may expand, by YAML's aliases or by labels that every role of a gang gets.
 const MOST_MANIFEST_BYTES: usize = 32 << 20;
@@ -32,8 +32,11 @@ pub(super) fn gather(
 }
 
 /// Each job's row repeats its labels and its spec, so an array multiplies them.
-pub(super) fn check_rows(entries: &[Entry], path: fn(usize) -> Path) -> Result<(), Status> {
-    let sizes = entries
+pub(super) fn check_rows(
+    submissions: &[CheckedSubmission],
+    path: fn(usize) -> Path,
+) -> Result<(), Status> {
+    let sizes = submissions
         .iter()
         .map(|it| (it.jobs(), it.bytes_for_each_job()));
     check(sizes, path)

@@ -34,7 +34,7 @@ pub(super) struct Draft {
     pub(super) array_size: Option<u32>,
     pub(super) manifest: internal::Manifest,
     /// Equal for drafts that the cluster would treat alike.
-    pub(super) scheduling_key: [u8; 32],
+    pub(super) trial_key: [u8; 32],
 }
 
 impl Draft {
@@ -137,7 +137,7 @@ impl Draft {
         {
             return Err(invalid(path, TOO_LARGE));
         }
-        let scheduling_key = scheduling_key(&namespace, &name, &manifest);
+        let trial_key = trial_key(&namespace, &name, &manifest);
         Ok(Self {
             path,
             namespace,
@@ -146,7 +146,7 @@ impl Draft {
             labels: shared.unwrap_or_default(),
             array_size,
             manifest,
-            scheduling_key,
+            trial_key,
         })
     }
 
@@ -173,16 +173,14 @@ impl Draft {
 }
 
 /// A job's name bears on its shape only if a selector repeats it.
-fn scheduling_key(namespace: &str, name: &str, manifest: &internal::Manifest) -> [u8; 32] {
-    let mut hasher = Sha256::new_with_prefix(format!("{namespace} {} ", manifest.kind));
-    for part in &manifest.parts {
-        let name = if part.json.contains(&format!("\"{name}\"")) {
-            name
-        } else {
-            ""
-        };
-        hasher.update(format!("{name} {} {} ", part.role, part.count));
-        hasher.update(&part.json);
+fn trial_key(namespace: &str, name: &str, manifest: &internal::Manifest) -> [u8; 32] {
+    let internal::Manifest { kind, parts } = manifest;
+    let mut hasher = Sha256::new_with_prefix(format!("{namespace} {kind} "));
+    for internal::ManifestPart { role, count, json } in parts {
+        let is_named = json.contains(&format!("\"{name}\""));
+        let name = if is_named { name } else { "" };
+        hasher.update(format!("{name} {role} {count} "));
+        hasher.update(json);
     }
     hasher.finalize().into()
 }

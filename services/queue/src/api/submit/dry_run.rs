@@ -9,70 +9,65 @@ use sluice_runtime::now;
 use tonic::Status;
 
 use crate::{
-    api::{Api, jobs::status},
     forecast::lateness,
-    store::{self, Entry},
+    store::{CheckedSubmission, DryRuns},
 };
 
-impl Api {
-    pub(super) async fn forecast(
-        &self,
-        entries: Vec<Entry>,
-    ) -> Result<BatchSubmitJobsResponse, Status> {
-        let mut questions = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-        for (index, entry) in entries.iter().enumerate() {
-            for cluster in &entry.clusters {
-                questions
-                    .entry(cluster)
-                    .or_default()
-                    .extend(as_report(entry).map(|it| (index, it)));
-            }
+pub(super) async fn forecast(
+    store: &DryRuns,
+    submissions: Vec<CheckedSubmission>,
+) -> Result<BatchSubmitJobsResponse, Status> {
+    let mut questions = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+    for (index, submission) in submissions.iter().enumerate() {
+        for cluster in &submission.clusters {
+            questions
+                .entry(cluster)
+                .or_default()
+                .extend(as_report(submission).map(|it| (index, it)));
         }
-        let mut asking = Vec::new();
-        for (cluster, (_, reports)) in &questions {
-            asking.push(store::ask(&self.db, cluster, reports));
-        }
-        let mut offers = BTreeMap::<usize, Vec<_>>::new();
-        for ((indexes, _), answer) in questions.values().zip(join_all(asking).await) {
-            for (&index, forecast) in indexes
-                .iter()
-                .zip(answer.map_err(status)?.unwrap_or_default())
-            {
-                offers.entry(index).or_default().push(forecast);
-            }
-        }
-        let result = |(index, entry): (usize, Entry)| {
-            Some(v1::SubmitJobResponse {
-                job: Some(entry.job),
-                forecast: Some(offers.remove(&index)?.into_iter().min_by_key(lateness)?),
-                ..Default::default()
-            })
-        };
-        let results = entries
-            .into_iter()
-            .enumerate()
-            .map(result)
-            .collect::<Option<_>>();
-        let silence = "it would be accepted, but no controller or matcher can say when it would start; try again";
-        Ok(BatchSubmitJobsResponse {
-            results: results.ok_or_else(|| Status::unavailable(silence))?,
-        })
     }
+    let mut asking = Vec::new();
+    for (cluster, (_, reports)) in &questions {
+        asking.push(store.ask(cluster, reports));
+    }
+    let mut offers = BTreeMap::<usize, Vec<_>>::new();
+    for ((indexes, _), answer) in questions.values().zip(join_all(asking).await) {
+        for (&index, forecast) in indexes.iter().zip(answer?.unwrap_or_default()) {
+            offers.entry(index).or_default().push(forecast);
+        }
+    }
+    let result = |(index, submission): (usize, CheckedSubmission)| {
+        Some(v1::SubmitJobResponse {
+            job: Some(submission.job),
+            forecast: Some(offers.remove(&index)?.into_iter().min_by_key(lateness)?),
+            ..Default::default()
+        })
+    };
+    let results = submissions
+        .into_iter()
+        .enumerate()
+        .map(result)
+        .collect::<Option<_>>();
+    let silence =
+        "it would be accepted, but no controller or matcher can say when it would start; try again";
+    Ok(BatchSubmitJobsResponse {
+        results: results.ok_or_else(|| Status::unavailable(silence))?,
+    })
 }
 
-fn as_report(entry: &Entry) -> Option<Report> {
+fn as_report(submission: &CheckedSubmission) -> Option<Report> {
     Some(Report {
         awaits_quorum: false,
-        object_kind: entry.job.kind.as_str().into(),
+        object_kind: submission.job.kind.as_str().into(),
         key: WorkloadKey {
-            kind: sluice_model::WorkloadKind::parse(&entry.job.kind)?,
-            namespace: entry.job.namespace.as_str().into(),
-            id: entry.name.as_str().into(),
+            kind: sluice_model::WorkloadKind::parse(&submission.job.kind)?,
+            namespace: submission.job.namespace.as_str().into(),
+            id: submission.name.as_str().into(),
         },
-        name: entry.name.as_str().into(),
+        name: submission.name.as_str().into(),
         created_at: now(),
         attempt: Attempt::FIRST,
-        spec: entry.spec.clone(),
+        spec: submission.spec.clone(),
         members: Vec::new(),
         suspension: Suspension::Untouched,
         // Or a gang, having no pods, would be taken to have lost them.

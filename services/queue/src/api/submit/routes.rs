@@ -6,18 +6,17 @@ use futures::future::join_all;
 use sluice_model::ClusterName;
 use tonic::{Code, Status};
 
-use super::{draft::Draft, trials::Tried};
+use super::{Submissions, draft::Draft, trials::Tried};
 use crate::{
     api::{
-        Api,
         access::{Token, Verb},
         errors::violated,
     },
     job::SLURM_CANNOT_HOLD,
 };
 
-impl Api {
-    /// Takes what home made of it, and returns it with only the pools of those clusters, and them.
+impl Submissions {
+    /// Returns those clusters, and the spec that the first of them made, with only their pools.
     pub(super) async fn route(
         &self,
         token: &Token,
@@ -25,7 +24,7 @@ impl Api {
         at_home: Tried,
         is_party: bool,
     ) -> Result<(Tried, Vec<ClusterName>), Status> {
-        let pools = self.submissions.door.pools(&at_home.spec.pools).await?;
+        let pools = self.admission.pools(&at_home.spec.pools).await?;
         if is_party && pools.iter().any(|pool| pool.is_slurm) {
             return Err(violated(
                 Code::FailedPrecondition,
@@ -52,8 +51,7 @@ impl Api {
                 {
                     return Err(Verb::Create.refusal_in(cluster.as_str(), user, namespace));
                 }
-                self.submissions
-                    .trials
+                self.trials
                     .try_out(cluster.as_str(), token, draft, user)
                     .await
             });

@@ -87,7 +87,7 @@ impl Trials {
         };
         match self
             .outcomes
-            .get((cluster.into(), token.hash(), draft.scheduling_key), ask)
+            .get((cluster.into(), token.hash(), draft.trial_key), ask)
             .await
         {
             Ok(tried) => Ok(tried),

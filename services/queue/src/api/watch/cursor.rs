@@ -1,37 +1,21 @@
-//! Places in the log of transitions, and the tokens that name them.
+//! Positions in the log of transitions, and the tokens that name them.
 
 use sha2::{Digest, Sha256};
-use sqlx::FromRow;
 
-/// The order of the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, FromRow)]
-pub(super) struct Place {
-    pub(super) position: i64,
-    pub(super) job_id: i64,
-    pub(super) step: i32,
-}
-
-impl Place {
-    pub(super) fn start_of(position: i64) -> Self {
-        Self {
-            position,
-            ..Self::default()
-        }
-    }
-}
+use crate::store::LogKey;
 
 /// How far a watcher has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Cursor {
     /// Everything before this has been dealt with.
-    pub(super) next: Place,
+    pub(super) next: LogKey,
     /// Nothing that the watcher is owed is older, in milliseconds by the database's clock.
     pub(super) since: i64,
 }
 
 impl Cursor {
     /// Never goes back.
-    pub(super) fn advance(&mut self, next: Place, since: i64) {
+    pub(super) fn advance(&mut self, next: LogKey, since: i64) {
         self.next = self.next.max(next);
         self.since = self.since.max(since);
     }
@@ -52,7 +36,7 @@ impl Cursor {
         let mut fields = token.split('-');
         let mut field = || i64::from_str_radix(fields.next()?, 16).ok();
         let cursor = Self {
-            next: Place {
+            next: LogKey {
                 position: field()?,
                 job_id: field()?,
                 step: field()?.try_into().ok()?,
@@ -68,7 +52,7 @@ mod tests {
     use super::*;
 
     const CURSOR: Cursor = Cursor {
-        next: Place {
+        next: LogKey {
             position: 1 << 40,
             job_id: 77,
             step: 3,
@@ -89,7 +73,7 @@ mod tests {
     #[test]
     fn a_replica_that_has_seen_less_does_not_take_a_cursor_back() {
         let mut cursor = CURSOR;
-        cursor.advance(Place::start_of(5), 9);
+        cursor.advance(LogKey::start_of(5), 9);
         assert_eq!(cursor, CURSOR);
     }
 

@@ -64,7 +64,7 @@ fn only_a_name_that_the_manifest_repeats_tells_drafts_apart() {
             ..of(POD)
         })
         .unwrap()
-        .scheduling_key
+        .trial_key
     };
     assert_eq!(named("one"), named("two"));
     assert_ne!(named("one"), named("a"));
