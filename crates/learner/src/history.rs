@@ -7,7 +7,8 @@ use std::{
 };
 
 use sluice_model::{
-    Change, Fingerprint, JobSpec, Lifetime, Namespace, PastRun, RunHistory, SimilarityKey, Time,
+    Change, Fingerprint, JobSpec, Lifetime, Namespace, PastRun, Role, RunHistory, SimilarityKey,
+    Time,
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -24,40 +25,76 @@ const RESEMBLANCE: f64 = 4.0;
 
 /// The latest runs of each kind of job, by namespace.
 ///
-/// Each similarity keys has a run history of all its runs, and one for each shape and limit, so that a rare shape is
-/// not crowded out by a common one.
+/// Each similarity key has a history of all its runs, and one for each shape and limit, so that a
+/// rare shape is not crowded out by a common one.
 #[derive(Clone, Debug, Default)]
 pub struct History {
-    shelves: BTreeMap<Namespace, Shelf>,
+    namespaces: BTreeMap<Namespace, NamespaceHistory>,
     len: usize,
     changed: BTreeSet<(Namespace, Fingerprint)>,
 }
 
 /// One namespace's run histories.
 #[derive(Clone, Debug, Default)]
-struct Shelf {
+struct NamespaceHistory {
     run_histories: BTreeMap<Fingerprint, Arc<RunHistory>>,
     by_age: BTreeSet<(Time, Fingerprint)>,
 }
 
-/// What tells the runs of one similarity keys apart.
+/// What tells the runs under one similarity key apart: their pods' counts and requests, and their
+/// limit. Its hashes are stored, so they must not change.
 #[derive(Clone, Copy)]
-struct Build {
+struct Variant {
     shape: u32,
     limit: Option<Duration>,
 }
 
-impl Build {
+impl Variant {
     fn of(spec: &JobSpec) -> Self {
-        let roles = spec.roles.iter().filter(|role| role.count > 0);
-        let roles = roles.map(|role| {
-            let request = role.shape.request.iter();
-            let each = request.fold(1, |hash, (name, amount)| {
-                mix(xxh3_64_with_seed(name.as_str().as_bytes(), hash), amount)
-            });
-            each.wrapping_mul(role.count.into())
-        });
-        let limit = match spec.lifetime {
+        let JobSpec {
+            roles,
+            lifetime,
+            // These choose the histories that a run is recorded in.
+            similarity_keys: _,
+            submitter: _,
+            service: _,
+            // These bear on when a job starts or is stopped, and not on how much work it has.
+            queue: _,
+            queue_is_implied: _,
+            priority: _,
+            minimum: _,
+            is_gang: _,
+            grace: _,
+            may_reserve: _,
+            preemption: _,
+            hold: _,
+            after: _,
+            min_resources: _,
+            start_timeout: _,
+            quota_charge: _,
+            trace: _,
+            // Where a job runs may change its speed, but it asks for the same work there. Keeping
+            // such runs apart would leave too few of each to learn from.
+            topology: _,
+            pools: _,
+            placeholders: _,
+            suggested_nodes: _,
+        } = spec;
+        let roles = roles.iter().filter(|role| role.count > 0);
+        // A role's id, like the rest of its shape, is about where it runs.
+        let roles = roles.map(
+            |Role {
+                 id: _,
+                 shape,
+                 count,
+             }| {
+                let each = shape.request.iter().fold(1, |hash, (name, amount)| {
+                    mix(xxh3_64_with_seed(name.as_str().as_bytes(), hash), amount)
+                });
+                each.wrapping_mul((*count).into())
+            },
+        );
+        let limit = match *lifetime {
             Lifetime::Limited(limit) => Some(limit),
             Lifetime::Open | Lifetime::Permanent => None,
         };
@@ -65,13 +102,13 @@ impl Build {
         Self { shape, limit }
     }
 
-    /// The key of the similarity keys's runs of this build.
+    /// The key of the history that has only this variant's runs under `key`.
     fn key(self, key: Fingerprint) -> Fingerprint {
         let limit = self.limit.map_or(u64::MAX, |limit| limit.as_secs());
         Fingerprint(mix(mix(key.0, self.shape.into()), limit))
     }
 
-    /// Newer runs count for more, as do those of this build.
+    /// Newer runs count for more, as do those of this variant.
     fn weigh(self, runs: &[PastRun]) -> impl Iterator<Item = Sample> {
         let times = |is_same| if is_same { RESEMBLANCE } else { 1.0 };
         runs.iter().rev().scan(1.0, move |freshness, run| {
@@ -108,7 +145,7 @@ pub fn cohort(namespace: &Namespace, spec: &JobSpec) -> Option<Fingerprint> {
     similarity_keys(spec).next()?;
     let seed = xxh3_64(namespace.as_str().as_bytes());
     let all = similarity_keys(spec).fold(seed, |hash, key| mix(hash, key.id.0));
-    Some(Build::of(spec).key(Fingerprint(all)))
+    Some(Variant::of(spec).key(Fingerprint(all)))
 }
 
 impl History {
@@ -122,14 +159,14 @@ impl History {
         is_complete: bool,
         now: Time,
     ) {
-        let build = Build::of(spec);
+        let variant = Variant::of(spec);
         let run = PastRun {
             ran,
             is_complete,
-            shape: build.shape,
-            limit: build.limit,
+            shape: variant.shape,
+            limit: variant.limit,
         };
-        for key in similarity_keys(spec).flat_map(|key| [key.id, build.key(key.id)]) {
+        for key in similarity_keys(spec).flat_map(|key| [key.id, variant.key(key.id)]) {
             self.append(namespace, key, run, now);
         }
         while self.len > MOST_RUN_HISTORIES && self.evict().is_some() {}
@@ -162,8 +199,9 @@ impl History {
 
     /// The namespace that has the most loses its stalest, so that none can crowd the others out.
     fn evict(&mut self) -> Option<()> {
-        let (namespace, shelf) = (self.shelves.iter()).max_by_key(|it| it.1.run_histories.len())?;
-        let (namespace, key) = (namespace.clone(), shelf.by_age.first()?.1);
+        let (namespace, history) =
+            (self.namespaces.iter()).max_by_key(|it| it.1.run_histories.len())?;
+        let (namespace, key) = (namespace.clone(), history.by_age.first()?.1);
         self.take(&namespace, key)?;
         self.changed.insert((namespace, key));
         Some(())
@@ -182,14 +220,14 @@ impl History {
     /// Adds or replaces a run history that was stored, or that another history recorded.
     pub fn put(&mut self, run_history: Arc<RunHistory>) {
         self.take(&run_history.namespace, run_history.key);
-        let shelf = self
-            .shelves
+        let history = self
+            .namespaces
             .entry(run_history.namespace.clone())
             .or_default();
-        shelf
+        history
             .by_age
             .insert((run_history.updated_at, run_history.key));
-        shelf.run_histories.insert(run_history.key, run_history);
+        history.run_histories.insert(run_history.key, run_history);
         self.len += 1;
     }
 
@@ -198,30 +236,30 @@ impl History {
     }
 
     fn take(&mut self, namespace: &Namespace, key: Fingerprint) -> Option<Arc<RunHistory>> {
-        let shelf = self.shelves.get_mut(namespace)?;
-        let run_history = shelf.run_histories.remove(&key)?;
-        shelf.by_age.remove(&(run_history.updated_at, key));
-        if shelf.run_histories.is_empty() {
-            self.shelves.remove(namespace);
+        let history = self.namespaces.get_mut(namespace)?;
+        let run_history = history.run_histories.remove(&key)?;
+        history.by_age.remove(&(run_history.updated_at, key));
+        if history.run_histories.is_empty() {
+            self.namespaces.remove(namespace);
         }
         self.len -= 1;
         Some(run_history)
     }
 
     pub fn run_histories(&self) -> impl Iterator<Item = &Arc<RunHistory>> {
-        (self.shelves.values()).flat_map(|shelf| shelf.run_histories.values())
+        (self.namespaces.values()).flat_map(|history| history.run_histories.values())
     }
 
     fn get(&self, namespace: &Namespace, key: Fingerprint) -> Option<&Arc<RunHistory>> {
-        self.shelves.get(namespace)?.run_histories.get(&key)
+        self.namespaces.get(namespace)?.run_histories.get(&key)
     }
 
     fn runs(&self, namespace: &Namespace, key: Fingerprint) -> &[PastRun] {
         (self.get(namespace, key)).map_or(&[], |run_history| &run_history.runs)
     }
 
-    /// How long a job may run in all, given that it has run for `ran`. It goes by the closest similarity keys
-    /// that is known and has run for longer, and is absent if there is none.
+    /// How long a job may run in all, given that it has run for `ran`. It goes by the closest
+    /// similarity key that has enough runs, and a longer one. It is absent if there is none.
     pub fn runtimes<'a>(
         &self,
         namespace: &Namespace,
@@ -233,10 +271,10 @@ impl History {
             if !is_known(all) {
                 return None;
             }
-            let build = Build::of(spec);
-            let alike = self.runs(namespace, build.key(key.id));
-            let samples = build.weigh(all).chain(build.weigh(alike));
-            Runtimes::new(samples, ran, build.limit, key)
+            let variant = Variant::of(spec);
+            let alike = self.runs(namespace, variant.key(key.id));
+            let samples = variant.weigh(all).chain(variant.weigh(alike));
+            Runtimes::new(samples, ran, variant.limit, key)
         })
     }
 
@@ -250,7 +288,7 @@ impl History {
     ) -> Option<Expectation> {
         let runtimes = self.runtimes(namespace, spec, ran)?;
         let key = runtimes.key().id;
-        let alike = self.runs(namespace, Build::of(spec).key(key));
+        let alike = self.runs(namespace, Variant::of(spec).key(key));
         match is_known(alike) && alike.iter().any(|run| run.ran > ran) {
             true => runtimes.summary(alike, ran),
             false => runtimes.summary(self.runs(namespace, key), ran),

@@ -1,8 +1,9 @@
 //! Learns how long jobs run from the runs of like jobs. No I/O, and no clock.
 //!
-//! A [`History`] keeps the latest runs under each of a job's [`SimilarityKey`](sluice_model::Similarity keys), and from
-//! them gives the [`Runtimes`] that a like job may have. The queue and the simulator record runs in
-//! one, and pass its changes on to the scheduler, which keeps a copy.
+//! A [`History`] keeps the latest runs under each of a job's
+//! [`SimilarityKey`](sluice_model::Similarity keys), and from them gives the [`Runtimes`] that a
+//! like job may have. The queue and the simulator record runs in one, and pass its changes on to
+//! the scheduler, which keeps a copy.
 
 mod history;
 mod runtimes;

@@ -102,7 +102,7 @@ pub struct Expectation {
     pub high: Duration,
     /// How long a run had lasted when it was cut short, if that is longer still.
     pub stopped: Option<Duration>,
-    /// The label of their similarity keys.
+    /// The label of their similarity key.
     pub like: Arc<str>,
 }
 

@@ -3,7 +3,7 @@
 use sluice_model::{Fingerprint, SimilarityKey};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-/// The label of the similarity keys whose id is a job's [`program`].
+/// The label of the similarity key whose id is a job's [`program`].
 const SAME_PROGRAM: &str = "the same image and command";
 /// Kubernetes ends a generated name with five of these.
 const SUFFIX_LETTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
@@ -15,8 +15,8 @@ pub fn program<'a>(words: impl IntoIterator<Item = &'a str>) -> Fingerprint {
     Fingerprint(words.into_iter().fold(xxh3_64(b"program"), add))
 }
 
-/// A job's similarity keys, closest first. Its `family` is the name of its CronJob or array, or else the
-/// [`stem`] of its own.
+/// A job's similarity keys, closest first. Its `family` is the name of its CronJob or array, or else
+/// the [`stem`] of its own name.
 pub fn similarity_keys(
     family: &str,
     program: Option<Fingerprint>,
@@ -54,7 +54,8 @@ pub fn program_of(similarity_keys: &[SimilarityKey]) -> Option<Fingerprint> {
     found.map(|key| key.id)
 }
 
-/// A name without its numbers and generated parts, so `train-17-x7k2q` gives `train`. It may be empty.
+/// A name without its numbers and generated parts, so `train-17-x7k2q` gives `train`. It may be
+/// empty.
 pub fn stem(name: &str) -> String {
     let is_suffix = |text: &str| text.chars().all(|c| SUFFIX_LETTERS.contains(c));
     let is_generated = |word: &str| {

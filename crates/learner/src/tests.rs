@@ -14,7 +14,7 @@ fn minutes(minutes: u64) -> Duration {
 fn job(similarity_keys: &[u64], pods: u32) -> JobSpec {
     let similarity_keys = similarity_keys.iter().map(|&id| SimilarityKey {
         id: Fingerprint(id),
-        label: format!("kin-{id}").into(),
+        label: format!("key-{id}").into(),
     });
     JobSpec {
         similarity_keys: similarity_keys.collect(),
@@ -47,7 +47,7 @@ fn two_runs_make_a_job_known_in_its_own_namespace() {
     let expect = |namespace: &str| history.expect(&namespace.into(), &spec, Duration::ZERO);
     assert_eq!(
         expect("a").unwrap().to_string(),
-        "like 2 earlier runs of kin-1, 38 to 52 min"
+        "like 2 earlier runs of key-1, 38 to 52 min"
     );
     assert_eq!(expect("b"), None);
 }
@@ -94,9 +94,9 @@ fn only_lengths_that_runs_really_had_are_cited() {
             .unwrap()
             .to_string()
     };
-    let all = "like 3 earlier runs of kin-1, 4 to 6 min, and one that was stopped after 24 min";
+    let all = "like 3 earlier runs of key-1, 4 to 6 min, and one that was stopped after 24 min";
     assert_eq!([0, 10].map(|ran| cite(&spec, ran)), [all; 2]);
-    assert!(cite(&spec, 5).starts_with("like 1 earlier run of kin-1, about 6 min, and"));
+    assert!(cite(&spec, 5).starts_with("like 1 earlier run of key-1, about 6 min, and"));
     spec.lifetime = Lifetime::Limited(minutes(2));
     assert_eq!(cite(&spec, 0), all);
 }

@@ -119,7 +119,7 @@ pub(crate) async fn run(
             &format!("{pods} x {cpus} CPUs for up to {limit}: {story}"),
         );
         view.names.push(name);
-        view.follow(Standing::is_decided).await?;
+        view.follow(JobProgress::is_decided).await?;
     }
     view.follow(|job| job.finished).await?;
     say!(
@@ -164,7 +164,7 @@ impl Gang {
 }
 
 #[derive(sqlx::FromRow)]
-struct Standing {
+struct JobProgress {
     name: String,
     started: bool,
     finished: bool,
@@ -172,7 +172,7 @@ struct Standing {
     reason: Option<String>,
 }
 
-impl Standing {
+impl JobProgress {
     fn is_decided(&self) -> bool {
         self.finished || self.started || self.reason.is_some()
     }
@@ -188,9 +188,9 @@ struct View {
 
 impl View {
     /// Prints what happens until every job so far is `done`.
-    async fn follow(&mut self, done: impl Fn(&Standing) -> bool) -> Result<()> {
+    async fn follow(&mut self, done: impl Fn(&JobProgress) -> bool) -> Result<()> {
         loop {
-            let jobs: Vec<Standing> = sqlx::query_as(
+            let jobs: Vec<JobProgress> = sqlx::query_as(
                 "SELECT name, started_at IS NOT NULL AS started,
                         finished_at IS NOT NULL AS finished, reason_code, reason
                  FROM dashboard.jobs WHERE namespace = 'default' AND name = ANY($1)",

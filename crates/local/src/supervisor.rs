@@ -91,14 +91,14 @@ impl Supervisor {
 
     pub(crate) fn start(&self, process: Process) {
         let (tier, stop) = (process.tier, CancellationToken::new());
-        let keeper = Keeper {
+        let restarter = Restarter {
             log: self.logs.join(format!("{}.log", process.name)),
             pid_file: self.pids.join(format!("{}.pid", process.name)),
             process,
             stop: stop.clone(),
             failing: self.failing.clone(),
         };
-        let task = tokio::spawn(keeper.run());
+        let task = tokio::spawn(restarter.run());
         self.running.borrow_mut().push((tier, stop, task));
     }
 
@@ -129,7 +129,7 @@ impl Supervisor {
     }
 }
 
-struct Keeper {
+struct Restarter {
     process: Process,
     log: PathBuf,
     pid_file: PathBuf,
@@ -137,7 +137,7 @@ struct Keeper {
     failing: watch::Sender<Option<&'static str>>,
 }
 
-impl Keeper {
+impl Restarter {
     async fn run(mut self) {
         let name = self.process.name;
         let mut failed_starts = 0u32;

@@ -1,6 +1,6 @@
 //! Kubernetes' ResourceQuotas, which bound the pods that a namespace may create.
 
-use crate::{Reason, ReasonCode, ResourceName, Resources};
+use crate::{Figures, Measure, Reason, ReasonCode, ResourceName, Resources};
 
 /// What some pods count for in a ResourceQuota.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -59,8 +59,9 @@ impl Headroom {
     /// Why these pods must wait for others to end. It leaves out how much is left, so that the
     /// reasons of a long backlog need no rewriting as that changes.
     pub fn shortage(&self, charge: &QuotaCharge) -> Reason {
-        let (quota, needed) = (&self.quota, self.need(charge));
-        let hard = ResourceName::from(Self::resource(&self.key)).show(self.hard);
+        let (quota, mut figures) = (&self.quota, Figures::default());
+        let needed = self.need(charge, &mut figures);
+        let hard = figures.state(Measure::Limit, Self::resource(&self.key), self.hard);
         let message = match charge.under(&self.key) > self.hard {
             true => format!(
                 "it needs {needed} to start, but ResourceQuota {quota} allows {hard} in all; \
@@ -71,24 +72,52 @@ impl Headroom {
                  {quota} allows is left"
             ),
         };
-        Reason::new(ReasonCode::ResourceQuota, message)
+        figures.into_reason(ReasonCode::ResourceQuota, message)
     }
 
     /// Why these pods must wait although some of the quota may be left.
     pub fn kept_for_another(&self, charge: &QuotaCharge) -> Reason {
-        let (quota, needed) = (&self.quota, self.need(charge));
+        let (quota, mut figures) = (&self.quota, Figures::default());
+        let needed = self.need(charge, &mut figures);
         let message = format!(
             "needs {needed} to start, but room in ResourceQuota {quota} is kept for a job of its \
              namespace that is ahead of it"
         );
-        Reason::new(ReasonCode::ResourceQuota, message)
+        figures.into_reason(ReasonCode::ResourceQuota, message)
     }
 
-    fn need(&self, charge: &QuotaCharge) -> String {
-        let (key, amount) = (&self.key, charge.under(&self.key));
-        match (Self::resource(key), amount) {
-            (ResourceName::PODS, 1) => "1 pod".into(),
-            (resource, _) => format!("{} {key}", ResourceName::from(resource).show(amount)),
+    /// What the pods count for under this key, as in `2 requests.cpu`.
+    fn need(&self, charge: &QuotaCharge, figures: &mut Figures) -> String {
+        let key = &self.key;
+        let needed = figures.state(Measure::Needed, Self::resource(key), charge.under(key));
+        match (needed.resource.as_str(), needed.amount) {
+            (ResourceName::PODS, 1) => needed.named(),
+            _ => format!("{needed} {key}"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortage_has_the_figures_of_its_sentence() {
+        let headroom = Headroom {
+            quota: "team".into(),
+            key: "requests.cpu".into(),
+            hard: 4000,
+            left: 0,
+        };
+        let charge = QuotaCharge {
+            requests: Resources::from_iter([("cpu", 1500)]),
+            limits: Resources::default(),
+        };
+        let message = "needs 1500m requests.cpu to start, but too little of the 4 that \
+                       ResourceQuota team allows is left";
+        let expected = Reason::new(ReasonCode::ResourceQuota, message)
+            .with(Measure::Needed, "cpu", 1500)
+            .with(Measure::Limit, "cpu", 4000);
+        assert_eq!(headroom.shortage(&charge), expected);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    hash::{BuildHasher, Hash},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     sync::{Arc, Weak},
 };
 
@@ -10,11 +10,11 @@ use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 /// Keeps nothing alive: a value goes with its last user.
 #[derive(Clone, Debug)]
-pub struct Interner<T>(HashMap<u64, Weak<T>>);
+pub struct Interner<T>(HashMap<u64, Weak<T>, BuildHasherDefault<DefaultHasher>>);
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self(HashMap::default())
     }
 }
 

@@ -50,8 +50,8 @@ impl Node {
     /// "the partition is", with dashes for spaces.
     pub const CLOSED: &str = "sluice.dev/slurm-closed";
 
-    /// The value of its [`CLOSED`](Self::CLOSED) taint.
-    pub fn closure(&self) -> Option<&str> {
+    /// The state of its partition, if it has the [`CLOSED`](Self::CLOSED) taint.
+    pub fn closed_state(&self) -> Option<&str> {
         let taint = self.taints.iter().find(|it| it.key == Self::CLOSED)?;
         Some(&taint.value)
     }
@@ -72,7 +72,7 @@ impl Node {
             Some(Refusal::VolumeAffinity)
         } else if !self.ready {
             Some(Refusal::NotReady)
-        } else if let Some(how) = self.closure() {
+        } else if let Some(how) = self.closed_state() {
             Some(Refusal::Closed(how))
         } else if self.cordoned && !tolerates_cordon() {
             Some(Refusal::Cordoned)
@@ -110,7 +110,7 @@ pub struct UnmanagedPod {
     /// Still uses its node, but no longer counts towards topology spread.
     pub terminating: bool,
     pub numa_nodes: NumaSet,
-    /// It is no pod, but keeps a deleted one's room for the job that inherits it.
+    /// It is no pod, but keeps a deleted one's room for the job that owns it.
     pub placeholder: bool,
     /// The queue that a placeholder counts against. A controller leaves it out if the deleted pod
     /// named none, and the queue service fills it in.

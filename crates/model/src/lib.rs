@@ -38,7 +38,7 @@ pub use numa::{NumaAsk, NumaNodes, NumaSet};
 pub use planning::{
     Change, Demand, Placement, Plan, Preemption, Promise, Retry, Start, Victim, Wait,
 };
-pub use reason::{Figure, Measure, Reason, ReasonCode};
+pub use reason::{Figure, Figures, Measure, Reason, ReasonCode};
 pub use resources::{ResourceName, Resources};
 pub use run_history::{Fingerprint, PastRun, RunHistory, SimilarityKey};
 pub use spec::{JobSpec, Lifetime, PodShape, Role, Topology};

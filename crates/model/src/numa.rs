@@ -1,4 +1,4 @@
-//! Pods that are bound to some of a node's NUMA nodes, which are called NUMA nodes here.
+//! Pods that are bound to some of a node's NUMA nodes.
 
 use std::collections::BTreeMap;
 
@@ -22,15 +22,15 @@ pub struct NumaSet(pub u64);
 
 impl NumaSet {
     pub fn iter(self) -> impl Iterator<Item = u8> {
-        (0..64).filter(move |numa_node| self.0 >> numa_node & 1 == 1)
+        (0..64).filter(move |number| self.0 >> number & 1 == 1)
     }
 }
 
 impl FromIterator<u8> for NumaSet {
-    fn from_iter<I: IntoIterator<Item = u8>>(numa_nodes: I) -> Self {
-        let bits = numa_nodes
+    fn from_iter<I: IntoIterator<Item = u8>>(numbers: I) -> Self {
+        let bits = numbers
             .into_iter()
-            .filter_map(|numa_node| 1u64.checked_shl(numa_node.into()));
+            .filter_map(|number| 1u64.checked_shl(number.into()));
         Self(bits.fold(0, |set, bit| set | bit))
     }
 }

@@ -23,8 +23,9 @@ pub struct Demand {
     pub namespace: Namespace,
     /// Jobs rank by priority, then by this, then by id.
     pub submitted_at: Time,
-    /// Lists every role that `held` and `wanted` name. Its own counts are not used, and its minimum
-    /// only as the size below which preemption may not cut a divisible job.
+    /// What the job asks for, with every role that `held` and `wanted` name. How many pods to place
+    /// comes from `wanted` and `minimum`. The spec's own minimum is only the size below which
+    /// preemption may not cut a divisible job.
     pub spec: Arc<JobSpec>,
     /// Committed slots. They count even if their node is unknown, or too small for them.
     pub held: Vec<Placement>,
@@ -36,8 +37,8 @@ pub struct Demand {
     pub wanted: Vec<(RoleId, u32)>,
     /// The fewest of `wanted` worth proposing at once.
     pub minimum: u32,
-    /// Whether it has its spec's `minResources`. If it has one to get, any [`Start`] grants it, even one
-    /// with no placements, which is what a job that wants no slots yet is waiting for.
+    /// Whether it has been granted its spec's `min_resources`. Any [`Start`] grants them. A job that
+    /// wants no slots yet waits for a `Start` with no placements.
     pub admitted: bool,
     /// Like jobs wait behind this one, unseen. A pass that starts it ends there, so that they get
     /// their turn ahead of younger work.

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::ResourceName;
+use crate::{ResourceName, Resources};
 
 crate::state::words! {
     ReasonCode {
@@ -122,10 +122,68 @@ crate::state::words! {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Figure {
     pub measure: Measure,
-    /// One of Kubernetes' resources, or `nodes`, `jobs` or `seconds`.
+    /// One of Kubernetes' resources, or `nodes`, `numa-nodes`, `jobs` or `seconds`.
     pub resource: ResourceName,
     /// In the units of [`crate::Resources`]: thousandths for CPU, and otherwise whole ones.
     pub amount: u64,
+}
+
+impl Figure {
+    /// The amount with its resource, as in `500m cpu` or `1 pod`.
+    pub fn named(&self) -> String {
+        match (self.resource.as_str(), self.amount) {
+            (ResourceName::PODS, 1) => "1 pod".into(),
+            (resource, _) => format!("{self} {resource}"),
+        }
+    }
+}
+
+/// The amount alone, as `kubectl` would show it: `500m`.
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.resource.show(self.amount))
+    }
+}
+
+/// The numbers of a sentence that is being written. The sentence prints what [`Self::state`]
+/// returns, so its words and its figures cannot differ.
+#[derive(Debug, Default)]
+pub struct Figures(Vec<Figure>);
+
+impl Figures {
+    /// Records a number, and returns it to be printed. One that is out of range is clamped.
+    pub fn state(
+        &mut self,
+        measure: Measure,
+        resource: impl Into<ResourceName>,
+        amount: impl Into<i128>,
+    ) -> Figure {
+        let figure = Figure {
+            measure,
+            resource: resource.into(),
+            amount: u64::try_from(amount.into().max(0)).unwrap_or(u64::MAX),
+        };
+        self.0.push(figure.clone());
+        figure
+    }
+
+    /// Records what one pod asks for or could have, and returns it to be printed. Like the printed
+    /// form, this leaves out the pod itself.
+    pub fn state_all<'a>(&mut self, measure: Measure, amounts: &'a Resources) -> &'a Resources {
+        for (resource, amount) in amounts.iter() {
+            if resource.as_str() != ResourceName::PODS {
+                self.state(measure, resource.clone(), amount);
+            }
+        }
+        amounts
+    }
+
+    pub fn into_reason(self, code: ReasonCode, message: impl AsRef<str>) -> Reason {
+        Reason {
+            figures: (!self.0.is_empty()).then(|| Arc::new(self.0)),
+            ..Reason::new(code, message)
+        }
+    }
 }
 
 /// A code and figures for programs, and a sentence for people.

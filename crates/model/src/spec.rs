@@ -46,8 +46,8 @@ impl PodShape {
         RoleId(hasher.finish())
     }
 
-    /// Whether the two ask the same of a node, whatever their preferences, and the labels that
-    /// their own rules do not test.
+    /// Whether the two ask the same of a node. Preferences do not count, and neither do labels
+    /// that their own rules do not test.
     pub fn asks_the_same_as(&self, other: &Self) -> bool {
         self.needs() == other.needs()
     }
@@ -57,7 +57,7 @@ impl PodShape {
     pub fn fits_room_for(&self, planned: &Self) -> bool {
         let mut amounts = self.request.iter();
         amounts.all(|(name, amount)| amount <= planned.request.get(name.as_str()))
-            && self.rules() == planned.rules()
+            && self.needs().1 == planned.needs().1
     }
 
     /// Whether one of its own affinity or spread rules, required or preferred, tests this label.
@@ -75,23 +75,38 @@ impl PodShape {
         selectors.flatten().flat_map(|it| &it.0)
     }
 
-    fn needs(&self) -> impl Eq + Hash {
-        (&self.request, &self.volume_affinity, self.rules())
-    }
-
-    fn rules(&self) -> impl Eq + Hash {
+    /// All that decides where it fits: what it takes from a node and its volumes, and then its rules.
+    fn needs(&self) -> (impl Eq + Hash, impl Eq + Hash) {
+        let Self {
+            request,
+            labels,
+            node_affinity,
+            volume_affinity,
+            tolerations,
+            host_ports,
+            affinity,
+            anti_affinity,
+            spread,
+            numa,
+            // Preferences choose among the nodes where it fits, and rule none out.
+            preferred_nodes: _,
+            preferred_pods: _,
+            preferred_spread: _,
+        } = self;
+        // Any other label, such as a Job's name, would make every job unlike every other.
         let tested: BTreeSet<_> = self.required_tests().map(|test| &test.key).collect();
-        let selected = self.labels.iter().filter(|(key, _)| tested.contains(key));
-        (
-            selected.collect::<Vec<_>>(),
-            &self.node_affinity,
-            &self.tolerations,
-            &self.host_ports,
-            &self.affinity,
-            &self.anti_affinity,
-            &self.spread,
-            &self.numa,
-        )
+        let labels = Vec::from_iter(labels.iter().filter(|(key, _)| tested.contains(key)));
+        let rules = (
+            labels,
+            node_affinity,
+            tolerations,
+            host_ports,
+            affinity,
+            anti_affinity,
+            spread,
+            numa,
+        );
+        ((request, volume_affinity), rules)
     }
 }
 
@@ -154,7 +169,8 @@ pub struct JobSpec {
     /// Replaces the time that it has to start once placed, or to make its pods once admitted.
     pub start_timeout: Option<Duration>,
     pub trace: Option<Trace>,
-    /// Placeholders whose room its pods may take, one each, and would rather have than any other.
+    /// The placeholders that it owns. Each keeps a deleted pod's room for one of its pods, which
+    /// goes there if it can.
     pub placeholders: Vec<PodUid>,
     /// Nodes to try before any others, whatever the policy, each for one pod.
     pub suggested_nodes: Vec<NodeName>,
@@ -212,22 +228,89 @@ impl JobSpec {
     }
 
     /// Equal for jobs of one queue that fit, or fail to fit, in the same places at the same times.
+    /// It is part of the key under which submitted jobs are stored.
     pub fn scheduling_key(&self) -> u64 {
+        let Self {
+            queue,
+            roles,
+            minimum,
+            lifetime,
+            grace,
+            may_reserve,
+            topology,
+            pools,
+            preemption,
+            min_resources,
+            placeholders,
+            service,
+            quota_charge,
+            // It orders like jobs. A caller that needs them in one order adds it.
+            priority: _,
+            // These decide when a job joins a queue, and which. Only jobs that have are compared.
+            queue_is_implied: _,
+            hold: _,
+            after: _,
+            // These matter only once it has been placed.
+            start_timeout: _,
+            is_gang: _,
+            // A preference, which rules no node out.
+            suggested_nodes: _,
+            // The scheduler adds the runtime that it predicts from these.
+            similarity_keys: _,
+            // These are only recorded.
+            submitter: _,
+            trace: _,
+        } = self;
         let mut hasher = Xxh3Default::new();
-        let terms = (self.minimum, self.lifetime, self.grace, self.may_reserve);
-        (
-            &self.queue,
-            terms,
-            &self.topology,
-            &self.pools,
-            &self.preemption,
-        )
-            .hash(&mut hasher);
-        (&self.min_resources, &self.placeholders).hash(&mut hasher);
-        (self.service.is_some(), &self.quota_charge).hash(&mut hasher);
-        for role in &self.roles {
-            (role.count, role.shape.needs()).hash(&mut hasher);
+        (queue, minimum, lifetime, grace, may_reserve).hash(&mut hasher);
+        (topology, pools, preemption, min_resources, placeholders).hash(&mut hasher);
+        // Which service it is bears only on where its replicas would rather be.
+        (service.is_some(), quota_charge).hash(&mut hasher);
+        // A role's id is a hash of its whole shape, preferences included.
+        for Role {
+            id: _,
+            shape,
+            count,
+        } in roles
+        {
+            (count, shape.needs()).hash(&mut hasher);
         }
         hasher.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn job(shape: PodShape) -> JobSpec {
+        let role = Role {
+            id: shape.role_id(),
+            shape: shape.into(),
+            count: 2,
+        };
+        JobSpec {
+            roles: vec![role],
+            ..JobSpec::default()
+        }
+    }
+
+    fn pod(millicores: u64, name: &str) -> PodShape {
+        PodShape {
+            request: Resources::from_iter([("cpu", millicores)]),
+            labels: [("job-name".into(), name.into())].into(),
+            ..PodShape::default()
+        }
+    }
+
+    #[test]
+    fn jobs_are_alike_unless_they_fit_in_different_places() {
+        let key = job(pod(1000, "a")).scheduling_key();
+        let anothers = JobSpec {
+            submitter: "bob".into(),
+            ..job(pod(1000, "b"))
+        };
+        assert_eq!(anothers.scheduling_key(), key);
+        assert_ne!(job(pod(2000, "a")).scheduling_key(), key);
     }
 }

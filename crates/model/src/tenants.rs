@@ -118,7 +118,7 @@ pub struct QueueStatus {
     pub problem: Option<Reason>,
 }
 
-/// An operator's claim on nodes for a time. Work that would overlap it does not start there.
+/// Nodes that an operator has set aside for a time. Work that would overlap it does not start there.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeReservation {
     pub name: String,

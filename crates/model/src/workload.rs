@@ -202,7 +202,8 @@ pub struct Notice {
 pub struct Progress {
     pub key: WorkloadKey,
     pub state: State,
-    /// Its owner may make its pods: it has its `minResources` or needs none, and nothing else is in its way.
+    /// Its owner may make its pods: it has been granted its `minResources` or has none, and nothing
+    /// else is in its way.
     pub admitted: bool,
     /// The node of each slot, in Slurm's own terms once it has started there.
     pub nodes: Vec<NodeName>,

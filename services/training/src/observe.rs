@@ -131,9 +131,9 @@ async fn queue_limit<K: Kind>(
         let queue = queues.iter().flatten().find(|it| it.name_any() == name)?;
         Some(&queue.data["spec"])
     };
-    let lineage = std::iter::successors(spec_of(name), |spec| spec_of(spec["parent"].as_str()?));
+    let ancestry = std::iter::successors(spec_of(name), |spec| spec_of(spec["parent"].as_str()?));
     let durations = |field: &'static str| {
-        lineage
+        ancestry
             .clone()
             .take(DEEPEST_QUEUE)
             .filter_map(move |spec| keys::duration(spec[field].to_string().trim_matches('"')).ok())

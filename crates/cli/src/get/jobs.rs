@@ -11,7 +11,7 @@ use tonic::Code;
 use super::{
     Format, Options,
     output::Output,
-    watch::{self, Subject},
+    watch::{self, Watched},
 };
 use crate::{
     client::Client,
@@ -57,7 +57,7 @@ pub(super) async fn run(client: &Client, args: &Args, options: &Options) -> anyh
     };
     let (mut subjects, mut problems) = (Vec::new(), Problems::default());
     if args.jobs.is_empty() {
-        subjects.push(Subject::list(client, listing(args, view, options)).await?);
+        subjects.push(Watched::list(client, listing(args, view, options)).await?);
     }
     for job in &args.jobs {
         subjects.extend(problems.check(find(client, job, view, options).await));
@@ -66,9 +66,9 @@ pub(super) async fn run(client: &Client, args: &Args, options: &Options) -> anyh
         return problems.finish();
     }
     let mut output = Output::new::<Record>(options, io::stdout(), Palette::stdout());
-    let jobs = subjects.iter().flat_map(Subject::jobs);
+    let jobs = subjects.iter().flat_map(Watched::jobs);
     let records = Vec::from_iter(jobs.map(Record::from));
-    if options.watch || (args.jobs.len() == 1 && matches!(subjects[..], [Subject::One(_)])) {
+    if options.watch || (args.jobs.len() == 1 && matches!(subjects[..], [Watched::One(_)])) {
         output.each(&records)?;
     } else if records.is_empty() && output.is_table() {
         terminal::remark(&match options.all_namespaces {
@@ -91,7 +91,7 @@ async fn find(
     job: &str,
     view: JobView,
     options: &Options,
-) -> anyhow::Result<Subject> {
+) -> anyhow::Result<Watched> {
     let found = match (options.all_namespaces, job.parse()) {
         (false, _) => client.find_job(&options.namespace, job, view).await,
         (true, Ok(id)) => client.job_by_id(id, view).await,
@@ -106,10 +106,10 @@ async fn find(
                 label_selector,
                 ..listing(&Args::default(), view, options)
             };
-            let array = Subject::list(client, request).await.ok();
+            let array = Watched::list(client, request).await.ok();
             Ok(array.filter(|it| !it.jobs().is_empty()).ok_or(failure)?)
         }
-        (found, _) => Ok(Subject::One(found?.into())),
+        (found, _) => Ok(Watched::One(found?.into())),
     }
 }
 

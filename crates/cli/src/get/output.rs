@@ -104,7 +104,11 @@ mod tests {
             state: JobState::Dispatched.into(),
             submit_status: SubmitStatus::Submit.into(),
             reason: Some(Reason {
-                figures: Vec::new(),
+                figures: vec![sluice_proto::v1::Figure {
+                    measure: "needed".into(),
+                    resource: "cpu".into(),
+                    amount: 4000,
+                }],
                 code: "Resources".into(),
                 message: "needs 4 cpu".into(),
             }),
@@ -174,6 +178,8 @@ mod tests {
         assert_eq!(item["state"], "dispatched");
         assert_eq!(item["submit_status"], "statusSubmit");
         assert_eq!(item["reason"], "Resources: needs 4 cpu");
+        let figures = json!([{"measure": "needed", "resource": "cpu", "amount": 4000}]);
+        assert_eq!(item["reason_figures"], figures);
         assert_eq!(item["submitted_at"], "1970-01-02T00:00:00Z");
         assert_eq!(item.get("finished_at"), Some(&json!(null)));
     }

@@ -20,12 +20,12 @@ use crate::{
 const MOST_SUBJECTS: usize = 50;
 
 /// What one argument stands for.
-pub(super) enum Subject {
+pub(super) enum Watched {
     One(Box<Job>),
     Many(Box<ListJobsRequest>, ListJobsResponse),
 }
 
-impl Subject {
+impl Watched {
     pub(super) async fn list(client: &Client, request: ListJobsRequest) -> Result<Self, Failure> {
         let listed = client.list_jobs(request.clone()).await?;
         Ok(Self::Many(request.into(), listed))
@@ -67,7 +67,7 @@ impl Subject {
 
 pub(super) async fn follow(
     client: &Client,
-    subjects: Vec<Subject>,
+    subjects: Vec<Watched>,
     states: &[State],
     view: JobView,
     mut show: impl FnMut(&[Job]) -> anyhow::Result<()>,
@@ -77,7 +77,7 @@ pub(super) async fn follow(
         "at most {MOST_SUBJECTS} names can be watched: choose the jobs with -l instead"
     );
     let mut shown = Shown::default();
-    for job in subjects.iter().flat_map(Subject::jobs) {
+    for job in subjects.iter().flat_map(Watched::jobs) {
         shown.is_news(job);
     }
     let mut responses = select_all(subjects.into_iter().map(|subject| {

@@ -26,6 +26,7 @@ pub(crate) struct Record<'a> {
     pub(crate) reason: Option<String>,
     reason_code: Option<&'a str>,
     reason_message: Option<&'a str>,
+    reason_figures: Vec<Figure<'a>>,
     pub(crate) pods: i32,
     pub(crate) attempt: i32,
     pub(crate) submitted_at: Option<Moment>,
@@ -59,6 +60,23 @@ struct Assignment<'a> {
     node: &'a str,
     assigned_at: Option<Moment>,
     released_at: Option<Moment>,
+}
+
+/// A number that a reason's sentence states.
+#[derive(Serialize)]
+pub(crate) struct Figure<'a> {
+    measure: &'a str,
+    resource: &'a str,
+    amount: u64,
+}
+
+pub(crate) fn figures(reason: Option<&v1::Reason>) -> Vec<Figure<'_>> {
+    let figures = reason.into_iter().flat_map(|reason| &reason.figures);
+    Vec::from_iter(figures.map(|figure| Figure {
+        measure: &figure.measure,
+        resource: &figure.resource,
+        amount: figure.amount,
+    }))
 }
 
 /// Written as RFC 3339, in UTC.
@@ -114,6 +132,7 @@ impl<'a> From<&'a v1::Job> for Record<'a> {
             reason: reason.map(|reason| format!("{}: {}", reason.code, reason.message)),
             reason_code: reason.map(|reason| reason.code.as_str()),
             reason_message: reason.map(|reason| reason.message.as_str()),
+            reason_figures: figures(reason),
             pods: job.pods,
             attempt: job.attempt,
             submitted_at: job.submit_time.and_then(moment),

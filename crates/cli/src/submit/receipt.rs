@@ -11,7 +11,7 @@ use super::{Args, Format};
 use crate::{
     show::{
         Documents, Syntax,
-        record::{Interval, Moment, Record, moment, present},
+        record::{Figure, Interval, Moment, Record, figures, moment, present},
         words,
     },
     terminal::printable,
@@ -87,6 +87,7 @@ struct Outlook<'a> {
     runtime_basis: Option<&'a str>,
     reason_code: Option<&'a str>,
     reason_message: Option<&'a str>,
+    reason_figures: Vec<Figure<'a>>,
     pool: Option<&'a str>,
     nodes: &'a [String],
 }
@@ -106,6 +107,7 @@ pub(super) fn forecasts(results: &[SubmitJobResponse], args: &Args) -> anyhow::R
                 runtime_basis: present(&forecast.runtime_basis),
                 reason_code: forecast.reason.as_ref().map(|it| it.code.as_str()),
                 reason_message: forecast.reason.as_ref().map(|it| it.message.as_str()),
+                reason_figures: figures(forecast.reason.as_ref()),
                 pool: present(&forecast.pool),
                 nodes: &forecast.nodes,
             },

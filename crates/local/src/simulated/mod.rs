@@ -21,10 +21,10 @@ pub(crate) async fn run(client: Client, private: bool) {
         true => watcher::Config::default(),
         false => watcher::Config::default().labels(&format!("{LABEL}=true")),
     };
-    let keeper = controller(Api::all(client.clone()), watch);
-    let known = keeper.store();
+    let node_controller = controller(Api::all(client.clone()), watch);
+    let known = node_controller.store();
     tokio::join!(
-        nodes::keep_usable(keeper, client.clone()),
+        nodes::keep_usable(node_controller, client.clone()),
         kubelet::run(client, known)
     );
 }

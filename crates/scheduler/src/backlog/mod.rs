@@ -17,7 +17,8 @@ use sluice_model::{JobId, Time};
 
 use crate::{Backfill, graph::Set, tenants::QueueId};
 
-/// The age at which a job goes ahead of smaller ones: under `small-first`, and at most under `learned`.
+/// The age at which a job goes ahead of smaller ones: under `small-first`, and at most under
+/// `learned`.
 const SENIORITY: Duration = Duration::from_secs(24 * 3600);
 /// Under `learned`, that age is `PATIENCE` times as much as a job's typical length exceeds `BRIEF`.
 const PATIENCE: u32 = 100;
@@ -58,7 +59,7 @@ pub(crate) struct Findings {
     /// Its turn for a reservation came, whether or not it got one.
     pub(crate) examined: Option<Epoch>,
     pub(crate) prospect: Option<(Epoch, Prospect)>,
-    /// Closed nodes kept it from a reservation.
+    /// When an operator's reservation of nodes last kept it from getting one.
     pub(crate) shut_out: Option<Epoch>,
     /// As of which room, which chances and what time it found no victims.
     pub(crate) cannot_preempt: Option<(Epoch, Epoch, Time)>,
@@ -98,8 +99,9 @@ impl Measures {
     }
 }
 
+/// What orders a job among those of its priority. Each variant goes before the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum RankBy {
     Displaced,
     /// The reservation's serial number. It keeps its job ahead of any that comes back into line, or
     /// that moves up with age.
@@ -113,14 +115,14 @@ enum Standing {
 pub(crate) struct Rank {
     pub(crate) queue: QueueId,
     pub(crate) priority: Reverse<i32>,
-    standing: Standing,
+    rank_by: RankBy,
     pub(crate) submitted_at: Time,
     pub(crate) job: JobId,
 }
 
 impl Rank {
     pub(crate) fn is_displaced(&self) -> bool {
-        self.standing == Standing::Displaced
+        self.rank_by == RankBy::Displaced
     }
 
     /// Ahead of every job of the queue.
@@ -128,13 +130,14 @@ impl Rank {
         Self {
             queue,
             priority: Reverse(i32::MAX),
-            standing: Standing::Displaced,
+            rank_by: RankBy::Displaced,
             submitted_at: Time(i64::MIN),
             job: JobId(i64::MIN),
         }
     }
 }
 
+/// Waiting jobs that are alike. Only the first, its head, is tried.
 #[derive(Debug)]
 struct Class {
     measures: Measures,
@@ -365,24 +368,24 @@ impl Backlog {
             Backfill::Learned => Some(class.measures.size()),
             Backfill::Fcfs | Backfill::Easy | Backfill::Conservative => None,
         };
-        let standing = match (class.reservation, size) {
-            _ if class.measures.is_displaced => Standing::Displaced,
-            (Some(serial), _) => Standing::Reserved(serial),
+        let rank_by = match (class.reservation, size) {
+            _ if class.measures.is_displaced => RankBy::Displaced,
+            (Some(serial), _) => RankBy::Reserved(serial),
             (None, Some(size)) if !patience.is_zero() && submitted_at + patience > self.now => {
-                Standing::BySize(size)
+                RankBy::BySize(size)
             }
-            _ => Standing::ByAge,
+            _ => RankBy::ByAge,
         };
         let rank = Rank {
             queue: class.measures.queue,
             priority: Reverse(class.measures.priority),
-            standing,
+            rank_by,
             submitted_at,
             job,
         };
         let size = size.filter(|_| !class.measures.is_displaced);
-        let standing = size.map_or(standing, Standing::BySize);
-        (rank, Rank { standing, ..rank })
+        let rank_by = size.map_or(rank_by, RankBy::BySize);
+        (rank, Rank { rank_by, ..rank })
     }
 
     /// Brings a class's places up to date, and drops it if it is empty.
@@ -410,7 +413,7 @@ impl Backlog {
                 }
                 self.backfill.insert(filling);
                 self.fresh.insert(filling);
-                if matches!(rank.standing, Standing::BySize(_)) {
+                if matches!(rank.rank_by, RankBy::BySize(_)) {
                     self.juniors
                         .insert((rank.submitted_at + patience, rank.job), id);
                 }

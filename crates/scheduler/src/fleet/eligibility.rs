@@ -53,6 +53,7 @@ pub(crate) struct Refusers {
     pub(crate) is_closed: bool,
 }
 
+/// The nodes that would take a shape if they had room.
 #[derive(Debug)]
 pub(crate) struct Eligibility {
     shape: Arc<PodShape>,
@@ -106,12 +107,12 @@ impl Eligibility {
     fn tier(&self, node: &Node) -> Tier {
         let shape = &self.shape;
         let soft = (node.taints.iter()).filter(|t| t.effect == TaintEffect::PreferNoSchedule);
-        let liked = (shape.preferred_nodes.iter()).filter(|liking| liking.term.matches(node));
+        let liked = (shape.preferred_nodes.iter()).filter(|score| score.term.matches(node));
         let unneeded = devices(&node.allocatable)
             .filter(|(name, _)| self.spares_devices && shape.request.get(name.as_str()) == 0);
         Tier {
             untolerated_soft_taints: soft.filter(|taint| !shape.tolerates(taint)).count(),
-            preference: Reverse(liked.map(|liking| u64::from(liking.weight)).sum()),
+            preference: Reverse(liked.map(|score| u64::from(score.weight)).sum()),
             unneeded_devices: unneeded.count(),
         }
     }
@@ -128,12 +129,28 @@ fn is_in_scope(shape: &PodShape, rule: &Spread, node: &Node) -> bool {
 }
 
 /// All of a shape that its [`Eligibility`] depends on.
-fn essence(shape: &PodShape) -> impl Eq + Hash {
-    let spread = shape.spread.iter();
+fn eligibility_key(shape: &PodShape) -> impl Eq + Hash {
+    let PodShape {
+        request,
+        node_affinity,
+        volume_affinity,
+        preferred_nodes,
+        tolerations,
+        spread,
+        // These bear on the pods beside it, and on room. Each search looks at those for itself.
+        labels: _,
+        host_ports: _,
+        affinity: _,
+        anti_affinity: _,
+        preferred_pods: _,
+        preferred_spread: _,
+        numa: _,
+    } = shape;
+    let spread = spread.iter();
     (
-        (&shape.node_affinity, &shape.volume_affinity),
-        (&shape.tolerations, &shape.preferred_nodes),
-        Vec::from_iter(devices(&shape.request).map(|(name, _)| name)),
+        (node_affinity, volume_affinity),
+        (tolerations, preferred_nodes),
+        Vec::from_iter(devices(request).map(|(name, _)| name)),
         Vec::from_iter(spread.map(|s| (&s.topology_key, s.honor_node_affinity, s.honor_taints))),
     )
 }
@@ -154,12 +171,12 @@ impl Eligibilities {
     }
 
     fn find(&self, shape: &PodShape) -> Result<EligibilityId, u64> {
-        let wanted = essence(shape);
+        let wanted = eligibility_key(shape);
         let mut hasher = FxHasher::default();
         wanted.hash(&mut hasher);
         let mut key = hasher.finish();
         while let Some((eligibility_id, entry)) = self.entries.get(&key) {
-            if essence(&entry.shape) == wanted {
+            if eligibility_key(&entry.shape) == wanted {
                 return Ok(eligibility_id.clone());
             }
             key = key.wrapping_add(1);
@@ -167,7 +184,7 @@ impl Eligibilities {
         Err(key)
     }
 
-    /// `key` is the vacancy that [`Self::find`] gave.
+    /// `key` is the unused one that [`Self::find`] gave.
     fn insert(&mut self, key: u64, entry: Eligibility) -> EligibilityId {
         if self.entries.len() >= self.prune_at {
             (self.entries)
@@ -191,14 +208,14 @@ impl Fleet {
     pub(crate) fn prepare(&mut self, pod: &Pod) -> EligibilityId {
         self.graph.watch(&pod.request, Horizon::Now);
         let shape = &pod.shape;
-        (self.claims).watch(pod.selectors().chain(pod.preferred_selectors()));
-        self.eligibilities.find(shape).unwrap_or_else(|vacancy| {
+        (self.bookings).watch(pod.selectors().chain(pod.preferred_selectors()));
+        self.eligibilities.find(shape).unwrap_or_else(|key| {
             let mut entry = Eligibility::new(shape.clone(), self.policy == Policy::Pack);
             let narrowed = self.narrow(shape).map(|(nodes, _)| nodes);
             for vertex in narrowed.as_ref().unwrap_or(&self.nodes).iter() {
                 entry.set(vertex, &self.hosts[vertex], true);
             }
-            self.eligibilities.insert(vacancy, entry)
+            self.eligibilities.insert(key, entry)
         })
     }
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use sluice_model::{JobId, PodShape, ResourceName};
 
-use super::{Claim, Ending, Fleet, Hold, Owner, Pod, Spot, claims::ClaimId, eligibility::devices};
+use super::{
+    Booking, Ending, Fleet, Hold, Owner, Pod, Spot, bookings::BookingId, eligibility::devices,
+};
 use crate::graph::{VertexId, When, Window};
 
 /// How many grades of fullness the policies tell apart.
@@ -28,8 +30,8 @@ impl Fleet {
         ending: Ending,
         pods: impl IntoIterator<Item = (Arc<Pod>, Spot, u32)>,
     ) -> Hold {
-        let claims = pods.into_iter().map(|(pod, (node, numa_nodes), count)| {
-            self.stake(Claim {
+        let bookings = pods.into_iter().map(|(pod, (node, numa_nodes), count)| {
+            self.stake(Booking {
                 owner,
                 pod,
                 node,
@@ -39,12 +41,12 @@ impl Fleet {
                 ending,
             })
         });
-        let claims = claims.collect();
-        Hold { window, claims }
+        let bookings = bookings.collect();
+        Hold { window, bookings }
     }
 
     pub(crate) fn release(&mut self, hold: Hold) {
-        for id in hold.claims {
+        for id in hold.bookings {
             self.withdraw(id);
         }
     }
@@ -54,16 +56,16 @@ impl Fleet {
             return;
         }
         hold.window = window;
-        for id in &mut hold.claims {
-            if let Some(claim) = self.withdraw(*id) {
-                *id = self.stake(Claim { window, ..claim });
+        for id in &mut hold.bookings {
+            if let Some(booking) = self.withdraw(*id) {
+                *id = self.stake(Booking { window, ..booking });
             }
         }
     }
 
     /// Takes all of a hold's pods off their nodes, until [`Self::put_back`].
-    pub(crate) fn lift_all(&mut self, hold: &mut Hold) -> Vec<Claim> {
-        let ids = hold.claims.drain(..);
+    pub(crate) fn lift_all(&mut self, hold: &mut Hold) -> Vec<Booking> {
+        let ids = hold.bookings.drain(..);
         ids.filter_map(|id| self.withdraw(id)).collect()
     }
 
@@ -72,79 +74,83 @@ impl Fleet {
         hold: &mut Hold,
         spot: Spot,
         shape: &Arc<PodShape>,
-    ) -> Option<Claim> {
+    ) -> Option<Booking> {
         let at = self.position(hold, spot, shape)?;
-        let claim = self.withdraw(hold.claims.remove(at))?;
-        if claim.count > 1 {
-            let count = claim.count - 1;
-            hold.claims.insert(
+        let booking = self.withdraw(hold.bookings.remove(at))?;
+        if booking.count > 1 {
+            let count = booking.count - 1;
+            hold.bookings.insert(
                 at,
-                self.stake(Claim {
+                self.stake(Booking {
                     count,
-                    ..claim.clone()
+                    ..booking.clone()
                 }),
             );
         }
-        Some(Claim { count: 1, ..claim })
+        Some(Booking {
+            count: 1,
+            ..booking
+        })
     }
 
-    pub(crate) fn put_back(&mut self, hold: &mut Hold, claims: Vec<Claim>) {
-        hold.claims
-            .extend(claims.into_iter().map(|claim| self.stake(claim)));
+    pub(crate) fn put_back(&mut self, hold: &mut Hold, bookings: Vec<Booking>) {
+        hold.bookings
+            .extend(bookings.into_iter().map(|booking| self.stake(booking)));
     }
 
     fn position(&self, hold: &Hold, spot: Spot, shape: &Arc<PodShape>) -> Option<usize> {
-        let mut claims = hold.claims.iter().map(|&id| self.claims.get(id));
-        claims.position(|claim| claim.is_some_and(|claim| claim.is_of(spot, shape)))
+        let mut bookings = hold.bookings.iter().map(|&id| self.bookings.get(id));
+        bookings.position(|booking| booking.is_some_and(|booking| booking.is_of(spot, shape)))
     }
 
-    pub(crate) fn claims_of<'a>(&'a self, hold: &'a Hold) -> impl Iterator<Item = &'a Claim> {
-        hold.claims.iter().filter_map(|&id| self.claims.get(id))
+    pub(crate) fn bookings_of<'a>(&'a self, hold: &'a Hold) -> impl Iterator<Item = &'a Booking> {
+        hold.bookings.iter().filter_map(|&id| self.bookings.get(id))
     }
 
-    pub(crate) fn claims_on(&self, node: VertexId) -> impl Iterator<Item = &Claim> {
-        let ids = self.hosts[node].claims.iter();
-        ids.filter_map(|&id| self.claims.get(id))
+    pub(crate) fn bookings_on(&self, node: VertexId) -> impl Iterator<Item = &Booking> {
+        let ids = self.hosts[node].bookings.iter();
+        ids.filter_map(|&id| self.bookings.get(id))
     }
 
     /// Whether the node has reservations, and only those of `lenders`.
     pub(crate) fn is_lent(&self, node: VertexId, lenders: &[JobId]) -> bool {
-        let lends = |claim: &Claim| matches!(claim.owner, Owner::Job(id) if lenders.contains(&id));
+        let lends =
+            |booking: &Booking| matches!(booking.owner, Owner::Job(id) if lenders.contains(&id));
         !lenders.is_empty()
             && self.promised.contains(node)
-            && (self.claims_on(node)).all(|claim| claim.window.has_begun() || lends(claim))
+            && (self.bookings_on(node)).all(|booking| booking.window.has_begun() || lends(booking))
     }
 
     pub(crate) fn has_host_ports(&self, node: VertexId) -> bool {
         self.hosts[node].with_ports > 0
     }
 
-    fn stake(&mut self, claim: Claim) -> ClaimId {
-        self.account(&claim, 1);
-        let node = claim.node;
-        let id = self.claims.insert(claim);
-        self.hosts[node].claims.push(id);
+    fn stake(&mut self, booking: Booking) -> BookingId {
+        self.account(&booking, 1);
+        let node = booking.node;
+        let id = self.bookings.insert(booking);
+        self.hosts[node].bookings.push(id);
         id
     }
 
-    fn withdraw(&mut self, id: ClaimId) -> Option<Claim> {
-        let claim = self.claims.remove(id)?;
-        self.account(&claim, -1);
-        let host = &mut self.hosts[claim.node];
-        if let Some(at) = host.claims.iter().rposition(|&other| other == id) {
-            host.claims.swap_remove(at);
+    fn withdraw(&mut self, id: BookingId) -> Option<Booking> {
+        let booking = self.bookings.remove(id)?;
+        self.account(&booking, -1);
+        let host = &mut self.hosts[booking.node];
+        if let Some(at) = host.bookings.iter().rposition(|&other| other == id) {
+            host.bookings.swap_remove(at);
         }
         if host.node.is_none() {
-            self.departed.push(claim.node);
+            self.departed.push(booking.node);
         }
-        Some(claim)
+        Some(booking)
     }
 
-    fn account(&mut self, claim: &Claim, sign: i64) {
-        let (node, window) = (claim.node, claim.window);
-        self.book(claim, sign);
+    fn account(&mut self, booking: &Booking, sign: i64) {
+        let (node, window) = (booking.node, booking.window);
+        self.book(booking, sign);
         let host = &mut self.hosts[node];
-        if !claim.pod.shape.host_ports.is_empty() {
+        if !booking.pod.shape.host_ports.is_empty() {
             host.with_ports += sign;
         }
         if !window.has_begun() {
@@ -152,11 +158,11 @@ impl Fleet {
             self.promised.set(node, host.promises > 0);
             return;
         }
-        if claim.ending != Ending::Known {
+        if booking.ending != Ending::Known {
             host.guesses += sign;
             self.uncertain.set(node, host.guesses > 0);
         }
-        if matches!(claim.owner, Owner::Job(_)) {
+        if matches!(booking.owner, Owner::Job(_)) {
             host.jobs += sign;
         }
         self.regrade(node);

@@ -1,13 +1,13 @@
 //! A pool's Kubernetes nodes as a graph, and the pods that hold room on them.
 
-mod claims;
-mod closures;
+mod bookings;
 mod eligibility;
 mod holds;
 mod labels;
+mod node_reservations;
 mod numa_nodes;
+mod pod_terms;
 mod scopes;
-mod ties;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -21,19 +21,19 @@ use crate::{
     Policy, Settings,
     graph::{Amounts, Graph, Set, VertexId},
 };
-pub(crate) use claims::{Claim, Ending, Hold, Owner, Pod, Spot};
-use claims::{ClaimId, Claims};
-use closures::Closures;
-pub(crate) use closures::{Closure, Entry};
+pub(crate) use bookings::{Booking, Ending, Hold, Owner, Pod, Spot};
+use bookings::{BookingId, Bookings};
 use eligibility::Eligibilities;
 pub(crate) use eligibility::{EligibilityId, SpreadScope, Tier};
 use holds::Band;
 use labels::Census;
 pub(crate) use labels::{Key, Label, Postings};
+use node_reservations::NodeReservations;
+pub(crate) use node_reservations::{Access, ReservedNodes};
 pub(crate) use numa_nodes::{NumaNeed, NumaNode, aligned};
+pub(crate) use pod_terms::{AntiAffinityTerm, PodTerms};
 use scopes::Scopes;
 pub(crate) use scopes::{Load, Meter};
-pub(crate) use ties::{Repeller, Ties};
 
 /// What is known of a vertex that stands for a node.
 #[derive(Debug, Default)]
@@ -46,8 +46,8 @@ struct Host {
     size: (u32, u32),
     band: Option<Band>,
     numa_nodes: Vec<NumaNode>,
-    claims: Vec<ClaimId>,
-    /// How many of `claims` are of running jobs, have a guessed end, are reservations, and have
+    bookings: Vec<BookingId>,
+    /// How many of `bookings` are of running jobs, have a guessed end, are reservations, and have
     /// host ports.
     jobs: i64,
     guesses: i64,
@@ -70,14 +70,15 @@ pub(crate) struct Group {
     pub(crate) nodes: Set,
 }
 
+/// A pool's nodes, and all that is booked on them.
 #[derive(Debug)]
 pub(crate) struct Fleet {
     pub(crate) graph: Graph,
     pub(crate) root: VertexId,
     pub(crate) policy: Policy,
-    pub(crate) claims: Claims,
+    pub(crate) bookings: Bookings,
     pub(crate) scopes: Scopes,
-    pub(crate) closures: Closures,
+    pub(crate) node_reservations: NodeReservations,
     /// The nodes with a reservation on them.
     pub(crate) promised: Set,
     /// The nodes with work whose end is only guessed.
@@ -104,9 +105,9 @@ pub(crate) struct Fleet {
     bands: BTreeMap<Band, Set>,
     eligibilities: Eligibilities,
     namespaces: FxHashMap<Namespace, Labels>,
-    /// Vertices that may have neither a node nor a claim any more.
+    /// Vertices that may have neither a node nor a booking any more.
     departed: Vec<VertexId>,
-    /// Like jobs come in runs, and share it.
+    /// The pod that was made last. Like jobs arrive together, so the next can often share it.
     last_pod: Option<Arc<Pod>>,
 }
 
@@ -117,9 +118,9 @@ impl Fleet {
             root: graph.add(None),
             graph,
             policy: settings.policy,
-            claims: Claims::default(),
+            bookings: Bookings::default(),
             scopes: Scopes::default(),
-            closures: Closures::default(),
+            node_reservations: NodeReservations::default(),
             promised: Set::default(),
             uncertain: Set::default(),
             divided: Set::default(),
@@ -161,7 +162,7 @@ impl Fleet {
         (self.by_name.get(name).copied()).filter(|&vertex| self.nodes.contains(vertex))
     }
 
-    /// Puts or removes a node, and says whether that changed what fits where. Its claims stay.
+    /// Puts or removes a node, and says whether that changed what fits where. Its bookings stay.
     pub(crate) fn set_node(&mut self, name: &NodeName, node: Option<Arc<Node>>) -> bool {
         let old = self.by_name.get(name).and_then(|&vertex| self.node(vertex));
         if old == node.as_deref() {
@@ -192,10 +193,10 @@ impl Fleet {
             .collect();
         host.size = node.as_deref().map(holds::size).unwrap_or_default();
         host.node = node;
-        self.closures.set(vertex, host.node.as_deref());
+        self.node_reservations.set(vertex, host.node.as_deref());
         if host.node.is_some() {
             self.scopes
-                .set(vertex, &host.labels, !host.claims.is_empty());
+                .set(vertex, &host.labels, !host.bookings.is_empty());
         } else {
             self.departed.push(vertex);
         }
@@ -264,7 +265,7 @@ impl Fleet {
         while let Some(vertex) = self.departed.pop() {
             let host = &mut self.hosts[vertex];
             if host.node.is_none()
-                && host.claims.is_empty()
+                && host.bookings.is_empty()
                 && let Some(name) = host.name.take()
             {
                 self.by_name.remove(&name);
@@ -375,9 +376,9 @@ impl Fleet {
         let pod = Arc::new(Pod {
             request: self.amounts(&shape.request),
             numa: (shape.numa.as_ref()).map(|ask| Box::new(self.numa_need(&shape.request, ask))),
-            ties: Ties::of(
+            pod_terms: PodTerms::of(
                 shape,
-                self.last_pod.as_ref().and_then(|it| it.ties.as_ref()),
+                self.last_pod.as_ref().and_then(|it| it.pod_terms.as_ref()),
             ),
             service,
             is_leaving,

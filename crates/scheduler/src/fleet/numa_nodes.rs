@@ -1,12 +1,13 @@
 //! The NUMA level of the graph: a node's NUMA nodes, and what a pod that is bound to some books.
 //!
-//! A NUMA node's stocks have names of their own, so that the room summed on a node counts nothing twice.
+//! A NUMA node's supplies have names of their own, so that the room summed on a node counts nothing
+//! twice.
 
 use std::iter::once;
 
 use sluice_model::{Node, NumaAsk, NumaSet, ResourceName, Resources};
 
-use super::{Claim, Fleet, Host, Pod};
+use super::{Booking, Fleet, Host, Pod};
 use crate::graph::{Amounts, ResourceId, VertexId};
 
 /// Each NUMA node has this many seats. A pod that shares it takes one, and an exclusive pod all.
@@ -16,7 +17,7 @@ const SEATS: u64 = u32::MAX as u64;
 pub(crate) struct NumaNode {
     pub(crate) number: u8,
     pub(crate) vertex: VertexId,
-    /// Its part of the node's stocks. The parts add up to the node, even if the NUMA nodes do not.
+    /// Its part of the node's supplies. The parts add up to the node, even if the NUMA nodes do not.
     worth: Amounts,
 }
 
@@ -30,7 +31,7 @@ impl NumaNode {
     }
 }
 
-/// What a pod needs of NUMA nodes, in their own stocks.
+/// What a pod needs of NUMA nodes, in their own supplies.
 #[derive(Debug)]
 pub(crate) struct NumaNeed {
     pub(crate) is_exclusive: bool,
@@ -66,7 +67,7 @@ impl Fleet {
             .filter(move |numa_node| numa_node.is_in(set))
     }
 
-    /// What one pod takes of its node's own stocks: all of its NUMA nodes, if it is exclusive.
+    /// What one pod takes of its node's own supplies: all of its NUMA nodes, if it is exclusive.
     pub(crate) fn charge(&self, pod: &Pod, node: VertexId, numa_nodes: NumaSet) -> Amounts {
         let mut charge = Amounts::new();
         let is_exclusive = pod.numa.as_ref().is_some_and(|need| need.is_exclusive);
@@ -94,25 +95,25 @@ impl Fleet {
         (once((node, self.charge(pod, node, numa_nodes))).chain(on_numa_nodes)).collect()
     }
 
-    /// How much of one stock, of its node or of a NUMA node, a claim books.
-    pub(crate) fn booked(&self, claim: &Claim, vertex: VertexId, resource: ResourceId) -> u64 {
-        let each = if claim.numa_nodes == NumaSet::default() {
-            claim.pod.wants(resource)
+    /// How much of one supply, of its node or of a NUMA node, a booking takes.
+    pub(crate) fn booked(&self, booking: &Booking, vertex: VertexId, resource: ResourceId) -> u64 {
+        let each = if booking.numa_nodes == NumaSet::default() {
+            booking.pod.wants(resource)
         } else {
-            let footprint = self.footprint(&claim.pod, claim.node, claim.numa_nodes);
+            let footprint = self.footprint(&booking.pod, booking.node, booking.numa_nodes);
             let here = footprint.into_iter().filter(|part| part.0 == vertex);
             let found = here.flat_map(|part| part.1).find(|it| it.0 == resource);
             found.map_or(0, |it| it.1)
         };
-        each.saturating_mul(claim.count.into())
+        each.saturating_mul(booking.count.into())
     }
 
-    pub(super) fn book(&mut self, claim: &Claim, sign: i64) {
-        let (times, window) = (sign * i64::from(claim.count), claim.window);
-        if claim.numa_nodes == NumaSet::default() {
-            return (self.graph).book(claim.node, &claim.pod.request, times, window);
+    pub(super) fn book(&mut self, booking: &Booking, sign: i64) {
+        let (times, window) = (sign * i64::from(booking.count), booking.window);
+        if booking.numa_nodes == NumaSet::default() {
+            return (self.graph).book(booking.node, &booking.pod.request, times, window);
         }
-        for (vertex, amounts) in self.footprint(&claim.pod, claim.node, claim.numa_nodes) {
+        for (vertex, amounts) in self.footprint(&booking.pod, booking.node, booking.numa_nodes) {
             self.graph.book(vertex, &amounts, times, window);
         }
     }
@@ -138,8 +139,8 @@ impl Fleet {
         if self.node(vertex).and_then(layout) == node.and_then(layout) {
             return;
         }
-        let claims: Vec<_> = self.claims_on(vertex).cloned().collect();
-        claims.iter().for_each(|claim| self.book(claim, -1));
+        let bookings: Vec<_> = self.bookings_on(vertex).cloned().collect();
+        bookings.iter().for_each(|booking| self.book(booking, -1));
         let old = std::mem::take(&mut self.hosts[vertex].numa_nodes);
         for numa_node in old.into_iter().rev() {
             self.graph.set_capacity(numa_node.vertex, &[]);
@@ -157,7 +158,7 @@ impl Fleet {
         }
         self.divided
             .set(vertex, !self.numa_nodes(vertex).is_empty());
-        claims.iter().for_each(|claim| self.book(claim, 1));
+        bookings.iter().for_each(|booking| self.book(booking, 1));
     }
 
     fn add_numa_node(&mut self, node: VertexId, offered: &Resources) -> VertexId {
@@ -172,11 +173,11 @@ impl Fleet {
     }
 
     fn seat(&mut self) -> ResourceId {
-        self.graph.resource("seat in a cell")
+        self.graph.resource("seat in a NUMA node")
     }
 
     fn numa_amounts<'a>(&mut self, of: impl Iterator<Item = (&'a ResourceName, u64)>) -> Amounts {
-        (of.map(|(name, amount)| (self.graph.resource(&format!("cell {name}")), amount))).collect()
+        (of.map(|(name, amount)| (self.graph.resource(&format!("NUMA {name}")), amount))).collect()
     }
 }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use sluice_model::{Resources, Scope};
 use smallvec::SmallVec;
 
-use super::{Claim, Fleet, Key, Label};
+use super::{Booking, Fleet, Key, Label};
 use crate::graph::{ResourceId, Set, VertexId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,14 +106,14 @@ impl Fleet {
         load
     }
 
-    pub(crate) fn load<'a>(&self, claims: impl IntoIterator<Item = &'a Claim>) -> Load {
+    pub(crate) fn load<'a>(&self, bookings: impl IntoIterator<Item = &'a Booking>) -> Load {
         let mut load = Load::default();
-        for claim in claims {
+        for booking in bookings {
             let scopes = self.scopes.all.iter().enumerate();
-            let inside = scopes.filter(|(_, scope)| scope.2.contains(claim.node));
+            let inside = scopes.filter(|(_, scope)| scope.2.contains(booking.node));
             for scope in inside.map(|(at, _)| Some(ScopeId(at))).chain([None]) {
-                for &(resource, amount) in &claim.pod.request {
-                    let amount = i128::from(amount) * i128::from(claim.count);
+                for &(resource, amount) in &booking.pod.request {
+                    let amount = i128::from(amount) * i128::from(booking.count);
                     load.raise(Meter { scope, resource }, amount);
                 }
             }

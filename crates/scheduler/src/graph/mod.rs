@@ -1,6 +1,6 @@
 //! The containment tree that both pods and Flux jobs are matched against.
 //!
-//! Each vertex has stocks of resources, each with a timeline. Each also knows the room at and
+//! Each vertex has supplies of resources, each with a timeline. Each also knows the room at and
 //! beneath it, and an index turns "which vertices have room for this?" into an intersection of
 //! bit sets, so that a search visits only vertices that are likely to fit.
 
@@ -69,8 +69,9 @@ impl When {
     }
 }
 
+/// How much of one resource one vertex has, and its use over time.
 #[derive(Debug)]
-struct Stock {
+struct Supply {
     resource: ResourceId,
     /// The vertex's own, like `used` and `permanent`.
     capacity: u64,
@@ -80,7 +81,7 @@ struct Stock {
     room: [i128; HORIZONS],
 }
 
-impl Stock {
+impl Supply {
     fn own_room(&self) -> [i128; HORIZONS] {
         [self.used.present(), self.permanent, 0].map(|used| self.left(used).into())
     }
@@ -93,7 +94,7 @@ impl Stock {
 #[derive(Debug, Default)]
 struct Vertex {
     parent: Option<VertexId>,
-    stocks: Vec<Stock>,
+    supplies: Vec<Supply>,
     /// Bookings that have begun, at and beneath it.
     begun: i64,
     /// Its own bookings that have not.
@@ -101,28 +102,30 @@ struct Vertex {
 }
 
 impl Vertex {
-    fn stock(&self, resource: ResourceId) -> Option<&Stock> {
-        self.stocks.iter().find(|stock| stock.resource == resource)
+    fn supply(&self, resource: ResourceId) -> Option<&Supply> {
+        self.supplies
+            .iter()
+            .find(|supply| supply.resource == resource)
     }
 
-    fn stock_mut(&mut self, resource: ResourceId) -> &mut Stock {
-        let found = self.stocks.iter().position(|s| s.resource == resource);
+    fn supply_mut(&mut self, resource: ResourceId) -> &mut Supply {
+        let found = self.supplies.iter().position(|s| s.resource == resource);
         let at = found.unwrap_or_else(|| {
-            self.stocks.push(Stock {
+            self.supplies.push(Supply {
                 resource,
                 capacity: 0,
                 used: Timeline::default(),
                 permanent: 0,
                 room: [0; HORIZONS],
             });
-            self.stocks.len() - 1
+            self.supplies.len() - 1
         });
-        &mut self.stocks[at]
+        &mut self.supplies[at]
     }
 
     fn room(&self, resource: ResourceId, horizon: Horizon) -> i128 {
-        self.stock(resource)
-            .map_or(0, |stock| stock.room[horizon as usize])
+        self.supply(resource)
+            .map_or(0, |supply| supply.room[horizon as usize])
     }
 }
 
@@ -185,7 +188,11 @@ impl Graph {
     pub(crate) fn reparent(&mut self, vertex: VertexId, parent: VertexId) {
         let moved = &mut self.vertices[vertex];
         let (old, begun) = (moved.parent.replace(parent), moved.begun);
-        let rooms: Vec<_> = moved.stocks.iter().map(|s| (s.resource, s.room)).collect();
+        let rooms: Vec<_> = moved
+            .supplies
+            .iter()
+            .map(|s| (s.resource, s.room))
+            .collect();
         for (above, sign) in [(old, -1), (Some(parent), 1)] {
             self.count_begun(above, sign * begun);
             for &(resource, room) in &rooms {
@@ -201,13 +208,14 @@ impl Graph {
             .map(|(resource, _)| (resource, 0))
             .collect();
         for &(resource, amount) in capacity.iter().chain(&dropped) {
-            self.alter(vertex, resource, |stock| stock.capacity = amount);
+            self.alter(vertex, resource, |supply| supply.capacity = amount);
         }
     }
 
     pub(crate) fn capacity(&self, vertex: VertexId) -> impl Iterator<Item = (ResourceId, u64)> {
-        let stocks = self.vertices[vertex].stocks.iter();
-        (stocks.map(|stock| (stock.resource, stock.capacity))).filter(|&(_, amount)| amount > 0)
+        let supplies = self.vertices[vertex].supplies.iter();
+        (supplies.map(|supply| (supply.resource, supply.capacity)))
+            .filter(|&(_, amount)| amount > 0)
     }
 
     /// Books `amounts`, `times` over, whether or not they fit. A negative `times` undoes that.
@@ -220,10 +228,10 @@ impl Graph {
     ) {
         for &(resource, amount) in amounts {
             let amount = i128::from(amount) * i128::from(times);
-            self.alter(vertex, resource, |stock| {
-                stock.used.add(window, amount);
+            self.alter(vertex, resource, |supply| {
+                supply.used.add(window, amount);
                 if window.is_permanent() {
-                    stock.permanent += amount;
+                    supply.permanent += amount;
                 }
             });
         }
@@ -240,17 +248,17 @@ impl Graph {
         }
     }
 
-    /// How much of the vertex's own stock is free throughout.
+    /// How much of the vertex's own supply is free throughout.
     pub(crate) fn free(&self, vertex: VertexId, resource: ResourceId, when: When) -> u64 {
         let vertex = &self.vertices[vertex];
-        vertex.stock(resource).map_or(0, |stock| {
-            stock.left(match when {
+        vertex.supply(resource).map_or(0, |supply| {
+            supply.left(match when {
                 // Without a promise, usage only falls.
                 When::During(window) if window.has_begun() && vertex.promised == 0 => {
-                    stock.used.present()
+                    supply.used.present()
                 }
-                When::During(window) => stock.used.peak(window),
-                When::Eventually => stock.permanent,
+                When::During(window) => supply.used.peak(window),
+                When::Eventually => supply.permanent,
                 When::Empty => 0,
             })
         })
@@ -293,11 +301,11 @@ impl Graph {
         self.ends.keys().copied()
     }
 
-    fn alter(&mut self, vertex: VertexId, resource: ResourceId, change: impl FnOnce(&mut Stock)) {
-        let stock = self.vertices[vertex].stock_mut(resource);
-        let before = stock.own_room();
-        change(stock);
-        let after = stock.own_room();
+    fn alter(&mut self, vertex: VertexId, resource: ResourceId, change: impl FnOnce(&mut Supply)) {
+        let supply = self.vertices[vertex].supply_mut(resource);
+        let before = supply.own_room();
+        change(supply);
+        let after = supply.own_room();
         if before != after {
             let gain = std::array::from_fn(|horizon| after[horizon] - before[horizon]);
             self.add_room(Some(vertex), resource, gain);
@@ -309,7 +317,7 @@ impl Graph {
         while let Some(id) = next {
             let vertex = &mut self.vertices[id];
             next = vertex.parent;
-            let rooms = vertex.stock_mut(resource).room.iter_mut();
+            let rooms = vertex.supply_mut(resource).room.iter_mut();
             for ((room, gain), index) in rooms.zip(gain).zip(&mut self.index[resource.0]) {
                 if gain != 0 {
                     index.update(id, *room, *room + gain);

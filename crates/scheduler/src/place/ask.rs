@@ -18,7 +18,7 @@ pub(crate) const MOST_PODS: u32 = 1 << 20;
 
 /// How long the slots would be held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Term {
+pub(crate) enum HoldTime {
     For(Duration),
     /// They join slots whose limit is already running.
     Until(Time),
@@ -26,7 +26,7 @@ pub(crate) enum Term {
     Forever,
 }
 
-impl Term {
+impl HoldTime {
     pub(crate) fn expected_end(self, start: Time) -> Time {
         match self {
             Self::For(length) | Self::Guessed(length) => start + length,
@@ -70,6 +70,7 @@ pub(crate) struct Kind {
     pub(crate) count: u32,
 }
 
+/// The pods that a job wants placed, and the rules that bind them together.
 #[derive(Debug)]
 pub(crate) struct Ask {
     pub(crate) queue: QueueId,
@@ -80,19 +81,19 @@ pub(crate) struct Ask {
     /// It has host ports, affinity, anti-affinity or topology spread.
     pub(crate) has_rules: bool,
     /// It has affinity or topology spread, so that another pod's arrival may help it.
-    pub(crate) is_sociable: bool,
+    pub(crate) has_affinity_or_spread: bool,
     /// It has preferred affinity, anti-affinity or spread, or other replicas to keep away from.
-    pub(super) has_likings: bool,
+    pub(crate) has_pod_preferences: bool,
     pub(crate) is_service: bool,
     /// Nodes to use only if no other will do.
-    pub(super) avoid: Box<[NodeName]>,
+    pub(crate) avoid: Box<[NodeName]>,
     /// The nodes of the slots that the job has already.
     pub(crate) held: Vec<VertexId>,
-    pub(super) required: Vec<Key>,
-    pub(super) preferred: Vec<Key>,
+    pub(crate) required: Vec<Key>,
+    pub(crate) preferred: Vec<Key>,
 }
 
-fn is_sociable(shape: &PodShape) -> bool {
+fn has_affinity_or_spread(shape: &PodShape) -> bool {
     !(shape.affinity.is_empty() && shape.spread.is_empty())
 }
 
@@ -107,8 +108,8 @@ impl Ask {
             minimum: demand.minimum.max(1),
             total: 0,
             has_rules: false,
-            is_sociable: false,
-            has_likings: demand.spec.service.is_some(),
+            has_affinity_or_spread: false,
+            has_pod_preferences: demand.spec.service.is_some(),
             is_service: demand.spec.lifetime == Lifetime::Permanent,
             avoid: (demand.retry.as_ref()).map_or_else(Box::default, |it| it.avoid[..].into()),
             held: Vec::new(),
@@ -125,7 +126,7 @@ impl Ask {
         if ask.parts.is_empty() {
             return None;
         }
-        if ask.is_sociable {
+        if ask.has_affinity_or_spread {
             ask.find_peers();
         }
         ask.held = demand.held.iter().map(|s| fleet.vertex(&s.node)).collect();
@@ -135,10 +136,12 @@ impl Ask {
 
     fn add(&mut self, role: RoleId, pod: Arc<Pod>, eligibility_id: EligibilityId, count: u32) {
         let shape = &pod.shape;
-        self.is_sociable |= is_sociable(shape);
-        self.has_rules |=
-            self.is_sociable || !shape.host_ports.is_empty() || !shape.anti_affinity.is_empty();
-        self.has_likings |= !(shape.preferred_pods.is_empty() && shape.preferred_spread.is_empty());
+        self.has_affinity_or_spread |= has_affinity_or_spread(shape);
+        self.has_rules |= self.has_affinity_or_spread
+            || !shape.host_ports.is_empty()
+            || !shape.anti_affinity.is_empty();
+        self.has_pod_preferences |=
+            !(shape.preferred_pods.is_empty() && shape.preferred_spread.is_empty());
         self.total = self.total.saturating_add(count).min(MOST_PODS);
         let alike = |kind: &Kind| {
             kind.eligibility_id == eligibility_id
@@ -205,7 +208,7 @@ impl Ask {
     }
 
     /// `shares` in the form that [`Fleet::hold`] takes.
-    pub(crate) fn claims(&self, shares: &[Share]) -> impl Iterator<Item = (Arc<Pod>, Spot, u32)> {
+    pub(crate) fn bookings(&self, shares: &[Share]) -> impl Iterator<Item = (Arc<Pod>, Spot, u32)> {
         (shares.iter()).map(|share| {
             (
                 self.parts[share.part].pod.clone(),

@@ -78,10 +78,14 @@ impl Search<'_> {
             return true;
         }
         // Only affinity and spread depend on which pod comes first.
-        let from = if self.ask.is_sociable { 0 } else { from };
+        let from = if self.ask.has_affinity_or_spread {
+            0
+        } else {
+            from
+        };
         for at in from..trail.choices.len() {
             if self.push(trail, at) {
-                if (!self.ask.is_sociable || trail.is_new()) && self.descend(trail, at) {
+                if (!self.ask.has_affinity_or_spread || trail.is_new()) && self.descend(trail, at) {
                     return true;
                 }
                 trail.taken.pop();

@@ -8,16 +8,16 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Rule,
-    rules::{Rules, Subject},
+    rules::{CountedPods, Rules},
 };
 use crate::{
-    fleet::{Key, Owner, Postings, Repeller, Ties},
+    fleet::{AntiAffinityTerm, Key, Owner, PodTerms, Postings},
     graph::When,
 };
 
 /// The parts of a gang that have the same anti-affinity.
 struct Group<'a> {
-    ties: &'a Ties,
+    pod_terms: &'a PodTerms,
     parts: Vec<usize>,
     /// By key, the counter of the pods that it selects.
     selected: BTreeMap<Key, usize>,
@@ -32,24 +32,25 @@ impl<'a> Rules<'a> {
         let (mut groups, mut positions) = (Vec::new(), FxHashMap::default());
         let mut index = Postings::default();
         for (part, pod) in ask.pods().enumerate() {
-            let Some(ties) = pod.anti_affinity() else {
+            let Some(pod_terms) = pod.anti_affinity() else {
                 continue;
             };
-            let at = *positions.entry(ties.id).or_insert(groups.len());
+            let at = *positions.entry(pod_terms.id).or_insert(groups.len());
             if at == groups.len() {
-                ties.post(&mut index, at, true);
-                groups.push(self.group(ties));
+                pod_terms.post(&mut index, at, true);
+                groups.push(self.group(pod_terms));
             }
             groups[at].parts.push(part);
         }
         for (part, pod) in ask.pods().enumerate().filter(|_| !index.is_empty()) {
             for at in index.under(&pod.shape.labels) {
                 let group = &mut groups[at];
-                for stance in fleet.stances(group.ties, pod) {
-                    let Some(term) = stance.barred_by.map(|term| group.ties.term(term)) else {
+                for term_match in fleet.term_matches(group.pod_terms, pod) {
+                    let Some(term) = term_match.barred_by.map(|term| group.pod_terms.term(term))
+                    else {
                         continue;
                     };
-                    let key = stance.key;
+                    let key = term_match.key;
                     let selected = *(group.selected.entry(key))
                         .or_insert_with(|| self.barrier(key, Rule::AntiAffinity(term)));
                     let own = *(group.own.entry(key))
@@ -69,25 +70,25 @@ impl<'a> Rules<'a> {
     }
 
     /// Counts the pods that are there already.
-    fn group(&mut self, ties: &'a Ties) -> Group<'a> {
+    fn group(&mut self, pod_terms: &'a PodTerms) -> Group<'a> {
         let (fleet, when, mut selected) = (self.fleet, self.when, BTreeMap::new());
-        let selectors = ties.required().filter(|_| when != When::Empty);
-        for claim in fleet.claims.selectable(selectors) {
-            if claim.owner == Owner::Placeholder || !when.meets(claim.window) {
+        let selectors = pod_terms.required().filter(|_| when != When::Empty);
+        for booking in fleet.bookings.selectable(selectors) {
+            if booking.owner == Owner::Placeholder || !when.meets(booking.window) {
                 continue;
             }
-            for stance in fleet.stances(ties, &claim.pod) {
-                if let Some(term) = stance.barred_by {
-                    let (key, rule) = (stance.key, Rule::AntiAffinity(ties.term(term)));
+            for term_match in fleet.term_matches(pod_terms, &booking.pod) {
+                if let Some(term) = term_match.barred_by {
+                    let (key, rule) = (term_match.key, Rule::AntiAffinity(pod_terms.term(term)));
                     let at = *selected
                         .entry(key)
                         .or_insert_with(|| self.barrier(key, rule));
-                    self.counters[at].bar(fleet, claim.node, rule);
+                    self.counters[at].bar(fleet, booking.node, rule);
                 }
             }
         }
         Group {
-            ties,
+            pod_terms,
             parts: Vec::new(),
             selected,
             own: BTreeMap::new(),
@@ -95,16 +96,16 @@ impl<'a> Rules<'a> {
     }
 
     /// Other pods' anti-affinity. All that repels the same parts by one key shares a counter.
-    pub(super) fn add_repellers(&mut self, repellers: &[Repeller<'a>]) {
+    pub(super) fn add_anti_affinity_terms(&mut self, anti_affinity_terms: &[AntiAffinityTerm<'a>]) {
         let (fleet, when) = (self.fleet, self.when);
         let mut repelled = BTreeMap::new();
-        for it in repellers {
-            let entry = repelled.entry((it.ties.id, it.key, it.term));
-            entry.or_insert((it.ties, Vec::new())).1.push(it.pod);
+        for it in anti_affinity_terms {
+            let entry = repelled.entry((it.pod_terms.id, it.key, it.term));
+            entry.or_insert((it.pod_terms, Vec::new())).1.push(it.pod);
         }
         let mut counters = FxHashMap::default();
-        for ((_, key, term), (ties, parts)) in repelled {
-            let rule = Rule::Repelled(ties.term(term));
+        for ((_, key, term), (pod_terms, parts)) in repelled {
+            let rule = Rule::Repelled(pod_terms.term(term));
             let at = *counters
                 .entry((key, parts))
                 .or_insert_with_key(|(_, parts)| {
@@ -112,13 +113,13 @@ impl<'a> Rules<'a> {
                     (parts.iter()).for_each(|&part: &usize| self.links[part].tests.push(at));
                     at
                 });
-            for claim in fleet.bearers(ties).filter(|it| when.meets(it.window)) {
-                self.counters[at].bar(fleet, claim.node, rule);
+            for booking in fleet.bearers(pod_terms).filter(|it| when.meets(it.window)) {
+                self.counters[at].bar(fleet, booking.node, rule);
             }
         }
     }
 
     fn barrier(&mut self, key: Key, rule: Rule<'a>) -> usize {
-        self.counter(key, Subject::Barred(rule))
+        self.counter(key, CountedPods::Barred(rule))
     }
 }

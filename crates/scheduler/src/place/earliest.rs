@@ -1,15 +1,16 @@
 //! Finding the earliest time at which a gang's minimum fits.
 //!
-//! Room appears only where a hold or maintenance ends. So the search goes through the ends in order, recounts
-//! just those nodes, and tries to place the gang only when the counts say that it might fit.
+//! Room appears only where a hold or maintenance ends. So the search goes through the ends in
+//! order, recounts just those nodes, and tries to place the gang only when the counts say that it
+//! might fit.
 
 use rustc_hash::FxHashMap;
 use sluice_model::Time;
 
 use super::{
-    Ask, Cap, Search, Share, Term,
-    aversions::Aversions,
-    route::{Order, Route, Stage},
+    Ask, Cap, HoldTime, Search, Share,
+    conflicts::ConflictBound,
+    route::{Order, RoomFirst, Route},
 };
 use crate::{
     fleet::{Fleet, Label},
@@ -24,7 +25,7 @@ const PATIENT_TRIES: u32 = 12;
 pub(crate) struct Outlook<'a> {
     pub(crate) fleet: &'a Fleet,
     pub(crate) ask: &'a Ask,
-    pub(crate) term: Term,
+    pub(crate) hold_time: HoldTime,
     pub(crate) caps: &'a [Cap],
     /// If present, guessed ends are believed on these nodes alone.
     pub(crate) draining: Option<&'a Set>,
@@ -34,7 +35,12 @@ impl<'a> Outlook<'a> {
     /// The first fit after `now` and within `from..=until`.
     pub(crate) fn earliest(self, now: Time, from: Time, until: Time) -> Option<(Time, Vec<Share>)> {
         let mut ends = self.fleet.graph.ends().peekable();
-        let mut reopenings = self.fleet.closures.reopenings().into_iter().peekable();
+        let mut reopenings = self
+            .fleet
+            .node_reservations
+            .reopenings()
+            .into_iter()
+            .peekable();
         let mut tally = Tally::new(self);
         let mut at = from.max(now);
         let present = Search::without_rules(self.fleet, self.ask, When::During(Window::INSTANT));
@@ -45,7 +51,7 @@ impl<'a> Outlook<'a> {
             .flat_map(|k| present.candidates(k))
             .collect();
         let (mut tries, mut skipped) = (0u32, Vec::new());
-        while at <= until && at < self.term.latest_end(at) {
+        while at <= until && at < self.hold_time.latest_end(at) {
             let is_past = |&(end, _): &(Time, VertexId)| end <= at;
             while let Some((_, node)) = ends
                 .next_if(is_past)
@@ -63,7 +69,7 @@ impl<'a> Outlook<'a> {
             if at > now && tally.is_promising() {
                 let stride = 2usize.saturating_pow(tries.saturating_sub(PATIENT_TRIES));
                 let is_last =
-                    next.is_none_or(|next| next > until || next >= self.term.latest_end(next));
+                    next.is_none_or(|next| next > until || next >= self.hold_time.latest_end(next));
                 if skipped.len() + 1 < stride && !is_last {
                     skipped.push(at);
                 } else if tally.confirm(at) {
@@ -96,7 +102,7 @@ impl<'a> Outlook<'a> {
     }
 
     fn when(self, at: Time) -> When {
-        When::During(self.term.window(at))
+        When::During(self.hold_time.window(at))
     }
 
     fn place(self, at: Time, nodes: &Set) -> Option<Vec<Share>> {
@@ -109,15 +115,15 @@ impl<'a> Outlook<'a> {
             ..Route::new(Order::Fullest)
         };
         let mut certain = search.find(route);
-        if (certain.as_ref()).is_some_and(|shares| search.uses_shunned(shares)) {
-            let last = &search.shunned();
+        if (certain.as_ref()).is_some_and(|shares| search.uses_last_resort(shares)) {
+            let last = &search.last_resort();
             certain = search.find_all(Route { last, ..route }).or(certain);
         }
         if certain.is_some() || fleet.uncertain.is_empty() {
             return certain;
         }
         // Otherwise, what has been gathered must never be given up for a guess.
-        let gathered = Stage {
+        let gathered = RoomFirst {
             nodes: None,
             free_already: true,
         };
@@ -133,7 +139,7 @@ struct Tally<'a> {
     outlook: Outlook<'a>,
     home: Option<Label>,
     /// By kind.
-    aversions: Vec<Aversions<'a>>,
+    conflicts: Vec<ConflictBound<'a>>,
     /// The nodes with room for some pod.
     nodes: Set,
     /// By node and kind. No count is zero.
@@ -151,8 +157,8 @@ impl<'a> Tally<'a> {
         Self {
             outlook,
             home: ask.home(fleet),
-            aversions: (0..ask.kinds.len())
-                .map(|kind| Aversions::new(fleet, ask, kind))
+            conflicts: (0..ask.kinds.len())
+                .map(|kind| ConflictBound::new(fleet, ask, kind))
                 .collect(),
             nodes: Set::default(),
             rooms: FxHashMap::default(),
@@ -189,7 +195,7 @@ impl<'a> Tally<'a> {
                 if fleet.eligibility(&kind.eligibility_id).nodes.contains(node) {
                     let mut room = search.room(kind, node, false);
                     if room > 0 {
-                        room = room.min(self.aversions[index].most_on(fleet, node, search.when));
+                        room = room.min(self.conflicts[index].most_on(fleet, node, search.when));
                     }
                     has_room |= room > 0;
                     self.record(node, domain, index, room);

@@ -7,14 +7,14 @@ use smallvec::SmallVec;
 
 use super::{
     Ask, Cap, First, Rule, Share,
-    likings::Tastes,
     numa_nodes::{self, Aim, Taken},
     pods,
-    route::{Order, Route, Stage},
+    route::{Order, RoomFirst, Route},
     rules::Rules,
+    scores::Scoring,
 };
 use crate::{
-    fleet::{Entry, Fleet, Spot},
+    fleet::{Access, Fleet, Spot},
     graph::{Horizon, Set, VertexId, When},
 };
 
@@ -32,6 +32,7 @@ pub(super) struct Batch {
     left: u32,
 }
 
+/// One search for room for a gang, at one time.
 pub(crate) struct Search<'a> {
     pub(super) fleet: &'a Fleet,
     pub(super) ask: &'a Ask,
@@ -54,11 +55,12 @@ pub(crate) struct Search<'a> {
     pub(super) firsts: &'a [First],
     /// No pod goes anywhere but to one of `firsts`.
     pub(super) is_confined: bool,
-    pub(super) entry: Entry,
+    pub(super) access: Access,
     /// Whether a start goes where the job would rather be, or just where the policy puts it.
     pub(super) has_preferences: bool,
-    pub(super) tastes: Option<Box<Tastes>>,
-    /// Many searches fail for want of room before they come to a node, so `rules` are worked out late.
+    pub(super) scoring: Option<Box<Scoring>>,
+    /// Many searches fail for want of room before they come to a node, so `rules` are worked out
+    /// late.
     lacks_rules: bool,
     rules: Option<Box<Rules<'a>>>,
     pub(super) shares: Vec<Share>,
@@ -90,9 +92,9 @@ impl<'a> Search<'a> {
             spent: Vec::new(),
             firsts: &[],
             is_confined: false,
-            entry: Entry::As(ask.queue),
+            access: Access::As(ask.queue),
             has_preferences: true,
-            tastes: None,
+            scoring: None,
             lacks_rules: false,
             rules: None,
             shares: Vec::new(),
@@ -101,8 +103,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    pub(crate) fn entering(self, entry: Entry) -> Self {
-        Self { entry, ..self }
+    pub(crate) fn with_access(self, access: Access) -> Self {
+        Self { access, ..self }
     }
 
     pub(crate) fn heeding(mut self, preferences: bool) -> Self {
@@ -173,7 +175,7 @@ impl<'a> Search<'a> {
                 }
                 // The first batch had every node to itself, so no other order does better by it.
                 let lacks = after.first().map_or(0, |first| first.left);
-                let is_hopeless = !self.ask.is_sociable
+                let is_hopeless = !self.ask.has_affinity_or_spread
                     && self.ask.total.saturating_sub(lacks) < self.ask.minimum;
                 if placed == self.limit || placed == 0 || batches.len() == 1 || is_hopeless {
                     return best;
@@ -189,8 +191,8 @@ impl<'a> Search<'a> {
 
     /// Equal for the parts of one batch. It rises with each batch's first part.
     pub(super) fn family(&self, part: usize) -> usize {
-        if let Some(tastes) = &self.tastes {
-            return tastes.twins[part];
+        if let Some(scoring) = &self.scoring {
+            return scoring.twins[part];
         }
         let rules = self.rules.as_ref();
         rules.map_or(self.ask.parts[part].kind, |rules| rules.twin(part))
@@ -224,7 +226,7 @@ impl<'a> Search<'a> {
                 (choice, std::cmp::Reverse(shares.max()))
             });
         }
-        if self.tastes.is_some() {
+        if self.scoring.is_some() {
             // A pod can go near another only once that one has its place.
             batches.sort_by_key(|batch| {
                 let terms = &ask.parts[batch.part].pod.shape.preferred_pods;
@@ -259,11 +261,14 @@ impl<'a> Search<'a> {
             loop {
                 let before = self.placed;
                 for batch in &mut batches {
-                    let mut stages = route.stages.iter().copied().chain([Stage::default()]);
+                    let mut stages = route.stages.iter().copied().chain([RoomFirst::default()]);
                     let _ = stages.try_for_each(|stage| self.fill(batch, route, stage, left_out));
                 }
                 // With affinity or spread, a pod that was placed may have opened a node to another.
-                if !self.ask.is_sociable || self.placed == before || self.placed == self.limit {
+                if !self.ask.has_affinity_or_spread
+                    || self.placed == before
+                    || self.placed == self.limit
+                {
                     break;
                 }
             }
@@ -275,7 +280,7 @@ impl<'a> Search<'a> {
         &mut self,
         batch: &mut Batch,
         route: Route<'_>,
-        stage: Stage<'_>,
+        stage: RoomFirst<'_>,
         left_out: Option<&Set>,
     ) -> ControlFlow<()> {
         self.go_on(batch)?;
@@ -287,7 +292,7 @@ impl<'a> Search<'a> {
         if candidates.is_empty() {
             return ControlFlow::Continue(());
         }
-        if self.tastes.is_some() {
+        if self.scoring.is_some() {
             self.fill_as_liked(batch, route, &candidates)?;
             if self.may_look(0) {
                 return ControlFlow::Continue(());

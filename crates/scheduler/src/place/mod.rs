@@ -1,24 +1,24 @@
 //! Finding room for a gang of pods, now or later. Nothing here changes the fleet.
 
 mod ask;
-mod aversions;
 mod backtrack;
 mod barriers;
 mod caps;
+mod conflicts;
 mod earliest;
 mod fill;
 mod firsts;
-mod likings;
+mod last_resort;
 mod numa_nodes;
 mod ranking;
 mod room;
 mod route;
 mod rules;
+mod scores;
 mod shortlist;
-mod shunned;
 mod topology;
 
-pub(crate) use ask::{Ask, Kind, MOST_PODS, Term};
+pub(crate) use ask::{Ask, HoldTime, Kind, MOST_PODS};
 pub(crate) use caps::Cap;
 pub(crate) use earliest::Outlook;
 pub(crate) use fill::Search;

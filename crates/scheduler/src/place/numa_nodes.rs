@@ -11,7 +11,7 @@ use crate::{
 
 const ANY: NumaSet = NumaSet(u64::MAX);
 
-/// How much of each stock, of nodes and of NUMA nodes, some pods take.
+/// How much of each supply, of nodes and of NUMA nodes, some pods take.
 pub(super) type Taken = FxHashMap<(VertexId, ResourceId), u64>;
 
 pub(super) fn note(taken: &mut Taken, footprint: Vec<(VertexId, Amounts)>) {
@@ -36,7 +36,7 @@ impl Aim {
 }
 
 /// One node as a search sees it, with some more pods on it.
-struct Seating<'s, 'a> {
+struct NumaFit<'s, 'a> {
     search: &'s Search<'a>,
     pod: &'s Pod,
     node: VertexId,
@@ -53,10 +53,10 @@ impl<'a> Search<'a> {
         free_already: bool,
         most: u32,
     ) -> u32 {
-        let mut seating = self.seating(pod, node, free_already);
+        let mut numa_fit = self.numa_fit(pod, node, free_already);
         let seated = (0..most).map_while(|_| {
-            let footprint = self.fleet.footprint(pod, node, seating.choose(ANY)?);
-            note(&mut seating.more, footprint);
+            let footprint = self.fleet.footprint(pod, node, numa_fit.choose(ANY)?);
+            note(&mut numa_fit.more, footprint);
             Some(())
         });
         seated.count() as u32
@@ -68,18 +68,18 @@ impl<'a> Search<'a> {
     }
 
     pub(super) fn numa_nodes_for(&self, pod: &Pod, node: VertexId, aim: Aim) -> Option<NumaSet> {
-        let seating = self.seating(pod, node, matches!(aim, Aim::FreeAlready));
+        let numa_fit = self.numa_fit(pod, node, matches!(aim, Aim::FreeAlready));
         match aim {
-            Aim::FreeAlready | Aim::Exactly(NumaSet(0)) => seating.choose(ANY),
-            Aim::Rather(numa_nodes) => seating.choose(numa_nodes).or_else(|| seating.choose(ANY)),
-            Aim::Exactly(numa_nodes) => (seating.choose(numa_nodes).is_some()
-                && seating.fits(numa_nodes))
+            Aim::FreeAlready | Aim::Exactly(NumaSet(0)) => numa_fit.choose(ANY),
+            Aim::Rather(numa_nodes) => numa_fit.choose(numa_nodes).or_else(|| numa_fit.choose(ANY)),
+            Aim::Exactly(numa_nodes) => (numa_fit.choose(numa_nodes).is_some()
+                && numa_fit.fits(numa_nodes))
             .then_some(numa_nodes),
         }
     }
 
-    fn seating<'s>(&'s self, pod: &'s Pod, node: VertexId, free_already: bool) -> Seating<'s, 'a> {
-        Seating {
+    fn numa_fit<'s>(&'s self, pod: &'s Pod, node: VertexId, free_already: bool) -> NumaFit<'s, 'a> {
+        NumaFit {
             search: self,
             pod,
             node,
@@ -89,7 +89,7 @@ impl<'a> Search<'a> {
     }
 }
 
-impl Seating<'_, '_> {
+impl NumaFit<'_, '_> {
     fn left(&self, vertex: VertexId, resource: ResourceId) -> u64 {
         let when = self.search.when_on(self.node, vertex, self.free_already);
         let more = self.more.get(&(vertex, resource)).copied().unwrap_or(0);
@@ -138,7 +138,8 @@ impl Seating<'_, '_> {
                 let numa_node = open[at];
                 let still = after(&lacking, numa_node).into_iter().zip(&need.amounts);
                 let still = still.map(|(lack, all)| (u128::from(lack.1) << 32) / u128::from(all.1));
-                // A reservation leaves idle NUMA nodes to others, unless it would be trusting a guess.
+                // A reservation leaves idle NUMA nodes to others, unless it would be trusting a
+                // guess.
                 let is_busy = fleet.graph.in_use().contains(numa_node.vertex);
                 let is_worse = is_busy == fleet.uncertain.contains(self.node);
                 let devices = fleet.graph.capacity(numa_node.vertex).count();

@@ -7,16 +7,16 @@ use rustc_hash::FxHashMap;
 use super::{
     Search,
     fill::Batch,
-    likings::{Likings, Rank},
     numa_nodes::Aim,
     route::{Order, Route},
+    scores::{Rank, Scores},
 };
 use crate::{
     fleet::{Label, Tier},
     graph::{Filter, VertexId},
 };
 
-/// The least is the best.
+/// A node that a pod might go to. The least is the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
     rank: Rank,
@@ -36,14 +36,14 @@ impl Search<'_> {
         route: Route<'_>,
         candidates: &Filter<'_>,
     ) -> ControlFlow<()> {
-        let Some(mut likings) = self.likings(batch.part) else {
+        let Some(mut scores) = self.scores(batch.part) else {
             return ControlFlow::Continue(());
         };
         let (fleet, kind) = (self.fleet, &self.ask.kinds[batch.kind]);
-        let nodes = self.line_up(batch, route, candidates, &likings)?;
+        let nodes = self.line_up(batch, route, candidates, &scores)?;
         // A pod changes the scores of all nodes that share these domains alike, so their order
         // stands, and only the best of each such group need be compared.
-        let shared = likings.shared_keys();
+        let shared = scores.shared_keys();
         let mut groups = Vec::<BinaryHeap<_>>::new();
         let mut positions = FxHashMap::default();
         for (position, &(node, tier)) in nodes.iter().enumerate() {
@@ -52,7 +52,7 @@ impl Search<'_> {
             let at = *positions.entry(group).or_insert(groups.len());
             groups.resize_with(groups.len().max(at + 1), BinaryHeap::new);
             groups[at].push(Reverse(Candidate {
-                rank: likings.score_without(node, &shared).rank(tier),
+                rank: scores.score_without(node, &shared).rank(tier),
                 dealt: 0,
                 position,
                 node,
@@ -62,7 +62,7 @@ impl Search<'_> {
         while self.may_look(groups.len()) {
             let bests = groups.iter_mut().filter_map(|group| {
                 let Reverse(best) = *group.peek()?;
-                let rank = likings.score(best.node).rank(best.tier);
+                let rank = scores.score(best.node).rank(best.tier);
                 Some((Candidate { rank, ..best }, group))
             });
             let Some((best, group)) = bests.min_by_key(|(best, _)| *best) else {
@@ -72,9 +72,9 @@ impl Search<'_> {
             let room = self.room(kind, best.node, false);
             if self.take(batch, best.node, room.min(1), Aim::ANYWHERE) {
                 self.go_on(batch)?;
-                likings.record(best.node);
+                scores.record(best.node);
                 group.push(Reverse(Candidate {
-                    rank: likings.score_without(best.node, &shared).rank(best.tier),
+                    rank: scores.score_without(best.node, &shared).rank(best.tier),
                     dealt: best.dealt + u32::from(route.order == Order::Dealt),
                     ..best
                 }));
@@ -90,16 +90,16 @@ impl Search<'_> {
         batch: &mut Batch,
         route: Route<'_>,
         candidates: &Filter<'_>,
-        likings: &Likings<'_>,
+        scores: &Scores<'_>,
     ) -> ControlFlow<(), Vec<(VertexId, Tier)>> {
         let (fleet, kind) = (self.fleet, &self.ask.kinds[batch.kind]);
-        let ideal = (self.left_of(batch) == 1).then(|| likings.best_possible());
+        let ideal = (self.left_of(batch) == 1).then(|| scores.best_possible());
         let mut line = Vec::new();
         for (&tier, nodes) in &fleet.eligibility(&kind.eligibility_id).tiers {
             let ideal = ideal.filter(|_| line.is_empty());
             let nodes = candidates.fork().and([nodes]);
             route.walk(fleet, &nodes, self.limit > 1, &mut |node| {
-                if ideal.is_some_and(|ideal| likings.score(node) == ideal) {
+                if ideal.is_some_and(|ideal| scores.score(node) == ideal) {
                     self.take(batch, node, self.room(kind, node, false), Aim::ANYWHERE);
                 } else {
                     line.push((node, tier));

@@ -6,20 +6,20 @@ use sluice_model::Time;
 
 use super::{Kind, Search};
 use crate::{
-    fleet::{Claim, Closure, Ending},
+    fleet::{Booking, Ending, ReservedNodes},
     graph::{Filter, Horizon, ResourceId, Set, VertexId, When, Window},
 };
 
 impl<'a> Search<'a> {
     fn is_closed(&self, node: VertexId) -> bool {
-        let closures = &self.fleet.closures;
-        let covers = |closure: &Closure| closure.nodes.contains(node);
+        let node_reservations = &self.fleet.node_reservations;
+        let covers = |node_reservation: &ReservedNodes| node_reservation.nodes.contains(node);
         match self.when {
-            _ if closures.is_empty() => false,
-            When::During(window) if self.ask.is_service => {
-                closures.against_service(window, self.entry).any(covers)
-            }
-            When::During(window) => closures.against(window, self.entry).any(covers),
+            _ if node_reservations.is_empty() => false,
+            When::During(window) if self.ask.is_service => node_reservations
+                .against_service(window, self.access)
+                .any(covers),
+            When::During(window) => node_reservations.against(window, self.access).any(covers),
             _ => false,
         }
     }
@@ -64,10 +64,10 @@ impl<'a> Search<'a> {
             }
             // Work that waits for maintenance to pass must not keep a service waiting as long.
             When::During(window) if self.ask.is_service && window.has_begun() => {
-                let maintenance = (self.looming()).filter(|closure| {
-                    closure.terms.queue.is_none() && closure.nodes.contains(node)
+                let maintenance = (self.looming()).filter(|node_reservation| {
+                    node_reservation.spec.queue.is_none() && node_reservation.nodes.contains(node)
                 });
-                let starts = maintenance.map(|closure| closure.terms.start);
+                let starts = maintenance.map(|node_reservation| node_reservation.spec.start);
                 When::During(Window::until(starts.fold(window.end, Ord::min)))
             }
             when => when,
@@ -86,14 +86,14 @@ impl<'a> Search<'a> {
         let fleet = self.fleet;
         let free = fleet.graph.free(vertex, resource, when);
         let lingering = |start: Time, is_any: bool| {
-            let lingers = move |claim: &&Claim| match claim.ending {
-                _ if claim.window.end > start => false,
+            let lingers = move |booking: &&Booking| match booking.ending {
+                _ if booking.window.end > start => false,
                 Ending::Known | Ending::Assured => false,
                 Ending::Guessed | Ending::Borrowed => is_any,
                 Ending::GuessedBesideReservation => true,
             };
-            let claims = fleet.claims_on(node).filter(lingers);
-            claims.map(move |claim| fleet.booked(claim, vertex, resource))
+            let bookings = fleet.bookings_on(node).filter(lingers);
+            bookings.map(move |booking| fleet.booked(booking, vertex, resource))
         };
         if let (true, When::During(window)) = (self.is_doubting, when) {
             return lingering(window.start, true).fold(free, u64::saturating_sub);
@@ -102,7 +102,7 @@ impl<'a> Search<'a> {
         if !is_contested || when.horizon() != Horizon::Now {
             return free;
         }
-        let promises = fleet.claims_on(node);
+        let promises = fleet.bookings_on(node);
         let promises = promises.filter(|it| !it.window.has_begun() && when.meets(it.window));
         promises.fold(free, |free, promise| {
             let start = promise.window.start;

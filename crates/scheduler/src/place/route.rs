@@ -44,7 +44,7 @@ impl From<Policy> for Order {
 
 /// Room to use up before any other is looked at.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Stage<'r> {
+pub(super) struct RoomFirst<'r> {
     pub(super) nodes: Option<&'r Set>,
     /// Only room that is free already, and stays so.
     pub(super) free_already: bool,
@@ -59,9 +59,9 @@ pub(super) struct Route<'r> {
     /// Nodes to leave until the others are full. Each set is within the one before, and is left
     /// until later still.
     pub(super) last: &'r [Set],
-    pub(super) stages: &'r [Stage<'r>],
+    pub(super) stages: &'r [RoomFirst<'r>],
     /// Tried first among nodes that the pod likes equally.
-    pub(super) suggested_nodes: Option<&'r Set>,
+    pub(super) tried_first: Option<&'r Set>,
 }
 
 impl<'r> Route<'r> {
@@ -78,7 +78,7 @@ impl<'r> Route<'r> {
             barred: None,
             last: &[],
             stages: &[],
-            suggested_nodes: None,
+            tried_first: None,
         }
     }
 
@@ -86,7 +86,7 @@ impl<'r> Route<'r> {
         self.last.first().is_some_and(|last| last.contains(node))
     }
 
-    /// Visits each of `nodes` once, the suggested first, until told to stop.
+    /// Visits each of `nodes` once, `tried_first` first, until told to stop.
     pub(super) fn walk(
         &self,
         fleet: &Fleet,
@@ -94,16 +94,16 @@ impl<'r> Route<'r> {
         is_gang: bool,
         visit: &mut Visit<'_>,
     ) -> ControlFlow<()> {
-        if let Some(suggested_nodes) = self.suggested_nodes {
+        if let Some(tried_first) = self.tried_first {
             walk(
                 fleet,
-                &nodes.fork().and([suggested_nodes]),
+                &nodes.fork().and([tried_first]),
                 self.order,
                 is_gang,
                 visit,
             )?;
         }
-        let others = nodes.fork().without(self.suggested_nodes);
+        let others = nodes.fork().without(self.tried_first);
         walk(fleet, &others, self.order, is_gang, visit)
     }
 }

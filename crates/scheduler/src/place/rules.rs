@@ -8,7 +8,7 @@ use sluice_model::{HostPort, LabelSelector, PodAffinityTerm, Spread};
 
 use super::Ask;
 use crate::{
-    fleet::{Claim, Fleet, Key, Label, Owner, Pod, SpreadScope},
+    fleet::{Booking, Fleet, Key, Label, Owner, Pod, SpreadScope},
     graph::{VertexId, When},
 };
 
@@ -25,7 +25,7 @@ pub(crate) enum Rule<'a> {
 
 /// Which pods a counter counts.
 #[derive(Clone, Copy)]
-pub(super) enum Subject<'a> {
+pub(super) enum CountedPods<'a> {
     /// Pods to keep away from, by this rule unless [`Counter::causes`] has another.
     Barred(Rule<'a>),
     /// Selected by all of a pod's affinity terms, and counted in the domains of this one.
@@ -34,7 +34,7 @@ pub(super) enum Subject<'a> {
 }
 
 pub(super) struct Counter<'a> {
-    subject: Subject<'a>,
+    subject: CountedPods<'a>,
     key: Key,
     /// No count is zero.
     pods: FxHashMap<Label, i64>,
@@ -57,7 +57,7 @@ impl<'a> Counter<'a> {
     }
 
     fn add(&mut self, fleet: &Fleet, node: VertexId, count: i64) {
-        if matches!(self.subject, Subject::Spread(_, scope) if !scope.nodes.contains(node)) {
+        if matches!(self.subject, CountedPods::Spread(_, scope) if !scope.nodes.contains(node)) {
             return;
         }
         if let Some(domain) = fleet.domain(node, self.key) {
@@ -111,8 +111,8 @@ pub(super) struct Rules<'a> {
 impl<'a> Rules<'a> {
     /// Absent if no rule bears on the gang.
     pub(super) fn new(fleet: &'a Fleet, ask: &'a Ask, when: When) -> Option<Box<Self>> {
-        let repellers = fleet.repellers(ask.pods());
-        if !ask.has_rules && repellers.is_empty() {
+        let anti_affinity_terms = fleet.anti_affinity_terms(ask.pods());
+        if !ask.has_rules && anti_affinity_terms.is_empty() {
             return None;
         }
         let mut rules = Box::new(Self {
@@ -124,11 +124,11 @@ impl<'a> Rules<'a> {
             ports: FxHashMap::default(),
         });
         // Pods yet to come could meet these, so they make nothing unsatisfiable.
-        if ask.is_sociable && when != When::Empty {
+        if ask.has_affinity_or_spread && when != When::Empty {
             rules.add_affinity_and_spread();
         }
         rules.add_anti_affinity();
-        rules.add_repellers(&repellers);
+        rules.add_anti_affinity_terms(&anti_affinity_terms);
         rules.find_twins();
         Some(rules)
     }
@@ -166,7 +166,8 @@ impl<'a> Rules<'a> {
             if let Some(first) = terms.first() {
                 let mut keys = FxHashSet::default();
                 let by_key = terms.iter().filter(|term| keys.insert(&term.topology_key));
-                let subjects = by_key.map(|term| (&term.topology_key, Subject::Companions(term)));
+                let subjects =
+                    by_key.map(|term| (&term.topology_key, CountedPods::Companions(term)));
                 let covers = |other: &Pod| terms.iter().all(|term| fleet.selects(term, other));
                 self.count(at, subjects, &first.selector, covers);
             }
@@ -174,7 +175,7 @@ impl<'a> Rules<'a> {
                 .eligibility(&ask.kinds[part.kind].eligibility_id)
                 .spread;
             for (rule, scope) in pod.shape.spread.iter().zip(scopes) {
-                let subject = (&rule.topology_key, Subject::Spread(rule, scope));
+                let subject = (&rule.topology_key, CountedPods::Spread(rule, scope));
                 self.count(at, [subject], &rule.selector, |other| {
                     pod.spreads_from(rule, other)
                 });
@@ -187,7 +188,7 @@ impl<'a> Rules<'a> {
     fn count(
         &mut self,
         part: usize,
-        subjects: impl IntoIterator<Item = (&'a String, Subject<'a>)>,
+        subjects: impl IntoIterator<Item = (&'a String, CountedPods<'a>)>,
         selector: &Option<LabelSelector>,
         covers: impl Fn(&Pod) -> bool,
     ) {
@@ -205,10 +206,10 @@ impl<'a> Rules<'a> {
         let Some(subject) = counters.first().map(|&at| self.counters[at].subject) else {
             return;
         };
-        for claim in fleet.claims.selectable(selector) {
-            if self.sees(subject, claim) && covers(&claim.pod) {
+        for booking in fleet.bookings.selectable(selector) {
+            if self.sees(subject, booking) && covers(&booking.pod) {
                 for &at in &counters {
-                    self.counters[at].add(fleet, claim.node, claim.count.into());
+                    self.counters[at].add(fleet, booking.node, booking.count.into());
                 }
             }
         }
@@ -220,20 +221,20 @@ impl<'a> Rules<'a> {
     }
 
     /// Unlike anti-affinity, which lasts throughout, these rules are tested only at the start.
-    fn sees(&self, subject: Subject<'_>, claim: &Claim) -> bool {
+    fn sees(&self, subject: CountedPods<'_>, booking: &Booking) -> bool {
         let is_there = match self.when {
-            When::During(window) => claim.window.contains(window.start),
-            when => when.meets(claim.window),
+            When::During(window) => booking.window.contains(window.start),
+            when => when.meets(booking.window),
         };
         match subject {
-            _ if claim.owner == Owner::Placeholder => false,
-            Subject::Companions(_) => is_there || self.when == When::Eventually,
-            _ => is_there && claim.owner != Owner::UnmanagedPod { terminating: true },
+            _ if booking.owner == Owner::Placeholder => false,
+            CountedPods::Companions(_) => is_there || self.when == When::Eventually,
+            _ => is_there && booking.owner != Owner::UnmanagedPod { terminating: true },
         }
     }
 
     /// Makes a counter of no pods, and gives its position.
-    pub(super) fn counter(&mut self, key: Key, subject: Subject<'a>) -> usize {
+    pub(super) fn counter(&mut self, key: Key, subject: CountedPods<'a>) -> usize {
         self.counters.push(Counter {
             subject,
             key,
@@ -253,14 +254,14 @@ impl<'a> Rules<'a> {
             let is_near = around.is_some_and(|pods| pods > 0);
             let counts_itself = || links.feeds.contains(&at);
             match counter.subject {
-                Subject::Barred(rule) => {
+                CountedPods::Barred(rule) => {
                     is_near.then(|| counter.cause(self.fleet, node).unwrap_or(rule))
                 }
-                Subject::Companions(term) => {
+                CountedPods::Companions(term) => {
                     let may_lead = || around.is_some() && counts_itself() && self.is_first(links);
                     (!is_near && !may_lead()).then_some(Rule::Affinity(term))
                 }
-                Subject::Spread(rule, scope) => {
+                CountedPods::Spread(rule, scope) => {
                     let most = counter.least(rule, scope) + i64::from(rule.max_skew);
                     let fits = around.is_some_and(|pods| pods + i64::from(counts_itself()) <= most);
                     (!fits).then_some(Rule::Spread(rule))
@@ -273,7 +274,7 @@ impl<'a> Rules<'a> {
     /// Whether no pod anywhere meets the part's affinity.
     fn is_first(&self, links: &Links) -> bool {
         let mut counters = links.tests.iter().map(|&at| &self.counters[at]);
-        counters.all(|c| !matches!(c.subject, Subject::Companions(..)) || c.pods.is_empty())
+        counters.all(|c| !matches!(c.subject, CountedPods::Companions(..)) || c.pods.is_empty())
     }
 
     fn taken_port(&self, part: usize, node: VertexId) -> Option<&'a HostPort> {
@@ -283,8 +284,8 @@ impl<'a> Rules<'a> {
             let mut ours = self.ports.get(&node).into_iter().flatten();
             ours.any(|pod| clashes(pod))
                 || self.fleet.has_host_ports(node)
-                    && (self.fleet.claims_on(node))
-                        .any(|claim| self.when.meets(claim.window) && clashes(&claim.pod))
+                    && (self.fleet.bookings_on(node))
+                        .any(|booking| self.when.meets(booking.window) && clashes(&booking.pod))
         })
     }
 

@@ -22,7 +22,7 @@ struct Contender<'a> {
     fits: u32,
 }
 
-/// Batches of whole domains, likeliest first.
+/// Hands out the nodes to search in batches of whole domains, likeliest first.
 pub(super) struct Shortlists<'a> {
     /// Absent if the labels name no level, so that the one batch is everything.
     contenders: Option<Vec<Contender<'a>>>,
@@ -59,7 +59,7 @@ impl<'a> Search<'a> {
             .levels()
             .iter()
             .rfind(is_shared)
-            .filter(|_| nodes > FIRST_NODES && self.tastes.is_none());
+            .filter(|_| nodes > FIRST_NODES && self.scoring.is_none());
         Shortlists {
             contenders: level.map(|&level| self.contenders(level, route)),
             size: FIRST_NODES,

@@ -5,10 +5,9 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Search, Share,
-    likings::{Rank, Tastes},
-    pods,
-    route::{Order, Route, Stage},
+    Search, Share, pods,
+    route::{Order, RoomFirst, Route},
+    scores::{Rank, Scoring},
 };
 use crate::{
     fleet::{Key, Label},
@@ -33,7 +32,7 @@ struct Domain {
 
 impl Domain {
     /// What the pods think of the worst node that they would need, and of the best.
-    fn liking(&self) -> Option<(Rank, Rank)> {
+    fn score(&self) -> Option<(Rank, Rank)> {
         let mut ranks = self.ranks.clone();
         ranks.sort_unstable();
         let mut left = self.fits;
@@ -66,7 +65,7 @@ impl Search<'_> {
         let borrows =
             order == Order::Fullest && !fleet.promised.is_empty() && fleet.uncertain.is_empty();
         let route = Route {
-            suggested_nodes: borrows.then_some(&fleet.promised),
+            tried_first: borrows.then_some(&fleet.promised),
             ..Route::new(order)
         };
         let shares = self.find(route)?;
@@ -74,9 +73,9 @@ impl Search<'_> {
             return Some(shares);
         }
         self.limit = pods(&shares);
-        self.tastes = Tastes::new(self);
+        self.scoring = Scoring::new(self);
         let shares = self.refine(route, shares);
-        self.tastes = None;
+        self.scoring = None;
         Some(shares)
     }
 
@@ -123,7 +122,7 @@ impl Search<'_> {
             self.improve(&mut best, &[], route);
         }
         // A gang's first pod ties the rest to its domain, which may have been too small.
-        if ask.is_sociable && self.limit > 1 {
+        if ask.has_affinity_or_spread && self.limit > 1 {
             let peers = (0..).zip(&ask.parts).filter(|(at, part)| part.peer == *at);
             let terms = peers.flat_map(|(_, part)| &part.pod.shape.affinity);
             let keys: FxHashSet<_> = terms.map(|term| Key::new(&term.topology_key)).collect();
@@ -217,7 +216,7 @@ impl Search<'_> {
         } else {
             self.nearest(depth, route)
         };
-        let stages = nearest.iter().map(|nodes| Stage {
+        let stages = nearest.iter().map(|nodes| RoomFirst {
             nodes: Some(nodes),
             free_already: false,
         });
@@ -276,7 +275,7 @@ impl Search<'_> {
         for (index, kind) in ask.kinds.iter().enumerate() {
             let mut counted = FxHashMap::<usize, (u32, u32)>::default();
             let part = || ask.parts.iter().position(|part| part.kind == index);
-            let likings = self.tastes.as_ref().and_then(|_| self.likings(part()?));
+            let scores = self.scoring.as_ref().and_then(|_| self.scores(part()?));
             let tiers = fleet.eligibility(&kind.eligibility_id).tiers.iter();
             for (tier, (&traits, nodes)) in tiers.enumerate() {
                 let candidates = self.candidates(kind);
@@ -314,8 +313,8 @@ impl Search<'_> {
                     if !route.leaves_until_last(node) {
                         count(&mut domain.fits_well, &mut counted.1);
                     }
-                    if let Some(likings) = &likings {
-                        domain.ranks.push((likings.score(node).rank(traits), room));
+                    if let Some(scores) = &scores {
+                        domain.ranks.push((scores.score(node).rank(traits), room));
                     }
                     domain.room = domain.room.saturating_add(room.into());
                     domain.nodes.push(node);
@@ -325,7 +324,7 @@ impl Search<'_> {
         domains.sort_by_cached_key(|domain| {
             let by_policy = route.order.rank(domain.room, domain.nodes[0]);
             let fits = Reverse((domain.fits, domain.fits_well));
-            (fits, domain.liking(), domain.tier, by_policy)
+            (fits, domain.score(), domain.tier, by_policy)
         });
         domains
     }

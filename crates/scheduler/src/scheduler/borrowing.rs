@@ -16,7 +16,7 @@ use crate::{
     Backfill,
     fleet::Owner,
     graph::When,
-    place::{Search, Share, Term},
+    place::{HoldTime, Search, Share},
 };
 
 const MOST_WAVES: u8 = 6;
@@ -44,7 +44,7 @@ pub(super) enum Basis {
 
 /// What a job keeps from its first reservation on, however often that moves.
 #[derive(Debug)]
-pub(super) struct Tenure {
+pub(super) struct Borrowing {
     /// With slack, its reservation is for no earlier. It still starts as soon as it fits.
     pub(super) not_before: Option<Time>,
     /// The wave of each job that has started on its nodes since.
@@ -54,16 +54,17 @@ pub(super) struct Tenure {
 pub(super) type Lenders = SmallVec<[JobId; 2]>;
 
 impl Scheduler {
-    /// Gives a job that could first start at `earliest` its tenure, and returns any slack time.
+    /// Gives a job that could first start at `earliest` its [`Borrowing`], and returns any slack
+    /// time.
     ///
     /// Draining nodes for the very first moment idles them for hours. With slack, far more work
     /// can use them meanwhile, and most of it ends well before it has to.
-    pub(super) fn begin_tenure(&mut self, id: JobId, earliest: Time) -> Option<Time> {
+    pub(super) fn begin_borrowing(&mut self, id: JobId, earliest: Time) -> Option<Time> {
         let Job {
             demand, waiting, ..
         } = &mut **self.jobs.get_mut(&id)?;
         let waiting = waiting.as_mut()?;
-        if self.backfill != Backfill::Learned || waiting.tenure.is_some() {
+        if self.backfill != Backfill::Learned || waiting.borrowing.is_some() {
             return None;
         }
         let excess = earliest.since(self.now + NEAR);
@@ -71,7 +72,7 @@ impl Scheduler {
         let is_ordinary = demand.spec.priority <= 0 && !demand.displaced;
         let not_before = Some(latest.min(demand.submitted_at + LONGEST_SLACK_WAIT))
             .filter(|_| is_ordinary && waiting.forecast.is_some() && !excess.is_zero());
-        waiting.tenure = Some(Box::new(Tenure {
+        waiting.borrowing = Some(Box::new(Borrowing {
             not_before,
             waves: FxHashMap::default(),
         }));
@@ -79,26 +80,33 @@ impl Scheduler {
     }
 
     /// What a reservation of `shares` from `start` would rest on. The job's own must be lifted.
-    pub(super) fn basis(&mut self, id: JobId, term: Term, start: Time, shares: &[Share]) -> Basis {
-        if !self.stalls.stalled.contains(&id) && self.rests_on_limits(id, term, start, shares) {
+    pub(super) fn basis(
+        &mut self,
+        id: JobId,
+        hold_time: HoldTime,
+        start: Time,
+        shares: &[Share],
+    ) -> Basis {
+        if !self.stalls.stalled.contains(&id) && self.rests_on_limits(id, hold_time, start, shares)
+        {
             return Basis::Limits;
         }
         let waiting = self.jobs.get_mut(&id).and_then(|job| job.waiting.as_mut());
-        let mut tenure = waiting.and_then(|waiting| waiting.tenure.take());
-        let last = tenure.as_mut().and_then(|tenure| {
-            tenure
+        let mut borrowing = waiting.and_then(|waiting| waiting.borrowing.take());
+        let last = borrowing.as_mut().and_then(|borrowing| {
+            borrowing
                 .waves
                 .retain(|other, _| self.jobs.contains_key(other));
-            let claims = (shares.iter()).flat_map(|share| self.fleet.claims_on(share.node));
-            let last = claims.filter(|claim| claim.window.end == start);
-            let waves = last.filter_map(|claim| match claim.owner {
-                Owner::Job(other) => Some((*tenure.waves.get(&other)?, other)),
+            let bookings = (shares.iter()).flat_map(|share| self.fleet.bookings_on(share.node));
+            let last = bookings.filter(|booking| booking.window.end == start);
+            let waves = last.filter_map(|booking| match booking.owner {
+                Owner::Job(other) => Some((*borrowing.waves.get(&other)?, other)),
                 Owner::UnmanagedPod { .. } | Owner::Placeholder => None,
             });
             waves.max()
         });
         if let Some(waiting) = self.jobs.get_mut(&id).and_then(|job| job.waiting.as_mut()) {
-            waiting.tenure = tenure;
+            waiting.borrowing = borrowing;
         }
         Basis::Guesses {
             wave: last.map_or(0, |(wave, _)| wave),
@@ -106,7 +114,13 @@ impl Scheduler {
         }
     }
 
-    fn rests_on_limits(&self, id: JobId, term: Term, start: Time, shares: &[Share]) -> bool {
+    fn rests_on_limits(
+        &self,
+        id: JobId,
+        hold_time: HoldTime,
+        start: Time,
+        shares: &[Share],
+    ) -> bool {
         let Some((_, waiting)) = self.waiting(id) else {
             return false;
         };
@@ -115,13 +129,15 @@ impl Scheduler {
             (self.jobs.get(&other)).is_some_and(|job| job.demand.spec.lifetime == Lifetime::Open)
         };
         let shared = nodes.clone().filter(|&node| fleet.promised.contains(node));
-        let follows_open_job = shared.flat_map(|node| fleet.claims_on(node)).any(|claim| {
-            let is_earlier = !claim.window.has_begun() && claim.window.end <= start;
-            is_earlier && matches!(claim.owner, Owner::Job(other) if is_open(other))
-        });
+        let follows_open_job = shared
+            .flat_map(|node| fleet.bookings_on(node))
+            .any(|booking| {
+                let is_earlier = !booking.window.has_begun() && booking.window.end <= start;
+                is_earlier && matches!(booking.owner, Owner::Job(other) if is_open(other))
+            });
         // Only `learned` goes on keeping room for guessed work that is not in the way.
         let fits_beside_guesses = || {
-            let when = When::During(term.window(start));
+            let when = When::During(hold_time.window(start));
             self.backfill == Backfill::Learned
                 && !waiting.ask.has_rules
                 && (Search::without_rules(fleet, &waiting.ask, when).doubting()).allows(shares)
@@ -168,16 +184,16 @@ impl Scheduler {
     pub(super) fn join_waves(&mut self, id: JobId, shares: &[Share]) {
         let nodes = shares.iter().map(|share| share.node);
         let reserved = nodes.filter(|&node| self.fleet.promised.contains(node));
-        for claim in reserved.flat_map(|node| self.fleet.claims_on(node)) {
-            if !claim.window.has_begun()
-                && let Owner::Job(other) = claim.owner
+        for booking in reserved.flat_map(|node| self.fleet.bookings_on(node)) {
+            if !booking.window.has_begun()
+                && let Owner::Job(other) = booking.owner
                 && let Some(waiting) =
                     (self.jobs.get_mut(&other)).and_then(|it| it.waiting.as_mut())
-                && let (Some(reservation), Some(tenure)) =
-                    (&waiting.reservation, &mut waiting.tenure)
+                && let (Some(reservation), Some(borrowing)) =
+                    (&waiting.reservation, &mut waiting.borrowing)
                 && let Basis::Guesses { wave, .. } = reservation.basis
             {
-                tenure.waves.insert(id, wave.saturating_add(1));
+                borrowing.waves.insert(id, wave.saturating_add(1));
             }
         }
     }

@@ -7,7 +7,7 @@ use sluice_model::{JobId, NodeName, Time};
 use super::Scheduler;
 use crate::{
     graph::{Set, When},
-    place::{Outlook, Search, Share, Term},
+    place::{HoldTime, Outlook, Search, Share},
 };
 
 impl Scheduler {
@@ -30,18 +30,18 @@ impl Scheduler {
 
     fn keep_promise(&mut self, id: JobId, start: Time, nodes: &[NodeName]) -> Option<()> {
         let (job, waiting) = self.waiting(id)?;
-        if !job.demand.spec.may_reserve || waiting.vacancy.is_some() {
+        if !job.demand.spec.may_reserve || waiting.nomination.is_some() {
             return None;
         }
-        let term = job.term(self.estimate);
+        let hold_time = job.hold_time(self.estimate);
         let start = start.max(self.now + Duration::from_millis(1));
         let nodes = nodes.iter().filter_map(|name| self.fleet.find(name));
         let nodes = nodes.collect();
         self.cancel_reservation(id);
         let (start, shares) =
-            self.beside_itself(id, |this| this.as_promised(id, term, start, &nodes))?;
-        self.begin_tenure(id, self.now);
-        self.reserve_at(id, term, start, shares);
+            self.beside_itself(id, |this| this.as_promised(id, hold_time, start, &nodes))?;
+        self.begin_borrowing(id, self.now);
+        self.reserve_at(id, hold_time, start, shares);
         let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
         let reservation = waiting.reservation.as_mut()?;
         reservation.told.clone_from(&reservation.shares);
@@ -54,12 +54,12 @@ impl Scheduler {
     fn as_promised(
         &self,
         id: JobId,
-        term: Term,
+        hold_time: HoldTime,
         start: Time,
         nodes: &Set,
     ) -> Option<(Time, Vec<Share>)> {
         let (fleet, ask) = (&self.fleet, &self.waiting(id)?.1.ask);
-        let (caps, window) = (&self.caps(id, Time::NEVER), term.window(start));
+        let (caps, window) = (&self.caps(id, Time::NEVER), hold_time.window(start));
         if window.start >= window.end {
             return None;
         }
@@ -68,7 +68,7 @@ impl Scheduler {
         let outlook = Outlook {
             fleet,
             ask,
-            term,
+            hold_time,
             caps,
             draining: None,
         };

@@ -36,14 +36,14 @@ pub(super) struct Forecast {
     pub(super) typical: Duration,
     pub(super) family: Family,
     /// Whose runs it rests on.
-    kindred: Kindred,
+    similar_jobs: SimilarJobs,
 }
 
-/// The jobs of one namespace that share a similarity keys.
+/// Names the jobs of one namespace that share a similarity key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Kindred(u64);
+struct SimilarJobs(u64);
 
-impl Kindred {
+impl SimilarJobs {
     fn of(demand: &Demand, key: &SimilarityKey) -> Self {
         Self(xxh3_64_with_seed(
             demand.namespace.as_str().as_bytes(),
@@ -54,7 +54,7 @@ impl Kindred {
 
 /// What a running job's planned end rests on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Foresight {
+pub(super) enum EndBasis {
     /// It is planned by its limit, or never to end.
     Needless,
     Learned,
@@ -62,14 +62,14 @@ pub(super) enum Foresight {
     Lacking,
 }
 
-/// The running jobs of one kindred whose ends are only guessed.
+/// The running jobs of one similarity key whose ends are only guessed.
 #[derive(Debug, Default)]
 struct Runners {
     all: i64,
     unforeseen: i64,
 }
 
-/// A job's namespace and its most distant similarity keys, which as a rule is its submitter.
+/// A job's namespace and its most distant similarity key, which as a rule is its submitter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Family(u64);
 
@@ -97,7 +97,7 @@ pub(super) struct Learning {
     /// Absent under the policies that do not learn.
     history: Option<History>,
     cohorts: FxHashMap<Fingerprint, Cohort>,
-    runners: FxHashMap<Kindred, Runners>,
+    runners: FxHashMap<SimilarJobs, Runners>,
     /// The keys of the run histories that have changed since the last plan.
     news: FxHashSet<Fingerprint>,
 }
@@ -136,7 +136,7 @@ impl Learning {
             length: round_up(runtimes.quantile(CONFIDENCE)),
             typical: round_up(runtimes.typical(SHORTEST_TYPICAL)),
             family: Family::of(demand),
-            kindred: Kindred::of(demand, runtimes.key()),
+            similar_jobs: SimilarJobs::of(demand, runtimes.key()),
         })
     }
 
@@ -165,17 +165,17 @@ impl Learning {
     }
 
     /// Counts a running job in, or with a `sign` of -1 out again.
-    pub(super) fn count_runner(&mut self, demand: &Demand, foresight: Foresight, sign: i64) {
-        if self.history.is_none() || foresight == Foresight::Needless {
+    pub(super) fn count_runner(&mut self, demand: &Demand, end_basis: EndBasis, sign: i64) {
+        if self.history.is_none() || end_basis == EndBasis::Needless {
             return;
         }
         for key in &demand.spec.similarity_keys {
-            let kindred = Kindred::of(demand, key);
-            let runners = self.runners.entry(kindred).or_default();
+            let similar_jobs = SimilarJobs::of(demand, key);
+            let runners = self.runners.entry(similar_jobs).or_default();
             runners.all += sign;
-            runners.unforeseen += sign * i64::from(foresight == Foresight::Lacking);
+            runners.unforeseen += sign * i64::from(end_basis == EndBasis::Lacking);
             if runners.all == 0 {
-                self.runners.remove(&kindred);
+                self.runners.remove(&similar_jobs);
             }
         }
     }
@@ -183,25 +183,25 @@ impl Learning {
     /// Whether like jobs that still run speak against a forecast. Short jobs end first, so the runs
     /// that have ended are no fair sample while many others go on with no end in sight.
     pub(super) fn doubts(&self, forecast: Forecast) -> bool {
-        let runners = self.runners.get(&forecast.kindred);
+        let runners = self.runners.get(&forecast.similar_jobs);
         runners.is_some_and(|it| it.unforeseen as f64 > (1.0 - CONFIDENCE) * it.all as f64)
     }
 
     /// When a job that began at `since` and still runs is expected to end. Absent if nothing is
     /// known of it. Each answer is well after `now`, so a job is planned anew only a few times.
-    fn end(&self, demand: &Demand, since: Time, now: Time) -> Option<(Time, Foresight)> {
+    fn end(&self, demand: &Demand, since: Time, now: Time) -> Option<(Time, EndBasis)> {
         let (history, ran) = (self.history.as_ref()?, now.since(since));
         let after = |ran| history.runtimes(&demand.namespace, &demand.spec, ran);
-        let (length, foresight) = match after(ran) {
-            Some(runtimes) => (runtimes.quantile(CONFIDENCE), Foresight::Learned),
+        let (length, end_basis) = match after(ran) {
+            Some(runtimes) => (runtimes.quantile(CONFIDENCE), EndBasis::Learned),
             None if ran.is_zero() || after(Duration::ZERO).is_none() => return None,
             None => (
                 ran.saturating_mul(2).max(SHORTEST_OVERRUN),
-                Foresight::Lacking,
+                EndBasis::Lacking,
             ),
         };
         let soonest = ran.saturating_add((ran / 4).max(Duration::from_secs(1)));
-        Some((since + length.max(soonest), foresight))
+        Some((since + length.max(soonest), end_basis))
     }
 }
 
@@ -219,25 +219,26 @@ impl Scheduler {
         ending: Ending,
         since: Time,
         now: Time,
-    ) -> (Time, Foresight) {
+    ) -> (Time, EndBasis) {
         let unaided = job::planned_end(&demand.spec, since, now, self.estimate);
         if ending == Ending::Known {
-            return (unaided, Foresight::Needless);
+            return (unaided, EndBasis::Needless);
         }
         match (self.learning.end(demand, since, now), demand.spec.lifetime) {
             (Some(learned), Lifetime::Open) => learned,
-            (Some((end, foresight)), _) => (end.min(unaided), foresight),
-            (None, _) => (unaided, Foresight::Lacking),
+            (Some((end, end_basis)), _) => (end.min(unaided), end_basis),
+            (None, _) => (unaided, EndBasis::Lacking),
         }
     }
 
-    /// When the work that a reservation waits for is likely to have ended. A promise counts on limits,
-    /// but like jobs may have ended well within theirs. It is the reserved time if that is not so.
+    /// When the work that a reservation waits for is likely to have ended. A promise counts on
+    /// limits, but like jobs may have ended well within theirs. It is the reserved time if that is
+    /// not so.
     pub(super) fn likely_clear(&self, reservation: &job::Reservation) -> Time {
         let start = reservation.start;
         let history = self.learning.history.as_ref();
         // An operator's reservation may be what it waits for.
-        let Some(history) = history.filter(|_| self.fleet.closures.is_empty()) else {
+        let Some(history) = history.filter(|_| self.fleet.node_reservations.is_empty()) else {
             return start;
         };
         let likely_end = |id: JobId| {
@@ -247,18 +248,18 @@ impl Scheduler {
                 history.expect(&demand.namespace, &demand.spec, self.now.since(since))?;
             Some(since + expected.likely)
         };
-        let claims = (reservation.shares.iter()).flat_map(|it| self.fleet.claims_on(it.node));
-        let claims = Vec::from_iter(claims.filter(|it| it.window.end <= start));
+        let bookings = (reservation.shares.iter()).flat_map(|it| self.fleet.bookings_on(it.node));
+        let bookings = Vec::from_iter(bookings.filter(|it| it.window.end <= start));
         // What it waits for may be on another node, as a pod that repels it from a whole rack is.
-        if claims.iter().all(|it| it.window.end < start) {
+        if bookings.iter().all(|it| it.window.end < start) {
             return start;
         }
-        let ends = claims.into_iter().map(|claim| {
-            let learned = match claim.owner {
-                Owner::Job(id) if claim.window.has_begun() => likely_end(id),
+        let ends = bookings.into_iter().map(|booking| {
+            let learned = match booking.owner {
+                Owner::Job(id) if booking.window.has_begun() => likely_end(id),
                 _ => None,
             };
-            learned.map_or(claim.window.end, |end| end.min(claim.window.end))
+            learned.map_or(booking.window.end, |end| end.min(booking.window.end))
         });
         ends.max().unwrap_or(start)
     }

@@ -76,7 +76,7 @@ impl Scheduler {
         if let Some(since) = since {
             self.start_running(id, since, ending);
         }
-        self.check_bequests(id);
+        self.check_taken_placeholders(id);
         self.arrivals.push(id);
     }
 
@@ -86,11 +86,11 @@ impl Scheduler {
         self.stop_running(id);
         self.jobs.remove(&id);
         self.preemptor.departures.forget(id);
-        self.check_bequests(id);
+        self.check_taken_placeholders(id);
     }
 
     /// Finishes putting a job, now that the time is known.
-    pub(super) fn settle_arrival(&mut self, id: JobId) {
+    pub(super) fn finish_arrival(&mut self, id: JobId) {
         // A snapshot may tell of a running job before it tells of the job's similarity keys.
         if self
             .jobs
@@ -124,9 +124,9 @@ impl Scheduler {
         let measures = || job::measures(&job.demand, &ask, forecast, &self.fleet, self.estimate);
         self.backlog.insert(class, job.member(), measures);
         if !job.demand.spec.placeholders.is_empty() {
-            self.heirs.insert(job.member());
+            self.placeholder_owners.insert(job.member());
         }
-        self.sociable += usize::from(ask.is_sociable);
+        self.with_affinity_or_spread += usize::from(ask.has_affinity_or_spread);
         self.needs_pass = true;
         job.waiting = Some(Box::new(Waiting {
             ask,
@@ -136,10 +136,10 @@ impl Scheduler {
             is_gathering: false,
             is_extra: false,
             stalled_at: Vec::new(),
-            vacancy: None,
+            nomination: None,
             drain: None,
             forecast,
-            tenure: None,
+            borrowing: None,
             first_told: None,
             told: None,
         }));
@@ -180,16 +180,16 @@ impl Scheduler {
             _ => Ending::Known,
         };
         let since = plannable(since);
-        let (end, foresight) = self.planned_end(demand, ending, since, since);
-        self.learning.count_runner(demand, foresight, 1);
+        let (end, end_basis) = self.planned_end(demand, ending, since, since);
+        self.learning.count_runner(demand, end_basis, 1);
         let hold = (self.fleet).hold(Owner::Job(id), Window::until(end), ending, pods);
-        let load = self.fleet.load(self.fleet.claims_of(&hold));
+        let load = self.fleet.load(self.fleet.bookings_of(&hold));
         if let Some(job) = self.jobs.get_mut(&id) {
             job.running = Some(Running {
                 hold,
                 since,
                 ending,
-                foresight,
+                end_basis,
             });
         }
         self.enrol(id, &load);
@@ -206,13 +206,13 @@ impl Scheduler {
     pub(super) fn replan_end(&mut self, id: JobId) -> Option<()> {
         let job = self.jobs.get(&id)?;
         let running = job.running.as_ref()?;
-        let (end, foresight) =
+        let (end, end_basis) =
             self.planned_end(&job.demand, running.ending, running.since, self.now);
         self.learning
-            .count_runner(&job.demand, running.foresight, -1);
-        self.learning.count_runner(&job.demand, foresight, 1);
+            .count_runner(&job.demand, running.end_basis, -1);
+        self.learning.count_runner(&job.demand, end_basis, 1);
         let running = self.jobs.get_mut(&id)?.running.as_mut()?;
-        running.foresight = foresight;
+        running.end_basis = end_basis;
         let hold = &mut running.hold;
         self.ends.remove(&(hold.window.end, id));
         self.fleet.retime(hold, Window::until(end));
@@ -231,9 +231,9 @@ impl Scheduler {
                 .exposed
                 .remove(&(job.demand.spec.priority, id));
             self.learning
-                .count_runner(&job.demand, running.foresight, -1);
+                .count_runner(&job.demand, running.end_basis, -1);
             self.stalls.overdue.remove(&(queue, id));
-            let load = self.fleet.load(self.fleet.claims_of(&running.hold));
+            let load = self.fleet.load(self.fleet.bookings_of(&running.hold));
             if job.demand.spec.lifetime == Lifetime::Permanent {
                 self.tenants.hold_for_good(queue, &load, -1);
             }
@@ -247,16 +247,16 @@ impl Scheduler {
 
     pub(super) fn stop_waiting(&mut self, id: JobId) {
         self.cancel_reservation(id);
-        self.drop_earmark(id);
-        self.drop_vacancy(id);
+        self.drop_quota_reservation(id);
+        self.drop_nomination(id);
         self.set_stalled(id, false);
         if let Some(job) = self.jobs.get_mut(&id)
             && let Some(waiting) = job.waiting.take()
         {
             self.backlog.remove(waiting.class, job.member());
             self.learning.dismiss(&job.demand);
-            self.heirs.remove(&job.member());
-            self.sociable -= usize::from(waiting.ask.is_sociable);
+            self.placeholder_owners.remove(&job.member());
+            self.with_affinity_or_spread -= usize::from(waiting.ask.has_affinity_or_spread);
             self.needs_pass = true;
         }
     }

@@ -3,15 +3,15 @@
 mod borrowing;
 mod breaks;
 mod explain;
-mod floors;
 mod handover;
-mod heirs;
 mod job;
 mod learning;
 mod lifecycle;
+mod min_resources;
 mod moves;
 mod order;
 mod pass;
+mod placeholder_owners;
 mod preempt;
 mod quota;
 mod reach;
@@ -35,11 +35,11 @@ use crate::{
 };
 use breaks::Breaks;
 use explain::Calibration;
-use floors::Floors;
 use job::{Job, Waiting};
 use learning::Learning;
-use preempt::{Preemptor, Sequel};
-use quota::Earmarks;
+use min_resources::MinResources;
+use preempt::{NextPass, Preemptor};
+use quota::QuotaReservations;
 use stalls::Stalls;
 use unmanaged_pods::UnmanagedPods;
 
@@ -59,18 +59,18 @@ pub struct Scheduler {
     backlog: Backlog,
     tenants: Tenants,
     turns: Turns,
-    earmarks: Earmarks,
-    floors: Floors,
+    quota_reservations: QuotaReservations,
+    min_resources: MinResources,
     preemptor: Preemptor,
     breaks: Breaks,
     learning: Learning,
     stalls: Stalls,
     calibration: Calibration,
-    /// Boxed, since up to half of a map's places are empty.
+    /// Every job that holds or wants slots. They are boxed to keep the map's unused capacity small.
     jobs: FxHashMap<JobId, Box<Job>>,
     unmanaged_pods: UnmanagedPods,
-    /// The waiting jobs that name placeholders, oldest first.
-    heirs: BTreeSet<(Time, JobId)>,
+    /// The waiting jobs that own placeholders, oldest first.
+    placeholder_owners: BTreeSet<(Time, JobId)>,
     /// What an earlier matcher promised, until a plan takes it up.
     handed_over: Vec<(Time, JobId, Vec<NodeName>)>,
     /// Jobs that were put, and wait for a plan to tell them the time.
@@ -79,7 +79,7 @@ pub struct Scheduler {
     ends: BTreeSet<(Time, JobId)>,
     reserved: FxHashSet<JobId>,
     /// How many waiting jobs another pod's arrival might help.
-    sociable: usize,
+    with_affinity_or_spread: usize,
     /// Advances when a job that could not start might, or a reservation might have to move.
     room: Epoch,
     /// Advances, with `room`, when nodes or pods that never end change.
@@ -87,7 +87,7 @@ pub struct Scheduler {
     /// The value of `room` when every waiting job had last been offered a start.
     offered: Option<Epoch>,
     nodes_changed: bool,
-    closures_changed: bool,
+    node_reservations_changed: bool,
     needs_pass: bool,
     needs_explaining: bool,
 }
@@ -110,8 +110,8 @@ impl Scheduler {
             backlog: Backlog::new(settings.backfill),
             tenants: Tenants::default(),
             turns: Turns::default(),
-            earmarks: Earmarks::default(),
-            floors: Floors::default(),
+            quota_reservations: QuotaReservations::default(),
+            min_resources: MinResources::default(),
             preemptor: Preemptor::new(&settings),
             breaks: Breaks::default(),
             learning: Learning::new(settings.backfill),
@@ -119,17 +119,17 @@ impl Scheduler {
             calibration: Calibration::default(),
             jobs: FxHashMap::default(),
             unmanaged_pods: UnmanagedPods::default(),
-            heirs: BTreeSet::new(),
+            placeholder_owners: BTreeSet::new(),
             handed_over: Vec::new(),
             arrivals: Vec::new(),
             ends: BTreeSet::new(),
             reserved: FxHashSet::default(),
-            sociable: 0,
+            with_affinity_or_spread: 0,
             room: Epoch::default(),
             lasting: Epoch::default(),
             offered: None,
             nodes_changed: false,
-            closures_changed: false,
+            node_reservations_changed: false,
             needs_pass: false,
             needs_explaining: false,
         }
@@ -140,9 +140,11 @@ impl Scheduler {
             Change::Inventory(change) => self.apply_inventory(change),
             Change::PutJob(demand) => self.put_job(demand),
             Change::PutUsage(usage) => self.put_usage(&usage),
-            Change::PutReservation(terms) => self.closures_changed |= self.fleet.close(terms),
+            Change::PutReservation(spec) => {
+                self.node_reservations_changed |= self.fleet.put_node_reservation(spec)
+            }
             Change::RemoveReservation(name) => {
-                self.closures_changed |= self.fleet.closures.remove(&name)
+                self.node_reservations_changed |= self.fleet.node_reservations.remove(&name)
             }
             Change::KeepPromise(id, start, nodes) => self.handed_over.push((start, id, nodes)),
             Change::RemoveJob(id) => self.remove_job(id),
@@ -167,14 +169,14 @@ impl Scheduler {
             let mut was_idle = false;
             let is_cut_short = loop {
                 let before = starts.len();
-                let ControlFlow::Continue(sequel) = self.pass(&mut starts) else {
+                let ControlFlow::Continue(next_pass) = self.pass(&mut starts) else {
                     break true;
                 };
                 let is_idle = starts.len() == before;
-                let goes_on = match sequel {
-                    Sequel::None => !is_idle && self.sociable > 0,
-                    Sequel::AfterStarts => !is_idle,
-                    Sequel::Now => !(is_idle && was_idle),
+                let goes_on = match next_pass {
+                    NextPass::None => !is_idle && self.with_affinity_or_spread > 0,
+                    NextPass::AfterStarts => !is_idle,
+                    NextPass::Now => !(is_idle && was_idle),
                 };
                 if !goes_on {
                     break false;
@@ -194,7 +196,10 @@ impl Scheduler {
         let due = reserved.filter_map(|id| Some(self.jobs.get(id)?.reservation()?.start));
         let next_end = self.ends.first().filter(|_| !self.backlog.is_idle());
         let times = due.chain(next_end.map(|&(end, _)| end));
-        let lapses = [self.fleet.closures.next_end(), self.preemptor.wake_at()];
+        let lapses = [
+            self.fleet.node_reservations.next_end(),
+            self.preemptor.wake_at(),
+        ];
         let times = times.chain(
             lapses
                 .into_iter()
@@ -212,7 +217,7 @@ impl Scheduler {
     fn advance_to(&mut self, now: Time) {
         self.now = plannable(now);
         self.backlog.set_time(self.now);
-        self.settle_tenants();
+        self.refresh_tenants();
         if self.preemptor.wakes(self.now) {
             self.chances_changed();
         }
@@ -221,7 +226,7 @@ impl Scheduler {
         }
         self.revise_forecasts();
         for id in std::mem::take(&mut self.arrivals) {
-            self.settle_arrival(id);
+            self.finish_arrival(id);
         }
         self.forget_news();
         while let Some(&(end, id)) = self.ends.first()
@@ -295,10 +300,11 @@ impl Scheduler {
 
     /// The time up to which the job's room must be free, if it starts now.
     fn latest_end(&self, job: &Job) -> Time {
-        job.term(self.estimate).latest_end(self.now)
+        job.hold_time(self.estimate).latest_end(self.now)
     }
 
-    /// Must come before a job is tried on behalf of its class.
+    /// Moves a job to another class if other pods' anti-affinity now tells it from the rest. Call
+    /// it before the job is tried on behalf of its class.
     fn mind_labels(&mut self, id: JobId) {
         if let Some((job, waiting)) = self.waiting(id) {
             self.reclass(id, waiting.due_class(&self.fleet, self.shares_a_stall(job)));
@@ -322,7 +328,7 @@ impl Scheduler {
     }
 }
 
-/// Windows have the extremes of time to themselves.
+/// Keeps a time off the least and greatest values, which a window uses for "begun" and "never".
 fn plannable(time: Time) -> Time {
     time.clamp(Time(i64::MIN / 2), Time(i64::MAX / 2))
 }

@@ -6,7 +6,7 @@ use sluice_model::{Demand, JobId, Placement, Start, Time};
 
 use super::Scheduler;
 use crate::{
-    fleet::{Claim, Owner},
+    fleet::{Booking, Owner},
     graph::{Filter, Horizon, Set, When, Window},
     place::{Ask, Search, Share},
 };
@@ -79,31 +79,31 @@ impl Scheduler {
         let spot = (self.fleet.vertex(&slot.node), slot.numa_nodes);
         let old = (self.fleet).lift_pod(hold, spot, &ask.parts[0].pod.shape)?;
         let new = self.room_instead(id, &old, ask, nodes);
-        let claim = new.map_or(
+        let booking = new.map_or(
             old.clone(),
             |Share {
                  node, numa_nodes, ..
-             }| Claim {
+             }| Booking {
                 node,
                 numa_nodes,
                 ..old.clone()
             },
         );
         self.charge(queue, &self.fleet.load([&old]), -1);
-        self.charge(queue, &self.fleet.load([&claim]), 1);
+        self.charge(queue, &self.fleet.load([&booking]), 1);
         let job = self.jobs.get_mut(&id)?;
-        (self.fleet).put_back(&mut job.running.as_mut()?.hold, vec![claim]);
+        (self.fleet).put_back(&mut job.running.as_mut()?.hold, vec![booking]);
         let held = &mut job.demand.held[at];
         (held.node, held.numa_nodes) = (self.fleet.name(new?.node)?.clone(), new?.numa_nodes);
         Some(held.clone())
     }
 
-    fn room_instead(&mut self, id: JobId, old: &Claim, ask: &Ask, nodes: &Set) -> Option<Share> {
+    fn room_instead(&mut self, id: JobId, old: &Booking, ask: &Ask, nodes: &Set) -> Option<Share> {
         let end = self.latest_end(self.jobs.get(&id)?);
         let caps = self.caps_in_exchange(ask, &self.fleet.load([old]));
         let search = Search::new(&self.fleet, ask, When::During(Window::until(end)));
         let shares = search.within(&caps).among(Some(nodes)).start()?;
-        let (pods, window) = (ask.claims(&shares), Window::until(Time::NEVER));
+        let (pods, window) = (ask.bookings(&shares), Window::until(Time::NEVER));
         let is_harmless = !self.upsets_any_reservation(Owner::Job(id), pods.collect(), window);
         shares.first().copied().filter(|_| is_harmless)
     }

@@ -8,7 +8,7 @@ use sluice_model::{JobId, Start};
 use super::Scheduler;
 use crate::{
     backlog::Rank,
-    fleet::{Entry, Owner},
+    fleet::{Access, Owner},
     graph::{When, Window},
     place::{Search, Share},
     tenants::{Head, QueueId, Turns},
@@ -69,7 +69,7 @@ impl Scheduler {
             let next = (self.backlog).next_in_line(queue, walk.lasts.get(&queue).copied());
             let next = next.filter(|_| !walk.retired.contains(&queue));
             let head = next.map(|rank| Head { rank, is_promised });
-            self.seat(&mut turns, queue, head);
+            self.update_turn(&mut turns, queue, head);
         }
         if walk.lasts.is_empty() {
             self.preemptor.may_be_owed = turns.is_any_owed();
@@ -85,7 +85,7 @@ impl Scheduler {
         if walk.sole.is_none() {
             let reservation = self.jobs.get(&rank.job).and_then(|job| job.reservation());
             let hold = reservation.and_then(|reservation| reservation.hold.as_ref());
-            let load = (self.fleet).load(hold.iter().flat_map(|hold| self.fleet.claims_of(hold)));
+            let load = (self.fleet).load(hold.iter().flat_map(|hold| self.fleet.bookings_of(hold)));
             let share = self.fleet.dominant_share(&[&load]);
             self.turns.promise(&self.tenants, rank.queue, Some(share));
             walk.served.insert(rank.queue);
@@ -100,14 +100,14 @@ impl Scheduler {
         (walk.lasts.into_keys()).for_each(|queue| self.backlog.touch(queue));
     }
 
-    fn seat(&self, turns: &mut Turns, queue: QueueId, head: Option<Head>) {
+    fn update_turn(&self, turns: &mut Turns, queue: QueueId, head: Option<Head>) {
         let is_modest = head.is_some_and(|Head { rank, .. }| {
             self.tenants.is_resting(queue)
                 && self
                     .waiting(rank.job)
                     .is_some_and(|(_, waiting)| self.backlog.is_only_job(waiting.class))
         });
-        turns.seat(
+        turns.update_turn(
             (&self.tenants, &self.fleet),
             queue,
             head,
@@ -115,7 +115,11 @@ impl Scheduler {
             |queue, id| {
                 let waiting = self.waiting(id);
                 waiting.is_some_and(|(_, waiting)| {
-                    self.tenants[queue].covers(&self.fleet, &waiting.ask, self.floors.unused(id))
+                    self.tenants[queue].covers(
+                        &self.fleet,
+                        &waiting.ask,
+                        self.min_resources.unused(id),
+                    )
                 })
             },
         );
@@ -129,10 +133,11 @@ impl Scheduler {
         };
         let pod = &waiting.ask.parts[share.part].pod;
         let request = self.fleet.charge(pod, share.node, share.numa_nodes);
-        let mut running = (self.fleet.claims_on(share.node))
-            .filter(|claim| claim.window.has_begun() && matches!(claim.owner, Owner::Job(_)));
+        let mut running = (self.fleet.bookings_on(share.node))
+            .filter(|booking| booking.window.has_begun() && matches!(booking.owner, Owner::Job(_)));
         share.count > 1
-            || running.any(|claim| (request.iter()).any(|&(of, need)| claim.pod.wants(of) < need))
+            || running
+                .any(|booking| (request.iter()).any(|&(of, need)| booking.pod.wants(of) < need))
     }
 
     /// Tries each shape of job once, and then gives turns only to queues with a shape that fits.
@@ -150,8 +155,8 @@ impl Scheduler {
         let queues: BTreeSet<_> = (live.iter().flat_map(|&s| self.backlog.tenants_of(s))).collect();
         let mut turns = Turns::default();
         for queue in queues {
-            self.earmark_for_head(queue);
-            self.seat_filler(&mut turns, queue, None, &live);
+            self.reserve_quota_for_head(queue);
+            self.update_filler(&mut turns, queue, None, &live);
         }
         let mut confirmed = live.clone();
         while let Some(rank) = turns.first().filter(|_| !live.is_empty()) {
@@ -164,13 +169,13 @@ impl Scheduler {
                     live.remove(&shape);
                 }
             }
-            self.seat_filler(&mut turns, rank.queue, Some(rank), &live);
+            self.update_filler(&mut turns, rank.queue, Some(rank), &live);
         }
         self.offered = Some(epoch);
         ControlFlow::Continue(())
     }
 
-    fn seat_filler(
+    fn update_filler(
         &mut self,
         turns: &mut Turns,
         queue: QueueId,
@@ -184,7 +189,7 @@ impl Scheduler {
             }
         };
         let is_promised = false;
-        self.seat(turns, queue, next.map(|rank| Head { rank, is_promised }));
+        self.update_turn(turns, queue, next.map(|rank| Head { rank, is_promised }));
     }
 
     fn shape(&self, id: JobId) -> Option<u64> {
@@ -197,7 +202,9 @@ impl Scheduler {
             let when = When::During(Window::until(self.latest_end(job)));
             let search = Search::without_rules(&self.fleet, &waiting.ask, when);
             let lenders = self.lenders(id, false);
-            let mut search = search.entering(Entry::AsAnyQueue).borrowing_from(&lenders);
+            let mut search = search
+                .with_access(Access::AsAnyQueue)
+                .borrowing_from(&lenders);
             // Unlike roles may fit in one order and not in another.
             match waiting.ask.kinds.len() {
                 1 => search.fits(),

@@ -1,12 +1,13 @@
-//! One pass over the queues: start preemptors and heirs, start or reserve in line, preempt, then fill in
-//! around the reservations.
+//! One pass over the queues: start the jobs whose room is being kept for them, start or reserve in
+//! line, preempt, then backfill around the reservations.
 
 use std::ops::ControlFlow;
 
 use sluice_model::{JobId, Lifetime, NumaSet, Placement, Start, Time};
 
 use super::{
-    Scheduler, heirs::Loan, job::Running, learning::Foresight, preempt::Sequel, reach::Beyond,
+    Scheduler, job::Running, learning::EndBasis, placeholder_owners::Opening, preempt::NextPass,
+    reach::Beyond,
 };
 use crate::{
     Backfill,
@@ -25,19 +26,19 @@ enum Turn {
 
 impl Scheduler {
     /// Breaks if it started a job that has like jobs waiting unseen behind it.
-    pub(super) fn pass(&mut self, starts: &mut Vec<Start>) -> ControlFlow<(), Sequel> {
-        self.fill_vacancies(starts)?;
-        self.seat_heirs(starts)?;
-        self.grant_floors(starts);
+    pub(super) fn pass(&mut self, starts: &mut Vec<Start>) -> ControlFlow<(), NextPass> {
+        self.start_nominated(starts)?;
+        self.start_in_placeholders(starts)?;
+        self.grant_min_resources(starts);
         self.walk_line(starts)?;
-        self.offer_heirs(starts)?;
-        let sequel = self.sweep(starts);
+        self.offer_placeholder_owners(starts)?;
+        let next_pass = self.sweep(starts);
         match self.backlog.sole_tenant() {
             _ if self.backfill == Backfill::Fcfs => {}
             Some(queue) => self.fill_in(queue, starts)?,
             None => self.fill_in_by_share(starts)?,
         }
-        ControlFlow::Continue(sequel)
+        ControlFlow::Continue(next_pass)
     }
 
     fn walk_line(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
@@ -102,7 +103,7 @@ impl Scheduler {
     pub(super) fn offer(&mut self, id: JobId, starts: &mut Vec<Start>) -> ControlFlow<()> {
         let sits_out = || {
             let job = self.jobs.get(&id);
-            job.is_some_and(|job| job.vacancy().is_some() || self.breaks.is_done(job.queue))
+            job.is_some_and(|job| job.nomination().is_some() || self.breaks.is_done(job.queue))
         };
         if self.reserved.contains(&id) || self.is_known_not_to_start(id) || sits_out() {
             return ControlFlow::Continue(());
@@ -142,11 +143,11 @@ impl Scheduler {
 
     /// `behind` are the reserved jobs that this one outranks, in line.
     fn take_turn(&mut self, id: JobId, behind: &[JobId]) -> Turn {
-        let Some((job, waiting)) = self.waiting(id).filter(|w| w.1.vacancy.is_none()) else {
+        let Some((job, waiting)) = self.waiting(id).filter(|w| w.1.nomination.is_none()) else {
             return Turn::Passed;
         };
         let spec = &job.demand.spec;
-        let (standing, may_reserve) = ((spec.priority, job.demand.displaced), spec.may_reserve);
+        let (rank_by, may_reserve) = ((spec.priority, job.demand.displaced), spec.may_reserve);
         let is_open = spec.lifetime == Lifetime::Open;
         let end = self.latest_end(job);
         let promised = job.reservation().map(|reservation| reservation.start);
@@ -191,7 +192,7 @@ impl Scheduler {
         let displaces = behind.is_empty() || is_hopeful(self);
         for &other in behind {
             let outranks = (self.jobs.get(&other))
-                .is_some_and(|j| (j.demand.spec.priority, j.demand.displaced) < standing);
+                .is_some_and(|j| (j.demand.spec.priority, j.demand.displaced) < rank_by);
             if displaces || outranks {
                 self.lift(other);
             } else {
@@ -208,7 +209,7 @@ impl Scheduler {
             self.note_shut_out(id);
         }
         self.cancel_reservation(id);
-        self.drop_earmark(id);
+        self.drop_quota_reservation(id);
         self.examined(id, Turn::Passed)
     }
 
@@ -231,14 +232,15 @@ impl Scheduler {
     pub(super) fn try_start(&mut self, id: JobId) -> Option<Start> {
         let (job, _) = self.waiting(id)?;
         let window = Window::until(self.latest_end(job));
-        let loans = self.lend(id, false);
+        let openings = self.open_placeholders(id, false);
         let mut caps = self.caps(id, window.end);
         caps.extend(self.min_resources_caps(id, window.end));
         let (lenders, mut shares, mut borrows) = (self.lenders(id, true), None, false);
         let is_open = self.jobs.get(&id)?.demand.spec.lifetime == Lifetime::Open;
         // The nodes that it prefers may upset a reservation where others would not.
         for has_preferences in [true, false] {
-            let room = |lenders| self.room_now(id, window, &caps, &loans, has_preferences, lenders);
+            let room =
+                |lenders| self.room_now(id, window, &caps, &openings, has_preferences, lenders);
             let is_lent = |shares: &[Share]| {
                 shares
                     .iter()
@@ -256,7 +258,7 @@ impl Scheduler {
             }
             self.reclass(id, ClassId::Alone(id));
         }
-        self.settle(id, loans, shares.as_deref().unwrap_or_default());
+        self.close_placeholders(id, openings, shares.as_deref().unwrap_or_default());
         if let Some(shares) = shares {
             return self.start(id, &shares, borrows);
         }
@@ -265,13 +267,13 @@ impl Scheduler {
         None
     }
 
-    /// Room for the job now: in what it was lent, then on its suggested nodes, then anywhere.
+    /// Room for the job now: in its placeholders, then on its suggested nodes, then anywhere.
     fn room_now(
         &self,
         id: JobId,
         window: Window,
         caps: &[Cap],
-        loans: &[Loan],
+        openings: &[Opening],
         has_preferences: bool,
         lenders: &[JobId],
     ) -> Option<Vec<Share>> {
@@ -289,15 +291,15 @@ impl Scheduler {
                 kind: None,
             })
         });
-        let firsts: Vec<_> = loans
+        let firsts: Vec<_> = openings
             .iter()
-            .map(Loan::first)
+            .map(Opening::first)
             .chain(suggested_nodes)
             .collect();
         // One pod on a suggested node may take the only place of another.
-        let favouring = (!firsts.is_empty()).then(|| search().first_trying(&firsts).start());
-        (favouring.flatten().or_else(|| search().start())).or_else(|| {
-            let kept = job.vacancy().map(|vacancy| &vacancy.shares);
+        let suggesting = (!firsts.is_empty()).then(|| search().first_trying(&firsts).start());
+        (suggesting.flatten().or_else(|| search().start())).or_else(|| {
+            let kept = job.nomination().map(|nomination| &nomination.shares);
             let promised = kept.or_else(|| Some(&job.reservation()?.shares))?;
             search().allows(promised).then(|| promised.clone())
         })
@@ -309,7 +311,7 @@ impl Scheduler {
         id: JobId,
         shares: &[Share],
         borrows: bool,
-    ) -> Option<(Ending, Time, Foresight)> {
+    ) -> Option<(Ending, Time, EndBasis)> {
         let job = self.jobs.get(&id)?;
         let has_borrowed = (job.running.as_ref()).is_some_and(|it| it.ending == Ending::Borrowed);
         let is_beside = (shares.iter()).any(|share| self.fleet.promised.contains(share.node));
@@ -321,16 +323,16 @@ impl Scheduler {
             _ if has_borrowed => Ending::Borrowed,
             _ => Ending::Known,
         };
-        let (end, foresight) = match &job.running {
-            Some(running) => (running.hold.window.end, running.foresight),
+        let (end, end_basis) = match &job.running {
+            Some(running) => (running.hold.window.end, running.end_basis),
             None => self.planned_end(&job.demand, ending, self.now, self.now),
         };
-        Some((ending, end, foresight))
+        Some((ending, end, end_basis))
     }
 
     /// A job `borrows` if it takes reserved room that it is not sure to give back in time.
     pub(super) fn start(&mut self, id: JobId, shares: &[Share], borrows: bool) -> Option<Start> {
-        let (ending, end, foresight) = self.ending(id, shares, borrows)?;
+        let (ending, end, end_basis) = self.ending(id, shares, borrows)?;
         self.join_waves(id, shares);
         if let Some(told) = self.waiting(id)?.1.first_told {
             self.calibration.learn(told, self.now);
@@ -357,18 +359,18 @@ impl Scheduler {
             Owner::Job(id),
             Window::until(end),
             ending,
-            ask.claims(shares),
+            ask.bookings(shares),
         );
-        let load = fleet.load(fleet.claims_of(&hold));
+        let load = fleet.load(fleet.bookings_of(&hold));
         match &mut job.running {
             Some(running) => running.hold.absorb(hold),
             None => {
-                self.learning.count_runner(&job.demand, foresight, 1);
+                self.learning.count_runner(&job.demand, end_basis, 1);
                 job.running = Some(Running {
                     hold,
                     since: now,
                     ending,
-                    foresight,
+                    end_basis,
                 })
             }
         }
@@ -380,14 +382,14 @@ impl Scheduler {
 
         self.track_end(id, end);
         self.enrol(id, &load);
-        self.use_inherited_quota(id, placements.len());
+        self.use_placeholder_quota(id, placements.len());
         self.keep_min_resources(id);
         self.stop_waiting(id);
         if end == Time::NEVER {
             self.lasting.advance();
         }
         // A stalled job's reservation may have to move behind this one.
-        if self.sociable > 0 || (borrows && !self.stalls.stalled.is_empty()) {
+        if self.with_affinity_or_spread > 0 || (borrows && !self.stalls.stalled.is_empty()) {
             self.room.advance();
         }
         Some(Start {

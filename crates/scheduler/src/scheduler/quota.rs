@@ -1,6 +1,7 @@
 //! Keeping queues within their limits, and keeping quota for the jobs that wait for it.
 //!
-//! An earmark is to a limit what a reservation is to nodes: the jobs behind leave it alone.
+//! The first job to wait for a limit gets a quota reservation. Like a reservation of nodes, it
+//! keeps smaller jobs that come later from using up what that job needs.
 
 use std::cmp::Reverse;
 
@@ -22,8 +23,9 @@ const FORESEEN: usize = 4096;
 /// Whether a job borrows, its priority, and whether it is displaced. The least goes first.
 pub(super) type Precedence = (bool, Reverse<i32>, Reverse<bool>);
 
+/// Quota that is kept for one waiting job.
 #[derive(Debug)]
-struct Earmark {
+struct QuotaReservation {
     queue: QueueId,
     /// It counts against the limits from `queue` up to this one, or else against all.
     top: Option<QueueId>,
@@ -34,14 +36,14 @@ struct Earmark {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Earmarks {
-    by_job: FxHashMap<JobId, Earmark>,
+pub(super) struct QuotaReservations {
+    by_job: FxHashMap<JobId, QuotaReservation>,
     by_limit: FxHashMap<QueueId, Vec<JobId>>,
     made: u64,
 }
 
-impl Earmarks {
-    fn on(&self, limited: QueueId) -> impl Iterator<Item = (JobId, &Earmark)> {
+impl QuotaReservations {
+    fn on(&self, limited: QueueId) -> impl Iterator<Item = (JobId, &QuotaReservation)> {
         let jobs = self.by_limit.get(&limited).into_iter().flatten();
         jobs.filter_map(|id| Some((*id, self.by_job.get(id)?)))
     }
@@ -58,7 +60,7 @@ pub(super) struct Bound {
     pub(super) meter: Meter,
     pub(super) limit: i128,
     pub(super) used: i128,
-    /// How much is earmarked for jobs ahead, and for one of them.
+    /// How much is reserved for jobs ahead, and for one of them.
     pub(super) kept: i128,
     pub(super) kept_for: Option<JobId>,
 }
@@ -73,7 +75,7 @@ impl Scheduler {
     /// The lowest queue whose guarantee covers a waiting job's minimum.
     pub(super) fn guarantor(&self, id: JobId) -> Option<QueueId> {
         let ask = &self.waiting(id)?.1.ask;
-        (self.tenants).guarantor(&self.fleet, ask, self.floors.unused(id))
+        (self.tenants).guarantor(&self.fleet, ask, self.min_resources.unused(id))
     }
 
     pub(super) fn precedence_of(&self, id: JobId) -> Option<Precedence> {
@@ -89,7 +91,7 @@ impl Scheduler {
 
     fn order_of(&self, id: JobId) -> Option<(Precedence, u64)> {
         let serial = self
-            .earmarks
+            .quota_reservations
             .by_job
             .get(&id)
             .map_or(u64::MAX, |own| own.serial);
@@ -123,17 +125,20 @@ impl Scheduler {
         };
         let (ask, order) = (&waiting.ask, self.order_of(id));
         let bounds = self.limits(ask).map(|mut bound| {
-            let own = self.floors.unused_by(id, bound.meter) + self.inherited_quota(id, &bound);
+            let own =
+                self.min_resources.unused_by(id, bound.meter) + self.placeholder_quota(id, &bound);
             bound.used = self.tenants[bound.queue].used().get(bound.meter) - own;
-            // A preemptor's victim must not earmark the quota that it gave up.
-            let earmarks = self.earmarks.on(bound.queue);
-            for (owner, earmark) in earmarks.filter(|_| waiting.vacancy.is_none()) {
-                let amount = earmark.load.get(bound.meter);
+            // A preemptor's victim must not reserve the quota that it gave up.
+            let quota_reservations = self.quota_reservations.on(bound.queue);
+            for (owner, quota_reservation) in
+                quota_reservations.filter(|_| waiting.nomination.is_none())
+            {
+                let amount = quota_reservation.load.get(bound.meter);
                 // Between queues, shares decide among jobs that would not starve each other.
-                let yields = earmark.queue != ask.queue
-                    && earmark.top.is_some()
+                let yields = quota_reservation.queue != ask.queue
+                    && quota_reservation.top.is_some()
                     && amount <= ask.least(bound.meter.resource);
-                let is_back_in_time = earmark.due.is_some_and(|due| end <= due);
+                let is_back_in_time = quota_reservation.due.is_some_and(|due| end <= due);
                 let is_kept =
                     amount > 0 && !yields && !is_back_in_time && !self.gives_way(owner, job);
                 if is_kept && self.order_of(owner) < order && !self.would_borrow_from(owner, id) {
@@ -141,7 +146,7 @@ impl Scheduler {
                     bound.kept_for.get_or_insert(owner);
                 }
             }
-            // What its own `minResources` and placeholders hold is not for anybody to earmark.
+            // What its own `minResources` and placeholders hold is not for anybody to reserve.
             if own > 0 {
                 bound.kept = bound.kept.min((bound.limit - bound.used - own).max(0));
             }
@@ -170,7 +175,10 @@ impl Scheduler {
                  limit,
                  ..
              }| {
-                let kept = self.earmarks.on(queue).map(|(_, it)| it.load.get(meter));
+                let kept = self
+                    .quota_reservations
+                    .on(queue)
+                    .map(|(_, it)| it.load.get(meter));
                 let left = limit - self.tenants[queue].used().get(meter) - kept.sum::<i128>();
                 Cap::new(meter, left.max(0) + vacated.get(meter))
             },
@@ -234,18 +242,19 @@ impl Scheduler {
         self.culprit(&self.waiting(id)?.1.ask, &bounds, When::Eventually)
     }
 
-    /// Whether a job lacks the quota for a reservation. If it is the first to, it gets an earmark.
+    /// Whether a job lacks the quota for a reservation. If it is the first to, it gets a quota
+    /// reservation.
     pub(super) fn waits_for_quota(&mut self, id: JobId) -> bool {
         let Some(bound) = self.short_of_quota(id, Time::NEVER) else {
             return false;
         };
         self.cancel_reservation(id);
-        if !self.deserves_earmark(id) {
-            self.drop_earmark(id);
+        if !self.deserves_quota_reservation(id) {
+            self.drop_quota_reservation(id);
             return true;
         }
         let is_first = self.is_first_under(id, bound);
-        let old = self.earmarks.by_job.get(&id);
+        let old = self.quota_reservations.by_job.get(&id);
         let is_marked = old.is_some_and(|old| {
             let reaches = |top| self.tenants.is_under(bound.queue, top);
             old.top.is_none_or(reaches) && old.load.get(bound.meter) > 0
@@ -261,9 +270,10 @@ impl Scheduler {
                 }
             }
             let due = self.when_free(bound, load.get(bound.meter));
-            self.earmark(id, Some(bound.queue), load, due);
+            self.quota_reservation(id, Some(bound.queue), load, due);
         }
-        let is_stalled = self.earmarks.by_job.contains_key(&id) && self.is_stalled_by(id, bound);
+        let is_stalled =
+            self.quota_reservations.by_job.contains_key(&id) && self.is_stalled_by(id, bound);
         self.set_stalled(id, is_stalled);
         true
     }
@@ -277,22 +287,24 @@ impl Scheduler {
         };
         self.waiting(id).is_some_and(|(job, waiting)| {
             let need = waiting.ask.least(bound.meter.resource);
-            self.earmarks.on(bound.queue).all(|(owner, other)| {
-                let is_lesser = || {
-                    other.queue != job.queue
-                        && other.load.get(bound.meter) < need
-                        && share(job.queue) <= share(other.queue)
-                };
-                other.top.is_none()
-                    || self.order_of(owner) >= order
-                    || is_lesser()
-                    || self.gives_way(owner, job)
-            })
+            self.quota_reservations
+                .on(bound.queue)
+                .all(|(owner, other)| {
+                    let is_lesser = || {
+                        other.queue != job.queue
+                            && other.load.get(bound.meter) < need
+                            && share(job.queue) <= share(other.queue)
+                    };
+                    other.top.is_none()
+                        || self.order_of(owner) >= order
+                        || is_lesser()
+                        || self.gives_way(owner, job)
+                })
         })
     }
 
     /// A job that is growing may be waiting for its own pods to end, unless it had the quota before.
-    fn deserves_earmark(&mut self, id: JobId) -> bool {
+    fn deserves_quota_reservation(&mut self, id: JobId) -> bool {
         let may_wait = |job: &super::Job| {
             job.demand.spec.may_reserve && (job.running.is_none() || job.demand.displaced)
         };
@@ -301,15 +313,16 @@ impl Scheduler {
             && !self.is_shut_out(id)
     }
 
-    /// The line is walked only so far, yet small jobs fill in from every queue.
-    pub(super) fn earmark_for_head(&mut self, queue: QueueId) {
+    /// Reserves quota for a queue's first job, if it waits for that. The walk along the line may
+    /// have stopped before this queue, whose small jobs would then backfill into that quota.
+    pub(super) fn reserve_quota_for_head(&mut self, queue: QueueId) {
         let mut last = None;
         while self.tenants[queue].is_limited
             && let Some(rank) = self.backlog.next_in_line(queue, last)
         {
             last = Some(rank);
-            if !self.deserves_earmark(rank.job) {
-                self.drop_earmark(rank.job);
+            if !self.deserves_quota_reservation(rank.job) {
+                self.drop_quota_reservation(rank.job);
             } else if !self.reserved.contains(&rank.job) && !self.preemptor.holds_for(rank.job) {
                 self.waits_for_quota(rank.job);
                 return;
@@ -323,21 +336,21 @@ impl Scheduler {
         self.ends.iter().take(FORESEEN).find_map(|&(end, id)| {
             let job = self.jobs.get(&id)?;
             if self.tenants.is_under(job.queue, bound.queue) {
-                let claims = self.fleet.claims_of(&job.running.as_ref()?.hold);
-                lacking -= self.fleet.load(claims).get(bound.meter);
+                let bookings = self.fleet.bookings_of(&job.running.as_ref()?.hold);
+                lacking -= self.fleet.load(bookings).get(bound.meter);
             }
             (lacking <= 0).then_some(end)
         })
     }
 
     /// Keeps the quota that the job's reservation of nodes will need.
-    pub(super) fn earmark_reservation(&mut self, id: JobId) -> Option<()> {
+    pub(super) fn reserve_quota_for_nodes(&mut self, id: JobId) -> Option<()> {
         let job = (self.jobs.get(&id)).filter(|job| self.tenants[job.queue].is_limited)?;
-        let claims = self.fleet.claims_of(job.reservation()?.hold.as_ref()?);
-        self.earmark(id, None, self.fleet.load(claims), None)
+        let bookings = self.fleet.bookings_of(job.reservation()?.hold.as_ref()?);
+        self.quota_reservation(id, None, self.fleet.load(bookings), None)
     }
 
-    fn earmark(
+    fn quota_reservation(
         &mut self,
         id: JobId,
         top: Option<QueueId>,
@@ -347,41 +360,47 @@ impl Scheduler {
         let queue = self.jobs.get(&id)?.queue;
         // The head of its class would otherwise wait for it, and it for the head.
         self.reclass(id, ClassId::Alone(id));
-        self.earmarks.made += 1;
-        let serial = (self.unlist_earmark(id)).map_or(self.earmarks.made, |old| old.serial);
+        self.quota_reservations.made += 1;
+        let serial = (self.unlist_quota_reservation(id))
+            .map_or(self.quota_reservations.made, |old| old.serial);
         for limited in self.tenants.path(queue) {
-            self.earmarks.by_limit.entry(limited).or_default().push(id);
+            self.quota_reservations
+                .by_limit
+                .entry(limited)
+                .or_default()
+                .push(id);
             if top == Some(limited) {
                 break;
             }
         }
-        let earmark = Earmark {
+        let quota_reservation = QuotaReservation {
             queue,
             top,
             load,
             serial,
             due,
         };
-        self.earmarks.by_job.insert(id, earmark);
+        self.quota_reservations.by_job.insert(id, quota_reservation);
         Some(())
     }
 
-    fn unlist_earmark(&mut self, id: JobId) -> Option<Earmark> {
-        let earmark = self.earmarks.by_job.remove(&id)?;
-        for limited in self.tenants.path(earmark.queue) {
-            let jobs = self.earmarks.by_limit.entry(limited);
+    fn unlist_quota_reservation(&mut self, id: JobId) -> Option<QuotaReservation> {
+        let quota_reservation = self.quota_reservations.by_job.remove(&id)?;
+        for limited in self.tenants.path(quota_reservation.queue) {
+            let jobs = self.quota_reservations.by_limit.entry(limited);
             jobs.and_modify(|jobs| jobs.retain(|&other| other != id));
         }
-        Some(earmark)
+        Some(quota_reservation)
     }
 
-    pub(super) fn drop_earmark(&mut self, id: JobId) {
-        if !self.earmarks.by_job.is_empty() && self.unlist_earmark(id).is_some() {
+    pub(super) fn drop_quota_reservation(&mut self, id: JobId) {
+        if !self.quota_reservations.by_job.is_empty() && self.unlist_quota_reservation(id).is_some()
+        {
             self.room_changed(false);
         }
     }
 
-    pub(super) fn drop_earmarks(&mut self) {
-        self.earmarks = Earmarks::default();
+    pub(super) fn drop_quota_reservations(&mut self) {
+        self.quota_reservations = QuotaReservations::default();
     }
 }

@@ -1,4 +1,5 @@
-//! Reservations beyond the depth, for jobs that can use nodes which no reserved job could.
+//! Extra reservations, beyond `reservation_depth`, for jobs that can use nodes which no reserved
+//! job could.
 //!
 //! Otherwise one job that waits for a GPU would leave every gang on the other nodes unprotected.
 

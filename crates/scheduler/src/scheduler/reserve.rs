@@ -14,20 +14,20 @@ use crate::{
     backlog::{ClassId, Prospect},
     fleet::{Ending, Fleet, Hold, Owner, Pod, Spot},
     graph::{Horizon, Set, When, Window},
-    place::{Outlook, Search, Share, Term},
+    place::{HoldTime, Outlook, Search, Share},
 };
 
 /// Holds `shares` for a waiting job, from `start` until it is expected to end.
 pub(super) fn hold(
     fleet: &mut Fleet,
     job: &Job,
-    term: Term,
+    hold_time: HoldTime,
     start: Time,
     shares: &[Share],
     is_assured: bool,
 ) -> Option<Hold> {
-    let end = term.expected_end(start);
-    let pods = job.waiting.as_ref()?.ask.claims(shares);
+    let end = hold_time.expected_end(start);
+    let pods = job.waiting.as_ref()?.ask.bookings(shares);
     Some(fleet.hold(
         Owner::Job(job.demand.id),
         Window { start, end },
@@ -50,7 +50,7 @@ impl Scheduler {
         if self.backlog.is_parked(class) {
             return Prospect::Unsatisfiable;
         }
-        let is_volatile = waiting.ask.is_sociable || job.running.is_some();
+        let is_volatile = waiting.ask.has_affinity_or_spread || job.running.is_some();
         let epoch = if is_volatile { self.room } else { self.lasting };
         if let Some((_, known)) = self
             .backlog
@@ -87,7 +87,7 @@ impl Scheduler {
             Prospect::Blocked
         } else {
             self.cancel_reservation(id);
-            self.drop_earmark(id);
+            self.drop_quota_reservation(id);
             self.backlog.note(class, |found| found.prospect = None);
             self.backlog.park(class);
             return Prospect::Unsatisfiable;
@@ -96,9 +96,9 @@ impl Scheduler {
         prospect
     }
 
-    /// Closed nodes are in the job's way, so it gets no reservation until they change.
+    /// Whether an operator's reservation is in the job's way, so that it gets none of its own yet.
     pub(super) fn is_shut_out(&self, id: JobId) -> bool {
-        !self.fleet.closures.is_empty()
+        !self.fleet.node_reservations.is_empty()
             && self.waiting(id).is_some_and(|(_, waiting)| {
                 self.backlog.findings(waiting.class).shut_out == Some(self.lasting)
             })
@@ -141,35 +141,35 @@ impl Scheduler {
     /// Reserves the earliest room, if there is any; with `only_sooner`, none later than promised.
     /// The job's own reservation must have been lifted.
     pub(super) fn reserve(&mut self, id: JobId, only_sooner: bool) -> bool {
-        let Some(term) = self.jobs.get(&id).map(|job| job.term(self.estimate)) else {
+        let Some(hold_time) = self.jobs.get(&id).map(|job| job.hold_time(self.estimate)) else {
             return false;
         };
-        let found = self.beside_itself(id, |this| this.look_ahead(id, term, only_sooner));
+        let found = self.beside_itself(id, |this| this.look_ahead(id, hold_time, only_sooner));
         let Some((earliest, shares)) = found else {
             return false;
         };
-        let later = self.begin_tenure(id, earliest);
-        let later = later.filter(|&later| self.stands(id, later, &shares, term));
-        self.reserve_at(id, term, later.unwrap_or(earliest), shares)
+        let later = self.begin_borrowing(id, earliest);
+        let later = later.filter(|&later| self.stands(id, later, &shares, hold_time));
+        self.reserve_at(id, hold_time, later.unwrap_or(earliest), shares)
     }
 
     pub(super) fn reserve_at(
         &mut self,
         id: JobId,
-        term: Term,
+        hold_time: HoldTime,
         start: Time,
         shares: Vec<Share>,
     ) -> bool {
         self.reclass(id, ClassId::Alone(id));
         let is_gathering = self.must_gather(id, &shares);
-        let is_stalled = self.would_stall(id, term, start, &shares);
+        let is_stalled = self.would_stall(id, hold_time, start, &shares);
         self.set_stalled(id, is_stalled);
-        let basis = self.basis(id, term, start, &shares);
+        let basis = self.basis(id, hold_time, start, &shares);
         let is_assured = basis == Basis::Limits && self.backfill == Backfill::Learned;
         let Some(job) = self.jobs.get_mut(&id) else {
             return false;
         };
-        let hold = hold(&mut self.fleet, job, term, start, &shares, is_assured);
+        let hold = hold(&mut self.fleet, job, hold_time, start, &shares, is_assured);
         let Some(waiting) = &mut job.waiting else {
             return false;
         };
@@ -205,11 +205,16 @@ impl Scheduler {
         });
         self.backlog.set_reserved(waiting.class, true);
         self.reserved.insert(id);
-        self.earmark_reservation(id);
+        self.reserve_quota_for_nodes(id);
         true
     }
 
-    fn look_ahead(&self, id: JobId, term: Term, only_sooner: bool) -> Option<(Time, Vec<Share>)> {
+    fn look_ahead(
+        &self,
+        id: JobId,
+        hold_time: HoldTime,
+        only_sooner: bool,
+    ) -> Option<(Time, Vec<Share>)> {
         let (job, waiting) = self.waiting(id)?;
         let (fleet, ask, now) = (&self.fleet, &waiting.ask, self.now);
         let drain = (waiting.drain.as_ref())
@@ -220,17 +225,20 @@ impl Scheduler {
             caps,
             fleet,
             ask,
-            term,
+            hold_time,
             draining,
         };
         let promised = job.reservation().filter(|promised| promised.start > now);
-        let not_before = waiting.tenure.as_ref().and_then(|tenure| tenure.not_before);
+        let not_before = waiting
+            .borrowing
+            .as_ref()
+            .and_then(|borrowing| borrowing.not_before);
         let from = not_before.unwrap_or(now);
 
         let no_later = promised.and_then(|promised| {
             let sooner = || outlook.earliest(now, from.min(promised.start), promised.start);
             let kept = || {
-                let stands = self.stands(id, promised.start, &promised.shares, term);
+                let stands = self.stands(id, promised.start, &promised.shares, hold_time);
                 stands.then(|| (promised.start, promised.shares.clone()))
             };
             // `small-first` leaves the time that early ends free up to small jobs. Guessed ends
@@ -264,8 +272,14 @@ impl Scheduler {
         })
     }
 
-    pub(super) fn stands(&self, id: JobId, start: Time, shares: &[Share], term: Term) -> bool {
-        let window = term.window(start);
+    pub(super) fn stands(
+        &self,
+        id: JobId,
+        start: Time,
+        shares: &[Share],
+        hold_time: HoldTime,
+    ) -> bool {
+        let window = hold_time.window(start);
         let caps = self.caps(id, Time::NEVER);
         self.waiting(id).is_some_and(|(_, waiting)| {
             window.start < window.end
@@ -317,19 +331,20 @@ impl Scheduler {
     fn still_stands(&self, id: JobId) -> bool {
         self.jobs.get(&id).is_some_and(|job| {
             job.reservation().is_some_and(|reservation| {
-                let term = Term::Until(job.term(self.estimate).expected_end(reservation.start));
-                self.stands(id, reservation.start, &reservation.shares, term)
+                let hold_time =
+                    HoldTime::Until(job.hold_time(self.estimate).expected_end(reservation.start));
+                self.stands(id, reservation.start, &reservation.shares, hold_time)
             })
         })
     }
 
     pub(super) fn put_back(&mut self, id: JobId) -> Option<()> {
         let job = self.jobs.get_mut(&id)?;
-        let (term, old) = (job.term(self.estimate), job.reservation()?);
+        let (hold_time, old) = (job.hold_time(self.estimate), job.reservation()?);
         let hold = hold(
             &mut self.fleet,
             job,
-            term,
+            hold_time,
             old.start,
             &old.shares,
             old.is_assured,
@@ -347,7 +362,7 @@ impl Scheduler {
             waiting.reservation = None;
             self.backlog.set_reserved(waiting.class, false);
             if !waiting.is_gathering {
-                self.drop_earmark(id);
+                self.drop_quota_reservation(id);
             }
         }
         self.room_changed(false);
@@ -401,10 +416,13 @@ impl Scheduler {
         shares: &[Share],
         window: Window,
     ) -> bool {
-        let Some((_, waiting)) = self.waiting(id).filter(|_| self.sociable > 0) else {
+        let Some((_, waiting)) = self
+            .waiting(id)
+            .filter(|_| self.with_affinity_or_spread > 0)
+        else {
             return false;
         };
-        let pods = waiting.ask.claims(shares).collect();
+        let pods = waiting.ask.bookings(shares).collect();
         self.upsets_any_reservation(Owner::Job(id), pods, window)
     }
 
@@ -417,7 +435,8 @@ impl Scheduler {
         let is_exposed = |other: &JobId| {
             self.waiting(*other).is_some_and(|(job, waiting)| {
                 let hold = job.reservation().and_then(|r| r.hold.as_ref());
-                waiting.ask.is_sociable && hold.is_some_and(|hold| hold.window.overlaps(window))
+                waiting.ask.has_affinity_or_spread
+                    && hold.is_some_and(|hold| hold.window.overlaps(window))
             })
         };
         let exposed: Vec<_> = self.reserved.iter().copied().filter(is_exposed).collect();

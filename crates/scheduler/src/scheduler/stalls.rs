@@ -10,10 +10,10 @@ use std::{collections::BTreeSet, time::Duration};
 use rustc_hash::FxHashSet;
 use sluice_model::{JobId, Lifetime, Namespace, Time};
 
-use super::{Scheduler, job::Job, learning::Foresight, quota::Bound};
+use super::{Scheduler, job::Job, learning::EndBasis, quota::Bound};
 use crate::{
     fleet::Owner,
-    place::{Share, Term},
+    place::{HoldTime, Share},
     tenants::QueueId,
 };
 
@@ -71,7 +71,7 @@ impl Scheduler {
         let job = self.jobs.get(&id)?;
         let running = job.running.as_ref()?;
         let is_overdue = job.demand.spec.lifetime == Lifetime::Open
-            && running.foresight == Foresight::Lacking
+            && running.end_basis == EndBasis::Lacking
             && running.since + self.estimate <= self.now;
         match is_overdue {
             true => self.stalls.overdue.insert((job.queue, id)),
@@ -104,15 +104,15 @@ impl Scheduler {
     pub(super) fn would_stall(
         &mut self,
         id: JobId,
-        term: Term,
+        hold_time: HoldTime,
         start: Time,
         shares: &[Share],
     ) -> bool {
         if !self.stalls.may_arise() {
             return false;
         }
-        let claims = shares.iter().flat_map(|it| self.fleet.claims_on(it.node));
-        let beside = claims.filter_map(|claim| match claim.owner {
+        let bookings = shares.iter().flat_map(|it| self.fleet.bookings_on(it.node));
+        let beside = bookings.filter_map(|booking| match booking.owner {
             Owner::Job(other) => Some(other),
             Owner::UnmanagedPod { .. } | Owner::Placeholder => None,
         });
@@ -120,7 +120,7 @@ impl Scheduler {
         let last = self.ends.range(jobs_of(start)).map(|&(_, other)| other);
         let seems_endless = |&other: &JobId| self.seems_endless(other, id) == Some(true);
         let endless = BTreeSet::from_iter(beside.chain(last).filter(seems_endless));
-        let stands = |this: &Self| this.stands(id, start, shares, term);
+        let stands = |this: &Self| this.stands(id, start, shares, hold_time);
         let is_stalled = !endless.is_empty() && !self.as_if_endless(endless.clone(), stands);
         if is_stalled {
             self.count_stall(id, endless);
@@ -168,8 +168,8 @@ impl Scheduler {
         let running = own
             .iter()
             .filter_map(|other| self.jobs.get(other)?.running.as_ref());
-        let claims = running.flat_map(|it| self.fleet.claims_of(&it.hold));
-        let held = self.fleet.load(claims).get(bound.meter);
+        let bookings = running.flat_map(|it| self.fleet.bookings_of(&it.hold));
+        let held = self.fleet.load(bookings).get(bound.meter);
         let lasting = self.tenants[bound.queue].lasting().get(bound.meter);
         let is_stalled =
             held > 0 && held + lasting + waiting.ask.least(bound.meter.resource) > bound.limit;

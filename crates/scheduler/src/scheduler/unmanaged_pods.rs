@@ -7,7 +7,7 @@ use sluice_model::{JobId, NumaSet, PodShape, PodUid, Time, UnmanagedPod};
 
 use super::Scheduler;
 use crate::{
-    fleet::{Claim, Ending, Fleet, Hold, Load, Owner},
+    fleet::{Booking, Ending, Fleet, Hold, Load, Owner},
     graph::Window,
     tenants::QueueId,
 };
@@ -19,15 +19,15 @@ pub(super) struct UnmanagedPods {
     /// Placeholders whose room a guarantee's owner has taken. They keep nothing any more.
     forfeited: FxHashMap<PodUid, UnmanagedPod>,
     /// The placeholders that each job has taken, and how many slots it then had on their nodes.
-    pub(super) bequests: FxHashMap<JobId, Vec<(PodUid, usize)>>,
+    pub(super) taken_placeholders: FxHashMap<JobId, Vec<(PodUid, usize)>>,
 }
 
 #[derive(Debug)]
 pub(super) struct Placeholder {
     pub(super) unmanaged_pod: UnmanagedPod,
     /// The job whose pod has its room.
-    pub(super) heir: Option<JobId>,
-    /// On all of its room but what an heir has.
+    pub(super) taken_by: Option<JobId>,
+    /// On all of its room but what its owner has taken.
     hold: Option<Hold>,
     /// Its queue, and what that is charged for it.
     pub(super) account: Option<(QueueId, Load)>,
@@ -36,13 +36,13 @@ pub(super) struct Placeholder {
 }
 
 /// A placeholder that is off the fleet and off its queue's account.
-pub(super) struct Lifted(Placeholder, Vec<Claim>);
+pub(super) struct Lifted(Placeholder, Vec<Booking>);
 
 impl Placeholder {
     /// Brings its account up to date with what it keeps.
     pub(super) fn measure(&mut self, fleet: &Fleet) -> Option<&(QueueId, Load)> {
         let account = self.account.as_mut()?;
-        account.1 = fleet.load(self.hold.iter().flat_map(|hold| fleet.claims_of(hold)));
+        account.1 = fleet.load(self.hold.iter().flat_map(|hold| fleet.bookings_of(hold)));
         Some(account)
     }
 
@@ -115,7 +115,7 @@ impl Scheduler {
                 account: queue.map(|queue| (queue, Load::default())),
                 spender: None,
                 unmanaged_pod,
-                heir: None,
+                taken_by: None,
                 hold: None,
             };
             placeholder.keep_all(&mut self.fleet);
@@ -160,18 +160,18 @@ impl Scheduler {
         if let Some((queue, load)) = &placeholder.account {
             self.charge(*queue, load, -1);
         }
-        let claims = (placeholder.hold.as_mut()).map(|hold| self.fleet.lift_all(hold));
-        Some(Lifted(placeholder, claims.unwrap_or_default()))
+        let bookings = (placeholder.hold.as_mut()).map(|hold| self.fleet.lift_all(hold));
+        Some(Lifted(placeholder, bookings.unwrap_or_default()))
     }
 
     /// Puts back each placeholder that leaves `is_harmless` true. The rest lose their room for good.
     pub(super) fn forfeit_unless(&mut self, all: Vec<Lifted>, is_harmless: impl Fn(&Self) -> bool) {
-        for Lifted(mut placeholder, claims) in all {
+        for Lifted(mut placeholder, bookings) in all {
             if let Some((queue, load)) = &placeholder.account {
                 self.charge(*queue, load, 1);
             }
             if let Some(hold) = &mut placeholder.hold {
-                self.fleet.put_back(hold, claims);
+                self.fleet.put_back(hold, bookings);
             }
             let uid = placeholder.unmanaged_pod.uid.clone();
             self.unmanaged_pods

@@ -38,32 +38,32 @@ impl Scheduler {
         self.charge(job.queue, load, 1);
     }
 
-    /// Catches up with changes to queues, closures and nodes, once for any number of them.
-    pub(super) fn settle_tenants(&mut self) {
+    /// Catches up with changes to queues, node reservations and nodes, once for any number of them.
+    pub(super) fn refresh_tenants(&mut self) {
         let is_reshaped = self.tenants.is_stale;
         if is_reshaped {
-            self.drop_earmarks();
+            self.drop_quota_reservations();
             self.tenants.reshape(&mut self.fleet);
             self.turns = Default::default();
             self.backlog.unpark();
             self.room_changed(true);
         }
-        if std::mem::take(&mut self.closures_changed) || is_reshaped {
+        if std::mem::take(&mut self.node_reservations_changed) || is_reshaped {
             let tenants = &mut self.tenants;
-            self.fleet.closures.admit(|terms| {
-                let owner = terms.queue.as_ref().map(|name| tenants.id(name));
+            self.fleet.node_reservations.admit(|spec| {
+                let owner = spec.queue.as_ref().map(|name| tenants.id(name));
                 let is_admitted = |&id: &_| owner.is_some_and(|top| tenants.is_under(id, top));
                 tenants.ids().filter(is_admitted).collect()
             });
             self.room_changed(true);
         }
-        if self.fleet.closures.set_time(self.now) {
+        if self.fleet.node_reservations.set_time(self.now) {
             self.room_changed(true);
         }
         let is_rescoped = std::mem::take(&mut self.fleet.scopes.have_changed);
         if is_rescoped {
             self.tenants.clear_charges();
-            for (queue, load) in self.floors.charges() {
+            for (queue, load) in self.min_resources.charges() {
                 self.tenants.charge(*queue, load, 1);
             }
             for placeholder in self.unmanaged_pods.placeholders.values_mut() {
@@ -73,15 +73,18 @@ impl Scheduler {
             }
             for job in self.jobs.values() {
                 let running = job.running.iter().map(|running| &running.hold);
-                let kept = job.vacancy().and_then(|vacancy| vacancy.hold.as_ref());
-                let claims = running.chain(kept).flat_map(|h| self.fleet.claims_of(h));
-                self.tenants.charge(job.queue, &self.fleet.load(claims), 1);
-                let kept = kept.iter().flat_map(|hold| self.fleet.claims_of(hold));
+                let kept = job
+                    .nomination()
+                    .and_then(|nomination| nomination.hold.as_ref());
+                let bookings = running.chain(kept).flat_map(|h| self.fleet.bookings_of(h));
+                self.tenants
+                    .charge(job.queue, &self.fleet.load(bookings), 1);
+                let kept = kept.iter().flat_map(|hold| self.fleet.bookings_of(hold));
                 self.tenants.keep(job.queue, &self.fleet.load(kept), 1);
                 if let (Lifetime::Permanent, Some(running)) =
                     (job.demand.spec.lifetime, &job.running)
                 {
-                    let load = self.fleet.load(self.fleet.claims_of(&running.hold));
+                    let load = self.fleet.load(self.fleet.bookings_of(&running.hold));
                     self.tenants.hold_for_good(job.queue, &load, 1);
                 }
             }

@@ -17,7 +17,7 @@ pub(crate) struct Head {
 
 /// A queue's standing among its siblings, on behalf of the best job beneath it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Seat {
+struct TurnKey {
     borrows: bool,
     priority: Reverse<i32>,
     is_displaced: Reverse<bool>,
@@ -30,10 +30,10 @@ struct Seat {
 
 #[derive(Debug, Default)]
 struct Level {
-    children: BTreeSet<Seat>,
-    own: Option<Seat>,
+    children: BTreeSet<TurnKey>,
+    own: Option<TurnKey>,
     /// Its entry in its parent's `children`.
-    seat: Option<Seat>,
+    turn_key: Option<TurnKey>,
     /// The share of the pool that has been reserved beneath it in this pass.
     promised: f64,
     /// Jobs wait beneath it, and its guarantee is not all in use.
@@ -59,7 +59,7 @@ impl Turns {
     /// others' present, so that it goes ahead of any queue that fills the pool.
     ///
     /// `covers` says whether a queue's guarantee covers a job.
-    pub(crate) fn seat(
+    pub(crate) fn update_turn(
         &mut self,
         (tenants, fleet): (&Tenants, &Fleet),
         queue: QueueId,
@@ -69,7 +69,7 @@ impl Turns {
     ) {
         self.grow(tenants);
         let level = &mut self.levels[queue];
-        level.own = head.map(|Head { rank, is_promised }| Seat {
+        level.own = head.map(|Head { rank, is_promised }| TurnKey {
             borrows: true,
             priority: rank.priority,
             is_displaced: Reverse(rank.is_displaced()),
@@ -89,11 +89,11 @@ impl Turns {
             let best = match (level.own, level.children.first()) {
                 (Some(own), Some(&child)) => {
                     let share = tenants.own_share(fleet, queue).to_bits();
-                    Some(child.min(Seat { share, ..own }))
+                    Some(child.min(TurnKey { share, ..own }))
                 }
                 (own, child) => own.or(child.copied()),
             };
-            let new = best.map(|best| Seat {
+            let new = best.map(|best| TurnKey {
                 borrows: best.borrows && !(tenants.has_guarantees && covers(queue, best.rank.job)),
                 share: (tenants.share(fleet, queue, level.promised) / f64::from(discount))
                     .to_bits(),
@@ -102,7 +102,7 @@ impl Turns {
             self.owed -= usize::from(level.is_owed);
             level.is_owed = new.is_some() && tenants[queue].has_headroom();
             self.owed += usize::from(level.is_owed);
-            let old = std::mem::replace(&mut level.seat, new);
+            let old = std::mem::replace(&mut level.turn_key, new);
             if old != new {
                 let siblings = &mut self.levels[tenants[queue].parent].children;
                 old.map(|old| siblings.remove(&old));
@@ -112,7 +112,7 @@ impl Turns {
     }
 
     /// Counts a reservation as if it were running, or with `None` forgets those counted. The
-    /// queue must be seated again.
+    /// queue must have its turn updated.
     pub(crate) fn promise(&mut self, tenants: &Tenants, queue: QueueId, share: Option<f64>) {
         self.grow(tenants);
         for queue in tenants.path(queue) {

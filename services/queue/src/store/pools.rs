@@ -61,7 +61,7 @@ fn insert_nodes(cluster: &str, rows: &[NodeRow]) -> Vec<Statement> {
             "cluster": "text" = cluster,
             "pool": "text" = row.node.pool.as_str(),
             "ready": "bool" = row.node.ready,
-            "cordoned": "bool" = row.node.cordoned || row.node.closure().is_some(),
+            "cordoned": "bool" = row.node.cordoned || row.node.closed_state().is_some(),
             "labels": "jsonb" = Json(&row.node.labels),
             "allocatable": "jsonb" = Json(by_name(&row.node.allocatable)),
             "unmanaged_requests": "jsonb" = Json(by_name(&row.unmanaged_pods)),

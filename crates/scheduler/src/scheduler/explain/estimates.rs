@@ -165,7 +165,8 @@ impl Scheduler {
     fn estimate_of(&mut self, id: JobId, found: Option<(Method, Time)>) -> Option<Estimate> {
         let (job, waiting) = self.waiting(id)?;
         let (now, is_known) = (self.now, waiting.forecast.is_some());
-        // An owner that waits only for a disruption budget will take its room before its reservation comes.
+        // An owner that waits only for a disruption budget will take its room before its
+        // reservation comes.
         let reclaims_at = self
             .backlog
             .findings(waiting.class)
@@ -175,7 +176,7 @@ impl Scheduler {
             .reservation()
             .filter(|it| reclaims_at.is_none_or(|at| it.start <= at));
         let reserved = reservation.map(|it| (it.start, it.basis));
-        let not_before = waiting.tenure.as_ref().and_then(|it| it.not_before);
+        let not_before = waiting.borrowing.as_ref().and_then(|it| it.not_before);
         let (method, start, is_exact) = match reserved {
             Some((start, _)) if Some(start) == not_before => {
                 self.lift(id);
@@ -216,7 +217,8 @@ impl Scheduler {
             let Some(job) = self.jobs.get(&id) else {
                 continue;
             };
-            let (term, may_reserve) = (job.term(self.estimate), job.demand.spec.may_reserve);
+            let (hold_time, may_reserve) =
+                (job.hold_time(self.estimate), job.demand.spec.may_reserve);
             let mut start = job.reservation().map(|promised| promised.start);
             if start.is_none()
                 && let Some((at, shares)) = self.first_room(id, from, Time::NEVER)
@@ -226,7 +228,7 @@ impl Scheduler {
                     trials.extend(reserve::hold(
                         &mut self.fleet,
                         job,
-                        term,
+                        hold_time,
                         at,
                         &shares,
                         false,
@@ -243,13 +245,13 @@ impl Scheduler {
     }
 
     fn first_room(&mut self, id: JobId, from: Time, until: Time) -> Option<(Time, Vec<Share>)> {
-        let term = self.jobs.get(&id)?.term(self.estimate);
+        let hold_time = self.jobs.get(&id)?.hold_time(self.estimate);
         self.beside_itself(id, |this| {
             let outlook = Outlook {
                 caps: &this.caps(id, Time::NEVER),
                 fleet: &this.fleet,
                 ask: &this.waiting(id)?.1.ask,
-                term,
+                hold_time,
                 draining: None,
             };
             outlook.earliest(this.now, from, until)

@@ -11,16 +11,15 @@ mod withheld;
 use rustc_hash::FxHashMap;
 use sluice_model::{JobId, Promise, Reason, Time, Wait};
 
-use super::{Scheduler, borrowing::Basis, heirs::Kept, job::Job};
+use super::{Scheduler, borrowing::Basis, job::Job, placeholder_owners::Kept};
 use crate::{
     Backfill,
     backlog::{ClassId, Prospect},
     fleet::Owner,
     graph::{Filter, Horizon, When, Window},
-    place::{Ask, Search, Share, Term},
+    place::{Ask, HoldTime, Search, Share},
 };
 pub(super) use calibration::{Calibration, FirstTold};
-pub(super) use phrases::Amount;
 use why::{Cause, Need, Refusal, Why};
 
 /// What keeps a job waiting other than a lack of room, and when it should pass.
@@ -67,7 +66,7 @@ impl Scheduler {
             (waiting.told.as_ref() != Some(&wait)).then(|| waiting.told.insert(wait).clone())
         });
         let mut news: Vec<_> = news.collect();
-        news.extend(self.explain_floors());
+        news.extend(self.explain_min_resources());
         news
     }
 
@@ -108,13 +107,13 @@ impl Scheduler {
     /// new nodes only once those that it knows of would no longer do.
     fn promise(&mut self, id: JobId) -> Option<Promise> {
         let job = self.jobs.get(&id)?;
-        let (term, held) = (job.term(self.estimate), job.reservation()?);
+        let (hold_time, held) = (job.hold_time(self.estimate), job.reservation()?);
         let (start, told) = (held.start, held.told.clone());
         let mut is_current = told == held.shares;
         let is_there = |share: &Share| self.fleet.node(share.node).is_some();
         if !is_current && !told.is_empty() && told.iter().all(is_there) {
             self.lift(id);
-            is_current = self.stands(id, start, &told, term);
+            is_current = self.stands(id, start, &told, hold_time);
             self.put_back(id);
         }
         let waiting = self.jobs.get_mut(&id)?.waiting.as_mut()?;
@@ -126,7 +125,7 @@ impl Scheduler {
         let mut nodes: Vec<_> = nodes.map(|node| node.name.clone()).collect();
         nodes.sort_unstable();
         nodes.dedup();
-        let until = Some(term.expected_end(start)).filter(|&end| end != Time::NEVER);
+        let until = Some(hold_time.expected_end(start)).filter(|&end| end != Time::NEVER);
         (!nodes.is_empty()).then_some(Promise { nodes, until })
     }
 
@@ -152,7 +151,7 @@ impl Scheduler {
                 is_growing: job.running.is_some(),
                 now,
             };
-            Reason::new(why.code(), why.to_string())
+            why.reason()
         });
         self.put_back(id);
         reason
@@ -186,8 +185,8 @@ impl Scheduler {
 
     /// Why a job that has room at this instant may not take it.
     fn precedence(&self, job: &Job, ask: &Ask) -> Cause<'_> {
-        let (fleet, term) = (&self.fleet, job.term(self.estimate));
-        let window = Window::until(term.latest_end(self.now));
+        let (fleet, hold_time) = (&self.fleet, job.hold_time(self.estimate));
+        let window = Window::until(hold_time.latest_end(self.now));
         let others = self.reserved.iter().filter(|&&id| id != job.demand.id);
         let first = others
             .filter_map(|&id| Some((self.jobs.get(&id)?.reservation()?.start, id)))
@@ -202,11 +201,11 @@ impl Scheduler {
             let usable = Filter::of(&fleet.eligibility(&kind.eligibility_id).nodes)
                 .and(fleet.graph.with_room(&kind.pod.request, Horizon::Now))
                 .and([&fleet.promised]);
-            let claims = usable.into_iter().flat_map(|node| fleet.claims_on(node));
+            let bookings = usable.into_iter().flat_map(|node| fleet.bookings_on(node));
             let mut promises =
-                claims.filter(|c| !c.window.has_begun() && c.window.overlaps(window));
-            promises.find_map(|claim| match claim.owner {
-                Owner::Job(owner) => Some((claim.window.start, owner)),
+                bookings.filter(|c| !c.window.has_begun() && c.window.overlaps(window));
+            promises.find_map(|booking| match booking.owner {
+                Owner::Job(owner) => Some((booking.window.start, owner)),
                 Owner::UnmanagedPod { .. } | Owner::Placeholder => None,
             })
         });
@@ -229,8 +228,8 @@ impl Scheduler {
         let guessed = reservation.filter(|it| it.basis != Basis::Limits);
         let guessed = guessed.filter(|_| self.backfill == Backfill::Learned);
         let forecast = job.waiting.as_ref()?.forecast;
-        Some(match (job.term(self.estimate), guessed, forecast) {
-            (Term::Forever, ..) => return None,
+        Some(match (job.hold_time(self.estimate), guessed, forecast) {
+            (HoldTime::Forever, ..) => return None,
             (_, Some(it), Some(forecast)) if self.now + forecast.length > it.start => {
                 Refusal::Forecast
             }
@@ -238,9 +237,9 @@ impl Scheduler {
             (_, Some(_), Some(_)) if !self.lenders(job.demand.id, true).contains(&owner) => {
                 Refusal::Overruns
             }
-            (Term::Guessed(_), Some(_), None) => Refusal::Unknown,
-            (Term::Guessed(_), ..) => Refusal::NoLimit,
-            (Term::For(_) | Term::Until(_), ..) => Refusal::Limit,
+            (HoldTime::Guessed(_), Some(_), None) => Refusal::Unknown,
+            (HoldTime::Guessed(_), ..) => Refusal::NoLimit,
+            (HoldTime::For(_) | HoldTime::Until(_), ..) => Refusal::Limit,
         })
     }
 }

@@ -1,8 +1,8 @@
 //! Saying why no node has the NUMA nodes for a pod.
 
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Write};
 
-use sluice_model::{NodeName, Resources};
+use sluice_model::{Figures, Measure, NodeName, Resources};
 
 use super::phrases::Counted;
 use crate::{
@@ -10,6 +10,9 @@ use crate::{
     graph::{Filter, When},
     place::{Ask, Kind, Search},
 };
+
+/// The resource of a figure that counts whole NUMA nodes.
+const NUMA_NODES: &str = "numa-nodes";
 
 pub(super) enum NumaShortage {
     /// So many nodes accept the pod, and none has NUMA nodes.
@@ -84,10 +87,15 @@ impl NumaShortage {
             is_idle,
         })
     }
-}
 
-impl Display for NumaShortage {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+    pub(super) fn write(&self, f: &mut String, figures: &mut Figures) -> fmt::Result {
+        let measure = |is_idle: bool| {
+            if is_idle {
+                Measure::Limit
+            } else {
+                Measure::Available
+            }
+        };
         let state = |is_idle: bool| if is_idle { "" } else { " free" };
         match self {
             Self::NoNumaNodes(nodes) => {
@@ -107,7 +115,7 @@ impl Display for NumaShortage {
                 f.write_str("it must fit in one NUMA node, and all are taken")
             }
             Self::NoneLargeEnough { most, is_idle } => {
-                let state = state(*is_idle);
+                let (most, state) = (figures.state_all(measure(*is_idle), most), state(*is_idle));
                 write!(
                     f,
                     "it must fit in one NUMA node, and the roomiest has {most}{state}"
@@ -119,7 +127,14 @@ impl Display for NumaShortage {
                 free,
                 is_idle,
             } => {
-                let (numa_nodes, state) = (Counted(*needed, "whole NUMA node"), state(*is_idle));
+                let needed = figures
+                    .state(Measure::Needed, NUMA_NODES, *needed as u64)
+                    .amount;
+                let free = figures
+                    .state(measure(*is_idle), NUMA_NODES, *free as u64)
+                    .amount;
+                let (numa_nodes, state) =
+                    (Counted(needed as usize, "whole NUMA node"), state(*is_idle));
                 write!(
                     f,
                     "it takes {numa_nodes}, and node {node} has {free}{state}"

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use sluice_model::{LabelSelector, Operator, PodShape, Protocol, Requirement, ResourceName, Time};
+use sluice_model::{LabelSelector, Operator, PodShape, Protocol, Requirement, Time};
 
 use crate::place::Rule;
 
@@ -90,21 +90,6 @@ impl Display for Counted {
             self.1,
             if self.0 == 1 { "" } else { "s" }
         )
-    }
-}
-
-/// So much of a resource, as in `500m cpu` or `1 pod`.
-pub(in crate::scheduler) struct Amount<'a>(
-    pub(in crate::scheduler) &'a ResourceName,
-    pub(in crate::scheduler) i128,
-);
-
-impl Display for Amount<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match (self.0, u64::try_from(self.1).unwrap_or(u64::MAX)) {
-            (name, 1) if name.as_str() == ResourceName::PODS => f.write_str("1 pod"),
-            (name, amount) => write!(f, "{} {name}", name.show(amount)),
-        }
     }
 }
 

@@ -1,24 +1,27 @@
-//! Reasons for waiting, as figures, and the sentences that they make.
+//! Why a job that waits for room cannot have it, and the sentence and figures that say so.
 
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Write};
 
-use sluice_model::{JobId, ReasonCode, ResourceName, Time};
+use sluice_model::{Figure, Figures, JobId, Measure, Reason, ReasonCode, ResourceName, Time};
 
 use super::{
     numa_nodes::NumaShortage,
-    phrases::{Amount, Clock, Counted, join, node_affinity},
+    phrases::{Clock, Counted, join, node_affinity},
 };
 use crate::{
     backlog::Prospect,
     fleet::Fleet,
     graph::{Filter, Horizon, ResourceId, VertexId, When},
     place::{Ask, Kind, MOST_PODS, Rule},
-    scheduler::heirs::Kept,
+    scheduler::placeholder_owners::Kept,
 };
 
 /// How many roles, or causes of refusal, a sentence lists.
 const LISTED: usize = 3;
+/// The resource of a figure that counts whole nodes.
+const NODES: &str = "nodes";
 
+/// All that goes into one job's reason.
 pub(super) struct Why<'a> {
     pub(super) need: Need<'a>,
     pub(super) cause: Cause<'a>,
@@ -28,6 +31,7 @@ pub(super) struct Why<'a> {
     pub(super) now: Time,
 }
 
+/// What the job asks for, which the sentence begins with.
 pub(super) struct Need<'a> {
     fleet: &'a Fleet,
     ask: &'a Ask,
@@ -36,6 +40,7 @@ pub(super) struct Need<'a> {
     is_whole_nodes: bool,
 }
 
+/// What keeps the job from having it.
 pub(super) enum Cause<'a> {
     NoNodes,
     TooManyPods,
@@ -136,7 +141,14 @@ impl<'a> Cause<'a> {
 }
 
 impl Why<'_> {
-    pub(super) fn code(&self) -> ReasonCode {
+    pub(super) fn reason(&self) -> Reason {
+        let (mut message, mut figures) = (String::new(), Figures::default());
+        // Writing to a string cannot fail.
+        let _ = self.write(&mut message, &mut figures);
+        figures.into_reason(self.code(), message)
+    }
+
+    fn code(&self) -> ReasonCode {
         let is_closed = |kind: &Kind| {
             let refusals = self
                 .need
@@ -155,10 +167,14 @@ impl Why<'_> {
         }
     }
 
-    fn write_need(&self, f: &mut Formatter<'_>) -> fmt::Result {
+    fn write_need(&self, f: &mut String, figures: &mut Figures) -> fmt::Result {
         let Need { ask, required, .. } = self.need;
         let more = if self.is_growing { " more" } else { "" };
-        let pods = Counted(ask.minimum as usize, "pod");
+        let pods = |figures: &mut Figures| {
+            figures
+                .state(Measure::Needed, ResourceName::PODS, ask.minimum)
+                .named()
+        };
         let at_least = if ask.total > ask.minimum {
             "at least "
         } else {
@@ -168,12 +184,14 @@ impl Why<'_> {
             [kind] => {
                 let request = &kind.pod.shape.request;
                 match ask.minimum {
-                    1 if !self.is_growing => write!(f, "needs {request}")?,
-                    n if self.need.is_whole_nodes => {
-                        write!(f, "needs {n}{more} nodes with {request}")?
+                    1 if !self.is_growing => write!(f, "needs ")?,
+                    _ if self.need.is_whole_nodes => {
+                        let nodes = figures.state(Measure::Needed, NODES, ask.minimum);
+                        write!(f, "needs {nodes}{more} nodes with ")?
                     }
-                    _ => write!(f, "needs room for {at_least}{pods}{more} of {request}")?,
+                    _ => write!(f, "needs room for {at_least}{}{more} of ", pods(figures))?,
                 }
+                write!(f, "{}", figures.state_all(Measure::Needed, request))?;
             }
             kinds => {
                 let listed = kinds.iter().take(LISTED);
@@ -186,7 +204,8 @@ impl Why<'_> {
                 };
                 write!(
                     f,
-                    "needs room for {pods}{more} ({}{rest})",
+                    "needs room for {}{more} ({}{rest})",
+                    pods(figures),
                     join(listed, " and ")
                 )?;
             }
@@ -198,12 +217,15 @@ impl Why<'_> {
         }
     }
 
-    fn write_cause(&self, f: &mut Formatter<'_>) -> fmt::Result {
+    fn write_cause(&self, f: &mut String, figures: &mut Figures) -> fmt::Result {
         let fleet = self.need.fleet;
         let is_idle = self.prospect == Prospect::Unsatisfiable;
         match self.cause {
             Cause::NoNodes => f.write_str("the pool has no nodes"),
-            Cause::TooManyPods => write!(f, "at most {MOST_PODS} pods can start together"),
+            Cause::TooManyPods => {
+                let most = figures.state(Measure::Limit, ResourceName::PODS, MOST_PODS);
+                write!(f, "at most {most} pods can start together")
+            }
             Cause::Refused(_) => f.write_str("no node accepts it"),
             Cause::Lacks(kind, name, amount) => {
                 let nodes = &fleet.eligibility(&kind.eligibility_id).nodes;
@@ -212,16 +234,21 @@ impl Why<'_> {
                 } else {
                     ""
                 };
-                write!(f, "no node{which} has {}", Amount(name, amount.into()))?;
+                // No figure is added: it would repeat the need, or be true of only some pods.
+                let needed = Figures::default().state(Measure::Needed, name.clone(), amount);
+                write!(f, "no node{which} has {}", needed.named())?;
                 let id = fleet.graph.find_resource(name.as_str());
                 let size = |node| Some(fleet.graph.room(node, id?, Horizon::Empty));
                 match is_idle.then(|| nodes.iter().filter_map(size).max().unwrap_or(0)) {
                     None => f.write_str(" free"),
                     Some(0) => Ok(()),
-                    Some(most) => write!(f, " (the most is {})", name.show(most as u64)),
+                    Some(most) => {
+                        let most = figures.state(Measure::Limit, name.clone(), most as u64);
+                        write!(f, " (the most is {most})")
+                    }
                 }
             }
-            Cause::NumaNodes(_, ref shortage) => shortage.fmt(f),
+            Cause::NumaNodes(_, ref shortage) => shortage.write(f, figures),
             Cause::Kept(Kept { node, is_own }) => {
                 let node = fleet.name(node).map_or("", |name| name.as_str());
                 if is_own {
@@ -237,7 +264,7 @@ impl Why<'_> {
                 }
             }
             Cause::Room(fit, place) => {
-                self.write_room(f, fit, place)?;
+                self.write_room(f, figures, fit, place)?;
                 f.write_str(if is_idle {
                     ", even with every node empty"
                 } else {
@@ -245,7 +272,9 @@ impl Why<'_> {
                 })
             }
             Cause::Rule(rule, 0) => write!(f, "{rule} rules out the nodes with room"),
-            Cause::Rule(rule, fit) => write!(f, "{rule} leaves room for {fit}"),
+            Cause::Rule(rule, fit) => {
+                write!(f, "{rule} leaves room for {}", self.fit(figures, fit))
+            }
             Cause::Promised {
                 owner,
                 start,
@@ -272,7 +301,27 @@ impl Why<'_> {
         }
     }
 
-    fn write_room(&self, f: &mut Formatter<'_>, fit: u32, place: Option<VertexId>) -> fmt::Result {
+    /// How many of its pods fit, in the unit in which its need was stated.
+    fn fit(&self, figures: &mut Figures, pods: u32) -> Figure {
+        let unit = if self.need.is_whole_nodes {
+            NODES
+        } else {
+            ResourceName::PODS
+        };
+        let measure = match self.prospect {
+            Prospect::Unsatisfiable => Measure::Limit,
+            _ => Measure::Available,
+        };
+        figures.state(measure, unit, pods)
+    }
+
+    fn write_room(
+        &self,
+        f: &mut String,
+        figures: &mut Figures,
+        fit: u32,
+        place: Option<VertexId>,
+    ) -> fmt::Result {
         let Need {
             fleet,
             ask,
@@ -300,6 +349,7 @@ impl Why<'_> {
             None if ask.minimum == 1 => return f.write_str("no one node has all of that free"),
             None => f.write_str("the pool")?,
         }
+        let fit = self.fit(figures, fit);
         if self.need.is_whole_nodes && self.prospect != Prospect::Unsatisfiable {
             write!(f, " has {fit} free")
         } else {
@@ -307,7 +357,7 @@ impl Why<'_> {
         }
     }
 
-    fn write_refusals(&self, f: &mut Formatter<'_>) -> fmt::Result {
+    fn write_refusals(&self, f: &mut String) -> fmt::Result {
         let kind = match (&self.cause, &self.need.ask.kinds[..]) {
             (Cause::Refused(kind) | Cause::Lacks(kind, ..) | Cause::NumaNodes(kind, _), _) => *kind,
             (Cause::Room(..), [kind]) => kind,
@@ -325,13 +375,11 @@ impl Why<'_> {
         }
         Ok(())
     }
-}
 
-impl Display for Why<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.write_need(f)?;
+    fn write(&self, f: &mut String, figures: &mut Figures) -> fmt::Result {
+        self.write_need(f, figures)?;
         f.write_str("; ")?;
-        self.write_cause(f)?;
+        self.write_cause(f, figures)?;
         self.write_refusals(f)?;
         match (self.reserved_for, self.prospect, self.code()) {
             (Some(start), ..) => write!(f, "; reserved for {}", Clock(start, self.now)),

@@ -1,11 +1,12 @@
-//! Reasons for waiting that come of sharing the pool: quotas and closed nodes.
+//! Reasons for waiting that come of sharing the pool: quotas, and nodes that an operator has
+//! reserved.
 
-use sluice_model::{JobId, NodeName, Reason, ReasonCode, ResourceName, Time};
+use sluice_model::{Figures, JobId, Measure, NodeName, Reason, ReasonCode, ResourceName, Time};
 
-use super::phrases::{Amount, Clock};
+use super::phrases::Clock;
 use crate::{
     backlog::Prospect,
-    fleet::Entry,
+    fleet::Access,
     graph::{Filter, When, Window},
     place::{Ask, Search},
     scheduler::{Scheduler, job::Job, quota::Bound},
@@ -21,35 +22,36 @@ impl Scheduler {
         let (job, waiting) = self.waiting(id)?;
         let (ask, end) = (&waiting.ask, self.latest_end(job));
         if prospect == Prospect::Unsatisfiable {
-            let message = self.figures(job, ask, self.over_limit(ask)?);
-            return Some((Reason::new(ReasonCode::OverLimit, message), None));
+            let bound = self.over_limit(ask)?;
+            return Some((self.limited(ReasonCode::OverLimit, job, ask, bound), None));
         }
         if let Some(bound) = self.short_of_quota(id, end) {
-            let due = self.earmarks.due(id).filter(|&due| due > self.now);
-            return Some((
-                Reason::new(ReasonCode::Quota, self.figures(job, ask, bound)),
-                due,
-            ));
+            let due = self
+                .quota_reservations
+                .due(id)
+                .filter(|&due| due > self.now);
+            return Some((self.limited(ReasonCode::Quota, job, ask, bound), due));
         }
         if let Some(reason) = self.kept_from(id, end) {
             return Some((reason, None));
         }
-        if self.fleet.closures.is_empty() {
+        if self.fleet.node_reservations.is_empty() {
             return None;
         }
         self.lift(id);
-        let closed = self.closed_out(id, Window::until(end));
+        let closed = self.kept_off_reserved_nodes(id, Window::until(end));
         self.put_back(id);
         closed
     }
 
-    fn figures(&self, job: &Job, ask: &Ask, bound: Bound) -> String {
+    /// The reason of a job that a queue's limit holds back.
+    fn limited(&self, code: ReasonCode, job: &Job, ask: &Ask, bound: Bound) -> Reason {
         let name = ResourceName::from(self.fleet.graph.name(bound.meter.resource));
         let show = |amount: i128| name.show(u64::try_from(amount).unwrap_or(u64::MAX));
-        let (need, limit) = (
-            Amount(&name, ask.least(bound.meter.resource)),
-            show(bound.limit),
-        );
+        let mut figures = Figures::default();
+        let mut stated = |measure, amount: i128| figures.state(measure, name.clone(), amount);
+        let need = stated(Measure::Needed, ask.least(bound.meter.resource)).named();
+        let limit = stated(Measure::Limit, bound.limit);
         let scope = bound
             .meter
             .scope
@@ -59,12 +61,12 @@ impl Scheduler {
             .unwrap_or_default();
         let state = match bound.used + bound.kept {
             0 => "has a".into(),
-            _ => format!("uses {} of its", show(bound.used)),
+            _ => format!("uses {} of its", stated(Measure::Used, bound.used)),
         };
         let kept = bound.kept_for.map(|job| {
             format!(
                 ", and {} is kept for job {job}, which is ahead",
-                show(bound.kept)
+                stated(Measure::Ahead, bound.kept)
             )
         });
         let (queue, kept) = (&self.tenants[bound.queue].name, kept.unwrap_or_default());
@@ -79,7 +81,9 @@ impl Scheduler {
                 show(amount)
             ),
         };
-        format!("needs {need}; queue {queue} {state} limit of {limit}{scope}{places}{kept}")
+        let message =
+            format!("needs {need}; queue {queue} {state} limit of {limit}{scope}{places}{kept}");
+        figures.into_reason(code, message)
     }
 
     /// How much of a limit is used by placeholders that are not the job's, the node of the first,
@@ -100,44 +104,51 @@ impl Scheduler {
         places.reduce(|all, one| (all.0 + one.0, all.1, all.2 + 1))
     }
 
-    fn closed_out(&self, id: JobId, window: Window) -> Option<(Reason, Option<Time>)> {
+    fn kept_off_reserved_nodes(&self, id: JobId, window: Window) -> Option<(Reason, Option<Time>)> {
         let (fleet, (job, waiting)) = (&self.fleet, self.waiting(id)?);
         let ask = &waiting.ask;
         let search = || Search::new(fleet, ask, When::During(window));
-        if !self.is_shut_out(id) && (!search().entering(Entry::Always).fits() || search().fits()) {
+        if !self.is_shut_out(id)
+            && (!search().with_access(Access::Always).fits() || search().fits())
+        {
             return None;
         }
-        // One that was shut out of a later start may not overlap any closure yet.
+        // One that was shut out of a later start may not overlap any node reservation yet.
         let windows = [window, Window::until(Time(Time::NEVER.0 - 1))];
-        let terms = windows.into_iter().find_map(|window| {
-            let (closures, entry) = (&fleet.closures, Entry::As(ask.queue));
-            let closures: Vec<_> = match ask.is_service {
-                true => closures.against_service(window, entry).collect(),
-                false => closures.against(window, entry).collect(),
+        let spec = windows.into_iter().find_map(|window| {
+            let (node_reservations, access) = (&fleet.node_reservations, Access::As(ask.queue));
+            let node_reservations: Vec<_> = match ask.is_service {
+                true => node_reservations.against_service(window, access).collect(),
+                false => node_reservations.against(window, access).collect(),
             };
-            let in_its_way = closures.into_iter().filter(|closure| {
+            let in_its_way = node_reservations.into_iter().filter(|node_reservation| {
                 ask.kinds.iter().any(|kind| {
                     let nodes = Filter::of(&fleet.eligibility(&kind.eligibility_id).nodes);
-                    !nodes.and([&closure.nodes]).is_empty()
+                    !nodes.and([&node_reservation.nodes]).is_empty()
                 })
             });
             in_its_way
-                .map(|closure| &closure.terms)
-                .min_by_key(|terms| terms.end)
+                .map(|node_reservation| &node_reservation.spec)
+                .min_by_key(|spec| spec.end)
         })?;
-        let purpose = (terms.queue.as_ref()).map_or("maintenance".into(), |q| format!("queue {q}"));
-        let (start, end) = (Clock(terms.start, self.now), Clock(terms.end, self.now));
-        let advice = match terms.start > self.now {
+        let purpose = (spec.queue.as_ref()).map_or("maintenance".into(), |q| format!("queue {q}"));
+        let (start, end) = (Clock(spec.start, self.now), Clock(spec.end, self.now));
+        let advice = match spec.start > self.now {
             true => "; only a job whose time limit ends before then may start there",
             false => "",
         };
         let message = format!(
             "reservation {} keeps the nodes that it needs for {purpose} from {start} until \
              {end}{advice}",
-            terms.name
+            spec.name
         );
         // Its end says when the job starts only if nothing else is in the way.
-        let reopening = || search().entering(Entry::Always).fits().then_some(terms.end);
+        let reopening = || {
+            search()
+                .with_access(Access::Always)
+                .fits()
+                .then_some(spec.end)
+        };
         let estimate = job.reservation().map(|it| it.start).or_else(reopening);
         Some((Reason::new(ReasonCode::Reserved, message), estimate))
     }

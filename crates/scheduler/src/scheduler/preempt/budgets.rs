@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use sluice_model::{Budget, LabelSelector, Namespace};
 
-use crate::fleet::Claim;
+use crate::fleet::Booking;
 
 #[derive(Debug, Default)]
 pub(in crate::scheduler) struct Budgets(
@@ -32,22 +32,22 @@ impl Budgets {
         self.0.is_empty()
     }
 
-    /// `claims` are of one job.
-    pub(super) fn allow(&self, claims: &[Claim]) -> bool {
-        let budgets = claims.first().and_then(|c| self.0.get(&c.pod.namespace));
+    /// `bookings` are of one job.
+    pub(super) fn allow(&self, bookings: &[Booking]) -> bool {
+        let budgets = bookings.first().and_then(|c| self.0.get(&c.pod.namespace));
         let mut budgets = budgets.into_iter().flat_map(BTreeMap::values);
-        budgets.all(|(selector, left)| selected(selector, claims) <= (*left).max(0))
+        budgets.all(|(selector, left)| selected(selector, bookings) <= (*left).max(0))
     }
 
-    pub(super) fn spend(&mut self, claims: &[Claim], sign: i64) {
-        let budgets = (claims.first()).and_then(|c| self.0.get_mut(&c.pod.namespace));
+    pub(super) fn spend(&mut self, bookings: &[Booking], sign: i64) {
+        let budgets = (bookings.first()).and_then(|c| self.0.get_mut(&c.pod.namespace));
         for (selector, left) in budgets.into_iter().flat_map(BTreeMap::values_mut) {
-            *left -= sign * selected(selector, claims);
+            *left -= sign * selected(selector, bookings);
         }
     }
 }
 
-fn selected(selector: &LabelSelector, claims: &[Claim]) -> i64 {
-    let claims = (claims.iter()).filter(|claim| selector.matches(&claim.pod.shape.labels));
-    claims.map(|claim| i64::from(claim.count)).sum()
+fn selected(selector: &LabelSelector, bookings: &[Booking]) -> i64 {
+    let bookings = (bookings.iter()).filter(|booking| selector.matches(&booking.pod.shape.labels));
+    bookings.map(|booking| i64::from(booking.count)).sum()
 }

@@ -21,7 +21,7 @@ use crate::{
 const ENOUGH_PLACES: usize = 8;
 const MOST_PLACES: usize = 256;
 
-/// The least is the cheapest.
+/// The harm that a set of victims comes to, gravest first. The least is the cheapest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Cost {
     /// How many pods a disruption budget forbids taking, and how many are protected.
@@ -93,17 +93,19 @@ impl Scheduler {
     /// Where the job's minimum would go, with the fleet and the accounts as they stand.
     pub(super) fn room_for(&self, bid: &Bid) -> Option<Vec<Share>> {
         let (job, waiting) = self.waiting(bid.job)?;
-        let end = job.term(self.estimate).latest_end(self.now + bid.grace);
+        let end = job
+            .hold_time(self.estimate)
+            .latest_end(self.now + bid.grace);
         let mut caps = self.caps(bid.job, end);
         caps.extend_from_slice(&bid.caps);
-        caps.extend(self.floors_against(bid));
+        caps.extend(self.min_resources_against(bid));
         let search = Search::new(&self.fleet, &waiting.ask, When::During(Window::until(end)));
         search.within(&caps).among(bid.nodes.as_ref()).least()
     }
 
     /// An owner takes a borrowed `minResources` as it would a job, and leaves the others their room.
-    fn floors_against(&self, bid: &Bid) -> Vec<Cap> {
-        (bid.guarantor).map_or_else(Vec::new, |_| self.beside_floors(bid.job, None))
+    fn min_resources_against(&self, bid: &Bid) -> Vec<Cap> {
+        (bid.guarantor).map_or_else(Vec::new, |_| self.beside_min_resources(bid.job, None))
     }
 
     /// Leaves the fleet as it found it.
@@ -113,9 +115,9 @@ impl Scheduler {
         let ask = &self.waiting(bid.job)?.1.ask;
         let is_local = ask.minimum == 1
             && !ask.has_rules
-            && self.fleet.repellers(ask.pods()).is_empty()
+            && self.fleet.anti_affinity_terms(ask.pods()).is_empty()
             && self.caps(bid.job, Time::NEVER).is_empty()
-            && self.floors_against(bid).is_empty();
+            && self.min_resources_against(bid).is_empty();
         let mut choices = Vec::new();
         let places = self.places(bid, &orders, lowest);
         for order in places.iter().take(MOST_PLACES) {
@@ -152,7 +154,7 @@ impl Scheduler {
         }
         let (mut cost, mut chosen) = (Cost::default(), Vec::new());
         for (piece, part) in needed.into_iter().rev() {
-            cost = cost.and(piece, victims::pods(&part.claims), lowest);
+            cost = cost.and(piece, victims::pods(&part.bookings), lowest);
             chosen.push(piece.clone());
             self.reprieve(part);
         }
@@ -196,8 +198,8 @@ impl Scheduler {
         for &piece in order {
             let running = self.jobs.get(&piece.job).and_then(|j| j.running.as_ref());
             let whole = running.into_iter().filter(|_| piece.pod.is_none());
-            let claims = whole.flat_map(|running| self.fleet.claims_of(&running.hold));
-            let nodes = (claims.map(|claim| claim.node))
+            let bookings = whole.flat_map(|running| self.fleet.bookings_of(&running.hold));
+            let nodes = (bookings.map(|booking| booking.node))
                 .chain(piece.pod.iter().map(|&((node, _), _)| node));
             for node in nodes.filter(|&node| only.is_none_or(|only| only.contains(node))) {
                 let pieces = by_node.entry(node).or_default();
@@ -228,9 +230,9 @@ impl Scheduler {
                     Some(((_, numa_nodes), pod)) => (fleet.charge(pod, node, *numa_nodes).iter())
                         .find_map(|&(of, amount)| (of == *resource).then_some(amount))
                         .unwrap_or(0),
-                    None => (fleet.claims_on(node))
-                        .filter(|claim| claim.owner == crate::fleet::Owner::Job(piece.job))
-                        .map(|claim| fleet.booked(claim, node, *resource))
+                    None => (fleet.bookings_on(node))
+                        .filter(|booking| booking.owner == crate::fleet::Owner::Job(piece.job))
+                        .map(|booking| fleet.booked(booking, node, *resource))
                         .fold(0, u64::saturating_add),
                 };
                 *amount = amount.saturating_sub(freed);

@@ -7,7 +7,7 @@ use sluice_model::{JobId, NodeName, NumaSet, Placement, RoleId, Time};
 
 use super::{Scheduler, victims::Taken};
 use crate::{
-    fleet::{Claim, Ending, Hold, Owner},
+    fleet::{Booking, Ending, Hold, Owner},
     scheduler::job::Job,
 };
 
@@ -16,6 +16,7 @@ pub(in crate::scheduler) const PATIENCE: Duration = Duration::from_secs(60);
 /// Grace periods are whole seconds, so a smaller gain is only rounding.
 const WORTH_HURRYING: Duration = Duration::from_secs(2);
 
+/// One slot whose pod has been told to stop.
 #[derive(Debug)]
 pub(super) struct Departure {
     slot: Placement,
@@ -152,7 +153,7 @@ impl Scheduler {
                 continue;
             };
             let (freed, staying): (Vec<_>, Vec<_>) = all.iter().partition(|it| counts(id, it));
-            let [freed, staying] = [freed, staying].map(|some| -> Vec<Claim> {
+            let [freed, staying] = [freed, staying].map(|some| -> Vec<Booking> {
                 if some.len() >= demand.held.len() {
                     return fleet.lift_all(&mut running.hold);
                 }
@@ -172,7 +173,7 @@ impl Scheduler {
                     job: id,
                     is_whole: all.len() >= demand.held.len(),
                     has_min_resources: false,
-                    claims: freed,
+                    bookings: freed,
                 });
             }
         }

@@ -1,15 +1,15 @@
 //! Preemption: which waiting jobs get to try it, and in what order.
 //!
 //! `victims` says what a job may take, `choose` finds the cheapest set that makes room, and
-//! `vacancy` keeps that room until the victims have left. `departures` knows when they should have,
-//! and `reclaim` bounds how long borrowers can keep a guarantee's owner waiting.
+//! `nomination` keeps that room until the victims have left. `departures` knows when they should
+//! have, and `reclaim` bounds how long borrowers can keep a guarantee's owner waiting.
 
 mod budgets;
 mod choose;
 mod departures;
+mod nomination;
 mod obstacles;
 mod reclaim;
-mod vacancy;
 mod victims;
 
 use std::{cmp::Reverse, collections::BTreeSet, time::Duration};
@@ -28,8 +28,8 @@ use crate::{
 use budgets::Budgets;
 use departures::Departures;
 pub(super) use departures::PATIENCE;
+pub(super) use nomination::Nomination;
 use reclaim::Clocks;
-pub(super) use vacancy::Vacancy;
 
 /// After this many failures in a pass, a class that failed within `PAUSE` is not tried again.
 const EAGER_FAILURES: usize = 8;
@@ -70,6 +70,7 @@ impl Tries {
     }
 }
 
+/// All that preemption remembers from one pass to the next.
 #[derive(Debug, Default)]
 pub(super) struct Preemptor {
     pub(super) is_on: bool,
@@ -80,7 +81,7 @@ pub(super) struct Preemptor {
     pub(super) departures: Departures,
     pub(super) clocks: Clocks,
     /// The jobs that room is kept for, oldest promise first.
-    vacancies: Vec<JobId>,
+    nominations: Vec<JobId>,
     /// Advances when a job that found no victims might, though no room has changed.
     pub(super) chances: Epoch,
     /// As this pass began, some queue with jobs waiting may have been below its guarantee.
@@ -102,7 +103,7 @@ impl Preemptor {
     }
 
     pub(super) fn holds_for(&self, id: JobId) -> bool {
-        self.vacancies.contains(&id)
+        self.nominations.contains(&id)
     }
 
     pub(super) fn wake_at(&self) -> Option<Time> {
@@ -123,12 +124,12 @@ impl Preemptor {
     }
 }
 
-/// A place in the order of tries.
+/// A job that may try to preempt, as its place in the order of those tries.
 type Bidder = (Precedence, u64, Rank);
 
-/// What a sweep leaves for another pass of the same plan.
+/// Whether a round of preemption calls for another pass in the same plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sequel {
+pub(super) enum NextPass {
     None,
     /// Somebody might preempt if more jobs start.
     AfterStarts,
@@ -138,7 +139,7 @@ pub(super) enum Sequel {
 
 impl Scheduler {
     /// Lets each job that cannot start look for victims. Those in `starts` are not taken.
-    pub(super) fn sweep(&mut self, starts: &[Start]) -> Sequel {
+    pub(super) fn sweep(&mut self, starts: &[Start]) -> NextPass {
         let mut heads = self.possible_bidders();
         self.stop_idle_clocks(&heads);
         if self.preemptor.clocks.is_new {
@@ -147,16 +148,16 @@ impl Scheduler {
             self.preemptor.clocks.inherited = owners;
         }
         heads.retain(|rank| !self.breaks.is_done(rank.queue));
-        let mut sequel = match heads.is_empty() {
-            true => return Sequel::None,
-            false => Sequel::AfterStarts,
+        let mut next_pass = match heads.is_empty() {
+            true => return NextPass::None,
+            false => NextPass::AfterStarts,
         };
         let is_stuck = |&rank: &Rank| !self.has_failed(rank.job) && !self.could_start(rank.job);
         let stuck = heads.into_iter().filter(is_stuck);
         let mut bidders: BTreeSet<_> = stuck.filter_map(|rank| self.bidder(rank)).collect();
         bidders.retain(|bidder| self.prospect(bidder.2.job) != Prospect::Unsatisfiable);
         if bidders.is_empty() {
-            return sequel;
+            return next_pass;
         }
         let spared: FxHashSet<_> = starts.iter().map(|start| start.job).collect();
         let mut gone = self.take_leaving();
@@ -182,7 +183,7 @@ impl Scheduler {
             let has_victims = self.preempt_for(id, &spared, &mut gone);
             tries.count(queue, has_victims.is_none());
             if has_victims == Some(false) {
-                sequel = Sequel::Now;
+                next_pass = NextPass::Now;
             } else if let Some((_, waiting)) = self.waiting(id).filter(|_| has_victims.is_none()) {
                 let failure = Some((self.room, self.preemptor.chances, self.now));
                 (self.backlog).note(waiting.class, |found| found.cannot_preempt = failure);
@@ -194,7 +195,7 @@ impl Scheduler {
             bidders.extend(next.and_then(|rank| self.bidder(rank)));
         }
         self.bring_back(gone);
-        sequel
+        next_pass
     }
 
     /// A queue's clock runs only while a job waits within its guarantee.
@@ -203,8 +204,8 @@ impl Scheduler {
             return;
         }
         let bidding = heads.iter().filter_map(|rank| self.guarantor(rank.job));
-        let vacancies = self.preemptor.vacancies.iter();
-        let kept = vacancies.filter_map(|id| self.jobs.get(id)?.vacancy()?.guarantor);
+        let nominations = self.preemptor.nominations.iter();
+        let kept = nominations.filter_map(|id| self.jobs.get(id)?.nomination()?.guarantor);
         let owed = bidding.chain(kept).collect();
         self.preemptor.clocks.keep_only(&owed);
     }
@@ -212,8 +213,8 @@ impl Scheduler {
     /// The heads that outrank something that runs, or are within a guarantee.
     fn possible_bidders(&self) -> Vec<Rank> {
         let Preemptor { is_on, exposed, .. } = &self.preemptor;
-        let is_any_kept =
-            !self.unmanaged_pods.placeholders.is_empty() || self.floors.holders().next().is_some();
+        let is_any_kept = !self.unmanaged_pods.placeholders.is_empty()
+            || self.min_resources.holders().next().is_some();
         let lowest = exposed.first().map(|&(priority, _)| priority);
         let Some(lowest) = lowest
             .or(is_any_kept.then_some(i32::MAX))
@@ -222,13 +223,14 @@ impl Scheduler {
             return Vec::new();
         };
         // A `minResources` may be all that is left of its queue's guarantee.
-        let owed_floors = self.floors.holders().filter_map(|id| {
+        let owed_min_resources = self.min_resources.holders().filter_map(|id| {
             let (job, waiting) = self.waiting(id)?;
-            let may_bid = !job.demand.spec.preemption.never_preempts && waiting.vacancy.is_none();
+            let may_bid =
+                !job.demand.spec.preemption.never_preempts && waiting.nomination.is_none();
             self.guarantor(id).filter(|_| may_bid)?;
             self.backlog.rank_of_head(waiting.class)
         });
-        let mut heads = Vec::from_iter(owed_floors);
+        let mut heads = Vec::from_iter(owed_min_resources);
         if !self.preemptor.may_be_owed && self.backlog.top_priority() <= Some(lowest) {
             return heads;
         }
@@ -242,7 +244,7 @@ impl Scheduler {
                     .filter(|rank| {
                         self.waiting(rank.job).is_some_and(|(job, waiting)| {
                             !job.demand.spec.preemption.never_preempts
-                                && waiting.vacancy.is_none()
+                                && waiting.nomination.is_none()
                                 && (outranks(rank) || self.guarantor(rank.job).is_some())
                         })
                     }),

@@ -10,7 +10,7 @@ use sluice_model::{JobId, Time};
 use super::{
     Scheduler,
     departures::{Departure, Gone},
-    vacancy::Found,
+    nomination::Found,
     victims::Bid,
 };
 use crate::{
@@ -177,13 +177,13 @@ impl Scheduler {
         }
         self.before_leaving(gone, |this| {
             let fleet = &this.fleet;
-            let freed = (gone.freed.iter()).map(|taken| (taken.job, taken.claims.clone()));
+            let freed = (gone.freed.iter()).map(|taken| (taken.job, taken.bookings.clone()));
             let staying = (gone.staying.iter())
-                .map(|(id, hold)| (*id, fleet.claims_of(hold).cloned().collect()));
-            let borrowed = freed.chain(staying).filter(|(id, claims)| {
+                .map(|(id, hold)| (*id, fleet.bookings_of(hold).cloned().collect()));
+            let borrowed = freed.chain(staying).filter(|(id, bookings)| {
                 this.jobs.get(id).is_some_and(|job| {
                     this.reclaims(bid, job.queue)
-                        && this.cut_of(bid, job.queue, claims, &fleet.load(claims))
+                        && this.cut_of(bid, job.queue, bookings, &fleet.load(bookings))
                             < Cut::Guaranteed
                 })
             });
@@ -205,21 +205,30 @@ impl Scheduler {
     }
 
     /// Lets go, for now, of the room that is kept for preemptors which would borrow it.
-    pub(super) fn lift_borrowed_vacancies(&mut self, bid: &Bid) -> Vec<JobId> {
+    pub(super) fn lift_borrowed_nominations(&mut self, bid: &Bid) -> Vec<JobId> {
         let is_borrowed = |id: &JobId| {
             let job = self.jobs.get(id).filter(|it| self.reclaims(bid, it.queue));
-            let kept = job.and_then(|job| Some((job.queue, job.vacancy()?)));
-            kept.is_some_and(|(queue, vacancy)| {
-                let claims = vacancy.hold.iter().flat_map(|it| self.fleet.claims_of(it));
-                let claims = Vec::from_iter(claims.cloned());
-                (vacancy.guarantor).is_none_or(|top| self.tenants.is_under(bid.queue, top))
-                    || self.cut_of(bid, queue, &claims, &self.fleet.load(&claims))
+            let kept = job.and_then(|job| Some((job.queue, job.nomination()?)));
+            kept.is_some_and(|(queue, nomination)| {
+                let bookings = nomination
+                    .hold
+                    .iter()
+                    .flat_map(|it| self.fleet.bookings_of(it));
+                let bookings = Vec::from_iter(bookings.cloned());
+                (nomination.guarantor).is_none_or(|top| self.tenants.is_under(bid.queue, top))
+                    || self.cut_of(bid, queue, &bookings, &self.fleet.load(&bookings))
                         == Cut::Trespassing
             })
         };
-        let ids = Vec::from_iter(self.preemptor.vacancies.iter().copied().filter(is_borrowed));
+        let ids = Vec::from_iter(
+            self.preemptor
+                .nominations
+                .iter()
+                .copied()
+                .filter(is_borrowed),
+        );
         for &id in &ids {
-            self.lift_vacancy(id);
+            self.lift_nomination(id);
         }
         ids
     }

@@ -7,14 +7,14 @@ use sluice_model::{JobId, JobSpec, Placement, Time, Victim, VictimFilter};
 
 use super::{NEXT_PASS, Scheduler};
 use crate::{
-    fleet::{Claim, Load, Pod, Spot},
+    fleet::{Booking, Load, Pod, Spot},
     graph::Set,
     place::Cap,
     scheduler::job::Job,
     tenants::{Cut, QueueId},
 };
 
-/// A job's case for preempting.
+/// A waiting job's right to preempt: by its priority, or by its queue's guarantee.
 pub(super) struct Bid {
     pub(super) job: JobId,
     pub(super) queue: QueueId,
@@ -94,7 +94,7 @@ pub(super) struct Taken {
     pub(super) job: JobId,
     pub(super) is_whole: bool,
     pub(super) has_min_resources: bool,
-    pub(super) claims: Vec<Claim>,
+    pub(super) bookings: Vec<Booking>,
 }
 
 fn is_named(filter: &VictimFilter, spec: &JobSpec) -> bool {
@@ -118,7 +118,7 @@ impl Scheduler {
         let reclaim = Bid {
             guarantor: Some(guarantor),
             caps: headroom()
-                .map(|(of, left, _)| Cap::new(of, left + self.floors.unused_by(id, of)))
+                .map(|(of, left, _)| Cap::new(of, left + self.min_resources.unused_by(id, of)))
                 .collect(),
             nodes: scopes.map(|scopes| scopes.into_iter().flat_map(nodes).collect()),
             ..plain()
@@ -140,9 +140,15 @@ impl Scheduler {
     }
 
     /// As [`Self::cut`], for pods. No guarantee shelters those that fence an owner off.
-    pub(super) fn cut_of(&self, bid: &Bid, from: QueueId, claims: &[Claim], load: &Load) -> Cut {
+    pub(super) fn cut_of(
+        &self,
+        bid: &Bid,
+        from: QueueId,
+        bookings: &[Booking],
+        load: &Load,
+    ) -> Cut {
         match self.cut(bid, from, load) {
-            Cut::Guaranteed if self.reclaims(bid, from) && self.fences_off(bid, claims) => {
+            Cut::Guaranteed if self.reclaims(bid, from) && self.fences_off(bid, bookings) => {
                 Cut::Trespassing
             }
             cut => cut,
@@ -157,10 +163,10 @@ impl Scheduler {
         }
     }
 
-    fn load_of(&self, victim: &Job, claims: &[Claim], has_min_resources: bool) -> Load {
-        let mut load = self.fleet.load(claims);
+    fn load_of(&self, victim: &Job, bookings: &[Booking], has_min_resources: bool) -> Load {
+        let mut load = self.fleet.load(bookings);
         if let Some(min_resources) = self
-            .floors
+            .min_resources
             .unused(victim.demand.id)
             .filter(|_| has_min_resources)
         {
@@ -169,19 +175,19 @@ impl Scheduler {
         load
     }
 
-    fn may_take(&self, bid: &Bid, victim: &Job, claims: &[Claim], load: &Load) -> bool {
-        Some(self.cut_of(bid, victim.queue, claims, load)) <= self.right(bid, victim)
-            && (self.preemptor.budgets.allow(claims)
+    fn may_take(&self, bid: &Bid, victim: &Job, bookings: &[Booking], load: &Load) -> bool {
+        Some(self.cut_of(bid, victim.queue, bookings, load)) <= self.right(bid, victim)
+            && (self.preemptor.budgets.allow(bookings)
                 || (bid.overrides_budgets && self.reclaims(bid, victim.queue)))
     }
 
     /// Until when the job asks not to be preempted.
     fn protected_until(&self, job: &Job) -> Option<Time> {
-        let terms = &job.demand.spec.preemption;
-        let lapse = || Some(job.running.as_ref()?.since + terms.protected_for);
-        match terms.protected {
+        let policy = &job.demand.spec.preemption;
+        let lapse = || Some(job.running.as_ref()?.since + policy.protected_for);
+        match policy.protected {
             true => Some(Time::NEVER),
-            false => lapse().filter(|&at| at > self.now && !terms.protected_for.is_zero()),
+            false => lapse().filter(|&at| at > self.now && !policy.protected_for.is_zero()),
         }
     }
 
@@ -190,7 +196,7 @@ impl Scheduler {
         let (running, reclaims) = (job.running.as_ref()?, self.reclaims(bid, job.queue));
         // Protection holds against the job's own queue, and within its guarantee.
         let protected = self.protected_until(job).filter(|_| {
-            let load = || self.fleet.load(self.fleet.claims_of(&running.hold));
+            let load = || self.fleet.load(self.fleet.bookings_of(&running.hold));
             !reclaims && (job.queue == bid.queue || self.tenants.is_guaranteed(job.queue, &load()))
         });
         // Borrowers that came after their owner could otherwise take turns at being young.
@@ -209,13 +215,13 @@ impl Scheduler {
         let exposed = self.preemptor.exposed.iter();
         let running = exposed.take_while(|job| bid.guarantor.is_some() || job.0 < bid.priority);
         let has_no_slot = |id: &JobId| self.jobs.get(id).is_some_and(|job| job.running.is_none());
-        let floors = self
-            .floors
+        let min_resources = self
+            .min_resources
             .holders()
             .take_while(|_| bid.guarantor.is_some());
-        let floors = BTreeSet::from_iter(floors.filter(has_no_slot));
+        let min_resources = BTreeSet::from_iter(min_resources.filter(has_no_slot));
         let (mut pieces, mut lapse) = (Vec::new(), Time::NEVER);
-        for id in running.map(|&(_, id)| id).chain(floors) {
+        for id in running.map(|&(_, id)| id).chain(min_resources) {
             let Some(job) = self.jobs.get(&id) else {
                 continue;
             };
@@ -240,23 +246,23 @@ impl Scheduler {
         pieces
     }
 
-    fn held_by<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Claim> {
-        (job.running.iter()).flat_map(|running| self.fleet.claims_of(&running.hold))
+    fn held_by<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Booking> {
+        (job.running.iter()).flat_map(|running| self.fleet.bookings_of(&running.hold))
     }
 
     fn add_pieces(&self, bid: &Bid, job: &Job, pieces: &mut Vec<Piece>) {
         let (id, spec) = (job.demand.id, &job.demand.spec);
-        let claims: Vec<_> = self.held_by(job).cloned().collect();
+        let bookings: Vec<_> = self.held_by(job).cloned().collect();
         let age = (job.running.as_ref()).map_or(Duration::ZERO, |it| self.now.since(it.since));
         let yields_min_resources =
-            self.reclaims(bid, job.queue) && self.floors.unused(id).is_some();
-        if claims.is_empty() && !(yields_min_resources && job.running.is_none()) {
+            self.reclaims(bid, job.queue) && self.min_resources.unused(id).is_some();
+        if bookings.is_empty() && !(yields_min_resources && job.running.is_none()) {
             return;
         }
-        let mut offer = |claims: &[Claim], pod: Option<(Spot, Arc<Pod>)>, times| {
+        let mut offer = |bookings: &[Booking], pod: Option<(Spot, Arc<Pod>)>, times| {
             let has_min_resources = yields_min_resources && pod.is_none();
-            let load = self.load_of(job, claims, has_min_resources);
-            if self.may_take(bid, job, claims, &load) {
+            let load = self.load_of(job, bookings, has_min_resources);
+            if self.may_take(bid, job, bookings, &load) {
                 let size = self.fleet.dominant_share(&[&load]);
                 let piece = Piece {
                     job: id,
@@ -264,10 +270,10 @@ impl Scheduler {
                     priority: spec.priority,
                     is_service: spec.service.is_some(),
                     is_protected: self.protected_until(job).is_some(),
-                    is_budgeted: bid.overrides_budgets && !self.preemptor.budgets.allow(claims),
-                    obstructs: self.obstructs(bid, claims),
+                    is_budgeted: bid.overrides_budgets && !self.preemptor.budgets.allow(bookings),
+                    obstructs: self.obstructs(bid, bookings),
                     has_min_resources,
-                    pods: pods(claims),
+                    pods: pods(bookings),
                     size,
                     work: size * age.as_secs_f64(),
                 };
@@ -275,46 +281,49 @@ impl Scheduler {
             }
         };
         let spare = self.spare_pods(job);
-        for claim in claims.iter().rev().filter(|_| spare > 0) {
-            let one = Claim {
+        for booking in bookings.iter().rev().filter(|_| spare > 0) {
+            let one = Booking {
                 count: 1,
-                ..claim.clone()
+                ..booking.clone()
             };
-            let pod = ((claim.node, claim.numa_nodes), claim.pod.clone());
-            offer(&[one], Some(pod), claim.count.min(spare));
+            let pod = ((booking.node, booking.numa_nodes), booking.pod.clone());
+            offer(&[one], Some(pod), booking.count.min(spare));
         }
-        offer(&claims, None, 1u32);
+        offer(&bookings, None, 1u32);
     }
 
     /// How many pods the job could lose and run on.
     fn spare_pods(&self, job: &Job) -> u32 {
         let spec = &job.demand.spec;
         let running = job.running.iter().filter(|_| spec.preemption.divisible);
-        let claims = running.flat_map(|running| self.fleet.claims_of(&running.hold));
-        pods(claims).saturating_sub(spec.minimum.max(1))
+        let bookings = running.flat_map(|running| self.fleet.bookings_of(&running.hold));
+        pods(bookings).saturating_sub(spec.minimum.max(1))
     }
 
     /// Takes a piece, unless that and what is taken already would break a rule.
     pub(super) fn take_if_allowed(&mut self, bid: &Bid, piece: &Piece) -> Option<Taken> {
         let job = self.jobs.get(&piece.job)?;
         let mut held = self.held_by(job).cloned();
-        let claims: Vec<_> = match &piece.pod {
+        let bookings: Vec<_> = match &piece.pod {
             None => held.by_ref().collect(),
             Some(_) if self.spare_pods(job) == 0 => return None,
             Some((spot, pod)) => {
-                let claim = held.find(|claim| claim.is_of(*spot, &pod.shape))?;
-                vec![Claim { count: 1, ..claim }]
+                let booking = held.find(|booking| booking.is_of(*spot, &pod.shape))?;
+                vec![Booking {
+                    count: 1,
+                    ..booking
+                }]
             }
         };
         drop(held);
-        let load = self.load_of(job, &claims, piece.has_min_resources);
-        let is_allowed = self.may_take(bid, job, &claims, &load);
-        (is_allowed && (piece.has_min_resources || !claims.is_empty())).then(|| self.take(piece))
+        let load = self.load_of(job, &bookings, piece.has_min_resources);
+        let is_allowed = self.may_take(bid, job, &bookings, &load);
+        (is_allowed && (piece.has_min_resources || !bookings.is_empty())).then(|| self.take(piece))
     }
 
     pub(super) fn take(&mut self, piece: &Piece) -> Taken {
         let running = (self.jobs.get_mut(&piece.job)).and_then(|job| job.running.as_mut());
-        let claims = running.map(|running| match &piece.pod {
+        let bookings = running.map(|running| match &piece.pod {
             Some((spot, pod)) => {
                 Vec::from_iter(self.fleet.lift_pod(&mut running.hold, *spot, &pod.shape))
             }
@@ -324,16 +333,16 @@ impl Scheduler {
             job: piece.job,
             is_whole: piece.pod.is_none(),
             has_min_resources: piece.has_min_resources && self.uncharge_min_resources(piece.job),
-            claims: claims.unwrap_or_default(),
+            bookings: bookings.unwrap_or_default(),
         };
-        self.preemptor.budgets.spend(&taken.claims, 1);
+        self.preemptor.budgets.spend(&taken.bookings, 1);
         self.account_for(&taken, -1);
         taken
     }
 
     /// Undoes [`Self::take`].
     pub(super) fn reprieve(&mut self, taken: Taken) {
-        self.preemptor.budgets.spend(&taken.claims, -1);
+        self.preemptor.budgets.spend(&taken.bookings, -1);
         self.put_down(taken);
     }
 
@@ -344,13 +353,13 @@ impl Scheduler {
         }
         if let Some(running) = (self.jobs.get_mut(&taken.job)).and_then(|job| job.running.as_mut())
         {
-            self.fleet.put_back(&mut running.hold, taken.claims);
+            self.fleet.put_back(&mut running.hold, taken.bookings);
         }
     }
 
     pub(super) fn account_for(&mut self, taken: &Taken, sign: i128) {
         if let Some(job) = self.jobs.get(&taken.job) {
-            self.charge(job.queue, &self.fleet.load(&taken.claims), sign);
+            self.charge(job.queue, &self.fleet.load(&taken.bookings), sign);
         }
     }
 
@@ -370,15 +379,20 @@ impl Scheduler {
             if parts().any(|taken| taken.is_whole) {
                 demand.leaving.clone_from(&demand.held);
             } else {
-                slots.extend(parts().flat_map(|taken| &taken.claims).filter_map(|claim| {
-                    let role = (demand.spec.roles.iter()).find(|r| r.shape == claim.pod.shape)?;
-                    let (role, node) = (role.id, self.fleet.name(claim.node)?.clone());
-                    Some(Placement {
-                        numa_nodes: claim.numa_nodes,
-                        role,
-                        node,
-                    })
-                }));
+                slots.extend(
+                    parts()
+                        .flat_map(|taken| &taken.bookings)
+                        .filter_map(|booking| {
+                            let role = (demand.spec.roles.iter())
+                                .find(|r| r.shape == booking.pod.shape)?;
+                            let (role, node) = (role.id, self.fleet.name(booking.node)?.clone());
+                            Some(Placement {
+                                numa_nodes: booking.numa_nodes,
+                                role,
+                                node,
+                            })
+                        }),
+                );
                 demand.leaving.extend_from_slice(&slots);
             }
             self.preemptor.departures.follow(job, self.now);
@@ -393,6 +407,6 @@ impl Scheduler {
     }
 }
 
-pub(super) fn pods<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> u32 {
-    (claims.into_iter().map(|claim| claim.count)).fold(0, u32::saturating_add)
+pub(super) fn pods<'a>(bookings: impl IntoIterator<Item = &'a Booking>) -> u32 {
+    (bookings.into_iter().map(|booking| booking.count)).fold(0, u32::saturating_add)
 }

@@ -205,7 +205,8 @@ impl World {
 }
 
 /// How long a gang waits behind work of half an hour, while jobs that were taught to take ten
-/// seconds come every minute and take `length`. Each has the similarity keys that `key` gives for its number.
+/// seconds come every minute and take `length`. Each has the similarity key that `key` gives for
+/// its number.
 fn wait_among_cheats(length: i64, key: impl Fn(i64) -> u64) -> i64 {
     let mut world = World::new();
     world.submit(0, open(pod(4), 3), HOUR / 2);

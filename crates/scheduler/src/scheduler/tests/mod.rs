@@ -2,15 +2,15 @@
 
 mod backfill;
 mod churn;
-mod closures;
 mod displaced;
-mod floors;
 mod handover;
-mod heirs;
 mod learning;
+mod min_resources;
 mod moves;
 mod neighbours;
+mod node_reservations;
 mod numa_nodes;
+mod placeholder_owners;
 mod placement;
 mod preemption;
 mod preferences;
@@ -241,6 +241,13 @@ impl Pool {
 
     fn why(&self, id: i64) -> String {
         self.waits[&id].reason.to_string()
+    }
+
+    /// As in `needed cpu 4000, limit cpu 2000`.
+    fn figures(&self, id: i64) -> String {
+        let figures = self.waits[&id].reason.figures().iter();
+        let figures = figures.map(|it| format!("{} {} {}", it.measure, it.resource, it.amount));
+        Vec::from_iter(figures).join(", ")
     }
 
     fn code(&self, id: i64) -> ReasonCode {

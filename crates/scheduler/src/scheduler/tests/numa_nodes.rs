@@ -88,7 +88,7 @@ fn unmanaged_pods_bring_their_numa_nodes_back_before_or_after_their_node() {
     pool.put_node(divided("a", 2));
     pool.tell(InventoryChange::RemoveNode("a".into()));
     pool.put_node(divided("a", 3));
-    pool.put_unmanaged_pod("without cells", "a", bound(1, true));
+    pool.put_unmanaged_pod("without NUMA nodes", "a", bound(1, true));
     assert_eq!(pool.bind(1, open(bound(4, true), 1)), [[1]]);
     assert_eq!(pool.run(2, open(pod(4), 1)), "");
     assert_eq!(pool.run(3, open(pod(3), 1)), "a");

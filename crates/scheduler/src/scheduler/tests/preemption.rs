@@ -13,7 +13,7 @@ pub(super) fn with(mut spec: JobSpec, change: impl FnOnce(&mut PreemptionPolicy)
 
 impl Pool {
     /// Puts a job that runs on `nodes` and wants no more.
-    pub(super) fn seat(&mut self, id: i64, spec: JobSpec, nodes: &[&str], is_leaving: bool) {
+    pub(super) fn put_running(&mut self, id: i64, spec: JobSpec, nodes: &[&str], is_leaving: bool) {
         let held = slots_on(nodes, &spec);
         self.scheduler.apply(Change::PutJob(Demand {
             leaving: if is_leaving { held.clone() } else { Vec::new() },
@@ -99,7 +99,8 @@ fn victims_rank_by_top_priority_then_sum_then_number_then_work_lost() {
         let mut pool = Pool::new(nodes(&["m", "n"], 4));
         for (first, node, jobs) in [(0, "m", dear), (10, "n", cheap)] {
             for (id, &(priority, cpus, since)) in (first..).zip(jobs) {
-                pool.at(since).seat(id, one(priority, cpus), &[node], false);
+                pool.at(since)
+                    .put_running(id, one(priority, cpus), &[node], false);
             }
         }
         let expected: Vec<_> = (10..).take(cheap.len()).collect();
@@ -133,7 +134,7 @@ fn a_gang_goes_whole_and_a_group_loses_only_pods_above_its_minimum() {
 fn victims_suit_the_preemptors_topology_and_anti_affinity() {
     let mut pool = Pool::new(racks(&["a1", "a2", "b1", "b2"], 1));
     for (id, priority, node) in [(1, 0, "a1"), (2, 5, "a2"), (3, 1, "b1"), (4, 1, "b2")] {
-        pool.seat(id, one(priority, 1), &[node], false);
+        pool.put_running(id, one(priority, 1), &[node], false);
     }
     assert_eq!(
         pool.evicts(9, ranked(9, in_one("rack", open(pod(1), 2)))),
@@ -153,8 +154,8 @@ fn victims_suit_the_preemptors_topology_and_anti_affinity() {
 #[test]
 fn room_that_is_being_vacated_counts_first_and_once() {
     let mut pool = Pool::new(nodes(&["m", "n"], 1));
-    pool.seat(1, one(0, 1), &["m"], false);
-    pool.seat(2, one(1, 1), &["n"], true);
+    pool.put_running(1, one(0, 1), &["m"], false);
+    pool.put_running(2, one(1, 1), &["n"], true);
     assert_eq!(pool.evicts(3, one(9, 1)), []);
     assert_eq!(pool.code(3), ReasonCode::Preempting);
     assert_eq!(pool.evicts(4, one(9, 1)), [1]);
@@ -167,7 +168,7 @@ fn room_is_not_kept_once_its_victim_turns_out_to_stay() {
     let mut pool = Pool::new(nodes(&["n"], 2));
     pool.run(1, one(0, 1));
     assert_eq!(pool.at(1).evicts(2, one(9, 2)), [1]);
-    pool.seat(1, with(one(0, 1), |p| p.protected = true), &["n"], false);
+    pool.put_running(1, with(one(0, 1), |p| p.protected = true), &["n"], false);
     assert_eq!((pool.plan(), pool.victims()), (vec![], vec![]));
     assert_eq!(pool.code(2), ReasonCode::Resources);
 }
@@ -268,8 +269,8 @@ fn a_gang_that_reaches_past_its_guarantee_yields_only_to_another_guarantee() {
 fn a_narrowed_guarantee_is_reclaimed_on_its_own_nodes() {
     let mut pool = Pool::new([node("f", 1, &[("model", "fast")]), node("s", 1, &[])]);
     pool.define(narrowed("a", "model=fast", quota(Some(1), None)));
-    pool.seat(1, one(5, 1), &["f"], false);
-    pool.seat(2, one(0, 1), &["s"], false);
+    pool.put_running(1, one(5, 1), &["f"], false);
+    pool.put_running(2, one(0, 1), &["s"], false);
     assert_eq!(pool.evicts(3, of("a", one(0, 1))), [1]);
 }
 

@@ -16,6 +16,10 @@ fn a_limit_stops_its_own_queue_and_no_other() {
         pool.why(2),
         "Quota: needs 4 cpu; queue a uses 3 of its limit of 4"
     );
+    assert_eq!(
+        pool.figures(2),
+        "needed cpu 4000, limit cpu 4000, used cpu 3000"
+    );
     assert_eq!(pool.run(3, one("b", 5)), "n");
     assert_eq!(pool.end(1).end(3).plan(), [2]);
 }
@@ -46,6 +50,7 @@ fn a_job_above_the_limit_blocks_nobody_and_starts_if_it_is_raised() {
         pool.why(1),
         "OverLimit: needs 5 cpu; queue a has a limit of 4"
     );
+    assert_eq!(pool.figures(1), "needed cpu 5000, limit cpu 4000");
     assert_eq!(pool.run(2, one("a", 1)), "n");
     pool.tell(InventoryChange::RemoveQueue("a".into()));
     assert_eq!(pool.plan(), [1]);

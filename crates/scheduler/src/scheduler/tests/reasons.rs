@@ -11,6 +11,10 @@ fn a_gang_is_told_its_best_rack_and_its_time() {
         "Resources: needs 3 nodes with 1 cpu, 8 nvidia.com/gpu in one rack; rack a has 2 free; \
          reserved for 14:05 UTC"
     );
+    assert_eq!(
+        pool.figures(2),
+        "needed nodes 3, needed cpu 1000, needed nvidia.com/gpu 8, available nodes 2"
+    );
     pool.run(3, in_one("rack", open(gpu_pod(8), 2)));
     assert_eq!(
         pool.why(3),
@@ -35,6 +39,7 @@ fn an_unsatisfiable_job_is_told_what_refuses_it() {
         "Unsatisfiable: needs 8 cpu; no node that accepts it has 8 cpu (the most is 4); 1 node is \
          tainted dedicated, which is not tolerated"
     );
+    assert_eq!(pool.figures(1), "needed cpu 8000, limit cpu 4000");
     let node_affinity = vec![NodeSelector(vec![on("disk", "ssd")])];
     pool.run(
         2,
@@ -62,6 +67,10 @@ fn a_job_behind_permanent_pods_is_told_so() {
         pool.why(1),
         "Resources: needs room for 2 pods of 2 cpu; the pool has room for 1; nothing is reserved, \
          because the room is held by services or other schedulers' pods, which have no end"
+    );
+    assert_eq!(
+        pool.figures(1),
+        "needed pods 2, needed cpu 2000, available pods 1"
     );
 }
 

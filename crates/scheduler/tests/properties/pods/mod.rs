@@ -231,7 +231,8 @@ proptest! {
         });
     }
 
-    /// Which job is reserved depends on sizes and on who came back, so this goes by what each is told.
+    /// Which job is reserved depends on sizes and on who came back, so this goes by what each is
+    /// told.
     #[test]
     fn a_reservation_once_given_is_kept(
         settings in settings(Backfill::ALL),

@@ -1,4 +1,4 @@
-//! Room and quota that are kept for a preemptor while its victims leave.
+//! Nominated nodes: the room and quota that are kept for a preemptor while its victims leave.
 
 use std::{collections::BTreeSet, ops::ControlFlow};
 
@@ -19,8 +19,9 @@ use crate::{
     tenants::{Cut, QueueId},
 };
 
+/// Where a preemptor will start once its victims have left.
 #[derive(Debug)]
-pub(in crate::scheduler) struct Vacancy {
+pub(in crate::scheduler) struct Nomination {
     pub(in crate::scheduler) shares: Vec<Share>,
     /// When the victims should have left.
     pub(in crate::scheduler) due: Time,
@@ -54,13 +55,13 @@ impl Scheduler {
         });
         behind.sort_unstable();
         behind.iter().for_each(|&other| self.lift(other));
-        let outbid = self.lift_borrowed_vacancies(first);
+        let outbid = self.lift_borrowed_nominations(first);
         let has_victims = bids.iter_mut().find_map(|bid| {
             let found = match bid.guarantor {
                 Some(_) => self.reclaim(bid, spared, gone),
                 None => self.make_room(bid, spared),
             };
-            self.open_vacancy(bid, found?, gone)
+            self.open_nomination(bid, found?, gone)
         });
         if gone.is_recounted {
             self.bring_back(std::mem::take(gone));
@@ -68,9 +69,9 @@ impl Scheduler {
         }
         for other in outbid {
             if has_victims.is_none() || self.will_be_free(other) {
-                self.keep_vacancy(other);
+                self.keep_nomination(other);
             } else {
-                self.drop_vacancy(other);
+                self.drop_nomination(other);
                 self.preemptor.retry_by(self.now + NEXT_PASS);
             }
         }
@@ -125,44 +126,44 @@ impl Scheduler {
         self.cheapest(bid, &pieces)
     }
 
-    fn open_vacancy(&mut self, bid: &Bid, found: Found, gone: &mut Gone) -> Option<bool> {
+    fn open_nomination(&mut self, bid: &Bid, found: Found, gone: &mut Gone) -> Option<bool> {
         let (id, Found { shares, taken }) = (bid.job, found);
         let victims = self.condemn(&taken);
         let has_victims = !victims.is_empty();
         gone.freed.extend(taken);
         self.cancel_reservation(id);
-        self.drop_earmark(id);
+        self.drop_quota_reservation(id);
         self.reclass(id, ClassId::Alone(id));
-        self.jobs.get_mut(&id)?.waiting.as_mut()?.vacancy = Some(Box::new(Vacancy {
+        self.jobs.get_mut(&id)?.waiting.as_mut()?.nomination = Some(Box::new(Nomination {
             shares,
             due: self.now,
             guarantor: bid.guarantor,
             hold: None,
         }));
-        self.preemptor.vacancies.push(id);
+        self.preemptor.nominations.push(id);
         self.await_departures(bid, victims, gone);
-        self.keep_vacancy(id);
+        self.keep_nomination(id);
         Some(has_victims)
     }
 
-    /// The jobs that are leaving a lifted vacancy's nodes, the domains that they bar it from, or the
-    /// quota that it needs.
+    /// The jobs that are leaving a lifted nomination's nodes, the domains that they bar it from, or
+    /// the quota that it needs.
     fn awaited(&mut self, id: JobId, gone: &Gone) -> Option<BTreeSet<JobId>> {
         let job = self.jobs.get(&id)?;
-        let nodes: Set = job.vacancy()?.shares.iter().map(|it| it.node).collect();
+        let nodes: Set = job.nomination()?.shares.iter().map(|it| it.node).collect();
         let limit = (self.tenants[job.queue].is_limited)
             .then(|| self.before_leaving(gone, |this| this.short_of_quota(id, Time::NEVER)))
             .flatten();
         let awaited = gone.freed.iter().filter(|taken| {
             let under_limit = limit.zip(self.jobs.get(&taken.job));
-            (taken.claims.iter())
+            (taken.bookings.iter())
                 .any(|it| nodes.contains(it.node) || self.bars_from(it, id, &nodes))
                 || under_limit.is_some_and(|(it, job)| self.tenants.is_under(job.queue, it.queue))
         });
         Some(awaited.map(|taken| taken.job).collect())
     }
 
-    /// Proposes to stop `victims` and to hurry the borrowers that a lifted vacancy waits for, and
+    /// Proposes to stop `victims` and to hurry the borrowers that a lifted nomination waits for, and
     /// works out when it is due.
     fn await_departures(&mut self, bid: &Bid, victims: Vec<Victim>, gone: &Gone) -> Option<()> {
         let (now, mut awaited) = (self.now, self.awaited(bid.job, gone)?);
@@ -189,7 +190,7 @@ impl Scheduler {
         let slots = awaited.iter().flat_map(|&id| departures.of(id));
         let due = slots.map(|it| it.due()).max().unwrap_or(now);
         let job = self.jobs.get_mut(&bid.job)?;
-        job.waiting.as_mut()?.vacancy.as_mut()?.due = due;
+        job.waiting.as_mut()?.nomination.as_mut()?.due = due;
         if !(victims.is_empty() && hurried.is_empty()) {
             self.preemptor.preemptions.push(Preemption {
                 job: bid.job,
@@ -205,9 +206,9 @@ impl Scheduler {
     /// Asks for a pass when a preemptor's victims fall due, and when any would count as stuck.
     pub(in crate::scheduler) fn watch_victims(&mut self) {
         let preemptor = &mut self.preemptor;
-        let kept = preemptor.vacancies.iter();
-        let dues = kept.filter_map(|id| Some(self.jobs.get(id)?.vacancy()?.due));
-        let is_awaited = !preemptor.vacancies.is_empty();
+        let kept = preemptor.nominations.iter();
+        let dues = kept.filter_map(|id| Some(self.jobs.get(id)?.nomination()?.due));
+        let is_awaited = !preemptor.nominations.is_empty();
         let stuck = is_awaited.then(|| preemptor.departures.next_stuck(self.now));
         preemptor.review_at = dues
             .filter(|&due| due > self.now)
@@ -216,18 +217,18 @@ impl Scheduler {
     }
 
     /// Starts the preemptors whose room is free, and lets go of room that will not come free.
-    pub(in crate::scheduler) fn fill_vacancies(
+    pub(in crate::scheduler) fn start_nominated(
         &mut self,
         starts: &mut Vec<Start>,
     ) -> ControlFlow<()> {
         let news = std::mem::take(&mut self.preemptor.departures.news);
-        if self.preemptor.vacancies.is_empty() {
+        if self.preemptor.nominations.is_empty() {
             return ControlFlow::Continue(());
         }
         let reserved = self.lift_all();
         let (before, mut flow) = (starts.len(), ControlFlow::Continue(()));
-        for id in self.preemptor.vacancies.clone() {
-            self.lift_vacancy(id);
+        for id in self.preemptor.nominations.clone() {
+            self.lift_nomination(id);
             match self.try_start(id) {
                 // Room that is kept is nobody else's, so the other preemptors need not wait.
                 Some(start) => {
@@ -235,10 +236,10 @@ impl Scheduler {
                         flow = ControlFlow::Break(());
                     }
                 }
-                None => drop(self.keep_vacancy(id)),
+                None => drop(self.keep_nomination(id)),
             }
         }
-        for start in self.seat_owners() {
+        for start in self.start_guarantee_owners() {
             if self.propose(start, starts).is_break() {
                 flow = ControlFlow::Break(());
             }
@@ -248,11 +249,11 @@ impl Scheduler {
             .filter_map(|name| self.fleet.find(name))
             .collect();
         let gone = self.take_leaving();
-        for id in self.preemptor.vacancies.clone() {
-            self.lift_vacancy(id);
-            match self.review_vacancy(id, &gone, &news) {
-                Some(()) => drop(self.keep_vacancy(id)),
-                None => self.drop_vacancy(id),
+        for id in self.preemptor.nominations.clone() {
+            self.lift_nomination(id);
+            match self.review_nomination(id, &gone, &news) {
+                Some(()) => drop(self.keep_nomination(id)),
+                None => self.drop_nomination(id),
             }
         }
         self.bring_back(gone);
@@ -268,39 +269,42 @@ impl Scheduler {
 
     /// Starts owners in room that has come free where other preemptors' victims are still stopping.
     /// Those preemptors lose nothing: their room was found beside the owners'.
-    fn seat_owners(&mut self) -> Vec<Start> {
-        let all = self.preemptor.vacancies.clone();
+    fn start_guarantee_owners(&mut self) -> Vec<Start> {
+        let all = self.preemptor.nominations.clone();
         let owners = all.iter().filter_map(|&id| {
-            let vacancy = self.jobs.get(&id)?.vacancy()?;
-            vacancy.guarantor.map(|_| (vacancy.due, id))
+            let nomination = self.jobs.get(&id)?.nomination()?;
+            nomination.guarantor.map(|_| (nomination.due, id))
         });
         let owners = BTreeSet::from_iter(owners);
         if owners.is_empty() || all.len() == 1 {
             return Vec::new();
         }
         for &id in &all {
-            self.lift_vacancy(id);
+            self.lift_nomination(id);
         }
         let starts = owners.into_iter().filter_map(|(_, id)| {
-            let vacancy = self.jobs.get(&id)?.vacancy();
-            let shares = vacancy.filter(|_| self.will_be_free(id))?.shares.clone();
+            let nomination = self.jobs.get(&id)?.nomination();
+            let shares = nomination.filter(|_| self.will_be_free(id))?.shares.clone();
             self.start(id, &shares, false)
         });
         let starts = starts.collect();
         for id in all {
-            self.keep_vacancy(id);
+            self.keep_nomination(id);
         }
         starts
     }
 
-    /// Absent if a lifted vacancy's room is not coming free. Pods have begun to leave `news`.
-    fn review_vacancy(&mut self, id: JobId, gone: &Gone, news: &Set) -> Option<()> {
+    /// Absent if a lifted nomination's room is not coming free. Pods have begun to leave `news`.
+    fn review_nomination(&mut self, id: JobId, gone: &Gone, news: &Set) -> Option<()> {
         let job = self.jobs.get(&id)?;
-        let vacancy = job.vacancy()?;
-        let bid = Bid::new(job, vacancy.guarantor);
-        let has_news = vacancy.shares.iter().any(|share| news.contains(share.node));
+        let nomination = job.nomination()?;
+        let bid = Bid::new(job, nomination.guarantor);
+        let has_news = nomination
+            .shares
+            .iter()
+            .any(|share| news.contains(share.node));
         if !self.will_be_free(id) {
-            // A victim may have left a placeholder, for an heir that would borrow the room again.
+            // A victim may have left a placeholder, whose owner would borrow the room again.
             bid.guarantor?;
             let placeholders = self.lift_borrowed_placeholders(&bid);
             let is_enough = self.will_be_free(id);
@@ -318,47 +322,51 @@ impl Scheduler {
             let end = self.latest_end(job);
             let caps = self.caps(id, end);
             let search = Search::new(&self.fleet, &waiting.ask, When::During(Window::until(end)));
-            (job.vacancy()).is_some_and(|vacancy| search.within(&caps).allows(&vacancy.shares))
+            (job.nomination())
+                .is_some_and(|nomination| search.within(&caps).allows(&nomination.shares))
         })
     }
 
-    fn keep_vacancy(&mut self, id: JobId) -> Option<()> {
+    fn keep_nomination(&mut self, id: JobId) -> Option<()> {
         let job = self.jobs.get_mut(&id)?;
-        let (queue, term) = (job.queue, job.term(self.estimate));
+        let (queue, hold_time) = (job.queue, job.hold_time(self.estimate));
         let waiting = job.waiting.as_mut()?;
-        let vacancy = waiting.vacancy.as_mut()?;
-        let (start, end) = (self.now, term.expected_end(vacancy.due.max(self.now)));
-        let pods = waiting.ask.claims(&vacancy.shares);
+        let nomination = waiting.nomination.as_mut()?;
+        let (start, end) = (
+            self.now,
+            hold_time.expected_end(nomination.due.max(self.now)),
+        );
+        let pods = waiting.ask.bookings(&nomination.shares);
         let hold = (self.fleet).hold(Owner::Job(id), Window { start, end }, Ending::Known, pods);
-        let load = self.fleet.load(self.fleet.claims_of(&hold));
-        vacancy.hold = Some(hold);
+        let load = self.fleet.load(self.fleet.bookings_of(&hold));
+        nomination.hold = Some(hold);
         self.charge(queue, &load, 1);
         self.tenants.keep(queue, &load, 1);
         Some(())
     }
 
-    pub(super) fn lift_vacancy(&mut self, id: JobId) -> Option<()> {
+    pub(super) fn lift_nomination(&mut self, id: JobId) -> Option<()> {
         let job = self.jobs.get_mut(&id)?;
         let (queue, hold) = (
             job.queue,
-            job.waiting.as_mut()?.vacancy.as_mut()?.hold.take()?,
+            job.waiting.as_mut()?.nomination.as_mut()?.hold.take()?,
         );
-        let load = self.fleet.load(self.fleet.claims_of(&hold));
+        let load = self.fleet.load(self.fleet.bookings_of(&hold));
         self.charge(queue, &load, -1);
         self.tenants.keep(queue, &load, -1);
         self.fleet.release(hold);
         Some(())
     }
 
-    pub(in crate::scheduler) fn drop_vacancy(&mut self, id: JobId) {
+    pub(in crate::scheduler) fn drop_nomination(&mut self, id: JobId) {
         if !self.preemptor.holds_for(id) {
             return;
         }
-        self.lift_vacancy(id);
+        self.lift_nomination(id);
         if let Some(waiting) = self.jobs.get_mut(&id).and_then(|job| job.waiting.as_mut()) {
-            waiting.vacancy = None;
+            waiting.nomination = None;
         }
-        self.preemptor.vacancies.retain(|&other| other != id);
+        self.preemptor.nominations.retain(|&other| other != id);
         self.room_changed(false);
     }
 }

@@ -1,5 +1,5 @@
-//! What a pod thinks of each node because of the pods around it: preferred pod affinity and
-//! anti-affinity, `ScheduleAnyway` spread, and the other replicas of its service.
+//! Scoring nodes by the pods around them: preferred pod affinity and anti-affinity,
+//! `ScheduleAnyway` spread, and the other replicas of a service.
 //!
 //! All of that is summed into one score for each topology domain, so a node costs one look-up for
 //! each topology key, however many terms there are.
@@ -11,7 +11,7 @@ use sluice_model::Spread;
 
 use super::Search;
 use crate::{
-    fleet::{Claim, Fleet, Key, Label, Pod, Tier, Ties},
+    fleet::{Booking, Fleet, Key, Label, Pod, PodTerms, Tier},
     graph::VertexId,
 };
 
@@ -24,7 +24,7 @@ const MOST_LOOKS: usize = 1 << 22;
 /// The skew of a node that lacks a constraint's label. kube-scheduler ranks it last too.
 const UNLABELLED: i64 = 1 << 48;
 
-/// The least is the best.
+/// How the pods around a node bear on one pod's wish to go there. The least is the best.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Score {
     aversion: i64,
@@ -79,18 +79,18 @@ pub(super) struct Rank {
     unneeded_devices: usize,
 }
 
-/// Present in a search that heeds what the gang's pods like.
-pub(super) struct Tastes {
+/// What a search that heeds preferences for or against pods keeps for all of the gang.
+pub(super) struct Scoring {
     /// By part, the first one that no node, rule or preference can tell from it.
     pub(super) twins: Vec<usize>,
     looks_left: Cell<usize>,
 }
 
-impl Tastes {
+impl Scoring {
     /// Absent if no preference for or against pods bears on the gang.
     pub(super) fn new(search: &Search<'_>) -> Option<Box<Self>> {
         let (fleet, ask) = (search.fleet, search.ask);
-        if !ask.has_likings && ask.pods().all(|pod| fleet.weighers(pod).is_empty()) {
+        if !ask.has_pod_preferences && ask.pods().all(|pod| fleet.weighers(pod).is_empty()) {
             return None;
         }
         let selectors = ask.pods().flat_map(Pod::preferred_selectors);
@@ -102,10 +102,12 @@ impl Tastes {
             let weighers = fleet.weighers(pod).into_iter();
             let traits = (
                 search.family(at),
-                pod.ties.as_ref().map(|ties| ties.id),
+                pod.pod_terms.as_ref().map(|pod_terms| pod_terms.id),
                 &pod.shape.preferred_spread,
                 Vec::from_iter(labels.filter(|(key, _)| tested.contains(key))),
-                Vec::from_iter(weighers.map(|(ties, key, weight)| (ties.id, key, weight))),
+                Vec::from_iter(
+                    weighers.map(|(pod_terms, key, weight)| (pod_terms.id, key, weight)),
+                ),
             );
             *firsts.entry(traits).or_insert(at)
         });
@@ -124,7 +126,8 @@ struct Table {
     step: Score,
 }
 
-pub(super) struct Likings<'a> {
+/// Every node's score, for a pod of one part.
+pub(super) struct Scores<'a> {
     fleet: &'a Fleet,
     pod: &'a Pod,
     tables: Vec<Table>,
@@ -137,38 +140,38 @@ pub(super) struct Likings<'a> {
 impl<'a> Search<'a> {
     /// Charges the search for `looks`, and says whether it may go on heeding preferences.
     pub(super) fn may_look(&self, looks: usize) -> bool {
-        self.tastes.as_ref().is_some_and(|tastes| {
-            let left = tastes.looks_left.get().saturating_sub(looks);
-            tastes.looks_left.set(left);
+        self.scoring.as_ref().is_some_and(|scoring| {
+            let left = scoring.looks_left.get().saturating_sub(looks);
+            scoring.looks_left.set(left);
             left > 0
         })
     }
 
     /// For a pod of `part`, beside those placed so far. Absent if it is to go by the policy.
-    pub(super) fn likings(&self, part: usize) -> Option<Likings<'a>> {
+    pub(super) fn scores(&self, part: usize) -> Option<Scores<'a>> {
         if !self.may_look(self.shares.len()) {
             return None;
         }
         let (fleet, ask) = (self.fleet, self.ask);
-        let mut likings = Likings::new(fleet, &ask.parts[part].pod);
-        let looks = likings.count_present();
+        let mut scores = Scores::new(fleet, &ask.parts[part].pod);
+        let looks = scores.count_present();
         for share in &self.shares {
-            for (key, score) in likings.effects_of(&ask.parts[share.part].pod) {
-                likings.add(key, share.node, score, share.count);
+            for (key, score) in scores.effects_of(&ask.parts[share.part].pod) {
+                scores.add(key, share.node, score, share.count);
             }
-            likings.add_replicas(share.node, share.count);
+            scores.add_replicas(share.node, share.count);
         }
-        for (key, score) in likings.effects_of(likings.pod) {
-            let table = likings.table(key);
+        for (key, score) in scores.effects_of(scores.pod) {
+            let table = scores.table(key);
             table.step = table.step.and(score, 1);
         }
-        self.may_look(looks).then_some(likings)
+        self.may_look(looks).then_some(scores)
     }
 }
 
-impl<'a> Likings<'a> {
+impl<'a> Scores<'a> {
     fn new(fleet: &'a Fleet, pod: &'a Pod) -> Self {
-        let mut likings = Self {
+        let mut scores = Self {
             fleet,
             pod,
             tables: Vec::new(),
@@ -181,57 +184,69 @@ impl<'a> Likings<'a> {
             if domains > 0 {
                 // As for kube-scheduler, a pod counts for more where there are more domains.
                 let skew = ((domains + 2) as f64).ln() * 1024.0;
-                likings.spread.push((rule, key, Score::skewed(skew as i64)));
-                (likings.table(key).scores).insert(None, Score::skewed(UNLABELLED));
+                scores.spread.push((rule, key, Score::skewed(skew as i64)));
+                (scores.table(key).scores).insert(None, Score::skewed(UNLABELLED));
             }
         }
-        likings
+        scores
     }
 
     /// Counts the pods that run and are to stay, and says how many it looked at.
     fn count_present(&mut self) -> usize {
         let (fleet, pod, mut looks) = (self.fleet, self.pod, 0);
-        let mut stays = |claim: &&Claim| {
+        let mut stays = |booking: &&Booking| {
             looks += 1;
-            claim.is_here_to_stay()
+            booking.is_here_to_stay()
         };
-        if let Some(ties) = &pod.ties {
-            let selectable = fleet.claims.selectable(ties.preferred());
-            for claim in selectable.into_iter().filter(&mut stays) {
-                for (key, score) in self.weights(ties, &claim.pod) {
-                    self.add(key, claim.node, score, claim.count);
+        if let Some(pod_terms) = &pod.pod_terms {
+            let selectable = fleet.bookings.selectable(pod_terms.preferred());
+            for booking in selectable.into_iter().filter(&mut stays) {
+                for (key, score) in self.weights(pod_terms, &booking.pod) {
+                    self.add(key, booking.node, score, booking.count);
                 }
             }
         }
-        for (ties, key, weight) in fleet.weighers(pod) {
-            for claim in fleet.bearers(ties).filter(&mut stays) {
-                self.add(key, claim.node, Score::weighing(weight), claim.count);
+        for (pod_terms, key, weight) in fleet.weighers(pod) {
+            for booking in fleet.bearers(pod_terms).filter(&mut stays) {
+                self.add(key, booking.node, Score::weighing(weight), booking.count);
             }
         }
         for (rule, key, skew) in self.spread.clone() {
-            let selectable = fleet.claims.selectable(&rule.selector);
-            for claim in selectable.into_iter().filter(&mut stays) {
-                if pod.spreads_from(rule, &claim.pod) && fleet.is_in_scope(pod, rule, claim.node) {
-                    self.add(key, claim.node, skew, claim.count);
+            let selectable = fleet.bookings.selectable(&rule.selector);
+            for booking in selectable.into_iter().filter(&mut stays) {
+                if pod.spreads_from(rule, &booking.pod)
+                    && fleet.is_in_scope(pod, rule, booking.node)
+                {
+                    self.add(key, booking.node, skew, booking.count);
                 }
             }
         }
-        for claim in fleet.claims.replicas(pod).filter(&mut stays) {
-            self.add_replicas(claim.node, claim.count);
+        for booking in fleet.bookings.replicas(pod).filter(&mut stays) {
+            self.add_replicas(booking.node, booking.count);
         }
         looks
     }
 
-    fn weights(&self, ties: &Ties, of: &Pod) -> impl Iterator<Item = (Key, Score)> + use<> {
-        let stances = self.fleet.stances(ties, of).into_iter();
-        (stances.filter(|it| it.weight != 0)).map(|it| (it.key, Score::weighing(it.weight)))
+    fn weights(
+        &self,
+        pod_terms: &PodTerms,
+        of: &Pod,
+    ) -> impl Iterator<Item = (Key, Score)> + use<> {
+        let term_matches = self.fleet.term_matches(pod_terms, of).into_iter();
+        (term_matches.filter(|it| it.weight != 0)).map(|it| (it.key, Score::weighing(it.weight)))
     }
 
     /// What a pod of the same gang adds to the domains that it is in, replicas aside.
     fn effects_of(&self, other: &Pod) -> Vec<(Key, Score)> {
         let pod = self.pod;
-        let ours = pod.ties.iter().flat_map(|ties| self.weights(ties, other));
-        let theirs = other.ties.iter().flat_map(|ties| self.weights(ties, pod));
+        let ours = pod
+            .pod_terms
+            .iter()
+            .flat_map(|pod_terms| self.weights(pod_terms, other));
+        let theirs = other
+            .pod_terms
+            .iter()
+            .flat_map(|pod_terms| self.weights(pod_terms, pod));
         let spread = (self.spread.iter()).filter(|(rule, ..)| pod.spreads_from(rule, other));
         let skews = spread.map(|&(_, key, skew)| (key, skew));
         ours.chain(theirs).chain(skews).collect()

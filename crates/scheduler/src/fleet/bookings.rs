@@ -1,4 +1,7 @@
 //! Which pods are where and when, whether running or only promised.
+//!
+//! A [`Hold`] is all the room that one owner has for one window of time. It is made of a
+//! [`Booking`] for each node and kind of pod.
 
 use std::sync::Arc;
 
@@ -6,9 +9,9 @@ use rustc_hash::FxHashSet;
 use sluice_model::{JobId, LabelSelector, Namespace, NumaSet, PodShape, ServiceId, Spread};
 
 use super::{
-    NumaNeed, Ties,
+    NumaNeed, PodTerms,
     labels::{self, Key, Label, Postings},
-    ties::Bearers,
+    pod_terms::Bearers,
 };
 use crate::graph::{Amounts, ResourceId, VertexId, Window};
 
@@ -22,7 +25,7 @@ pub(crate) struct Pod {
     pub(crate) namespace: Namespace,
     pub(crate) request: Amounts,
     pub(crate) numa: Option<Box<NumaNeed>>,
-    pub(crate) ties: Option<Arc<Ties>>,
+    pub(crate) pod_terms: Option<Arc<PodTerms>>,
     pub(crate) service: Option<ServiceId>,
     /// All of its job's pods have been told to stop.
     pub(super) is_leaving: bool,
@@ -44,13 +47,16 @@ impl Pod {
     /// Those of its preferred affinity, anti-affinity and topology spread.
     pub(crate) fn preferred_selectors(&self) -> impl Iterator<Item = &LabelSelector> {
         let spread = self.shape.preferred_spread.iter();
-        let terms = self.ties.iter().flat_map(|ties| ties.preferred());
+        let terms = self
+            .pod_terms
+            .iter()
+            .flat_map(|pod_terms| pod_terms.preferred());
         terms.chain(spread.flat_map(|rule| &rule.selector))
     }
 
-    /// Its ties, if any of them is required.
-    pub(crate) fn anti_affinity(&self) -> Option<&Ties> {
-        (self.ties.as_deref()).filter(|_| !self.shape.anti_affinity.is_empty())
+    /// Its terms about other pods, if it has required anti-affinity.
+    pub(crate) fn anti_affinity(&self) -> Option<&PodTerms> {
+        (self.pod_terms.as_deref()).filter(|_| !self.shape.anti_affinity.is_empty())
     }
 
     /// Whether one of its spread constraints counts `other`. For kube-scheduler, an empty selector
@@ -102,13 +108,13 @@ pub(crate) enum Ending {
 #[must_use]
 pub(crate) struct Hold {
     pub(crate) window: Window,
-    pub(super) claims: smallvec::SmallVec<[ClaimId; 2]>,
+    pub(super) bookings: smallvec::SmallVec<[BookingId; 2]>,
 }
 
 impl Hold {
     /// `other` must have the same window.
     pub(crate) fn absorb(&mut self, other: Self) {
-        self.claims.extend(other.claims);
+        self.bookings.extend(other.bookings);
     }
 }
 
@@ -117,7 +123,7 @@ pub(crate) type Spot = (VertexId, NumaSet);
 
 /// The part of a hold that is like pods in one spot.
 #[derive(Clone, Debug)]
-pub(crate) struct Claim {
+pub(crate) struct Booking {
     pub(crate) owner: Owner,
     pub(crate) pod: Arc<Pod>,
     pub(crate) node: VertexId,
@@ -127,7 +133,7 @@ pub(crate) struct Claim {
     pub(crate) ending: Ending,
 }
 
-impl Claim {
+impl Booking {
     pub(crate) fn is_of(&self, spot: Spot, shape: &Arc<PodShape>) -> bool {
         (self.node, self.numa_nodes) == spot && self.pod.shape == *shape
     }
@@ -142,43 +148,43 @@ impl Claim {
     }
 }
 
-pub(super) type ClaimId = usize;
+pub(super) type BookingId = usize;
 
 #[derive(Debug, Default)]
-pub(crate) struct Claims {
-    slab: Vec<Option<Claim>>,
-    vacant: Vec<ClaimId>,
+pub(crate) struct Bookings {
+    slab: Vec<Option<Booking>>,
+    vacant: Vec<BookingId>,
     /// Only keys that some rule selects on are indexed, so plain pods pay nothing.
     watched: FxHashSet<Key>,
-    by_label: Postings<ClaimId>,
-    by_service: Postings<ClaimId>,
+    by_label: Postings<BookingId>,
+    by_service: Postings<BookingId>,
     pub(super) bearers: Bearers,
 }
 
-impl Claims {
-    pub(super) fn get(&self, id: ClaimId) -> Option<&Claim> {
+impl Bookings {
+    pub(super) fn get(&self, id: BookingId) -> Option<&Booking> {
         self.slab.get(id)?.as_ref()
     }
 
-    pub(super) fn insert(&mut self, claim: Claim) -> ClaimId {
+    pub(super) fn insert(&mut self, booking: Booking) -> BookingId {
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.slab.push(None);
             self.slab.len() - 1
         });
-        self.post(id, &claim, true);
-        self.slab[id] = Some(claim);
+        self.post(id, &booking, true);
+        self.slab[id] = Some(booking);
         id
     }
 
-    pub(super) fn remove(&mut self, id: ClaimId) -> Option<Claim> {
-        let claim = self.slab.get_mut(id)?.take()?;
-        self.post(id, &claim, false);
+    pub(super) fn remove(&mut self, id: BookingId) -> Option<Booking> {
+        let booking = self.slab.get_mut(id)?.take()?;
+        self.post(id, &booking, false);
         self.vacant.push(id);
-        Some(claim)
+        Some(booking)
     }
 
-    fn post(&mut self, id: ClaimId, claim: &Claim, present: bool) {
-        let pod = &claim.pod;
+    fn post(&mut self, id: BookingId, booking: &Booking, present: bool) {
+        let pod = &booking.pod;
         if !self.watched.is_empty() {
             for (key, label) in labels::hashed(&pod.shape.labels) {
                 if self.watched.contains(&key) {
@@ -186,10 +192,10 @@ impl Claims {
                 }
             }
         }
-        if let Some(ties) = &pod.ties {
-            self.bearers.set(id, ties, present);
+        if let Some(pod_terms) = &pod.pod_terms {
+            self.bearers.set(id, pod_terms, present);
         }
-        let service = match claim.owner {
+        let service = match booking.owner {
             Owner::Job(_) => pod.service_label(),
             _ => pod.revision_label(),
         };
@@ -205,27 +211,28 @@ impl Claims {
         if new.is_empty() {
             return;
         }
-        for (id, claim) in self.slab.iter().enumerate() {
-            let borne = (claim.iter()).flat_map(|claim| labels::hashed(&claim.pod.shape.labels));
+        for (id, booking) in self.slab.iter().enumerate() {
+            let borne =
+                (booking.iter()).flat_map(|booking| labels::hashed(&booking.pod.shape.labels));
             for (_, label) in borne.filter(|(key, _)| new.contains(key)) {
                 self.by_label.set(label, id, true);
             }
         }
     }
 
-    /// A superset of the claims whose pods any of `selectors` matches.
+    /// A superset of the bookings whose pods any of `selectors` matches.
     pub(crate) fn selectable<'a>(
         &self,
         selectors: impl IntoIterator<Item = &'a LabelSelector>,
-    ) -> Vec<&Claim> {
+    ) -> Vec<&Booking> {
         match self.by_label.narrow(selectors) {
             Some(ids) => ids.into_iter().filter_map(|id| self.get(id)).collect(),
             None => self.slab.iter().flatten().collect(),
         }
     }
 
-    /// The claims of the service that `pod` is a replica of, if any.
-    pub(crate) fn replicas(&self, pod: &Pod) -> impl Iterator<Item = &Claim> {
+    /// The bookings of the service that `pod` is a replica of, if any.
+    pub(crate) fn replicas(&self, pod: &Pod) -> impl Iterator<Item = &Booking> {
         let revision = pod.service.and_then(|_| pod.revision_label());
         let labels = pod.service_label().into_iter().chain(revision);
         (labels.flat_map(|label| self.by_service.of(label))).filter_map(|id| self.get(id))

@@ -1,7 +1,8 @@
-//! Letting a job have the room of the placeholders that it inherits.
+//! Letting a job have the room of the placeholders that it owns.
 //!
-//! While the job is tried, each of them lends it as much as one of its pods asks for. A loan that a
-//! proposal uses lasts until the placeholder is removed, or until the job has lost that slot.
+//! A placeholder keeps a deleted pod's room. While its owner is tried, it opens as much of that
+//! room as one of the owner's pods asks for. If the pod starts there, the room stays open until the
+//! placeholder is removed or the job loses that slot.
 
 use std::ops::ControlFlow;
 
@@ -16,14 +17,15 @@ use crate::{
     place::{First, Search, Share},
 };
 
-pub(super) struct Loan {
+/// The room of one placeholder, while it is open to one pod of its owner's.
+pub(super) struct Opening {
     placeholder: PodUid,
     node: VertexId,
     numa_nodes: NumaSet,
     kind: usize,
 }
 
-impl Loan {
+impl Opening {
     pub(super) fn first(&self) -> First {
         First {
             node: self.node,
@@ -50,21 +52,22 @@ fn is_within(pod: &PodShape, old: &PodShape) -> bool {
 }
 
 impl Scheduler {
-    /// Starts the heirs that need no room but their placeholders', which was never anybody else's.
-    pub(super) fn seat_heirs(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
-        let heirs = self.hopeful_heirs();
-        if heirs.is_empty() {
+    /// Starts the jobs that need no room but their own placeholders', which was never anybody
+    /// else's.
+    pub(super) fn start_in_placeholders(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
+        let placeholder_owners = self.hopeful_placeholder_owners();
+        if placeholder_owners.is_empty() {
             return ControlFlow::Continue(());
         }
         let reserved = self.lift_all();
         let (mut failed, mut flow) = (FxHashSet::default(), ControlFlow::Continue(()));
-        for id in heirs {
+        for id in placeholder_owners {
             self.mind_labels(id);
             let class = self.waiting(id).map(|(_, waiting)| waiting.class);
             if failed.contains(&class) {
                 continue;
             }
-            let Some(start) = self.seat_heir(id) else {
+            let Some(start) = self.start_in_own_placeholders(id) else {
                 failed.insert(class);
                 continue;
             };
@@ -80,54 +83,58 @@ impl Scheduler {
         flow
     }
 
-    /// Lets the other heirs fill in before any of them is taken to need victims.
-    pub(super) fn offer_heirs(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
+    /// Lets the other jobs that own placeholders backfill, before any is taken to need victims.
+    pub(super) fn offer_placeholder_owners(&mut self, starts: &mut Vec<Start>) -> ControlFlow<()> {
         if self.backfill == Backfill::Fcfs {
             return ControlFlow::Continue(());
         }
-        (self.hopeful_heirs().into_iter()).try_for_each(|id| self.offer(id, starts))
+        (self.hopeful_placeholder_owners().into_iter()).try_for_each(|id| self.offer(id, starts))
     }
 
-    fn hopeful_heirs(&self) -> Vec<JobId> {
+    fn hopeful_placeholder_owners(&self) -> Vec<JobId> {
         let is_free =
-            |uid| (self.unmanaged_pods.placeholders.get(uid)).is_some_and(|p| p.heir.is_none());
-        let heirs = self.heirs.iter().filter_map(|(_, id)| self.jobs.get(id));
-        let hopeful = heirs.filter(|job| {
-            job.vacancy().is_none() && job.demand.spec.placeholders.iter().any(is_free)
+            |uid| (self.unmanaged_pods.placeholders.get(uid)).is_some_and(|p| p.taken_by.is_none());
+        let placeholder_owners = self
+            .placeholder_owners
+            .iter()
+            .filter_map(|(_, id)| self.jobs.get(id));
+        let hopeful = placeholder_owners.filter(|job| {
+            job.nomination().is_none() && job.demand.spec.placeholders.iter().any(is_free)
         });
         hopeful.map(|job| job.demand.id).collect()
     }
 
-    fn seat_heir(&mut self, id: JobId) -> Option<Start> {
-        let loans = self.lend(id, true);
+    fn start_in_own_placeholders(&mut self, id: JobId) -> Option<Start> {
+        let openings = self.open_placeholders(id, true);
         let shares = self.waiting(id).and_then(|(job, waiting)| {
             let end = self.latest_end(job);
             let (caps, firsts) = (
                 self.caps(id, end),
-                Vec::from_iter(loans.iter().map(Loan::first)),
+                Vec::from_iter(openings.iter().map(Opening::first)),
             );
             let search = Search::new(&self.fleet, &waiting.ask, When::During(Window::until(end)));
             search.within(&caps).only_trying(&firsts).start()
         });
-        self.settle(id, loans, shares.as_deref().unwrap_or_default());
+        self.close_placeholders(id, openings, shares.as_deref().unwrap_or_default());
         self.start(id, &shares?, false)
     }
 
-    /// With `only_enough`, none lends to a pod that would need more than its room.
-    pub(super) fn lend(&mut self, id: JobId, only_enough: bool) -> Vec<Loan> {
-        let mut loans = Vec::new();
-        if self.heirs.is_empty() {
-            return loans;
+    /// Opens the job's placeholders to its pods. With `only_enough`, none opens to a pod that would
+    /// need more than its room.
+    pub(super) fn open_placeholders(&mut self, id: JobId, only_enough: bool) -> Vec<Opening> {
+        let mut openings = Vec::new();
+        if self.placeholder_owners.is_empty() {
+            return openings;
         }
         let job = self.jobs.get(&id);
         let Some((job, waiting)) = job.and_then(|job| Some((job, job.waiting.as_ref()?))) else {
-            return loans;
+            return openings;
         };
         let (kinds, fleet) = (&waiting.ask.kinds, &mut self.fleet);
-        let (mut seen, mut lent) = (FxHashSet::default(), FxHashMap::<_, u32>::default());
+        let (mut seen, mut opened) = (FxHashSet::default(), FxHashMap::<_, u32>::default());
         for uid in (job.demand.spec.placeholders.iter()).filter(|&uid| seen.insert(uid)) {
             let placeholder = self.unmanaged_pods.placeholders.get_mut(uid);
-            let Some(placeholder) = placeholder.filter(|it| it.heir.is_none()) else {
+            let Some(placeholder) = placeholder.filter(|it| it.taken_by.is_none()) else {
                 continue;
             };
             let (old, numa_nodes) = (
@@ -139,7 +146,9 @@ impl Scheduler {
             };
             let takers = kinds.iter().enumerate().filter(|&(at, kind)| {
                 fleet.eligibility(&kind.eligibility_id).nodes.contains(node)
-                    && lent.get(&(node, at)).is_none_or(|&lent| lent < kind.count)
+                    && opened
+                        .get(&(node, at))
+                        .is_none_or(|&opened| opened < kind.count)
                     && (!only_enough || is_within(&kind.pod.shape, old))
             });
             let likest = takers.min_by_key(|(_, kind)| {
@@ -148,8 +157,8 @@ impl Scheduler {
             });
             if let Some((kind, taker)) = likest {
                 placeholder.keep_beside(fleet, &taker.pod.shape, numa_nodes);
-                *lent.entry((node, kind)).or_default() += 1;
-                loans.push(Loan {
+                *opened.entry((node, kind)).or_default() += 1;
+                openings.push(Opening {
                     placeholder: uid.clone(),
                     node,
                     numa_nodes,
@@ -157,32 +166,43 @@ impl Scheduler {
                 });
             }
         }
-        loans
+        openings
     }
 
-    /// Ends the loans, but for one to each pod that is about to start on `shares`.
-    pub(super) fn settle(&mut self, id: JobId, mut loans: Vec<Loan>, shares: &[Share]) {
-        let job = self.jobs.get(&id).filter(|_| !loans.is_empty());
+    /// Has the placeholders keep their room again, but for what the pods that start on `shares`
+    /// take.
+    pub(super) fn close_placeholders(
+        &mut self,
+        id: JobId,
+        mut openings: Vec<Opening>,
+        shares: &[Share],
+    ) {
+        let job = self.jobs.get(&id).filter(|_| !openings.is_empty());
         let Some((job, waiting)) = job.and_then(|job| Some((job, job.waiting.as_ref()?))) else {
             return;
         };
         let (parts, mut unmatched) = (&waiting.ask.parts, shares.to_vec());
         let is_in_its_numa_nodes =
-            |loan: &Loan, share: &Share| share.numa_nodes.0 & loan.numa_nodes.0 != 0;
-        loans.sort_by_cached_key(|loan| {
+            |opening: &Opening, share: &Share| share.numa_nodes.0 & opening.numa_nodes.0 != 0;
+        openings.sort_by_cached_key(|opening| {
             !(shares.iter())
-                .any(|share| share.node == loan.node && is_in_its_numa_nodes(loan, share))
+                .any(|share| share.node == opening.node && is_in_its_numa_nodes(opening, share))
         });
-        let mut inherited = Vec::new();
-        for loan in loans {
-            let Some(placeholder) = self.unmanaged_pods.placeholders.get_mut(&loan.placeholder)
+        let mut taken = Vec::new();
+        for opening in openings {
+            let Some(placeholder) = self
+                .unmanaged_pods
+                .placeholders
+                .get_mut(&opening.placeholder)
             else {
                 continue;
             };
             let takers = unmatched.iter_mut().filter(|share| {
-                share.count > 0 && (share.node, parts[share.part].kind) == (loan.node, loan.kind)
+                share.count > 0
+                    && (share.node, parts[share.part].kind) == (opening.node, opening.kind)
             });
-            let Some(share) = takers.min_by_key(|share| !is_in_its_numa_nodes(&loan, share)) else {
+            let Some(share) = takers.min_by_key(|share| !is_in_its_numa_nodes(&opening, share))
+            else {
                 placeholder.keep_all(&mut self.fleet);
                 continue;
             };
@@ -192,34 +212,41 @@ impl Scheduler {
                 &parts[share.part].pod.shape,
                 share.numa_nodes,
             );
-            placeholder.heir = Some(id);
-            let new = shares.iter().filter(|share| share.node == loan.node);
+            placeholder.taken_by = Some(id);
+            let new = shares.iter().filter(|share| share.node == opening.node);
             let slots = job.slots_on(&placeholder.unmanaged_pod.node)
                 + new.map(|share| share.count as usize).sum::<usize>();
-            let bequests = self.unmanaged_pods.bequests.entry(id).or_default();
-            bequests.push((loan.placeholder.clone(), slots));
-            inherited.push(loan.placeholder);
+            let taken_placeholders = self
+                .unmanaged_pods
+                .taken_placeholders
+                .entry(id)
+                .or_default();
+            taken_placeholders.push((opening.placeholder.clone(), slots));
+            taken.push(opening.placeholder);
             // Room that was held for ever now has an end.
             self.lasting.advance();
         }
-        for uid in inherited {
+        for uid in taken {
             self.recharge_placeholder(&uid);
         }
     }
 
-    /// The placeholders that the job inherits, and whose quota no other pod has had.
+    /// The placeholders that the job owns, and whose quota no other pod has had.
     fn unspent(&self, id: JobId) -> impl Iterator<Item = &Placeholder> {
         let uids = (self.jobs.get(&id).into_iter()).flat_map(|job| &job.demand.spec.placeholders);
         let mut seen = FxHashSet::default();
         let all = uids.filter(move |&uid| seen.insert(uid));
         let has_slots = |id| self.jobs.get(&id).is_some_and(|job| job.running.is_some());
         all.filter_map(|uid| self.unmanaged_pods.placeholders.get(uid))
-            .filter(move |it| it.heir.is_none() && !it.spender.is_some_and(has_slots))
+            .filter(move |it| it.taken_by.is_none() && !it.spender.is_some_and(has_slots))
     }
 
     /// How much of what counts against `bound` is kept for the job, by one placeholder for each pod.
-    pub(super) fn inherited_quota(&self, id: JobId, bound: &Bound) -> i128 {
-        let Some((_, waiting)) = self.waiting(id).filter(|_| !self.heirs.is_empty()) else {
+    pub(super) fn placeholder_quota(&self, id: JobId, bound: &Bound) -> i128 {
+        let Some((_, waiting)) = self
+            .waiting(id)
+            .filter(|_| !self.placeholder_owners.is_empty())
+        else {
             return 0;
         };
         let accounts = self.unspent(id).filter_map(|it| it.account.as_ref());
@@ -229,40 +256,50 @@ impl Scheduler {
     }
 
     /// A pod that starts away from its placeholder has had its quota all the same.
-    pub(super) fn use_inherited_quota(&mut self, id: JobId, pods: usize) {
-        if self.heirs.is_empty() {
+    pub(super) fn use_placeholder_quota(&mut self, id: JobId, pods: usize) {
+        if self.placeholder_owners.is_empty() {
             return;
         }
         let held = self.jobs.get(&id).map_or(0, |job| job.demand.held.len());
-        let seated = self.unmanaged_pods.bequests.get(&id).map_or(0, Vec::len);
-        let spent = self.unspent(id).take(pods.min(held.saturating_sub(seated)));
+        let placed = self
+            .unmanaged_pods
+            .taken_placeholders
+            .get(&id)
+            .map_or(0, Vec::len);
+        let spent = self.unspent(id).take(pods.min(held.saturating_sub(placed)));
         for uid in Vec::from_iter(spent.map(|it| it.unmanaged_pod.uid.clone())) {
             (self.unmanaged_pods.placeholders.entry(uid)).and_modify(|it| it.spender = Some(id));
         }
     }
 
     /// Has placeholders keep their room again if the job no longer holds the slots that took it.
-    pub(super) fn check_bequests(&mut self, id: JobId) {
-        if self.unmanaged_pods.bequests.is_empty() {
+    pub(super) fn check_taken_placeholders(&mut self, id: JobId) {
+        if self.unmanaged_pods.taken_placeholders.is_empty() {
             return;
         }
-        let mut bequests = self.unmanaged_pods.bequests.remove(&id).unwrap_or_default();
+        let mut taken_placeholders = self
+            .unmanaged_pods
+            .taken_placeholders
+            .remove(&id)
+            .unwrap_or_default();
         let held = |node: &NodeName| self.jobs.get(&id).map_or(0, |job| job.slots_on(node));
         let mut back = Vec::new();
-        bequests.retain(|(uid, slots)| {
+        taken_placeholders.retain(|(uid, slots)| {
             let placeholder = self.unmanaged_pods.placeholders.get_mut(uid);
-            let Some(placeholder) = placeholder.filter(|it| it.heir == Some(id)) else {
+            let Some(placeholder) = placeholder.filter(|it| it.taken_by == Some(id)) else {
                 return false;
             };
             if held(&placeholder.unmanaged_pod.node) < *slots {
-                placeholder.heir = None;
+                placeholder.taken_by = None;
                 placeholder.keep_all(&mut self.fleet);
                 back.push(uid.clone());
             }
-            placeholder.heir.is_some()
+            placeholder.taken_by.is_some()
         });
-        if !bequests.is_empty() {
-            self.unmanaged_pods.bequests.insert(id, bequests);
+        if !taken_placeholders.is_empty() {
+            self.unmanaged_pods
+                .taken_placeholders
+                .insert(id, taken_placeholders);
         }
         for uid in back {
             self.recharge_placeholder(&uid);
@@ -288,7 +325,7 @@ impl Scheduler {
         }
         let mut lifted = FxHashMap::<_, Vec<_>>::default();
         let placeholders = self.unmanaged_pods.placeholders.iter_mut();
-        for (uid, placeholder) in placeholders.filter(|(_, it)| it.heir.is_none()) {
+        for (uid, placeholder) in placeholders.filter(|(_, it)| it.taken_by.is_none()) {
             placeholder.lift(&mut self.fleet);
             let node = self.fleet.find(&placeholder.unmanaged_pod.node);
             lifted.entry(node).or_default().push(uid.clone());
@@ -304,7 +341,7 @@ impl Scheduler {
             Some((class, in_its_way.min_by_key(|kept| kept.is_own)?))
         }));
         let placeholders = self.unmanaged_pods.placeholders.values_mut();
-        for placeholder in placeholders.filter(|it| it.heir.is_none()) {
+        for placeholder in placeholders.filter(|it| it.taken_by.is_none()) {
             placeholder.keep_all(&mut self.fleet);
         }
         kept

@@ -1,7 +1,7 @@
 //! A pod's anti-affinity and preferred affinity, taken as a whole.
 //!
 //! A pod may have thousands of terms, so nothing else goes through them one by one. All that they
-//! say of another pod is one [`Stance`] for each topology key that nodes have.
+//! say of another pod is one [`TermMatch`] for each topology key that nodes have.
 
 use std::{
     hash::{BuildHasher, Hash, Hasher},
@@ -14,8 +14,8 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use super::{
-    Claim, Fleet, Key, Label, Pod,
-    claims::ClaimId,
+    Booking, Fleet, Key, Label, Pod,
+    bookings::BookingId,
     labels::{self, Postings},
 };
 
@@ -24,11 +24,12 @@ const FEW_TESTS: usize = 16;
 const MOST_REMEMBERED: usize = 4096;
 
 /// Equal for pods with the same terms.
-pub(crate) type TiesId = u64;
+pub(crate) type PodTermsId = u64;
 
+/// A pod's terms of required anti-affinity, and of preferred affinity and anti-affinity.
 #[derive(Debug)]
-pub(crate) struct Ties {
-    pub(crate) id: TiesId,
+pub(crate) struct PodTerms {
+    pub(crate) id: PodTermsId,
     shape: Arc<PodShape>,
     /// Any pod that the anti-affinity selects bears one of these, or they include the default.
     repelled: Vec<Label>,
@@ -37,9 +38,9 @@ pub(crate) struct Ties {
     memory: Option<Box<Memory>>,
 }
 
-/// What some [`Ties`] say of sharing a domain of `key` with one pod.
+/// What some [`PodTerms`] say of sharing a domain of `key` with one pod.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Stance {
+pub(crate) struct TermMatch {
     pub(crate) key: Key,
     /// The first term of anti-affinity that forbids it.
     pub(crate) barred_by: Option<usize>,
@@ -47,16 +48,17 @@ pub(crate) struct Stance {
     pub(crate) weight: i64,
 }
 
-type Stances = SmallVec<[Stance; 2]>;
+type TermMatches = SmallVec<[TermMatch; 2]>;
 
+/// Remembers how a long list of terms matched, for each kind of pod that they can tell apart.
 #[derive(Debug, Default)]
 struct Memory {
     tested: FxHashSet<Key>,
     listed: FxHashSet<Label>,
     /// Keys of which every value matters, not just those that are listed.
     compared: FxHashSet<Key>,
-    /// The [`Fleet::vocabulary`] that they hold for, and stances by [`Self::scheduling_key`].
-    stances: Mutex<(u64, FxHashMap<u64, Stances>)>,
+    /// The [`Fleet::vocabulary`] that they hold for, and term matches by [`Self::match_key`].
+    term_matches: Mutex<(u64, FxHashMap<u64, TermMatches>)>,
 }
 
 impl Memory {
@@ -74,7 +76,7 @@ impl Memory {
     }
 
     /// Equal for pods that no term can tell apart.
-    fn scheduling_key(&self, pod: &Pod) -> u64 {
+    fn match_key(&self, pod: &Pod) -> u64 {
         let mut hasher = Xxh3DefaultBuilder.build_hasher();
         pod.namespace.hash(&mut hasher);
         for (key, label) in labels::hashed(&pod.shape.labels) {
@@ -100,7 +102,7 @@ fn anchors<'a>(selectors: impl Iterator<Item = &'a LabelSelector>) -> Vec<Label>
     anchors
 }
 
-impl Ties {
+impl PodTerms {
     /// Absent if the shape has no such term. `like` is shared if it has the same ones.
     pub(super) fn of(shape: &Arc<PodShape>, like: Option<&Arc<Self>>) -> Option<Arc<Self>> {
         if shape.anti_affinity.is_empty() && shape.preferred_pods.is_empty() {
@@ -149,34 +151,39 @@ fn preferred(shape: &PodShape) -> impl Iterator<Item = &LabelSelector> {
     shape.preferred_pods.iter().flat_map(|it| &it.term.selector)
 }
 
-/// The claims whose pods have ties, and which ties may select a pod.
+/// The bookings whose pods have [`PodTerms`], and which of those may select a pod.
 #[derive(Debug, Default)]
 pub(super) struct Bearers {
-    by_id: FxHashMap<TiesId, (Arc<Ties>, FxHashSet<ClaimId>)>,
-    repelling: Postings<TiesId>,
-    weighing: Postings<TiesId>,
+    by_id: FxHashMap<PodTermsId, (Arc<PodTerms>, FxHashSet<BookingId>)>,
+    repelling: Postings<PodTermsId>,
+    weighing: Postings<PodTermsId>,
 }
 
 impl Bearers {
-    pub(super) fn set(&mut self, claim: ClaimId, ties: &Arc<Ties>, present: bool) {
-        let entry = self.by_id.entry(ties.id);
-        let (_, claims) = entry.or_insert_with(|| (ties.clone(), FxHashSet::default()));
+    pub(super) fn set(&mut self, booking: BookingId, pod_terms: &Arc<PodTerms>, present: bool) {
+        let entry = self.by_id.entry(pod_terms.id);
+        let (_, bookings) = entry.or_insert_with(|| (pod_terms.clone(), FxHashSet::default()));
         if present {
-            claims.insert(claim);
+            bookings.insert(booking);
         } else {
-            claims.remove(&claim);
+            bookings.remove(&booking);
         }
-        let is_first_or_last = claims.len() == usize::from(present);
+        let is_first_or_last = bookings.len() == usize::from(present);
         if is_first_or_last {
-            ties.post(&mut self.repelling, ties.id, present);
-            (ties.weighed.iter()).for_each(|&label| self.weighing.set(label, ties.id, present));
+            pod_terms.post(&mut self.repelling, pod_terms.id, present);
+            (pod_terms.weighed.iter())
+                .for_each(|&label| self.weighing.set(label, pod_terms.id, present));
             if !present {
-                self.by_id.remove(&ties.id);
+                self.by_id.remove(&pod_terms.id);
             }
         }
     }
 
-    fn under(&self, index: &Postings<TiesId>, pod: &Pod) -> impl Iterator<Item = &Ties> + use<'_> {
+    fn under(
+        &self,
+        index: &Postings<PodTermsId>,
+        pod: &Pod,
+    ) -> impl Iterator<Item = &PodTerms> + use<'_> {
         let ids = index.under(&pod.shape.labels).into_iter();
         ids.filter_map(|id| Some(&*self.by_id.get(&id)?.0))
     }
@@ -184,88 +191,97 @@ impl Bearers {
 
 /// Other pods' anti-affinity that keeps one pod out of their domains of one key.
 #[derive(Clone, Copy)]
-pub(crate) struct Repeller<'a> {
+pub(crate) struct AntiAffinityTerm<'a> {
     /// A position among the pods that were asked about.
     pub(crate) pod: usize,
-    pub(crate) ties: &'a Ties,
+    pub(crate) pod_terms: &'a PodTerms,
     pub(crate) key: Key,
-    /// For [`Ties::term`].
+    /// For [`PodTerms::term`].
     pub(crate) term: usize,
 }
 
 impl Fleet {
-    /// What `ties` say of `pod`.
-    pub(crate) fn stances(&self, ties: &Ties, pod: &Pod) -> Stances {
-        let Some(memory) = &ties.memory else {
-            return self.match_terms(ties, pod);
+    /// What `pod_terms` say of `pod`.
+    pub(crate) fn term_matches(&self, pod_terms: &PodTerms, pod: &Pod) -> TermMatches {
+        let Some(memory) = &pod_terms.memory else {
+            return self.match_terms(pod_terms, pod);
         };
-        let mut known = (memory.stances.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut known = (memory.term_matches.lock()).unwrap_or_else(PoisonError::into_inner);
         if known.0 != self.vocabulary || known.1.len() >= MOST_REMEMBERED {
             *known = (self.vocabulary, FxHashMap::default());
         }
-        let stances = known.1.entry(memory.scheduling_key(pod));
-        (stances.or_insert_with(|| self.match_terms(ties, pod))).clone()
+        let term_matches = known.1.entry(memory.match_key(pod));
+        (term_matches.or_insert_with(|| self.match_terms(pod_terms, pod))).clone()
     }
 
-    fn match_terms(&self, ties: &Ties, pod: &Pod) -> Stances {
-        let required = ties.shape.anti_affinity.iter().enumerate();
-        let preferred = ties.shape.preferred_pods.iter();
+    fn match_terms(&self, pod_terms: &PodTerms, pod: &Pod) -> TermMatches {
+        let required = pod_terms.shape.anti_affinity.iter().enumerate();
+        let preferred = pod_terms.shape.preferred_pods.iter();
         let terms = (required.map(|(at, term)| (term, Some(at), 0)))
             .chain(preferred.map(|it| (&it.term, None, i64::from(it.weight))));
-        let mut stances = Stances::new();
+        let mut term_matches = TermMatches::new();
         for (term, barred_by, weight) in terms.filter(|(term, ..)| self.selects(term, pod)) {
             let key = Key::new(&term.topology_key);
-            if let Some(stance) = stances.iter_mut().find(|stance| stance.key == key) {
-                stance.weight += weight;
+            if let Some(term_match) = term_matches
+                .iter_mut()
+                .find(|term_match| term_match.key == key)
+            {
+                term_match.weight += weight;
             } else if self.census(key).nodes > 0 {
-                stances.push(Stance {
+                term_matches.push(TermMatch {
                     key,
                     barred_by,
                     weight,
                 });
             }
         }
-        stances
+        term_matches
     }
 
     /// Other pods' anti-affinity that selects any of `pods`, by pod and then by id.
-    pub(crate) fn repellers<'a>(&self, pods: impl Iterator<Item = &'a Pod>) -> Vec<Repeller<'_>> {
-        let (bearers, mut repellers) = (&self.claims.bearers, Vec::new());
+    pub(crate) fn anti_affinity_terms<'a>(
+        &self,
+        pods: impl Iterator<Item = &'a Pod>,
+    ) -> Vec<AntiAffinityTerm<'_>> {
+        let (bearers, mut anti_affinity_terms) = (&self.bookings.bearers, Vec::new());
         if bearers.repelling.is_empty() {
-            return repellers;
+            return anti_affinity_terms;
         }
         for (at, pod) in pods.enumerate() {
-            for ties in bearers.under(&bearers.repelling, pod) {
-                repellers.extend(self.stances(ties, pod).iter().filter_map(|stance| {
-                    Some(Repeller {
-                        pod: at,
-                        ties,
-                        key: stance.key,
-                        term: stance.barred_by?,
-                    })
-                }));
+            for pod_terms in bearers.under(&bearers.repelling, pod) {
+                anti_affinity_terms.extend(self.term_matches(pod_terms, pod).iter().filter_map(
+                    |term_match| {
+                        Some(AntiAffinityTerm {
+                            pod: at,
+                            pod_terms,
+                            key: term_match.key,
+                            term: term_match.barred_by?,
+                        })
+                    },
+                ));
             }
         }
-        repellers
+        anti_affinity_terms
     }
 
     /// Other pods' preferred terms that select `pod`, and the weight that they give it by each key.
-    pub(crate) fn weighers(&self, pod: &Pod) -> Vec<(&Ties, Key, i64)> {
-        let (bearers, mut weighers) = (&self.claims.bearers, Vec::new());
+    pub(crate) fn weighers(&self, pod: &Pod) -> Vec<(&PodTerms, Key, i64)> {
+        let (bearers, mut weighers) = (&self.bookings.bearers, Vec::new());
         if bearers.weighing.is_empty() {
             return weighers;
         }
-        for ties in bearers.under(&bearers.weighing, pod) {
-            let stances = self.stances(ties, pod).into_iter();
-            weighers
-                .extend((stances.filter(|it| it.weight != 0)).map(|it| (ties, it.key, it.weight)));
+        for pod_terms in bearers.under(&bearers.weighing, pod) {
+            let term_matches = self.term_matches(pod_terms, pod).into_iter();
+            weighers.extend(
+                (term_matches.filter(|it| it.weight != 0)).map(|it| (pod_terms, it.key, it.weight)),
+            );
         }
         weighers
     }
 
-    pub(crate) fn bearers(&self, ties: &Ties) -> impl Iterator<Item = &Claim> {
-        let entry = self.claims.bearers.by_id.get(&ties.id);
-        let ids = entry.into_iter().flat_map(|(_, claims)| claims);
-        ids.filter_map(|&id| self.claims.get(id))
+    pub(crate) fn bearers(&self, pod_terms: &PodTerms) -> impl Iterator<Item = &Booking> {
+        let entry = self.bookings.bearers.by_id.get(&pod_terms.id);
+        let ids = entry.into_iter().flat_map(|(_, bookings)| bookings);
+        ids.filter_map(|&id| self.bookings.get(id))
     }
 }

@@ -1,12 +1,13 @@
-//! Floors: what admitted groups keep for pods that they have yet to make.
+//! A group's `minResources`: room that is kept for the pods that it has yet to make.
 //!
-//! A `minResources` is tied to no node, so it is kept out of the pool's total: no start may leave less free
-//! than all floors need. The first job to wait for one gathers room in the same way.
+//! That room is on no particular node, so it is kept out of the pool's total: no start may leave
+//! less free than all admitted groups still need. Room is kept in the same way for the first group
+//! that waits to be admitted.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use rustc_hash::FxHashMap;
-use sluice_model::{JobId, Reason, ReasonCode, ResourceName, Scope, Start, Time, Wait};
+use sluice_model::{Figures, JobId, Measure, Reason, ReasonCode, Scope, Start, Time, Wait};
 
 use super::{Scheduler, job::Job};
 use crate::{
@@ -30,12 +31,14 @@ fn seniority(job: &Job) -> Seniority {
     )
 }
 
+/// A job that waits to be granted its `minResources`.
 #[derive(Debug)]
-struct Seeker {
+struct Unadmitted {
     min_resources: Load,
     told: Option<Wait>,
 }
 
+/// The first such job. Room is kept for it as it comes free.
 #[derive(Debug, PartialEq)]
 struct Gathering {
     by: Seniority,
@@ -44,21 +47,22 @@ struct Gathering {
     due: Option<Time>,
 }
 
+/// The `minResources` that have been granted in a pool, and those that are waited for.
 #[derive(Debug, Default)]
-pub(super) struct Floors {
+pub(super) struct MinResources {
     /// What each admitted job's slots leave of its `minResources`.
     unused: FxHashMap<JobId, (QueueId, Load)>,
     total: Load,
-    seekers: BTreeMap<Seniority, Seeker>,
+    unadmitted: BTreeMap<Seniority, Unadmitted>,
     gathering: Option<Gathering>,
 }
 
-impl Floors {
+impl MinResources {
     pub(super) fn charges(&self) -> impl Iterator<Item = &(QueueId, Load)> {
         self.unused.values()
     }
 
-    /// The jobs that have floors, in no order.
+    /// The jobs that have `minResources`, in no order.
     pub(super) fn holders(&self) -> impl Iterator<Item = JobId> {
         self.unused.keys().copied()
     }
@@ -88,8 +92,8 @@ enum Lack {
 impl Scheduler {
     /// Call before the job is replaced or removed.
     pub(super) fn drop_min_resources(&mut self, id: JobId) {
-        let sought =
-            (self.jobs.get(&id)).and_then(|job| self.floors.seekers.remove(&seniority(job)));
+        let sought = (self.jobs.get(&id))
+            .and_then(|job| self.min_resources.unadmitted.remove(&seniority(job)));
         self.needs_pass |= sought.is_some();
         if self.uncharge_min_resources(id) {
             self.room_changed(false);
@@ -97,10 +101,10 @@ impl Scheduler {
     }
 
     pub(super) fn uncharge_min_resources(&mut self, id: JobId) -> bool {
-        let Some((queue, load)) = self.floors.unused.remove(&id) else {
+        let Some((queue, load)) = self.min_resources.unused.remove(&id) else {
             return false;
         };
-        self.floors.total.add(&load, -1);
+        self.min_resources.total.add(&load, -1);
         self.charge(queue, &load, -1);
         true
     }
@@ -129,12 +133,13 @@ impl Scheduler {
         }
         let load = self.fleet.measure([(&Scope::Everywhere, &left)]);
         self.uncharge_min_resources(id);
-        self.floors.total.add(&load, 1);
+        self.min_resources.total.add(&load, 1);
         self.charge(queue, &load, 1);
-        self.floors.unused.insert(id, (queue, load));
+        self.min_resources.unused.insert(id, (queue, load));
     }
 
-    /// Whether the job must get its `minResources` before any slot. If its minimum covers it, it need not.
+    /// Lists the job as waiting for its `minResources`, and says whether it must. It need not if
+    /// its minimum of pods asks for as much.
     pub(super) fn seek_min_resources(&mut self, id: JobId, ask: Option<&Ask>) -> bool {
         let seeks = |job: &&Job| !job.demand.admitted && !job.demand.spec.min_resources.is_empty();
         let Some(job) = self.jobs.get(&id).map(Box::as_ref).filter(seeks) else {
@@ -150,9 +155,9 @@ impl Scheduler {
         }) {
             return false;
         }
-        (self.floors.seekers).insert(
+        (self.min_resources.unadmitted).insert(
             seniority(job),
-            Seeker {
+            Unadmitted {
                 min_resources,
                 told: None,
             },
@@ -195,9 +200,14 @@ impl Scheduler {
             let holds = ahead.filter_map(|job| job.reservation()?.hold.as_ref());
             let mut kept = self
                 .fleet
-                .load(holds.flat_map(|hold| self.fleet.claims_of(hold)));
-            kept.add(&self.floors.total, 1);
-            if let Some(first) = self.floors.gathering.as_ref().filter(|it| it.by < rank) {
+                .load(holds.flat_map(|hold| self.fleet.bookings_of(hold)));
+            kept.add(&self.min_resources.total, 1);
+            if let Some(first) = self
+                .min_resources
+                .gathering
+                .as_ref()
+                .filter(|it| it.by < rank)
+            {
                 kept.add(&first.min_resources, 1);
             }
             min_resources.iter().find_map(|(meter, need)| {
@@ -207,7 +217,8 @@ impl Scheduler {
         })
     }
 
-    /// Whether the `minResources` is within a guarantee, and its pods could take their room from borrowers.
+    /// Whether the `minResources` is within a guarantee, and its pods could take their room from
+    /// borrowers.
     fn can_reclaim_min_resources(&self, id: JobId, min_resources: &Load) -> bool {
         let may_preempt = self.preemptor.is_on && self.tenants.has_guarantees;
         let job = self.jobs.get(&id);
@@ -218,17 +229,18 @@ impl Scheduler {
         });
         owner.is_some_and(|owner| {
             min_resources.iter().all(|(meter, need)| {
-                let spare = self.pool_room(meter, Horizon::Now) - self.floors.total.get(meter);
+                let spare =
+                    self.pool_room(meter, Horizon::Now) - self.min_resources.total.get(meter);
                 need <= spare || need <= spare + self.tenants.borrowed_outside(owner, meter)
             })
         })
     }
 
-    /// Admits, in order, the jobs whose floors fit.
-    pub(super) fn grant_floors(&mut self, starts: &mut Vec<Start>) {
-        let before = self.floors.gathering.take();
-        for (rank, seeker) in std::mem::take(&mut self.floors.seekers) {
-            let (id, lack) = (rank.2, self.lack(rank, &seeker.min_resources));
+    /// Admits, in order, the jobs whose `minResources` fit.
+    pub(super) fn grant_min_resources(&mut self, starts: &mut Vec<Start>) {
+        let before = self.min_resources.gathering.take();
+        for (rank, waiter) in std::mem::take(&mut self.min_resources.unadmitted) {
+            let (id, lack) = (rank.2, self.lack(rank, &waiter.min_resources));
             let Some(demand) = self.jobs.get_mut(&id).map(|job| &mut job.demand) else {
                 continue;
             };
@@ -247,58 +259,59 @@ impl Scheduler {
             };
             if let Lack::Room { spare } = lack
                 && demand.spec.may_reserve
-                && self.floors.gathering.is_none()
-                && (seeker.min_resources.iter())
+                && self.min_resources.gathering.is_none()
+                && (waiter.min_resources.iter())
                     .all(|(of, need)| need <= self.pool_room(of, Horizon::Eventually))
             {
-                self.floors.gathering = Some(Gathering {
+                self.min_resources.gathering = Some(Gathering {
                     by: rank,
-                    min_resources: seeker.min_resources.clone(),
-                    due: self.when_freed(meter, seeker.min_resources.get(meter) - spare),
+                    min_resources: waiter.min_resources.clone(),
+                    due: self.when_freed(meter, waiter.min_resources.get(meter) - spare),
                 });
             }
-            self.floors.seekers.insert(rank, seeker);
+            self.min_resources.unadmitted.insert(rank, waiter);
         }
-        if before != self.floors.gathering {
+        if before != self.min_resources.gathering {
             self.room.advance();
         }
     }
 
-    /// When running jobs that hold so much are planned to have ended, with their floors.
+    /// When running jobs that hold so much are planned to have ended, with their `minResources`.
     fn when_freed(&self, meter: Meter, mut lacking: i128) -> Option<Time> {
         self.ends.iter().take(FORESEEN).find_map(|&(end, id)| {
-            let claims = self
+            let bookings = self
                 .fleet
-                .claims_of(&self.jobs.get(&id)?.running.as_ref()?.hold);
-            lacking -= self.fleet.load(claims).get(meter) + self.floors.unused_by(id, meter);
+                .bookings_of(&self.jobs.get(&id)?.running.as_ref()?.hold);
+            lacking -=
+                self.fleet.load(bookings).get(meter) + self.min_resources.unused_by(id, meter);
             (lacking <= 0).then_some(end)
         })
     }
 
-    /// What others' floors leave for a job that would run until `end`. A preemptor has made its
-    /// own room.
+    /// What others' `minResources` leave for a job that would run until `end`. A preemptor has made
+    /// its own room.
     pub(super) fn min_resources_caps(&self, id: JobId, end: Time) -> Vec<Cap> {
-        let any = !self.floors.unused.is_empty() || self.floors.gathering.is_some();
+        let any = !self.min_resources.unused.is_empty() || self.min_resources.gathering.is_some();
         let Some(job) = self
             .jobs
             .get(&id)
-            .filter(|job| any && job.vacancy().is_none())
+            .filter(|job| any && job.nomination().is_none())
         else {
             return Vec::new();
         };
         // A job that holds something may need more before it can give anything back.
-        let gathering = self.floors.gathering.as_ref().filter(|first| {
+        let gathering = self.min_resources.gathering.as_ref().filter(|first| {
             first.by < seniority(job)
                 && !(job.demand.admitted || job.demand.displaced || job.running.is_some())
                 && first.due.is_none_or(|due| end > due)
         });
-        self.beside_floors(id, gathering.map(|first| &first.min_resources))
+        self.beside_min_resources(id, gathering.map(|first| &first.min_resources))
     }
 
-    /// What is left for a job beside the floors that others have been granted, and `more`.
-    pub(super) fn beside_floors(&self, id: JobId, more: Option<&Load>) -> Vec<Cap> {
-        let mut kept = self.floors.total.clone();
-        if let Some((_, own)) = self.floors.unused.get(&id) {
+    /// What is left for a job beside the `minResources` that others have been granted, and `more`.
+    pub(super) fn beside_min_resources(&self, id: JobId, more: Option<&Load>) -> Vec<Cap> {
+        let mut kept = self.min_resources.total.clone();
+        if let Some((_, own)) = self.min_resources.unused.get(&id) {
             kept.add(own, -1);
         }
         if let Some(more) = more {
@@ -309,7 +322,7 @@ impl Scheduler {
             .collect()
     }
 
-    /// Why a job may not have room that is free, if floors are why.
+    /// Why a job may not have room that is free, if `minResources` are why.
     pub(super) fn kept_from(&self, id: JobId, end: Time) -> Option<Reason> {
         let ask = &self.waiting(id)?.1.ask;
         self.min_resources_caps(id, end)
@@ -321,32 +334,38 @@ impl Scheduler {
                     i128::from(cap.left),
                 );
                 (left < need && need <= free).then(|| {
-                    let [need, free, kept] =
-                        [need, free, free - left].map(|it| self.show(cap.meter, it));
+                    let mut figures = Figures::default();
+                    let resource = self.fleet.graph.name(cap.meter.resource);
+                    let mut stated =
+                        |measure, amount: i128| figures.state(measure, resource, amount).named();
+                    let need = stated(Measure::Needed, need);
+                    let (free, kept) = (
+                        stated(Measure::Available, free),
+                        stated(Measure::Ahead, free - left),
+                    );
                     let message = format!(
                         "needs {need}; {free} is free, but {kept} is kept for the minResources of \
                      other groups"
                     );
-                    Reason::new(ReasonCode::Reserved, message)
+                    figures.into_reason(ReasonCode::Reserved, message)
                 })
             })
     }
 
-    fn show(&self, meter: Meter, amount: i128) -> String {
-        let name = ResourceName::from(self.fleet.graph.name(meter.resource));
-        super::explain::Amount(&name, amount).to_string()
-    }
-
-    /// The news for jobs that wait for their floors.
-    pub(super) fn explain_floors(&mut self) -> Vec<Wait> {
-        let mut seekers = std::mem::take(&mut self.floors.seekers);
-        let news = seekers.iter_mut().filter_map(|(&rank, seeker)| {
-            let (meter, lack) = self.lack(rank, &seeker.min_resources)?;
+    /// The news for jobs that wait for their `minResources`.
+    pub(super) fn explain_min_resources(&mut self) -> Vec<Wait> {
+        let mut unadmitted = std::mem::take(&mut self.min_resources.unadmitted);
+        let news = unadmitted.iter_mut().filter_map(|(&rank, waiter)| {
+            let (meter, lack) = self.lack(rank, &waiter.min_resources)?;
             let (need, all) = (
-                seeker.min_resources.get(meter),
+                waiter.min_resources.get(meter),
                 self.pool_room(meter, Horizon::Empty),
             );
-            let show = |amount| self.show(meter, amount);
+            let mut figures = Figures::default();
+            let resource = self.fleet.graph.name(meter.resource);
+            let mut stated =
+                |measure, amount: i128| figures.state(measure, resource, amount).named();
+            let needed = stated(Measure::Needed, need);
             let (code, because) = match lack {
                 Lack::Quota { queue, used, limit } => {
                     let code = if need > limit {
@@ -359,29 +378,36 @@ impl Scheduler {
                         code,
                         format!(
                             "queue {queue} uses {} of its limit of {}",
-                            show(used),
-                            show(limit)
+                            stated(Measure::Used, used),
+                            stated(Measure::Limit, limit)
                         ),
                     )
                 }
                 Lack::Room { .. } if need > all => (
                     ReasonCode::Unsatisfiable,
-                    format!("the pool has {} in all", show(all)),
+                    format!("the pool has {} in all", stated(Measure::Limit, all)),
                 ),
                 Lack::Room { spare } => (
                     ReasonCode::Resources,
-                    format!("{} is free and not promised", show(spare)),
+                    format!(
+                        "{} is free and not promised",
+                        stated(Measure::Available, spare)
+                    ),
                 ),
             };
-            let gathering = self.floors.gathering.as_ref().filter(|it| it.by == rank);
+            let gathering = self
+                .min_resources
+                .gathering
+                .as_ref()
+                .filter(|it| it.by == rank);
             // Where no time is due, all that runs now is planned to have ended by the last end.
-            let told = seeker.told.as_ref().and_then(|told| told.estimated_start);
+            let told = waiter.told.as_ref().and_then(|told| told.estimated_start);
             let rough = (told.filter(|&told| told > self.now))
                 .or_else(|| Some(self.ends.last()?.0))
                 .filter(|_| matches!(code, ReasonCode::Quota | ReasonCode::Resources));
             let due = gathering.and_then(|it| it.due);
             let start = due.or(rough);
-            let told = seeker
+            let told = waiter
                 .told
                 .as_ref()
                 .filter(|told| told.estimated_start == start);
@@ -390,18 +416,16 @@ impl Scheduler {
             let wait = Wait {
                 promise: None,
                 job: rank.2,
-                reason: Reason::new(
-                    code,
-                    format!("its minResources need {}; {because}", show(need)),
-                ),
+                reason: figures
+                    .into_reason(code, format!("its minResources need {needed}; {because}")),
                 estimated_start: start,
                 start_by,
                 is_promised: false,
             };
-            (seeker.told.as_ref() != Some(&wait)).then(|| seeker.told.insert(wait).clone())
+            (waiter.told.as_ref() != Some(&wait)).then(|| waiter.told.insert(wait).clone())
         });
         let news = news.collect();
-        self.floors.seekers = seekers;
+        self.min_resources.unadmitted = unadmitted;
         news
     }
 }
