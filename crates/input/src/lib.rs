@@ -9,20 +9,20 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 const BUFFER_BYTES: usize = 64 << 10;
+const GZIP_FIRST_BYTE: u8 = 0x1f;
 
 /// UTF-8 without a byte-order mark.
 pub type Text<'a> = BufReader<Box<dyn Read + 'a>>;
 
-/// Undoes gzip, UTF-16 and a byte-order mark. It waits for one byte at most, so it suits pipes.
+/// Undoes gzip, and then whatever encoding a byte-order mark names. It waits for three bytes at
+/// most, so it suits pipes.
 pub fn decode<'a>(source: impl Read + 'a) -> io::Result<Text<'a>> {
-    let mut text = buffered(source);
-    if text.fill_buf()?.first() == Some(&0x1f) {
-        text = buffered(MultiGzDecoder::new(text));
+    let mut bytes = buffered(source);
+    if bytes.fill_buf()?.first() == Some(&GZIP_FIRST_BYTE) {
+        bytes = buffered(MultiGzDecoder::new(bytes));
     }
-    if let Some(0xef | 0xfe | 0xff) = text.fill_buf()?.first() {
-        text = buffered(DecodeReaderBytesBuilder::new().strip_bom(true).build(text));
-    }
-    Ok(text)
+    let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes);
+    Ok(buffered(text))
 }
 
 fn buffered<'a>(source: impl Read + 'a) -> Text<'a> {
