@@ -37,6 +37,8 @@ fn dial(t: &Scope, service: &str, holder: Option<&str>) -> Channel {
     let address = format!("https://127.0.0.1:{}", private(format!("{service}.port")));
     Endpoint::from_shared(address)
         .unwrap()
+        .user_agent(sluice_runtime::user_agent())
+        .unwrap()
         .tls_config(tls)
         .unwrap()
         .connect_lazy()

@@ -4,7 +4,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use protox::Compiler;
 
-fn compile(folders: &[&str]) -> Result<Compiler, Box<dyn Error>> {
+fn compile(folders: &[&str], with_comments: bool) -> Result<Compiler, Box<dyn Error>> {
     let mut files = Vec::new();
     for folder in folders {
         println!("cargo::rerun-if-changed={folder}");
@@ -15,17 +15,23 @@ fn compile(folders: &[&str]) -> Result<Compiler, Box<dyn Error>> {
     files.retain(|path| path.extension().is_some_and(|end| end == "proto"));
     files.sort();
     let mut compiler = Compiler::new(["."])?;
-    compiler.include_imports(true).include_source_info(true);
+    compiler
+        .include_imports(true)
+        .include_source_info(with_comments);
     compiler.open_files(files)?;
     Ok(compiler)
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let public = compile(&["sluice/v1"])?;
+    let public = compile(&["sluice/v1"], true)?;
     fs::write(out.join("public.bin"), public.encode_file_descriptor_set())?;
-    let all = compile(&["sluice/v1", "sluice/internal"])?;
-    fs::write(out.join("all.bin"), all.encode_file_descriptor_set())?;
+    let internal = compile(&["sluice/internal"], false)?;
+    fs::write(
+        out.join("internal.bin"),
+        internal.encode_file_descriptor_set(),
+    )?;
+    let all = compile(&["sluice/v1", "sluice/internal"], true)?;
 
     let holding_secrets = [
         ".sluice.internal.EnvEntry",

@@ -12,7 +12,7 @@ use crate::harness::{JobRow, Scope};
 
 /// So that a new method fails the test until it is called here.
 pub(super) fn declared_methods() -> Vec<String> {
-    let files = FileDescriptorSet::decode(sluice_proto::DESCRIPTORS)
+    let files = FileDescriptorSet::decode(sluice_proto::PUBLIC_DESCRIPTORS)
         .unwrap()
         .file;
     let ours = files

@@ -16,9 +16,9 @@ use std::{
 use nix::unistd::User;
 use serde_json::json;
 use sluice_proto::internal::{self, LaunchState, slurm_bridge_client::SlurmBridgeClient};
-use sluice_runtime::{Context, Service};
+use sluice_runtime::{Channel, Context, Service};
 use tempfile::TempDir;
-use tonic::{Code, transport::Channel};
+use tonic::Code;
 
 use crate::harness::{Output, SLUICE, Stack, images};
 

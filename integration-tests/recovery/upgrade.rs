@@ -1,4 +1,6 @@
-//! Databases that other releases wrote.
+//! Databases that other releases wrote, and services of other versions.
+
+mod versions;
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -8,7 +10,7 @@ use sqlx::{AssertSqlSafe, migrate::Migrator};
 use crate::harness::{Launch, ReasonCode, Scope, State};
 
 /// How the SHA-384 of each released migration begins. A queue refuses a database whose own differ.
-const RELEASED: [&str; 7] = [
+const RELEASED: [&str; 10] = [
     "e6977fe6a393baf881f539bc1ed5fa93",
     "8e47c9eda64983212658ae2d701a3b73",
     "0557c1704d653e12a9f25ad5124a4924",
@@ -16,10 +18,13 @@ const RELEASED: [&str; 7] = [
     "051104c01489d9b4a2a7898231f2040d",
     "d8df6581e18c06be75bfe598204dbb4e",
     "93c0a0b01e220a9d03489b68c4248a87",
+    "7bbca5b284ec90cd91741770daa1d854",
+    "2fff9ca6decd4ea9b5a1c96f9fbc765c",
+    "dddf2690c56fd3e914fcebe6bb3f2c5b",
 ];
 
-/// The last migration that `released.sql` has had.
-const FIXTURE_VERSION: usize = 6;
+/// The last migration of the release whose rows `released.sql` has.
+const FIXTURE_VERSION: usize = 7;
 
 /// What an upgrade must leave as it is, even once a leader has moved the open jobs on.
 const LASTING: &str = "
@@ -93,6 +98,8 @@ async fn a_released_database_opens_whole_and_a_later_one_is_tolerated() {
     t.stack.kill("queue").await;
     t.job("next", 2).seconds(0.1).create().await;
     assert!(t.until_state("next", State::Succeeded).await.id > 9);
+
+    versions::the_releases_controller_is_refused(&t).await;
 }
 
 async fn install_released(t: &Scope) {

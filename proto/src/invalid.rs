@@ -17,10 +17,7 @@ impl Invalid {
     }
 
     pub(crate) fn missing(field: &str) -> Self {
-        Self::new(
-            field,
-            "is missing, or of a kind that this version does not know",
-        )
+        Self::new(field, "is missing")
     }
 
     /// The same error, seen from the message that holds the bad one in the field `outer`.

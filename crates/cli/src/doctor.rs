@@ -9,6 +9,7 @@ mod nodes;
 mod queue;
 mod rights;
 mod slurm;
+mod versions;
 
 use std::{
     io::{self, Write},
@@ -70,6 +71,13 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<ExitCode> {
             queue::examine(cluster.as_ref().ok(), limit),
         );
         findings.extend(of_queue);
+        // Last, since the checks above make the queue call its peers.
+        if findings
+            .iter()
+            .any(|it| it.check == Check::Queue && it.status == Status::Ok)
+        {
+            findings.extend(versions::check(limit).await);
+        }
         (cluster.ok().map(|cluster| cluster.to_string()), findings)
     };
     let report = Report {

@@ -13,7 +13,7 @@ use kube::{
 };
 use serde_json::json;
 use sluice_model::Time;
-use sluice_runtime::{Authority, Standing, now};
+use sluice_runtime::{Authority, Validity, now};
 
 use crate::terminal::{Problems, confirm, warn};
 
@@ -128,14 +128,14 @@ async fn renew(
         bail!("list its certificate's names in the annotation {DNS_NAMES}");
     }
     let why = match authority.judge(field(secret, CERT), field(secret, KEY), &names, now()) {
-        Standing::Good { expires } => {
+        Validity::Good { expires } => {
             confirm(&format!("{name}: kept, good until {}", date(expires)));
             return Ok(());
         }
-        Standing::Ageing => "under a third of its life was left",
-        Standing::LacksName => "it lacked one of its names",
-        Standing::Unverified => "it was not valid under this authority",
-        Standing::Broken => "it had no usable certificate and key",
+        Validity::Ageing => "under a third of its life was left",
+        Validity::LacksName => "it lacked one of its names",
+        Validity::Unverified => "it was not valid under this authority",
+        Validity::Broken => "it had no usable certificate and key",
     };
     let issued = authority.issue(&names, now(), lifetime);
     let issued = issued.map_err(|why| anyhow!("check its annotation {DNS_NAMES}: {why}"))?;

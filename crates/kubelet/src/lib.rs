@@ -27,9 +27,9 @@ use std::{
 use anyhow::Context;
 use kube::Client;
 use sluice_proto::internal::slurm_bridge_client::SlurmBridgeClient;
+use sluice_runtime::Channel;
 use sluice_workloads::slurm::SlurmOrder;
 use tokio::{sync::mpsc, task::JoinSet};
-use tonic::transport::Channel;
 
 pub use self::{
     endpoint::serve_api,

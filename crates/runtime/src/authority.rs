@@ -40,7 +40,7 @@ pub struct Issued {
 
 /// Whether a certificate needs replacing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Validity {
     Good {
         expires: Time,
     },
@@ -115,20 +115,20 @@ impl Authority {
     }
 
     /// Judges a PEM certificate and key that should be from this authority, and have `names`.
-    pub fn judge(&self, cert: &[u8], key: &[u8], names: &[String], now: Time) -> Standing {
+    pub fn judge(&self, cert: &[u8], key: &[u8], names: &[String], now: Time) -> Validity {
         let Ok((pair, read)) = pair(cert, key) else {
-            return Standing::Broken;
+            return Validity::Broken;
         };
         let has = |name: &String| pair.cert.first().is_some_and(|der| is_valid_for(der, name));
         let expires = read.expires;
         if expires.since(now) <= expires.since(read.starts) / 3 {
-            Standing::Ageing
+            Validity::Ageing
         } else if vouch(std::slice::from_ref(&self.certificate), &pair.cert, now).is_err() {
-            Standing::Unverified
+            Validity::Unverified
         } else if !names.iter().all(has) {
-            Standing::LacksName
+            Validity::LacksName
         } else {
-            Standing::Good { expires }
+            Validity::Good { expires }
         }
     }
 }

@@ -10,7 +10,7 @@ use tower::{ServiceExt, service_fn, util::BoxCloneService};
 
 use crate::metrics::{self, Counters, Latencies};
 
-type Calls = BoxCloneService<Request<Body>, Response<Body>, Infallible>;
+pub(crate) type Calls = BoxCloneService<Request<Body>, Response<Body>, Infallible>;
 
 static CALLS: LazyLock<Counters<2>> =
     LazyLock::new(|| metrics::counters("sluice_grpc_calls", "gRPC calls answered"));
@@ -19,24 +19,30 @@ static LATENCY: LazyLock<Latencies<1>> = LazyLock::new(|| {
     metrics::latencies("sluice_grpc_call_duration_seconds", help)
 });
 
-/// Each is `package.Service/Method`.
 static METHODS: LazyLock<HashSet<String>> = LazyLock::new(|| {
-    let mut methods = HashSet::new();
-    for descriptors in [
-        sluice_proto::DESCRIPTORS,
+    let descriptors = [
+        sluice_proto::PUBLIC_DESCRIPTORS,
+        sluice_proto::INTERNAL_DESCRIPTORS,
         tonic_health::pb::FILE_DESCRIPTOR_SET,
-    ] {
-        let set = FileDescriptorSet::decode(descriptors).unwrap_or_default();
-        for file in &set.file {
-            for service in &file.service {
-                let prefix = format!("{}.{}", file.package(), service.name());
-                let names = service.method.iter().map(|method| method.name());
-                methods.extend(names.map(|name| format!("{prefix}/{name}")));
-            }
+    ];
+    descriptors.into_iter().flat_map(methods).collect()
+});
+
+/// The methods of an encoded `FileDescriptorSet`, each as `package.Service/Method`.
+pub(crate) fn methods(descriptors: &[u8]) -> impl Iterator<Item = String> + use<> {
+    let mut methods = Vec::new();
+    for file in FileDescriptorSet::decode(descriptors)
+        .unwrap_or_default()
+        .file
+    {
+        for service in &file.service {
+            let prefix = format!("{}.{}", file.package(), service.name());
+            let names = service.method.iter().map(|method| method.name());
+            methods.extend(names.map(|name| format!("{prefix}/{name}")));
         }
     }
-    methods
-});
+    methods.into_iter()
+}
 
 pub(crate) fn measured(inner: Calls) -> Calls {
     LazyLock::force(&METHODS);

@@ -6,7 +6,7 @@ use http::{Uri, uri::Authority};
 use tokio_util::sync::CancellationToken;
 use tonic::{
     service::Routes,
-    transport::{Channel, Endpoint, Server},
+    transport::{Endpoint, Server},
 };
 use tonic_health::ServingStatus;
 
@@ -17,6 +17,7 @@ use crate::{
     limits::limited,
     listener::Listener,
     tls::{Tls, install_provider},
+    versions::{self, Channel},
 };
 
 /// Together these notice a frozen peer within 8 s.
@@ -93,7 +94,8 @@ impl Context {
             }
         };
         tracing::info!(address = %listener.address(), "serving gRPC");
-        let routes = measured(limited(routes.add_service(health_service).prepare()));
+        let routes = limited(routes.add_service(health_service).prepare());
+        let routes = measured(versions::checked(self.service, routes));
         let server = Server::builder()
             .max_concurrent_streams(MOST_STREAMS_PER_CONNECTION)
             .http2_keepalive_interval(Some(PING_INTERVAL))
@@ -161,11 +163,12 @@ impl Context {
         let endpoint = Endpoint::from(uri("http")?).origin(uri("https")?);
         let tls = self.tls()?.clone();
         let connector = tower::service_fn(move |uri| connect(tls.clone(), peer, uri));
-        Ok(endpoint
+        let channel = endpoint
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .keep_alive_while_idle(true)
-            .connect_with_connector_lazy(connector))
+            .connect_with_connector_lazy(connector);
+        Ok(Channel::new(channel, self.service, peer))
     }
 }
 

@@ -64,11 +64,17 @@ impl Peer {
         let certificate = webpki::EndEntityCert::try_from(certificate).ok()?;
         let names = certificate.valid_dns_names().map(str::to_owned).collect();
         let peer = Self { names };
-        peer.is_one_of(Service::ALL).then_some(peer)
+        peer.service().map(|_| peer)
     }
 
     pub fn speaks_for(&self, cluster: &ClusterName) -> bool {
         self.is_named(&format!("{cluster}.{}", Service::Controller.dns_name()))
+    }
+
+    /// The first that its certificate names.
+    pub(crate) fn service(&self) -> Option<Service> {
+        let mut services = Service::ALL.iter().copied();
+        services.find(|service| self.is_named(&service.dns_name()))
     }
 
     pub(crate) fn is_one_of(&self, services: &[Service]) -> bool {

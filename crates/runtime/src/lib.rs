@@ -25,6 +25,7 @@ mod rotating;
 pub mod spans;
 mod telemetry;
 mod tls;
+mod versions;
 
 use std::{
     io,
@@ -36,7 +37,7 @@ use std::{
 use sluice_model::Time;
 
 pub use crate::{
-    authority::{Authority, Issued, Standing},
+    authority::{Authority, Issued, Validity},
     certificate::certificate_lives,
     config::{ConfigError, Layers},
     context::Context,
@@ -48,6 +49,7 @@ pub use crate::{
     process::run,
     telemetry::TelemetryConfig,
     tls::TlsConfig,
+    versions::{Channel, MISMATCH_HEADER, user_agent},
 };
 
 /// The largest message that one service accepts from another.

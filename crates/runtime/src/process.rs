@@ -6,6 +6,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     Context, Error, LogConfig, Service, TelemetryConfig, TlsConfig, metrics, otlp::Export,
+    versions::version,
 };
 
 /// Well inside the 30 s that Kubernetes allows. Cutting a stop short loses nothing, since every
@@ -47,7 +48,7 @@ pub fn run<E: From<Error>>(
             tokio::time::sleep(STOP_TIMEOUT).await;
             tracing::warn!(%service, "gave up waiting for a graceful stop");
         };
-        tracing::info!(%service, version = env!("CARGO_PKG_VERSION"), "starting");
+        tracing::info!(%service, version = version(), "starting");
         tokio::select! {
             // In this order, a service that says that it is serving has its metrics too.
             biased;

@@ -105,5 +105,6 @@ fn dial(stack: &Stack) -> Channel {
     let ca = Certificate::from_pem(fs::read(stack.var("SLUICE_CA")).unwrap());
     let tls = ClientTlsConfig::new().ca_certificate(ca).identity(identity);
     let endpoint = Endpoint::from_shared(format!("https://{}", stack.var("SLUICE_ADDR")));
+    let endpoint = endpoint.unwrap().user_agent(sluice_runtime::user_agent());
     endpoint.unwrap().tls_config(tls).unwrap().connect_lazy()
 }

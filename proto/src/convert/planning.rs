@@ -236,10 +236,9 @@ impl TryFrom<internal::Wait> for model::Wait {
     type Error = Invalid;
 
     fn try_from(wait: internal::Wait) -> Result<Self, Invalid> {
-        let reason = wait.reason.ok_or_else(|| Invalid::missing("reason"))?;
         Ok(Self {
             job: model::JobId(wait.job),
-            reason: reason.read_or(model::ReasonCode::Resources),
+            reason: required("reason", wait.reason)?,
             estimated_start: wait.estimated_start_millis.map(model::Time),
             start_by: wait.start_by_millis.map(model::Time),
             is_promised: wait.is_promised,

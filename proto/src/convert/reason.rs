@@ -23,22 +23,14 @@ impl TryFrom<v1::Reason> for model::Reason {
     type Error = Invalid;
 
     fn try_from(reason: v1::Reason) -> Result<Self, Invalid> {
-        Ok(reason.read_or(model::ReasonCode::Unsupported))
-    }
-}
-
-impl v1::Reason {
-    /// A code that this version does not know moves into the message, and `nearest` stands in.
-    pub(super) fn read_or(self, nearest: model::ReasonCode) -> model::Reason {
-        let mut reason = match model::ReasonCode::parse(&self.code) {
-            Some(code) => model::Reason::new(code, self.message),
-            None => model::Reason::new(nearest, format!("{}: {}", self.code, self.message)),
-        };
-        for figure in self.figures {
-            if let Some(measure) = model::Measure::parse(&figure.measure) {
-                reason = reason.with(measure, figure.resource.as_str(), figure.amount);
-            }
-        }
-        reason
+        let unknown = |field, word: &str| Invalid::new(field, format!("{word:?} is unknown"));
+        let code = model::ReasonCode::parse(&reason.code);
+        let code = code.ok_or_else(|| unknown("code", &reason.code))?;
+        let mut figures = reason.figures.into_iter();
+        figures.try_fold(Self::new(code, reason.message), |reason, figure| {
+            let measure = model::Measure::parse(&figure.measure);
+            let measure = measure.ok_or_else(|| unknown("figures", &figure.measure))?;
+            Ok(reason.with(measure, figure.resource, figure.amount))
+        })
     }
 }

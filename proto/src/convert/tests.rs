@@ -408,13 +408,14 @@ fn an_unknown_constraint_is_refused_rather_than_ignored() {
 }
 
 #[test]
-fn an_unknown_reason_code_moves_into_the_message() {
-    let mut message = internal::Report::from(&report(None));
-    message.blocker.as_mut().expect("a blocker").code = "Eclipse".into();
-    assert_eq!(
-        Report::try_from(message).expect("accepted").blocker,
-        Some(Reason::new(ReasonCode::Unsupported, "Eclipse: held"))
-    );
+fn a_reason_keeps_its_figures_and_must_have_a_known_code() {
+    let reason = Reason::new(ReasonCode::Quota, "needs 2 cpu");
+    let reason = reason.with(sluice_model::Measure::Needed, "cpu", 2000);
+    let mut message = crate::v1::Reason::from(&reason);
+    assert_eq!(Reason::try_from(message.clone()).expect("read"), reason);
+    message.code = "Eclipse".into();
+    let error = Reason::try_from(message).expect_err("refused");
+    assert_eq!(error.to_string(), r#"code: "Eclipse" is unknown"#);
 }
 
 #[test]

@@ -149,10 +149,7 @@ impl TryFrom<internal::Ending> for model::Ending {
         use internal::ending::Kind;
         Ok(match ending.kind() {
             Kind::Succeeded => Self::Succeeded,
-            Kind::Failed => {
-                let reason = ending.reason.ok_or_else(|| Invalid::missing("reason"))?;
-                Self::Failed(reason.read_or(model::ReasonCode::WorkloadFailed))
-            }
+            Kind::Failed => Self::Failed(required("reason", ending.reason)?),
             Kind::Deleted => Self::Deleted,
             Kind::Vanished => Self::Vanished,
             Kind::Unspecified => return Err(unknown("kind", ending.kind)),

@@ -29,9 +29,9 @@ use sluice_proto::internal::{
     Hello, access_server::AccessServer, manifests_server::ManifestsServer,
     pod_logs_server::PodLogsServer,
 };
-use sluice_runtime::{Context, MAX_MESSAGE_BYTES, Service, fair};
+use sluice_runtime::{Channel, Context, MAX_MESSAGE_BYTES, Service, fair};
 use tokio::sync::mpsc;
-use tonic::{service::Routes, transport::Channel};
+use tonic::service::Routes;
 use tracing::Instrument;
 
 pub use crate::config::Config;

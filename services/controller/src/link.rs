@@ -9,10 +9,10 @@ use backon::BackoffBuilder;
 use prost::Message;
 use sluice_model::{Notice, Order, PodShape, Progress, QueueStatus, Reason, ReasonCode, Report};
 use sluice_proto::internal::{self, pools_client::PoolsClient};
-use sluice_runtime::{MAX_MESSAGE_BYTES, reconnect_backoff};
+use sluice_runtime::{Channel, MAX_MESSAGE_BYTES, reconnect_backoff};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_stream::{StreamExt, wrappers::ReceiverStream};
-use tonic::{Code, Status, transport::Channel};
+use tonic::{Code, Status};
 
 use crate::index::{Batch, BatchNumber};
 

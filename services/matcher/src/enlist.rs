@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use sluice_proto::internal::{EnlistRequest, pools_client::PoolsClient};
-use sluice_runtime::{Context, Service};
+use sluice_runtime::{Channel, Context, Service};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Channel;
 
 use crate::Config;
 

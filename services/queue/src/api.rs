@@ -29,7 +29,8 @@ use sluice_proto::v1::{
     extend_job_request::Extension,
     queue_server::{self, QueueServer},
 };
-use tonic::{Request, Response, Status, service::Routes, transport::Channel};
+use sluice_runtime::Channel;
+use tonic::{Request, Response, Status, service::Routes};
 
 use self::{
     access::{Access, Token},

@@ -5,8 +5,8 @@ use std::sync::{Mutex, PoisonError};
 use futures::{StreamExt, stream::BoxStream};
 use hashlink::LruCache;
 use sluice_proto::internal::{PlanRequest, matcher_client::MatcherClient};
-use sluice_runtime::{Context, MAX_MESSAGE_BYTES, Service};
-use tonic::{Status, transport::Channel};
+use sluice_runtime::{Channel, Context, MAX_MESSAGE_BYTES, Service};
+use tonic::Status;
 
 use crate::term::{Dial, Plans};
 

@@ -4,11 +4,11 @@ use std::{convert::Infallible, time::Duration};
 
 use sluice_model::Resources;
 use sluice_proto::internal::{GetLargestNodeRequest, pools_client::PoolsClient};
+use sluice_runtime::Channel;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
-use tonic::transport::Channel;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const TIMEOUT: Duration = Duration::from_secs(5);

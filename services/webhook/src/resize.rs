@@ -11,12 +11,12 @@ use kube::{
 use serde::Deserialize;
 use sluice_model::{Namespace, QueueSpec, ResourceName, Resources};
 use sluice_proto::internal::{CheckResizeRequest, pools_client::PoolsClient};
+use sluice_runtime::Channel;
 use sluice_workloads::{
     keys::{PIN, SCHEDULER_NAME},
     pod_shape, queue,
 };
 use tokio::time::timeout;
-use tonic::transport::Channel;
 
 /// For the queue, and then for the API server. Together they are within a review's deadline.
 const TIMEOUT: Duration = Duration::from_secs(3);

@@ -141,6 +141,7 @@ mod tests {
         http,
     };
     use serde_json::{Value, json};
+    use sluice_runtime::{Channel, Service};
     use tower::{ServiceExt, service_fn};
 
     use super::*;
@@ -151,6 +152,7 @@ mod tests {
         let client = kube::Client::new(unreachable, "default");
         // It connects when it is first used, which is never.
         let queue = tonic::transport::Channel::from_static("http://127.0.0.1:1").connect_lazy();
+        let queue = Channel::new(queue, Service::Webhook, Service::Queue);
         let webhook = router(Admission {
             config: Config::default(),
             claims: Claims(client.clone()),

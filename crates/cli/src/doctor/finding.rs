@@ -32,6 +32,7 @@ pub(super) enum Check {
     Nodes,
     Matchers,
     Starts,
+    Versions,
     BridgeConfig,
     Slurm(Subject),
 }
@@ -105,6 +106,7 @@ impl Check {
             Self::Nodes => "nodes",
             Self::Matchers => "matchers",
             Self::Starts => "starts",
+            Self::Versions => "versions",
             Self::BridgeConfig => "config",
             Self::Slurm(subject) => subject.as_str(),
         }

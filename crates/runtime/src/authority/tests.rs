@@ -26,13 +26,13 @@ fn a_certificate_is_good_until_a_third_is_left_or_something_is_amiss() {
         by.judge(cert.as_bytes(), key.as_bytes(), names, NOW + days * DAY)
     };
     assert_eq!(expires, NOW + 90 * DAY);
-    assert_eq!(judge(&ours, &key, &names, 59), Standing::Good { expires });
-    assert_eq!(judge(&ours, &key, &names, 60), Standing::Ageing);
-    assert_eq!(judge(&ours, &key, &names, 99), Standing::Ageing);
-    assert_eq!(judge(&ours, &key, &["new".into()], 0), Standing::LacksName);
-    assert_eq!(judge(&other, &key, &names, 0), Standing::Unverified);
+    assert_eq!(judge(&ours, &key, &names, 59), Validity::Good { expires });
+    assert_eq!(judge(&ours, &key, &names, 60), Validity::Ageing);
+    assert_eq!(judge(&ours, &key, &names, 99), Validity::Ageing);
+    assert_eq!(judge(&ours, &key, &["new".into()], 0), Validity::LacksName);
+    assert_eq!(judge(&other, &key, &names, 0), Validity::Unverified);
     let stray = KeyPair::generate().unwrap().serialize_pem();
-    assert_eq!(judge(&ours, &stray, &names, 0), Standing::Broken);
+    assert_eq!(judge(&ours, &stray, &names, 0), Validity::Broken);
 }
 
 #[test]
@@ -57,8 +57,8 @@ fn fuzz_names_to_issue_for() {
         let Ok(Issued { cert, key, .. }) = authority.issue(&names, NOW, DAY) else {
             return false;
         };
-        let standing = authority.judge(cert.as_bytes(), key.as_bytes(), &names, NOW);
-        assert_eq!(standing, Standing::Good { expires: NOW + DAY });
+        let validity = authority.judge(cert.as_bytes(), key.as_bytes(), &names, NOW);
+        assert_eq!(validity, Validity::Good { expires: NOW + DAY });
         true
     });
 }

@@ -1,4 +1,5 @@
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use sluice_proto::internal::{GetLargestNodeRequest, pools_client::PoolsClient};
 use tokio::task::JoinHandle;
 use tonic::transport::{Certificate, ClientTlsConfig};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
@@ -42,7 +43,7 @@ impl Authority {
         let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(self.0.pem()));
         let endpoint = Endpoint::from_shared(format!("https://{address}")).unwrap();
         let endpoint = endpoint.tls_config(tls.domain_name(peer.dns_name()));
-        endpoint.unwrap().connect_lazy()
+        Channel::new(endpoint.unwrap().connect_lazy(), Service::Queue, peer)
     }
 }
 
@@ -70,6 +71,19 @@ async fn both_ends_must_prove_who_they_are() {
     assert!(!answers(queue.dial(&matcher, Service::Controller).unwrap()).await);
     assert!(!answers(foreign.unwrap().dial(&matcher, Service::Matcher).unwrap()).await);
     assert!(!answers(authority.dial_anonymously(&matcher, Service::Matcher)).await);
+}
+
+#[tokio::test]
+async fn a_dialled_channel_and_its_server_agree_on_their_version() {
+    let authority = Authority::new();
+    let (address, _serving) = start(&authority.own(Service::Queue)).await;
+    let channel = authority
+        .own(Service::Webhook)
+        .dial(&address, Service::Queue);
+    let mut pools = PoolsClient::new(channel.unwrap());
+    // This queue has no methods. Had either end found a mismatch, the code would be `Unavailable`.
+    let answer = pools.get_largest_node(GetLargestNodeRequest {}).await;
+    assert_eq!(answer.unwrap_err().code(), tonic::Code::Unimplemented);
 }
 
 #[tokio::test]

@@ -6,8 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use sluice_runtime::{Context, Service};
-use tonic::{Status, transport::Channel};
+use sluice_runtime::{Channel, Context, Service};
+use tonic::Status;
 
 use super::memo::Memo;
 use crate::store::Fleet;
