@@ -29,6 +29,9 @@ use super::{Answer, Launch, Output, PAUSE, Stack, poll};
 /// The node label whose value is the namespace that may use the node.
 pub(super) const FENCE: &str = "test";
 
+/// How many jobs, and how many objects, a failed test lists.
+const MOST_SHOWN: usize = 80;
+
 pub(crate) struct Scope {
     pub(crate) namespace: String,
     pub(crate) client: Client,
@@ -192,7 +195,7 @@ impl Scope {
     pub(crate) async fn describe(&self) -> String {
         let mut text = format!("--- jobs of {}\n", self.namespace);
         let rows = timeout(Duration::from_secs(5), self.rows()).await;
-        for row in rows.unwrap_or_default() {
+        for row in rows.unwrap_or_default().into_iter().take(MOST_SHOWN) {
             let reason = row.reason.unwrap_or_default();
             text += &format!(
                 "{} {} {} attempt {} {reason}\n",
@@ -201,8 +204,8 @@ impl Scope {
         }
         let listing = self.kubectl(&["get", "jobs,pods", "-o", "wide", "--request-timeout=5s"]);
         format!(
-            "{text}--- kubectl\n{}{}{}",
-            listing.stdout,
+            "{text}--- kubectl\n{}\n{}{}",
+            Vec::from_iter(listing.stdout.lines().take(MOST_SHOWN)).join("\n"),
             listing.stderr,
             self.stack.log_tails()
         )

@@ -26,6 +26,13 @@ pub(crate) const SLUICE: &str = env!("CARGO_BIN_EXE_sluice");
 
 const SHORT_TIMEOUTS: &str = "[queue]\nassume_timeout = \"15s\"\nlost_node_grace = \"3s\"\n";
 
+/// Has Go programs collect garbage less often, which saves CPU at the cost of memory. Benchmarks,
+/// which are optimised builds, measure Kubernetes with its defaults.
+const GO_SETTINGS: Option<(&str, &str)> = match cfg!(debug_assertions) {
+    true => Some(("GOGC", "300")),
+    false => None,
+};
+
 /// Allows for the first start's downloads.
 const START_PATIENCE: Duration = Duration::from_secs(900);
 
@@ -126,6 +133,7 @@ impl Launch {
             .arg("--config")
             .arg(self.home.join("config.toml"))
             .args(&self.args)
+            .envs(GO_SETTINGS)
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log);
@@ -239,7 +247,7 @@ impl Stack {
     pub(crate) fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(self.env.lock().unwrap().iter());
-        command.env("HOME", &self.launch.home);
+        command.env("HOME", &self.launch.home).envs(GO_SETTINGS);
         command
     }
 

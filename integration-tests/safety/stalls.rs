@@ -179,5 +179,11 @@ async fn a_large_gang_starts_because_it_makes_progress_and_stalls_nobody() {
     t.until_state("large", State::Assumed).await;
     bystander_runs(t).await;
     assert_eq!(t.row("large").await.unwrap().state, "assumed");
+    // In steps, since a busy machine takes longer over them all than one wait lasts.
+    for index in (0..2100).step_by(300) {
+        let name = format!("large-w-{index}");
+        let exists = async || t.pods().get(&name).await.is_ok();
+        t.eventually(&format!("{name} to be created"), exists).await;
+    }
     assert_eq!(t.until_state("large", State::Running).await.attempt, 1);
 }

@@ -206,7 +206,7 @@ impl<'a> ControlPlane<'a> {
         command.arg(self.programs.path(name)?).args(flags);
         // Nothing ambient, such as a proxy or another cluster's address, may reach it.
         command.env_clear();
-        command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH"));
+        command.envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "GOGC"));
         if name == "etcd" && cfg!(target_arch = "aarch64") {
             command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
         }
