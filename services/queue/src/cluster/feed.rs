@@ -8,10 +8,15 @@ use std::{
 use rustc_hash::FxHashSet;
 use sluice_model::{
     Backend, Change, Demand, InventoryChange, JobId, NodeName, Placement, PoolName, Preemption,
-    QueueName, Reason, ReasonCode, Start, State, Time, Wait,
+    QueueName, Start, State, Time, Wait,
 };
 
-use super::{Cluster, Entry, demand_in, lanes::Standing, surplus::BRIEF, tenancy::tenancy_changes};
+use super::{
+    Cluster, Entry, demand_in,
+    lanes::Standing,
+    surplus::{BRIEF, is_brief},
+    tenancy::tenancy_changes,
+};
 use crate::{job::Job, tenants::Charge};
 
 /// With more, a second commit costs each of them little.
@@ -194,8 +199,7 @@ impl Cluster {
         };
         let mut demands = (entry.job).demands(more_behind, self.inventory.world(&self.timing, now));
         demands.retain(|(pool, demand)| {
-            let is_barred =
-                (self.surpluses.get(pool)).is_some_and(|it| it.pauses.bars(&demand.namespace, id));
+            let is_barred = (self.surpluses.get(pool)).is_some_and(|it| it.pauses.bars(&entry.job));
             !(is_barred && demand.held.is_empty())
         });
         let demands = demands.into_boxed_slice();
@@ -218,13 +222,12 @@ impl Cluster {
         let job = &entry.job;
         for (pool, _) in entry.demands.iter().chain(demands) {
             if self.inventory.pools.get(pool) == Some(&Backend::Slurm) {
-                let is_brief =
-                    job.whole_spec().pods() == 1 && self.learning.ends_within(job, BRIEF, now);
+                let is_brief = is_brief(job, || self.learning.ends_within(job, BRIEF, now));
                 let surplus = self.surpluses.entry(pool.clone()).or_default();
                 let namespace = &job.record.key.namespace;
-                let was_barred = surplus.pauses.is_barred(namespace);
+                let bar = surplus.pauses.bar(namespace);
                 surplus.follow(job, demand_in(demands, pool), is_brief, now);
-                if surplus.pauses.is_barred(namespace) != was_barred {
+                if surplus.pauses.bar(namespace) != bar {
                     let inside = self
                         .jobs
                         .iter()
@@ -301,15 +304,17 @@ impl Cluster {
         for (pool, surplus) in self.surpluses.iter_mut().filter(|it| asks_of(job, it.0)) {
             self.unsettled
                 .extend(surplus.pauses.offer(namespace, id, now));
-            barring.extend(surplus.pauses.bars(namespace, id).then(|| pool.clone()));
-        }
-        for pool in barring {
-            let message = format!(
-                "Slurm keeps refusing this namespace's jobs in the pool {pool}; those with the reason SlurmPaused say why"
+            barring.extend(
+                surplus
+                    .pauses
+                    .obstacle(job, pool)
+                    .map(|it| (pool.clone(), it)),
             );
+        }
+        for (pool, reason) in barring {
             let wait = Wait {
                 job: id,
-                reason: Reason::new(ReasonCode::PoolClosed, message),
+                reason,
                 estimated_start: None,
                 start_by: None,
                 is_promised: false,

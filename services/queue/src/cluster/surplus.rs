@@ -8,7 +8,7 @@
 //! There is a surplus only while all that waits is brief too. Nothing else is ever planned, promised
 //! or preempted for on room that does not exist, or waits for it in Slurm.
 //!
-//! The partition is also shown larger by the room of *paused* jobs, which Slurm keeps refusing. They
+//! The partition is also shown larger by the room of *paused* jobs, which Slurm does not take. They
 //! use none of it, and would otherwise keep it from other tenants for as long as the refusal lasts.
 
 use std::{
@@ -18,24 +18,30 @@ use std::{
 };
 
 use sluice_model::{
-    Change, Demand, InventoryChange, JobId, Node, NodeName, ResourceName, Resources, Time,
+    Change, Demand, InventoryChange, JobId, Lifetime, Node, NodeName, ResourceName, Resources, Time,
 };
 
 use super::{inventory::Inventory, pauses::Pauses};
 use crate::job::Job;
 
-/// A job of one pod is brief if nine in ten like it end within this long.
+/// A job of one pod is brief if it must end within this long, or nine in ten like it do.
 pub(super) const BRIEF: Duration = Duration::from_secs(15);
 /// More than the bridge can start in the time that a launch takes to reach Slurm.
 const MOST_JOBS: usize = 32;
 
-/// Of one Slurm pool.
+pub(super) fn is_brief(job: &Job, usually_ends_in_time: impl FnOnce() -> bool) -> bool {
+    let spec = job.whole_spec();
+    let must_end_in_time = matches!(spec.lifetime, Lifetime::Limited(limit) if limit <= BRIEF);
+    spec.pods() == 1 && (must_end_in_time || usually_ends_in_time())
+}
+
+/// How much larger than it is one Slurm pool is shown.
 #[derive(Default)]
 pub(super) struct Surplus {
     /// What each brief job that has been placed requests.
     held: BTreeMap<JobId, Resources>,
     /// The jobs that wait and are not brief.
-    objectors: BTreeSet<JobId>,
+    longer_jobs: BTreeSet<JobId>,
     pub(super) pauses: Pauses,
     /// The partition's node.
     node: Option<NodeName>,
@@ -47,7 +53,7 @@ impl Surplus {
     pub(super) fn follow(&mut self, job: &Job, demand: Option<&Demand>, is_brief: bool, now: Time) {
         let id = job.record.id;
         self.held.remove(&id);
-        self.objectors.remove(&id);
+        self.longer_jobs.remove(&id);
         self.pauses.follow(job, now);
         let Some(demand) = demand else {
             return;
@@ -55,7 +61,7 @@ impl Surplus {
         if let Some(slot) = (demand.held.first()).filter(|_| !job.paused_on_slurm().is_empty()) {
             self.node = Some(slot.node.clone());
         } else if !is_brief {
-            self.objectors
+            self.longer_jobs
                 .extend((!demand.wanted.is_empty()).then_some(id));
         } else if let [slot] = demand.held.as_slice()
             && let Some(role) = demand.spec.role(slot.role)
@@ -95,7 +101,7 @@ impl Surplus {
         let mut held = Resources::default();
         self.held
             .values()
-            .filter(|_| self.objectors.is_empty())
+            .filter(|_| self.longer_jobs.is_empty())
             .take(MOST_JOBS)
             .for_each(|it| held.add(it));
         let mut larger = node.clone();

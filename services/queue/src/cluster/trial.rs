@@ -41,7 +41,7 @@ impl Cluster {
         let mut enter = |(id, report): (i64, Report)| {
             let mut job = Job::new(JobId(id), report, now);
             job.settle(world);
-            let obstacle = match (job.state(), job.record.status.reason.clone()) {
+            let mut obstacle = match (job.state(), job.record.status.reason.clone()) {
                 (State::Pending, _) => Place::of(&job)
                     .and_then(|at| self.lanes.would_wait(at))
                     .cloned()
@@ -64,6 +64,12 @@ impl Cluster {
                 job.dispatch(now);
             }
             for (pool, demand) in job.candidate_demands(world) {
+                if let Some(bar) =
+                    (self.surpluses.get(&pool)).and_then(|it| it.pauses.obstacle(&job, &pool))
+                {
+                    obstacle.get_or_insert(bar);
+                    continue;
+                }
                 let changes = snapshots
                     .entry(pool.clone())
                     .or_insert_with(|| self.snapshot(&pool));

@@ -98,12 +98,20 @@ impl Job {
         self.slurm_reason(|phase| *phase == Phase::Failed)
     }
 
-    /// What its pods request whose launch Slurm keeps refusing.
+    /// Whether it waits for its account to have fewer jobs in Slurm.
+    pub(crate) fn finds_slurm_full(&self) -> bool {
+        let reason = self.slurm_reason(|phase| matches!(phase, Phase::Bound(_)));
+        reason.is_some_and(|it| it.code == ReasonCode::SlurmFull)
+    }
+
+    /// The requests of those of its pods whose launch Slurm does not take for now.
     pub(crate) fn paused_on_slurm(&self) -> Resources {
         let is_paused = |member: &&Member| {
             let reason = member.slurm.as_ref().and_then(|it| it.reason.as_ref());
             matches!(member.phase, Phase::Bound(_))
-                && reason.is_some_and(|it| it.code == ReasonCode::SlurmPaused)
+                && reason.is_some_and(|it| {
+                    matches!(it.code, ReasonCode::SlurmPaused | ReasonCode::SlurmFull)
+                })
         };
         let (paused, mut total) = (
             self.seen.members.iter().filter(is_paused),

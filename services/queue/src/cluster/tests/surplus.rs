@@ -40,6 +40,27 @@ impl Rig {
 
     fn place_on_slurm(&mut self, name: &str) {
         self.submit_to_slurm(name);
+        self.start_on_slurm(name);
+    }
+
+    /// Places a job, which Slurm then does not take.
+    fn pause_on_slurm(&mut self, name: &str, code: ReasonCode) {
+        self.start_on_slurm(name);
+        self.obey(self.workload(name), 1);
+        let mut report = self.workload(name);
+        report.members[0].slurm = Some(Box::new(SlurmProgress {
+            reason: Some(Reason::new(code, "so Slurm says")),
+            ..SlurmProgress::default()
+        }));
+        self.put(report);
+        self.turn();
+    }
+
+    fn is_shown(&self, name: &str) -> bool {
+        self.demands.contains_key(&self.job(name).record.id)
+    }
+
+    fn start_on_slurm(&mut self, name: &str) {
         let record = &self.job(name).record;
         let start = Start {
             vacates: Vec::new(),
@@ -134,15 +155,8 @@ fn jobs_that_slurm_keeps_refusing_keep_no_room_from_other_tenants() {
         assert_eq!(rig.cpus_shown(), 2 + number);
         assert_eq!(rig.code("next"), None);
         let name = format!("refused-{number}");
-        rig.place_on_slurm(&name);
-        rig.obey(rig.workload(&name), 1);
-        let mut report = rig.workload(&name);
-        report.members[0].slurm = Some(Box::new(SlurmProgress {
-            reason: Some(Reason::new(ReasonCode::SlurmPaused, "Invalid account")),
-            ..SlurmProgress::default()
-        }));
-        rig.put(report);
-        rig.turn();
+        rig.submit_to_slurm(&name);
+        rig.pause_on_slurm(&name, ReasonCode::SlurmPaused);
     }
     rig.turn();
     let next = rig.job("next").record.id;
@@ -168,6 +182,14 @@ fn jobs_that_slurm_keeps_refusing_keep_no_room_from_other_tenants() {
         });
     assert_eq!(sizes.collect::<Vec<_>>().last(), Some(&10_000));
 
+    let barred = rig
+        .cluster
+        .trial(vec![rig.workload("next")], rig.now)
+        .entrants
+        .remove(0);
+    assert!(barred.pools.is_empty());
+    assert_eq!(barred.obstacle.unwrap().code, ReasonCode::PoolClosed);
+
     // The refusal may be of those eight alone, so the newest job is tried, and the next if Slurm takes it.
     rig.submit_to_slurm("newest");
     let newest = rig.job("newest").record.id;
@@ -179,10 +201,39 @@ fn jobs_that_slurm_keeps_refusing_keep_no_room_from_other_tenants() {
     assert!(rig.demands.contains_key(&next));
 
     rig.submit_to_slurm("last");
-    let last = rig.job("last").record.id;
-    assert!(!rig.demands.contains_key(&last));
-    rig.run_on_slurm("refused-0");
-    rig.turn();
-    assert!(rig.demands.contains_key(&last));
-    assert_eq!(rig.cpus_shown(), 9);
+    for number in 0..4 {
+        assert!(!rig.is_shown("last"));
+        rig.run_on_slurm(&format!("refused-{number}"));
+        rig.turn();
+    }
+    assert!(rig.is_shown("last"));
+    assert_eq!(rig.cpus_shown(), 6);
+}
+
+#[test]
+fn at_a_limit_on_submissions_only_a_job_of_higher_priority_passes_those_that_wait() {
+    let mut rig = Rig::on_slurm();
+    for name in (0..8).map(|number| format!("over-{number}")) {
+        rig.submit_to_slurm(&name);
+        rig.pause_on_slurm(&name, ReasonCode::SlurmFull);
+    }
+    assert_eq!(rig.cpus_shown(), 10);
+    rig.submit_to_slurm("newest");
+    rig.submit_pod("urgent", |spec| {
+        (spec.pools, spec.priority) = (vec![pool()], 1)
+    });
+    rig.pass(60);
+    assert_eq!(rig.code("newest"), Some(ReasonCode::PoolClosed));
+    assert!(rig.is_shown("urgent") && !rig.is_shown("newest"));
+}
+
+#[test]
+fn a_job_with_a_short_time_limit_is_brief_before_any_like_it_has_run() {
+    let mut rig = Rig::on_slurm();
+    rig.submit_pod("limited", |spec| {
+        spec.pools = vec![pool()];
+        spec.lifetime = sluice_model::Lifetime::Limited(std::time::Duration::from_secs(10));
+    });
+    rig.start_on_slurm("limited");
+    assert_eq!(rig.cpus_shown(), 3);
 }

@@ -48,6 +48,15 @@ fn a_gang_on_slurm_is_one_launch_and_runs_only_when_slurm_starts_it() {
     case.slurm_says(Some("real"), None);
     assert_eq!(case.status(), (State::Running, None));
 
+    // Slurm runs it on while its virtual node is gone.
+    let nodes = std::mem::take(&mut case.nodes);
+    for _ in 0..2 {
+        case.settle();
+        case.now = case.now + Timing::default().lost_node_grace;
+    }
+    assert_eq!(case.launches(), [(2, Some(SlurmId(7)))]);
+    case.nodes = nodes;
+
     (0..2).for_each(|i| case.set(&format!("w-{i}"), Phase::Failed));
     case.set("x-0", Phase::Waiting);
     assert!(case.launches().is_empty());
