@@ -5,9 +5,13 @@ use std::{
     hash::{Hash, Hasher},
 };
 
+use kube::CustomResource;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sluice_model::{JobSpec, Lifetime, NodeName, ResourceName, Resources};
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
+
+use crate::crd::{Integer, types_only};
 
 pub const API_VERSION: &str = "jobs.converged-computing.org/v1alpha1";
 pub const KIND: &str = "FluxJob";
@@ -37,24 +41,63 @@ pub fn name(workload: &str, kind: &str) -> String {
     format!("{stem}{:08x}-{kind}", xxh3_64(workload.as_bytes()) >> 32)
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+// The comments on these types' fields are the descriptions in the CRD.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, Hash, CustomResource, Deserialize, Serialize, JsonSchema,
+)]
+#[allow(clippy::duplicated_attributes, reason = "columns share their types")]
+#[kube(
+    group = "jobs.converged-computing.org",
+    version = "v1alpha1",
+    kind = "FluxJob",
+    namespaced,
+    status = "Status",
+    doc = "One job in Sluice's queue, in Flux's terms. Sluice writes it; editing it changes nothing.",
+    printcolumn(name = "Status", type_ = "string", json_path = ".status.submitStatus"),
+    printcolumn(name = "Nodes", type_ = "integer", json_path = ".spec.nodes"),
+    printcolumn(name = "Duration", type_ = "integer", json_path = ".spec.duration"),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
+)]
 #[serde(default)]
+#[schemars(transform = types_only)]
 pub struct Spec {
+    /// The workload's name.
     pub name: String,
-    /// Absent for a group, which fluxqueue has no number for.
+    /// 0 for a pod, 1 for a Job, absent for a group.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Integer>")]
     r#type: Option<i64>,
+    /// What it asks for, as a version 1 jobspec in YAML.
     jobspec: String,
+    /// How many pods it runs at once.
     nodes: i32,
+    /// Its limit in seconds, or 0 for none.
     duration: i32,
+    /// Whether it may reserve future capacity.
     reservation: bool,
+    /// Never filled.
+    #[serde(skip)]
+    #[schemars(!skip, with = "String", extend("format" = "byte"))]
+    object: (),
     resources: Assigned,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 struct Assigned {
+    /// The node of each pod, once it is placed.
     nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// statusNew, statusSubmit, statusError or statusCancel.
+    pub submit_status: Option<String>,
 }
 
 /// Enough of a [`Spec`] to tell whether it must be written again.
@@ -90,6 +133,7 @@ impl Spec {
             nodes: i32::try_from(job.pods().max(job.minimum)).unwrap_or(i32::MAX),
             duration,
             reservation: job.may_reserve,
+            object: (),
             resources: Assigned { nodes },
         }
     }

@@ -5,6 +5,7 @@
 //! What users ask of Sluice itself is in [`keys`].
 
 mod arrival;
+pub mod crd;
 mod defaults;
 mod endings;
 mod exits;

@@ -1,12 +1,17 @@
-//! The `Queue` resource: its `spec` in, and its `status` out. Its schema is a CRD of the Helm chart.
+//! The `Queue` resource: its `spec` in, and its `status` out.
+
+mod object;
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use sluice_model::{Amounts, QueueSpec, QueueStatus, Quota, Reason, ReasonCode, Resources, Scope};
 
+pub use self::object::Queue;
+use self::object::{
+    NodeUsage, Quantities, Spec, Status, Summary, WrittenDuration, WrittenQuantity,
+};
 use crate::{
     json::as_text,
     keys::values,
@@ -17,31 +22,6 @@ pub const API_VERSION: &str = "sluice.dev/v1alpha1";
 pub const KIND: &str = "Queue";
 
 const MOST_WEIGHT: u32 = 1_000_000;
-
-type Written = BTreeMap<String, Value>;
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Spec {
-    parent: Option<String>,
-    weight: Option<u32>,
-    guaranteed: Option<Written>,
-    limit: Option<Written>,
-    node_quotas: Option<Vec<NodeQuota>>,
-    namespaces: Option<Vec<String>>,
-    default_duration: Option<Value>,
-    max_duration: Option<Value>,
-    paused: Option<bool>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct NodeQuota {
-    label: String,
-    value: String,
-    guaranteed: Option<Written>,
-    limit: Option<Written>,
-}
 
 /// Every problem with a Queue, each beginning with the path of its field. Safe to show on a terminal.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -80,7 +60,8 @@ pub fn read_spec(name: &str, spec: &Value) -> Result<QueueSpec, BadQueue> {
         parent: (spec.parent.as_deref()).and_then(|p| bad.check("spec.parent", values::queue(p))),
         weight: spec.weight.unwrap_or(1),
         quotas: bad.quotas(&spec),
-        namespaces: (spec.namespaces).map(|names| names.into_iter().map(Into::into).collect()),
+        namespaces: (spec.namespaces)
+            .map(|names| names.into_iter().map(|it| it.0.into()).collect()),
         default_duration: bad.duration("spec.defaultDuration", spec.default_duration),
         max_duration: bad.duration("spec.maxDuration", spec.max_duration),
         paused: spec.paused.unwrap_or(false),
@@ -132,8 +113,8 @@ impl BadQueue {
         read.map_err(|problem| self.note(path, problem)).ok()
     }
 
-    fn duration(&mut self, path: &str, written: Option<Value>) -> Option<Duration> {
-        self.check(path, values::duration(as_text(&written?).trim()))
+    fn duration(&mut self, path: &str, written: Option<WrittenDuration>) -> Option<Duration> {
+        self.check(path, values::duration(as_text(&written?.0).trim()))
     }
 
     fn quotas(&mut self, spec: &Spec) -> BTreeMap<Scope, Quota> {
@@ -160,11 +141,11 @@ impl BadQueue {
     fn quota(
         &mut self,
         path: &str,
-        min_resources: &Option<Written>,
-        ceiling: &Option<Written>,
+        guaranteed: &Option<Quantities>,
+        limit: &Option<Quantities>,
     ) -> Quota {
-        let guaranteed = self.amounts(&format!("{path}.guaranteed"), min_resources);
-        let limit = self.amounts(&format!("{path}.limit"), ceiling);
+        let guaranteed = self.amounts(&format!("{path}.guaranteed"), guaranteed);
+        let limit = self.amounts(&format!("{path}.limit"), limit);
         for (name, amount) in &guaranteed {
             if let Some(&most) = limit.get(name).filter(|most| *most < amount) {
                 let problem = format!("must not exceed the limit of {}", name.show(most));
@@ -174,14 +155,15 @@ impl BadQueue {
         Quota { guaranteed, limit }
     }
 
-    fn amounts(&mut self, path: &str, written: &Option<Written>) -> Amounts {
-        let read = |(name, value): (&String, &Value)| {
-            let amount = thousandths(&Quantity(as_text(value)))
+    fn amounts(&mut self, path: &str, written: &Option<Quantities>) -> Amounts {
+        let read = |(name, value): (&String, &WrittenQuantity)| {
+            let amount = thousandths(&Quantity(as_text(&value.0)))
                 .ok_or(r#"must be a quantity of at least zero, such as "8", "500m" or "16Gi""#);
             let amount = self.check(&format!("{path}.{name}"), amount)?;
             Some((name.as_str().into(), round_down(name, amount)))
         };
-        written.iter().flatten().filter_map(read).collect()
+        let written = written.iter().flat_map(|it| &it.0);
+        written.filter_map(read).collect()
     }
 }
 
@@ -199,36 +181,38 @@ pub fn status(spec: &QueueSpec, told: &QueueStatus, generation: i64) -> Value {
     };
     let narrow = told.usage.iter().filter_map(|(scope, usage)| match scope {
         Scope::Everywhere => None,
-        Scope::Labelled { key, value } => {
-            Some(json!({"label": key, "value": value, "usage": shown(usage)}))
-        }
+        Scope::Labelled { key, value } => Some(NodeUsage {
+            label: key.clone(),
+            value: value.clone(),
+            usage: shown(usage),
+        }),
     });
     let usage = told.usage.get(&Scope::Everywhere);
     let usage = usage.cloned().unwrap_or_default();
     let used = usage.iter().map(|(name, amount)| (name.clone(), amount));
     let quota = spec.quotas.get(&Scope::Everywhere);
     let quota = quota.cloned().unwrap_or_default();
-    let mut status = json!({
-        "observedGeneration": generation,
-        "usage": shown(&usage),
-        "nodeUsage": narrow.collect::<Vec<_>>(),
-        "waiting": told.waiting,
-        "running": told.running,
-        "summary": {
-            "guaranteed": summary(&quota.guaranteed),
-            "limit": summary(&quota.limit),
-            "usage": summary(&used.collect()),
-        },
-    });
     let fault = (spec.fault.as_ref()).map(|it| Reason::new(ReasonCode::QueueInvalid, it));
-    if let Some(problem) = fault.as_ref().or(told.problem.as_ref()) {
-        status["problem"] = problem.to_string().into();
-    }
-    status
+    let problem = fault.as_ref().or(told.problem.as_ref());
+    serde_json::json!(Status {
+        observed_generation: generation,
+        usage: shown(&usage),
+        node_usage: narrow.collect(),
+        waiting: told.waiting,
+        running: told.running,
+        problem: problem.map(ToString::to_string),
+        summary: Summary {
+            guaranteed: summary(&quota.guaranteed),
+            limit: summary(&quota.limit),
+            usage: summary(&used.collect()),
+        },
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn complaint(spec: Value) -> String {

@@ -28,7 +28,7 @@ use crate::{
     kinds::Kind,
     ledger::Ledger,
     spec::RunPolicy,
-    status::{Stage, Status},
+    status::{ConditionType, Status},
 };
 
 const OUR_MANAGER: &str = "kubeflow.org/training-operator";
@@ -131,7 +131,7 @@ pub(crate) fn decide<K: Kind>(seen: &Snapshot, config: &Config) -> Plan {
     if before.is_finished() {
         pass.repeat_failure();
     } else {
-        pass.enter(Stage::Created, "it is created");
+        pass.enter(ConditionType::Created, "it is created");
         match (&job, &seen.refusal) {
             (Err(Invalid(why)), _) | (_, Some(Refusal::Invalid(why))) => pass.fail(why),
             (Ok(job), _) => pass.advance(job, config),
@@ -177,11 +177,11 @@ impl Pass<'_> {
         left <= 0
     }
 
-    fn enter(&mut self, stage: Stage, message: &str) {
-        if !self.plan.status.is(stage) {
-            let (reason, now) = (format!("{}{}", self.kind, stage.as_str()), self.time());
-            (self.plan.status).enter(stage, &reason, &printable(message), &now);
-            let is_warning = matches!(stage, Stage::Restarting | Stage::Failed);
+    fn enter(&mut self, condition: ConditionType, message: &str) {
+        if !self.plan.status.is(condition) {
+            let (reason, now) = (format!("{}{}", self.kind, condition.as_str()), self.time());
+            (self.plan.status).enter(condition, &reason, &printable(message), &now);
+            let is_warning = matches!(condition, ConditionType::Restarting | ConditionType::Failed);
             self.tell(is_warning, &reason, message);
         }
     }

@@ -5,7 +5,7 @@ mod tensorflow;
 
 use std::sync::Arc;
 
-use kube::{Client, api::ApiResource, core::GroupVersionKind};
+use kube::{Client, CustomResourceExt, Resource, api::ApiResource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -15,7 +15,6 @@ use crate::{
     gang::Gang,
     job::{Invalid, Job, Replica, Role},
     reconcile::whenever_installed,
-    schema::Schema,
     spec::{ReplicaSpecs, Restart, RunPolicy},
 };
 
@@ -30,15 +29,16 @@ pub(crate) async fn reconcile_all(client: &Client, config: &Arc<Config>) {
 }
 
 /// Implemented by the type of a kind's `spec`.
-pub(crate) trait Kind: DeserializeOwned + Schema + Send + Sync + 'static {
+pub(crate) trait Kind: DeserializeOwned + Send + Sync + 'static {
+    /// The whole object, which `CustomResource` derives together with its CRD.
+    type Object: CustomResourceExt + Resource<DynamicType = ()>;
+
     const NAME: &str;
     /// The field of `spec` that holds the replica specs.
     const REPLICA_SPECS: &str;
     /// Every role that a job may have, with those that can lead it first.
     const ROLES: &[&str];
-    /// The role that `kubectl scale` resizes.
-    #[cfg_attr(not(test), expect(dead_code, reason = "a test writes the CRDs"))]
-    const SCALED_ROLE: Option<&str> = None;
+
     /// The container that every template must have.
     const CONTAINER: &str = "kubeflow";
     /// The port that it is given, unless it has one of this name.
@@ -51,7 +51,7 @@ pub(crate) trait Kind: DeserializeOwned + Schema + Send + Sync + 'static {
     fn run_policy(&self) -> &RunPolicy;
 
     fn resource() -> ApiResource {
-        ApiResource::from_gvk(&GroupVersionKind::gvk("kubeflow.org", "v1", Self::NAME))
+        Self::Object::api_resource()
     }
 
     /// Refuses what only this kind forbids.
@@ -80,17 +80,5 @@ pub(crate) trait Kind: DeserializeOwned + Schema + Send + Sync + 'static {
 
     fn gang(config: &Config) -> Gang {
         config.gang
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::schema::crd;
-
-    #[test]
-    fn the_crds_match_the_types() {
-        crd::check::<PyTorchJob>();
-        crd::check::<TfJob>();
     }
 }

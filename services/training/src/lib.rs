@@ -5,6 +5,8 @@
 //! [`execute`] carries the plan out. All that must outlive a process is in the job's own object.
 
 mod config;
+#[cfg(test)]
+mod crds;
 mod decide;
 mod execute;
 mod gang;
@@ -16,7 +18,6 @@ mod ledger;
 mod observe;
 mod reconcile;
 mod render;
-mod schema;
 mod spec;
 mod status;
 mod telemetry;

@@ -4,50 +4,55 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::DynamicObject;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sluice_workloads::crd::{DateTime, types_only};
 
-use crate::schema::described;
-
-described! {
-    struct Status {
-        /// The last is the job's state.
-        conditions: Vec<Condition>,
-        replica_statuses: BTreeMap<String, ReplicaStatus>,
-        /// When the job was first seen, or last resumed.
-        start_time: Option<Time>,
-        completion_time: Option<Time>,
-        /// When the status last changed.
-        last_reconcile_time: Option<Time>,
-    }
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(transform = types_only)]
+pub(crate) struct Status {
+    /// The last is the job's state.
+    pub(crate) conditions: Vec<Condition>,
+    pub(crate) replica_statuses: BTreeMap<String, ReplicaStatus>,
+    /// When the job was first seen, or last resumed.
+    #[schemars(with = "Option<DateTime>")]
+    pub(crate) start_time: Option<Time>,
+    #[schemars(with = "Option<DateTime>")]
+    pub(crate) completion_time: Option<Time>,
+    /// When the status last changed.
+    #[schemars(with = "Option<DateTime>")]
+    pub(crate) last_reconcile_time: Option<Time>,
 }
 
-described! {
-    struct Condition {
-        /// Created, Running, Restarting, Suspended, Succeeded or Failed.
-        r#type: String,
-        status: String,
-        reason: String,
-        message: String,
-        last_update_time: Option<Time>,
-        last_transition_time: Option<Time>,
-    }
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Condition {
+    /// Created, Running, Restarting, Suspended, Succeeded or Failed.
+    pub(crate) r#type: String,
+    pub(crate) status: String,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+    #[schemars(with = "Option<DateTime>")]
+    pub(crate) last_update_time: Option<Time>,
+    #[schemars(with = "Option<DateTime>")]
+    pub(crate) last_transition_time: Option<Time>,
 }
 
-described! {
-    struct ReplicaStatus {
-        /// Pods that are running.
-        active: u32,
-        succeeded: u32,
-        /// Pods that have failed, or are being deleted.
-        failed: u32,
-        /// The label selector of the role's pods.
-        selector: String,
-    }
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ReplicaStatus {
+    /// Pods that are running.
+    pub(crate) active: u32,
+    pub(crate) succeeded: u32,
+    /// Pods that have failed, or are being deleted.
+    pub(crate) failed: u32,
+    /// The label selector of the role's pods.
+    pub(crate) selector: String,
 }
 
-/// A condition's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub(crate) enum ConditionType {
     Created,
     Running,
     Restarting,
@@ -56,7 +61,7 @@ pub(crate) enum Stage {
     Failed,
 }
 
-impl Stage {
+impl ConditionType {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Created => "Created",
@@ -74,26 +79,32 @@ impl Status {
         Self::deserialize(&job.data["status"]).unwrap_or_default()
     }
 
-    pub(crate) fn is(&self, stage: Stage) -> bool {
+    pub(crate) fn is(&self, condition: ConditionType) -> bool {
         let mut conditions = self.conditions.iter();
-        conditions.any(|it| it.r#type == stage.as_str() && it.status == "True")
+        conditions.any(|it| it.r#type == condition.as_str() && it.status == "True")
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        self.is(Stage::Succeeded) || self.is(Stage::Failed)
+        self.is(ConditionType::Succeeded) || self.is(ConditionType::Failed)
     }
 
-    /// Makes `stage` the last condition, and retires those that it contradicts.
-    pub(crate) fn enter(&mut self, stage: Stage, reason: &str, message: &str, now: &Time) {
-        let displaced = match stage {
-            Stage::Restarting => Stage::Running,
-            _ => Stage::Restarting,
+    /// Makes `condition` the last condition, and retires those that it contradicts.
+    pub(crate) fn enter(
+        &mut self,
+        condition: ConditionType,
+        reason: &str,
+        message: &str,
+        now: &Time,
+    ) {
+        let displaced = match condition {
+            ConditionType::Restarting => ConditionType::Running,
+            _ => ConditionType::Restarting,
         };
-        let gone = [stage.as_str(), displaced.as_str()];
+        let gone = [condition.as_str(), displaced.as_str()];
         self.conditions.retain(|it| !gone.contains(&&*it.r#type));
-        self.leave(Stage::Running, reason, message, now);
+        self.leave(ConditionType::Running, reason, message, now);
         self.conditions.push(Condition {
-            r#type: stage.as_str().into(),
+            r#type: condition.as_str().into(),
             status: "True".into(),
             reason: reason.into(),
             message: message.into(),
@@ -102,9 +113,15 @@ impl Status {
         });
     }
 
-    pub(crate) fn leave(&mut self, stage: Stage, reason: &str, message: &str, now: &Time) {
+    pub(crate) fn leave(
+        &mut self,
+        condition: ConditionType,
+        reason: &str,
+        message: &str,
+        now: &Time,
+    ) {
         let conditions = self.conditions.iter_mut();
-        for it in conditions.filter(|it| it.r#type == stage.as_str() && it.status == "True") {
+        for it in conditions.filter(|it| it.r#type == condition.as_str() && it.status == "True") {
             (it.status, it.reason, it.message) = ("False".into(), reason.into(), message.into());
             it.last_update_time = Some(now.clone());
             it.last_transition_time = Some(now.clone());

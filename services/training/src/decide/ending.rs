@@ -15,7 +15,7 @@ use crate::{
     job::Job,
     kinds::Kind,
     spec::{Clean, Restart, RunPolicy},
-    status::Stage,
+    status::ConditionType,
 };
 
 /// The queue times a gang from its binding, and a pod's status from a little later. So pods that go
@@ -36,13 +36,13 @@ impl Pass<'_> {
             for role in self.plan.status.replica_statuses.values_mut() {
                 role.succeeded += std::mem::take(&mut role.active);
             }
-            self.enter(Stage::Succeeded, "it succeeded");
+            self.enter(ConditionType::Succeeded, "it succeeded");
         }
         has_succeeded
     }
 
     pub(super) fn fail(&mut self, why: &str) {
-        self.enter(Stage::Failed, why);
+        self.enter(ConditionType::Failed, why);
     }
 
     /// The last leader may have stopped between writing the condition and its event.
@@ -51,7 +51,7 @@ impl Pass<'_> {
         let end = status.completion_time.as_ref();
         let is_recent = end.is_some_and(|end| now < later(end.0.as_millisecond(), RECENT));
         let failure = status.conditions.last().cloned();
-        if let Some(failure) = failure.filter(|_| is_recent && status.is(Stage::Failed)) {
+        if let Some(failure) = failure.filter(|_| is_recent && status.is(ConditionType::Failed)) {
             self.tell(true, &failure.reason, &failure.message);
         }
     }
@@ -127,7 +127,7 @@ impl Pass<'_> {
                 .any(|it| it.contains_key(OUTCOME));
             !(is_marked || pods::has_ended(pod)) && pod.metadata.deletion_timestamp.is_none()
         };
-        let has_succeeded = self.plan.status.is(Stage::Succeeded);
+        let has_succeeded = self.plan.status.is(ConditionType::Succeeded);
         let survivors = self
             .seen
             .pods

@@ -15,7 +15,7 @@ use crate::{
     kinds::Kind,
     ledger::run_of,
     render::role_selector,
-    status::{ReplicaStatus, Stage},
+    status::{ConditionType, ReplicaStatus},
 };
 
 /// Shorter than the queue keeps a member's slot for its replacement.
@@ -63,7 +63,7 @@ impl<'a> Pass<'a> {
         }
         let now = self.time();
         let reason = format!("{}Resumed", K::NAME);
-        (self.plan.status).leave(Stage::Suspended, &reason, "it is resumed", &now);
+        (self.plan.status).leave(ConditionType::Suspended, &reason, "it is resumed", &now);
         self.plan.status.start_time.get_or_insert(now);
 
         let troubles = members.iter().filter_map(|it| pods::trouble(it.pod));
@@ -134,7 +134,7 @@ impl<'a> Pass<'a> {
             ledger.start_over();
         }
         self.plan.status.start_time = None;
-        self.enter(Stage::Suspended, "it is suspended");
+        self.enter(ConditionType::Suspended, "it is suspended");
         self.delete_children(|_| true);
     }
 
@@ -193,7 +193,7 @@ impl<'a> Pass<'a> {
         let retries = ledger.retries;
         self.plan.ledger.not_before = Some(self.after(pause(retries, longest)));
         let message = format!("{}; this is retry {retries}", pods::obituary(first));
-        self.enter(Stage::Restarting, &message);
+        self.enter(ConditionType::Restarting, &message);
     }
 
     /// With no pod left to run, the queue's job is over, and what follows is new work.
@@ -210,12 +210,13 @@ impl<'a> Pass<'a> {
                 false => self.plan.ledger.start_over(),
             }
             self.enter(
-                Stage::Restarting,
+                ConditionType::Restarting,
                 "its pods were stopped, so it queues again",
             );
-        } else if members.iter().any(leads) && (is_whole || !self.plan.status.is(Stage::Restarting))
+        } else if members.iter().any(leads)
+            && (is_whole || !self.plan.status.is(ConditionType::Restarting))
         {
-            self.enter(Stage::Running, "it is running");
+            self.enter(ConditionType::Running, "it is running");
         } else if !members.iter().any(|it| pods::is_bound(it.pod)) {
             self.plan.ledger.running_since = None;
         }

@@ -1,14 +1,18 @@
 //! PyTorchJob, static or elastic.
 
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use sluice_workloads::crd::{AnyObject, types_only};
 
 use super::{Kind, WORKER};
 use crate::{
     Config,
     job::{Invalid, Job, Replica},
     render::{containers, list, set_env},
-    schema::described,
     spec::{ReplicaSpecs, Restart, RunPolicy},
+    status::Status,
 };
 
 const MASTER: &str = "Master";
@@ -16,51 +20,78 @@ const INIT_CONTAINER: &str = "init-pytorch";
 
 type Env = Vec<(&'static str, String)>;
 
-described! {
-    struct PyTorchJob {
-        /// Master, of one replica, and Worker.
-        pytorch_replica_specs: ReplicaSpecs,
-        run_policy: RunPolicy,
-        /// Processes in each pod: a number, auto (the default), cpu or gpu.
-        nproc_per_node: Option<String>,
-        elastic_policy: Option<ElasticPolicy>,
-    }
+#[derive(Clone, Debug, Default, PartialEq, CustomResource, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[kube(
+    group = "kubeflow.org",
+    version = "v1",
+    kind = "PyTorchJob",
+    root = "PyTorchJobObject",
+    namespaced,
+    status = "Status",
+    doc = "",
+    scale(
+        spec_replicas_path = ".spec.pytorchReplicaSpecs.Worker.replicas",
+        status_replicas_path = ".status.replicaStatuses.Worker.active",
+        label_selector_path = ".status.replicaStatuses.Worker.selector"
+    ),
+    printcolumn(
+        name = "State",
+        type_ = "string",
+        json_path = ".status.conditions[-1:].type"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
+)]
+#[schemars(transform = types_only, extend("required" = [PyTorchJob::REPLICA_SPECS]))]
+pub(crate) struct PyTorchJob {
+    /// Master, of one replica, and Worker.
+    pub(crate) pytorch_replica_specs: ReplicaSpecs,
+    pub(crate) run_policy: RunPolicy,
+    /// Processes in each pod: a number, auto (the default), cpu or gpu.
+    pub(crate) nproc_per_node: Option<String>,
+    pub(crate) elastic_policy: Option<ElasticPolicy>,
 }
 
-described! {
-    struct ElasticPolicy {
-        /// Defaults to maxReplicas, or else the number of workers.
-        min_replicas: Option<u32>,
-        /// Defaults to minReplicas, or else the number of workers.
-        max_replicas: Option<u32>,
-        /// Defaults to c10d.
-        rdzv_backend: Option<String>,
-        /// Defaults to the first worker.
-        rdzv_host: Option<String>,
-        rdzv_port: Option<u16>,
-        rdzv_id: Option<String>,
-        rdzv_conf: Vec<RdzvConf>,
-        standalone: bool,
-        /// Used if the job has no nprocPerNode.
-        n_proc_per_node: Option<u32>,
-        max_restarts: Option<u32>,
-        /// Ignored. Point a HorizontalPodAutoscaler of your own at the job.
-        metrics: Vec<Value>,
-    }
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ElasticPolicy {
+    /// Defaults to maxReplicas, or else the number of workers.
+    pub(crate) min_replicas: Option<u32>,
+    /// Defaults to minReplicas, or else the number of workers.
+    pub(crate) max_replicas: Option<u32>,
+    /// Defaults to c10d.
+    pub(crate) rdzv_backend: Option<String>,
+    /// Defaults to the first worker.
+    pub(crate) rdzv_host: Option<String>,
+    pub(crate) rdzv_port: Option<u16>,
+    pub(crate) rdzv_id: Option<String>,
+    pub(crate) rdzv_conf: Vec<RdzvConf>,
+    pub(crate) standalone: bool,
+    /// Used if the job has no nprocPerNode.
+    pub(crate) n_proc_per_node: Option<u32>,
+    pub(crate) max_restarts: Option<u32>,
+    /// Ignored. Point a HorizontalPodAutoscaler of your own at the job.
+    #[schemars(with = "Vec<AnyObject>")]
+    pub(crate) metrics: Vec<Value>,
 }
 
-described! {
-    struct RdzvConf {
-        key: String,
-        value: String,
-    }
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct RdzvConf {
+    pub(crate) key: String,
+    pub(crate) value: String,
 }
 
 impl Kind for PyTorchJob {
+    type Object = PyTorchJobObject;
+
     const NAME: &str = "PyTorchJob";
     const REPLICA_SPECS: &str = "pytorchReplicaSpecs";
     const ROLES: &[&str] = &[MASTER, WORKER];
-    const SCALED_ROLE: Option<&str> = Some(WORKER);
     const CONTAINER: &str = "pytorch";
     const PORT_NAME: &str = "pytorchjob-port";
     const PORT: i32 = 23456;

@@ -1,31 +1,55 @@
 //! TFJob.
 
+use kube::CustomResource;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use sluice_workloads::crd::types_only;
 
 use super::{Kind, WORKER};
 use crate::{
     Config,
     job::{Invalid, Job, Replica, Role},
     render::{containers, set_env},
-    schema::{described, schemas},
     spec::{ReplicaSpecs, RunPolicy},
+    status::Status,
 };
 
 const CHIEF: &str = "Chief";
 const MASTER: &str = "Master";
 const PS: &str = "PS";
 
-described! {
-    struct TfJob {
-        /// Chief or Master, Worker, PS and Evaluator.
-        tf_replica_specs: ReplicaSpecs,
-        run_policy: RunPolicy,
-        /// AllWorkers: a job without a Chief or Master waits for every worker, not only the first.
-        success_policy: SuccessPolicy,
-        /// Shows each worker only itself and the parameter servers, and lets workers fail.
-        enable_dynamic_worker: bool,
-    }
+#[derive(Clone, Debug, Default, PartialEq, CustomResource, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[kube(
+    group = "kubeflow.org",
+    version = "v1",
+    kind = "TFJob",
+    root = "TfJobObject",
+    namespaced,
+    status = "Status",
+    doc = "",
+    printcolumn(
+        name = "State",
+        type_ = "string",
+        json_path = ".status.conditions[-1:].type"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
+)]
+#[schemars(transform = types_only, extend("required" = [TfJob::REPLICA_SPECS]))]
+pub(crate) struct TfJob {
+    /// Chief or Master, Worker, PS and Evaluator.
+    pub(crate) tf_replica_specs: ReplicaSpecs,
+    pub(crate) run_policy: RunPolicy,
+    /// AllWorkers: a job without a Chief or Master waits for every worker, not only the first.
+    #[schemars(with = "String")]
+    pub(crate) success_policy: SuccessPolicy,
+    /// Shows each worker only itself and the parameter servers, and lets workers fail.
+    pub(crate) enable_dynamic_worker: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -36,9 +60,9 @@ pub(crate) enum SuccessPolicy {
     AllWorkers,
 }
 
-schemas! { SuccessPolicy => {"type": "string"}, }
-
 impl Kind for TfJob {
+    type Object = TfJobObject;
+
     const NAME: &str = "TFJob";
     const REPLICA_SPECS: &str = "tfReplicaSpecs";
     const ROLES: &[&str] = &[CHIEF, MASTER, WORKER, PS, "Evaluator"];
