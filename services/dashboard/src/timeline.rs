@@ -1,8 +1,8 @@
 //! Nodes against time: what ran, what runs, and what is promised.
 
 mod draw;
-mod lanes;
 mod read;
+mod tracks;
 mod window;
 
 use std::num::NonZeroU32;

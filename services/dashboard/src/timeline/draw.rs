@@ -6,8 +6,8 @@ use maud::{Markup, html};
 use sluice_model::{ResourceName, State};
 
 use super::{
-    lanes::{self, Place},
     read::{Node, Reservation, Row, Work},
+    tracks::{self, Band},
     window::Window,
 };
 use crate::{
@@ -16,16 +16,16 @@ use crate::{
 };
 
 /// In pixels.
-const LANE: usize = 19;
-const LOWEST_ROW: usize = 2 * LANE;
+const TRACK: usize = 19;
+const LOWEST_ROW: usize = 2 * TRACK;
 const MARGIN: usize = 3;
 /// Fractions of the width.
 const THINNEST: f64 = 0.003;
 const THINNEST_LABELLED: f64 = 0.025;
 const LETTER: f64 = 0.0058;
 /// A node that is alone on the page has room for many more.
-const MOST_LANES: usize = 8;
-const MOST_LANES_ALONE: usize = 256;
+const MOST_TRACKS: usize = 8;
+const MOST_TRACKS_ALONE: usize = 256;
 /// A promise is planned from when its forerunner was placed, a moment before its limit began to run.
 const PROMISE_SLACK: f64 = 5.0;
 
@@ -89,10 +89,10 @@ pub(super) fn legend() -> Markup {
 
 pub(super) fn chart(rows: &[Row], window: &Window, with_pools: bool) -> Markup {
     let now = percent(window.x(window.now));
-    let most_lanes = if rows.len() == 1 {
-        MOST_LANES_ALONE
+    let most_tracks = if rows.len() == 1 {
+        MOST_TRACKS_ALONE
     } else {
-        MOST_LANES
+        MOST_TRACKS
     };
     html! {
         div.axis {
@@ -114,30 +114,30 @@ pub(super) fn chart(rows: &[Row], window: &Window, with_pools: bool) -> Markup {
             }
             @for pool in rows.chunk_by(|a, b| a.node.pool == b.node.pool) {
                 @if with_pools { h2 data-key=(pool[0].node.pool) { (pool[0].node.pool) } }
-                @for it in pool { (row(it, window, most_lanes)) }
+                @for it in pool { (row(it, window, most_tracks)) }
             }
             svg.now data-key="/now" aria-hidden="true" { line x1=(now) x2=(now) y2="100%" {} }
         }
     }
 }
 
-fn row(row: &Row, window: &Window, most_lanes: usize) -> Markup {
+fn row(row: &Row, window: &Window, most_tracks: usize) -> Markup {
     let visible = row.work.iter().filter(|it| it.starts_at < window.end);
     let mut bars = Vec::from_iter(visible.map(|it| (it, extent(it, window))));
-    let claim = |(work, extent): &(&Work, Range<f64>)| match work.is_promise {
+    let occupied = |(work, extent): &(&Work, Range<f64>)| match work.is_promise {
         true => (extent.start + PROMISE_SLACK).min(extent.end)..extent.end,
         false => extent.clone(),
     };
-    bars.sort_by(|a, b| claim(a).start.total_cmp(&claim(b).start));
-    let places = lanes::stack(&Vec::from_iter(bars.iter().map(claim)), most_lanes);
-    let lanes = places.iter().flatten().map(|place| place.of).max();
-    let height = LOWEST_ROW.max(lanes.unwrap_or(1) * LANE);
+    bars.sort_by(|a, b| occupied(a).start.total_cmp(&occupied(b).start));
+    let places = tracks::stack(&Vec::from_iter(bars.iter().map(occupied)), most_tracks);
+    let tracks = places.iter().flatten().map(|place| place.of).max();
+    let height = LOWEST_ROW.max(tracks.unwrap_or(1) * TRACK);
     // Where bars would cover an operator's reservation, its name gets a strip above them.
     let is_covered = |it: &Reservation| {
         let covers = |bar: Range<f64>| bar.start < it.ends_at && it.starts_at < bar.end;
-        it.starts_at < window.end && bars.iter().map(claim).any(covers)
+        it.starts_at < window.end && bars.iter().map(occupied).any(covers)
     };
-    let top = MARGIN + LANE * usize::from(row.reservations.iter().any(is_covered));
+    let top = MARGIN + TRACK * usize::from(row.reservations.iter().any(is_covered));
     let hidden = places.iter().filter(|place| place.is_none()).count();
     let node = &row.node;
     let alone = [
@@ -224,15 +224,15 @@ fn reservation(it: &Reservation, is_covered: bool, window: &Window) -> Markup {
 fn bar(
     work: &Work,
     extent: &Range<f64>,
-    place: &Place,
+    place: &Band,
     row: Range<usize>,
     window: &Window,
 ) -> Markup {
     let left = window.x(extent.start);
     let width = THINNEST.max(window.x(extent.end) - left);
-    let edge = |lane| row.len() * lane / place.of;
-    let y = row.start + edge(place.lanes.start) + 1;
-    let height = edge(place.lanes.end) - edge(place.lanes.start) - 2;
+    let edge = |track| row.len() * track / place.of;
+    let y = row.start + edge(place.tracks.start) + 1;
+    let height = edge(place.tracks.end) - edge(place.tracks.start) - 2;
     let is_held = !work.is_promise && !work.is_released;
     let elapsed = window.x(window.now) - left;
     // A name that the now-line would cut goes after it, if there is room.

@@ -57,23 +57,19 @@ macro_rules! batch {
         $crate::store::batch::Batch { rows: rows.len(), query }
     }};
 
-    // Gives each parameter and column the next number, and each column the type that it travels as
-    // and the expression that turns that back. Postgres has no arrays of arrays, so a list travels
-    // as JSON. A state travels as text, since a restore may change the ids of Sluice's own types.
-    (@number $whole:tt [$number:literal $($numbers:literal)*] $done:tt ($parameter:expr) $($rest:tt)*) => {
+    // Gives each parameter and column the next number, and each column the type that it travels as.
+    // Postgres has no arrays of arrays, so a list travels as its literal, and is cast back. So does a
+    // state, since a restore may change the ids of Sluice's own types under an open connection.
+(@number $whole:tt [$number:literal $($numbers:literal)*] $done:tt ($parameter:expr) $($rest:tt)*) => {
         batch!(@number $whole [$($numbers)*] $done $($rest)*)
     };
     (@number $whole:tt $numbers:tt $done:tt { $name:literal "text[]" $value:expr } $($rest:tt)*) => {
-        batch!(@column $whole $numbers $done { $name "text[]" $value } "jsonb" [
-            + "case when " + $name + " is not null then array(select jsonb_array_elements_text(" + $name + ")) end"
-        ] $($rest)*)
+        batch!(@column $whole $numbers $done { $name "text[]" $value } "text" [+ $name + "::text[]"] $($rest)*)
     };
     (@number $whole:tt $numbers:tt $done:tt { $name:literal "int8[]" $value:expr } $($rest:tt)*) => {
-        batch!(@column $whole $numbers $done { $name "int8[]" $value } "jsonb" [
-            + "case when " + $name + " is not null then array(select jsonb_array_elements(" + $name + ")::int8) end"
-        ] $($rest)*)
+        batch!(@column $whole $numbers $done { $name "int8[]" $value } "text" [+ $name + "::int8[]"] $($rest)*)
     };
-    (@number $whole:tt $numbers:tt $done:tt { $name:literal "state" $value:expr } $($rest:tt)*) => {
+(@number $whole:tt $numbers:tt $done:tt { $name:literal "state" $value:expr } $($rest:tt)*) => {
         batch!(@column $whole $numbers $done { $name "state" $value } "text" [+ $name + "::sluice.state"] $($rest)*)
     };
     (@number $whole:tt $numbers:tt $done:tt { $name:literal $type:tt $value:expr } $($rest:tt)*) => {
@@ -182,14 +178,30 @@ values! {
     [] String => String, Self, |it| it;
     [] &[u8] => Vec<u8>, Self, |it| it;
     [] Vec<u8> => Vec<u8>, Self, |it| it;
-    [] Vec<&str> => Vec<String>, Json<Self>, Json;
-    [] Vec<i64> => Vec<i64>, Json<Self>, Json;
+    [] Vec<&str> => Vec<String>, String, array_literal;
+    [] Vec<i64> => Vec<i64>, String, |it| array_literal(it.iter().map(i64::to_string));
     [] State => State, &'static str, State::as_str;
     [] Timestamp => Timestamp, Timestamp, |it| it;
     [] Time => Timestamp, Timestamp, Into::into;
     [] Duration => Interval, Interval, Into::into;
     [T] Json<T> => JsonValue, Self, |it| it;
     [V: Value] Option<V> => V::Column, Option<V::Bound>, |it| it.map(V::bound);
+}
+
+/// Postgres' text for an array. Each item is quoted, so it may hold any character.
+fn array_literal(items: impl IntoIterator<Item: AsRef<str>>) -> String {
+    let mut literal = String::from("{");
+    for (index, item) in items.into_iter().enumerate() {
+        literal.push_str(if index == 0 { "\"" } else { ",\"" });
+        for character in item.as_ref().chars() {
+            if matches!(character, '"' | '\\') {
+                literal.push('\\');
+            }
+            literal.push(character);
+        }
+        literal.push('"');
+    }
+    literal + "}"
 }
 
 pub(super) struct Batch<Q> {
@@ -248,4 +260,17 @@ pub(super) async fn write_sparing<'a, Row>(
         }
     }
     Ok(refused)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_item_of_a_list_stays_one_item_whatever_it_holds() {
+        assert_eq!(Vec::<&str>::new().bound(), "{}");
+        let odd = vec!["a,b", "", "NULL", r#"","#, r"{\}"];
+        assert_eq!(odd.bound(), r#"{"a,b","","NULL","\",","{\\}"}"#);
+        assert_eq!(vec![-1_i64, 7].bound(), r#"{"-1","7"}"#);
+    }
 }
