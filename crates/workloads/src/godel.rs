@@ -17,7 +17,7 @@ pub(crate) use self::reader::Reader;
 use self::reader::value;
 pub use self::{
     machines::{NodeResources, machine, managed_node},
-    mirror::{Stage, View},
+    mirror::{PodState, View},
     movement::{Movement, MovingOwner, Task},
     numa::micro_topology,
     qos::{Qos, Treatment},

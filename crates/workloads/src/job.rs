@@ -2,8 +2,8 @@
 
 use k8s_openapi::{
     api::{
-        batch::v1::{Job, JobSpec, JobStatus},
-        core::v1::Pod,
+        batch::v1::{JobSpec, JobStatus},
+        core::v1::{Pod, PodTemplateSpec},
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -57,25 +57,23 @@ const ANY_UID: &str = "00000000-0000-0000-0000-000000000000";
 
 /// The pod that a Job's controller would create, with stand-ins for the Job's name and UID,
 /// so that Jobs made from one manifest have the same.
-pub fn anonymous_pod(job: &Job) -> Pod {
-    let template = job.spec.as_ref().map(|spec| spec.template.clone());
-    let template = template.unwrap_or_default();
+pub fn anonymous_pod(job: &ObjectMeta, template: PodTemplateSpec) -> Pod {
     let written = template.metadata.unwrap_or_default();
     let mut labels = written.labels;
     for (key, value) in labels.iter_mut().flatten() {
         let is = |keys: [&str; 2], own: &Option<String>| {
             keys.contains(&key.as_str()) && own.as_ref() == Some(value)
         };
-        if is(NAME_LABELS, &job.metadata.name) {
+        if is(NAME_LABELS, &job.name) {
             *value = ANY_NAME.into();
-        } else if is(UID_LABELS, &job.metadata.uid) {
+        } else if is(UID_LABELS, &job.uid) {
             *value = ANY_UID.into();
         }
     }
     Pod {
         metadata: ObjectMeta {
             generate_name: Some(format!("{ANY_NAME}-")),
-            namespace: job.metadata.namespace.clone(),
+            namespace: job.namespace.clone(),
             labels,
             annotations: written.annotations,
             ..ObjectMeta::default()
@@ -108,6 +106,7 @@ pub fn personalize(mut shape: PodShape, name: &str, uid: &str) -> PodShape {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::api::batch::v1::Job;
     use serde_json::{Value, from_value, json};
 
     use super::*;
@@ -160,8 +159,9 @@ mod tests {
             }))
             .unwrap()
         };
-        let pod = anonymous_pod(&job("a"));
-        assert_eq!(pod, anonymous_pod(&job("bb")));
+        let pod_of = |job: Job| anonymous_pod(&job.metadata, job.spec.unwrap().template);
+        let pod = pod_of(job("a"));
+        assert_eq!(pod, pod_of(job("bb")));
         let real = job("bb").spec.unwrap().template;
         assert_eq!(
             personalize(

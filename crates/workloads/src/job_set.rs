@@ -1,4 +1,4 @@
-//! JobSets, and other keepers of a Job's `spec.suspend`.
+//! JobSets, and other managers of a Job's `spec.suspend`.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -25,8 +25,8 @@ const JOB_CONTROLLER: &str = "kubernetes.io/job-controller";
 const MOST_ORDERED: usize = 256;
 
 /// Somebody else who suspends and resumes a Job, so that Sluice must not.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Keeper {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ExternalManager {
     JobSet {
         name: String,
         replicated_job: String,
@@ -35,7 +35,7 @@ pub enum Keeper {
     Other,
 }
 
-impl Keeper {
+impl ExternalManager {
     pub fn of(job: &ObjectMeta, managed_by: Option<&str>) -> Option<Self> {
         let label = |key: &str| job.labels.as_ref()?.get(key);
         let mut owners = job.owner_references.iter().flatten();

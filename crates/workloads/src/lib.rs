@@ -5,6 +5,7 @@
 //! What users ask of Sluice itself is in [`keys`].
 
 mod arrival;
+mod asks;
 pub mod crd;
 mod defaults;
 mod endings;
@@ -19,6 +20,7 @@ pub mod limits;
 mod managed;
 mod marks;
 mod node;
+mod object;
 mod pin;
 pub mod pod_group;
 mod preemption;
@@ -30,9 +32,11 @@ mod selectors;
 mod shape;
 pub mod slurm;
 mod storage;
+mod suspendable;
 mod text;
 
 pub use arrival::{Arrival, Prospect, Welcome, daemon_shape};
+pub use asks::Asks;
 pub use defaults::Defaults;
 pub use endings::{final_phase, job_ending, pod_ending};
 pub use exits::{FailedExit, ended_at, last_failure};
@@ -40,7 +44,9 @@ pub use job::{Wanted, anonymous_pod, personalize};
 pub use managed::ManagedPods;
 pub use marks::{attempt_token, attempt_token_text, trace};
 pub use node::node;
+pub use object::{ObjectKind, ObjectRef, created_at, field};
 pub use pin::{pin_patch, pinned_to};
+pub use pod_group::is_short_of_nodes;
 pub use preemption::{PreemptionTerms, budget};
 pub use quantity::thousandths;
 pub use quota::{headroom, pod_charge};
@@ -50,6 +56,7 @@ pub use slurm::{as_partition, lasting_tolerations, slurm_conditions, slurm_progr
 pub use storage::{
     AttachLimits, ClaimRef, DeviceClaim, DeviceSlice, Storage, Volume, VolumeClaim, VolumeClass,
 };
+pub use suspendable::{BatchJob, PodSet, Suspendable, joins_a_group};
 pub use text::{plain_name, text};
 
 /// The grace period of a pod that states none.

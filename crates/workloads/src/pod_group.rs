@@ -1,5 +1,5 @@
 //! Other schedulers' PodGroups. Each dialect is read into one [`PodGroup`], and has its status
-//! written from one [`Standing`].
+//! written from one [`GroupProgress`].
 
 mod godel;
 pub mod kuscia;
@@ -19,7 +19,7 @@ use crate::{
     quantity::{round_up, thousandths},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dialect {
     Volcano,
     Plugins,
@@ -44,6 +44,15 @@ impl Dialect {
             Self::Kuscia => "TaskResource",
             _ => "PodGroup",
         }
+    }
+
+    pub fn object_kind(self) -> crate::ObjectKind {
+        let plural = if self == Self::Kuscia {
+            "taskresources"
+        } else {
+            "podgroups"
+        };
+        crate::ObjectKind::new(self.api_version(), self.kind(), plural)
     }
 
     pub fn api_version(self) -> &'static str {
@@ -120,18 +129,18 @@ impl Dialect {
     }
 
     /// The fields of `old` that must change, if any. `now` is in RFC 3339.
-    pub fn status(self, standing: &Standing, old: &Value, now: &str) -> Option<Value> {
+    pub fn status(self, progress: &GroupProgress, old: &Value, now: &str) -> Option<Value> {
         let mut status = match self {
-            Self::Volcano => volcano::status(standing, old, now),
-            Self::Plugins | Self::OldPlugins => plugins::status(self, standing, old, now),
-            Self::Godel => godel::status(standing, old, now),
-            Self::Kuscia => return kuscia::status(standing, old, now),
+            Self::Volcano => volcano::status(progress, old, now),
+            Self::Plugins | Self::OldPlugins => plugins::status(self, progress, old, now),
+            Self::Godel => godel::status(progress, old, now),
+            Self::Kuscia => return kuscia::status(progress, old, now),
         };
         // Its last counts stay when its pods are cleared away.
-        if standing.pods() > 0 || !matches!(phase(&status), "Completed" | "Finished" | "Failed") {
-            status["running"] = standing.running.into();
-            status["succeeded"] = standing.succeeded.into();
-            status["failed"] = standing.failed.into();
+        if progress.pods() > 0 || !matches!(phase(&status), "Completed" | "Finished" | "Failed") {
+            status["running"] = progress.running.into();
+            status["succeeded"] = progress.succeeded.into();
+            status["failed"] = progress.failed.into();
         }
         let fields = status.as_object_mut()?;
         fields.retain(|name, new| *new != old[name] && !(*new == 0 && old[name].is_null()));
@@ -140,7 +149,7 @@ impl Dialect {
 }
 
 /// How a pod names its PodGroup.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Link {
     pub dialect: Dialect,
     pub name: String,
@@ -215,7 +224,7 @@ pub enum Past {
 
 /// Where a group stands.
 #[derive(Clone, Debug, Default)]
-pub struct Standing {
+pub struct GroupProgress {
     pub past: Past,
     pub admitted: bool,
     /// It has room for its minimum, and awaits a quorum.
@@ -231,7 +240,7 @@ pub struct Standing {
     pub failed: u32,
 }
 
-impl Standing {
+impl GroupProgress {
     fn active(&self) -> u32 {
         self.waiting + self.starting + self.running
     }

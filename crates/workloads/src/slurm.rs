@@ -34,7 +34,7 @@ const STARTED: &str = "sluice.dev/SlurmStarted";
 const HINDERED: &str = "sluice.dev/SlurmHindered";
 
 /// The part of an order that concerns Slurm. It replaces the workload's last.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct SlurmOrder {
     pub key: WorkloadKey,
     pub launches: Vec<Launch>,

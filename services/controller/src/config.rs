@@ -11,7 +11,7 @@ use std::{
 use serde::Deserialize;
 use sluice_workloads::ManagedPods;
 
-use crate::pools::PoolRule;
+use crate::pools::{self, PoolRule};
 
 /// The controller's settings.
 #[derive(Clone, Debug, Deserialize)]
@@ -88,6 +88,10 @@ impl Default for Config {
 }
 
 impl Config {
+    pub(crate) fn checked_pools(&self) -> anyhow::Result<sluice_controller_core::Pools> {
+        pools::check(&self.pools, &self.pool)
+    }
+
     pub(crate) fn managed_pods(&self) -> ManagedPods {
         ManagedPods {
             own_namespace: self.namespace.clone(),

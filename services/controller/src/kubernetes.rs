@@ -1,22 +1,24 @@
-//! Everything that speaks to the API server.
+//! The controller's calls to the API server.
 
 pub(crate) mod access;
 pub(crate) mod cleanup;
 mod disruption;
-pub(crate) mod events;
-pub(crate) mod godel;
-pub(crate) mod mirrors;
-pub(crate) mod queues;
+mod pods;
 pub(crate) mod sizing;
+pub(crate) mod statuses;
 pub(crate) mod watch;
 pub(crate) mod writes;
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::Context;
-use k8s_openapi::jiff::Timestamp;
-use kube::{Client, api::ApiResource, core::GroupVersionKind};
+use kube::{Client, core::Request};
+use sluice_model::{Namespace, Reason};
 pub(crate) use sluice_runtime::{deletion_of, explain};
+use sluice_workloads::ObjectKind;
+
+/// Longer than one admission webhook may take, so that a write is seldom given up and then lands.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
 
 /// The second client has no credentials, and is for requests that carry a caller's token.
 pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<(Client, Client)> {
@@ -29,13 +31,48 @@ pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<(Client
     Ok((client(config)?, client(bare)?))
 }
 
-/// A kind that has no type here.
-pub(crate) fn resource(api_version: &str, kind: &str) -> ApiResource {
-    let (group, version) = api_version.split_once('/').unwrap_or_default();
-    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+/// Builds requests about the objects of one kind. An empty namespace is for a kind that has none.
+fn objects(kind: ObjectKind, namespace: &Namespace) -> Request {
+    let ObjectKind {
+        api_version,
+        plural,
+        ..
+    } = kind;
+    let root = if api_version.contains('/') {
+        "apis"
+    } else {
+        "api"
+    };
+    Request::new(match namespace.as_str() {
+        "" => format!("/{root}/{api_version}/{plural}"),
+        namespace => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
+    })
 }
 
-/// The time now, as the API server writes it.
-pub(crate) fn stamp() -> String {
-    Timestamp::now().strftime("%FT%TZ").to_string()
+/// Trying again may help with each, for as long as the order stands.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum WriteError {
+    #[error("the object has changed or gone, which the watch will show")]
+    Overtaken,
+    #[error("{0}")]
+    NoRoom(Reason),
+    #[error("the API server did not answer in time")]
+    TimedOut,
+    #[error("{}", explain(.0))]
+    Failed(kube::Error),
+}
+
+impl From<kube::Error> for WriteError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Overtaken,
+            other => Self::Failed(other),
+        }
+    }
+}
+
+impl From<kube::core::request::Error> for WriteError {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::Failed(kube::Error::BuildRequest(error))
+    }
 }

@@ -1,13 +1,12 @@
-//! Which pool each Kubernetes node is in.
+//! Checking the rules that say which pool each Kubernetes node is in.
 
 use std::collections::HashSet;
 
 use anyhow::{anyhow, ensure};
 use serde::Deserialize;
-use sluice_model::{Labels, PoolName};
+use sluice_controller_core::Pools;
+use sluice_model::Labels;
 use sluice_workloads::keys;
-
-use crate::Config;
 
 /// One entry of `controller.pools`.
 #[derive(Clone, Debug, Deserialize)]
@@ -18,49 +17,31 @@ pub(crate) struct PoolRule {
     labels: Labels,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Pools {
-    selected: Vec<(PoolName, Labels)>,
-    rest: PoolName,
-}
-
-impl Pools {
-    pub(crate) fn of(config: &Config) -> anyhow::Result<Self> {
-        let name = |setting, text: &str| {
-            keys::pool_name(text).map_err(|must| anyhow!("{setting} is {text:?}, but {must}"))
-        };
-        let rest = name("controller.pool", &config.pool)?;
-        let (mut selected, mut seen) = (Vec::new(), HashSet::from([rest.clone()]));
-        for rule in &config.pools {
-            let pool = name("a name in controller.pools", &rule.name)?;
-            ensure!(
-                seen.insert(pool.clone()),
-                "controller.pools: the name {pool} is taken; \
+/// `rest` names the pool of the nodes that no rule matches.
+pub(crate) fn check(rules: &[PoolRule], rest: &str) -> anyhow::Result<Pools> {
+    let name = |setting, text: &str| {
+        keys::pool_name(text).map_err(|must| anyhow!("{setting} is {text:?}, but {must}"))
+    };
+    let rest = name("controller.pool", rest)?;
+    let (mut selected, mut seen) = (Vec::new(), HashSet::from([rest.clone()]));
+    for rule in rules {
+        let pool = name("a name in controller.pools", &rule.name)?;
+        ensure!(
+            seen.insert(pool.clone()),
+            "controller.pools: the name {pool} is taken; \
                  each must differ from the others and from controller.pool"
-            );
-            ensure!(
-                !rule.labels.is_empty(),
-                "controller.pools: {pool} needs labels, such as {{ \"example.com/kind\" = \"gpu\" }}"
-            );
-            for key in rule.labels.keys() {
-                let bad = |must| anyhow!("controller.pools: the label {key:?} of {pool} {must}");
-                keys::node_label(key).map_err(bad)?;
-            }
-            selected.push((pool, rule.labels.clone()));
+        );
+        ensure!(
+            !rule.labels.is_empty(),
+            "controller.pools: {pool} needs labels, such as {{ \"example.com/kind\" = \"gpu\" }}"
+        );
+        for key in rule.labels.keys() {
+            let bad = |must| anyhow!("controller.pools: the label {key:?} of {pool} {must}");
+            keys::node_label(key).map_err(bad)?;
         }
-        Ok(Self { selected, rest })
+        selected.push((pool, rule.labels.clone()));
     }
-
-    /// The pool of the other nodes comes first.
-    pub(crate) fn names(&self) -> impl Iterator<Item = &PoolName> {
-        std::iter::once(&self.rest).chain(self.selected.iter().map(|(name, _)| name))
-    }
-
-    pub(crate) fn of_node(&self, labels: &Labels) -> &PoolName {
-        let fits = |wanted: &Labels| wanted.iter().all(|(k, v)| labels.get(k) == Some(v));
-        let first = self.selected.iter().find(|(_, wanted)| fits(wanted));
-        first.map_or(&self.rest, |(name, _)| name)
-    }
+    Ok(Pools { selected, rest })
 }
 
 #[cfg(test)]
@@ -70,7 +51,7 @@ mod tests {
     use super::*;
 
     fn pools(rules: Value) -> anyhow::Result<Pools> {
-        Pools::of(&from_value(json!({"pools": rules})).unwrap())
+        check(&from_value::<Vec<_>>(rules).unwrap(), "default")
     }
 
     #[test]

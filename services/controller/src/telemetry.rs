@@ -3,6 +3,7 @@
 use std::{sync::LazyLock, time::Instant};
 
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+use sluice_controller_core::request::{JobWrite, Write};
 use sluice_model::Trace;
 use sluice_runtime::{
     job_span,
@@ -10,11 +11,7 @@ use sluice_runtime::{
     spans::{self, Span},
 };
 
-use crate::{
-    index::Batch,
-    kubernetes::writes::WriteError,
-    orders::{JobWrite, Write},
-};
+use crate::kubernetes::WriteError;
 
 struct Metrics {
     leading: Gauge,
@@ -44,9 +41,8 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     ),
 });
 
-/// Call as a batch is sent to the queue.
-pub(crate) fn reported(batch: &Batch) {
-    let reports = batch.together.len() + batch.reports.len();
+/// Call as a message is sent to the queue.
+pub(crate) fn reported(reports: usize) {
     METRICS.reports.inc_by(reports as u64);
 }
 
@@ -62,7 +58,7 @@ pub(crate) async fn writing<T>(
         Write::Confirm { pod, .. } => ("confirm", None, Some(pod), None),
         Write::Evict(pod, _) | Write::Hurry(pod, _) => ("evict", None, Some(pod), None),
         Write::Disrupt(disrupt) => ("disrupt", None, Some(&disrupt.pod), None),
-        Write::Job(name, write) => (word_for(write), Some(&**name), None, None),
+        Write::Job(job, write) => (word_for(write), Some(&*job.name), None, None),
     };
     let span = job_span!(
         trace,

@@ -14,11 +14,62 @@ mod server;
 mod telemetry;
 
 use anyhow::Context as _;
+use json_patch::Patch;
+use k8s_openapi::api::authentication::v1::UserInfo;
+use kube::core::DynamicObject;
+use serde::Deserialize;
+use serde_json::Value;
 use sluice_runtime::{Context, Service};
 use tonic::service::Routes;
 
 pub use crate::config::Config;
-use crate::{claims::Claims, resize::Resizes, server::Admission};
+use crate::{
+    claims::Claims,
+    decide::{Facts, Kind, Request},
+    resize::Resizes,
+    server::Admission,
+};
+
+/// The patch that the webhook would give an object that `user` writes, or why it would refuse it.
+/// `old` is absent at creation. Volume claims count as bound.
+pub fn admit(
+    config: &Config,
+    user: &str,
+    object: &Value,
+    old: Option<&Value>,
+) -> Result<Patch, String> {
+    let read =
+        |object: &Value| DynamicObject::deserialize(object).map_err(|error| error.to_string());
+    let (object, old) = (read(object)?, old.map(read).transpose()?);
+    let kind = object.types.as_ref().and_then(|it| {
+        Kind::named(
+            it.api_version.split_once('/').unwrap_or_default().0,
+            &it.kind,
+        )
+    });
+    let Some(kind) = kind else {
+        return Ok(Patch::default());
+    };
+    let user = &UserInfo {
+        username: Some(user.into()),
+        ..UserInfo::default()
+    };
+    let request = Request {
+        kind,
+        user,
+        object: &object,
+        old: old.as_ref(),
+    };
+    let facts = Facts {
+        claims_are_bound: true,
+        largest_node: None,
+        trace: None,
+    };
+    let decision = decide::decide(&request, &facts, config);
+    decision
+        .map(|admitted| admitted.patch)
+        .map_err(|refusal| refusal.to_string())
+}
 
 /// Answers the API server until shutdown.
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {

@@ -15,7 +15,7 @@ use k8s_openapi::{
 use kube::{ResourceExt, api::ListParams};
 use sluice_workloads::{
     job_ending,
-    job_set::Keeper,
+    job_set::ExternalManager,
     keys::{self, GATE, Keys, RESULT, SCHEDULER_NAME, SuspendMark},
 };
 
@@ -226,7 +226,8 @@ impl Survey {
         let has_results = (job.status.iter()).any(|it| it.succeeded.max(it.failed) > Some(0));
         let has_started = job.uid().is_some_and(|uid| self.started.contains(&uid));
         let managed_by = job.spec.as_ref().and_then(|it| it.managed_by.as_deref());
-        let is_kept = Keeper::of(&job.metadata, managed_by).is_some() || has_others_finalizer(job);
+        let is_kept =
+            ExternalManager::of(&job.metadata, managed_by).is_some() || has_others_finalizer(job);
         !(has_results || has_started || is_kept)
     }
 }

@@ -22,7 +22,7 @@ pub(super) fn shown(meta: &ObjectMeta) -> Labels {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Stage<'a> {
+pub enum PodState<'a> {
     Pending,
     Dispatched(&'a PoolName),
     Nominated(&'a PoolName, &'a NodeName),
@@ -33,7 +33,7 @@ pub enum Stage<'a> {
 /// What is true of one pod.
 #[derive(Debug)]
 pub struct View<'a> {
-    pub stage: Stage<'a>,
+    pub stage: PodState<'a>,
     /// Absent if it is not known.
     pub passed_over: Option<&'a [PoolName]>,
     pub created_at: Time,
@@ -46,14 +46,14 @@ impl View<'_> {
             |key, is_good: fn(&str) -> bool| shown.get(key).filter(|it| is_good(it)).cloned();
         let mut wanted = BTreeMap::from(ALL.map(|key| (key, None)));
         let (state, pool) = match self.stage {
-            Stage::Pending => ("pending", None),
-            Stage::Dispatched(pool) => ("dispatched", Some(pool)),
-            Stage::Nominated(pool, node) => {
+            PodState::Pending => ("pending", None),
+            PodState::Dispatched(pool) => ("dispatched", Some(pool)),
+            PodState::Nominated(pool, node) => {
                 let nominated = json!({"node": node.as_str(), "victims": []});
                 wanted.insert(NOMINATED, Some(nominated.to_string()));
                 ("assumed", Some(pool))
             }
-            Stage::Assumed(pool, node, slot) => {
+            PodState::Assumed(pool, node, slot) => {
                 let written = || keep(ORDER, |text| text.parse::<u32>().is_ok());
                 wanted.insert(ORDER, slot.map(|slot| slot.to_string()).or_else(written));
                 wanted.insert(ASSUMED, Some(node.to_string()));

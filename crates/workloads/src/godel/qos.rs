@@ -138,7 +138,7 @@ impl Qos {
 }
 
 /// What a pod's keys say of its wait in the queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Treatment {
     /// For one of Gödel's pods that has no priority of its own.
     pub default_priority: Option<u8>,

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::NodeSelector;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Past, PodGroup, Standing, phase, timeout, with_start_time};
+use super::{GroupProgress, Past, PodGroup, phase, timeout, with_start_time};
 use crate::{
     json::{items, word},
     plain_name,
@@ -44,7 +44,7 @@ fn labels(terms: &Value) -> Vec<String> {
     keys.take(MOST_LEVELS).map(plain_name).collect()
 }
 
-pub(super) fn status(group: &Standing, old: &Value, now: &str) -> Value {
+pub(super) fn status(group: &GroupProgress, old: &Value, now: &str) -> Value {
     let (new, message) = match group.past {
         Past::TimedOut => ("Timeout", "it did not start within scheduleTimeoutSeconds"),
         Past::Ran => ("Scheduled", "Sluice has placed its pods"),

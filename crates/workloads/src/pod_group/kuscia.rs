@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sluice_model::{Labels, Reason, ReasonCode};
 
-use super::{Dialect, Link, PodGroup, Standing};
+use super::{Dialect, GroupProgress, Link, PodGroup};
 use crate::json::{count, items, word};
 
 pub const API_VERSION: &str = "kuscia.secretflow/v1alpha1";
@@ -101,7 +101,7 @@ pub(super) fn read(spec: &Value, group: &mut PodGroup) -> Result<(), String> {
 }
 
 /// Every other step is for its group to take.
-pub(super) fn status(group: &Standing, old: &Value, now: &str) -> Option<Value> {
+pub(super) fn status(group: &GroupProgress, old: &Value, now: &str) -> Option<Value> {
     let (phase, why) = match (TaskPhase::of(old), group.holding) {
         (TaskPhase::Reserving, true) => (TaskPhase::Reserved, "Sluice holds room for its pods"),
         (TaskPhase::Reserved, false) => (TaskPhase::Reserving, "it lost the room that it held"),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Dialect, Past, PodGroup, Standing, phase, timeout, with_start_time};
+use super::{Dialect, GroupProgress, Past, PodGroup, phase, timeout, with_start_time};
 
 pub(super) const MIN_AVAILABLE: &str = "pod-group.scheduling.sigs.k8s.io/min-available";
 
@@ -11,7 +11,7 @@ pub(super) fn read(spec: &Value, group: &mut PodGroup) -> Result<(), String> {
     Ok(())
 }
 
-pub(super) fn status(dialect: Dialect, group: &Standing, old: &Value, now: &str) -> Value {
+pub(super) fn status(dialect: Dialect, group: &GroupProgress, old: &Value, now: &str) -> Value {
     // Only the older API group has these two phases.
     let (queued, bound) = match dialect {
         Dialect::OldPlugins => ("PreScheduling", "Scheduled"),

@@ -1,17 +1,17 @@
 use super::*;
 
-/// Applies each standing in turn, and checks that writing once is enough.
-fn phases(dialect: Dialect, steps: &[Standing]) -> Vec<String> {
+/// Applies each progress in turn, and checks that writing once is enough.
+fn phases(dialect: Dialect, steps: &[GroupProgress]) -> Vec<String> {
     let mut status = json!({});
-    let step = |standing: &Standing| {
+    let step = |progress: &GroupProgress| {
         let patch = dialect
-            .status(standing, &status, "then")
+            .status(progress, &status, "then")
             .unwrap_or_default();
         for (field, value) in patch.as_object().into_iter().flatten() {
             status[field] = value.clone();
         }
-        assert_eq!(dialect.status(standing, &status, "later"), None);
-        assert_eq!(dialect.past(&status), standing.past, "{status}");
+        assert_eq!(dialect.status(progress, &status, "later"), None);
+        assert_eq!(dialect.past(&status), progress.past, "{status}");
         phase(&status).to_owned()
     };
     steps.iter().map(step).collect()
@@ -19,7 +19,7 @@ fn phases(dialect: Dialect, steps: &[Standing]) -> Vec<String> {
 
 #[test]
 fn each_dialect_tells_one_life_in_its_own_words_and_remembers_it() {
-    let at = |past, admitted, [waiting, running, succeeded]: [u32; 3]| Standing {
+    let at = |past, admitted, [waiting, running, succeeded]: [u32; 3]| GroupProgress {
         past,
         admitted,
         minimum: 2,
@@ -27,7 +27,7 @@ fn each_dialect_tells_one_life_in_its_own_words_and_remembers_it() {
         running,
         succeeded,
         reason: Some(Reason::new(ReasonCode::Resources, "no room")),
-        ..Standing::default()
+        ..GroupProgress::default()
     };
     let life = [
         at(Past::Fresh, false, [0, 0, 0]),
@@ -105,11 +105,11 @@ fn a_task_resource_is_reserved_only_while_it_holds_and_no_other_phase_is_touched
         ("Failed", true, None),
         ("Schedulable", false, None),
     ] {
-        let standing = Standing {
+        let progress = GroupProgress {
             holding,
-            ..Standing::default()
+            ..GroupProgress::default()
         };
-        let patch = Dialect::Kuscia.status(&standing, &json!({"phase": old}), "now");
+        let patch = Dialect::Kuscia.status(&progress, &json!({"phase": old}), "now");
         assert_eq!(patch.as_ref().map(phase), new, "{old}");
     }
 }

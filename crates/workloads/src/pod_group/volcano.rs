@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Past, PodGroup, Standing, is_short_of_nodes, phase};
+use super::{GroupProgress, Past, PodGroup, is_short_of_nodes, phase};
 use crate::json::{count, items, word};
 
 pub(super) const TASK: &str = "volcano.sh/task-spec";
@@ -37,7 +37,7 @@ fn is_hard(topology: &Value) -> bool {
     topology.is_object() && topology["mode"] != "soft"
 }
 
-pub(super) fn status(group: &Standing, old: &Value, now: &str) -> Value {
+pub(super) fn status(group: &GroupProgress, old: &Value, now: &str) -> Value {
     let was_running = matches!(phase(old), "Running" | "Unknown");
     let has_ended = group.scheduled() > 0 || was_running || phase(old) == "Completed";
     let phase = match group.past {

@@ -71,7 +71,7 @@ fn fuzz_jobs() {
         let Ok(job) = Job::deserialize(case) else {
             return false;
         };
-        anonymous_pod(&job);
+        anonymous_pod(&job.metadata, job.spec.clone().unwrap_or_default().template);
         let spec = job.spec.unwrap_or_default();
         let (Wanted::Slots(count) | Wanted::Remaining(count)) =
             Wanted::of(&spec, &job.status.unwrap_or_default());

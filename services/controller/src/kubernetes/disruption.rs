@@ -6,12 +6,16 @@ use kube::{
     core::Request,
 };
 use serde_json::{Value, json};
+use sluice_controller_core::{
+    request::{Disrupt, grace_seconds},
+    rfc3339,
+};
+use sluice_model::Time;
 
 use super::{
-    stamp,
-    writes::{WriteError, evict, refuse_if_succeeded},
+    WriteError,
+    pods::{evict, refuse_if_succeeded},
 };
-use crate::orders::{Disrupt, grace_seconds};
 
 /// What kube-scheduler writes, and so what `podFailurePolicy` rules and other tools look for.
 const REASON: &str = "PreemptionByScheduler";
@@ -22,6 +26,7 @@ pub(super) async fn disrupt(
     client: &Client,
     pods: &Request,
     write: &Disrupt,
+    at: Time,
 ) -> Result<(), WriteError> {
     let (name, uid) = (&*write.pod.name, write.pod.uid.as_str());
     let params = PatchParams::default();
@@ -30,7 +35,7 @@ pub(super) async fn disrupt(
         "status": "True",
         "reason": REASON,
         "message": write.reason.message(),
-        "lastTransitionTime": stamp(),
+        "lastTransitionTime": rfc3339(at),
     });
     let patch = json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}});
     let request = pods.patch_subresource("status", name, &params, &Patch::Strategic(patch))?;

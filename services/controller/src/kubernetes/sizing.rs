@@ -9,55 +9,31 @@ use kube::{
     core::Request,
 };
 use serde::de::DeserializeOwned;
+use sluice_controller_core::{Template, request::Outcome};
 use sluice_model::{Namespace, Reason, ReasonCode};
 use sluice_workloads::Defaults;
 use tokio::time::timeout;
 
 use super::explain;
-use crate::{
-    digest::{Size, Template},
-    fair::Permits,
-};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_AT_ONCE: usize = 8;
 
-pub(crate) struct Sizer {
-    client: Client,
-    permits: Permits,
-}
-
-impl Sizer {
-    pub(crate) fn new(client: Client) -> Self {
-        Self {
-            client,
-            permits: Permits::new(MOST_AT_ONCE),
+/// By a dry run, or if that is refused, by applying the built-in defaults.
+pub(crate) async fn size(client: &Client, template: &Template) -> Outcome {
+    let mut refusal = None;
+    let problem = match timeout(TIMEOUT, dry_run(client, template)).await {
+        Ok(Ok(pod)) => return Outcome::Sized(pod.into(), None),
+        Ok(Err(kube::Error::Api(status))) => {
+            refusal = lasting_refusal(&status.message);
+            status.reason
         }
-    }
-
-    /// By a dry run, or if that is refused, by applying the built-in defaults.
-    pub(crate) fn size(&self, template: Template) -> impl Future<Output = Size> + use<> {
-        let (client, permits) = (self.client.clone(), self.permits.clone());
-        async move {
-            let _permit = permits.acquire(template.namespace.as_str()).await;
-            let mut refusal = None;
-            let problem = match timeout(TIMEOUT, dry_run(&client, &template)).await {
-                Ok(Ok(pod)) => return Size::of(pod),
-                Ok(Err(kube::Error::Api(status))) => {
-                    refusal = lasting_refusal(&status.message);
-                    status.reason
-                }
-                Ok(Err(error)) => explain(&error),
-                Err(elapsed) => elapsed.to_string(),
-            };
-            let namespace = &template.namespace;
-            tracing::debug!(%namespace, problem, "sizing a template without a dry run");
-            Size {
-                refusal,
-                ..template.size_with(&defaults(client, namespace).await)
-            }
-        }
-    }
+        Ok(Err(error)) => explain(&error),
+        Err(elapsed) => elapsed.to_string(),
+    };
+    let namespace = &template.namespace;
+    tracing::debug!(%namespace, problem, "sizing a template without a dry run");
+    let pod = template.pod_with(&defaults(client.clone(), namespace).await);
+    Outcome::Sized(pod.into(), refusal)
 }
 
 /// Only what Kubernetes' own admission says of the pod itself. Other refusals may depend on who asks

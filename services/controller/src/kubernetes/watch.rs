@@ -1,87 +1,39 @@
-//! One watch for each kind, turning objects into digests as they arrive.
+//! One task for each kind, which keeps its watch open and passes on what that shows.
 
-mod foreign;
-mod godel;
-mod lean;
-
-use std::{collections::HashSet, fmt::Debug, hash::Hash, time::Duration};
+use std::{borrow::Cow, time::Duration};
 
 use backon::{BackoffBuilder, Retryable};
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt};
 use k8s_openapi::{
-    api::{
-        apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
-        batch::v1::{CronJob, Job},
-        core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, ResourceQuota},
-        policy::v1::PodDisruptionBudget,
-        resource::v1::{ResourceClaim, ResourceSlice},
-        scheduling::v1::PriorityClass,
-        storage::v1::{CSINode, StorageClass},
-    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use kube::{
     Api, Client, Resource,
-    core::PartialObjectMeta,
+    core::{DynamicResourceScope, PartialObjectMeta},
     runtime::watcher::{self, Event, watcher},
 };
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
+use sluice_controller_core::{Controller, Input, Round, Watch, WatchEvent, Watched, Watcher};
 use sluice_runtime::reconnect_backoff;
-use sluice_workloads::{AttachLimits, DeviceClaim, DeviceSlice, Volume, VolumeClaim, VolumeClass};
+use sluice_workloads::ObjectKind;
 use tokio::{
     sync::{mpsc, watch},
     task::JoinSet,
+    time::{sleep, timeout},
 };
 use tracing::Instrument;
 
-use self::lean::LeanPod;
-use super::{explain, queues::Queue};
-use crate::{
-    digest::{Asks, Digester, NamespaceDigest, OwnerDigest, OwnerId, text},
-    index::{Change, Named, Observation},
-};
+use super::explain;
 
-/// How often to look for a custom resource that is not installed.
-const INSTALL_PAUSE: Duration = Duration::from_secs(2);
+/// How long to wait before looking again for a kind that is absent, or optional and unreadable.
+const PAUSE: Duration = Duration::from_secs(2);
+/// How long the silent listing of an optional kind may hold up the snapshot.
+const LISTING_PATIENCE: Duration = Duration::from_secs(10);
 /// A page of a listing is held several times over while it is decoded.
 const PAGE: u32 = 250;
 
-#[derive(Debug)]
-pub(crate) enum Sighting {
-    Of(Box<Observation>),
-    /// One more kind has been listed in this round.
-    Listed(Round),
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Round(u64);
-
-/// Knows whether every kind has been listed, and can have them all listed again.
-pub(crate) struct Listings {
-    round: watch::Sender<Round>,
-    kinds: usize,
-    listed: usize,
-}
-
-impl Listings {
-    pub(crate) fn are_complete(&self) -> bool {
-        self.listed == self.kinds
-    }
-
-    pub(crate) fn start_over(&mut self) {
-        self.round.send_modify(|round| round.0 += 1);
-        self.listed = 0;
-    }
-
-    /// Returns whether that was the last one.
-    pub(crate) fn count(&mut self, round: Round) -> bool {
-        let current = round == *self.round.borrow();
-        self.listed += usize::from(current);
-        current && self.are_complete()
-    }
-}
-
-/// Asks until the API server answers.
+/// Whether the API server has dynamic resource allocation. Asks until the API server answers.
 pub(crate) async fn serves_devices(client: &Client) -> bool {
     let ask = || async {
         match client.list_api_group_resources("resource.k8s.io/v1").await {
@@ -96,78 +48,107 @@ pub(crate) async fn serves_devices(client: &Client) -> bool {
     answer.unwrap_or(false)
 }
 
-/// Starts a task for each kind. None ends while `sightings` is open.
+/// Starts a task for each kind. None ends while `inputs` is open. A new round has them all list again.
 pub(crate) fn start(
     client: Client,
-    mut digester: Digester,
-    devices: bool,
-    sightings: mpsc::Sender<Sighting>,
-) -> (JoinSet<()>, Listings) {
-    use Observation as O;
-    let mut all = Watches {
+    controller: &Controller,
+    inputs: mpsc::Sender<Input>,
+) -> (JoinSet<()>, watch::Sender<Round>) {
+    let mut all = Tasks {
         client,
-        sightings,
-        round: watch::Sender::default(),
+        inputs,
+        rounds: watch::Sender::default(),
         tasks: JoinSet::new(),
     };
-    all.add_foreign(&digester);
-    all.add_godel(digester.clone());
-    let (jobs, nodes) = (digester.clone(), digester.clone());
-    all.add(O::Job, OwnerId::of, move |job: &Job, deleted| {
-        jobs.job(job, deleted).into()
-    });
-    let daemons = digester.clone();
-    all.add(O::DaemonSet, OwnerId::of, move |set: &DaemonSet, _| {
-        daemons.daemon_set(set)
-    });
-    let uid = |meta: &ObjectMeta| text(&meta.uid);
-    all.add(O::Pod, uid, move |pod: &LeanPod, deleted| {
-        digester
-            .pod(&pod.metadata, &pod.spec, &pod.status, deleted)
-            .into()
-    });
-    all.add(O::Node, name, move |node, _| nodes.node(node));
-    all.add(O::Namespace, name, |namespace: &Namespace, _| {
-        NamespaceDigest::of(&namespace.metadata)
-    });
-    all.add_owner::<ReplicaSet>();
-    all.add_owner::<Deployment>();
-    all.add_owner::<StatefulSet>();
-    all.add_owner::<CronJob>();
-    all.add(O::Quota, named, |o: &ResourceQuota, _| {
-        sluice_workloads::headroom(o)
-    });
-    all.add(O::Claim, named, |o: &PersistentVolumeClaim, _| {
-        VolumeClaim::of(o)
-    });
-    all.add(O::Volume, name, |o: &PersistentVolume, _| Volume::of(o));
-    all.add(O::Class, name, |o: &StorageClass, _| VolumeClass::of(o));
-    all.add(O::AttachLimits, name, |o: &CSINode, _| AttachLimits::of(o));
-    all.add(O::Queue, name, |queue: &Queue, _| queue.digest());
-    all.add(O::Budget, named, |o: &PodDisruptionBudget, _| {
-        sluice_workloads::budget(o)
-    });
-    all.add(O::PriorityClass, name, |o: &PriorityClass, _| {
-        Asks::of_class(o)
-    });
-    if devices {
-        all.add(O::DeviceClaim, named, |o: &ResourceClaim, _| {
-            DeviceClaim::of(o)
-        });
-        all.add(O::DeviceSlice, name, |o: &ResourceSlice, _| {
-            DeviceSlice::of(o)
-        });
-    }
-    let listings = Listings {
-        round: all.round,
-        kinds: all.tasks.len(),
-        listed: 0,
-    };
-    (all.tasks, listings)
+    controller.watches(&mut all);
+    (all.tasks, all.rounds)
 }
 
-fn is_not_served(error: &watcher::Error) -> bool {
-    has_code(error, 404)
+struct Tasks {
+    client: Client,
+    inputs: mpsc::Sender<Input>,
+    rounds: watch::Sender<Round>,
+    tasks: JoinSet<()>,
+}
+
+impl Watcher for Tasks {
+    fn watch<K: Watched>(&mut self, watch: Watch<K>) {
+        let span = tracing::info_span!("watch", kind = resource_name(watch.kind()));
+        let task = follow(
+            self.client.clone(),
+            watch,
+            self.rounds.subscribe(),
+            self.inputs.clone(),
+        );
+        self.tasks.spawn(task.instrument(span));
+    }
+}
+
+async fn follow<K: Watched>(
+    client: Client,
+    mut watch: Watch<K>,
+    mut rounds: watch::Receiver<Round>,
+    inputs: mpsc::Sender<Input>,
+) {
+    let api = Api::<Decoded<K>>::all_with(client.clone(), &watch.kind());
+    let open = move || watcher(api.clone(), watcher::Config::default().page_size(PAGE)).boxed();
+    let (mut events, mut pauses, mut has_complained) = (open(), reconnect_backoff().build(), false);
+    loop {
+        let is_impatient = watch.is_awaited() && !watch.is_required();
+        let patience = if is_impatient {
+            LISTING_PATIENCE
+        } else {
+            Duration::MAX
+        };
+        let next = tokio::select! {
+            next = timeout(patience, events.next()) => next.ok().flatten(),
+            changed = rounds.changed() => {
+                let Ok(()) = changed else { return };
+                watch.relist(*rounds.borrow_and_update());
+                events = open();
+                continue;
+            }
+        };
+        let event = match &next {
+            Some(Ok(Event::Init)) => WatchEvent::ListBegan,
+            Some(Ok(Event::InitApply(object) | Event::Apply(object))) => WatchEvent::Put(&object.0),
+            Some(Ok(Event::Delete(object))) => WatchEvent::Deleted(&object.0),
+            Some(Ok(Event::InitDone)) => WatchEvent::ListEnded,
+            None => WatchEvent::Unreadable,
+            Some(Err(error)) if has_code(error, 404) => {
+                let (later, installed) = (open(), installed(client.clone(), watch.kind()));
+                events = installed.map(|()| later).flatten_stream().boxed();
+                WatchEvent::NotServed
+            }
+            Some(Err(error)) if watch.is_required() => {
+                let advice = "the controller may not watch this kind, and places nothing \
+                              until it has listed it; upgrade the Helm release";
+                match has_code(error, 403) {
+                    true => tracing::error!(%error, "{advice}"),
+                    false => tracing::warn!(%error, "cannot watch; trying again"),
+                }
+                sleep(pauses.next().unwrap_or_default()).await;
+                continue;
+            }
+            Some(Err(error)) => {
+                if !std::mem::replace(&mut has_complained, true) {
+                    tracing::warn!(%error, "cannot watch; carrying on without it");
+                }
+                let later = open();
+                events = sleep(PAUSE).map(|()| later).flatten_stream().boxed();
+                WatchEvent::Unreadable
+            }
+        };
+        if !matches!(event, WatchEvent::ListBegan) {
+            pauses = reconnect_backoff().build();
+        }
+        has_complained &= !matches!(event, WatchEvent::ListEnded);
+        for input in watch.take_in(event) {
+            if inputs.send(input).await.is_err() {
+                return;
+            }
+        }
+    }
 }
 
 fn has_code(error: &watcher::Error, code: u16) -> bool {
@@ -181,165 +162,58 @@ fn has_code(error: &watcher::Error, code: u16) -> bool {
     }
 }
 
-fn name<I: From<String>>(meta: &ObjectMeta) -> I {
-    meta.name.clone().unwrap_or_default().into()
-}
-
-fn named(meta: &ObjectMeta) -> Named {
-    (text(&meta.namespace), name(meta))
-}
-
-trait Kind: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {}
-impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static> Kind for K {}
-
-struct Watches {
-    client: Client,
-    sightings: mpsc::Sender<Sighting>,
-    round: watch::Sender<Round>,
-    tasks: JoinSet<()>,
-}
-
-impl Watches {
-    fn add_owner<K: Kind>(&mut self) {
-        let digest = |owner: &PartialObjectMeta<K>, _| OwnerDigest::of(&owner.metadata);
-        self.add(Observation::Owner, OwnerId::of, digest);
-    }
-
-    /// `digest` is also told whether the object has been deleted.
-    fn add<K: Kind, I: Clone + Eq + Hash + Send + 'static, T: Send + 'static>(
-        &mut self,
-        wrap: fn(Change<I, T>) -> Observation,
-        identify: fn(&ObjectMeta) -> I,
-        mut digest: impl FnMut(&K, bool) -> T + Send + 'static,
-    ) {
-        let api = Api::<K>::all(self.client.clone());
-        let open = move || watcher(api.clone(), watcher::Config::default().page_size(PAGE)).boxed();
-        let (sightings, mut rounds) = (self.sightings.clone(), self.round.subscribe());
-        let task = async move {
-            let (mut events, mut owed) = (open(), Some(Round::default()));
-            let mut census = Census::default();
-            let mut pauses = reconnect_backoff().build();
-            loop {
-                let event = tokio::select! {
-                    Some(event) = events.next() => event,
-                    Ok(()) = rounds.changed() => {
-                        (events, owed) = (open(), Some(*rounds.borrow_and_update()));
-                        continue;
-                    }
-                    else => return,
-                };
-                let event = match event {
-                    Ok(event) => event,
-                    // It has no objects until it is installed.
-                    Err(error) if is_not_served(&error) => {
-                        let empty = stream::iter([Ok(Event::Init), Ok(Event::InitDone)]);
-                        let later = open();
-                        let later = tokio::time::sleep(INSTALL_PAUSE).map(|()| later);
-                        events = empty.chain(later.flatten_stream()).boxed();
-                        continue;
-                    }
-                    Err(error) if has_code(&error, 403) => {
-                        let advice = "the controller may not watch this kind, and places nothing \
-                                      until it has listed it; upgrade the Helm release";
-                        tracing::error!(%error, "{advice}");
-                        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
-                        continue;
-                    }
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot watch; trying again");
-                        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
-                        continue;
-                    }
-                };
-                if !matches!(event, Event::Init) {
-                    pauses = reconnect_backoff().build();
-                }
-                let listed = owed.take_if(|_| matches!(event, Event::InitDone));
-                let changes = census.take_in(event, identify, &mut digest).into_iter();
-                let seen = changes.map(|change| Sighting::Of(wrap(change).into()));
-                for sighting in seen.chain(listed.map(Sighting::Listed)) {
-                    if sightings.send(sighting).await.is_err() {
-                        return;
-                    }
-                }
-            }
-        };
-        let span = tracing::info_span!("watch", kind = %K::plural(&()));
-        self.tasks.spawn(task.instrument(span));
+/// Such as `pods` or `queues.sluice.dev`, which is also the name of a CRD.
+fn resource_name(kind: ObjectKind) -> String {
+    match kind.group_and_version() {
+        ("", _) => kind.plural.into(),
+        (group, _) => format!("{}.{group}", kind.plural),
     }
 }
 
-/// The objects of one kind that exist, so that a new listing shows which have vanished.
-struct Census<I> {
-    present: HashSet<I>,
-    unconfirmed: HashSet<I>,
+/// Waits, with one idle watch, until a CRD exists or that cannot be told.
+async fn installed(client: Client, kind: ObjectKind) {
+    let crd = resource_name(kind);
+    let api = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client);
+    let only = watcher::Config::default().fields(&format!("metadata.name={crd}"));
+    let mut events = watcher(api, only).boxed();
+    sleep(PAUSE / 2).await;
+    while let Some(Ok(Event::Init | Event::InitDone | Event::Delete(_))) = events.next().await {}
 }
 
-impl<I> Default for Census<I> {
-    fn default() -> Self {
-        Self {
-            present: HashSet::new(),
-            unconfirmed: HashSet::new(),
-        }
+/// Lets kube watch objects of any kind, and decode them as the controller wants.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(transparent)]
+struct Decoded<K>(K);
+
+impl<K: Watched> Resource for Decoded<K> {
+    type DynamicType = ObjectKind;
+    type Scope = DynamicResourceScope;
+
+    fn kind(kind: &ObjectKind) -> Cow<'_, str> {
+        kind.kind.into()
     }
-}
 
-impl<I: Clone + Eq + Hash> Census<I> {
-    fn take_in<K: Resource, T>(
-        &mut self,
-        event: Event<K>,
-        identify: impl Fn(&ObjectMeta) -> I,
-        digest: &mut impl FnMut(&K, bool) -> T,
-    ) -> Vec<Change<I, T>> {
-        match event {
-            Event::Init => {
-                self.unconfirmed.extend(self.present.drain());
-                Vec::new()
-            }
-            Event::InitApply(object) | Event::Apply(object) => {
-                let id = identify(object.meta());
-                self.unconfirmed.remove(&id);
-                self.present.insert(id.clone());
-                vec![Change::Put(id, digest(&object, false))]
-            }
-            Event::Delete(object) => {
-                let id = identify(object.meta());
-                self.present.remove(&id);
-                vec![Change::Deleted(id, digest(&object, true))]
-            }
-            Event::InitDone => {
-                let vanished = std::mem::take(&mut self.unconfirmed);
-                vanished.into_iter().map(Change::Vanished).collect()
-            }
-        }
+    fn group(kind: &ObjectKind) -> Cow<'_, str> {
+        kind.group_and_version().0.into()
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    fn version(kind: &ObjectKind) -> Cow<'_, str> {
+        kind.group_and_version().1.into()
+    }
 
-    #[test]
-    fn a_relist_notices_what_vanished_even_if_it_has_to_start_over() {
-        let object = |name: &str| {
-            let mut object = Namespace::default();
-            object.metadata.name = Some(name.into());
-            Event::InitApply(object)
-        };
-        let mut census = Census::<String>::default();
-        let events = [
-            [Event::Init, object("a"), object("b"), Event::InitDone],
-            [Event::Init, object("a"), Event::Init, object("a")],
-        ];
-        for event in events.into_iter().flatten() {
-            let changes = census.take_in(event, name, &mut |_, _| ());
-            assert!(
-                changes
-                    .iter()
-                    .all(|change| matches!(change, Change::Put(..)))
-            );
-        }
-        let changes = census.take_in(Event::<Namespace>::InitDone, name, &mut |_, _| ());
-        assert!(matches!(&changes[..], [Change::Vanished(name)] if name == "b"));
+    fn plural(kind: &ObjectKind) -> Cow<'_, str> {
+        kind.plural.into()
+    }
+
+    fn metadata_api() -> bool {
+        K::IS_METADATA_ONLY
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        self.0.meta()
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        self.0.meta_mut()
     }
 }

@@ -1,69 +1,38 @@
-//! Carrying out one write. Each names its object's UID, so it cannot touch a namesake.
+//! Carrying out one step of an order. Each names its object's UID, so it cannot touch a namesake.
 
-use std::time::Duration;
-
-use k8s_openapi::api::{
-    batch::v1::Job,
-    core::v1::{Pod, ResourceQuota},
-};
+use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::{
-    Api, Client, Resource,
-    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    Api, Client,
+    api::{ListParams, Patch, PatchParams, PostParams},
     core::Request,
 };
 use serde_json::{Value, json};
-use sluice_model::{Binding, Labels, PodRef, QuotaCharge, Reason, WorkloadKey};
-use sluice_workloads::{
-    headroom,
-    keys::{GATE, SUSPENSION, SuspendMark},
-    lasting_tolerations, pin_patch,
+use sluice_controller_core::{
+    Object,
+    request::{Eviction, JobRef, JobWrite, OrderWrite, Write},
 };
+use sluice_model::{Binding, Labels, QuotaCharge, WorkloadKey};
+use sluice_workloads::{ObjectKind, headroom, keys::GATE, lasting_tolerations, pin_patch};
 
-use super::{disruption::disrupt, explain};
-use crate::{
-    index::Eviction,
-    orders::{EXPIRED, JobWrite, Write},
+use super::{
+    WRITE_TIMEOUT, WriteError,
+    disruption::disrupt,
+    objects,
+    pods::{evict, read},
 };
-
-/// Longer than one admission webhook may take, so that a write is seldom given up and then lands.
-const TIMEOUT: Duration = Duration::from_secs(35);
-
-/// Trying again may help with each, for as long as the order stands.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum WriteError {
-    #[error("the object has changed or gone, which the watch will show")]
-    Overtaken,
-    #[error("{0}")]
-    NoRoom(Reason),
-    #[error("the API server did not answer in time")]
-    TimedOut,
-    #[error("{}", explain(.0))]
-    Failed(kube::Error),
-}
-
-impl From<kube::Error> for WriteError {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) if matches!(status.code, 404 | 409) => Self::Overtaken,
-            other => Self::Failed(other),
-        }
-    }
-}
-
-impl From<kube::core::request::Error> for WriteError {
-    fn from(error: kube::core::request::Error) -> Self {
-        Self::Failed(kube::Error::BuildRequest(error))
-    }
-}
 
 /// Returns the Job as it now is, if it was a Job that was written.
 pub(crate) async fn perform(
     client: &Client,
-    key: &WorkloadKey,
-    write: &Write,
-    annotations: &Labels,
-) -> Result<Option<Box<Job>>, WriteError> {
-    let pods = Request::new(Pod::url_path(&(), Some(key.namespace.as_str())));
+    order: &OrderWrite,
+) -> Result<Option<Box<Object>>, WriteError> {
+    let OrderWrite {
+        key,
+        write,
+        annotations,
+        ..
+    } = order;
+    let pods = objects(ObjectKind::POD, &key.namespace);
     let work = async {
         match write {
             Write::Bind(binding) => bind(client, &pods, binding, annotations).await?,
@@ -79,16 +48,14 @@ pub(crate) async fn perform(
             Write::Hurry(pod, seconds) => {
                 evict(client, &pods, pod, Eviction::Graceful, Some(*seconds)).await?;
             }
-            Write::Disrupt(write) => disrupt(client, &pods, write).await?,
-            Write::Job(name, write) => {
-                return Box::pin(patch_job(client, key, name, write))
-                    .await
-                    .map(Some);
+            Write::Disrupt(write) => disrupt(client, &pods, write, order.at).await?,
+            Write::Job(job, write) => {
+                return Box::pin(patch_job(client, key, job, write)).await.map(Some);
             }
         }
         Ok(None)
     };
-    let outcome = tokio::time::timeout(TIMEOUT, work).await;
+    let outcome = tokio::time::timeout(WRITE_TIMEOUT, work).await;
     outcome.unwrap_or(Err(WriteError::TimedOut))
 }
 
@@ -112,13 +79,6 @@ async fn bind(
     let request = pods.create_subresource("binding", &pod.name, &params, body)?;
     client.request_text(request).await?;
     Ok(())
-}
-
-async fn read(client: &Client, pods: &Request, pod: &PodRef) -> Result<Value, WriteError> {
-    let request = pods.get(&pod.name, &GetParams::default())?;
-    let current: Value = client.request(request).await?;
-    let is_same = current["metadata"]["uid"] == pod.uid.as_str();
-    is_same.then_some(current).ok_or(WriteError::Overtaken)
 }
 
 fn refuse_if_placed(pod: &Value, was_gated: bool) -> Result<(), WriteError> {
@@ -168,104 +128,21 @@ async fn ready_for_slurm(
     Ok(())
 }
 
-/// Refuses a pod that succeeded before anybody asked it to stop, so that the watch shows that first.
-pub(super) fn refuse_if_succeeded(pod: &Value) -> Result<(), WriteError> {
-    match pod["status"]["phase"] == "Succeeded" && pod["metadata"]["deletionTimestamp"].is_null() {
-        true => Err(WriteError::Overtaken),
-        false => Ok(()),
-    }
-}
-
-/// `grace_seconds` takes the place of the pod's own grace period.
-pub(super) async fn evict(
-    client: &Client,
-    pods: &Request,
-    pod: &PodRef,
-    how: Eviction,
-    grace_seconds: Option<u32>,
-) -> Result<(), WriteError> {
-    let mut resource_version = None;
-    if how == Eviction::UnlessSucceeded {
-        let current = read(client, pods, pod).await?;
-        refuse_if_succeeded(&current)?;
-        let version = current["metadata"]["resourceVersion"].as_str();
-        resource_version = version.map(Into::into);
-    }
-    let params = DeleteParams {
-        grace_period_seconds: (how == Eviction::Forced).then_some(0).or(grace_seconds),
-        preconditions: Some(Preconditions {
-            uid: Some(pod.uid.to_string()),
-            resource_version,
-        }),
-        ..DeleteParams::default()
-    };
-    client
-        .request_text(pods.delete(&pod.name, &params)?)
-        .await?;
-    Ok(())
-}
-
 async fn patch_job(
     client: &Client,
     key: &WorkloadKey,
-    name: &str,
+    job: &JobRef,
     write: &JobWrite,
-) -> Result<Box<Job>, WriteError> {
+) -> Result<Box<Object>, WriteError> {
     if let JobWrite::Resume(Some(charge)) = write {
         check_quotas(client, key, charge).await?;
     }
-    let patch = serde_json::from_value(job_patch(key, write).into());
+    let patch = serde_json::from_value(write.patch(job.kind, &key.id).into());
     let patch = Patch::<()>::Json(patch.map_err(kube::Error::SerdeError)?);
-    let jobs = Api::<Job>::namespaced(client.clone(), key.namespace.as_str());
-    Ok(jobs
-        .patch(name, &PatchParams::default(), &patch)
-        .await?
-        .into())
-}
-
-/// The tests make it fail if the Job's user has suspended it meanwhile.
-fn job_patch(key: &WorkloadKey, write: &JobWrite) -> Vec<Value> {
-    let op = |op, path: &str, value: Value| json!({"op": op, "path": path, "value": value});
-    let mark = format!("/metadata/annotations/{}", SUSPENSION.replace('/', "~1"));
-    let switch = |from: SuspendMark, to: SuspendMark| {
-        vec![
-            op("test", &mark, from.as_str().into()),
-            op("test", "/spec/suspend", (from == SuspendMark::Queue).into()),
-            op("replace", &mark, to.as_str().into()),
-            op(
-                "replace",
-                "/spec/suspend",
-                (to == SuspendMark::Queue).into(),
-            ),
-        ]
-    };
-    let mut patch = vec![op("test", "/metadata/uid", (*key.id).into())];
-    patch.extend(match write {
-        JobWrite::Resume(_) => switch(SuspendMark::Queue, SuspendMark::Released),
-        JobWrite::Suspend => switch(SuspendMark::Released, SuspendMark::Queue),
-        JobWrite::Seize { has_annotations } => {
-            let annotations = "/metadata/annotations";
-            let mut ops = vec![op("test", "/spec/suspend", false.into())];
-            if !has_annotations {
-                ops.push(op("test", annotations, Value::Null));
-                ops.push(op("add", annotations, json!({})));
-            }
-            ops.push(op("add", &mark, SuspendMark::Queue.as_str().into()));
-            ops.push(op("replace", "/spec/suspend", true.into()));
-            ops
-        }
-        JobWrite::Fail => {
-            let mut ops = switch(SuspendMark::Queue, SuspendMark::Released);
-            ops.push(op("add", "/spec/activeDeadlineSeconds", 0.into()));
-            ops
-        }
-        JobWrite::Expire => vec![op(
-            "add",
-            "/spec/activeDeadlineSeconds",
-            EXPIRED.as_secs().into(),
-        )],
-    });
-    patch
+    let jobs = objects(job.kind.kind(), &key.namespace);
+    Ok(client
+        .request(jobs.patch(&job.name, &PatchParams::default(), &patch)?)
+        .await?)
 }
 
 /// Reads them afresh, since the watch may not yet show the pods of the Job that went before.

@@ -7,7 +7,8 @@ use k8s_openapi::{
 use serde_json::Value;
 use sluice_model::{Labels, WorkloadKind};
 use sluice_workloads::{
-    job_set::Keeper,
+    ManagedPods,
+    job_set::ExternalManager,
     keys::{GROUP, GROUP_SIZE, Keys, MIN_AVAILABLE},
     limits,
     pod_group::Link,
@@ -19,11 +20,10 @@ use super::{
     refusal::Fault,
     render::{Part, Work, is_dns_label},
 };
-use crate::digest::Digester;
 
 const USE_ROLES: &str = "to start pods together, submit them as the roles of a gang";
 
-pub(super) fn namespace(work: &Work, digester: &Digester) -> Option<Fault> {
+pub(super) fn namespace(work: &Work, managed: &ManagedPods) -> Option<Fault> {
     let name = &work.namespace;
     if !is_dns_label(name) {
         let advice = "a namespace's name is up to 63 lower-case letters, digits and '-'";
@@ -33,7 +33,7 @@ pub(super) fn namespace(work: &Work, digester: &Digester) -> Option<Fault> {
         namespace: Some(name.clone()),
         ..ObjectMeta::default()
     };
-    digester.is_exempt(&meta).then(|| {
+    managed.is_exempt(&meta).then(|| {
         let advice = format!("Sluice runs nothing in the namespace {name}; choose another");
         Fault::new("metadata.namespace", advice)
     })
@@ -128,7 +128,7 @@ fn job(job: &Value) -> Vec<Fault> {
     let (own, template) = (metadata(job), metadata(&spec["template"]));
     let mut faults = keys(&own, "");
     faults.extend(excesses(&own, &PodSpec::default(), ""));
-    if Keeper::of(&ObjectMeta::default(), spec["managedBy"].as_str()).is_some() {
+    if ExternalManager::of(&ObjectMeta::default(), spec["managedBy"].as_str()).is_some() {
         let advice = "Sluice must be the one to start a submitted Job; remove managedBy";
         faults.push(Fault::new("spec.managedBy", advice));
     }
@@ -137,7 +137,7 @@ fn job(job: &Value) -> Vec<Fault> {
         true => (&template, "spec.template.metadata.labels"),
         false => (&own, "metadata.labels"),
     };
-    if Keeper::of(labelled, None).is_some() {
+    if ExternalManager::of(labelled, None).is_some() {
         let advice = "Sluice must be the one to start a submitted Job; remove Kueue's queue label";
         faults.push(Fault::new(path, advice));
     }

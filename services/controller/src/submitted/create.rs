@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::{Mutex, PoisonError},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use backon::{ExponentialBuilder, Retryable};
@@ -11,20 +11,24 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Client;
 use prost::Message;
-use sluice_model::{Attempt, Reason, ReasonCode, WorkloadKind};
+use sluice_controller_core::request::{Create, Outcome};
+use sluice_model::{Attempt, JobId, Reason, ReasonCode, Trace, WorkloadKind};
 use sluice_proto::internal::Identity;
+use sluice_runtime::fair::Permits;
 use sluice_workloads::{attempt_token, keys};
+use tokio::time::Instant;
 
 use super::{
     checks,
     endpoint::Endpoint,
     refusal::{Fault, Refusal},
-    render::{Part, Work},
+    render::{Part, Stamp, Work},
     scrub::scrub,
 };
 use crate::{
-    fair::Permits,
+    config::Config,
     kubernetes::{access, explain},
+    telemetry,
 };
 
 const PODS_AT_ONCE: usize = 16;
@@ -33,16 +37,16 @@ const TRUST: Duration = Duration::from_secs(1);
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 const BRIEFLY: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
-    .with_max_times(4)
-    .with_jitter();
+    .with_max_times(4);
 
-pub(super) struct Commission {
-    pub(super) work: Work,
-    pub(super) submitter: Identity,
+/// An order to create, with its manifest read.
+struct Commission {
+    work: Work,
+    submitter: Identity,
     /// Some of its objects may exist.
-    pub(super) repeated: bool,
+    repeated: bool,
     /// Whether the webhook sees its namespace.
-    pub(super) is_managed: bool,
+    is_managed: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -83,8 +87,9 @@ impl Failure {
     }
 }
 
-pub(super) struct Creator {
+pub(crate) struct Creator {
     client: Client,
+    keep_finished: Duration,
     /// Bounds the objects being created, over all jobs.
     permits: Permits,
     /// When each encoded identity was last asked about and allowed, in each namespace.
@@ -92,15 +97,54 @@ pub(super) struct Creator {
 }
 
 impl Creator {
-    pub(super) fn new(client: Client, most_at_once: usize) -> Self {
+    pub(crate) fn new(client: Client, config: &Config) -> Self {
         Self {
             client,
-            permits: Permits::new(most_at_once),
+            permits: Permits::new(config.concurrent_writes.get().into()),
+            keep_finished: config.keep_finished,
             allowed: Mutex::default(),
         }
     }
 
-    pub(super) async fn create(&self, commission: &Commission) -> Result<(), Failure> {
+    pub(crate) async fn perform(&self, create: Create) -> Outcome {
+        let (job, trace) = (create.creation.job_id, Trace::parse(&create.creation.trace));
+        let outcome = telemetry::creating(trace, async {
+            let read = self
+                .read(create)
+                .map_err(|why| Failure::lasting(ReasonCode::PodsRefused, why));
+            self.create(&read?).await
+        });
+        let Err(Failure { reason, lasting }) = outcome.await else {
+            return Outcome::Done;
+        };
+        tracing::info!(job, code = %reason.code, lasting, "cannot create a job");
+        Outcome::NotCreated { reason, lasting }
+    }
+
+    fn read(&self, create: Create) -> Result<Commission, &'static str> {
+        let Create {
+            attempt_token,
+            creation,
+            is_managed,
+        } = create;
+        let submitter = creation.submitter.ok_or("its submitter is not known")?;
+        let stamp = Stamp {
+            attempt_token,
+            job_id: JobId(creation.job_id),
+            submitter: Some(submitter.name.clone()),
+            array_index: creation.array_index,
+            trace: Trace::parse(&creation.trace),
+            keep_finished: self.keep_finished,
+        };
+        Ok(Commission {
+            work: Work::read(creation.namespace, creation.name, creation.manifest, stamp)?,
+            submitter,
+            repeated: creation.repeated,
+            is_managed,
+        })
+    }
+
+    async fn create(&self, commission: &Commission) -> Result<(), Failure> {
         let work = &commission.work;
         if !commission.is_managed && work.parts.iter().any(|part| work.names_a_node(part)) {
             let faults = vec![checks::unconverted_node_name(work)];

@@ -1,20 +1,21 @@
 //! Trying a submission on the cluster, and saying what job it would be.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, stream};
 use http::HeaderValue;
-use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use serde_json::{Value, json};
-use sluice_kubelet::{Bridge, Rehearsals};
+use sluice_controller_core::{Controller, Digester, Object, OwnerId, Trial, Verdict};
+use sluice_kubelet::Rehearsals;
 use sluice_model::{
     Attempt, AttemptToken, JobId, JobSpec, PoolName, Reason, ReasonCode, WorkloadKind,
 };
 use sluice_proto::internal::{self, PrepareRequest, PrepareResponse, manifests_server::Manifests};
-use sluice_runtime::{Service, require_peer};
-use sluice_workloads::{anonymous_pod, keys, limits, pod_charge};
+use sluice_runtime::{Service, fair::Permits, require_peer};
+use sluice_workloads::{BatchJob, anonymous_pod, keys, limits, pod_charge};
 use tokio::sync::{mpsc, oneshot};
 use tonic::{Request, Response, Status};
 
@@ -26,13 +27,7 @@ use super::{
     render::{Part, Stamp, Work},
     scrub::scrub,
 };
-use crate::{
-    Config,
-    digest::{Digester, OwnerId, Size},
-    fair::Permits,
-    index::{Trial, Verdict},
-    kubernetes::sizing,
-};
+use crate::{config::Config, kubernetes::sizing};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MOST_AT_ONCE: usize = 32;
@@ -43,8 +38,8 @@ const BRIEFLY: ConstantBuilder = ConstantBuilder::new()
     .with_delay(Duration::from_millis(100))
     .with_max_times(10);
 
-/// A question for the driver. The answer is absent if it has not heard of the namespace.
-pub(crate) type Inquiry = (Trial, oneshot::Sender<Option<Verdict>>);
+/// A question for [`Controller::judge`]. The answer is absent if it has not heard of the namespace.
+pub type Inquiry = (Trial, oneshot::Sender<Option<Verdict>>);
 
 /// One pod of each part as admission leaves it, with how many there are to be.
 type Admitted = Vec<(Pod, u32)>;
@@ -72,11 +67,13 @@ fn unreadable() -> Status {
     Status::internal("cannot read an object that the API server accepts")
 }
 
-pub(crate) struct Preparer {
-    config: Arc<Config>,
+/// Tries submissions.
+pub struct Preparer {
+    digester: Digester,
+    keep_finished: Duration,
     client: Client,
     /// Has none of the controller's credentials.
-    bare_client: Client,
+    bare_client: Option<Client>,
     driver: mpsc::Sender<Inquiry>,
     permits: Permits,
     /// Absent without Slurm.
@@ -92,22 +89,48 @@ struct Case<'a> {
 }
 
 impl Preparer {
-    pub(crate) fn new(
-        config: Arc<Config>,
+    /// Whoever owns the controller must answer the inquiries.
+    pub fn new(
+        config: &Config,
         client: Client,
-        bare_client: Client,
-        bridge: Option<Bridge>,
+        controller: &Controller,
     ) -> (Self, mpsc::Receiver<Inquiry>) {
         let (driver, inquiries) = mpsc::channel(MOST_AT_ONCE);
         let preparer = Self {
-            rehearsals: bridge.map(|it| Rehearsals::new(config.kubelet(), client.clone(), it)),
-            config,
+            digester: controller.digester().clone(),
+            keep_finished: config.keep_finished,
             client,
-            bare_client,
+            bare_client: None,
             driver,
             permits: Permits::new(MOST_AT_ONCE),
+            rehearsals: None,
         };
         (preparer, inquiries)
+    }
+
+    /// Lets it try pods as their callers, and on Slurm.
+    pub(crate) fn with(self, bare_client: Client, rehearsals: Option<Rehearsals>) -> Self {
+        Self {
+            bare_client: Some(bare_client),
+            rehearsals,
+            ..self
+        }
+    }
+
+    /// What job a manifest would be, or what is wrong with it.
+    pub async fn decide(&self, asked: PrepareRequest) -> Result<PrepareResponse, Status> {
+        let decision = tokio::time::timeout(TIMEOUT, async {
+            let _permit = self.permits.acquire(&asked.namespace).await;
+            self.open(asked)?.decide().await
+        });
+        let late = |_| Status::unavailable("the cluster did not try the manifest in time");
+        let (spec, faults) = match decision.await.map_err(late)? {
+            Ok(spec) => (Some((&spec).into()), Vec::new()),
+            Err(Stop::Refused(faults)) => (None, faults),
+            Err(Stop::Undecided(status)) => return Err(status),
+        };
+        let faults = faults.into_iter().take(MOST_FAULTS).map(encode).collect();
+        Ok(PrepareResponse { spec, faults })
     }
 
     fn open(&self, asked: PrepareRequest) -> Result<Case<'_>, Status> {
@@ -125,7 +148,7 @@ impl Preparer {
             submitter: None,
             array_index: None,
             trace: None,
-            keep_finished: self.config.keep_finished,
+            keep_finished: self.keep_finished,
         };
         let work = Work::read(asked.namespace, asked.name, asked.manifest, stamp);
         Ok(Case {
@@ -149,9 +172,10 @@ impl Preparer {
 impl Case<'_> {
     async fn decide(&self) -> Result<JobSpec, Stop> {
         let work = &self.work;
-        let mut digester = Digester::new(self.preparer.config.clone());
+        let mut digester = self.preparer.digester.clone();
         let parts = || work.parts.iter().enumerate();
-        let mut faults = Vec::from_iter(checks::namespace(work, &digester).map(|it| (0, it)));
+        let mut faults =
+            Vec::from_iter(checks::namespace(work, digester.managed()).map(|it| (0, it)));
         for (number, part) in parts() {
             faults.extend(checks::part(work, part).into_iter().map(|it| (number, it)));
         }
@@ -249,8 +273,9 @@ impl Case<'_> {
             Err(refusal) => return Err(self.stop(refusal, 0, part, "")),
         };
         let spec = work.pod_of(&object)["spec"].clone();
-        let mut job: Job = guess::typed(object).ok_or_else(unreadable)?;
-        let metadata = anonymous_pod(&job).metadata;
+        let mut job: Object = guess::typed(object).ok_or_else(unreadable)?;
+        let template = guess::typed(job.data["spec"]["template"].clone()).ok_or_else(unreadable)?;
+        let metadata = anonymous_pod(&job.metadata, template).metadata;
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
         let pod = self.try_pod(0, part, [pod]).await?;
         // The webhook has told who the caller is.
@@ -258,8 +283,11 @@ impl Case<'_> {
         let submitter = marks.filter(|(key, _)| *key == keys::SUBMITTER);
         let submitter = submitter.map(|(key, user)| (key.clone(), user.clone()));
         (job.metadata.annotations.get_or_insert_default()).extend(submitter);
-        let (id, digest) = (OwnerId::of(&job.metadata), digester.job(&job, false));
-        let size = Size::of(pod.clone());
+        let (id, digest) = (
+            OwnerId::of(&job.metadata),
+            digester.job(&BatchJob, &job, false),
+        );
+        let size = digester.size(pod.clone());
         Ok((Trial::Job(id, digest.into(), size.into()), vec![(pod, 1)]))
     }
 
@@ -272,9 +300,10 @@ impl Case<'_> {
     ) -> Result<Pod, Stop> {
         let (preparer, work) = (self.preparer, &self.work);
         let pods = |client| Endpoint::new(client, WorkloadKind::Pod, &work.namespace);
-        let pods = match &self.caller {
-            Some(caller) => pods(&preparer.bare_client).authorized_by(caller),
-            None => pods(&preparer.client),
+        let pods = match (&self.caller, &preparer.bare_client) {
+            (Some(caller), Some(bare)) => pods(bare).authorized_by(caller),
+            (Some(_), None) => return Err(Status::unimplemented("cannot act as a caller").into()),
+            (None, _) => pods(&preparer.client),
         };
         let pod: Pod = match dry_run(&pods, &forms).await {
             Ok(admitted) => guess::typed(admitted).ok_or_else(unreadable)?,
@@ -292,12 +321,12 @@ impl Case<'_> {
         let excess = |spec| checks::excesses(&pod.metadata, spec, work.pod_path());
         let excesses = pod.spec.iter().flat_map(excess);
         refuse_for(excesses.map(|fault| (number, fault)).collect())?;
-        let digester = Digester::new(preparer.config.clone());
+        let managed = preparer.digester.managed();
         let fault = match &pod.spec {
             Some(spec) if spec.node_name.iter().any(|node| !node.is_empty()) => {
                 checks::unconverted_node_name(work)
             }
-            Some(spec) if digester.claims(&pod.metadata, spec) => return Ok(pod),
+            Some(spec) if managed.includes(&pod.metadata, spec) => return Ok(pod),
             _ => Fault::forbidden(
                 &format!("{}spec.schedulerName", work.pod_path()),
                 "the cluster's admission gives this pod to another scheduler; use another namespace",
@@ -357,18 +386,6 @@ impl Manifests for Preparer {
         request: Request<PrepareRequest>,
     ) -> Result<Response<PrepareResponse>, Status> {
         require_peer(&request, &[Service::Queue])?;
-        let decision = tokio::time::timeout(TIMEOUT, async {
-            let asked = request.into_inner();
-            let _permit = self.permits.acquire(&asked.namespace).await;
-            self.open(asked)?.decide().await
-        });
-        let late = |_| Status::unavailable("the cluster did not try the manifest in time");
-        let (spec, faults) = match decision.await.map_err(late)? {
-            Ok(spec) => (Some((&spec).into()), Vec::new()),
-            Err(Stop::Refused(faults)) => (None, faults),
-            Err(Stop::Undecided(status)) => return Err(status),
-        };
-        let faults = faults.into_iter().take(MOST_FAULTS).map(encode).collect();
-        Ok(Response::new(PrepareResponse { spec, faults }))
+        self.decide(request.into_inner()).await.map(Response::new)
     }
 }

@@ -3,7 +3,7 @@
 use kube::core::DynamicObject;
 use serde_json::json;
 use sluice_workloads::{
-    job_set::Keeper,
+    job_set::ExternalManager,
     keys::{SUSPENSION, SuspendMark},
     pod_group::Link,
 };
@@ -46,7 +46,7 @@ pub(super) fn suspend(job: &DynamicObject, old: Option<&DynamicObject>, edits: &
 fn is_anothers(job: &DynamicObject) -> bool {
     let template = Kind::Job.metadata(job).pop();
     template.is_some_and(|(_, meta)| Link::read(&meta).is_some())
-        || Keeper::of(&job.metadata, field(job, "spec.managedBy").as_str()).is_some()
+        || ExternalManager::of(&job.metadata, field(job, "spec.managedBy").as_str()).is_some()
 }
 
 fn mark(asked: Switch, old: Option<Switch>) -> Option<SuspendMark> {

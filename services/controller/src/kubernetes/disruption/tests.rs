@@ -2,10 +2,10 @@ use std::{sync::mpsc, time::Duration};
 
 use axum::Router;
 use http::Method;
+use sluice_controller_core::request::Eviction;
 use sluice_model::{PodRef, Reason, ReasonCode};
 
 use super::*;
-use crate::index::Eviction;
 
 fn victim(eviction: Eviction, spare_retries: bool) -> Disrupt {
     Disrupt {
@@ -30,7 +30,7 @@ async fn carry_out(write: &Disrupt, phase: &str) -> (Result<(), WriteError>, Vec
         std::future::ready(pod.to_string())
     });
     let pods = Request::new("/api/v1/namespaces/ns/pods");
-    let outcome = disrupt(&Client::new(server, "ns"), &pods, write).await;
+    let outcome = disrupt(&Client::new(server, "ns"), &pods, write, Time::default()).await;
     (outcome, requests.try_iter().collect())
 }
 

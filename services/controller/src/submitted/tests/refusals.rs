@@ -1,12 +1,10 @@
-use std::sync::Arc;
-
 use serde_json::{Value, from_value, json};
 use sluice_model::ReasonCode;
 use sluice_proto::internal::WorkloadKind;
 
 use super::{job, pod, single, with};
 use crate::{
-    digest::Digester,
+    config::Config,
     submitted::{
         checks,
         create::Failure,
@@ -97,7 +95,7 @@ fn exempt_and_malformed_namespaces_are_refused() {
     let is_refused = |namespace: &str| {
         let mut work = single(WorkloadKind::Pod, pod());
         work.namespace = namespace.into();
-        checks::namespace(&work, &Digester::new(Arc::default())).is_some()
+        checks::namespace(&work, &Config::default().managed_pods()).is_some()
     };
     assert!(!is_refused("team-a"));
     assert!(
