@@ -1,0 +1,3 @@
+//! Sluice under simulation: seeds that choose their own work and faults, and scripted scenarios.
+
+mod seeds;
