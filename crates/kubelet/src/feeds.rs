@@ -28,7 +28,8 @@ pub(super) enum Feed {
     /// All that the bridge has, which replaces what was known.
     Snapshot(Vec<WatchResponse>),
     Change(WatchResponse),
-    BridgeLost,
+    /// With the cause.
+    BridgeLost(String),
 }
 
 pub(super) enum Seen<K> {
@@ -100,7 +101,9 @@ pub(super) async fn bridge(mut bridge: Bridge, to: Sender<Feed>) {
         if synced || !has_complained {
             tracing::warn!(problem = status.message(), "cannot reach the Slurm bridge");
             has_complained = true;
-            to.send(Feed::BridgeLost).await.ok();
+            to.send(Feed::BridgeLost(status.message().into()))
+                .await
+                .ok();
         }
         tokio::time::sleep(pauses.next().unwrap_or_default()).await;
     }

@@ -32,7 +32,7 @@ const SUBMISSION_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a step is about. Each has one step in flight at most.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) enum Subject {
+pub(super) enum Target {
     Node(NodeName),
 
     /// A launch as the queue names it.
@@ -53,12 +53,13 @@ pub(super) struct Ordered {
 
 /// A pod on a virtual node, and what has been done about it in this term.
 #[derive(Default)]
-struct Occupant {
+struct BoundPod {
     pod: Arc<Pod>,
     problem: Option<Problem>,
     /// The shortest grace period that the bridge has been given.
     stopped: Option<u32>,
-    written_at: Option<Instant>,
+    /// When its status was last written, or else when there first was something to write.
+    quiet_since: Option<Instant>,
     /// When a timer is set for its deadline.
     alarm: Option<Instant>,
 }
@@ -78,7 +79,8 @@ struct Slurm {
 enum Contact {
     #[default]
     Awaited,
-    Lost,
+    /// With the cause.
+    Lost(String),
     Made(Box<Slurm>),
 }
 
@@ -89,7 +91,7 @@ pub(super) struct Ledger {
     nodes: Option<HashMap<NodeName, Node>>,
     /// The nodes whose pods have been listed.
     listed: HashSet<NodeName>,
-    occupants: HashMap<PodUid, Occupant>,
+    pods: HashMap<PodUid, BoundPod>,
     bridge: Contact,
     /// Each workload's launches and expired pods.
     orders: HashMap<WorkloadKey, (Vec<Arc<str>>, Vec<PodUid>)>,
@@ -98,13 +100,13 @@ pub(super) struct Ledger {
     expired: HashSet<PodUid>,
     /// Ordered launches that the bridge has just taken, which its watch may not show yet.
     accepted: HashSet<Arc<str>>,
-    dirty: BTreeSet<Subject>,
+    dirty: BTreeSet<Target>,
     /// Those with a step in flight, and whether each has been touched since.
-    busy: HashMap<Subject, bool>,
+    busy: HashMap<Target, bool>,
     /// Those that take no step before this time.
-    resting: HashMap<Subject, Instant>,
-    failures: HashMap<Subject, u32>,
-    timers: BTreeSet<(Instant, Subject)>,
+    resting: HashMap<Target, Instant>,
+    failures: HashMap<Target, u32>,
+    timers: BTreeSet<(Instant, Target)>,
 }
 
 fn version(pod: &Pod) -> Option<u64> {
@@ -131,7 +133,7 @@ impl Ledger {
     fn slurm(&self) -> Option<&Slurm> {
         match &self.bridge {
             Contact::Made(slurm) => Some(slurm),
-            Contact::Awaited | Contact::Lost => None,
+            Contact::Awaited | Contact::Lost(_) => None,
         }
     }
 
@@ -173,11 +175,11 @@ impl Ledger {
             Feed::Node(seen) => self.see_node(seen),
             Feed::Pod(node, Seen::All(pods)) => {
                 let uids: HashSet<PodUid> = pods.iter().map(|p| text(&p.metadata.uid)).collect();
-                (self.occupants)
+                (self.pods)
                     .retain(|uid, it| node_of(&it.pod) != node.as_str() || uids.contains(uid));
                 for pod in pods {
-                    let occupant = self.occupants.entry(text(&pod.metadata.uid)).or_default();
-                    occupant.pod = pod.into();
+                    let bound = self.pods.entry(text(&pod.metadata.uid)).or_default();
+                    bound.pod = pod.into();
                 }
                 self.listed.insert(node);
                 self.touch_everything();
@@ -185,10 +187,10 @@ impl Ledger {
             Feed::Pod(_, Seen::Put(pod)) => self.put_pod(pod),
             Feed::Pod(node, Seen::Deleted(pod)) => {
                 let uid: PodUid = text(&pod.metadata.uid);
-                self.occupants.remove(&uid);
-                self.resting.remove(&Subject::Pod(uid.clone()));
+                self.pods.remove(&uid);
+                self.resting.remove(&Target::Pod(uid.clone()));
                 self.touch_pod(&uid);
-                self.dirty.insert(Subject::Node(node));
+                self.dirty.insert(Target::Node(node));
             }
             Feed::Snapshot(parts) => {
                 self.bridge = Contact::Made(Box::default());
@@ -196,8 +198,8 @@ impl Ledger {
                 self.touch_everything();
             }
             Feed::Change(change) => self.hear(change),
-            Feed::BridgeLost => {
-                self.bridge = Contact::Lost;
+            Feed::BridgeLost(cause) => {
+                self.bridge = Contact::Lost(cause);
                 self.touch_everything();
             }
         }
@@ -220,10 +222,10 @@ impl Ledger {
     /// A watch event may be older than the answer to our own write.
     fn put_pod(&mut self, pod: Box<Pod>) {
         let uid: PodUid = text(&pod.metadata.uid);
-        let occupant = self.occupants.entry(uid.clone()).or_default();
-        let versions = version(&occupant.pod).zip(version(&pod));
+        let bound = self.pods.entry(uid.clone()).or_default();
+        let versions = version(&bound.pod).zip(version(&pod));
         if versions.is_none_or(|(known, seen)| seen > known) {
-            occupant.pod = pod.into();
+            bound.pod = pod.into();
             self.touch_pod(&uid);
         }
     }
@@ -267,31 +269,31 @@ impl Ledger {
             self.touch_nodes();
             // None is submitted until the partitions are known.
             self.dirty
-                .extend(self.ordered.keys().cloned().map(Subject::Ordered));
+                .extend(self.ordered.keys().cloned().map(Target::Ordered));
         }
         touched.iter().for_each(|uid| self.touch_pod(uid));
     }
 
     fn touch_pod(&mut self, uid: &PodUid) {
         let place = self.slurm().and_then(|slurm| slurm.places.get(uid));
-        let launch = place.map(|(name, _)| Subject::Launch(name.clone()));
+        let launch = place.map(|(name, _)| Target::Launch(name.clone()));
         let ordered = self.ordered_pods.get(uid);
-        let ordered = ordered.map(|ordered| Subject::Ordered(ordered.launch.name.clone()));
-        let subjects = [Some(Subject::Pod(uid.clone())), launch, ordered];
-        self.dirty.extend(subjects.into_iter().flatten());
+        let ordered = ordered.map(|ordered| Target::Ordered(ordered.launch.name.clone()));
+        let targets = [Some(Target::Pod(uid.clone())), launch, ordered];
+        self.dirty.extend(targets.into_iter().flatten());
     }
 
     fn touch_nodes(&mut self) {
         let partitions = self.slurm().into_iter().flat_map(|s| &s.cluster.partitions);
         let names = partitions.map(|partition| node_of_pool(&partition.pool));
         for name in Vec::from_iter(names.chain(self.node_names().cloned())) {
-            self.dirty.insert(Subject::Node(name));
+            self.dirty.insert(Target::Node(name));
         }
     }
 
     fn touch_everything(&mut self) {
         let kept = self.slurm().into_iter().flat_map(|slurm| slurm.kept.keys());
-        for uid in Vec::from_iter(self.occupants.keys().chain(kept).cloned()) {
+        for uid in Vec::from_iter(self.pods.keys().chain(kept).cloned()) {
             self.touch_pod(&uid);
         }
         self.touch_nodes();
@@ -301,104 +303,104 @@ impl Ledger {
         self.timers.first().map(|(at, _)| *at)
     }
 
-    pub(super) fn start_next(&mut self, now: Instant) -> Option<(Subject, Step)> {
+    pub(super) fn start_next(&mut self, now: Instant) -> Option<(Target, Step)> {
         while self.next_timer().is_some_and(|at| at <= now) {
-            let (_, subject) = self.timers.pop_first()?;
-            if self.resting.get(&subject).is_some_and(|end| *end <= now) {
-                self.resting.remove(&subject);
+            let (_, target) = self.timers.pop_first()?;
+            if self.resting.get(&target).is_some_and(|end| *end <= now) {
+                self.resting.remove(&target);
             }
-            if let Subject::Ordered(name) = &subject {
+            if let Target::Ordered(name) = &target {
                 self.accepted.remove(name);
             }
-            self.dirty.insert(subject);
+            self.dirty.insert(target);
         }
-        while let Some(subject) = self.dirty.pop_first() {
-            if let Some(touched) = self.busy.get_mut(&subject) {
+        while let Some(target) = self.dirty.pop_first() {
+            if let Some(touched) = self.busy.get_mut(&target) {
                 *touched = true;
-            } else if !self.resting.contains_key(&subject) {
-                let Some(step) = self.decide(&subject, now) else {
-                    self.failures.remove(&subject);
+            } else if !self.resting.contains_key(&target) {
+                let Some(step) = self.decide(&target, now) else {
+                    self.failures.remove(&target);
                     continue;
                 };
-                self.busy.insert(subject.clone(), false);
-                return Some((subject, step));
+                self.busy.insert(target.clone(), false);
+                return Some((target, step));
             }
         }
         None
     }
 
-    pub(super) fn finish(&mut self, subject: Subject, outcome: Outcome, now: Instant) {
-        let touched = self.busy.remove(&subject) == Some(true);
+    pub(super) fn finish(&mut self, target: Target, outcome: Outcome, now: Instant) {
+        let touched = self.busy.remove(&target) == Some(true);
         let slurm = match &mut self.bridge {
             Contact::Made(slurm) => Some(slurm),
-            Contact::Awaited | Contact::Lost => None,
+            Contact::Awaited | Contact::Lost(_) => None,
         };
-        match (outcome, &subject) {
-            (Outcome::Failed, _) => return self.back_off(subject, now),
+        match (outcome, &target) {
+            (Outcome::Failed, _) => return self.back_off(target, now),
             (Outcome::Held(problems), _) => {
-                self.note(&subject, problems);
-                return self.back_off(subject, now);
+                self.note(&target, problems);
+                return self.back_off(target, now);
             }
-            (Outcome::Written(pod), Subject::Pod(uid)) => {
-                if let Some(occupant) = self.occupants.get_mut(uid) {
-                    occupant.written_at = Some(now);
+            (Outcome::Written(pod), Target::Pod(uid)) => {
+                if let Some(bound) = self.pods.get_mut(uid) {
+                    bound.quiet_since = Some(now);
                     // Even if the API server kept something else, writing again would not help.
                     self.put_pod(pod);
                 }
-                self.dirty.extend(touched.then_some(subject));
+                self.dirty.extend(touched.then_some(target));
                 return;
             }
-            (Outcome::Stopped(grace), Subject::Pod(uid)) => {
-                (self.occupants.get_mut(uid).into_iter()).for_each(|it| it.stopped = Some(grace));
+            (Outcome::Stopped(grace), Target::Pod(uid)) => {
+                (self.pods.get_mut(uid).into_iter()).for_each(|it| it.stopped = Some(grace));
             }
-            (Outcome::Removed, Subject::Pod(uid)) => {
+            (Outcome::Removed, Target::Pod(uid)) => {
                 slurm.and_then(|slurm| slurm.kept.remove(uid));
                 self.touch_pod(uid);
             }
             (Outcome::Released(name, id), _) => {
                 slurm.and_then(|slurm| slurm.released.insert(name, id));
             }
-            (_, Subject::Ordered(name)) => {
-                self.note(&subject, Vec::new());
+            (_, Target::Ordered(name)) => {
+                self.note(&target, Vec::new());
                 self.accepted.insert(name.clone());
-                let patience = (now + SUBMISSION_PATIENCE, subject.clone());
+                let patience = (now + SUBMISSION_PATIENCE, target.clone());
                 self.timers.insert(patience);
             }
 
             // A watch will show the effect.
-            _ => return self.back_off(subject, now),
+            _ => return self.back_off(target, now),
         }
-        self.dirty.insert(subject);
+        self.dirty.insert(target);
     }
 
-    fn back_off(&mut self, subject: Subject, now: Instant) {
-        let failures = self.failures.entry(subject.clone()).or_default();
+    fn back_off(&mut self, target: Target, now: Instant) {
+        let failures = self.failures.entry(target.clone()).or_default();
         let pause = FIRST_RETRY.saturating_mul(2u32.saturating_pow(*failures));
         *failures = failures.saturating_add(1);
         let until = now + pause.min(SLOWEST_RETRY);
-        self.resting.insert(subject.clone(), until);
-        self.timers.insert((until, subject));
+        self.resting.insert(target.clone(), until);
+        self.timers.insert((until, target));
     }
 
     /// Replaces the problems of an ordered launch's pods, but keeps any refusal.
-    fn note(&mut self, subject: &Subject, problems: Vec<(PodUid, Problem)>) {
-        let Subject::Ordered(name) = subject else {
+    fn note(&mut self, target: &Target, problems: Vec<(PodUid, Problem)>) {
+        let Target::Ordered(name) = target else {
             return;
         };
         let mut problems: HashMap<_, _> = problems.into_iter().collect();
         let ordered = self.ordered.get(name).cloned();
         for pod in ordered.iter().flat_map(|o| o.launch.pods.values()) {
-            if let Some(occupant) = self.occupants.get_mut(&pod.uid)
-                && occupant.refusal().is_none()
+            if let Some(bound) = self.pods.get_mut(&pod.uid)
+                && bound.refusal().is_none()
             {
-                occupant.problem = problems.remove(&pod.uid);
-                self.dirty.insert(Subject::Pod(pod.uid.clone()));
+                bound.problem = problems.remove(&pod.uid);
+                self.dirty.insert(Target::Pod(pod.uid.clone()));
             }
         }
     }
 }
 
-impl Occupant {
+impl BoundPod {
     fn refusal(&self) -> Option<&Reason> {
         match &self.problem {
             Some(Problem::Refused(reason)) => Some(reason),

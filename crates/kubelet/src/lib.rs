@@ -3,12 +3,11 @@
 //! Each term of leadership starts from nothing: `feeds` list the virtual nodes, their pods and the
 //! bridge's launches afresh. The `ledger` says which of the `steps` is due, and never does I/O.
 //! What Slurm does is written into each pod's `status`, and reaches the queue from there, like
-//! anything else that the controller observes. Standbys work too: the `keeper` keeps the nodes
+//! anything else that the controller observes. Standbys work too: `upkeep` keeps the nodes
 //! alive, `logs` and `endpoint` serve output, and a `rehearsal` tries a job that is being submitted.
 
 mod endpoint;
 mod feeds;
-mod keeper;
 mod ledger;
 mod logs;
 mod nodes;
@@ -17,6 +16,7 @@ mod resolve;
 mod settings;
 mod status;
 mod steps;
+mod upkeep;
 
 use std::{
     collections::HashSet,
@@ -37,7 +37,7 @@ pub use self::{
     rehearsal::Rehearsals,
     settings::{ApiSettings, Settings},
 };
-use self::{feeds::Feed, ledger::Ledger, steps::Hands};
+use self::{feeds::Feed, ledger::Ledger, steps::Executor};
 
 const FEEDS_AT_ONCE: usize = 1024;
 const IDLE_TICK: Duration = Duration::from_secs(1);
@@ -65,20 +65,20 @@ impl Kubelet {
         bridge: Bridge,
     ) -> (Self, impl Future<Output = anyhow::Result<()>>) {
         let (begun, mut terms) = mpsc::unbounded_channel();
-        let hands = Arc::new(Hands::new(settings, client.clone(), bridge));
+        let executor = Arc::new(Executor::new(settings, client.clone(), bridge));
         let work = async move {
             let serve_terms = async {
                 while let Some(orders) = terms.recv().await {
-                    serve_term(&hands, orders).await?;
+                    serve_term(&executor, orders).await?;
                 }
                 anyhow::Ok(())
             };
             // On a task of its own, so that a busy driver cannot delay a heartbeat.
-            let mut keeper = JoinSet::new();
-            keeper.spawn(keeper::run(client));
+            let mut upkeep = JoinSet::new();
+            upkeep.spawn(upkeep::run(client));
             tokio::select! {
                 served = serve_terms => served,
-                ended = keeper.join_next() => anyhow::bail!("the nodes' keeper stopped: {ended:?}"),
+                ended = upkeep.join_next() => anyhow::bail!("the nodes' upkeep stopped: {ended:?}"),
             }
         };
         (Self(begun), work)
@@ -93,20 +93,20 @@ impl Kubelet {
 }
 
 async fn serve_term(
-    hands: &Arc<Hands>,
+    executor: &Arc<Executor>,
     mut orders: mpsc::UnboundedReceiver<SlurmOrder>,
 ) -> anyhow::Result<()> {
-    let mut ledger = Ledger::new(hands.settings.clone());
+    let mut ledger = Ledger::new(executor.settings.clone());
     let (fed, mut feed) = mpsc::channel(FEEDS_AT_ONCE);
     let (mut feeds, mut steps) = (JoinSet::new(), JoinSet::new());
-    feeds.spawn(feeds::nodes(hands.client.clone(), fed.clone()));
-    feeds.spawn(feeds::bridge(hands.bridge.clone(), fed.clone()));
+    feeds.spawn(feeds::nodes(executor.client.clone(), fed.clone()));
+    feeds.spawn(feeds::bridge(executor.bridge.clone(), fed.clone()));
     let (mut watched, mut news) = (HashSet::new(), Vec::<Feed>::new());
     while !orders.is_closed() {
         let now = Instant::now();
-        while let Some((subject, step)) = ledger.start_next(now) {
-            let hands = hands.clone();
-            steps.spawn(async move { (subject, hands.take(step).await) });
+        while let Some((target, step)) = ledger.start_next(now) {
+            let executor = executor.clone();
+            steps.spawn(async move { (target, executor.take(step).await) });
         }
         let wake = ledger.next_timer().unwrap_or(now + IDLE_TICK);
         tokio::select! {
@@ -114,12 +114,12 @@ async fn serve_term(
             _ = feed.recv_many(&mut news, FEEDS_AT_ONCE) => {
                 news.drain(..).for_each(|item| ledger.take_in(item));
                 for node in ledger.node_names().filter(|&node| watched.insert(node.clone())) {
-                    feeds.spawn(feeds::pods(hands.client.clone(), node.clone(), fed.clone()));
+                    feeds.spawn(feeds::pods(executor.client.clone(), node.clone(), fed.clone()));
                 }
             }
             Some(ended) = steps.join_next() => {
-                let (subject, outcome) = ended.context("a step of the kubelet died")?;
-                ledger.finish(subject, outcome, Instant::now());
+                let (target, outcome) = ended.context("a step of the kubelet died")?;
+                ledger.finish(target, outcome, Instant::now());
             }
             ended = feeds.join_next() => anyhow::bail!("a watch of the kubelet stopped: {ended:?}"),
             () = tokio::time::sleep_until(wake.into()) => {}

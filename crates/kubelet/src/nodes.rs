@@ -71,7 +71,7 @@ fn provider_id(name: &str) -> String {
 }
 
 /// Why a partition starts no jobs, as the value of a taint.
-fn closure(partition: &Partition) -> Option<&'static str> {
+fn closed_state(partition: &Partition) -> Option<&'static str> {
     (!partition.available).then_some(match partition.state() {
         PartitionState::Up => "without-usable-nodes",
         PartitionState::Drained => "drained",
@@ -81,14 +81,14 @@ fn closure(partition: &Partition) -> Option<&'static str> {
     })
 }
 
-fn own_taints(closure: Option<&str>) -> Vec<Taint> {
+fn own_taints(closed_state: Option<&str>) -> Vec<Taint> {
     let taint = |key: &str, value: Option<&str>| Taint {
         key: key.into(),
         value: value.map(Into::into),
         effect: "NoSchedule".into(),
         ..Taint::default()
     };
-    let closed = closure.map(|how| taint(CLOSED, Some(how)));
+    let closed = closed_state.map(|how| taint(CLOSED, Some(how)));
     [taint(SLURM_TAINT, None)]
         .into_iter()
         .chain(closed)
@@ -99,7 +99,7 @@ fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
     node.spec.iter().flat_map(|it| it.taints.iter().flatten())
 }
 
-fn closure_shown(node: &Node) -> Option<&str> {
+fn closed_state_shown(node: &Node) -> Option<&str> {
     taints(node).find(|it| it.key == CLOSED)?.value.as_deref()
 }
 
@@ -155,7 +155,7 @@ pub(super) fn manifest(partition: &Partition, settings: &Settings) -> Value {
         labels["kubernetes.io/hostname"] = name.as_str().into();
     }
     let status = status(&quantities(&capacity(partition, settings)), settings);
-    whole(name.as_str(), labels, closure(partition), &status)
+    whole(name.as_str(), labels, closed_state(partition), &status)
 }
 
 /// A node to replace one that has gone.
@@ -165,12 +165,12 @@ pub(super) fn successor(node: &Node) -> Value {
     whole(
         &node.name_any(),
         json!(node.labels()),
-        closure_shown(node),
+        closed_state_shown(node),
         &status,
     )
 }
 
-fn whole(name: &str, mut labels: Value, closure: Option<&str>, status: &Value) -> Value {
+fn whole(name: &str, mut labels: Value, closed_state: Option<&str>, status: &Value) -> Value {
     for (key, value) in LABELS {
         labels[key] = value.into();
     }
@@ -181,7 +181,7 @@ fn whole(name: &str, mut labels: Value, closure: Option<&str>, status: &Value) -
             "annotations": BTreeMap::from(ANNOTATIONS),
             "finalizers": [SLURM_IN_USE],
         },
-        "spec": {"providerID": provider_id(name), "taints": own_taints(closure)},
+        "spec": {"providerID": provider_id(name), "taints": own_taints(closed_state)},
         "status": status,
     })
 }
@@ -222,16 +222,16 @@ pub(super) fn revival(node: &Node) -> Option<Value> {
 
 /// While nothing is heard of its partition, a node stays as open or closed as it is.
 pub(super) fn retaint(node: &Node, partition: Option<&Partition>) -> Option<Step> {
-    let shown = closure_shown(node);
-    let closure = match partition {
-        Some(partition) => closure(partition),
+    let shown = closed_state_shown(node);
+    let closed_state = match partition {
+        Some(partition) => closed_state(partition),
         None => shown,
     };
-    if closure == shown && taints(node).any(|it| it.key == SLURM_TAINT) {
+    if closed_state == shown && taints(node).any(|it| it.key == SLURM_TAINT) {
         return None;
     }
     let others = taints(node).filter(|it| ![SLURM_TAINT, CLOSED].contains(&it.key.as_str()));
-    let taints: Vec<_> = others.cloned().chain(own_taints(closure)).collect();
+    let taints: Vec<_> = others.cloned().chain(own_taints(closed_state)).collect();
     let metadata = json!({"resourceVersion": node.metadata.resource_version});
     let patch = json!({"metadata": metadata, "spec": {"taints": taints}});
     Some(Step::PatchNode(node.name_any().into(), patch))

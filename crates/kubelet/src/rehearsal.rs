@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::{
     Bridge,
     ledger::Ordered,
-    resolve::{self, Problem},
+    resolve::{self, Problem, RecentReads},
 };
 use crate::Settings;
 
@@ -79,7 +79,7 @@ impl Rehearsals {
         with_claims: bool,
     ) -> Result<SubmitRequest, Option<Refusal>> {
         let pods = parts.iter().enumerate();
-        let pods = pods.map(|(part, (pod, _))| Arc::new(understudy(pod, part, with_claims)));
+        let pods = pods.map(|(part, (pod, _))| Arc::new(without_secrets(pod, part, with_claims)));
         let pods: Vec<_> = pods.collect();
         let named = |pod: &Arc<Pod>| PodRef {
             uid: text(&pod.metadata.uid),
@@ -106,8 +106,15 @@ impl Rehearsals {
             requires_topology: !spec.topology.required.is_empty(),
             trace: None,
         };
-        let partition = Partition::default();
-        let launch = resolve::launch(&self.client, &self.settings, &ordered, &pods, &partition);
+        let (partition, recent) = (Partition::default(), RecentReads::default());
+        let launch = resolve::launch(
+            &self.client,
+            &recent,
+            &self.settings,
+            &ordered,
+            &pods,
+            &partition,
+        );
         launch.await.map_err(|problems| {
             problems.into_iter().find_map(|(uid, problem)| {
                 let Problem::Refused(reason) = problem else {
@@ -189,7 +196,7 @@ fn least_launches(kinds: Vec<ResolvedPod>, counts: &[u32], minimum: u32) -> Vec<
 
 /// A copy of a pod that refers to no Secret, ConfigMap or token. Those need not exist yet, and a
 /// trial must neither read nor issue any.
-fn understudy(pod: &Pod, part: usize, with_claims: bool) -> Pod {
+fn without_secrets(pod: &Pod, part: usize, with_claims: bool) -> Pod {
     let mut pod = pod.clone();
     pod.metadata.uid = Some(format!("trial-{part}"));
     let spec = pod.spec.get_or_insert_default();
@@ -246,7 +253,7 @@ mod tests {
     }
 
     #[test]
-    fn an_understudy_names_nothing_that_holds_a_secret() {
+    fn a_trial_pod_names_nothing_that_holds_a_secret() {
         let (named, keyed) = (
             json!({"name": "hidden"}),
             json!({"name": "hidden", "key": "k"}),
@@ -272,7 +279,7 @@ mod tests {
                 {"name": "c", "projected": {"sources": sources}},
             ],
         }});
-        let copy = understudy(&serde_json::from_value(pod).unwrap(), 0, true);
+        let copy = without_secrets(&serde_json::from_value(pod).unwrap(), 0, true);
         let copy = json!(copy).to_string();
         assert!(
             !copy.contains("hidden") && copy.contains("refused"),

@@ -6,6 +6,7 @@
 mod env;
 mod objects;
 mod probes;
+mod recent;
 #[cfg(test)]
 mod tests;
 mod volumes;
@@ -31,7 +32,11 @@ use sluice_workloads::{
 };
 use xxhash_rust::xxh3::xxh3_128;
 
-use self::objects::{Kind, Objects, Want};
+pub(super) use self::recent::RecentReads;
+use self::{
+    objects::{Kind, Objects, Want},
+    volumes::Volumes,
+};
 use super::ledger::Ordered;
 use crate::Settings;
 
@@ -75,6 +80,7 @@ pub(super) fn grace_of(pod: &Pod) -> u32 {
 /// `pods` are the launch's, in the order of their slots.
 pub(super) async fn launch(
     client: &Client,
+    recent: &RecentReads,
     settings: &Settings,
     ordered: &Ordered,
     pods: &[Arc<Pod>],
@@ -107,9 +113,14 @@ pub(super) async fn launch(
                 Ok(pod) => break Ok(pod),
                 Err(Halt::Problem(problem)) => break Err(problem),
                 Err(Halt::Fetch(want)) => {
-                    if let Err(problem) = objects.fetch(client, want, pod, token_life).await {
-                        return Err(vec![(text(&pod.metadata.uid), problem)]);
-                    }
+                    let fetch = objects::fetch(client, &want, pod, token_life);
+                    match recent
+                        .get_or(&want, pod, sluice_runtime::now(), fetch)
+                        .await
+                    {
+                        Ok(object) => objects.0.insert(want, object),
+                        Err(problem) => return Err(vec![(text(&pod.metadata.uid), problem)]),
+                    };
                 }
             }
         };
@@ -186,7 +197,7 @@ fn resolve(
         init_containers: containers(spec.init_containers.as_deref().unwrap_or_default())?,
         containers: containers(&spec.containers)?,
         volumes: volumes
-            .map(|v| resolver.volume(v))
+            .map(|v| Volumes(&resolver).resolve(v))
             .collect::<Result<_, _>>()?,
         pull_credentials: resolver.pull_credentials()?,
         request: Some(PodRequest {
@@ -241,7 +252,7 @@ impl Resolver<'_> {
             mount_path: mount.mount_path.clone(),
             sub_path: text(&mount.sub_path),
             sub_path_expr: text(&mount.sub_path_expr),
-            read_only: mount.read_only == Some(true) || self.is_read_only(&mount.name),
+            read_only: mount.read_only == Some(true) || Volumes(self).is_read_only(&mount.name),
         });
         Ok(PodContainer {
             name: spec.name.clone(),

@@ -1,6 +1,6 @@
 //! What Slurm has done with a pod, as a pod's status.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::{
@@ -26,20 +26,25 @@ const HPK_ID: &str = "pod.hpk/id";
 /// The same as the bridge's first words after the release, which so cost no write.
 const SUBMITTED: &str = "Waiting for Slurm to schedule it";
 
+/// The least time between two writes of a pod's status, unless something waits for the second.
+const QUIET: Duration = Duration::from_millis(500);
+/// The same for news that a pod is still on its way to running, which a brief one soon outdates.
+const QUIET_WHILE_PENDING: Duration = Duration::from_secs(3);
+
 /// What there is to say of a pod. Whatever is absent stays as it was last told.
 #[derive(Debug, Default)]
-pub(super) struct Account {
+pub(super) struct Observation {
     progress: SlurmProgress,
     state: Option<PodState>,
     /// Whatever its containers returned.
     has_failed: bool,
 }
 
-impl Account {
+impl Observation {
     pub(super) fn waiting(reason: Reason) -> Self {
-        let mut account = Self::default();
-        account.progress.reason = Some(reason);
-        account
+        let mut observation = Self::default();
+        observation.progress.reason = Some(reason);
+        observation
     }
 
     pub(super) fn failed(reason: Reason) -> Self {
@@ -50,9 +55,12 @@ impl Account {
     }
 
     pub(super) fn of(launch: &Launch, pod: &LaunchPod, deleting: bool, expired: bool) -> Self {
-        let mut account = match (failure(pod, deleting, expired), launch.state()) {
+        let mut observation = match (failure(pod, deleting, expired), launch.state()) {
             (Some(reason), _) => Self::failed(reason),
             (None, LaunchState::Running | LaunchState::Ended) => Self::default(),
+            (None, _) if launch.full => {
+                Self::waiting(Reason::new(ReasonCode::SlurmFull, &launch.message))
+            }
             (None, _) if launch.paused => {
                 Self::waiting(Reason::new(ReasonCode::SlurmPaused, &launch.message))
             }
@@ -61,10 +69,10 @@ impl Account {
             }
             (None, _) => Self::waiting(Reason::new(ReasonCode::SlurmPending, &launch.message)),
         };
-        account.progress.id = launch.slurm_id.map(SlurmId);
-        account.progress.node = (!pod.node.is_empty()).then(|| pod.node.as_str().into());
-        account.state.clone_from(&pod.state);
-        account
+        observation.progress.id = launch.slurm_id.map(SlurmId);
+        observation.progress.node = (!pod.node.is_empty()).then(|| pod.node.as_str().into());
+        observation.state.clone_from(&pod.state);
+        observation
     }
 }
 
@@ -97,6 +105,8 @@ fn failure(pod: &LaunchPod, deleting: bool, expired: bool) -> Option<Reason> {
         (_, R::Signalled | R::SupervisorFailed) => C::SlurmEnded,
         (_, R::ImagePullFailed) => C::ImagePullFailed,
         (_, R::VolumeFailed | R::ContainerConfigInvalid) => C::WorkloadFailed,
+        // A probe or a hook had a container stopped, which its exit code does not say.
+        (_, R::Unspecified) if !state.message.is_empty() => C::WorkloadFailed,
         (_, R::Unspecified) => return None,
     };
     Some(Reason::new(code, &state.message))
@@ -107,21 +117,21 @@ fn failure(pod: &LaunchPod, deleting: bool, expired: bool) -> Option<Reason> {
 pub(super) struct Update {
     pub(super) status: PodStatus,
     pub(super) annotations: BTreeMap<String, String>,
-    /// Whether something waits for it: a release for the id, or a slot for the end.
-    pub(super) is_urgent: bool,
+    /// How long after the last write this one is due. A release waits for the id, and a slot for the end.
+    pub(super) delay: Duration,
 }
 
 impl Update {
     /// Absent if the pod says all this already.
-    pub(super) fn of(pod: &Pod, account: &Account) -> Option<Self> {
+    pub(super) fn of(pod: &Pod, observation: &Observation) -> Option<Self> {
         let old = pod.status.clone().unwrap_or_default();
         let told = slurm_progress(&old).unwrap_or_default();
         let progress = SlurmProgress {
-            id: account.progress.id.or(told.id),
-            node: account.progress.node.clone().or(told.node),
-            reason: account.progress.reason.clone(),
+            id: observation.progress.id.or(told.id),
+            node: observation.progress.node.clone().or(told.node),
+            reason: observation.progress.reason.clone(),
         };
-        let status = status(pod, &old, account, &progress);
+        let status = status(pod, &old, observation, &progress);
         let before = pod.metadata.annotations.clone().unwrap_or_default();
         let mut annotations = before.clone();
         for (key, value) in [
@@ -132,19 +142,34 @@ impl Update {
             annotations.remove(key);
             annotations.extend(value.map(|value| (key.to_owned(), value)));
         }
-        (status != old || annotations != before).then(|| Self {
-            is_urgent: progress.id != told.id || final_phase(&status).is_some(),
+        let is_routine =
+            |reason: &Option<Reason>| reason.iter().all(|it| it.code == ReasonCode::SlurmPending);
+        let is_pending = status.phase.as_deref() == Some("Pending");
+        let delay = if progress.id != told.id || final_phase(&status).is_some() {
+            Duration::ZERO
+        } else if is_pending && is_routine(&told.reason) && is_routine(&progress.reason) {
+            QUIET_WHILE_PENDING
+        } else {
+            QUIET
+        };
+        (status != old || annotations != before).then_some(Self {
             status,
             annotations,
+            delay,
         })
     }
 }
 
-fn status(pod: &Pod, old: &PodStatus, account: &Account, progress: &SlurmProgress) -> PodStatus {
+fn status(
+    pod: &Pod,
+    old: &PodStatus,
+    observation: &Observation,
+    progress: &SlurmProgress,
+) -> PodStatus {
     let mut status = old.clone();
-    let state = account.state.as_ref();
+    let state = observation.state.as_ref();
     let phase = match state.map(PodState::phase) {
-        _ if account.has_failed => "Failed",
+        _ if observation.has_failed => "Failed",
         Some(PodStatePhase::Failed) => "Failed",
         Some(PodStatePhase::Succeeded) => "Succeeded",
         Some(PodStatePhase::Running) => "Running",
@@ -178,7 +203,7 @@ fn status(pod: &Pod, old: &PodStatus, account: &Account, progress: &SlurmProgres
                     .flatten()
                     .find(|c: &&ContainerStatus| c.name == spec.name);
                 let report = reports.into_iter().flatten().find(|c| c.name == spec.name);
-                container(spec, old, report, account)
+                container(spec, old, report, observation)
             };
             specs.iter().map(one).collect::<Vec<_>>()
         };
@@ -234,7 +259,7 @@ fn container(
     spec: &Container,
     old: Option<&ContainerStatus>,
     report: Option<&ContainerReport>,
-    account: &Account,
+    observation: &Observation,
 ) -> ContainerStatus {
     let mut status = old.cloned().unwrap_or_default();
     status.name.clone_from(&spec.name);
@@ -247,7 +272,7 @@ fn container(
         }),
         ..ContainerState::default()
     };
-    let reason = account.progress.reason.as_ref();
+    let reason = observation.progress.reason.as_ref();
     state = match (report.and_then(|report| report.state.as_ref()), reason) {
         (Some(State::Terminated(end)), _) => terminated(end),
         (Some(State::Running(running)), _) => ContainerState {
@@ -256,7 +281,7 @@ fn container(
             }),
             ..ContainerState::default()
         },
-        (None, _) if state.running.is_some() && account.has_failed => unknown_end(state),
+        (None, _) if state.running.is_some() && observation.has_failed => unknown_end(state),
         (None, _) if state.running.is_some() || state.terminated.is_some() => state,
         (Some(State::Waiting(why)), _) if reason.is_none() || is_own_fault(why.reason()) => {
             waiting(waiting_word(why.reason()), &why.message)

@@ -18,7 +18,7 @@ use tonic::{Code, Request};
 use super::{
     Bridge,
     ledger::Ordered,
-    resolve::{self, Problem},
+    resolve::{self, Problem, RecentReads},
     status::Update,
 };
 use crate::Settings;
@@ -57,17 +57,20 @@ pub(super) enum Outcome {
     Removed,
 }
 
-pub(super) struct Hands {
+/// Takes steps, within limits on how many run at once.
+pub(super) struct Executor {
     pub(super) settings: Arc<Settings>,
     pub(super) client: Client,
     pub(super) bridge: Bridge,
+    recent: RecentReads,
     writes: Permits,
     submissions: Permits,
 }
 
-impl Hands {
+impl Executor {
     pub(super) fn new(settings: Arc<Settings>, client: Client, bridge: Bridge) -> Self {
         Self {
+            recent: RecentReads::default(),
             writes: Permits::new(settings.concurrent_writes),
             submissions: Permits::new(MOST_SUBMISSIONS),
             settings,
@@ -215,7 +218,14 @@ impl Hands {
         let Some(partition) = partition else {
             return refused("Slurm no longer has the pool's partition");
         };
-        let request = resolve::launch(&self.client, &self.settings, ordered, pods, partition);
+        let request = resolve::launch(
+            &self.client,
+            &self.recent,
+            &self.settings,
+            ordered,
+            pods,
+            partition,
+        );
         let mut request = match request.await {
             Ok(request) => Request::new(request),
             Err(problems) => return Outcome::Held(problems),

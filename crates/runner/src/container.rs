@@ -38,7 +38,7 @@ use crate::{
     files::{if_present, make_private, remove_tree},
     probes::{self, Fault, Health},
     script::{SCRIPT_PATH, STARTED_PATH},
-    status::{Cause, Status, now, terminated, waiting},
+    status::{Cause, STOPPED_BECAUSE, Status, now, terminated, waiting},
 };
 
 /// A run this long clears the backoff, as with a kubelet.
@@ -150,7 +150,7 @@ impl Container {
         };
         let mut end = terminated(code, reason, run.started_at_millis);
         if let Some(fault) = run.fault.get() {
-            end.message = format!("stopped because {fault}");
+            end.message = format!("{STOPPED_BECAUSE} {fault}");
         }
         Ok((end, run.fault.get().is_some()))
     }

@@ -7,8 +7,8 @@
 //! Each attempt works under a name of its own, so two that race only make the same image twice.
 //! Pods take [`turn`]s to make that rare, and [`prune`](mod@prune) removes the spare.
 
+mod listing;
 mod prune;
-mod shelf;
 mod turn;
 
 use std::{
@@ -26,8 +26,8 @@ use sha2::{Digest, Sha256};
 use sluice_proto::internal::{PodContainer, PullCredential, PullPolicy, ResolvedPod};
 use tokio::process::Command;
 
-pub(crate) use self::prune::{Claims, prune};
-use self::shelf::{CLAIM_PREFIX, CONFIG_FILE, Item, Kind, Shelf};
+use self::listing::{CLAIM_PREFIX, CONFIG_FILE, Item, Kind, Listing};
+pub(crate) use self::prune::{ImageClaims, prune};
 use crate::{
     Settings,
     confine::{Missing, Pinned},
@@ -90,10 +90,7 @@ impl Cache<'_> {
     }
 
     async fn local(&self, path: &Path) -> anyhow::Result<Item> {
-        let (root, rest) = under(path, &self.settings.image_paths).context("is not allowed")?;
-        let pinned = Pinned::open(root)?.descend(rest, Missing::Fail)?;
-        ensure!(pinned.kind()?.is_file(), "not a SIF file");
-        let file = File::open(pinned.path())?;
+        let file = open_file(path, self.settings)?;
         let about = file.metadata()?;
         let version = format!(
             "{path:?} {} {} {}",
@@ -154,7 +151,7 @@ impl Cache<'_> {
         let mut claimed = None;
         loop {
             // Only a look after the claim shows that pruning will see the claim in time.
-            let found = Shelf::read(&self.directory)?.find(key, Kind::Image);
+            let found = Listing::read(&self.directory)?.find(key, Kind::Image);
             match found {
                 Some(image) if claimed.as_ref() != Some(&image) => {
                     self.claim(&image)?;
@@ -191,7 +188,7 @@ impl Cache<'_> {
             // Apptainer's own cache returns the same file for as long as the digest stands.
             PullPolicy::Always => {
                 // Taken away while in use, since it needs locks. If another pod was first, this starts anew.
-                if let Some(kept) = Shelf::read(&self.directory)?.find(source, Kind::Layers) {
+                if let Some(kept) = Listing::read(&self.directory)?.find(source, Kind::Layers) {
                     let _ = fs::rename(kept.path(&self.directory), &layers);
                 }
                 command.env("APPTAINER_CACHEDIR", &layers)
@@ -273,6 +270,38 @@ impl Cache<'_> {
     }
 }
 
+fn open_file(path: &Path, settings: &Settings) -> anyhow::Result<File> {
+    let (root, rest) = under(path, &settings.image_paths).context("is not allowed")?;
+    let pinned = Pinned::open(root)?.descend(rest, Missing::Fail)?;
+    ensure!(pinned.kind()?.is_file(), "not a SIF file");
+    Ok(File::open(pinned.path())?)
+}
+
+/// Why one of a pod's images that are files could not be used, as seen from this machine. A directory
+/// of `image_paths` that is absent or empty here may exist only on compute nodes, and is not judged.
+pub fn image_file_fault(pod: &ResolvedPod, settings: &Settings) -> Option<String> {
+    let mut containers = pod.init_containers.iter().chain(&pod.containers);
+    containers.find_map(|PodContainer { name, image, .. }| {
+        let path = Path::new(image);
+        let (root, _) = under(path, &settings.image_paths)?;
+        fs::read_dir(root).ok()?.next()?.ok()?;
+        // Makes NFS forget that the file did not exist.
+        let _ = path.parent().map(fs::read_dir);
+        let error = open_file(path, settings)
+            .and_then(|file| Sif::read(&file))
+            .err()?;
+        // Any other error of the system's may pass.
+        let is_lasting = error.downcast_ref::<io::Error>().is_none_or(|it| {
+            use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied, UnexpectedEof};
+            matches!(
+                it.kind(),
+                NotFound | NotADirectory | PermissionDenied | UnexpectedEof
+            )
+        });
+        is_lasting.then(|| format!("container {name:?}: image {image:?}: {error:#}"))
+    })
+}
+
 /// One attempt's directory. Dropping it removes it.
 struct Workspace {
     item: Item,
@@ -321,4 +350,33 @@ async fn finish(mut command: Command) -> anyhow::Result<()> {
         .collect();
     ensure!(output.status.success(), "{words} ({})", output.status);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_file_is_judged_only_in_a_directory_that_this_machine_can_see_into() {
+        let root = tempfile::tempdir().unwrap();
+        let settings = Settings {
+            image_paths: vec![root.path().into()],
+            ..Settings::default()
+        };
+        let fault = |image: &str| {
+            let image = root.path().join(image).display().to_string();
+            let pod = ResolvedPod {
+                containers: vec![PodContainer {
+                    image,
+                    ..PodContainer::default()
+                }],
+                ..ResolvedPod::default()
+            };
+            image_file_fault(&pod, &settings)
+        };
+        assert_eq!(fault("absent.sif"), None);
+        fs::write(root.path().join("text.sif"), "text").unwrap();
+        assert!(fault("absent.sif").unwrap().contains("No such file"));
+        assert!(fault("text.sif").unwrap().contains("not a SIF file"));
+    }
 }

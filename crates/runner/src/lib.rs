@@ -44,6 +44,7 @@ mod volumes;
 pub use check::{Refusal, check};
 pub use enter::enter_container;
 pub use fitness::{Finding, check_node};
+pub use images::image_file_fault;
 pub use join::join_container;
 pub use settings::Settings;
 pub use store::Store;

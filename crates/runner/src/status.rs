@@ -18,6 +18,9 @@ use sluice_proto::internal::{
 
 use crate::{files::replace, node};
 
+/// Begins the message of a container that a probe or a hook has had stopped.
+pub(crate) const STOPPED_BECAUSE: &str = "stopped because";
+
 /// Why a pod ends, when not simply because its containers did.
 #[derive(Clone)]
 pub(crate) struct Cause {
@@ -153,6 +156,8 @@ impl Status {
         if let Some(cause) = cause.or_else(|| out_of_memory(pod, &state)) {
             state.set_reason(cause.reason);
             state.message = cause.message;
+        } else if !succeeded {
+            state.message = probe_failure(&state).unwrap_or_default();
         }
         state.set_phase(if succeeded {
             PodStatePhase::Succeeded
@@ -182,6 +187,25 @@ fn out_of_memory(pod: &ResolvedPod, state: &PodState) -> Option<Cause> {
     let killed = reports.find(|report| has_ended(report, TerminatedReason::OomKilled))?;
     let message = format!("container {:?} exceeded its memory limit", killed.name);
     Some(Cause::new(PodStateReason::OutOfMemory, message))
+}
+
+/// Names the first container that failed after a probe or a hook had it stopped.
+fn probe_failure(state: &PodState) -> Option<String> {
+    state
+        .containers
+        .iter()
+        .find_map(|report| match &report.state {
+            Some(State::Terminated(end))
+                if end.exit_code != 0 && end.message.starts_with(STOPPED_BECAUSE) =>
+            {
+                let (name, code) = (&report.name, end.exit_code);
+                Some(format!(
+                    "container {name} exited with code {code}: it was {}",
+                    end.message
+                ))
+            }
+            _ => None,
+        })
 }
 
 pub(crate) fn now() -> i64 {

@@ -151,7 +151,7 @@ impl Store {
     /// takes to be seen on every node.
     pub fn prune_images(&self, limit_bytes: u64) -> io::Result<()> {
         images::prune(&self.images(), limit_bytes, || {
-            let mut claims = images::Claims::default();
+            let mut claims = images::ImageClaims::default();
             let pods = self.root.join("pods");
             for uid in list(&pods)? {
                 let home = PodDir(pods.join(uid));

@@ -1,4 +1,4 @@
-//! Which step a subject needs now, if any.
+//! Which step a target needs now, if any.
 
 use std::{
     sync::Arc,
@@ -10,16 +10,16 @@ use sluice_model::{NodeName, PodUid, Reason, ReasonCode, SlurmId};
 use sluice_proto::internal::{Launch, LaunchPod, LaunchState};
 use sluice_workloads::{final_phase, slurm::node_of_pool, slurm_progress};
 
-use super::{Contact, Ledger, Occupant, Subject, node_of};
+use super::{BoundPod, Contact, Ledger, Target, node_of};
 use crate::{
     nodes,
     resolve::{Problem, grace_of},
-    status::{Account, Update, last_state},
+    status::{Observation, Update, last_state},
     steps::Step,
 };
 
-/// The least time between two writes of news that is neither a Slurm id nor a pod's end.
-const QUIET: Duration = Duration::from_millis(500);
+/// The alarm for a pod's deadline is set again only if it would be later than this.
+const ALARM_SLACK: Duration = Duration::from_millis(500);
 
 fn has_finished(pod: &Pod) -> bool {
     pod.status.as_ref().and_then(final_phase).is_some()
@@ -34,6 +34,14 @@ fn was_submitted(pod: &Pod) -> bool {
     progress.is_some_and(|progress| progress.id.is_some() || progress.node.is_some())
 }
 
+fn is_paused(pod: &Pod) -> bool {
+    let reason = pod
+        .status
+        .as_ref()
+        .and_then(|it| slurm_progress(it)?.reason);
+    reason.is_some_and(|it| matches!(it.code, ReasonCode::SlurmPaused | ReasonCode::SlurmFull))
+}
+
 /// Milliseconds until a pod that Slurm has started reaches its own `activeDeadlineSeconds`.
 fn time_left(pod: &Pod, seen: &LaunchPod) -> Option<i64> {
     let deadline = pod.spec.as_ref()?.active_deadline_seconds?;
@@ -43,14 +51,14 @@ fn time_left(pod: &Pod, seen: &LaunchPod) -> Option<i64> {
 }
 
 impl Ledger {
-    pub(super) fn decide(&mut self, subject: &Subject, now: Instant) -> Option<Step> {
-        match subject {
-            Subject::Node(name) => self.for_node(name),
+    pub(super) fn decide(&mut self, target: &Target, now: Instant) -> Option<Step> {
+        match target {
+            Target::Node(name) => self.for_node(name),
 
-            Subject::Ordered(name) => self.for_order(name),
-            Subject::Launch(name) => self.for_launch(name),
-            Subject::Pod(uid) if !self.occupants.contains_key(uid) => self.for_leftover(uid),
-            Subject::Pod(uid) => self.for_pod(uid, now),
+            Target::Ordered(name) => self.for_order(name),
+            Target::Launch(name) => self.for_launch(name),
+            Target::Pod(uid) if !self.pods.contains_key(uid) => self.for_leftover(uid),
+            Target::Pod(uid) => self.for_pod(uid, now),
         }
     }
 
@@ -64,8 +72,8 @@ impl Ledger {
         });
         let is_withdrawn = partition.is_none() && cluster.is_some_and(|c| c.answering);
         let is_empty = || {
-            let mut occupants = self.occupants.values();
-            self.listed.contains(name) && !occupants.any(|it| node_of(&it.pod) == name.as_str())
+            let mut pods = self.pods.values();
+            self.listed.contains(name) && !pods.any(|it| node_of(&it.pod) == name.as_str())
         };
         let Some(actual) = actual else {
             return Some(Step::CreateNode(nodes::manifest(
@@ -102,12 +110,9 @@ impl Ledger {
     }
 
     fn may_run(&self, uid: &str) -> Option<&Arc<Pod>> {
-        let occupant = self
-            .occupants
-            .get(uid)
-            .filter(|it| it.refusal().is_none())?;
-        let is_wanted = is_live(&occupant.pod) && !self.expired.contains(uid);
-        (is_wanted && self.was_placed_by_us(&occupant.pod)).then_some(&occupant.pod)
+        let bound = self.pods.get(uid).filter(|it| it.refusal().is_none())?;
+        let is_wanted = is_live(&bound.pod) && !self.expired.contains(uid);
+        (is_wanted && self.was_placed_by_us(&bound.pod)).then_some(&bound.pod)
     }
 
     fn for_order(&self, name: &Arc<str>) -> Option<Step> {
@@ -137,8 +142,8 @@ impl Ledger {
     fn for_launch(&self, name: &str) -> Option<Step> {
         let slurm = self.slurm()?;
         let launch = slurm.launches.get(name)?;
-        let is_safe = |pod: &LaunchPod| match self.occupants.get(pod.uid.as_str()) {
-            Some(occupant) => has_finished(&occupant.pod),
+        let is_safe = |pod: &LaunchPod| match self.pods.get(pod.uid.as_str()) {
+            Some(bound) => has_finished(&bound.pod),
             None => !slurm.kept.contains_key(pod.uid.as_str()),
         };
         let is_done = launch.state() == LaunchState::Ended && launch.pods.iter().all(is_safe);
@@ -152,52 +157,48 @@ impl Ledger {
     }
 
     fn for_pod(&mut self, uid: &PodUid, now: Instant) -> Option<Step> {
-        let occupant = self.occupants.get(uid)?;
-        let (pod, seen) = (occupant.pod.clone(), self.in_slurm(uid).map(|(_, pod)| pod));
+        let bound = self.pods.get(uid)?;
+        let (pod, seen) = (bound.pod.clone(), self.in_slurm(uid).map(|(_, pod)| pod));
         let left = seen.and_then(|seen| time_left(&pod, seen));
         let expired = self.expired.contains(uid) || left.is_some_and(|left| left <= 0);
         let is_running = seen.is_some_and(|seen| last_state(seen).is_none());
         let grace = grace_of(&pod);
-        if is_running && (expired || !is_live(&pod)) && occupant.stopped.is_none_or(|g| g > grace) {
+        if is_running && (expired || !is_live(&pod)) && bound.stopped.is_none_or(|g| g > grace) {
             return Some(Step::Stop(uid.clone(), grace));
         }
         if has_finished(&pod) {
             let lingers = (pod.metadata.deletion_grace_period_seconds).is_some_and(|s| s > 0);
             return lingers.then_some(Step::Delete(pod));
         }
-        let update = Update::of(&pod, &self.account(uid, occupant, expired)?);
-        let quiet_until = occupant
-            .written_at
-            .map(|at| at + QUIET)
-            .filter(|end| *end > now);
-        let subject = Subject::Pod(uid.clone());
+        let update = Update::of(&pod, &self.observation(uid, bound, expired)?);
+        let bound = self.pods.get_mut(uid)?;
+        let target = Target::Pod(uid.clone());
         if let Some(left) = left.filter(|left| *left > 0) {
             let left = Duration::from_millis(left.unsigned_abs()).min(Duration::from_hours(24));
-            let occupant = self.occupants.get_mut(uid)?;
-            if occupant
+            if bound
                 .alarm
-                .is_none_or(|at| at <= now || at > now + left + QUIET)
+                .is_none_or(|at| at <= now || at > now + left + ALARM_SLACK)
             {
-                occupant.alarm = Some(now + left);
-                self.timers.insert((now + left, subject.clone()));
+                bound.alarm = Some(now + left);
+                self.timers.insert((now + left, target.clone()));
             }
         }
-        match (update?, quiet_until) {
-            (update, Some(end)) if !update.is_urgent => {
-                self.timers.insert((end, subject));
-                None
-            }
-            (update, _) => Some(Step::Report(pod, update.into())),
+        let update = update?;
+        let due = *bound.quiet_since.get_or_insert(now) + update.delay;
+        if due > now {
+            self.timers.insert((due, target));
+            return None;
         }
+        Some(Step::Report(pod, update.into()))
     }
 
     /// What there is to say of an unfinished pod. Absent while nothing can be known.
-    fn account(&self, uid: &PodUid, occupant: &Occupant, expired: bool) -> Option<Account> {
-        let pod = &occupant.pod;
+    fn observation(&self, uid: &PodUid, bound: &BoundPod, expired: bool) -> Option<Observation> {
+        let pod = &bound.pod;
         let deleting = pod.metadata.deletion_timestamp.is_some();
-        let failed = |code, message: &str| Some(Account::failed(Reason::new(code, message)));
+        let failed = |code, message: &str| Some(Observation::failed(Reason::new(code, message)));
         if let Some((launch, seen)) = self.in_slurm(uid) {
-            return Some(Account::of(launch, seen, deleting, expired));
+            return Some(Observation::of(launch, seen, deleting, expired));
         }
         if !self.was_placed_by_us(pod) {
             let message = "this node stands for a Slurm partition, and runs only the pods that \
@@ -206,23 +207,24 @@ impl Ledger {
         }
         let ordered = self.ordered_pods.get(uid).map(|ordered| &ordered.launch);
         let is_known = was_submitted(pod) || ordered.is_some_and(|l| l.slurm_id.is_some());
-        match (&self.bridge, &occupant.problem) {
-            (Contact::Lost, _) if !is_known => {
-                let message = "the Slurm bridge cannot be reached";
-                Some(Account::waiting(Reason::new(
+        match (&self.bridge, &bound.problem) {
+            // A pod that is paused stays so, since the queue has given its room to others.
+            (Contact::Lost(cause), _) if !is_known && !is_paused(pod) => {
+                let message = format!("the Slurm bridge cannot be reached: {cause}");
+                Some(Observation::waiting(Reason::new(
                     ReasonCode::SlurmPending,
                     message,
                 )))
             }
-            (Contact::Awaited | Contact::Lost, _) => None,
+            (Contact::Awaited | Contact::Lost(_), _) => None,
             _ if deleting => failed(ReasonCode::Deleted, "it was deleted"),
             _ if is_known => failed(
                 ReasonCode::OutcomeUnknown,
                 "the Slurm bridge no longer has its job, which may have run",
             ),
             _ if expired => failed(ReasonCode::TimeLimit, "its job reached its time limit"),
-            (_, Some(Problem::Refused(reason))) => Some(Account::failed(reason.clone())),
-            (_, Some(Problem::Waits(reason))) => Some(Account::waiting(reason.clone())),
+            (_, Some(Problem::Refused(reason))) => Some(Observation::failed(reason.clone())),
+            (_, Some(Problem::Waits(reason))) => Some(Observation::waiting(reason.clone())),
             (_, None) => None,
         }
     }

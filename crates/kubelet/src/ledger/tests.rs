@@ -93,7 +93,7 @@ impl Rig {
             requires_topology: false,
             trace: None,
         });
-        self.settle()
+        self.run_steps()
     }
 
     fn bridge_has(&mut self, launch: Option<internal::Launch>) -> Vec<&'static str> {
@@ -102,13 +102,13 @@ impl Rig {
             launches: Vec::from_iter(launch),
             ..WatchResponse::default()
         }]));
-        self.settle()
+        self.run_steps()
     }
 
-    fn settle(&mut self) -> Vec<&'static str> {
+    fn run_steps(&mut self) -> Vec<&'static str> {
         self.now += Duration::from_secs(1);
         let mut taken = Vec::new();
-        while let Some((subject, step)) = self.ledger.start_next(self.now) {
+        while let Some((target, step)) = self.ledger.start_next(self.now) {
             let (word, outcome) = match step {
                 Step::Submit(..) => ("submit", Outcome::Done),
                 Step::Release(name, id) => ("release", Outcome::Released(name, id)),
@@ -123,7 +123,7 @@ impl Rig {
                 other => panic!("{other:?}"),
             };
             taken.push(word);
-            self.ledger.finish(subject, outcome, self.now);
+            self.ledger.finish(target, outcome, self.now);
         }
         taken
     }
@@ -155,7 +155,7 @@ fn only_the_committed_job_is_released_and_results_are_written_before_they_are_ac
 fn a_submitted_pod_outlasts_a_silent_bridge_but_is_never_submitted_again() {
     let mut rig = Rig::new(&json!({}));
     rig.bridge_has(Some(launch(LaunchState::Held, 7)));
-    rig.ledger.take_in(Feed::BridgeLost);
+    rig.ledger.take_in(Feed::BridgeLost("it is gone".into()));
     assert!(rig.order(None).is_empty());
     assert_eq!(rig.bridge_has(None), ["report"]);
     assert_eq!(rig.told(), "Failed OutcomeUnknown");
@@ -195,5 +195,42 @@ fn an_order_that_comes_before_the_partitions_are_known_is_submitted_when_they_ar
         cluster: Some(cluster()),
         ..WatchResponse::default()
     }));
-    assert_eq!(rig.settle(), ["submit"]);
+    assert_eq!(rig.run_steps(), ["submit"]);
+}
+
+#[test]
+fn news_that_a_pod_is_still_pending_is_written_only_if_it_lasts() {
+    let mut rig = Rig::new(&json!({}));
+    let unsubmitted = internal::Launch {
+        slurm_id: None,
+        ..launch(LaunchState::Submitting, 0)
+    };
+    assert!(rig.bridge_has(Some(unsubmitted)).is_empty());
+    assert_eq!(
+        rig.bridge_has(Some(launch(LaunchState::Held, 7))),
+        ["report"]
+    );
+    let mut pending = launch(LaunchState::Pending, 7);
+    pending.message = "Waiting in Slurm for nodes to become free".into();
+    assert!(rig.bridge_has(Some(pending)).is_empty());
+    assert!(rig.run_steps().is_empty());
+    assert_eq!(rig.run_steps(), ["report"]);
+}
+
+#[test]
+fn a_paused_pod_says_why_and_stays_paused_while_the_bridge_is_away() {
+    for (full, told) in [(false, "Pending SlurmPaused"), (true, "Pending SlurmFull")] {
+        let mut rig = Rig::new(&json!({}));
+        let paused = internal::Launch {
+            slurm_id: None,
+            paused: true,
+            full,
+            ..launch(LaunchState::Submitting, 0)
+        };
+        rig.bridge_has(Some(paused));
+        assert_eq!(rig.run_steps(), ["report"]);
+        rig.ledger.take_in(Feed::BridgeLost("it is gone".into()));
+        assert!(rig.run_steps().is_empty());
+        assert_eq!(rig.told(), told);
+    }
 }

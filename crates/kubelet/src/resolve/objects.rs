@@ -116,56 +116,54 @@ impl Objects {
         }
         Ok(data)
     }
+}
 
-    pub(super) async fn fetch(
-        &mut self,
-        client: &Client,
-        want: Want,
-        pod: &Pod,
-        token_life: Duration,
-    ) -> Result<(), Problem> {
-        let namespace = pod.namespace().unwrap_or_default();
-        let (what, request) = match &want {
-            Want::Object(kind, name) => (
-                format!("{} {name}", kind.as_str()),
-                Request::new(kind.path(&namespace)).get(name, &GetParams::default()),
-            ),
-            Want::Services => (
-                "the namespace's Services".into(),
-                Request::new(format!("/api/v1/namespaces/{namespace}/services"))
-                    .list(&ListParams::default()),
-            ),
-            Want::Token {
-                account, audience, ..
-            } => {
-                let body = json!({"spec": {
-                    "audiences": Vec::from_iter(audience),
-                    "expirationSeconds": token_life.as_secs().clamp(600, u32::MAX.into()),
-                    "boundObjectRef": {
-                        "apiVersion": "v1", "kind": "Pod", "name": pod.name_any(), "uid": pod.uid(),
-                    },
-                }});
-                let (params, body) = (PostParams::default(), body.to_string().into());
-                let accounts = Request::new(Kind::Account.path(&namespace));
-                (
-                    format!("a token for the ServiceAccount {account}"),
-                    accounts.create_subresource("token", account, &params, body),
-                )
-            }
-        };
-        let failed = |why: &str| {
-            let message = format!("cannot get {what}: {why}");
-            Problem::Waits(Reason::new(ReasonCode::ObjectMissing, message))
-        };
-        let request = request.map_err(|error| failed(&error.to_string()))?;
-        // As text, since kube logs any body that it cannot decode.
-        let object = match tokio::time::timeout(TIMEOUT, client.request_text(request)).await {
-            Ok(Ok(text)) => serde_json::from_str(&text).map_err(|_| failed("it is not JSON"))?,
-            Ok(Err(kube::Error::Api(status))) if status.is_not_found() => Value::Null,
-            Ok(Err(error)) => return Err(failed(&explain(&error))),
-            Err(_) => return Err(failed("the API server did not answer in time")),
-        };
-        self.0.insert(want, object);
-        Ok(())
+/// Null for an object that does not exist.
+pub(super) async fn fetch(
+    client: &Client,
+    want: &Want,
+    pod: &Pod,
+    token_life: Duration,
+) -> Result<Value, Problem> {
+    let namespace = pod.namespace().unwrap_or_default();
+    let (what, request) = match want {
+        Want::Object(kind, name) => (
+            format!("{} {name}", kind.as_str()),
+            Request::new(kind.path(&namespace)).get(name, &GetParams::default()),
+        ),
+        Want::Services => (
+            "the namespace's Services".into(),
+            Request::new(format!("/api/v1/namespaces/{namespace}/services"))
+                .list(&ListParams::default()),
+        ),
+        Want::Token {
+            account, audience, ..
+        } => {
+            let body = json!({"spec": {
+                "audiences": Vec::from_iter(audience),
+                "expirationSeconds": token_life.as_secs().clamp(600, u32::MAX.into()),
+                "boundObjectRef": {
+                    "apiVersion": "v1", "kind": "Pod", "name": pod.name_any(), "uid": pod.uid(),
+                },
+            }});
+            let (params, body) = (PostParams::default(), body.to_string().into());
+            let accounts = Request::new(Kind::Account.path(&namespace));
+            (
+                format!("a token for the ServiceAccount {account}"),
+                accounts.create_subresource("token", account, &params, body),
+            )
+        }
+    };
+    let failed = |why: &str| {
+        let message = format!("cannot get {what}: {why}");
+        Problem::Waits(Reason::new(ReasonCode::ObjectMissing, message))
+    };
+    let request = request.map_err(|error| failed(&error.to_string()))?;
+    // As text, since kube logs any body that it cannot decode.
+    match tokio::time::timeout(TIMEOUT, client.request_text(request)).await {
+        Ok(Ok(text)) => serde_json::from_str(&text).map_err(|_| failed("it is not JSON")),
+        Ok(Err(kube::Error::Api(status))) if status.is_not_found() => Ok(Value::Null),
+        Ok(Err(error)) => Err(failed(&explain(&error))),
+        Err(_) => Err(failed("the API server did not answer in time")),
     }
 }

@@ -44,8 +44,11 @@ fn host(path: &str, kind: Option<&str>) -> Source {
     })
 }
 
-impl Resolver<'_> {
-    pub(super) fn volume(&self, volume: &Volume) -> Result<PodVolume, Halt> {
+/// Resolves the volumes of one pod.
+pub(super) struct Volumes<'a>(pub(super) &'a Resolver<'a>);
+
+impl Volumes<'_> {
+    pub(super) fn resolve(&self, volume: &Volume) -> Result<PodVolume, Halt> {
         let source = if let Some(map) = &volume.config_map {
             let found = self.keys(Kind::ConfigMap, &map.name, &map.items, map.optional)?;
             files(found, map.default_mode)
@@ -86,6 +89,7 @@ impl Resolver<'_> {
     /// Whether the volume itself forbids writing, whatever its mounts say.
     pub(super) fn is_read_only(&self, name: &str) -> bool {
         let volumes = self
+            .0
             .spec
             .volumes
             .iter()
@@ -103,7 +107,7 @@ impl Resolver<'_> {
         optional: Option<bool>,
     ) -> Result<Files, Halt> {
         let optional = optional == Some(true);
-        let data = self.objects.data(kind, name, optional)?;
+        let data = self.0.objects.data(kind, name, optional)?;
         let Some(items) = items.as_ref().filter(|items| !items.is_empty()) else {
             return Ok(data
                 .into_iter()
@@ -120,8 +124,8 @@ impl Resolver<'_> {
     fn downward(&self, items: &Option<Vec<DownwardAPIVolumeFile>>) -> Result<Files, Halt> {
         let file = |item: &DownwardAPIVolumeFile| {
             let content = match (&item.field_ref, &item.resource_field_ref) {
-                (Some(at), _) => self.field(&at.field_path)?,
-                (None, Some(at)) => self.resource_field(at, None)?,
+                (Some(at), _) => self.0.field(&at.field_path)?,
+                (None, Some(at)) => self.0.resource_field(at, None)?,
                 (None, None) => String::new(),
             };
             Ok((item.path.clone(), (item.mode, content.into())))
@@ -146,9 +150,9 @@ impl Resolver<'_> {
     }
 
     fn token(&self, wanted: &ServiceAccountTokenProjection) -> Result<Files, Halt> {
-        let account = self.account();
-        let answer = self.objects.wanted(Want::Token {
-            pod: text(&self.pod.metadata.uid),
+        let account = self.0.account();
+        let answer = self.0.objects.wanted(Want::Token {
+            pod: text(&self.0.pod.metadata.uid),
             account: account.into(),
             audience: wanted.audience.clone().filter(|name| !name.is_empty()),
         })?;
@@ -159,7 +163,7 @@ impl Resolver<'_> {
     }
 
     fn claim(&self, name: &str) -> Result<Source, Halt> {
-        let claim = self.objects.require(Kind::Claim, name)?;
+        let claim = self.0.objects.require(Kind::Claim, name)?;
         let volume = claim["spec"]["volumeName"].as_str();
         let volume = volume
             .filter(|_| claim["status"]["phase"] == "Bound")
@@ -168,7 +172,7 @@ impl Resolver<'_> {
                     "PersistentVolumeClaim {name} is not bound, and Slurm binds none"
                 ))
             })?;
-        let spec = &self.objects.require(Kind::Volume, volume)?["spec"];
+        let spec = &self.0.objects.require(Kind::Volume, volume)?["spec"];
         match (
             spec["local"]["path"].as_str(),
             spec["hostPath"]["path"].as_str(),

@@ -13,7 +13,7 @@ use std::{
     time::SystemTime,
 };
 
-use super::shelf::{CLAIM_PREFIX, CONFIG_FILE, Item, Kind, Shelf};
+use super::listing::{CLAIM_PREFIX, CONFIG_FILE, Item, Kind, Listing};
 use crate::files::{if_present, remove_tree, replace, tree_bytes};
 
 /// In an image: its size, so that it is measured once.
@@ -21,13 +21,13 @@ const SIZE_FILE: &str = "size";
 
 /// What the pods that have not ended may be using.
 #[derive(Default)]
-pub(crate) struct Claims {
+pub(crate) struct ImageClaims {
     stems: HashSet<String>,
     /// Whether a pod has started without a claim, as those of version 0.1.0 do.
     silent_pod: bool,
 }
 
-impl Claims {
+impl ImageClaims {
     /// Adds a pod, whose private directory holds `names`.
     pub(crate) fn add(&mut self, names: &BTreeSet<String>, has_started: bool) {
         let stems = names
@@ -47,15 +47,17 @@ impl Claims {
 pub(crate) fn prune(
     directory: &Path,
     limit_bytes: u64,
-    claims: impl FnOnce() -> io::Result<Claims>,
+    claims: impl FnOnce() -> io::Result<ImageClaims>,
 ) -> io::Result<()> {
-    let shelf = Shelf::read(directory)?;
-    let kept = shelf.usable(Kind::Image).chain(shelf.usable(Kind::Layers));
+    let listing = Listing::read(directory)?;
+    let kept = listing
+        .usable(Kind::Image)
+        .chain(listing.usable(Kind::Layers));
     let mut kept: Vec<_> = kept.map(|item| (measure(directory, item), item)).collect();
     let mut total: u64 = kept.iter().map(|((_, bytes), _)| bytes).sum();
-    let partials: Vec<_> = shelf.usable(Kind::Partial).collect();
-    let dooms: Vec<_> = shelf.all(Kind::Doom).collect();
-    let mut outcomes: Vec<_> = shelf
+    let partials: Vec<_> = listing.usable(Kind::Partial).collect();
+    let dooms: Vec<_> = listing.all(Kind::Doom).collect();
+    let mut outcomes: Vec<_> = listing
         .all(Kind::Trash)
         .map(|item| remove_tree(&item.path(directory)))
         .collect();
@@ -64,7 +66,7 @@ pub(crate) fn prune(
         outcomes.extend(
             dooms
                 .iter()
-                .map(|doom| settle(directory, &shelf, doom, &claims)),
+                .map(|doom| carry_out(directory, &listing, doom, &claims)),
         );
         // A pull by version 0.1.0 shares its stem with what it keeps, which is not to go with it.
         let is_kept = |stem: &str| kept.iter().any(|(_, item)| item.stem == stem);
@@ -106,9 +108,14 @@ fn measure(directory: &Path, item: &Item) -> (Option<SystemTime>, u64) {
 }
 
 /// Carries out or lifts a doom from an earlier round.
-fn settle(directory: &Path, shelf: &Shelf, doom: &Item, claims: &Claims) -> io::Result<()> {
+fn carry_out(
+    directory: &Path,
+    listing: &Listing,
+    doom: &Item,
+    claims: &ImageClaims,
+) -> io::Result<()> {
     let items = [Kind::Image, Kind::Layers, Kind::Partial].map(|kind| doom.as_kind(kind));
-    let items: Vec<_> = items.iter().filter(|item| shelf.has(item)).collect();
+    let items: Vec<_> = items.iter().filter(|item| listing.has(item)).collect();
     // A doom outlasts its image by a round, for a pod whose listing is under way.
     if items.is_empty() || claims.cover(doom) {
         return if_present(fs::remove_file(doom.path(directory))).map(drop);
@@ -120,8 +127,8 @@ fn settle(directory: &Path, shelf: &Shelf, doom: &Item, claims: &Claims) -> io::
         remove_tree(&trash)?;
     }
     if_present(fs::remove_file(doom.as_kind(Kind::Lock).path(directory)))?;
-    if shelf.find(doom.key(), Kind::Image).is_none() {
-        for pointer in shelf.all(Kind::Pointer).map(|item| item.path(directory)) {
+    if listing.find(doom.key(), Kind::Image).is_none() {
+        for pointer in listing.all(Kind::Pointer).map(|item| item.path(directory)) {
             if if_present(fs::read(&pointer))?.is_some_and(|key| key == doom.key().as_bytes()) {
                 if_present(fs::remove_file(pointer))?;
             }
@@ -153,14 +160,14 @@ mod tests {
         }
 
         /// One round, beside a running pod that has claimed these.
-        fn prune(&self, limit_bytes: u64, claimed: &[&Item]) -> Shelf {
+        fn prune(&self, limit_bytes: u64, claimed: &[&Item]) -> Listing {
             let names = claimed
                 .iter()
                 .map(|item| format!("{CLAIM_PREFIX}{}", item.stem));
-            let mut claims = Claims::default();
+            let mut claims = ImageClaims::default();
             claims.add(&names.collect(), true);
             prune(self.0.path(), limit_bytes, || Ok(claims)).unwrap();
-            Shelf::read(self.0.path()).unwrap()
+            Listing::read(self.0.path()).unwrap()
         }
     }
 
@@ -173,20 +180,20 @@ mod tests {
         let cache = Cache(tempfile::tempdir().unwrap());
         let [running, late, idle, recent] =
             [4, 3, 2, 1].map(|n| cache.add(Item::new(&key(n), Kind::Image), 10 - n));
-        let shelf = cache.prune(200, &[&running]);
+        let listing = cache.prune(200, &[&running]);
         assert_eq!(
-            Vec::from_iter(shelf.usable(Kind::Image)),
+            Vec::from_iter(listing.usable(Kind::Image)),
             [&recent, &running]
         );
-        assert!(shelf.has(&late) && shelf.has(&idle));
+        assert!(listing.has(&late) && listing.has(&idle));
 
         // Its pod looked before it could see the doom.
-        let shelf = cache.prune(300, &[&running, &late]);
+        let listing = cache.prune(300, &[&running, &late]);
         assert_eq!(
-            Vec::from_iter(shelf.usable(Kind::Image)),
+            Vec::from_iter(listing.usable(Kind::Image)),
             [&recent, &late, &running]
         );
-        assert!(!shelf.has(&idle));
+        assert!(!listing.has(&idle));
         cache.prune(300, &[&running]);
         assert_eq!(list(cache.0.path()).unwrap().len(), 3);
     }
@@ -196,8 +203,8 @@ mod tests {
         let cache = Cache(tempfile::tempdir().unwrap());
         let [live, dead] = [1, 1].map(|n| cache.add(Item::new(&key(n), Kind::Partial), 0));
         cache.prune(u64::MAX, &[&live]);
-        let shelf = cache.prune(u64::MAX, &[&live]);
-        assert!(shelf.has(&live) && !shelf.has(&dead));
+        let listing = cache.prune(u64::MAX, &[&live]);
+        assert!(listing.has(&live) && !listing.has(&dead));
     }
 
     #[test]
@@ -208,8 +215,8 @@ mod tests {
         let pointer = Item::shared(&key(3), Kind::Pointer);
         fs::write(pointer.path(cache.0.path()), old.key()).unwrap();
         cache.prune(0, &[]);
-        let shelf = cache.prune(0, &[]);
-        assert!(shelf.has(&old) && shelf.has(&pointer) && !shelf.has(&new));
+        let listing = cache.prune(0, &[]);
+        assert!(listing.has(&old) && listing.has(&pointer) && !listing.has(&new));
         for _ in 0..3 {
             cache.prune(0, &[&new]);
         }

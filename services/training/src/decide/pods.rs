@@ -10,7 +10,12 @@ use crate::spec::Restart;
 /// From here up, an exit code means that a signal ended the process.
 const SIGNALLED: i32 = 128;
 /// Why a healthy container waits.
-const ROUTINE_WAITS: [&str; 3] = ["ContainerCreating", "PodInitializing", "SlurmPending"];
+const ROUTINE_WAITS: [&str; 4] = [
+    "ContainerCreating",
+    "PodInitializing",
+    "SlurmPending",
+    "SlurmFull",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Health {

@@ -98,9 +98,9 @@ impl Item {
 }
 
 /// One listing of the directory.
-pub(super) struct Shelf(BTreeSet<Item>);
+pub(super) struct Listing(BTreeSet<Item>);
 
-impl Shelf {
+impl Listing {
     pub(super) fn read(directory: &Path) -> io::Result<Self> {
         let names = list(directory)?;
         Ok(Self(

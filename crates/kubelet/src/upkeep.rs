@@ -2,6 +2,7 @@
 //!
 //! Kubernetes fails the pods of a node that has gone, and clouds delete nodes that are not ready.
 //! So every replica does this, leading or not, and needs nothing for it but the API server.
+//! While none runs, the chart's admission policy keeps Kubernetes off the pods.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -35,7 +36,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LEASES: &str = "kube-node-lease";
 const UNFINISHED: &str = ",status.phase!=Succeeded,status.phase!=Failed";
 
-struct Keeper {
+struct Upkeep {
     client: Client,
     present: HashMap<String, Node>,
     /// Each as it was last seen, until it has been replaced or needs no successor.
@@ -45,7 +46,7 @@ struct Keeper {
 /// Returns only if its watch stops.
 pub(super) async fn run(client: Client) {
     let (fed, mut feed) = mpsc::channel(FEEDS_AT_ONCE);
-    let mut keeper = Keeper {
+    let mut upkeep = Upkeep {
         client: client.clone(),
         present: HashMap::new(),
         gone: HashMap::new(),
@@ -53,14 +54,14 @@ pub(super) async fn run(client: Client) {
     let work = async {
         let mut news = Vec::new();
         loop {
-            let pause = keeper.tend_all().await;
+            let pause = upkeep.tend_all().await;
             sleep(SHORTEST_PAUSE).await;
             timeout(pause, feed.recv_many(&mut news, FEEDS_AT_ONCE))
                 .await
                 .ok();
             for item in news.drain(..) {
                 if let Feed::Node(seen) = item {
-                    keeper.see(seen);
+                    upkeep.see(seen);
                 }
             }
         }
@@ -86,7 +87,7 @@ async fn attempt(work: impl Future<Output = anyhow::Result<()>>) -> bool {
     false
 }
 
-impl Keeper {
+impl Upkeep {
     fn see(&mut self, seen: Seen<Node>) {
         let named = |node: Node| (node.name_any(), node);
         match seen {
