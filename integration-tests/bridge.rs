@@ -32,10 +32,11 @@ async fn the_bridge_runs_pods_on_slurm_and_survives_faults() {
         a_refusal_ends_the_launch_with_its_reason(rig),
         a_job_that_can_never_run_is_cancelled(rig),
         cancelling_from_outside_fails_a_pod_whether_or_not_it_started(rig),
-        a_short_limit_is_kept_and_recorded_once(rig),
         stopping_one_member_leaves_the_other_running(rig),
         a_supervisor_that_cannot_start_is_a_launch_failure(rig),
     );
+    // Alone, since its container must start within the limit.
+    a_short_limit_is_kept_and_recorded_once(rig).await;
     gangs_span_nodes_and_are_packed_when_they_must_be(rig).await;
     site::run(rig).await;
     faults::run(rig).await;

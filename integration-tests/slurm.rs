@@ -9,10 +9,11 @@ mod faults;
 mod features;
 mod logs;
 mod outages;
+mod pauses;
 mod refusals;
 mod submitted;
 
-use std::{fs, path::PathBuf};
+use std::{env, fs, path::PathBuf};
 
 use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use kube::ResourceExt;
@@ -31,6 +32,8 @@ struct Site {
     image: PathBuf,
     /// The one host path that pods may mount.
     disk: TempDir,
+    /// First on the bridge's `PATH`, for wrappers of Slurm's commands.
+    programs: TempDir,
     registry: images::Registry,
 }
 
@@ -40,6 +43,7 @@ async fn pods_run_on_slurm_and_survive_faults() {
     tokio::join!(features::run(site), endings::run(site), logs::run(site));
     features::gangs(site).await;
     submitted::run(site).await;
+    pauses::run(site).await;
     faults::run(site).await;
     site.deleting_everything_leaves_nothing().await;
 }
@@ -54,11 +58,16 @@ async fn faults_are_told_early_and_outages_lose_no_work() {
 
 impl Site {
     async fn start() -> Self {
-        let disk = TempDir::new().unwrap();
+        let (disk, programs) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let path = format!(
+            "{}:{}",
+            programs.path().display(),
+            env::var("PATH").unwrap()
+        );
         let registry = images::Registry::start(true).await;
         let config = format!(
             "[slurm_bridge]\nhost_paths = [{:?}]\nplain_http_registries = [{:?}]\n\
-             command_timeout = \"5s\"\npoll_interval = \"500ms\"\n",
+             command_timeout = \"5s\"\npoll_interval = \"500ms\"\nenvironment = {{ PATH = {path:?} }}\n",
             disk.path(),
             registry.address
         );
@@ -67,6 +76,7 @@ impl Site {
             t: Scope::named(launch.arg("--slurm").start(), "default").await,
             image: images::busybox_sif(disk.path()),
             disk,
+            programs,
             registry,
         }
     }

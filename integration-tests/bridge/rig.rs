@@ -206,7 +206,7 @@ impl Rig {
             name: format!("{name}-{index}"),
             namespace: "lab".into(),
             index,
-            grace_period_seconds: 5,
+            grace_period_seconds: 60,
             containers: vec![internal::PodContainer {
                 name: "main".into(),
                 image: self.image.display().to_string(),
@@ -254,7 +254,7 @@ impl Rig {
     pub(super) async fn stop(&self, uid: &str) {
         let request = internal::StopRequest {
             uid: uid.into(),
-            grace_seconds: 5,
+            grace_seconds: 60,
         };
         self.client().stop(request).await.unwrap();
     }

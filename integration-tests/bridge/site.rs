@@ -80,6 +80,11 @@ async fn an_unknown_refusal_fails_one_launch_and_pauses_one_namespace(rig: &Rig)
     assert_eq!(spared.len(), 3);
     assert!(spared.iter().all(|launch| launch.paused), "{spared:?}");
 
+    rig.restart().await;
+    assert!(rig.seen(|seen| spared.iter().all(|it| seen.launches[&it.name].paused)));
+    spared.push(offer(rig, "filtered4").await);
+    assert!(spared[3].paused, "{spared:?}");
+
     let mut neighbour = rig.request("neighbour", &[1], "echo ran");
     neighbour.namespace = "annex".into();
     rig.submit(&neighbour).await;

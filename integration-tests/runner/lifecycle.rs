@@ -145,7 +145,8 @@ async fn a_stop_sends_term_then_kill_and_leaves_nothing() {
 async fn slurms_term_to_every_process_is_recorded_apart_from_the_exit_code() {
     let node = Node::new();
     // It gets several TERMs. One that came as it was exiting would kill the shell, or Apptainer.
-    let script = format!(r#"trap 'trap "" TERM; cat /mark; sleep 2; exit 0' TERM; {IDLE}"#);
+    let linger = "until [ -e /scratch/signalled ]; do sleep 0.05; done; sleep 0.5";
+    let script = format!(r#"trap 'trap "" TERM; cat /mark; {linger}; exit 0' TERM; {IDLE}"#);
     let mut task = node.start(&pod("p", [node.shell("c", &script)]));
     node.until_logged("p", "c", "ready").await;
     let processes = descendants(task.0.id());
@@ -156,6 +157,8 @@ async fn slurms_term_to_every_process_is_recorded_apart_from_the_exit_code() {
             Signal::SIGTERM,
         );
     }
+    let scratch = node.directory.path().join("store/pods/p/private/scratch");
+    std::fs::write(scratch.join("signalled"), "").unwrap();
     task.succeeds().await;
     let state = node.state("p");
     assert_eq!(

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{OBEDIENT, Site};
-use crate::harness::{JobRow, ReasonCode, State};
+use crate::harness::{JobRow, ReasonCode, State, assert_says};
 
 const FLAGS: &str = "slurm.hpk.io/flags";
 
@@ -14,6 +14,7 @@ pub(super) async fn run(site: &Site) {
         a_time_limit_is_recorded_once_and_keeps_the_logs(site),
         deletion_gives_the_grace_period_and_is_completed(site),
         a_refused_job_fails_with_slurms_reason(site),
+        a_failed_probe_is_the_jobs_reason(site),
         a_jobs_pod_is_held_to_its_own_deadline(site),
         a_job_that_slurm_would_refuse_goes_to_its_other_pool(site),
     );
@@ -71,9 +72,12 @@ async fn a_job_cancelled_before_it_starts_fails_and_frees_its_slot(site: &Site) 
 async fn a_time_limit_is_recorded_once_and_keeps_the_logs(site: &Site) {
     let t = &site.t;
     site.pod("slow", OBEDIENT)
-        .key("duration", "8s")
+        .key("duration", "1h")
         .create()
         .await;
+    site.until_printed("slow").await;
+    t.until_state("slow", State::Running).await;
+    t.use_up_time_limit("slow").await;
     let job = until_failed(site, "slow", ReasonCode::TimeLimit).await;
     let pod = site.until_phase("slow", "Failed").await;
     assert_eq!(pod.status.unwrap().reason.unwrap(), "DeadlineExceeded");
@@ -111,6 +115,17 @@ async fn deletion_gives_the_grace_period_and_is_completed(site: &Site) {
     t.eventually("the pod to go", is_gone).await;
     assert_eq!(site.written("farewell"), "term\n");
     t.until_state("leaver", State::Cancelled).await;
+}
+
+async fn a_failed_probe_is_the_jobs_reason(site: &Site) {
+    let probe =
+        json!({"exec": {"command": ["false"]}, "failureThreshold": 1, "timeoutSeconds": 30});
+    let pod = site
+        .pod("stillborn", "sleep 1000")
+        .container(json!({"startupProbe": probe}));
+    pod.create().await;
+    until_failed(site, "stillborn", ReasonCode::WorkloadFailed).await;
+    assert_says(&site.t.sluice(&["why", "stillborn"]).ok(), "startup probe");
 }
 
 async fn a_refused_job_fails_with_slurms_reason(site: &Site) {

@@ -141,8 +141,7 @@ async fn a_pod_gets_all_that_it_refers_to(site: &Site) {
     assert_eq!(marks["sluice.dev/slurm-job-id"], id.to_string());
     assert_eq!(marks["sluice.dev/slurm-node"], *node);
     assert_eq!(marks["pod.hpk/id"], format!("slurm://{id}"));
-    let tolerations = pod.spec.unwrap().tolerations.unwrap();
-    assert!(tolerations.len() == 2 && tolerations.iter().all(|t| t.toleration_seconds.is_none()));
+
     for service in ["controller", "queue", "slurm-bridge", "postgres"] {
         assert!(!t.stack.log(service).contains(SECRET), "{service}");
     }

@@ -7,13 +7,14 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::{NODE, Site};
-use crate::harness::{ReasonCode, State, assert_says};
+use crate::harness::{ReasonCode, State, assert_says, phase_of};
 
 const FINALIZER: &str = "sluice.dev/slurm-in-use";
 
 pub(super) async fn run(site: &Site) {
     a_backlog_waits_while_its_partition_is_closed(site).await;
     jobs_run_on_whatever_becomes_of_their_node(site).await;
+    jobs_run_on_though_kubernetes_would_collect_their_pods(site).await;
 }
 
 /// Leaves a line in `/disk/NAME` each time that it starts, and ends once `/disk/GATE` exists.
@@ -144,6 +145,55 @@ async fn jobs_run_on_whatever_becomes_of_their_node(site: &Site) {
         .await;
 }
 
+async fn jobs_run_on_though_kubernetes_would_collect_their_pods(site: &Site) {
+    let t = &site.t;
+    let script = |name| gated(name, "returned");
+    site.pod("orphan", &script("orphan")).create().await;
+    site.job("orphans", 1, &script("orphans")).create().await;
+    let kept = ["orphan", "orphans"];
+    for name in kept {
+        t.until_state(name, State::Running).await;
+    }
+
+    t.stack.freeze("controller");
+    t.kubectl(&["taint", "node", NODE, "example.com/leave:NoExecute"])
+        .ok();
+    let is_evicting = async || {
+        t.kubectl(&["get", "events"])
+            .ok()
+            .contains("Marking for deletion")
+    };
+    t.eventually("Kubernetes to try an eviction", is_evicting)
+        .await;
+    t.patch_node(NODE, json!({"metadata": {"finalizers": null}}))
+        .await;
+    t.kubectl(&["delete", "node", NODE]).ok();
+    // Its garbage collector comes 40 to 80 s later.
+    let is_kept = async || {
+        let pod = t.pods().get("orphan").await.unwrap();
+        pod.metadata.deletion_timestamp.is_none() && phase_of(&pod) != "Failed"
+    };
+    t.throughout(5.0, "the pod is kept", is_kept).await;
+    let was_refused = async || {
+        let log = t.stack.log("kube-controller-manager");
+        log.lines()
+            .filter(|it| it.contains("gc_controller") && it.contains("sluice-slurm-pods"))
+            .count()
+            >= kept.len()
+    };
+    t.eventually("the garbage collector to be refused", was_refused)
+        .await;
+
+    t.stack.kill("controller").await;
+    until_replaced(site, None).await;
+    fs::write(site.disk.path().join("returned"), "").unwrap();
+    for name in kept {
+        t.until_state(name, State::Succeeded).await;
+        assert_eq!(site.written(name), "up\n", "{name}");
+        assert_eq!(t.sluice(&["logs", name]).ok(), "up\n", "{name}");
+    }
+}
+
 async fn a_controller_that_never_led_keeps_the_nodes(site: &Site) {
     let t = &site.t;
     let leases = Api::<Lease>::namespaced(t.stack.client().await, "kube-node-lease");
@@ -157,7 +207,7 @@ async fn a_controller_that_never_led_keeps_the_nodes(site: &Site) {
     t.eventually("the node to be ready, with a new heartbeat", is_alive)
         .await;
 
-    // As an earlier version made them.
+    // As version 0.1.0 made them.
     let old = json!({
         "apiVersion": "v1", "kind": "Node",
         "metadata": {"name": "sluice-old", "labels": {"sluice.dev/slurm-pool": "old"}},

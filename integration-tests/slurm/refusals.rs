@@ -9,7 +9,7 @@ use crate::harness::{Output, Scope, State, assert_says};
 
 const FLAGS: &str = "slurm.hpk.io/flags";
 
-fn submit(site: &Site, manifest: &str, flags: &[&str]) -> Output {
+pub(super) fn submit(site: &Site, manifest: &str, flags: &[&str]) -> Output {
     let file = site.disk.path().join("submitted.json");
     fs::write(&file, manifest).unwrap();
     let command = ["submit", "-f", file.to_str().unwrap()];
@@ -24,6 +24,7 @@ pub(super) async fn run(site: &Site) {
     let claim = json!({"name": "soon", "persistentVolumeClaim": {"claimName": "soon"}});
     let volumes = |disk| json!({"volumes": [secret, claim, disk]});
     let flagged = |flags| pod().annotation(FLAGS, flags).manifest();
+    let unbuilt = || pod().container(json!({"image": site.disk.path().join("unbuilt.sif")}));
     let stranger = Scope::on(t.stack.clone()).await;
     let unaccounted = pod().with(json!({"metadata": {"namespace": stranger.namespace}}));
     let job = site
@@ -52,6 +53,12 @@ pub(super) async fn run(site: &Site) {
             flagged("--constraint unheard-of"),
             "Invalid feature specification",
         ),
+        (flagged("--tmp 900T"), "has the disk for --tmp=900T"),
+        (
+            flagged("--exclude n[1-4]"),
+            "all of partition slurm is in service",
+        ),
+        (unbuilt().manifest(), "No such file"),
         (
             pod().cpu("6").manifest(),
             "requests 6 cpu, but no node of partition slurm has more than 4",
@@ -88,6 +95,12 @@ pub(super) async fn run(site: &Site) {
     // What it refers to may come later.
     let hopeful = pod().pod_spec(volumes(site.disk_volume()));
     submit(site, &hopeful.manifest(), &["--dry-run"]).ok();
+    submit(
+        site,
+        &unbuilt().key("hold", "true").manifest(),
+        &["--dry-run"],
+    )
+    .ok();
     assert_says(
         &submit(site, &pod().manifest(), &["--dry-run"]).ok(),
         "in the pool slurm",
@@ -99,4 +112,55 @@ pub(super) async fn run(site: &Site) {
         t.until_state("diverted", State::Succeeded).await.pool,
         "default"
     );
+    a_dry_run_says_of_a_partitions_lists_what_slurm_does(site).await;
+}
+
+/// What is enforced depends on Slurm's version, so a plain job in each partition gives the right answer.
+async fn a_dry_run_says_of_a_partitions_lists_what_slurm_does(site: &Site) {
+    let t = &site.t;
+    let partitions = [
+        ("guests", "AllowAccounts=guest"),
+        ("others", "DenyAccounts=default"),
+        ("long", "AllowQos=long"),
+    ];
+    for (name, list) in partitions {
+        site.slurm(
+            "scontrol",
+            &["create", &format!("PartitionName={name}"), "Nodes=n1", list],
+        );
+        site.slurm(
+            "sbatch",
+            &[
+                "-A",
+                "default",
+                "-p",
+                name,
+                "-J",
+                name,
+                "-o/dev/null",
+                "--wrap=true",
+            ],
+        );
+    }
+    for (name, list) in partitions {
+        let runs = async || {
+            let fate = site.slurm("squeue", &["-h", "-tall", "-o%T %r", "-n", name]);
+            let has_run = fate.starts_with("COMPLETED");
+            (has_run || fate.to_lowercase().contains("account")).then_some(has_run)
+        };
+        let runs = t.eventually("Slurm's verdict", runs).await;
+        let manifest = site.pod("listed", "true").key("pool", name).manifest();
+        let verdict = async || {
+            let said = submit(site, &manifest, &["--dry-run"]);
+            let would_run = said.stdout.contains("would start now");
+            (would_run || said.stderr.contains("allows only the accounts")).then_some(would_run)
+        };
+        assert_eq!(
+            t.eventually("the dry run's verdict", verdict).await,
+            runs,
+            "{list}"
+        );
+        site.slurm("scancel", &["-p", name]);
+        site.slurm("scontrol", &["delete", &format!("PartitionName={name}")]);
+    }
 }

@@ -73,6 +73,9 @@ fn write(
             );
             ("has been ", "waiting", rest)
         }
+        Some(State::Assumed) if words::waits_for_slurm(job.reason_code) => {
+            ("is ", "waiting", " for Slurm to take it".into())
+        }
         Some(State::Assumed) => ("is ", "starting", String::new()),
         Some(State::Running) => (
             "has been ",

@@ -34,6 +34,8 @@ const ALIASES: &str =
 const SLURM_RIGHTS: &str =
     include_str!("../../../deploy/helm/sluice/files/rbac/controller-slurm.yaml");
 
+const SLURM_POLICY: &str = include_str!("../../../deploy/helm/sluice/files/slurm-policy.yaml");
+
 /// The cluster whose Queue resources count, and whose pool is named `default`.
 pub(crate) const HOME: &str = "home";
 
@@ -174,6 +176,7 @@ impl<'a> Services<'a> {
         }
         if let Some((bridge, kubelet)) = self.bridge.zip(self.kubelet) {
             cluster.apply(SLURM_RIGHTS).await?;
+            cluster.apply(SLURM_POLICY).await?;
             set(&mut controller, "controller.slurm_bridge", bridge);
             set(&mut controller, "controller.kubelet_listen", kubelet);
             if is_private {

@@ -19,9 +19,9 @@ use tokio::{
 
 use crate::{
     driver::{Driver, blocking},
-    options::{Plan, SCRIPT_FILE, Site},
+    options::{SCRIPT_FILE, Site},
     record::tidy,
-    slurm::{Failure, Slurm},
+    slurm::{Asked, Failure, Policy, Slurm},
 };
 
 /// The least time between two `sbatch --test-only`s. Slurm's rate limit is two calls a second.
@@ -31,7 +31,8 @@ const MOST_IN_LINE: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(5);
 /// How long Slurm's opinion stands for like launches.
 const MEMORY: Duration = Duration::from_secs(10);
-/// A test also forecasts a start, and says these if nodes are only drained or reserved for now.
+/// A test also forecasts a start, and says these even if nodes are only drained or reserved for now.
+/// It says the first, too, of a job that no node could ever take.
 const FORECASTS: [&str; 4] = [
     "Requested node configuration is not available",
     "Requested partition configuration not available now",
@@ -44,6 +45,8 @@ type Opinions = HashMap<Vec<String>, (Instant, Option<String>)>;
 pub(crate) struct Checker {
     site: Arc<Site>,
     opinions: Mutex<Opinions>,
+    /// By partition, each with when it was read.
+    policies: tokio::sync::Mutex<HashMap<String, (Instant, Option<Policy>)>>,
     line: Semaphore,
     next_turn: tokio::sync::Mutex<Instant>,
 }
@@ -53,6 +56,7 @@ impl Checker {
         Self {
             site: Arc::new(site),
             opinions: Mutex::default(),
+            policies: Default::default(),
             line: Semaphore::new(MOST_IN_LINE),
             next_turn: Instant::now().into(),
         }
@@ -63,6 +67,7 @@ impl Checker {
         driver: &Arc<Driver>,
         pool: String,
         mut launch: SubmitRequest,
+        starts_later: bool,
     ) -> Option<String> {
         let partition = driver.with(move |ledger| ledger.partition_of(&pool)).await;
         let shown = partition.as_ref().map(internal::Partition::from);
@@ -75,8 +80,7 @@ impl Checker {
         };
         let shown = shown?;
         let excess = plan.pods.iter().find_map(|pod| too_large(pod, &shown));
-        let excess = excess.or_else(|| too_long(&plan, &shown));
-        if excess.is_some() || !shown.available {
+        if excess.is_some() {
             return excess;
         }
         let script = Path::new("/").join(SCRIPT_FILE);
@@ -84,8 +88,46 @@ impl Checker {
             .arguments
             .into_iter()
             .take_while(|it| script != Path::new(it));
-        let opinion = self.opinion(&driver.slurm, options.collect());
-        timeout(PATIENCE, opinion).await.ok()?
+        let (options, site) = (Vec::from_iter(options), Arc::clone(&self.site));
+        let image_fault = move || {
+            // An earlier job, or its owner, may yet make the file.
+            let mut pods = plan.pods.iter().filter(|_| !starts_later);
+            pods.find_map(|pod| sluice_runner::image_file_fault(pod, &site.runner))
+        };
+        let asked = Asked {
+            account: value_of(&options, "--account")?,
+            qos: value_of(&options, "--qos"),
+            // With a least time too, Slurm would shorten the job instead.
+            seconds: (plan.limits.seconds).filter(|_| value_of(&options, "--time-min").is_none()),
+        };
+        let slow_checks = async {
+            let mut why = blocking(image_fault).await.map(|why| tidy(&why));
+            if why.is_none() {
+                why = self.against_policy(&driver.slurm, &shown.name, asked).await;
+            }
+            if why.is_none() && shown.available {
+                why = self.opinion(&driver.slurm, options.clone()).await;
+            }
+            why
+        };
+        timeout(PATIENCE, slow_checks).await.ok()?
+    }
+
+    async fn against_policy(
+        &self,
+        slurm: &Slurm,
+        partition: &str,
+        asked: Asked<'_>,
+    ) -> Option<String> {
+        let mut policies = self.policies.lock().await;
+        policies.retain(|_, (read, _)| read.elapsed() < MEMORY);
+        if !policies.contains_key(partition) {
+            // If Slurm is slow, the next launches are to pass without waiting for it too.
+            policies.insert(partition.to_owned(), (Instant::now(), None));
+            let policy = slurm.policy(partition).await;
+            policies.insert(partition.to_owned(), (Instant::now(), policy));
+        }
+        policies.get(partition)?.1.as_ref()?.refusal(asked)
     }
 
     async fn opinion(&self, slurm: &Slurm, options: Vec<String>) -> Option<String> {
@@ -105,10 +147,44 @@ impl Checker {
         }
         sleep_until(*next_turn).await;
         *next_turn = Instant::now() + PACE;
-        let opinion = lasting(slurm.test(&options).await);
+        let opinion = match slurm.test(&options).await {
+            Err(Failure::Refused(why)) if why.contains(FORECASTS[0]) => {
+                no_node_ever(slurm, &options).await
+            }
+            outcome => lasting(outcome),
+        };
         opinions().insert(options, (Instant::now(), opinion.clone()));
         opinion
     }
+}
+
+/// The last value that an option has.
+fn value_of<'a>(options: &'a [String], name: &str) -> Option<&'a str> {
+    options
+        .iter()
+        .rev()
+        .find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// Why a job that Slurm finds no nodes for now will never have any. Absent if it may.
+async fn no_node_ever(slurm: &Slurm, options: &[String]) -> Option<String> {
+    let partition = value_of(options, "--partition")?;
+    let nodes = slurm.nodes(partition).await?;
+    let why = if let Some(size) = value_of(options, "--tmp").filter(|it| nodes.lack_disk(it)) {
+        format!("No node of partition {partition} has the disk for --tmp={size}")
+    } else if let Some(features) =
+        value_of(options, "--constraint").filter(|it| nodes.lack_features(it))
+    {
+        format!("No node of partition {partition} meets --constraint={features}")
+    } else if nodes.are_all_in_service() {
+        format!(
+            "sbatch says: {}, though all of partition {partition} is in service",
+            FORECASTS[0]
+        )
+    } else {
+        return None;
+    };
+    Some(tidy(&why))
 }
 
 /// What `sbatch --test-only` said, unless waiting is known to help.
@@ -136,20 +212,5 @@ fn too_large(pod: &ResolvedPod, partition: &internal::Partition) -> Option<Strin
                 pod.name, partition.name
             )
         })
-    })
-}
-
-/// `sbatch` takes such a job, and Slurm never starts it, unless a QOS lifts the limit.
-fn too_long(plan: &Plan, partition: &internal::Partition) -> Option<String> {
-    let (asked, most) = (plan.limits.seconds?, partition.time_limit_seconds?);
-    let has_qos = plan.arguments.iter().any(|it| it.starts_with("--qos="));
-    (asked > most && !has_qos).then(|| {
-        format!(
-            "Its time limit is {} minutes, but partition {} allows {}; ask for less, or for a \
-             --qos that allows more",
-            asked.div_ceil(60),
-            partition.name,
-            most / 60
-        )
     })
 }

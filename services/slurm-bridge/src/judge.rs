@@ -187,7 +187,8 @@ impl<'a> Case<'a> {
     fn unlisted(self) -> (Step, Delay) {
         let record = self.record;
         let has_run = self.has_run();
-        let may_be_lost = (!record.released || !record.settled) && record.losses < MOST_LOSSES;
+        let may_be_lost =
+            (!record.released || !record.saved_by_slurm) && record.losses < MOST_LOSSES;
         let ours = record.cause.clone();
         let step = if let Some(cause) = self.unharmed(ours.as_ref()).or(ours) {
             Step::End(cause)

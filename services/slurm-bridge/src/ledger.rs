@@ -1,10 +1,12 @@
 //! Every launch and kept pod, in memory and on shared storage. All methods may block.
 //!
-//! Beside the runner's files it keeps `launches/NAME/record.json`, and `kept/UID` for each pod that
-//! has a directory. A record is saved before memory changes, so nobody is told what could be lost.
+//! Beside the runner's files it keeps `launches/NAME/record.json`, `pauses.json`, and `kept/UID` for
+//! each pod that has a directory. A record is saved before memory changes, so nobody is told what
+//! could be lost.
 
 mod ids;
 mod line;
+mod pause_file;
 mod requests;
 mod review;
 mod strays;
@@ -31,14 +33,15 @@ use tokio::sync::{broadcast, watch};
 pub(crate) use self::review::{Poll, States, Submission};
 use self::{
     ids::Ids,
-    line::{LaneId, Line},
+    line::{BacklogId, Line, Refusal},
+    pause_file::PauseFile,
     strays::Strays,
 };
 use crate::{
     judge::{Step, is_final},
     options::Site,
     record::{Member, RECORD_FILE, Record, tidy},
-    slurm::Partition,
+    slurm::{Failure, Partition},
     view::view,
 };
 
@@ -50,12 +53,13 @@ pub(crate) struct Ledger {
     pub(crate) store: Store,
     root: PathBuf,
     site: Site,
-    launches: BTreeMap<String, Entry>,
+    launches: BTreeMap<String, Tracked>,
     /// The launch of each pod, by UID.
     owners: HashMap<String, String>,
     kept: BTreeMap<String, KeptPod>,
     ids: Ids,
     line: Line,
+    pause_file: PauseFile,
     strays: Strays,
     partitions: Option<Vec<Partition>>,
     cluster: SlurmCluster,
@@ -65,13 +69,14 @@ pub(crate) struct Ledger {
     _locks: [File; 2],
 }
 
-struct Entry {
+struct Tracked {
     record: Record,
     states: Vec<Option<PodState>>,
     /// Slurm's pending reason, or why the submission has not got through.
     waiting: String,
-    /// Whether it last waited out an unknown refusal.
-    is_paused: bool,
+    /// The refusal that it may have to wait long for. It is kept until Slurm takes the launch, even
+    /// if the pause ends first, so that the queue does not take back and give away its room by turns.
+    paused_by: Option<Failure>,
     /// When sbatch last ended; `None` while it runs. An earlier poll says nothing of its job.
     quiet_since: Option<Instant>,
     /// A step that is being delayed, and since when.
@@ -79,13 +84,24 @@ struct Entry {
     shown: watch::Sender<Launch>,
 }
 
-impl Entry {
-    fn lane(&self) -> LaneId {
-        LaneId {
+impl Tracked {
+    fn backlog(&self) -> BacklogId {
+        BacklogId {
             namespace: self.record.namespace.clone(),
             partition: self.record.partition.clone(),
         }
     }
+
+    fn wait_out(&mut self, refusal: &Refusal) {
+        self.waiting = match &refusal.failure {
+            Failure::Full(why) => format!("Slurm takes no more jobs until one has ended: {why}"),
+            why => format!("Slurm has not taken it yet: {why}"),
+        };
+        if refusal.persists {
+            self.paused_by = Some(refusal.failure.clone());
+        }
+    }
+
     fn pods(&self) -> impl Iterator<Item = (&Member, Option<&PodState>)> {
         let states = self.states.iter().map(Option::as_ref);
         self.record.members.iter().zip(states)
@@ -119,8 +135,10 @@ impl Ledger {
             bail!("its path must be UTF-8, without % or \\");
         }
 
+        let locks = lock(&root)?;
+        let (pause_file, paused) = PauseFile::open(&root);
         let mut ledger = Self {
-            _locks: lock(&root)?,
+            _locks: locks,
             store,
             root,
             site,
@@ -128,7 +146,8 @@ impl Ledger {
             owners: HashMap::new(),
             kept: BTreeMap::new(),
             ids: Ids::default(),
-            line: Line::new(concurrent_submissions),
+            line: Line::new(concurrent_submissions, paused, Instant::now()),
+            pause_file,
             strays: Strays::default(),
             partitions: None,
             cluster: SlurmCluster::default(),
@@ -165,7 +184,14 @@ impl Ledger {
         }
         let states = record.members.iter().map(|m| self.store.state(&m.uid));
         let states = states.map(Result::unwrap_or_default).collect();
+        let is_waiting = record.job.is_none() && !record.has_ended();
         self.insert(record, states);
+        if let Some(entry) = self.launches.get_mut(name).filter(|_| is_waiting)
+            && let Some(refusal) = self.line.refusal_of(&entry.backlog())
+        {
+            entry.wait_out(refusal);
+            self.show(name);
+        }
         Ok(())
     }
 
@@ -173,11 +199,11 @@ impl Ledger {
         let name = record.name.clone();
         let owned = record.members.iter().map(|m| (m.uid.clone(), name.clone()));
         self.owners.extend(owned);
-        let entry = Entry {
+        let entry = Tracked {
             record,
             states,
             waiting: String::new(),
-            is_paused: false,
+            paused_by: None,
             quiet_since: Some(Instant::now()),
             delayed: None,
             shown: watch::Sender::default(),
@@ -215,7 +241,8 @@ impl Ledger {
         };
         entry.shown.send_if_modified(|shown| {
             let mut launch = view(&entry.record, &entry.states, &entry.waiting, shown, now());
-            launch.paused = entry.is_paused && launch.state() == LaunchState::Submitting;
+            launch.paused = entry.paused_by.is_some() && launch.state() == LaunchState::Submitting;
+            launch.full = launch.paused && matches!(entry.paused_by, Some(Failure::Full(_)));
             let is_new = launch != *shown;
             if is_new {
                 self.news.launches.pop_if(|told| told.name == name);

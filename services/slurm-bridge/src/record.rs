@@ -1,6 +1,7 @@
 //! What is kept of a launch on shared storage. Times are milliseconds since the epoch.
 
 use std::{
+    cmp::Reverse,
     fs::File,
     io::{self, Write},
     path::Path,
@@ -29,9 +30,9 @@ pub(crate) struct Record {
     /// How many of its jobs Slurm has lost.
     pub(crate) losses: u32,
     /// Slurm has had time to save the job, so if that goes missing it was purged, not lost.
-    pub(crate) settled: bool,
+    #[serde(rename = "settled")]
+    pub(crate) saved_by_slurm: bool,
     /// Its job's id may have been that of one which Slurm lost in a crash.
-    #[serde(default)]
     pub(crate) doubtful_id: bool,
     pub(crate) released: bool,
     pub(crate) started_at: Option<i64>,
@@ -39,8 +40,16 @@ pub(crate) struct Record {
     pub(crate) cause: Option<Cause>,
     pub(crate) ended_at: Option<i64>,
     /// Its job's `traceparent`.
-    #[serde(default)]
     pub(crate) trace: Option<String>,
+    #[serde(default)]
+    pub(crate) rank: Rank,
+}
+
+/// Its job's place in Sluice's order. The least goes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Rank {
+    pub(crate) priority: Reverse<i32>,
+    pub(crate) job: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -123,12 +132,31 @@ impl Record {
         self.cause.as_ref().map(|cause| cause.ending)
     }
 
-    /// The old record or the new one survives a crash, of the machine too.
     pub(crate) fn save(&self, directory: &Path) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.write_all(&serde_json::to_vec(self)?)?;
-        file.as_file().sync_data()?;
-        file.persist(directory.join(RECORD_FILE))?;
-        File::open(directory)?.sync_all()
+        save(directory, RECORD_FILE, self)
+    }
+}
+
+/// The old file or the new one survives a crash, of the machine too.
+pub(crate) fn save(directory: &Path, name: &str, value: &impl Serialize) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(&serde_json::to_vec(value)?)?;
+    file.as_file().sync_data()?;
+    file.persist(directory.join(name))?;
+    File::open(directory)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_version_0_1_0_is_read() {
+        let text = r#"{"name":"l","partition":"batch","namespace":"lab","members":[{"uid":"u","name":"p",
+            "grace_seconds":30,"stop_by":null,"removed":false,"cut_short":false}],"arguments":["--hold"],
+            "limits":{"seconds":null,"warning":null},"job":7,"submitted_at":1,"losses":0,"settled":true,
+            "doubtful_id":false,"released":true,"started_at":null,"cause":null,"ended_at":null,"trace":null}"#;
+        let record: Record = serde_json::from_str(text).unwrap();
+        assert_eq!((record.job, record.saved_by_slurm), (Some(JobId(7)), true));
     }
 }

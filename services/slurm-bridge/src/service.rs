@@ -154,7 +154,7 @@ impl SlurmBridge for Bridge {
         check(&launch)?;
         let refusal = self
             .checker
-            .refusal(&self.driver, request.pool, launch)
+            .refusal(&self.driver, request.pool, launch, request.starts_later)
             .await;
         let refusal = refusal.unwrap_or_default();
         Ok(Response::new(internal::CheckResponse { refusal }))

@@ -1,8 +1,10 @@
 //! Slurm's commands.
 
 mod jobs;
+mod nodes;
 mod pace;
 mod partitions;
+mod policy;
 mod refusals;
 mod rules;
 
@@ -17,6 +19,7 @@ use std::{
 };
 
 use anyhow::Context;
+use nix::unistd::{User, getuid};
 use tokio::{
     process::Command,
     time::{sleep, timeout},
@@ -24,10 +27,12 @@ use tokio::{
 
 pub(crate) use self::{
     jobs::{Job, JobId, Jobs, Outcome, Phase},
+    nodes::Nodes,
     partitions::{Partition, pool_name},
+    policy::{Asked, Policy},
     refusals::Failure,
 };
-use self::{pace::Pace, refusals::classify, rules::Rules};
+use self::{pace::Pace, policy::Accounting, refusals::classify, rules::Rules};
 use crate::{Config, telemetry};
 
 /// All that commands, and so jobs, inherit. `SBATCH_*` and `SQUEUE_*` would change what they do.
@@ -45,6 +50,8 @@ const IDS_IN_A_COMMAND: u32 = 1000;
 pub(crate) struct Slurm {
     environment: BTreeMap<OsString, OsString>,
     pools: BTreeMap<String, String>,
+    /// The name of the user who runs the bridge.
+    user: Option<String>,
     timeout: Duration,
     known: Mutex<Known>,
 }
@@ -71,6 +78,7 @@ impl Slurm {
         Ok(Self {
             environment,
             pools: config.pools.clone(),
+            user: User::from_uid(getuid()).ok().flatten().map(|it| it.name),
             timeout: config.command_timeout,
             known: Mutex::default(),
         })
@@ -127,6 +135,69 @@ impl Slurm {
         sinfo.arg(partitions::FORMAT);
         let printed = self.run_calling(2, sinfo).await?;
         partitions::parse(&printed, &self.pools).map_err(Failure::Unanswered)
+    }
+
+    /// Absent while Slurm does not answer.
+    pub(crate) async fn policy(&self, partition: &str) -> Option<Policy> {
+        let (rules, mut scontrol) = (self.rules()?, self.command("scontrol"));
+        scontrol.args(["--local", "--oneliner", "show", "partition", partition]);
+        let partition = self.run(scontrol).await.ok()?;
+        let accounting = match rules.accounted_as.as_ref().zip(self.user.as_ref()) {
+            Some((cluster, user)) => self.accounting(cluster, user).await,
+            None => Accounting::default(),
+        };
+        Some(Policy::new(rules, partition, accounting))
+    }
+
+    /// These call slurmdbd, which the rate limit does not cover.
+    async fn accounting(&self, cluster: &str, user: &str) -> Accounting {
+        let show = async |words: &[&str]| {
+            let mut sacctmgr = self.command("sacctmgr");
+            sacctmgr
+                .args(["--noheader", "--parsable2", "show"])
+                .args(words);
+            self.output("sacctmgr", sacctmgr).await.unwrap_or_default()
+        };
+        let (cluster, user) = (&*format!("cluster={cluster}"), &*format!("user={user}"));
+        Accounting {
+            qos: show(&["qos", "format=Name,Flags"]).await,
+            associations: show(&[
+                "associations",
+                cluster,
+                user,
+                "format=Account,Partition,DefaultQOS,QOS",
+            ])
+            .await,
+            accounts: show(&[
+                "associations",
+                cluster,
+                "user=",
+                "format=Account,ParentName",
+            ])
+            .await,
+        }
+    }
+
+    /// A partition's nodes, as they are now. Absent while Slurm does not answer.
+    pub(crate) async fn nodes(&self, partition: &str) -> Option<Nodes> {
+        let (mut sinfo, mut scontrol) = (self.command("sinfo"), self.command("scontrol"));
+        sinfo.args([
+            "--local",
+            "--noheader",
+            "--Node",
+            "--partition",
+            partition,
+            "--Format",
+            nodes::FORMAT,
+        ]);
+        scontrol.args(["--local", "show", "reservation"]);
+        let printed = self.run_calling(2, sinfo).await.ok()?;
+        let may_be_reserved = self.rules()?.hides_reservations
+            || !self
+                .run(scontrol)
+                .await
+                .is_ok_and(|it| it.starts_with("No reservations"));
+        Nodes::parse(&printed, may_be_reserved)
     }
 
     pub(crate) async fn submit(&self, arguments: &[String]) -> Result<JobId, Failure> {

@@ -24,7 +24,7 @@ pub(crate) struct Record<'a> {
     pub(crate) state: &'static str,
     submit_status: &'static str,
     pub(crate) reason: Option<String>,
-    reason_code: Option<&'a str>,
+    pub(crate) reason_code: Option<&'a str>,
     reason_message: Option<&'a str>,
     reason_figures: Vec<Figure<'a>>,
     pub(crate) pods: i32,

@@ -3,9 +3,18 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use sluice_model::ReasonCode;
 use sluice_proto::v1::Reason;
 
 use super::record::Moment;
+
+/// Whether a job with this reason code has been placed, but Slurm does not take it for now.
+pub(crate) fn waits_for_slurm(code: Option<&str>) -> bool {
+    matches!(
+        code.and_then(ReasonCode::parse),
+        Some(ReasonCode::SlurmPaused | ReasonCode::SlurmFull)
+    )
+}
 
 /// Two or three significant figures, as kubectl shows ages.
 pub(crate) fn span(seconds: i64) -> String {

@@ -42,6 +42,11 @@ pub(super) struct Progress {
 fn phase(job: &Job) -> &'static str {
     match state(job.state) {
         Some(State::New | State::Pending | State::Dispatched) => "waiting",
+        Some(State::Assumed)
+            if words::waits_for_slurm(job.reason.as_ref().map(|it| it.code.as_str())) =>
+        {
+            "waiting"
+        }
         Some(State::Assumed) => "starting",
         _ => state_word(job.state),
     }

@@ -30,7 +30,8 @@ pub(super) fn next(job: &Job, response: &ExplainJobResponse) -> Option<String> {
         ),
         State::New | State::Pending | State::Dispatched => waiting(job, code),
         State::Assumed if code == Some(Code::SlurmPaused) => "Mend what Slurm names, or ask the site's administrator. It is tried again until Slurm takes it.".into(),
-State::Assumed if code == Some(Code::SlurmPending) => {
+State::Assumed if code == Some(Code::SlurmFull) => "Wait. It is submitted in its turn, as its account's other jobs end.".into(),
+        State::Assumed if code == Some(Code::SlurmPending) => {
  "Wait. Sluice has given it its turn, and it starts when Slurm allows.".into()
 }
 State::Assumed => {
@@ -86,7 +87,7 @@ fn waiting(job: &Job, code: Option<Code>) -> String {
             format!("It waits until nodes change. To fit those in `sluice get nodes`, {anew}.")
         }
         Code::PoolClosed => {
- "It keeps its place in line until Slurm takes jobs again. If `sinfo` shows the partition as up, mend or cancel the jobs that `sluice get jobs` shows as SlurmPaused.".into()
+ "It keeps its place in line until Slurm takes jobs again. If `sinfo` shows the partition as up, mend or cancel any jobs that `sluice get jobs` shows as SlurmPaused.".into()
 }
 Code::PodConstraints => "Wait, or loosen its affinity, spread or host ports.".into(),
         Code::InvalidKey | Code::Unsupported | Code::PodsRefused | Code::SlurmRefused => {

@@ -142,9 +142,9 @@ fn a_missing_job_is_submitted_again_only_if_it_cannot_have_run() {
     assert_eq!(judge(&record(), None, running()).1, Delay::Storage);
     let finished = exited(0, PodStateReason::Unspecified);
     assert_eq!(ending(&record(), None, finished), Ending::Finished);
-    let (mut settled, mut unlucky) = (record(), record());
-    (settled.settled, unlucky.losses) = (true, MOST_LOSSES);
-    assert_eq!(ending(&settled, None, None), Ending::Lost);
+    let (mut saved_by_slurm, mut unlucky) = (record(), record());
+    (saved_by_slurm.saved_by_slurm, unlucky.losses) = (true, MOST_LOSSES);
+    assert_eq!(ending(&saved_by_slurm, None, None), Ending::Lost);
     assert_eq!(ending(&unlucky, None, None), Ending::Lost);
     unlucky.released = false;
     assert_eq!(ending(&unlucky, None, None), Ending::Lost);

@@ -1,6 +1,7 @@
 //! What controllers ask for.
 
 use std::{
+    cmp::Reverse,
     fs,
     io::{self, ErrorKind},
     time::Duration,
@@ -14,7 +15,7 @@ use tonic::Status;
 use super::{Ledger, now};
 use crate::{
     options::{SCRIPT, SCRIPT_FILE},
-    record::{Member, Record},
+    record::{Member, Rank, Record},
     telemetry,
 };
 
@@ -74,6 +75,10 @@ impl Ledger {
             namespace: request.namespace.clone(),
             members: request.pods.iter().map(member).collect(),
             trace: trace.map(|trace| trace.to_string()),
+            rank: Rank {
+                priority: Reverse(request.priority),
+                job: request.job_id,
+            },
             ..Record::default()
         };
         // First, so that the controller learns of whatever a crash leaves half written.

@@ -10,7 +10,7 @@ use std::{
 
 use sluice_proto::internal::{PartitionState, PodState, SlurmCluster};
 
-use super::{Entry, Ledger, now};
+use super::{Ledger, Tracked, now};
 use crate::{
     judge::{Case, Delay, Step, is_cut_short},
     options::OUTPUT_FILE,
@@ -22,7 +22,7 @@ use crate::{
 const BRIEFLY: Duration = Duration::from_secs(3);
 const PAUSE_BETWEEN_SUBMISSIONS: Duration = Duration::from_secs(2);
 /// slurmctld saves its jobs within about five seconds.
-const SETTLING_MILLIS: i64 = 30_000;
+const SAVING_MILLIS: i64 = 30_000;
 
 /// By UID. A pod that has not started has no entry.
 pub(crate) type States = HashMap<String, io::Result<PodState>>;
@@ -47,7 +47,7 @@ pub(crate) struct Commands {
 }
 
 /// Why a partition takes no jobs now. Slurm is left to refuse one that `sinfo` has not listed.
-fn closure(cluster: &SlurmCluster, name: &str) -> Option<&'static str> {
+fn closed_state(cluster: &SlurmCluster, name: &str) -> Option<&'static str> {
     let mut partitions = cluster.partitions.iter();
     let closed = partitions.find(|it| it.name == name && !it.available)?;
     Some(match closed.state() {
@@ -67,14 +67,15 @@ impl Ledger {
         };
         let entries = self.launches.values();
         let active = entries.filter(|e| !e.record.has_ended() && !is_queued(&e.record));
-        let unfinished = active.flat_map(Entry::unfinished);
+        let unfinished = active.flat_map(Tracked::unfinished);
         unfinished.map(|member| member.uid.clone()).collect()
     }
 
     /// The launches whose turn it is to be submitted.
     pub(crate) fn take_submissions(&mut self) -> Vec<Submission> {
         let cluster = &self.cluster;
-        let is_open = |name: &str| cluster.partitions_known && closure(cluster, name).is_none();
+        let is_open =
+            |name: &str| cluster.partitions_known && closed_state(cluster, name).is_none();
         let mut due = Vec::new();
         while let Some(name) = self.line.next(Instant::now(), is_open) {
             let Some(entry) = self.launches.get_mut(&name) else {
@@ -90,7 +91,7 @@ impl Ledger {
 
     pub(super) fn join_line(&mut self, name: &str) {
         if let Some(entry) = self.launches.get(name).filter(|e| !e.record.has_ended()) {
-            self.line.join(name, entry.lane());
+            self.line.join(name, entry.backlog(), entry.record.rank);
             self.explain_wait(name);
         }
     }
@@ -100,17 +101,15 @@ impl Ledger {
         let Some(entry) = self.launches.get_mut(name).filter(|_| self.line.has(name)) else {
             return;
         };
+        match self.line.hindrance(name, Instant::now()) {
+            Some(refusal) => entry.wait_out(refusal),
+            None if entry.paused_by.is_none() => entry.waiting.clear(),
+            None => {}
+        }
         let partition = &entry.record.partition;
-        let hindrance = self.line.hindrance(name, Instant::now());
-        entry.is_paused = matches!(hindrance, Some(Failure::Unknown(_)));
-        entry.waiting = match (closure(&self.cluster, partition), hindrance) {
-            (Some(state), _) => format!("Waiting for Slurm's partition {partition}, which {state}"),
-            (_, Some(Failure::Full(why))) => {
-                format!("Slurm takes no more jobs until one has ended: {why}")
-            }
-            (_, Some(why)) => format!("Slurm has not taken it yet: {why}"),
-            (None, None) => String::new(),
-        };
+        if let Some(state) = closed_state(&self.cluster, partition) {
+            entry.waiting = format!("Waiting for Slurm's partition {partition}, which {state}");
+        }
         self.show(name);
     }
 
@@ -119,9 +118,13 @@ impl Ledger {
         if let Some(entry) = self.launches.get_mut(name) {
             entry.quiet_since = Some(Instant::now());
         }
+        let refusal = outcome.as_ref().err();
+        let must_fail = refusal.is_some_and(|why| self.line.refused(name, why, Instant::now()));
+        // Before the launch fails, so that no crash can let another fail for the same refusal.
+        self.pause_file.save(self.line.paused());
         let saved = match outcome {
             Ok(id) => self.adopt(name, id),
-            Err(why) if self.line.refused(name, &why, Instant::now()) => {
+            Err(why) if must_fail => {
                 let message = format!("Slurm refused it: {why}");
                 self.end(name, Cause::new(Ending::Refused, message))
             }
@@ -142,7 +145,7 @@ impl Ledger {
         if problem.is_some() {
             self.ids.note_silence(now());
         }
-        self.line.forget_idle_lanes(Instant::now());
+        self.line.forget_idle_backlogs(Instant::now());
         let mut commands = Commands::default();
         for name in self.launches.keys().cloned().collect::<Vec<_>>() {
             let jobs = poll.jobs.as_mut().ok();
@@ -157,6 +160,7 @@ impl Ledger {
             }
             self.explain_wait(&name);
         }
+        self.pause_file.save(self.line.paused());
         let open = self.launches.values().filter(|e| !e.record.has_ended());
         telemetry::polled(problem.is_none(), open.count());
         if let Ok(unclaimed) = &poll.jobs {
@@ -206,11 +210,11 @@ impl Ledger {
             Some(_) => recorded,
             None => live.next(),
         };
-        let is_surplus = |other: &&Job| Some(other.id) != job.map(|job| job.id);
-        let surplus = live.filter(|job| job.phase != Phase::Completing);
+        let is_duplicate = |other: &&Job| Some(other.id) != job.map(|job| job.id);
+        let others = live.filter(|job| job.phase != Phase::Completing);
         commands
             .cancel
-            .extend(surplus.filter(is_surplus).map(|j| j.id));
+            .extend(others.filter(is_duplicate).map(|j| j.id));
         if has_ended {
             return Ok(());
         }
@@ -229,10 +233,11 @@ impl Ledger {
         self.line.accepted(name);
         if let Some(entry) = self.launches.get_mut(name) {
             entry.waiting.clear();
+            entry.paused_by = None;
         }
         let doubtful_id = self.ids.take(id, now());
         self.amend(name, |record| {
-            (record.job, record.submitted_at, record.settled) = (Some(id), now(), false);
+            (record.job, record.submitted_at, record.saved_by_slurm) = (Some(id), now(), false);
             record.doubtful_id = doubtful_id;
         })
     }
@@ -249,7 +254,7 @@ impl Ledger {
         self.amend(name, |record| {
             let started = job.started_at_millis.filter(|_| has_run);
             record.started_at = record.started_at.or(started);
-            record.settled |= now().saturating_sub(record.submitted_at) > SETTLING_MILLIS;
+            record.saved_by_slurm |= now().saturating_sub(record.submitted_at) > SAVING_MILLIS;
         })
     }
 
@@ -262,7 +267,7 @@ impl Ledger {
             job,
             states: &entry.states,
             now: now(),
-            is_closed: closure(&self.cluster, &entry.record.partition).is_some(),
+            is_closed: closed_state(&self.cluster, &entry.record.partition).is_some(),
         };
         let (step, delay) = case.judge();
         let delay = match delay {
@@ -315,7 +320,7 @@ impl Ledger {
 
     fn stop_unfinished(&self, name: &str) -> io::Result<()> {
         let entry = self.launches.get(name).into_iter();
-        for member in entry.flat_map(Entry::unfinished) {
+        for member in entry.flat_map(Tracked::unfinished) {
             let grace = Duration::from_secs(member.grace_seconds.into());
             self.store.request_stop(&member.uid, grace)?;
         }
@@ -344,7 +349,7 @@ impl Ledger {
         if let Some(entry) = self.launches.get(name) {
             telemetry::ended(&entry.record);
             if entry.record.job.is_some() {
-                self.line.note_vacancy();
+                self.line.note_opening();
             }
         }
         self.line.leave(name);

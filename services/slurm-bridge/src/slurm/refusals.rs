@@ -155,7 +155,7 @@ const LIMITS_ON_SUBMISSIONS: [&str; 5] = [
     "QOSMaxSubmitJobPerUserLimit",
 ];
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, thiserror::Error)]
 pub(crate) enum Failure {
     /// Retrying may help, and the command may have had its effect all the same.
     #[error("{0}")]

@@ -2,13 +2,21 @@
 
 use super::pace::Rate;
 
-/// What the site has set, as far as it changes how Slurm must be spoken to.
+/// What the site has set, as far as it changes how Slurm is spoken to, or what can be foreseen.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Rules {
     /// Absent if users may call as often as they like.
     pub(super) rate: Option<Rate>,
     /// This cluster's name, if it is one of a federation.
     pub(super) federated_as: Option<String>,
+    /// The year of its version, such as 24.
+    pub(super) year: Option<u32>,
+    /// This cluster's name, if it has a database of accounts.
+    pub(super) accounted_as: Option<String>,
+    pub(super) enforces_associations: bool,
+    /// Whether a plugin may change a job as it is submitted.
+    pub(super) has_filter: bool,
+    pub(super) hides_reservations: bool,
 }
 
 impl Rules {
@@ -19,7 +27,15 @@ impl Rules {
             found.map(|(_, value)| value.trim())
         };
         let is_federated = federation.lines().any(|line| line.starts_with("Self:"));
+        let says = |name, word| setting(name).is_some_and(|value| value.contains(word));
+        let is_set = |name| setting(name).is_some_and(|value| !["", "(null)"].contains(&value));
+        let has_database = says("AccountingStorageType", "slurmdbd");
         Self {
+            year: setting("SLURM_VERSION").and_then(|it| it.split('.').next()?.parse().ok()),
+            accounted_as: (setting("ClusterName").filter(|_| has_database)).map(str::to_owned),
+            enforces_associations: says("AccountingStorageEnforce", "associations"),
+            has_filter: is_set("JobSubmitPlugins") || is_set("CliFilterPlugins"),
+            hides_reservations: says("PrivateData", "reservations"),
             rate: setting("SlurmctldParameters").and_then(rate),
             federated_as: (setting("ClusterName").filter(|_| is_federated)).map(str::to_owned),
         }
@@ -59,7 +75,7 @@ mod tests {
         };
         assert_eq!(Rules::parse(CONFIG, "").rate, Some(expected));
         let disabled = CONFIG.replace("rl_enable,", "");
-        assert_eq!(Rules::parse(&disabled, ""), Rules::default());
+        assert_eq!(Rules::parse(&disabled, "").rate, None);
     }
 
     /// From Slurm 24.11.5.
