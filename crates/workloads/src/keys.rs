@@ -54,7 +54,8 @@ pub const ROLE: &str = "sluice.dev/role";
 /// Annotations that repeat where a pod is in Slurm. Sluice writes them, and never reads them.
 pub const SLURM_JOB_ID: &str = "sluice.dev/slurm-job-id";
 pub const SLURM_NODE: &str = "sluice.dev/slurm-node";
-/// The label of a node that stands for a Slurm partition, with its pool's name.
+/// The label of a node that stands for a Slurm partition, with its pool's name. As an annotation,
+/// it marks a pod that is bound there, for the chart's admission policy.
 pub const SLURM_POOL: &str = "sluice.dev/slurm-pool";
 /// The taint that keeps other schedulers off such a node.
 pub const SLURM_TAINT: &str = "sluice.dev/slurm";
@@ -81,7 +82,8 @@ const READ_ELSEWHERE: [&str; 5] = [
     SIMULATE_SECONDS,
     SIMULATE_EXIT_CODE,
 ];
-const MARKS: [&str; 10] = [
+const MARKS: [&str; 11] = [
+    SLURM_POOL,
     SLURM_JOB_ID,
     SLURM_NODE,
     PIN,
