@@ -11,7 +11,7 @@ use sluice_model::{
 };
 use sluice_proto::{internal, v1};
 use sluice_queue::term::{
-    Backlog, Creation, Dependency, DryRun, Error, Fate, Kind, LEASE_LIFE, Lease, LineChanges,
+    Backlog, Creation, Dependency, DryRun, Error, Fate, LEASE_LIFE, LaneKey, Lease, LineChanges,
     Listing, NodeNews, Overrides, Probation, Prospect, Remote, Shard, Shards, Shelf, ShelfRow,
     Specs, StoredJob, StoredTenancy, Streak, Survey, Transaction, Verdict, Version,
 };
@@ -150,7 +150,7 @@ impl Lease for ModelLease {
         .await
     }
 
-    async fn probations(&self) -> Result<Vec<(Kind, Probation)>> {
+    async fn probations(&self) -> Result<Vec<(LaneKey, Probation)>> {
         self.unfenced("probations", |tables, _| {
             tables.estimates.probations(&self.cluster)
         })
@@ -217,7 +217,7 @@ impl Lease for ModelLease {
         .await
     }
 
-    async fn put_probations(&self, changes: &[(Kind, Option<Probation>)]) -> Result<()> {
+    async fn put_probations(&self, changes: &[(LaneKey, Option<Probation>)]) -> Result<()> {
         self.fenced("put_probations", |tables, _| {
             tables.estimates.put_probations(&self.cluster, changes)
         })

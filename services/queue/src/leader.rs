@@ -286,7 +286,7 @@ impl Leader {
         self.matchers.apply_events(cluster, now());
         cluster.settle(now());
         // Whichever cluster locks a migratable job's row first has the job.
-        let migratable = cluster.uncommitted_roamers();
+        let migratable = cluster.uncommitted_migratable_jobs();
         if !migratable.is_empty() {
             let transaction = commit.transaction().await?;
             for id in transaction.lock_migratable(&migratable).await? {

@@ -107,7 +107,7 @@ fn count(job: &Job, step: &Transition) {
     METRICS.transitions.get_or_create(&labels).inc();
     match (step.to, &step.reason) {
         (State::Running, _) if !is_excluded_from_waits(job) => {
-            if let Some(since) = job.waiting_since {
+            if let Some(since) = job.waiting_since() {
                 METRICS.waits.observe(step.at.since(since).as_secs_f64());
             }
         }

@@ -29,7 +29,7 @@ use crate::{
 };
 pub use crate::{
     cluster::{
-        Creation, Kind, Line, Listing, Members, NodeNews, NodeRow, Probation, Prospect, Streak,
+        Creation, LaneKey, Line, Listing, Members, NodeNews, NodeRow, Probation, Prospect, Streak,
         Survey, Times, job_of,
     },
     job::{

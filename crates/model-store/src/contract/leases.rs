@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sluice_model::{Attempt, AttemptToken, State};
-use sluice_queue::term::{Error, Kind, LEASE_LIFE, LineChanges, NodeNews, Specs};
+use sluice_queue::term::{Error, LEASE_LIFE, LaneKey, LineChanges, NodeNews, Specs};
 
 use super::{Fixture, samples::*};
 
@@ -49,7 +49,7 @@ pub(super) async fn a_deposed_leader_can_change_nothing(fixture: &dyn Fixture) {
         old.lift_holds(&[(job, true)]).await,
         old.put_pools(&[]).await,
         old.put_nodes(&nodes).await,
-        old.put_probations(&[(Kind(1), None)]).await,
+        old.put_probations(&[(LaneKey(1), None)]).await,
         old.put_estimates(&[], &LineChanges::default()).await,
         old.unshelve(&[(shelf, 1)]).await.map(drop),
         old.unshelve_these(&[job]).await.map(drop),

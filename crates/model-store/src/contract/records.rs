@@ -7,7 +7,7 @@ use sluice_model::{
 };
 use sluice_proto::v1;
 use sluice_queue::term::{
-    Expected, Kind, Line, LineChanges, LineId, Members, NodeNews, NodeRow, Probation, Streak,
+    Expected, LaneKey, Line, LineChanges, LineId, Members, NodeNews, NodeRow, Probation, Streak,
 };
 
 use super::{Fixture, samples::*};
@@ -49,10 +49,10 @@ pub(super) async fn a_successor_learns_of_bad_nodes_lanes_and_past_runs(fixture:
         last_failed_at: THEN,
         reason: Reason::new(ReasonCode::StartTimeout, "they keep failing"),
     };
-    old.put_probations(&[1, 2].map(|it| (Kind(it), Some(probation.clone()))))
+    old.put_probations(&[1, 2].map(|it| (LaneKey(it), Some(probation.clone()))))
         .await
         .unwrap();
-    old.put_probations(&[(Kind(1), None)]).await.unwrap();
+    old.put_probations(&[(LaneKey(1), None)]).await.unwrap();
 
     let run = PastRun {
         ran: 60 * SECOND,
@@ -80,7 +80,7 @@ pub(super) async fn a_successor_learns_of_bad_nodes_lanes_and_past_runs(fixture:
     let probations = new.probations().await.unwrap();
     assert_eq!(
         format!("{probations:?}"),
-        format!("{:?}", [(Kind(2), probation)])
+        format!("{:?}", [(LaneKey(2), probation)])
     );
     assert_eq!(new.run_histories().await.unwrap(), [history(u64::MAX)]);
     assert!(other.avoided_nodes().await.unwrap().is_empty());

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use sluice_model::{Change, ClusterName, JobId, Lifetime, Namespace, RunHistory, Time};
-use sluice_queue::term::{Kind, LineChanges, LineId, Members, Probation, Prospect, Shelf, Times};
+use sluice_queue::term::{
+    LaneKey, LineChanges, LineId, Members, Probation, Prospect, Shelf, Times,
+};
 
 use super::{JobRow, jobs::Jobs};
 
@@ -29,7 +31,7 @@ impl LineRow {
 struct OfCluster {
     run_histories: BTreeMap<(Namespace, u64), RunHistory>,
     lines: BTreeMap<LineId, LineRow>,
-    probations: BTreeMap<Kind, Probation>,
+    probations: BTreeMap<LaneKey, Probation>,
 }
 
 #[derive(Default)]
@@ -112,7 +114,7 @@ impl Estimates {
         Some(Prospect { start, time_left })
     }
 
-    pub(crate) fn probations(&self, cluster: &ClusterName) -> Vec<(Kind, Probation)> {
+    pub(crate) fn probations(&self, cluster: &ClusterName) -> Vec<(LaneKey, Probation)> {
         let rows = self
             .0
             .get(cluster)
@@ -124,7 +126,7 @@ impl Estimates {
     pub(crate) fn put_probations(
         &mut self,
         cluster: &ClusterName,
-        changes: &[(Kind, Option<Probation>)],
+        changes: &[(LaneKey, Option<Probation>)],
     ) {
         let rows = &mut self.0.entry(cluster.clone()).or_default().probations;
         for (lane, probation) in changes {

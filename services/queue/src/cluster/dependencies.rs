@@ -9,10 +9,14 @@ use std::{
 };
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use sluice_model::JobId;
+use sluice_model::{JobId, Time};
 
-use super::{Cluster, Prospect};
-use crate::job::{Dependencies, Dependency};
+use super::{
+    jobs::Jobs,
+    learning::MOST_REVISED,
+    lines::{Line, Prospect, Times, have_moved},
+};
+use crate::job::{Cause, Dependencies, Dependency, Job, LineId};
 
 /// How many fresh dependents, and how many polled ones, one query asks about. It bounds a turn.
 const MOST_AT_ONCE: usize = 2048;
@@ -43,10 +47,6 @@ impl Dependents {
         self.prospects.remove(&id);
     }
 
-    pub(super) fn ids(&self) -> Vec<JobId> {
-        self.all.iter().copied().collect()
-    }
-
     pub(crate) fn has_any_to_ask_about(&self) -> bool {
         !(self.fresh.is_empty() && self.polled.is_empty())
     }
@@ -62,7 +62,7 @@ impl Dependents {
         batch.into_iter().collect()
     }
 
-    pub(super) fn prospect(&self, dependent: JobId, awaited: JobId) -> Option<Prospect> {
+    fn prospect(&self, dependent: JobId, awaited: JobId) -> Option<Prospect> {
         let mut all = self.prospects.get(&dependent)?.iter();
         all.find(|it| it.0 == awaited).map(|it| it.1)
     }
@@ -76,81 +76,119 @@ impl Dependents {
         self.fresh.extend(&waiting);
         waiting
     }
-}
 
-impl Cluster {
-    /// Takes the database's answer about the jobs that were `asked` about, with the prospects of
-    /// the jobs that they wait for and that are not in memory.
-    pub(crate) fn set_dependencies<'a>(
+    /// Takes the database's answers about the jobs that were `asked` about.
+    pub(super) fn resolve(
         &mut self,
         asked: &BTreeSet<JobId>,
-        answers: impl IntoIterator<Item = (JobId, BTreeMap<String, Dependency>)>,
-        prospects: impl IntoIterator<Item = (&'a JobId, &'a Prospect)>,
+        mut answers: BTreeMap<JobId, BTreeMap<String, Dependency>>,
+        prospects: &BTreeMap<JobId, Prospect>,
+        jobs: &mut Jobs,
     ) {
-        let (mut answers, prospects) =
-            (BTreeMap::from_iter(answers), BTreeMap::from_iter(prospects));
         let mut any_changed = false;
         for &id in asked {
             let resolved = answers.remove(&id).unwrap_or_default();
-            let known =
-                (resolved.values()).filter_map(|it| Some((it.on, **prospects.get(&it.on)?)));
-            if self.dependents.all.contains(&id) {
-                self.dependents.prospects.insert(id, known.collect());
+            let known = (resolved.values()).filter_map(|it| Some((it.on, *prospects.get(&it.on)?)));
+            if self.all.contains(&id) {
+                self.prospects.insert(id, known.collect());
             }
-            any_changed |= self.edit_dependencies(id, |it| it.resolved = resolved);
+            any_changed |= edit(id, jobs, |it| it.resolved = resolved);
         }
         if !any_changed {
             return;
         }
-        let resolved = |id: &JobId| Some((*id, &self.jobs.get(id)?.job.dependencies().resolved));
-        let mut cycles = cycles(&self.dependents.all.iter().filter_map(resolved).collect());
-        for id in self.dependents.all.clone() {
-            self.edit_dependencies(id, |it| it.cycle = cycles.remove(&id));
+        let resolved = |&id: &JobId| Some((id, &jobs.job(id)?.dependencies().resolved));
+        let mut cycles = cycles(&self.all.iter().filter_map(resolved).collect());
+        for &id in &self.all {
+            edit(id, jobs, |it| it.cycle = cycles.remove(&id));
         }
-    }
-
-    /// Returns whether the edit changed anything.
-    fn edit_dependencies(&mut self, id: JobId, edit: impl FnOnce(&mut Dependencies)) -> bool {
-        let Some(entry) = self.jobs.get_mut(&id) else {
-            return false;
-        };
-        let mut dependencies = entry.job.dependencies().clone();
-        edit(&mut dependencies);
-        let is_news = entry.job.set_dependencies(dependencies);
-        self.unsettled.extend(is_news.then_some(id));
-        is_news
     }
 
     /// Call before settling a job. Tells it how the jobs in memory that it waits for have ended.
-    pub(super) fn follow_dependencies(&mut self, id: JobId) {
-        let Some(entry) = self.jobs.get(&id) else {
+    pub(super) fn follow(&mut self, id: JobId, jobs: &mut Jobs) {
+        let Some(job) = jobs.job(id) else {
             return;
         };
-        let (mut ended, mut is_waiting, mut must_ask) = (FxHashMap::default(), false, false);
-        for (_, dependency) in entry.job.open_dependencies() {
+        let (mut ended, mut is_waiting, mut must_ask) = (BTreeMap::new(), false, false);
+        for (_, dependency) in job.open_dependencies() {
             is_waiting = true;
-            match dependency.and_then(|it| Some((it.on, self.jobs.get(&it.on)?.job.state()))) {
+            match dependency.and_then(|it| Some((it.on, jobs.job(it.on)?.state()))) {
                 Some((on, state)) if state.is_finished() => drop(ended.insert(on, state)),
-                Some((on, _)) => drop(self.dependents.edges.insert((on, id))),
+                Some((on, _)) => drop(self.edges.insert((on, id))),
                 None => must_ask = true,
             }
         }
-        let is_new = is_waiting && !self.dependents.all.contains(&id);
-        if is_new || entry.job.journal.after_changed || !ended.is_empty() {
-            self.dependents.add(id);
+        let is_new = is_waiting && !self.all.contains(&id);
+        if is_new || job.journal.after_changed || !ended.is_empty() {
+            self.add(id);
         }
         match must_ask {
-            true => self.dependents.polled.insert(id),
-            false => self.dependents.polled.remove(&id),
+            true => self.polled.insert(id),
+            false => self.polled.remove(&id),
         };
         if !ended.is_empty() {
-            self.edit_dependencies(id, |all| {
+            edit(id, jobs, |all| {
                 for dependency in all.resolved.values_mut() {
                     dependency.outcome = dependency.outcome.or(ended.get(&dependency.on).copied());
                 }
             });
         }
     }
+
+    /// Expects each job that waits only for others to start when the last of them ends.
+    pub(super) fn review_times(&self, lines: &BTreeMap<LineId, Line>, jobs: &mut Jobs, now: Time) {
+        let mut revised = 0;
+        for &id in &self.all {
+            let Some(job) = jobs
+                .job(id)
+                .filter(|it| it.record.has_cause(Cause::AwaitsDependency))
+            else {
+                continue;
+            };
+            let new = self.last_end(job, lines, jobs, now);
+            let is_news = match (new, job.record.status.times()) {
+                (Some(new), Some(old)) => have_moved(new, old, now),
+                (new, old) => new != old,
+            };
+            if is_news && let Some(open) = jobs.get_mut(id) {
+                let status = &mut open.job.record.status;
+                (status.estimated_start, status.start_by) = new.unzip();
+                jobs.mark_uncommitted([id]);
+                revised += 1;
+            }
+            if revised == MOST_REVISED {
+                break;
+            }
+        }
+    }
+
+    /// When all that a job comes after will have ended. Absent if that is unknown for any.
+    fn last_end(
+        &self,
+        job: &Job,
+        lines: &BTreeMap<LineId, Line>,
+        jobs: &Jobs,
+        now: Time,
+    ) -> Option<Times> {
+        job.open_dependencies()
+            .try_fold((now, now), |latest, (_, it)| {
+                let prospect = match jobs.job(it?.on) {
+                    Some(awaited) => Prospect::of(awaited, lines, now)?,
+                    None => self.prospect(job.record.id, it?.on)?,
+                };
+                let end = prospect.end(now);
+                Some((latest.0.max(end.0), latest.1.max(end.1)))
+            })
+    }
+}
+
+/// Edits what a job knows of its dependencies, and returns whether that changed anything.
+fn edit(id: JobId, jobs: &mut Jobs, edit: impl FnOnce(&mut Dependencies)) -> bool {
+    jobs.tell(id, |job| {
+        let mut dependencies = job.dependencies().clone();
+        edit(&mut dependencies);
+        job.set_dependencies(dependencies)
+    })
 }
 
 /// Describes a cycle for each job that is on one that a depth-first walk finds.

@@ -7,13 +7,14 @@
 use std::mem;
 
 use rustc_hash::FxHashMap;
-use sluice_model::{Headroom, JobId, Namespace, QuotaCharge, Reason};
+use sluice_model::{Headroom, JobId, Namespace, QuotaCharge, Reason, State};
 
-use super::{claims::Claim, lanes::Rank};
+use super::{lane_id::Rank, quota_reservations::QuotaReservation};
+use crate::job::Job;
 
 /// What a placed job has to do with its namespace's quotas.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Use {
+enum Use {
     /// Its pods are yet to be created.
     Coming,
     /// The quotas count its pods, and will get that room back when it ends.
@@ -39,12 +40,12 @@ impl Totals {
 pub(super) struct Room<'a> {
     pub(super) jobs: usize,
     headroom: &'a Headroom,
-    is_claimed: bool,
+    is_reserved: bool,
 }
 
 impl Room<'_> {
     pub(super) fn shortage(&self, charge: &QuotaCharge) -> Reason {
-        match self.is_claimed && charge.under(&self.headroom.key) <= self.headroom.hard {
+        match self.is_reserved && charge.under(&self.headroom.key) <= self.headroom.hard {
             true => self.headroom.kept_for_another(charge),
             false => self.headroom.shortage(charge),
         }
@@ -58,7 +59,7 @@ pub(super) struct Headrooms {
     uses: FxHashMap<JobId, (Use, QuotaCharge)>,
     totals: FxHashMap<Namespace, Totals>,
     /// In order of rank.
-    claims: FxHashMap<Namespace, Vec<Claim>>,
+    reservations: FxHashMap<Namespace, Vec<QuotaReservation>>,
     changed: Vec<Namespace>,
 }
 
@@ -68,7 +69,7 @@ impl Headrooms {
         self.changed.push(namespace.clone());
         if headroom.is_empty() {
             self.reported.remove(&namespace);
-            self.claims.remove(&namespace);
+            self.reservations.remove(&namespace);
             return false;
         }
         self.reported.insert(namespace, headroom).is_none()
@@ -78,12 +79,25 @@ impl Headrooms {
         self.reported.contains_key(namespace)
     }
 
-    pub(super) fn set_use(
-        &mut self,
-        job: JobId,
-        namespace: &Namespace,
-        new: Option<(Use, &QuotaCharge)>,
-    ) {
+    /// Call when a job has been placed or settled.
+    pub(super) fn follow(&mut self, job: &Job) {
+        let record = &job.record;
+        let new = match job.state() {
+            State::Assumed => job.pods_to_create().map(|pods| (Use::Coming, pods)),
+            State::Running => {
+                (record.spec.quota_charge.as_deref()).map(|pods| (Use::Passing, pods))
+            }
+            _ => None,
+        };
+        self.set_use(record.id, &record.key.namespace, new);
+    }
+
+    /// For a job that another cluster has taken.
+    pub(super) fn remove(&mut self, job: &Job) {
+        self.set_use(job.record.id, &job.record.key.namespace, None);
+    }
+
+    fn set_use(&mut self, job: JobId, namespace: &Namespace, new: Option<(Use, &QuotaCharge)>) {
         // Most namespaces have no quota, and their running jobs need no entry.
         let new = new.filter(|(how, _)| *how == Use::Coming || self.bounds(namespace));
         if self.uses.get(&job).map(|(how, pods)| (*how, pods)) == new {
@@ -105,23 +119,27 @@ impl Headrooms {
         }
     }
 
-    /// Takes a namespace's claims, in order of rank. Returns whether they leave other room than before.
-    pub(super) fn set_claims(&mut self, namespace: &Namespace, claims: Vec<Claim>) -> bool {
-        let mut kept: Vec<Claim> = Vec::new();
-        for claim in claims {
-            let covers = |ahead: &Claim| {
+    /// Takes a namespace's reservations, in order of rank. Returns whether they leave other room than before.
+    pub(super) fn set_reservations(
+        &mut self,
+        namespace: &Namespace,
+        reservations: Vec<QuotaReservation>,
+    ) -> bool {
+        let mut kept: Vec<QuotaReservation> = Vec::new();
+        for reservation in reservations {
+            let covers = |ahead: &QuotaReservation| {
                 let mut keys = self.quotas(namespace).map(|it| &it.key);
-                (ahead.is_promised || !claim.is_promised)
-                    && keys.all(|key| ahead.charge.under(key) >= claim.charge.under(key))
+                (ahead.is_promised || !reservation.is_promised)
+                    && keys.all(|key| ahead.charge.under(key) >= reservation.charge.under(key))
             };
             if !kept.iter().any(covers) {
-                kept.push(claim);
+                kept.push(reservation);
             }
         }
-        let old = self.claims.remove(namespace).unwrap_or_default();
+        let old = self.reservations.remove(namespace).unwrap_or_default();
         let has_changed = old != kept;
         if !kept.is_empty() {
-            self.claims.insert(namespace.clone(), kept);
+            self.reservations.insert(namespace.clone(), kept);
         }
         has_changed
     }
@@ -140,14 +158,17 @@ impl Headrooms {
         let rooms = self.quotas(namespace).filter_map(|headroom| {
             let (key, needed) = (&headroom.key, charge.under(&headroom.key));
             let coming = (self.totals.get(namespace)).map_or(0, |it| it.coming.under(key));
-            let claims = self.claims.get(namespace).into_iter().flatten();
-            let claimed = claims.map(|it| it.kept_from(rank, key, needed)).max();
-            let claimed = claimed.unwrap_or(0);
-            let left = headroom.left.saturating_sub(coming).saturating_sub(claimed);
+            let reservations = self.reservations.get(namespace).into_iter().flatten();
+            let reserved = reservations.map(|it| it.kept_from(rank, key, needed)).max();
+            let reserved = reserved.unwrap_or(0);
+            let left = headroom
+                .left
+                .saturating_sub(coming)
+                .saturating_sub(reserved);
             Some(Room {
                 jobs: usize::try_from(left.checked_div(needed)?).unwrap_or(usize::MAX),
                 headroom,
-                is_claimed: claimed > 0,
+                is_reserved: reserved > 0,
             })
         });
         rooms.min_by_key(|room| room.jobs)

@@ -8,6 +8,8 @@ use std::{collections::BTreeSet, time::Duration};
 use rustc_hash::FxHashMap;
 use sluice_model::{JobId, NodeName, Time};
 
+use crate::job::{Nodes, PodEnd};
+
 const JOBS_IN_A_ROW: usize = 3;
 /// Counted from the last failure. A success ends it sooner.
 const AVOIDED_FOR: Duration = Duration::from_mins(30);
@@ -41,8 +43,23 @@ impl Health {
         self.streaks.insert(node, streak);
     }
 
+    /// Learns from pods of a job that have ended. Returns the nodes that are avoided, or were until now.
+    pub(super) fn note(
+        &mut self,
+        ends: &[PodEnd],
+        job: JobId,
+        nodes: &Nodes,
+        now: Time,
+    ) -> Vec<NodeName> {
+        let changed = ends.iter().filter(|end| match end.succeeded {
+            true => self.clear(&end.node),
+            false => nodes.contains_key(&end.node) && self.note_failure(&end.node, job, now),
+        });
+        changed.map(|end| end.node.clone()).collect()
+    }
+
     /// Returns whether the node is avoided.
-    pub(super) fn note_failure(&mut self, node: &NodeName, job: JobId, now: Time) -> bool {
+    fn note_failure(&mut self, node: &NodeName, job: JobId, now: Time) -> bool {
         let mut streak = self.streaks.get(node).cloned().unwrap_or_default();
         if !streak.jobs.contains(&job) {
             streak.jobs.push(job);

@@ -1,7 +1,7 @@
 //! A cluster's nodes, other schedulers' pods and namespaces. The API server is their truth, so they
 //! are kept in memory, to check proposals against and to open a matcher's stream with.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 use rustc_hash::FxHashMap;
 use sluice_model::{
@@ -9,47 +9,21 @@ use sluice_model::{
     Resources, Time, UnmanagedPod,
 };
 
-use super::health::{Health, Streak};
 use crate::{
     job::{Nodes, Pools, Timing, World},
     tenants::Tenancy,
 };
-
-/// What the database records of a pool.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Survey {
-    pub name: PoolName,
-    pub backend: Backend,
-    pub largest_node: Resources,
-}
-
-/// What the database's copy of the nodes lacks.
-pub struct NodeNews {
-    /// The nodes whose rows are replaced. Absent for all.
-    pub outdated: Option<BTreeSet<NodeName>>,
-    /// Those of them that exist.
-    pub nodes: Vec<NodeRow>,
-}
-
-pub struct NodeRow {
-    pub node: Arc<Node>,
-    /// The operators' reservations that cover it.
-    pub reservations: Vec<String>,
-    /// What other schedulers' pods request of it.
-    pub unmanaged_pods: Resources,
-    /// Absent unless it is avoided.
-    pub streak: Option<Streak>,
-}
 
 /// Changes, each for the pool whose matcher must hear of it.
 type Routed = Vec<(PoolName, InventoryChange)>;
 
 #[derive(Default)]
 pub(super) struct Inventory {
-    pub(super) nodes: Nodes,
+    nodes: Nodes,
     /// A pool stays for the rest of the term, even with no nodes.
-    pub(super) pools: Pools,
-    pub(super) tenancy: Tenancy,
+    pools: Pools,
+    tenancy: Tenancy,
+    timing: Timing,
     budgets: FxHashMap<(Namespace, String), Budget>,
     unmanaged_pods: FxHashMap<PodUid, UnmanagedPod>,
     unmanaged_pods_by_node: BTreeSet<(NodeName, PodUid)>,
@@ -57,14 +31,46 @@ pub(super) struct Inventory {
 }
 
 impl Inventory {
-    pub(super) fn world<'a>(&'a self, timing: &'a Timing, now: Time) -> World<'a> {
+    pub(super) fn new(timing: Timing) -> Self {
+        Self {
+            timing,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn nodes(&self) -> &Nodes {
+        &self.nodes
+    }
+
+    pub(super) fn pools(&self) -> &Pools {
+        &self.pools
+    }
+
+    pub(super) fn tenancy(&self) -> &Tenancy {
+        &self.tenancy
+    }
+
+    pub(super) fn timing(&self) -> &Timing {
+        &self.timing
+    }
+
+    pub(super) fn world(&self, now: Time) -> World<'_> {
         World {
             now,
             nodes: &self.nodes,
             pools: &self.pools,
             tenancy: &self.tenancy,
-            timing,
+            timing: &self.timing,
         }
+    }
+
+    pub(super) fn add_pool(&mut self, pool: PoolName) {
+        self.pools.insert(pool, Backend::Kubernetes);
+    }
+
+    /// Returns the old one.
+    pub(super) fn replace_tenancy(&mut self, tenancy: Tenancy) -> Tenancy {
+        mem::replace(&mut self.tenancy, tenancy)
     }
 
     pub(super) fn apply(&mut self, change: InventoryChange) -> Routed {
@@ -110,7 +116,7 @@ impl Inventory {
         self.unmanaged_pods.get(unmanaged_pod).map(|it| &it.node)
     }
 
-    /// What other schedulers' pods request of a node. A kept place is no pod, and is left out.
+    /// What other schedulers' pods request of a node. A placeholder is no pod, and is left out.
     pub(super) fn requests_on(&self, node: &NodeName) -> Resources {
         let mut total = Resources::default();
         for unmanaged_pod in self.unmanaged_pods_on(node).filter(|it| !it.placeholder) {
@@ -162,7 +168,10 @@ impl Inventory {
         routed
     }
 
-    fn nodes_of<'a>(&'a self, pool: &'a PoolName) -> impl Iterator<Item = &'a Arc<Node>> {
+    pub(super) fn nodes_of<'a>(
+        &'a self,
+        pool: &'a PoolName,
+    ) -> impl Iterator<Item = &'a Arc<Node>> {
         self.nodes.values().filter(move |node| node.pool == *pool)
     }
 
@@ -192,49 +201,5 @@ impl Inventory {
                     .map(InventoryChange::PutBudget),
             )
             .collect()
-    }
-
-    pub(super) fn node_news(
-        &self,
-        outdated: Option<BTreeSet<NodeName>>,
-        health: &Health,
-    ) -> NodeNews {
-        let describe = |node: &Arc<Node>| {
-            let covering = self
-                .tenancy
-                .reservations
-                .values()
-                .filter(|it| it.nodes.matches(node));
-            NodeRow {
-                node: node.clone(),
-                reservations: covering.map(|it| it.name.clone()).collect(),
-                unmanaged_pods: self.requests_on(&node.name),
-                streak: health.avoidance(&node.name).cloned(),
-            }
-        };
-        let nodes = match &outdated {
-            Some(names) => names
-                .iter()
-                .filter_map(|name| self.nodes.get(name))
-                .map(describe)
-                .collect(),
-            None => self.nodes.values().map(describe).collect(),
-        };
-        NodeNews { outdated, nodes }
-    }
-
-    pub(super) fn survey(&self) -> Vec<Survey> {
-        let survey = |(name, &backend): (&PoolName, &Backend)| {
-            let mut largest_node = Resources::default();
-            for node in self.nodes_of(name) {
-                largest_node.raise_to(&node.allocatable);
-            }
-            Survey {
-                name: name.clone(),
-                backend,
-                largest_node,
-            }
-        };
-        self.pools.iter().map(survey).collect()
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use sluice_learner::History;
 use sluice_model::{Change, Interner, Namespace, RunHistory, State, Time};
 
-use super::Cluster;
+use super::jobs::Jobs;
 use crate::job::{Expected, Job};
 
 /// The most rows that one review rewrites. The rest wait for the next.
@@ -28,21 +28,21 @@ pub(super) struct Learning {
 }
 
 impl Learning {
-    pub(super) fn expect(&mut self, job: &Job, now: Time) -> Option<Arc<Expected>> {
+    fn expect(&mut self, job: &Job, now: Time) -> Option<Arc<Expected>> {
         let expectation = self.expectation(job, now)?;
         Some(self.shared.share(&expectation))
     }
 
     pub(super) fn expectation(&self, job: &Job, now: Time) -> Option<Expected> {
         let namespace = &job.record.key.namespace;
-        let found = (self.history).expect(namespace, job.whole_spec(), job.ran(now));
+        let found = (self.history).expect(namespace, job.whole_spec(), job.record.ran(now));
         found.map(Expected::from)
     }
 
     /// Whether nine in ten runs of like jobs that have lasted as long as this one end within `length`.
     pub(super) fn ends_within(&self, job: &Job, length: Duration, now: Time) -> bool {
         let namespace = &job.record.key.namespace;
-        let runtimes = (self.history).runtimes(namespace, job.whole_spec(), job.ran(now));
+        let runtimes = (self.history).runtimes(namespace, job.whole_spec(), job.record.ran(now));
         runtimes.is_some_and(|it| it.quantile(0.9) <= length)
     }
 
@@ -66,6 +66,56 @@ impl Learning {
         self.is_watching = true;
     }
 
+    /// For the start of a term.
+    pub(super) fn restore(&mut self, stored: Vec<RunHistory>) {
+        (stored.into_iter()).for_each(|it| self.history.put(Arc::new(it)));
+        self.is_unreviewed = true;
+    }
+
+    /// The run histories that have changed since the last call.
+    pub(super) fn take_changes(&mut self) -> Vec<Change> {
+        match mem::take(&mut self.is_unsaved) {
+            true => self.history.take_changes(),
+            false => Vec::new(),
+        }
+    }
+
+    /// Revises the expected runtimes that later runs, or a job's own progress, have outdated.
+    pub(super) fn review(&mut self, jobs: &mut Jobs, now: Time) {
+        let has_learned = mem::take(&mut self.is_unreviewed);
+        let mut of_like_jobs = FxHashMap::default();
+        let revised = jobs.revise_all(MOST_REVISED, |open| {
+            let (job, old) = (&open.job, open.job.record.status.expected.as_deref());
+            let has_outrun =
+                |old: &Expected| job.record.ran(now).saturating_sub(old.runtime) > NOTABLE_OVERRUN;
+            let new = match (job.state(), old) {
+                (State::Running, Some(old)) if has_outrun(old) => self.expect(job, now),
+                (State::Running, None) if has_learned => match self.expect(job, now) {
+                    None => return false,
+                    new => new,
+                },
+                (state, _) if has_learned && state.is_waiting() => {
+                    // Like jobs share one copy of their spec.
+                    let alike = (
+                        job.record.key.namespace.clone(),
+                        Arc::as_ptr(job.whole_spec()),
+                    );
+                    let new = of_like_jobs
+                        .entry(alike)
+                        .or_insert_with(|| self.expect(job, now));
+                    if !differs_notably(old, new.as_deref()) {
+                        return false;
+                    }
+                    new.clone()
+                }
+                _ => return false,
+            };
+            open.job.record.status.expected = new;
+            true
+        });
+        self.is_unreviewed = has_learned && revised == MOST_REVISED;
+    }
+
     /// For a matcher that knows nothing.
     pub(super) fn snapshot(&self, is_wanted: impl Fn(&Namespace) -> bool) -> Vec<Change> {
         let wanted = self
@@ -82,66 +132,4 @@ fn differs_notably(old: Option<&Expected>, new: Option<&Expected>) -> bool {
     };
     let (less, more) = (old.runtime.min(new.runtime), old.runtime.max(new.runtime));
     more.as_secs_f64() > NOTABLE_CHANGE * less.as_secs_f64() + 1.0
-}
-
-impl Cluster {
-    pub(crate) fn remember_run_histories(&mut self, stored: Vec<RunHistory>) {
-        for run_history in stored {
-            self.learning.history.put(Arc::new(run_history));
-        }
-        self.learning.is_unreviewed = true;
-    }
-
-    /// Passes what has been learned on to every matcher, and returns it to be stored.
-    pub(crate) fn share_lessons(&mut self) -> Vec<Change> {
-        if !mem::take(&mut self.learning.is_unsaved) {
-            return Vec::new();
-        }
-        let changes = self.learning.history.take_changes();
-        for pool in self.inventory.pools.keys() {
-            let feed = self.feeds.entry(pool.clone()).or_default();
-            changes.iter().for_each(|change| feed.push(change.clone()));
-        }
-        changes
-    }
-
-    /// Revises the expected runtimes that later runs, or a job's own progress, have outdated.
-    /// It looks at every job.
-    pub(crate) fn review_runtimes(&mut self, now: Time) {
-        let has_learned = mem::take(&mut self.learning.is_unreviewed);
-        let (mut of_like_jobs, mut revised) = (FxHashMap::default(), 0);
-        for (id, entry) in &mut self.jobs {
-            let (job, learning) = (&mut entry.job, &mut self.learning);
-            let old = job.record.status.expected.as_deref();
-            let new = match (job.state(), old) {
-                (State::Running, Some(old))
-                    if job.ran(now).saturating_sub(old.runtime) > NOTABLE_OVERRUN =>
-                {
-                    learning.expect(job, now)
-                }
-                (State::Running, None) if has_learned => match learning.expect(job, now) {
-                    None => continue,
-                    new => new,
-                },
-                (state, _) if has_learned && state.is_waiting() => {
-                    let namespace = job.record.key.namespace.clone();
-                    let new = of_like_jobs
-                        .entry((namespace, Arc::as_ptr(job.whole_spec())))
-                        .or_insert_with(|| learning.expect(job, now));
-                    if !differs_notably(old, new.as_deref()) {
-                        continue;
-                    }
-                    new.clone()
-                }
-                _ => continue,
-            };
-            job.record.status.expected = new;
-            self.uncommitted.insert(*id);
-            revised += 1;
-            if revised == MOST_REVISED {
-                self.learning.is_unreviewed = has_learned;
-                return;
-            }
-        }
-    }
 }

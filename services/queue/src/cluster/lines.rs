@@ -7,14 +7,17 @@
 use std::{cell::OnceCell, collections::BTreeMap, time::Duration};
 
 use rustc_hash::FxHashMap;
-use sluice_model::{JobId, Namespace, ReasonCode, State, Time};
+use sluice_model::{JobId, Namespace, Time};
 
 use super::{
-    Cluster,
-    lanes::{Lane, LaneId},
-    learning::MOST_REVISED,
+    headroom::Headrooms,
+    jobs::Jobs,
+    lane::{Lane, Parking},
+    lane_id::LaneId,
+    lanes::Lanes,
+    prefetch::Prefetch,
 };
-use crate::job::{Job, LineId};
+use crate::job::{Job, LineId, Shelf};
 
 /// How much longer a job is taken to run if it has neither a limit nor a history.
 const UNKNOWN_TIME_LEFT: Duration = Duration::from_hours(1);
@@ -62,8 +65,8 @@ impl Line {
     }
 }
 
-/// By more than a tenth of the wait.
-fn have_moved(new: Times, old: Times, now: Time) -> bool {
+/// Whether either time has moved by more than a tenth of the wait.
+pub(super) fn have_moved(new: Times, old: Times, now: Time) -> bool {
     let has_moved = |new: Time, old: Time| {
         let slack = (new.since(now) / 10).max(Duration::from_secs(5));
         new.max(old).since(new.min(old)) > slack
@@ -79,19 +82,19 @@ pub struct Prospect {
 }
 
 impl Prospect {
-    fn of(job: &Job, lines: &BTreeMap<LineId, Line>, now: Time) -> Option<Self> {
+    pub(super) fn of(job: &Job, lines: &BTreeMap<LineId, Line>, now: Time) -> Option<Self> {
         let status = &job.record.status;
         let start = match status.line {
             _ if !status.state.is_waiting() => (now, now),
             Some(line) => lines.get(&line)?.times_of(job.record.id),
             None => status.times()?,
         };
-        let time_left = job.time_left(now);
+        let time_left = job.record.time_left(now);
         Some(Self { start, time_left })
     }
 
     /// When it is likely to end, and a time that it should end by.
-    fn end(self, now: Time) -> Times {
+    pub(super) fn end(self, now: Time) -> Times {
         let left = self.time_left.unwrap_or(UNKNOWN_TIME_LEFT);
         (
             self.start.0.max(now) + left,
@@ -115,21 +118,49 @@ impl Pace {
     }
 }
 
-/// For each namespace, how many jobs hold room and their time left in all. Made when first needed.
-#[derive(Default)]
-pub(super) struct Turnover(OnceCell<FxHashMap<Namespace, (u32, Duration)>>);
+/// Works out the times of lines, as they are at one moment.
+pub(super) struct Lines<'a> {
+    jobs: &'a Jobs,
+    lanes: &'a Lanes,
+    prefetch: &'a Prefetch,
+    headrooms: &'a Headrooms,
+    now: Time,
+    /// For each namespace, how many jobs hold room and their time left in all. Made when first needed.
+    turnover: OnceCell<FxHashMap<Namespace, (u32, Duration)>>,
+}
 
-impl Cluster {
-    /// Every line whose jobs can start by waiting. It may look at every job.
-    pub(crate) fn lines(&self, now: Time) -> BTreeMap<LineId, Line> {
-        let (mut lines, turnover) = (BTreeMap::new(), Turnover::default());
+impl<'a> Lines<'a> {
+    pub(super) fn new(
+        jobs: &'a Jobs,
+        lanes: &'a Lanes,
+        prefetch: &'a Prefetch,
+        headrooms: &'a Headrooms,
+        now: Time,
+    ) -> Self {
+        Self {
+            jobs,
+            lanes,
+            prefetch,
+            headrooms,
+            now,
+            turnover: OnceCell::new(),
+        }
+    }
+
+    /// Every line whose jobs can start by waiting.
+    pub(super) fn all(&self) -> BTreeMap<LineId, Line> {
+        let mut lines = BTreeMap::new();
         let line = |members, pace: Pace, ahead: usize, jobs: usize| Line {
             members,
             first: pace.times(ahead),
             last: pace.times(ahead + jobs.saturating_sub(1)),
         };
-        for (id, lane) in self.lanes.iter().filter(|(_, lane)| lane.unseen() > 0) {
-            let Some(pace) = self.pace(lane, &turnover, now) else {
+        for (id, lane) in self
+            .lanes
+            .iter()
+            .filter(|(_, lane)| lane.unseen().len() > 0)
+        {
+            let Some(pace) = self.pace(lane) else {
                 continue;
             };
             let mut ahead = 0;
@@ -139,81 +170,53 @@ impl Cluster {
                 ahead += jobs;
             }
         }
-        for (shelf, jobs) in self.stocks.shelved() {
-            let figure = self.stocks.last_of(shelf).and_then(|front| {
-                let lane = self.lanes.get(self.jobs.get(&front)?.place?.lane)?;
-                let (members, pace) = (
-                    Members::Shelved { jobs, front },
-                    self.pace(lane, &turnover, now)?,
-                );
-                Some((LineId(shelf.0), line(members, pace, lane.unseen(), jobs)))
-            });
-            lines.extend(figure);
+        for (shelf, jobs) in self.prefetch.shelved() {
+            lines.extend(self.front_of(shelf).and_then(|(front, lane)| {
+                let (lane, members) = (self.lanes.get(lane)?, Members::Shelved { jobs, front });
+                Some((
+                    LineId(shelf.0),
+                    line(members, self.pace(lane)?, lane.unseen().len(), jobs),
+                ))
+            }));
         }
         lines
     }
 
-    /// Expects each job that comes after others to start when the last of them ends.
-    pub(crate) fn review_dependents(&mut self, lines: &BTreeMap<LineId, Line>, now: Time) {
-        let mut revised = 0;
-        for id in self.dependents.ids() {
-            let job = self.jobs.get(&id).map(|entry| &entry.job);
-            let Some(job) = job.filter(|job| job.waits_for_dependencies()) else {
-                continue;
-            };
-            let new = job
-                .open_dependencies()
-                .try_fold((now, now), |latest, (_, it)| {
-                    let end = match self.jobs.get(&it?.on) {
-                        Some(entry) => Prospect::of(&entry.job, lines, now)?,
-                        None => self.dependents.prospect(id, it?.on)?,
-                    }
-                    .end(now);
-                    Some((latest.0.max(end.0), latest.1.max(end.1)))
-                });
-            let is_news = match (new, job.record.status.times()) {
-                (Some(new), Some(old)) => have_moved(new, old, now),
-                (new, old) => new != old,
-            };
-            if is_news && let Some(entry) = self.jobs.get_mut(&id) {
-                let status = &mut entry.job.record.status;
-                (status.estimated_start, status.start_by) = new.unzip();
-                self.uncommitted.insert(id);
-                revised += 1;
-            }
-            if revised == MOST_REVISED {
-                break;
-            }
-        }
+    /// The last job in memory of a shelf, and its lane, which the rest will join.
+    fn front_of(&self, shelf: Shelf) -> Option<(JobId, LaneId)> {
+        let front = self.prefetch.last_of(shelf)?;
+        Some((front, self.jobs.get(front)?.membership.position()?.lane))
     }
 
     /// For a job that would join the end of a lane.
-    pub(super) fn times_at_end(&self, id: LaneId, turnover: &Turnover, now: Time) -> Option<Times> {
+    pub(super) fn times_at_end(&self, id: LaneId) -> Option<Times> {
         let lane = self.lanes.get(id)?;
-        let is_in_lane = |shelf| {
-            let front = self.jobs.get(&self.stocks.last_of(shelf)?)?;
-            Some(front.place?.lane == id)
-        };
-        let shelved = (self.stocks.shelved()).filter(|&(shelf, _)| is_in_lane(shelf) == Some(true));
-        let ahead = lane.unseen() + shelved.map(|(_, jobs)| jobs).sum::<usize>();
-        Some(self.pace(lane, turnover, now)?.times(ahead))
+        let shelved = (self.prefetch.shelved())
+            .filter(|&(shelf, _)| self.front_of(shelf).is_some_and(|it| it.1 == id));
+        let ahead = lane.unseen().len() + shelved.map(|(_, jobs)| jobs).sum::<usize>();
+        Some(self.pace(lane)?.times(ahead))
     }
 
     /// Absent if its jobs could never start, or no matcher has said when any of them will.
-    fn pace(&self, lane: &Lane, turnover: &Turnover, now: Time) -> Option<Pace> {
-        if lane.is_hopeless(&self.headrooms) {
+    fn pace(&self, lane: &Lane) -> Option<Pace> {
+        if lane.is_hopeless(self.headrooms) {
             return None;
         }
-        let job = |id| self.jobs.get(&id).map(|entry| &entry.job);
-        let told = lane.window().enumerate().rev().find_map(|(ahead, id)| {
-            let (likely, by) = job(id)?.record.status.times()?;
+        self.pace_of_window(lane)
+            .or_else(|| self.pace_while_parked(lane))
+    }
+
+    fn pace_of_window(&self, lane: &Lane) -> Option<Pace> {
+        let (record, now) = (|id| self.jobs.job(id).map(|job| &job.record), self.now);
+        lane.window().enumerate().rev().find_map(|(ahead, id)| {
+            let (likely, by) = record(id)?.status.times()?;
             let (likely, by, ahead) = (likely.max(now), by.max(now), u32::try_from(ahead).ok()?);
             // The wait for the window's first job comes only once, so it is no part of the pace.
-            let first = (lane.window()).find_map(|id| job(id)?.record.status.estimated_start)?;
+            let first = (lane.window()).find_map(|id| record(id)?.status.estimated_start)?;
             let gap = match likely.since(first.max(now)) {
                 // They all start together, so the next ones start when these end.
                 Duration::ZERO => {
-                    job(id)?.time_left(now).unwrap_or(likely.since(now)) / (ahead + 1)
+                    record(id)?.time_left(now).unwrap_or(likely.since(now)) / (ahead + 1)
                 }
                 spread => spread / ahead.max(1),
             };
@@ -221,32 +224,35 @@ impl Cluster {
                 first: (likely + gap, by + gap + gap),
                 gap,
             })
-        });
-        told.or_else(|| {
-            // A ResourceQuota has room again as its namespace's jobs end.
-            let (jobs, wait) = match lane.parked()?.code {
-                ReasonCode::ResourceQuota => {
-                    let all = turnover.0.get_or_init(|| self.turnover(now));
-                    let found = all.get(lane.namespace());
-                    found.map_or((1, UNKNOWN_TIME_LEFT), |&(jobs, left)| (jobs, left / jobs))
-                }
-                _ => (1, RETRY_PAUSE),
-            };
-            Some(Pace {
-                first: (now + wait, now + wait + wait),
-                gap: wait / jobs,
-            })
         })
     }
 
-    fn turnover(&self, now: Time) -> FxHashMap<Namespace, (u32, Duration)> {
+    fn pace_while_parked(&self, lane: &Lane) -> Option<Pace> {
+        let (jobs, wait) = match lane.parking()? {
+            // A ResourceQuota has room again as its namespace's jobs end.
+            Parking::Quota(_) => {
+                let found = self
+                    .turnover
+                    .get_or_init(|| self.turnover())
+                    .get(lane.namespace());
+                found.map_or((1, UNKNOWN_TIME_LEFT), |&(jobs, left)| (jobs, left / jobs))
+            }
+            Parking::Probation(_) => (1, RETRY_PAUSE),
+        };
+        Some(Pace {
+            first: (self.now + wait, self.now + wait + wait),
+            gap: wait / jobs,
+        })
+    }
+
+    fn turnover(&self) -> FxHashMap<Namespace, (u32, Duration)> {
         let mut all = FxHashMap::<_, (u32, Duration)>::default();
-        for job in self.jobs.values().map(|entry| &entry.job) {
-            let holds_room = matches!(job.state(), State::Assumed | State::Running);
-            if holds_room && job.record.spec.service.is_none() {
-                let (jobs, left) = all.entry(job.record.key.namespace.clone()).or_default();
+        for record in self.jobs.iter().map(|open| &open.job.record) {
+            if record.is_placed() && record.spec.service.is_none() {
+                let (jobs, left) = all.entry(record.key.namespace.clone()).or_default();
                 *jobs += 1;
-                *left = left.saturating_add(job.time_left(now).unwrap_or(UNKNOWN_TIME_LEFT));
+                *left =
+                    left.saturating_add(record.time_left(self.now).unwrap_or(UNKNOWN_TIME_LEFT));
             }
         }
         all

@@ -1,66 +1,84 @@
-//! A leader's working copy of one cluster: its open jobs, their line and its inventory. No I/O.
+//! A leader's working copy of one cluster: its open jobs, their lanes and its inventory. No I/O.
 //!
 //! Each turn takes in reports and proposals, [settles](Cluster::settle) the jobs that they touched,
 //! and offers those [to commit](Cluster::uncommitted). Only [after that](Cluster::committed) is anything
 //! said to the controller. If a commit fails, the whole copy is thrown away, and with it the streams
 //! to matchers, which may therefore be given a [preview](Cluster::preview).
+//!
+//! A [`Cluster`] only joins parts that each keep their own state. This file passes news to them and
+//! questions on to them, and `turn` has the steps of a turn.
 
-mod claims;
+mod accounts;
+mod arrivals;
+mod crowding;
+mod demands;
 mod dependencies;
 mod feed;
 mod headroom;
 mod health;
 mod inventory;
+mod jobs;
+mod lane;
+mod lane_id;
 mod lanes;
 mod learning;
 mod lines;
-mod nodes;
 mod origins;
 mod outbox;
 mod pauses;
-mod places;
+mod placeholders;
+mod preemptions;
+mod prefetch;
 mod probation;
+mod quota_reservations;
 mod refusals;
-mod restore;
+mod remote;
+mod slurm_pools;
+mod snapshot;
 mod starts;
-mod stocks;
-mod submissions;
+mod submitted;
 mod surplus;
-mod tenancy;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod trial;
-mod visitors;
+mod turn;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     sync::Arc,
-    time::Duration,
 };
 
-use rustc_hash::FxHashMap;
 use sluice_model::{
-    Attempt, Backend, Demand, Interner, JobId, JobSpec, Labels, NodeName, Order, PoolName,
-    QueueName, Reason, Report, Resources, Time, WorkloadKey,
+    AttemptToken, Change, InventoryChange, JobId, NodeName, PoolName, QueueName, QueueStatus,
+    Reason, Report, Resources, RunHistory, Start, Time,
 };
 
 use self::{
+    accounts::Accounts,
+    arrivals::{Arrivals, SharedParts},
+    crowding::Crowding,
     dependencies::Dependents,
-    feed::Feed,
+    feed::Feeds,
     headroom::Headrooms,
     health::Health,
     inventory::Inventory,
-    lanes::{LaneId, Lanes, Place, Standing},
+    jobs::Jobs,
+    lanes::Lanes,
     learning::Learning,
+    lines::Lines,
     origins::Origins,
-    outbox::Creations,
-    places::KeptPlaces,
+    outbox::Outgoing,
+    prefetch::Prefetch,
     refusals::Refusals,
+    remote::RemoteJobs,
+    slurm_pools::SlurmPools,
+    snapshot::Snapshots,
     starts::Starts,
-    stocks::Stocks,
-    surplus::Surplus,
-    visitors::Visitor,
+    submitted::SubmittedJobs,
+    survey::Surveyor,
+    trial::Trials,
 };
 pub(crate) use self::{
     feed::Proposals,
@@ -69,149 +87,73 @@ pub(crate) use self::{
 };
 pub use self::{
     health::Streak,
-    inventory::{NodeNews, NodeRow, Survey},
-    lanes::Kind,
+    lane_id::LaneKey,
     lines::{Line, Members, Prospect, Times},
     outbox::Creation,
     probation::Probation,
-    submissions::job_of,
-    visitors::Listing,
+    remote::Listing,
+    submitted::job_of,
+    survey::{NodeNews, NodeRow, Survey},
 };
 use crate::{
-    fingerprint::Fingerprint,
-    job::{Job, Shelf, Timing},
-    tenants::{Charge, Ledger},
+    job::{CreationFailure, Dependency, Job, LineId, Overrides, Shelf, Timing},
+    joint::Verdict,
+    tenants::{Backlog, Holdings, Remote, Tenancy},
 };
 
-/// Bounds a commit, and so how long it can keep the lease from being renewed.
-const MOST_ARRIVALS_PER_TURN: usize = 2048;
-
-/// A job, and what has been derived from it, kept to notice when that changes.
-struct Entry {
-    job: Job,
-    place: Option<Place>,
-    /// The lane that it was placed from, until it has started or gone back.
-    trying: Option<LaneId>,
-    wake_at: Option<Time>,
-    demands: Box<[(PoolName, Demand)]>,
-    charges: Arc<Vec<Charge>>,
-    /// The queue whose backlog counts it, and whether as running.
-    tally: Option<(QueueName, bool)>,
-    /// The last that was sent, unless it asked for nothing, and its attempt in any case.
-    order: Option<Box<Order>>,
-    ordered_attempt: Attempt,
-    news: Option<Reason>,
-    /// The last that was sent, and of which workload.
-    progress: Option<(WorkloadKey, Fingerprint)>,
-    shelf: Option<Shelf>,
-    /// The attempt whose objects have been ordered and not yet seen, and how many pods it has.
-    creating: Option<(Attempt, usize)>,
-}
-
-impl Entry {
-    fn nodes(&self) -> impl Iterator<Item = &NodeName> {
-        let held = self.demands.iter().flat_map(|(_, demand)| &demand.held);
-        held.map(|placement| &placement.node)
-    }
-
-    fn demand_in(&self, pool: &PoolName) -> Option<&Demand> {
-        demand_in(&self.demands, pool)
-    }
-
-    fn binds(&self) -> usize {
-        self.order.as_ref().map_or(0, |order| order.bind.len())
-    }
-}
-
-fn demand_in<'a>(demands: &'a [(PoolName, Demand)], pool: &PoolName) -> Option<&'a Demand> {
-    let found = demands.iter().find(|(shown_in, _)| shown_in == pool);
-    found.map(|(_, demand)| demand)
-}
-
 pub(crate) struct Cluster {
-    timing: Timing,
+    // Its nodes.
     inventory: Inventory,
-    /// Boxed, since up to half of a map's places are empty.
-    jobs: FxHashMap<JobId, Box<Entry>>,
-    specs: Interner<JobSpec>,
-    labels: Interner<Labels>,
-    charges: Interner<Vec<Charge>>,
-    by_workload: FxHashMap<WorkloadKey, JobId>,
-    by_node: BTreeSet<(NodeName, JobId)>,
-    lanes: Lanes,
-    learning: Learning,
-    pub(crate) stocks: Stocks,
-    discards: Vec<Order>,
-    parties: BTreeSet<JobId>,
-    roamers: BTreeSet<JobId>,
-    visitors: FxHashMap<JobId, Visitor>,
-    invitations: BTreeMap<JobId, PoolName>,
-    /// Pools here that have said that a visitor must wait, until the database has been told.
-    passes: Vec<(JobId, PoolName)>,
-    ledger: Ledger,
-    places: KeptPlaces,
-    headrooms: Headrooms,
-    starts: Starts,
-    creations: Creations,
     health: Health,
-    /// By how much each node's pods and slots pass what it offers. It also has the nodes to count again.
-    overfull: FxHashMap<NodeName, Resources>,
-    refusals: Refusals,
-    /// Empty once the term's first reports have their jobs.
+    crowding: Crowding,
+    surveyor: Surveyor,
+    // Its jobs, and those on their way in.
+    jobs: Jobs,
+    arrivals: Arrivals,
+    shared: SharedParts,
     origins: Origins,
+    pub(crate) prefetch: Prefetch,
+    submitted: SubmittedJobs,
+    remote_jobs: RemoteJobs,
+    refusals: Refusals,
+    // What decides when they may start.
+    lanes: Lanes,
+    headrooms: Headrooms,
+    accounts: Accounts,
     pub(crate) dependents: Dependents,
-    timers: BTreeSet<(Time, JobId)>,
-    /// Reports of workloads that have no job, each with its order of arrival.
-    arrivals: FxHashMap<WorkloadKey, (usize, Report)>,
-    unsettled: BTreeSet<JobId>,
-    uncommitted: BTreeSet<JobId>,
-    feeds: FxHashMap<PoolName, Feed>,
-    surpluses: FxHashMap<PoolName, Surplus>,
-    /// Since the last survey. Absent for all of them.
-    changed_nodes: Option<BTreeSet<NodeName>>,
-    surveyed_at: Time,
-    unconfirmed_binds: usize,
+    starts: Starts,
+    learning: Learning,
+    slurm_pools: SlurmPools,
+    // What the matchers and the controller have yet to hear.
+    feeds: Feeds,
+    outgoing: Outgoing,
 }
 
+/// The start of a term.
 impl Cluster {
     pub(crate) fn new(timing: Timing, window: usize, open_jobs: Vec<Job>) -> Self {
         let mut cluster = Self {
-            timing,
-            inventory: Inventory::default(),
-            jobs: FxHashMap::default(),
-            specs: Interner::default(),
-            labels: Interner::default(),
-            charges: Interner::default(),
-            by_workload: FxHashMap::default(),
-            by_node: BTreeSet::new(),
+            inventory: Inventory::new(timing),
             lanes: Lanes::new(window),
-            learning: Learning::default(),
-            stocks: Stocks::new(window),
-            discards: Vec::new(),
-            parties: BTreeSet::new(),
-            roamers: BTreeSet::new(),
-            visitors: FxHashMap::default(),
-            invitations: BTreeMap::new(),
-            passes: Vec::new(),
-            ledger: Ledger::default(),
-            places: KeptPlaces::default(),
-            headrooms: Headrooms::default(),
-            starts: Starts::default(),
-            creations: Creations::default(),
+            prefetch: Prefetch::new(window),
             health: Health::default(),
-            overfull: FxHashMap::default(),
-            refusals: Refusals::default(),
+            crowding: Crowding::default(),
+            surveyor: Surveyor::default(),
+            jobs: Jobs::default(),
+            arrivals: Arrivals::default(),
+            shared: SharedParts::default(),
             origins: Origins::default(),
+            submitted: SubmittedJobs::default(),
+            remote_jobs: RemoteJobs::default(),
+            refusals: Refusals::default(),
+            headrooms: Headrooms::default(),
+            accounts: Accounts::default(),
             dependents: Dependents::default(),
-            timers: BTreeSet::new(),
-            arrivals: FxHashMap::default(),
-            unsettled: BTreeSet::new(),
-            uncommitted: BTreeSet::new(),
-            feeds: FxHashMap::default(),
-            surpluses: FxHashMap::default(),
-            changed_nodes: None,
-            surveyed_at: Time(0),
-            unconfirmed_binds: 0,
+            starts: Starts::default(),
+            learning: Learning::default(),
+            slurm_pools: SlurmPools::default(),
+            feeds: Feeds::default(),
+            outgoing: Outgoing::default(),
         };
         for job in open_jobs {
             cluster.origins.remember(&job);
@@ -220,64 +162,101 @@ impl Cluster {
         cluster
     }
 
-    fn insert(&mut self, job: Job) {
-        let id = job.record.id;
-        self.by_workload.insert(job.record.key.clone(), id);
-        self.unsettled.insert(id);
-        if job.open_dependencies().next().is_some() {
-            self.dependents.add(id);
-        }
-        let trying = job.is_starting().then(|| LaneId::of(&job));
-        trying.inspect(|&lane| self.lanes.probations.begin(lane));
-        let entry = Entry {
-            job,
-            place: None,
-            trying,
-            wake_at: None,
-            demands: Box::default(),
-            charges: self.charges.share(&Vec::new()),
-            tally: None,
-            order: None,
-            ordered_attempt: Attempt::FIRST,
-            news: None,
-            progress: None,
-            shelf: None,
-            creating: None,
-        };
-        self.jobs.insert(id, Box::new(entry));
-        self.index_submitted(id);
-    }
-
     /// For a Kubernetes pool, which exists even while it has no nodes.
     pub(crate) fn add_pool(&mut self, pool: PoolName) {
-        self.inventory.pools.insert(pool, Backend::Kubernetes);
+        self.inventory.add_pool(pool);
     }
 
+    /// Call before any node is put.
+    pub(crate) fn remember_avoided(&mut self, nodes: Vec<(NodeName, Streak)>) {
+        (nodes.into_iter()).for_each(|(node, streak)| self.health.put(node, streak));
+    }
+
+    pub(crate) fn remember_probations(&mut self, stored: Vec<(LaneKey, Probation)>) {
+        self.lanes.restore_probations(stored);
+    }
+
+    pub(crate) fn remember_run_histories(&mut self, stored: Vec<RunHistory>) {
+        self.learning.restore(stored);
+    }
+
+    /// The tokens on objects whose jobs are not in memory.
+    pub(crate) fn unclaimed_attempt_tokens(&self) -> Vec<AttemptToken> {
+        (self.arrivals.iter())
+            .filter_map(|it| it.attempt_token.clone())
+            .collect()
+    }
+
+    /// Gives objects to the jobs that have come into memory, even objects that have finished, so
+    /// that those jobs do not run again. The objects of a job that a restored database has `lost`
+    /// become a job with its id.
+    pub(crate) fn claim_arrivals(&mut self, mut lost: BTreeSet<JobId>, now: Time) {
+        self.route_arrivals();
+        let job_of = |report: &Report| report.attempt_token.as_ref().and_then(job_of);
+        let orphans = self.arrivals.take_where(|report| {
+            job_of(report).is_some_and(|id| lost.contains(&id))
+                && Job::is_needed_for(report, self.inventory.nodes())
+        });
+        for mut report in orphans {
+            match job_of(&report).filter(|id| lost.remove(id)) {
+                Some(id) => {
+                    report.name =
+                        arrivals::gang_name(&report).map_or(report.name.clone(), Into::into);
+                    self.admit(id, report, now);
+                }
+                None => self.arrivals.put(report),
+            }
+        }
+    }
+
+    /// Squares each job with the term's first reports. Returns the jobs that are stored as waiting,
+    /// but have been let run, each with whether its own keys hold it.
+    pub(crate) fn catch_up(&mut self, now: Time) -> Vec<(JobId, bool)> {
+        let mut started = Vec::new();
+        self.jobs.revise_all(usize::MAX, |open| {
+            open.job.catch_up(now);
+            let record = &open.job.record;
+            started.extend(
+                open.job
+                    .was_let_run()
+                    .then_some((record.id, record.spec.hold)),
+            );
+            true
+        });
+        started
+    }
+}
+
+/// What the controller reports.
+impl Cluster {
     pub(crate) fn observe(&mut self, mut report: Report) {
-        report.spec = self.specs.share(&report.spec);
-        report.labels = self.labels.share(&report.labels);
-        // Decoding leaves room for several.
-        report.members = report.members.to_vec();
-        let id = self.by_workload.get(&report.key);
-        if let Some(entry) = id.and_then(|id| self.jobs.get_mut(id)) {
-            entry.job.observe(report);
-            self.unsettled.insert(entry.job.record.id);
-        } else if let Some(report) = self.observe_objects(report) {
-            let earlier = self.arrivals.get(&report.key).map(|arrival| arrival.0);
-            let turn = earlier.unwrap_or(self.arrivals.len());
-            self.arrivals.insert(report.key.clone(), (turn, report));
+        self.shared.shrink(&mut report);
+        if let Some(job) = (self.jobs.id_of(&report.key)).and_then(|id| self.jobs.edit(id)) {
+            job.observe(report);
+        } else if let Some(attempt) = report.attempt_token.as_ref().map(|it| it.attempt)
+            && let Some(job) =
+                submitted::owner_of(&report, &self.jobs).and_then(|id| self.jobs.edit(id))
+        {
+            if let Some(spare) = job.observe_objects(report, attempt) {
+                self.outgoing.discard(&spare);
+            }
+        } else {
+            self.arrivals.put(report);
+        }
+    }
+
+    /// Hands over the objects whose submitted job has come into memory since they were reported.
+    fn route_arrivals(&mut self) {
+        for report in (self.arrivals).take_where(|it| submitted::owner_of(it, &self.jobs).is_some())
+        {
+            self.observe(report);
         }
     }
 
     /// The reports that need a new job, oldest first.
     pub(crate) fn take_arrivals(&mut self) -> Vec<Report> {
-        let mut arrivals: Vec<_> = mem::take(&mut self.arrivals).into_values().collect();
-        arrivals.retain(|(_, report)| Job::is_needed_for(report, &self.inventory.nodes));
-        arrivals.sort_unstable_by_key(|(turn, report)| (report.created_at, *turn));
-        let mut arrivals = arrivals.into_iter().map(|(_, report)| report);
-        let taken = arrivals.by_ref().take(MOST_ARRIVALS_PER_TURN).collect();
-        arrivals.for_each(|report| self.observe(report));
-        taken
+        self.route_arrivals();
+        self.arrivals.take_oldest(self.inventory.nodes())
     }
 
     pub(crate) fn has_arrivals(&self) -> bool {
@@ -289,207 +268,371 @@ impl Cluster {
         self.insert(Job::new(id, report, now));
     }
 
-    /// Moves on every job that was touched or whose time has come, and then the line.
-    pub(crate) fn settle(&mut self, now: Time) {
-        self.expire_avoidance(now);
-        self.uncommitted.extend(self.refusals.take_due(now));
-        self.stir_probes(now);
-        let due = self.timers.iter().take_while(|timer| timer.0 <= now);
-        self.unsettled.extend(due.map(|timer| timer.1));
-        self.count_overfull();
-        let mut touched = Vec::new();
-        // A job that ends unsettles those that come after it.
-        while let Some(id) = self.unsettled.pop_first() {
-            self.follow_dependencies(id);
-            self.enforce_limits(id, now);
-            self.settle_job(id, now);
-            self.index_submitted(id);
-            self.recharge(id, now);
-            touched.push(id);
-        }
-        self.uncommitted.extend(self.stocks.find_edges());
-        let moved = self.lanes.balance(&mut self.headrooms, now);
-        for id in moved.into_iter().chain(touched) {
-            let Some(entry) = self.jobs.get_mut(&id) else {
-                continue;
-            };
-            match entry.place.and_then(|place| self.lanes.standing(place)) {
-                Some(Standing::Window { .. }) => entry.job.dispatch(now),
-                Some(Standing::Behind(reason, line)) => entry.job.wait_behind(reason, line, now),
-                None => {}
-            }
-            self.learning.revise(&mut entry.job, now);
-            self.uncommitted.insert(id);
-            if !self.surpluses.is_empty() {
-                self.explain_bars(id, now);
-            }
+    /// Has objects stopped that were created for an attempt that is over.
+    pub(crate) fn discard(&mut self, report: &Report) {
+        self.outgoing.discard(report);
+    }
+
+    pub(crate) fn hear_failure(&mut self, failure: CreationFailure) {
+        let id = submitted::holder_of(&failure.attempt_token, &self.jobs).map(|it| it.record.id);
+        if let Some(job) = id.and_then(|id| self.jobs.edit(id)) {
+            job.hear_failure(failure);
         }
     }
 
-    fn settle_job(&mut self, id: JobId, now: Time) {
-        let Some(entry) = self.jobs.get_mut(&id) else {
+    pub(crate) fn change_inventory(&mut self, mut change: InventoryChange) {
+        let mut changed_node = None;
+        match &mut change {
+            InventoryChange::PutHeadroom(namespace, headroom) => {
+                if self.headrooms.put(namespace.clone(), mem::take(headroom)) {
+                    (self.jobs).unsettle_where(|job| job.record.key.namespace == *namespace);
+                }
+                return;
+            }
+            InventoryChange::PutNode(node) => {
+                let is_avoided = self.health.avoidance(&node.name).is_some();
+                if node.avoided != is_avoided {
+                    Arc::make_mut(node).avoided = is_avoided;
+                }
+                self.lanes.renew_hope();
+                changed_node = Some(node.name.clone());
+            }
+            InventoryChange::RemoveNode(name) => {
+                self.health.clear(name);
+                changed_node = Some(name.clone());
+            }
+            InventoryChange::PutUnmanagedPod(pod) => {
+                if pod.placeholder {
+                    self.accounts
+                        .put_placeholder(pod, &self.inventory, &mut self.feeds);
+                }
+                self.mark_dirty(self.inventory.node_of(&pod.uid).cloned());
+                self.mark_dirty(Some(pod.node.clone()));
+            }
+            InventoryChange::RemoveUnmanagedPod(uid) => {
+                (self.accounts).remove_placeholder(uid, self.inventory.tenancy(), &mut self.feeds);
+                self.mark_dirty(self.inventory.node_of(uid).cloned());
+            }
+            _ => {}
+        }
+        let pools = self.inventory.pools().len();
+        for (pool, change) in self.inventory.apply(change) {
+            self.feeds.push(&pool, Change::Inventory(change));
+        }
+        if self.inventory.pools().len() > pools {
+            self.jobs.unsettle_where(|_| true);
+        }
+        if let Some(node) = &changed_node {
+            self.jobs.unsettle(self.crowding.jobs_on(node));
+            (self.accounts).recharge_node(node, &self.inventory, &mut self.feeds);
+        }
+        self.mark_dirty(changed_node);
+    }
+
+    /// Has a node's row written again, and its room counted again.
+    fn mark_dirty(&mut self, node: Option<NodeName>) {
+        if let Some(node) = node {
+            self.surveyor.mark_dirty(&node);
+            self.crowding.mark_dirty(node);
+        }
+    }
+}
+
+/// What the database says.
+impl Cluster {
+    /// Takes jobs that were shelved, or were another cluster's.
+    pub(crate) fn unshelve(&mut self, jobs: Vec<Job>) {
+        jobs.into_iter().for_each(|job| self.insert(job));
+    }
+
+    fn insert(&mut self, job: Job) {
+        let id = job.record.id;
+        if job.open_dependencies().next().is_some() {
+            self.dependents.add(id);
+        }
+        let membership = self.lanes.enrol(&job);
+        self.jobs.insert(job, membership, self.accounts.open());
+        if let Some(open) = self.jobs.get_mut(id) {
+            self.submitted.follow(open, &mut self.prefetch);
+        }
+    }
+
+    /// Drops a job that another cluster has taken, with whatever had been decided for it here.
+    pub(crate) fn forget(&mut self, id: JobId, now: Time) {
+        let Some(open) = self.jobs.remove(id) else {
             return;
         };
-        let world = self.inventory.world(&self.timing, now);
-        let (serials, placed_at) = (entry.job.record.serials, entry.job.record.status.assumed_at);
-        if let Some(at) = placed_at.and_then(|at| self.starts.last_ahead_of(at)) {
-            entry.job.excuse_delay_until(at);
-        }
-        entry.job.give_way(&mut self.overfull);
-        entry.job.settle(world);
-        if self.origins.expel_from(&mut entry.job) {
-            entry.job.settle(world);
-        }
-        if let Some(placed_at) = placed_at.filter(|_| entry.job.has_made_progress_at(now)) {
-            self.starts.note(placed_at, now, self.timing.assume_timeout);
-        }
-        if let Some(lane) = entry.trying.take_if(|_| !entry.job.is_starting()) {
-            self.lanes.end_try(lane, entry.job.start_outcome(), now);
-        }
-        let assignments = entry.job.slots.iter().map(|slot| &slot.assignment);
-        let adopted = assignments.filter(|assignment| assignment.serial >= serials);
-        for node in adopted.filter_map(|at| world.nodes.get(&at.node)) {
-            let feed = self.feeds.entry(node.pool.clone()).or_default();
-            feed.disturbed.insert(node.name.clone());
-        }
+        self.submitted.remove(&open, &mut self.prefetch);
+        self.dependents.remove(id);
+        self.jobs.unsettle(self.dependents.release(id));
+        self.refusals.remove(id);
+        self.headrooms.remove(&open.job);
+        self.lanes.remove(&open.membership, now);
+        self.feeds.retell(id, &open.demands);
+        (self.accounts).close(&open.charged, self.inventory.tenancy(), &mut self.feeds);
+    }
 
-        if entry.job.open_dependencies().next().is_none() {
-            self.dependents.remove(id);
+    pub(crate) fn set_tenancy(&mut self, tenancy: Tenancy) {
+        let old = self.inventory.replace_tenancy(tenancy);
+        let new = self.inventory.tenancy();
+        for change in snapshot::tenancy_changes(Some(&old), new) {
+            self.feeds.push_to_all(&change);
         }
-        if entry.job.state().is_finished() {
-            self.unsettled.extend(self.dependents.release(id));
+        if old.reservations != new.reservations {
+            self.surveyor.mark_all_dirty();
         }
-        let wake_at = entry.job.wake_at(world);
-        if let Some(old) = mem::replace(&mut entry.wake_at, wake_at) {
-            self.timers.remove(&(old, id));
+        let changed = new.queues_changed_since(&old);
+        if !changed.is_empty() {
+            self.lanes.renew_hope();
         }
-        self.timers.extend(wake_at.map(|at| (at, id)));
-
-        let place = Place::of(&entry.job);
-        if place != entry.place {
-            if let Some(old) = mem::replace(&mut entry.place, place) {
-                self.lanes.leave(old);
-            }
-            if let Some(place) = place {
-                self.lanes.join(place, &entry.job);
-            }
+        self.jobs.unsettle_where(|job| {
+            let namespace = &job.record.key.namespace;
+            changed.contains(&job.record.spec.queue)
+                || old.scopes != new.scopes
+                || old.queues_listing(namespace) != new.queues_listing(namespace)
+        });
+        for placeholder in self.accounts.regroup(new) {
+            self.change_inventory(InventoryChange::PutUnmanagedPod(placeholder));
         }
     }
 
-    pub(crate) fn uncommitted(&self) -> Vec<&Job> {
-        let ids = self
-            .uncommitted
-            .iter()
-            .filter(|id| !self.refusals.is_resting(**id));
-        let entries = ids.filter_map(|id| self.jobs.get(id));
-        let jobs = entries.map(|entry| &entry.job);
-        jobs.filter(|job| job.has_changes()).collect()
+    /// Says what other clusters hold.
+    pub(crate) fn set_remote(&mut self, remote: Remote) {
+        (self.accounts).set_remote(remote, self.inventory.tenancy(), &mut self.feeds);
     }
 
-    /// Call between a commit and [`Cluster::committed`], for each job that it left out.
-    pub(crate) fn set_aside(&mut self, id: JobId, why: &dyn std::fmt::Display, now: Time) {
-        if let Some(entry) = self.jobs.get_mut(&id) {
-            self.refusals.add(&mut entry.job, why, now);
-            self.unsettled.insert(id);
+    /// Says what each queue has used lately.
+    pub(crate) fn set_past(&mut self, past: BTreeMap<QueueName, Resources>) {
+        self.accounts.set_past(past, &mut self.feeds);
+    }
+
+    pub(crate) fn set_overrides(&mut self, id: JobId, overrides: Overrides) {
+        if let Some(job) = self.jobs.edit(id) {
+            job.set_overrides(overrides);
         }
     }
 
-    pub(crate) fn jobs_set_aside(&self) -> usize {
-        self.refusals.len()
+    pub(crate) fn set_verdict(&mut self, id: JobId, verdict: Verdict) {
+        self.jobs.tell(id, |job| job.set_verdict(verdict));
     }
 
-    /// Call once all that was uncommitted is durable.
-    pub(crate) fn committed(&mut self, now: Time) -> Outbox {
-        let mut outbox = Outbox {
-            orders: mem::take(&mut self.discards),
-            ..Outbox::default()
-        };
-        for id in mem::take(&mut self.uncommitted) {
-            let Some(mut entry) = self.jobs.remove(&id) else {
-                continue;
-            };
-            // One that has ended without ever being stored leaves nothing to correct.
-            let is_moot = entry.job.record.status.closed && entry.job.journal.stored.is_none();
-            if self.refusals.is_resting(id) && !is_moot {
-                self.update_demands(&mut entry, now);
-                self.jobs.insert(id, entry);
-                continue;
-            }
-            if self.refusals.remove(id) && !is_moot {
-                self.unsettled.insert(id);
-            }
-            self.note_pod_ends(&entry.job, now);
-            self.learning.record(&entry.job, now);
-            entry.job.mark_committed();
-            self.update_demands(&mut entry, now);
-            self.update_order(&mut entry, &mut outbox);
-            self.update_creation(&mut entry);
-            if entry.job.record.status.closed {
-                self.by_workload.remove(&entry.job.record.key);
-                self.roamers.remove(&id);
-                // A group's remaining pods may be the start of another job.
-                let (is_submitted, report) = (entry.job.is_submitted(), entry.job.into_report());
-                if !is_submitted && Job::is_needed_for(&report, &self.inventory.nodes) {
-                    self.observe(report);
-                }
-            } else {
-                self.jobs.insert(id, entry);
-            }
-        }
-        self.order_more_creations(&mut outbox);
-        self.learning.begin_watching();
-        if !self.has_arrivals() {
-            self.origins = Origins::default();
-        }
-        outbox
+    /// Tells one of our jobs which other clusters' pools have yet to say whether they can start it.
+    pub(crate) fn set_unheard(&mut self, id: JobId, unheard: Vec<PoolName>) {
+        self.jobs.tell(id, |job| job.set_unheard(unheard));
     }
 
-    /// Absent unless the nodes have changed. It looks at every node, so at most once a second.
+    /// Takes the answer about the jobs that were `asked` about, with the prospects of the jobs that
+    /// they wait for and that are not in memory.
+    pub(crate) fn set_dependencies(
+        &mut self,
+        asked: &BTreeSet<JobId>,
+        answers: BTreeMap<JobId, BTreeMap<String, Dependency>>,
+        prospects: &BTreeMap<JobId, Prospect>,
+    ) {
+        (self.dependents).resolve(asked, answers, prospects, &mut self.jobs);
+    }
+
+    /// Keeps the remote jobs that are as listed, and returns the listed jobs that it lacks.
+    pub(crate) fn keep_remote_jobs(&mut self, listed: &BTreeMap<JobId, Listing>) -> Vec<JobId> {
+        let mut lacking = self.remote_jobs.keep(listed, &mut self.feeds);
+        lacking.retain(|&id| !self.has_job(id));
+        lacking
+    }
+
+    pub(crate) fn add_remote_job(&mut self, job: Job, listing: Listing, now: Time) {
+        (self.remote_jobs).add(job, listing, self.inventory.world(now), &mut self.feeds);
+    }
+}
+
+/// What the database is to be told, or asked.
+impl Cluster {
+    /// Absent unless the nodes have changed, and at most once a second.
     pub(crate) fn take_survey(&mut self, now: Time) -> Option<(Vec<Survey>, NodeNews)> {
-        let is_due = self.surveyed_at + Duration::from_secs(1) <= now;
-        let any_changed = self.changed_nodes.as_ref().is_none_or(|it| !it.is_empty());
-        (is_due && any_changed).then(|| {
-            self.surveyed_at = now;
-            let changed = self.changed_nodes.replace(BTreeSet::new());
-            (
-                self.inventory.survey(),
-                self.inventory.node_news(changed, &self.health),
-            )
-        })
+        self.surveyor.take(&self.inventory, &self.health, now)
     }
 
-    pub(crate) fn remember_probations(&mut self, stored: Vec<(Kind, Probation)>) {
-        self.lanes.probations.restore(stored);
+    pub(crate) fn take_probation_changes(&mut self) -> Vec<(LaneKey, Option<Probation>)> {
+        self.lanes.take_probation_changes()
     }
 
-    pub(crate) fn take_probation_changes(&mut self) -> Vec<(Kind, Option<Probation>)> {
-        self.lanes.probations.take_changes()
+    pub(crate) fn take_holdings(&mut self) -> Holdings {
+        self.accounts.take_holdings()
+    }
+
+    pub(crate) fn backlog(&self) -> &BTreeMap<QueueName, Backlog> {
+        self.accounts.ledger().backlog()
+    }
+
+    /// Each queue's status, given the backlog of all clusters.
+    pub(crate) fn statuses(
+        &self,
+        backlog: &[(QueueName, Backlog)],
+    ) -> BTreeMap<QueueName, QueueStatus> {
+        self.accounts
+            .ledger()
+            .statuses(backlog, self.inventory.tenancy())
+    }
+
+    /// The queues whose limits these proposals would be charged against.
+    pub(crate) fn limits_on<'a>(
+        &self,
+        starts: impl Iterator<Item = &'a Start>,
+    ) -> BTreeSet<QueueName> {
+        let jobs = starts.filter_map(|start| self.jobs.job(start.job));
+        let queues = jobs.flat_map(|job| self.inventory.tenancy().limited(&job.record.spec.queue));
+        queues.map(|queue| queue.name.clone()).collect()
+    }
+
+    /// Why the jobs that are still on a shelf cannot start, if its last job here shows that.
+    pub(crate) fn shelf_reason(&self, shelf: Shelf) -> Option<&Reason> {
+        submitted::shelf_reason(self.jobs.get(self.prefetch.last_of(shelf)?)?, &self.lanes)
+    }
+
+    /// The jobs whose joint reservations are undecided.
+    pub(crate) fn parties(&self) -> &BTreeSet<JobId> {
+        self.submitted.parties()
+    }
+
+    /// Those of our jobs that another cluster could have taken.
+    pub(crate) fn migratable_jobs(&self) -> Vec<JobId> {
+        self.submitted.migratable().iter().copied().collect()
+    }
+
+    /// Those of them that are about to be written.
+    pub(crate) fn uncommitted_migratable_jobs(&self) -> Vec<JobId> {
+        (self
+            .submitted
+            .migratable()
+            .intersection(self.jobs.uncommitted()))
+        .copied()
+        .collect()
+    }
+
+    /// The pools here that have said that a remote job must wait.
+    pub(crate) fn take_passes(&mut self) -> Vec<(JobId, PoolName)> {
+        self.remote_jobs.take_passes()
+    }
+
+    /// The remote jobs to take if they are still there, each with its pool here.
+    pub(crate) fn take_invitations(&mut self) -> BTreeMap<JobId, PoolName> {
+        self.remote_jobs.take_invitations(&mut self.feeds)
+    }
+
+    /// Passes the run histories that have changed on to every matcher, and returns them to be stored.
+    pub(crate) fn share_run_histories(&mut self) -> Vec<Change> {
+        let changes = self.learning.take_changes();
+        for pool in self.inventory.pools().keys() {
+            changes
+                .iter()
+                .for_each(|it| self.feeds.push(pool, it.clone()));
+        }
+        changes
+    }
+
+    /// Revises the expected runtimes that are out of date. It looks at every job.
+    pub(crate) fn review_runtimes(&mut self, now: Time) {
+        self.learning.review(&mut self.jobs, now);
+    }
+
+    /// Every line whose jobs can start by waiting. It may look at every job.
+    pub(crate) fn lines(&self, now: Time) -> BTreeMap<LineId, Line> {
+        self.lines_at(now).all()
+    }
+
+    fn lines_at(&self, now: Time) -> Lines<'_> {
+        Lines::new(
+            &self.jobs,
+            &self.lanes,
+            &self.prefetch,
+            &self.headrooms,
+            now,
+        )
+    }
+
+    /// Expects each job that comes after others to start when the last of them ends.
+    pub(crate) fn review_dependents(&mut self, lines: &BTreeMap<LineId, Line>, now: Time) {
+        self.dependents.review_times(lines, &mut self.jobs, now);
+    }
+}
+
+/// What the matchers are to be told.
+impl Cluster {
+    fn snapshots(&self) -> Snapshots<'_> {
+        Snapshots {
+            inventory: &self.inventory,
+            jobs: &self.jobs,
+            remote_jobs: &self.remote_jobs,
+            accounts: &self.accounts,
+            learning: &self.learning,
+        }
+    }
+
+    pub(crate) fn pools(&self) -> impl Iterator<Item = &PoolName> {
+        self.inventory.pools().keys()
+    }
+
+    /// How much each pool's matcher has to keep in mind.
+    pub(crate) fn loads(&self) -> BTreeMap<PoolName, u64> {
+        self.snapshots().loads()
+    }
+
+    pub(crate) fn has_changes(&self, pool: &PoolName) -> bool {
+        self.feeds.has_unsent(pool)
+    }
+
+    /// What has changed since the pool's matcher was last told.
+    pub(crate) fn take_changes(&mut self, pool: &PoolName) -> Vec<Change> {
+        let mut unsent = self.feeds.take(pool);
+        let resized = self
+            .slurm_pools
+            .news(pool, &unsent.changes, &self.inventory);
+        unsent.changes.extend(resized);
+        self.snapshots().spell_out(pool, unsent)
+    }
+
+    /// Makes the pool's next changes a snapshot, for a matcher that knows nothing.
+    pub(crate) fn retell_everything(&mut self, pool: &PoolName) {
+        let everything = self.snapshots().everything(pool);
+        self.feeds.replace(pool, everything);
+    }
+
+    /// What to ask matchers in order to learn when these jobs would start. It changes nothing here.
+    pub(crate) fn trial(&self, reports: Vec<Report>, now: Time) -> Trial {
+        let trials = Trials {
+            snapshots: self.snapshots(),
+            lines: self.lines_at(now),
+            lanes: &self.lanes,
+            headrooms: &self.headrooms,
+            slurm_pools: &self.slurm_pools,
+        };
+        trials.prepare(reports, now)
+    }
+}
+
+/// Counts.
+impl Cluster {
+    pub(crate) fn has_job(&self, id: JobId) -> bool {
+        self.jobs.get(id).is_some()
+    }
+
+    pub(crate) fn window(&self) -> usize {
+        self.lanes.size()
     }
 
     pub(crate) fn jobs_in_memory(&self) -> usize {
         self.jobs.len()
     }
 
-    /// Binds that have been ordered, and not yet seen done.
-    pub(crate) fn unconfirmed_binds(&self) -> usize {
-        self.unconfirmed_binds
+    pub(crate) fn jobs_set_aside(&self) -> usize {
+        self.refusals.len()
     }
 
-    /// When there will next be something to settle.
-    pub(crate) fn wake_at(&self) -> Option<Time> {
-        let is_due =
-            self.has_arrivals() || !(self.unsettled.is_empty() && self.invitations.is_empty());
-        let times = [
-            is_due.then_some(Time(0)),
-            self.timers.first().map(|timer| timer.0),
-            self.lanes.wake_at(),
-            self.health.wake_at(),
-            self.refusals.wake_at(),
-            self.surpluses
-                .values()
-                .filter_map(|it| it.pauses.wake_at())
-                .min(),
-        ];
-        times.into_iter().flatten().min()
+    pub(crate) fn avoided_nodes(&self) -> usize {
+        self.health.avoided_nodes()
+    }
+
+    /// Binds that have been ordered, and not yet seen done.
+    pub(crate) fn unconfirmed_binds(&self) -> usize {
+        self.outgoing.unconfirmed_binds()
     }
 }

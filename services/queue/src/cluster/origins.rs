@@ -29,10 +29,15 @@ impl Origins {
         let origin = Arc::new(Origin {
             job: job.record.id,
             queue: job.record.spec.queue.clone(),
-            limit_end: job.limit_end(),
+            limit_end: job.record.limit_end(),
         });
         let pods = job.slots.iter().filter_map(|it| it.assignment.pod.as_ref());
         (self.0).extend(pods.map(|pod| (pod.uid.clone(), origin.clone())));
+    }
+
+    /// Call once the term's first reports all have their jobs.
+    pub(super) fn clear(&mut self) {
+        *self = Self::default();
     }
 
     /// Gives a new workload the queue of its running pods, and no more time than they had left.
@@ -58,7 +63,7 @@ impl Origins {
         let (id, queue, end) = (
             job.record.id,
             job.record.spec.queue.clone(),
-            job.limit_end(),
+            job.record.limit_end(),
         );
         job.expel(|pod| {
             let origin = self.0.get(pod).filter(|origin| origin.job != id);

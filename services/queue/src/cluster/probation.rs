@@ -9,8 +9,8 @@ use std::{collections::BTreeSet, mem, time::Duration};
 use rustc_hash::FxHashMap;
 use sluice_model::{Reason, Time};
 
-use super::lanes::{Kind, LaneId};
-use crate::job::StartOutcome;
+use super::lane_id::{LaneId, LaneKey};
+use crate::job::{StartOutcome, quoting};
 
 const FAILURES_IN_A_ROW: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -45,22 +45,22 @@ pub(super) struct Probations {
     /// How many of each lane's jobs are starting.
     starting: FxHashMap<LaneId, usize>,
     /// For the kinds that are not on probation, their failures in a row and when the last was.
-    failures: FxHashMap<Kind, (u32, Time)>,
-    all: FxHashMap<Kind, Probation>,
-    unwritten: BTreeSet<Kind>,
+    failures: FxHashMap<LaneKey, (u32, Time)>,
+    all: FxHashMap<LaneKey, Probation>,
+    unwritten: BTreeSet<LaneKey>,
     swept_at: Time,
 }
 
 impl Probations {
     /// For the start of a term.
-    pub(super) fn restore(&mut self, stored: Vec<(Kind, Probation)>) {
+    pub(super) fn restore(&mut self, stored: Vec<(LaneKey, Probation)>) {
         self.all.extend(stored);
     }
 
     /// What has changed since the last call, for the database.
-    pub(super) fn take_changes(&mut self) -> Vec<(Kind, Option<Probation>)> {
-        let kinds = mem::take(&mut self.unwritten).into_iter();
-        kinds.map(|it| (it, self.all.get(&it).cloned())).collect()
+    pub(super) fn take_changes(&mut self) -> Vec<(LaneKey, Option<Probation>)> {
+        let keys = mem::take(&mut self.unwritten).into_iter();
+        keys.map(|it| (it, self.all.get(&it).cloned())).collect()
     }
 
     pub(super) fn begin(&mut self, lane: LaneId) {
@@ -81,14 +81,14 @@ impl Probations {
             _ => drop(self.starting.remove(&lane)),
         }
         self.forget_old_failures(now);
-        let was_on = self.all.contains_key(&lane.kind);
+        let was_on = self.all.contains_key(&lane.key);
         match outcome {
-            StartOutcome::Started => self.succeed(lane.kind, window),
-            StartOutcome::Failed(reason) => self.fail(lane.kind, reason, now),
+            StartOutcome::Started => self.succeed(lane.key, window),
+            StartOutcome::Failed(reason) => self.fail(lane.key, reason, now),
             StartOutcome::Interrupted => {}
         }
-        let has_changed = was_on || self.all.contains_key(&lane.kind);
-        self.unwritten.extend(has_changed.then_some(lane.kind));
+        let has_changed = was_on || self.all.contains_key(&lane.key);
+        self.unwritten.extend(has_changed.then_some(lane.key));
         has_changed
     }
 
@@ -99,37 +99,32 @@ impl Probations {
             let old = self
                 .all
                 .extract_if(|_, it| it.last_failed_at + MEMORY <= now);
-            self.unwritten.extend(old.map(|(kind, _)| kind));
+            self.unwritten.extend(old.map(|(key, _)| key));
         }
     }
 
-    fn succeed(&mut self, kind: Kind, window: usize) {
-        self.failures.remove(&kind);
-        match self.all.get_mut(&kind) {
+    fn succeed(&mut self, key: LaneKey, window: usize) {
+        self.failures.remove(&key);
+        match self.all.get_mut(&key) {
             Some(probation) if probation.at_once < window => {
                 probation.at_once = probation.at_once.saturating_mul(2);
                 (probation.pause, probation.paused_until) = (FIRST_PAUSE, Time(0));
             }
-            _ => drop(self.all.remove(&kind)),
+            _ => drop(self.all.remove(&key)),
         }
     }
 
-    fn fail(&mut self, kind: Kind, reason: &Reason, now: Time) {
-        if !self.all.contains_key(&kind) {
-            let in_a_row = self.failures.remove(&kind).map_or(0, |it| it.0) + 1;
+    fn fail(&mut self, key: LaneKey, reason: &Reason, now: Time) {
+        if !self.all.contains_key(&key) {
+            let in_a_row = self.failures.remove(&key).map_or(0, |it| it.0) + 1;
             if in_a_row < FAILURES_IN_A_ROW {
-                self.failures.insert(kind, (in_a_row, now));
+                self.failures.insert(key, (in_a_row, now));
                 return;
             }
         }
-        let told = || {
-            let message = format!(
-                "jobs just like it keep failing to start, so few are tried at a time: {}",
-                reason.message()
-            );
-            Reason::new(reason.code, message)
-        };
-        let probation = self.all.entry(kind).or_insert_with(|| Probation {
+        let preface = "jobs just like it keep failing to start, so few are tried at a time";
+        let told = || quoting(reason, reason.code, preface);
+        let probation = self.all.entry(key).or_insert_with(|| Probation {
             at_once: 1,
             pause: FIRST_PAUSE,
             paused_until: now,
@@ -150,7 +145,7 @@ impl Probations {
 
     /// Absent unless the lane is on probation.
     pub(super) fn allowance(&self, lane: LaneId, now: Time) -> Option<Allowance<'_>> {
-        let probation = self.all.get(&lane.kind)?;
+        let probation = self.all.get(&lane.key)?;
         let ends_at = Some(probation.last_failed_at + MEMORY).filter(|&end| now < end)?;
         let starting = self.starting.get(&lane).copied().unwrap_or(0);
         let (jobs, until) = match now < probation.paused_until {

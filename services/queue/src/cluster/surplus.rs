@@ -73,7 +73,7 @@ impl Surplus {
 
     /// What to tell the matcher after these changes, which may have told it the node's true size.
     pub(super) fn news(&mut self, changes: &[Change], inventory: &Inventory) -> Option<Change> {
-        let node = inventory.nodes.get(self.node.as_ref()?)?;
+        let node = inventory.nodes().get(self.node.as_ref()?)?;
         let is_put = |change: &Change| matches!(change, Change::Inventory(InventoryChange::PutNode(it)) if it.name == node.name);
         self.shown.take_if(|_| changes.iter().any(is_put));
         let larger = self.enlarge(node);
@@ -87,7 +87,7 @@ impl Surplus {
 
     /// For a dry run, whose job may not be brief.
     pub(super) fn for_trial(&self, inventory: &Inventory) -> Option<Change> {
-        let mut node = Node::clone(inventory.nodes.get(self.node.as_ref()?)?);
+        let mut node = Node::clone(inventory.nodes().get(self.node.as_ref()?)?);
         self.lend_paused_room(&mut node);
         Some(Change::Inventory(InventoryChange::PutNode(Arc::new(node))))
     }

@@ -1,6 +1,7 @@
-mod claims;
 mod learning;
 mod parking;
+mod quota_reservations;
+mod reasons;
 mod safety;
 mod surplus;
 
@@ -35,7 +36,7 @@ struct Rig {
     demands: BTreeMap<JobId, Demand>,
     /// The last that the matcher was told of.
     node: Option<Arc<sluice_model::Node>>,
-    probations: BTreeMap<super::Kind, Option<super::Probation>>,
+    probations: BTreeMap<super::LaneKey, Option<super::Probation>>,
     serial: i64,
 }
 
@@ -57,9 +58,9 @@ impl Rig {
 
     /// Begins a new term from nothing but what was committed and what the cluster shows.
     fn restart(&mut self) {
-        let stored = self.cluster.jobs.values().map(|entry| {
-            let slots = entry.job.slots.iter().map(|slot| slot.assignment.clone());
-            Job::unreported(entry.job.record.clone(), slots.collect())
+        let stored = self.cluster.jobs.iter().map(|open| {
+            let slots = open.job.slots.iter().map(|slot| slot.assignment.clone());
+            Job::unreported(open.job.record.clone(), slots.collect())
         });
         self.cluster = Cluster::new(Timing::default(), WINDOW, stored.collect());
         let probations = self
@@ -205,12 +206,12 @@ impl Rig {
     }
 
     fn count(&self, state: State) -> usize {
-        let jobs = self.cluster.jobs.values();
-        jobs.filter(|entry| entry.job.state() == state).count()
+        let jobs = self.cluster.jobs.iter();
+        jobs.filter(|open| open.job.state() == state).count()
     }
 
     fn job(&self, name: &str) -> &Job {
-        let mut jobs = self.cluster.jobs.values().map(|entry| &entry.job);
+        let mut jobs = self.cluster.jobs.iter().map(|open| &open.job);
         jobs.find(|job| &*job.record.name == name).unwrap()
     }
 
@@ -426,8 +427,16 @@ proptest! {
             rig.delete(report);
         }
         rig.turn();
-        prop_assert!(rig.cluster.jobs.is_empty() && rig.demands.is_empty());
-        prop_assert!(rig.cluster.by_node.is_empty() && rig.cluster.timers.is_empty());
+        prop_assert!(rig.cluster.jobs.len() == 0 && rig.demands.is_empty());
+        prop_assert!(NODES.iter().all(|&it| rig.cluster.crowding.jobs_on(&it.into()).count() == 0));
+        prop_assert_eq!(rig.cluster.jobs.wake_at(), None);
         prop_assert_eq!(rig.cluster.unconfirmed_binds(), 0);
     }
+}
+
+/// A backlog has hundreds of thousands of these.
+#[test]
+fn an_open_job_stays_small() {
+    let size = size_of::<super::jobs::OpenJob>();
+    assert!(size <= 1224, "{size} bytes");
 }

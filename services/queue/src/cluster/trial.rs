@@ -6,12 +6,14 @@ use rustc_hash::FxHashSet;
 use sluice_model::{Change, JobId, PoolName, Reason, ReasonCode, Report, State, Time};
 
 use super::{
-    Cluster, Times,
-    lanes::{Place, rank_of},
-    lines::Turnover,
-    tenancy::tenancy_changes,
+    headroom::Headrooms,
+    lane_id::{Position, rank_of},
+    lanes::Lanes,
+    lines::{Lines, Times},
+    slurm_pools::SlurmPools,
+    snapshot::Snapshots,
 };
-use crate::job::{Expected, Job};
+use crate::job::{Cause, Expected, Job};
 
 /// Above any real id, so that the jobs on trial come last among their equals.
 const FIRST_ID: i64 = 1 << 62;
@@ -34,45 +36,41 @@ pub(crate) struct Entrant {
     pub(crate) expected: Option<Expected>,
 }
 
-impl Cluster {
-    pub(crate) fn trial(&self, reports: Vec<Report>, now: Time) -> Trial {
-        let world = self.inventory.world(&self.timing, now);
-        let (mut snapshots, turnover) = (BTreeMap::new(), Turnover::default());
+/// All that a dry run reads.
+pub(super) struct Trials<'a> {
+    pub(super) snapshots: Snapshots<'a>,
+    pub(super) lines: Lines<'a>,
+    pub(super) lanes: &'a Lanes,
+    pub(super) headrooms: &'a Headrooms,
+    pub(super) slurm_pools: &'a SlurmPools,
+}
+
+impl Trials<'_> {
+    pub(super) fn prepare(&self, reports: Vec<Report>, now: Time) -> Trial {
+        let Snapshots {
+            inventory,
+            learning,
+            ..
+        } = self.snapshots;
+        let (world, mut snapshots) = (inventory.world(now), BTreeMap::new());
         let mut enter = |(id, report): (i64, Report)| {
             let mut job = Job::new(JobId(id), report, now);
             job.settle(world);
-            let mut obstacle = match (job.state(), job.record.status.reason.clone()) {
-                (State::Pending, _) => Place::of(&job)
-                    .and_then(|at| self.lanes.would_wait(at))
-                    .cloned()
-                    .or_else(|| {
-                        let pods = job.pods_to_create()?;
-                        let namespace = &job.record.key.namespace;
-                        let room = self.headrooms.room(namespace, pods, rank_of(&job))?;
-                        (room.jobs == 0).then(|| room.shortage(pods))
-                    }),
-                (_, Some(reason)) if reason.code == ReasonCode::Dependency => {
-                    let message = format!("it comes after {}", job.record.spec.after.join(", "));
-                    Some(Reason::new(reason.code, message))
-                }
-                (_, reason) => reason,
-            };
-            let behind = Place::of(&job).filter(|_| obstacle.is_some());
-            let times = behind.and_then(|at| self.times_at_end(at.lane, &turnover, now));
-            let mut pools = Vec::new();
+            let mut obstacle = self.obstacle(&job);
+            let behind = Position::of(&job).filter(|_| obstacle.is_some());
             if obstacle.is_none() {
                 job.dispatch(now);
             }
-            for (pool, demand) in job.candidate_demands(world) {
-                if let Some(bar) =
-                    (self.surpluses.get(&pool)).and_then(|it| it.pauses.obstacle(&job, &pool))
-                {
+            let mut pools = Vec::new();
+            for (pool, demand) in job.candidate_demands(true, world) {
+                if let Some(bar) = self.slurm_pools.obstacle(&pool, &job) {
                     obstacle.get_or_insert(bar);
                     continue;
                 }
-                let changes = snapshots
-                    .entry(pool.clone())
-                    .or_insert_with(|| self.snapshot(&pool));
+                let snapshot = || {
+                    (self.snapshots).for_trial(&pool, self.slurm_pools.for_trial(&pool, inventory))
+                };
+                let changes = snapshots.entry(pool.clone()).or_insert_with(snapshot);
                 changes.push(Change::PutJob(demand));
                 pools.push(pool);
             }
@@ -80,8 +78,8 @@ impl Cluster {
                 id: JobId(id),
                 pools,
                 obstacle,
-                times,
-                expected: self.learning.expectation(&job, now),
+                times: behind.and_then(|at| self.lines.times_at_end(at.lane)),
+                expected: learning.expectation(&job, now),
             }
         };
         let entrants = (FIRST_ID..).zip(reports).map(&mut enter).collect();
@@ -91,7 +89,7 @@ impl Cluster {
                 _ => None,
             });
             let namespaces: FxHashSet<_> = namespaces.collect();
-            let run_histories = self.learning.snapshot(|it| namespaces.contains(it));
+            let run_histories = learning.snapshot(|it| namespaces.contains(it));
             changes.splice(..0, run_histories);
         }
         Trial {
@@ -101,29 +99,23 @@ impl Cluster {
         }
     }
 
-    fn snapshot(&self, pool: &PoolName) -> Vec<Change> {
-        let tenancy = &self.inventory.tenancy;
-        let inventory = self
-            .inventory
-            .snapshot(pool)
-            .into_iter()
-            .map(Change::Inventory);
-        let usage = tenancy
-            .queues
-            .keys()
-            .map(|queue| Change::PutUsage(self.ledger.unseen_in(pool, queue)));
-        let mut jobs: Vec<_> = self
-            .jobs
-            .values()
-            .filter_map(|it| it.demand_in(pool))
-            .collect();
-        jobs.sort_unstable_by_key(|demand| demand.id);
-        let jobs = jobs.into_iter().cloned().map(Change::PutJob);
-        (tenancy_changes(None, tenancy).into_iter())
-            .chain(inventory)
-            .chain((self.surpluses.get(pool)).and_then(|it| it.for_trial(&self.inventory)))
-            .chain(usage)
-            .chain(jobs)
-            .collect()
+    /// What would keep a job that has been settled from the matcher.
+    fn obstacle(&self, job: &Job) -> Option<Reason> {
+        let record = &job.record;
+        if record.has_cause(Cause::AwaitsDependency) {
+            let message = format!("it comes after {}", record.spec.after.join(", "));
+            return Some(Reason::new(ReasonCode::Dependency, message));
+        }
+        if job.state() != State::Pending {
+            return record.status.reason.clone();
+        }
+        let behind = Position::of(job).and_then(|at| self.lanes.would_wait(at));
+        behind.cloned().or_else(|| {
+            let pods = job.pods_to_create()?;
+            let room = self
+                .headrooms
+                .room(&record.key.namespace, pods, rank_of(job))?;
+            (room.jobs == 0).then(|| room.shortage(pods))
+        })
     }
 }

@@ -26,7 +26,7 @@ impl ObjectKind {
     }
 
     /// Only this is stored, so it must tell the report's `key.kind` again.
-    pub(crate) fn of(report: &Report) -> Self {
+    pub(super) fn of(report: &Report) -> Self {
         match (report.key.kind, &*report.object_kind) {
             (WorkloadKind::Pod, _) => Self::Pod,
             (WorkloadKind::Group, _) => Self::Group,

@@ -2,62 +2,76 @@
 
 use sluice_model::{Phase, Reason, ReasonCode, State};
 
-use super::{Job, vacancies::take};
+use super::{
+    cause::{End, Obstacle},
+    record::{Record, Status},
+    slots::Slots,
+    workload::Workload,
+};
 use crate::joint::{self, Verdict};
 
-impl Job {
-    pub(crate) fn set_verdict(&mut self, verdict: Verdict) -> bool {
-        let is_news = self.verdict.as_deref() != Some(&verdict);
-        self.verdict = Some(Box::new(verdict));
+/// The latest verdict on a job's joint reservation, if it has one that the database decides.
+#[derive(Debug, Default)]
+pub(super) struct Party(Option<Box<Verdict>>);
+
+impl Party {
+    /// Returns whether that was news.
+    pub(super) fn set(&mut self, verdict: Verdict) -> bool {
+        let is_news = self.0.as_deref() != Some(&verdict);
+        self.0 = Some(Box::new(verdict));
         is_news
     }
 
     fn verdict_in(&self, phase: joint::Phase) -> Option<&Verdict> {
-        self.verdict
-            .as_deref()
-            .filter(|verdict| verdict.phase == phase)
+        self.0.as_deref().filter(|verdict| verdict.phase == phase)
     }
 
     /// The reason that its joint gives it in this phase. That of a party which runs was agreed,
     /// whatever a restored database says.
-    pub(super) fn joint_says(&self, phase: joint::Phase) -> Option<Reason> {
+    fn reason_in(&self, phase: joint::Phase, state: State) -> Option<Reason> {
         let verdict = self.verdict_in(phase)?;
-        (self.state() != State::Running).then(|| Reason::new(ReasonCode::Quorum, &verdict.message))
+        (state != State::Running).then(|| Reason::new(ReasonCode::Quorum, &verdict.message))
     }
 
-    /// Whether its joint is one that the database decides, and has yet to.
-    pub(crate) fn awaits_verdict(&self) -> bool {
+    /// Between rounds it must hold nothing.
+    pub(super) fn obstacle(&self, state: State) -> Option<Obstacle> {
+        (self.reason_in(joint::Phase::Resting, state)).map(Obstacle::Hold)
+    }
+
+    pub(super) fn failure(&self, state: State) -> Option<End> {
+        (self.reason_in(joint::Phase::Failed, state)).map(End::Stopped)
+    }
+
+    /// Whether the database has yet to decide.
+    pub(super) fn awaits_verdict(&self, state: State) -> bool {
         let open = [joint::Phase::Gathering, joint::Phase::Resting];
-        !self.state().is_finished() && open.into_iter().any(|it| self.verdict_in(it).is_some())
+        !state.is_finished() && open.into_iter().any(|it| self.verdict_in(it).is_some())
     }
 
-    pub(super) fn awaits_quorum(&self) -> bool {
-        self.seen.awaits_quorum || self.awaits_verdict()
+    /// Whether it may not be bound yet, because the database or its controller has yet to decide.
+    pub(super) fn awaits_quorum(&self, state: State, workload: &Workload) -> bool {
+        workload.awaits_quorum() || self.awaits_verdict(state)
     }
 
-    /// Whether it could be bound at once.
-    pub(super) fn is_holding(&self) -> bool {
-        if !self.awaits_quorum() || self.state() != State::Assumed {
+    /// Whether it awaits a quorum, and could otherwise be bound at once.
+    pub(super) fn is_holding(&self, record: &Record, slots: &Slots, workload: &Workload) -> bool {
+        if record.state() != State::Assumed || !self.awaits_quorum(record.state(), workload) {
             return false;
         }
-        let mut vacant = self.held_by_role(|slot| slot.is_active() && slot.is_vacant());
-        let waiting = self
-            .unslotted()
-            .filter(|member| member.phase == Phase::Waiting);
-        let ready = waiting.filter(|member| take(&mut vacant, member.role));
-        ready.count() >= self.record.spec.minimum as usize
+        let mut vacant = slots.by_role(|slot| slot.is_active() && slot.is_vacant());
+        let ready = (slots.unslotted(workload.members()))
+            .filter(|member| member.phase == Phase::Waiting && vacant.take(member.role));
+        ready.count() >= record.spec.minimum as usize
     }
 
-    pub(super) fn review_hold(&mut self) {
-        let is_holding = self.is_holding();
-        let round = self
-            .verdict_in(joint::Phase::Gathering)
-            .map(|verdict| verdict.round);
-        self.record.status.held_round = round.filter(|_| is_holding);
+    /// Records the round in which it holds, for whoever judges the rounds.
+    pub(super) fn show_hold(&self, is_holding: bool, status: &mut Status) {
+        let round = self.verdict_in(joint::Phase::Gathering).map(|it| it.round);
+        status.held_round = round.filter(|_| is_holding);
         if is_holding {
             let message = "it holds its nodes until enough parties do";
-            let reason = self.joint_says(joint::Phase::Gathering);
-            self.record.status.reason = reason.or(Some(Reason::new(ReasonCode::Quorum, message)));
+            let reason = self.reason_in(joint::Phase::Gathering, status.state);
+            status.reason = reason.or(Some(Reason::new(ReasonCode::Quorum, message)));
         }
     }
 }

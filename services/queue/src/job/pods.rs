@@ -1,295 +1,120 @@
-//! Keeps slots true to their pods and their nodes.
+//! What a job's pods, set beside its slots, say of it.
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use sluice_model::{
-    JobSpec, Member, NodeName, Phase, Placement, PodUid, Reason, ReasonCode, RoleId, State,
-    WorkloadKind,
-};
+use sluice_model::{Phase, QuotaCharge, Suspension};
 
 use super::{
-    Job, Nodes, Slot, World,
-    record::PodEnd,
-    slot::{Outcome, Spoilage, Stage},
+    cause::Setback,
+    launches::Launches,
+    record::Record,
+    slot::{Defect, Occupancy, Outcome, Slot},
+    slots::Slots,
+    submission::Submission,
+    traits::{PodMaker, Traits},
+    workload::Workload,
+    world::Nodes,
 };
 
-/// The node whose room a pod takes. A dead node will never confirm that a pod has left it.
-pub(super) fn occupied_node<'a>(member: &'a Member, nodes: &Nodes) -> Option<&'a NodeName> {
-    match &member.phase {
-        Phase::Pinned(node) | Phase::Bound(node) => Some(node),
-        Phase::Terminating(node) => nodes.get(node)?.ready.then_some(node),
-        _ => None,
+#[derive(Clone, Copy)]
+pub(super) struct Pods<'a> {
+    pub(super) record: &'a Record,
+    pub(super) slots: &'a Slots,
+    pub(super) workload: &'a Workload,
+    pub(super) submission: Option<&'a Submission>,
+}
+
+impl<'a> Pods<'a> {
+    pub(super) fn traits(self) -> Traits {
+        Traits::new(self.record.key.kind, self.submission.is_some())
     }
-}
 
-/// Whether a pod has neither ended nor begun to leave.
-pub(crate) fn is_live(member: &Member) -> bool {
-    matches!(
-        member.phase,
-        Phase::Waiting | Phase::Pinned(_) | Phase::Bound(_)
-    )
-}
+    pub(super) fn launches(self) -> Launches<'a> {
+        Launches {
+            record: self.record,
+            slots: self.slots,
+            members: self.workload.members(),
+        }
+    }
 
-/// Whether a pod of `role` can use the room of a slot that was planned for another.
-pub(super) fn will_do(spec: &JobSpec, planned: RoleId, role: RoleId) -> bool {
-    let roles = || spec.role(planned).zip(spec.role(role));
-    planned == role || roles().is_some_and(|(planned, it)| it.shape.fits_room_for(&planned.shape))
-}
+    /// Whether they were made for an attempt that is over.
+    pub(super) fn are_former(self) -> bool {
+        (self.submission).is_some_and(|it| it.has_former_pods(&self.record.status))
+    }
 
-fn has_grown(spec: &JobSpec, was: RoleId, is: RoleId) -> bool {
-    let roles = || spec.role(was).zip(spec.role(is));
-    was != is
-        && roles().is_some_and(|(was, is)| {
-            let mut amounts = is.shape.request.iter();
-            amounts.any(|(name, amount)| amount > was.shape.request.get(name.as_str()))
-        })
-}
+    /// Whether it is a submitted job, and all the objects of its present attempt have been seen.
+    pub(super) fn are_all_created(self) -> bool {
+        (self.submission).is_some_and(|it| it.has_all_objects(&self.record.status))
+    }
 
-fn stage_of(slot: &Slot, member: Option<&Member>, spec: &JobSpec) -> Stage {
-    let Some(member) = member else {
-        return match slot.stage {
-            Stage::Ended(_) | Stage::Spoiled(_) => slot.stage,
-            _ => Stage::Ended(Outcome::Deleted),
+    /// Whether it is a group whose owners would make all its pods again if they were deleted.
+    pub(super) fn are_remade_by_owners(self) -> bool {
+        let traits = self.traits();
+        traits.is_group()
+            && traits.pod_maker() == PodMaker::Others
+            && self.workload.live().all(|it| it.owned)
+    }
+
+    /// Whether no bind of an earlier attempt can still land unseen.
+    pub(super) fn are_up_to_date(self) -> bool {
+        self.workload.attempt() >= self.record.status.attempt
+    }
+
+    /// What they will count for in a ResourceQuota, while they have yet to be created.
+    pub(super) fn still_to_create(self) -> Option<&'a QuotaCharge> {
+        let charge = self.record.spec.quota_charge.as_deref()?;
+        let exist = match self.traits().pod_maker() {
+            PodMaker::Others => true,
+            PodMaker::Sluice => self.are_all_created(),
+            PodMaker::Workload => {
+                !self.workload.is_suspended()
+                    && self.workload.live().count() >= self.record.spec.minimum as usize
+            }
         };
-    };
-    let was_deleted = matches!(
-        slot.stage,
-        Stage::Terminating | Stage::Ended(Outcome::Deleted)
-    );
-    match &member.phase {
-        Phase::Pinned(node) | Phase::Bound(node) | Phase::Terminating(node)
-            if *node != slot.assignment.node =>
-        {
-            Stage::Spoiled(Spoilage::BoundElsewhere)
-        }
-        Phase::Waiting if !will_do(spec, slot.assignment.role, member.role) => {
-            Stage::Spoiled(Spoilage::Reshaped)
-        }
-        Phase::Waiting => Stage::Offered,
-        Phase::Pinned(_) => Stage::Pinned,
-        Phase::Bound(_) => Stage::Bound,
-        Phase::Terminating(_) => Stage::Terminating,
-        // A kubelet gives a deleted pod a last phase, which says nothing of its work.
-        Phase::Succeeded | Phase::Failed if was_deleted => Stage::Ended(Outcome::Deleted),
-        Phase::Succeeded => Stage::Ended(Outcome::Succeeded),
-        Phase::Failed => Stage::Ended(Outcome::Failed),
-        Phase::Rejected => Stage::Spoiled(Spoilage::Rejected),
+        (!exist).then_some(charge)
     }
-}
 
-pub(super) fn node_lost(node: &NodeName, what: impl std::fmt::Display) -> Option<Reason> {
-    Some(Reason::new(
-        ReasonCode::NodeLost,
-        format!("node {node} {what}"),
-    ))
-}
-
-/// Why a slot is of no more use. Absent while it is sound.
-fn fault(slot: &mut Slot, spec: &JobSpec, world: World) -> Option<Reason> {
-    let name = slot.assignment.node.clone();
-    let node = world.nodes.get(&name);
-    match slot.stage {
-        Stage::Spoiled(Spoilage::Rejected) => node_lost(&name, "refused to run its pod"),
-        Stage::Spoiled(Spoilage::BoundElsewhere) => node_lost(&name, "was not where its pod went"),
-        Stage::Spoiled(Spoilage::Reshaped) => Some(Reason::new(
-            ReasonCode::ShapeChanged,
-            "a pod's needs changed before it was bound",
-        )),
-        // Kubernetes decides when an unready node's pods must go, by their tolerations.
-        Stage::Bound | Stage::Terminating => {
-            let what = match node {
-                // Slurm runs it on whatever becomes of the virtual node, which the controller makes again.
-                None if slot.stage == Stage::Bound && slot.assignment.slurm.is_some() => {
-                    return None;
-                }
-                None => "was removed",
-                Some(node) if !node.ready && slot.stage == Stage::Terminating => "is not ready",
-                Some(_) => {
-                    slot.patience = None;
-                    return None;
-                }
-            };
-            let gone = slot.outwaited(world.timing.lost_node_grace, world.now);
-            gone.then(|| node_lost(&name, what))?
+    /// Why a job whose pods Sluice makes must start again elsewhere, through no fault of its own.
+    pub(super) fn displacement(self, nodes: &Nodes) -> Option<Setback> {
+        if self.traits().pod_maker() != PodMaker::Sluice {
+            return None;
         }
-        _ if !slot.is_active() => None,
-        Stage::Ended(Outcome::Succeeded | Outcome::Failed) if spec.pods() == 0 => None,
-        _ => {
-            let Some(node) = node else {
-                return node_lost(&name, "was removed");
-            };
-            if let Some(refusal) = node.refuses(&spec.role(slot.assignment.role)?.shape) {
-                return node_lost(&name, format_args!("is now {refusal}"));
-            }
-            if slot.has_lost_its_room {
-                return node_lost(&name, "no longer has room for its pod");
-            }
-            let stalled =
-                slot.stage == Stage::Pinned && slot.outwaited(world.timing.pin_timeout, world.now);
-            stalled.then(|| {
-                let message = format!("the default scheduler did not bind a pod pinned to {name}");
-                Reason::new(ReasonCode::StartTimeout, message)
-            })
-        }
-    }
-}
-
-impl Job {
-    pub(super) fn follow_pods(&mut self) {
-        if self.slots.is_empty() && self.lost.is_empty() {
-            return;
-        }
-        let members = self.seen.members.iter();
-        let members: FxHashMap<&PodUid, &Member> = members.map(|m| (&m.pod.uid, m)).collect();
-        let (spec, mut ends) = (&self.record.spec, Vec::new());
-        for slot in &mut self.slots {
-            let Some(pod) = &slot.assignment.pod else {
-                continue;
-            };
-            let member = members.get(&pod.uid).copied();
-            let (before, stage) = (slot.stage, stage_of(slot, member, spec));
-            slot.enter(stage);
-            let succeeded = stage == Stage::Ended(Outcome::Succeeded);
-            let failed = matches!(
-                stage,
-                Stage::Ended(Outcome::Failed) | Stage::Spoiled(Spoilage::Rejected)
-            );
-            // Slurm picks the real nodes, so there is no avoiding one.
-            if (succeeded || failed)
-                && stage != before
-                && slot.is_active()
-                && slot.assignment.slurm.is_none()
+        let what = |slot: &Slot| match (slot.occupancy, nodes.get(&slot.assignment.node)) {
+            (Occupancy::Unusable(Defect::Rejected), _) => Some("refused to run its pod"),
+            // Kubernetes fails the pods of a removed node, though none of their containers has exited.
+            (Occupancy::Ended(Outcome::Failed), None)
+                if self.workload.exit_code().is_none() && slot.assignment.slurm.is_none() =>
             {
-                let node = slot.assignment.node.clone();
-                ends.push(PodEnd { node, succeeded });
+                Some("was removed")
             }
-            if let Some(member) = member {
-                slot.owned = member.owned;
-                slot.follow_slurm(member);
-                self.journal.has_grown |=
-                    stage == Stage::Bound && has_grown(spec, slot.assignment.role, member.role);
-                if slot.is_filled() || slot.is_tied() {
-                    slot.set_role(member.role);
-                }
-            }
-        }
-        let is_bound = |member: &&Member| matches!(member.phase, Phase::Bound(_));
-        self.lost
-            .retain(|pod| members.get(&pod.uid).is_some_and(is_bound));
-        self.note_pod_ends(ends);
+            (_, node) if slot.is_deleted() => match node {
+                None => Some("was removed"),
+                Some(node) if !node.ready => Some("is not ready"),
+                Some(node) => node.cordoned.then_some("was drained"),
+            },
+            _ => None,
+        };
+        let mut slots = self.slots.iter().filter(|slot| slot.is_active());
+        slots.find_map(|slot| Some(Setback::node_lost(&slot.assignment.node, what(slot)?)))
     }
 
-    /// Frees the slots that are of no more use, and says why the first was not.
-    pub(super) fn drop_faulty_slots(&mut self, world: World) -> Option<Reason> {
-        let spec = self.record.spec.clone();
-        let mut first = None;
-        let (mut lost, mut irreplaceable, mut displaced) = (Vec::new(), 0, 0);
-        let is_job = self.kind() == WorkloadKind::Job;
-        self.release(world.now, |slot| {
-            let Some(reason) = fault(slot, &spec, world) else {
-                return false;
-            };
-            if slot.is_active() {
-                // A Job may want another pod after one that succeeded, but a group does not.
-                let is_done = !is_job && slot.stage == Stage::Ended(Outcome::Succeeded);
-                displaced += u32::from(reason.code == ReasonCode::NodeLost && !is_done);
-                first.get_or_insert(reason);
-            }
-            match slot.stage {
-                // The pod may yet be bound here, so the room is kept until it cannot be.
-                Stage::Offered | Stage::Pinned => {
-                    slot.set_draining(true);
-                    return false;
-                }
-                Stage::Bound => {
-                    lost.extend(slot.assignment.pod.clone());
-                    irreplaceable += u32::from(slot.is_active() && !slot.owned);
-                }
-                _ => {}
-            }
-            true
-        });
-        self.lost.extend(lost);
-        self.record.status.failed_pods += irreplaceable;
-        self.record.status.displaced += displaced;
-        first
+    /// Whether any of this attempt's is bound, and has no slot.
+    pub(super) fn any_unknown(self) -> bool {
+        let mut unslotted = self.slots.unslotted(self.workload.members());
+        !self.are_former() && unslotted.any(|it| matches!(it.phase, Phase::Bound(_)))
     }
 
-    /// Pods that have neither a slot nor been written off.
-    pub(super) fn unslotted(&self) -> impl Iterator<Item = &Member> {
-        let slotted = self.slots.iter().filter_map(|s| s.assignment.pod.as_ref());
-        let known: FxHashSet<_> = slotted.chain(&self.lost).map(|pod| &pod.uid).collect();
-        let members = self.seen.members.iter();
-        members.filter(move |member| !known.contains(&member.pod.uid))
+    /// Whether the job is stored as waiting, though it has pods that only Sluice can have started.
+    pub(super) fn were_let_run(self) -> bool {
+        self.record.state().is_waiting()
+            && (self.traits().pod_maker() == PodMaker::Sluice
+                || self.workload.suspension() == Suspension::Resumed)
+            && self.any_unknown()
     }
 
-    /// Gives a slot to each pod found on a node without one, so that it is counted there: a pod
-    /// that somebody else bound, or that the database has forgotten.
-    pub(super) fn adopt_strays(&mut self, world: World) {
-        let (placements, strays): (Vec<_>, Vec<_>) = self
-            .unslotted()
-            .filter_map(|member| {
-                let node = occupied_node(member, world.nodes)?.clone();
-                let role = member.role;
-                Some((
-                    Placement {
-                        numa_nodes: Default::default(),
-                        role,
-                        node,
-                    },
-                    member.clone(),
-                ))
-            })
-            .unzip();
-        if strays.is_empty() {
-            return;
-        }
-        let stopping = self.is_stopping();
-        let mut serials = Vec::new();
-        for (slot, stray) in self
-            .open_slots(placements, world.now)
-            .iter_mut()
-            .zip(strays)
-        {
-            slot.assignment.draining = stopping || matches!(stray.phase, Phase::Terminating(_));
-            slot.assignment.pod = Some(stray.pod);
-            serials.push(slot.assignment.serial);
-        }
-        self.launch(&serials, world);
-        self.follow_pods();
-        if self.record.status.pool.is_none() || self.state().is_waiting() {
-            let mut nodes = self
-                .slots
-                .iter()
-                .filter_map(|s| world.nodes.get(&s.assignment.node));
-            if let Some(node) = nodes.next() {
-                self.enter_pool(node.pool.clone());
-            }
-        }
-        if self.state().is_waiting() && self.slots.iter().any(Slot::is_active) {
-            self.run_as_found(world);
-        }
-    }
-
-    /// Has the pods that pass the test deleted, and runs on without them. Returns whether there were any.
-    pub(crate) fn expel(&mut self, test: impl Fn(&PodUid) -> bool) -> bool {
-        let mut any = false;
-        for slot in self.slots.iter_mut().filter(|slot| slot.is_active()) {
-            if slot
-                .assignment
-                .pod
-                .as_ref()
-                .is_some_and(|pod| test(&pod.uid))
-            {
-                slot.set_draining(true);
-                any = true;
-            }
-        }
-        any
-    }
-
-    pub(super) fn run_as_found(&mut self, world: World) {
-        let reason = Reason::new(ReasonCode::Adopted, "its pods were found already bound");
-        self.step(State::Running, Some(reason), world.now);
-        self.record.status.reason = None;
+    /// Whether those that are on nodes are on their way out, because the job has ended or is going back.
+    pub(super) fn are_stopping(self) -> bool {
+        let state = self.record.state();
+        let is_going_back = state.is_waiting()
+            && (self.workload.is_suspended() || self.slots.iter().any(|slot| !slot.is_active()));
+        is_going_back || self.are_former() || state.is_finished()
     }
 }

@@ -1,206 +1,146 @@
 //! Which pool a job is with.
 //!
-//! It waits in one pool, where it may hold a reservation. Once it is told to wait there, its other
-//! candidates see it too, but only to start it at once. Those that it names see it one after another, each
-//! when all before it have said that it must wait. From then on the first proposal to be committed wins.
+//! It waits in one pool, its *home*, where it may hold a reservation. Once it is told to wait there, its
+//! other candidates see it too, but only to start it at once. Those that it names see it one after another,
+//! each when all before it have said that it must wait. From then on the first proposal to be committed wins.
 
-use std::sync::Arc;
+use sluice_model::{Attempt, Backend, PoolName, Reason, ReasonCode, State};
 
-use sluice_model::{
-    Attempt, Backend, Demand, Placement, PoolName, Reason, ReasonCode, State, Time, Wait,
+use super::{
+    cause::{Cause, Obstacle},
+    record::{Record, Status},
+    world::Pools,
 };
-
-use super::{Job, World};
 
 pub(crate) const SLURM_CANNOT_HOLD: &str = "a Slurm pool cannot hold nodes for a joint reservation, since Slurm \
      picks them only as it starts a job; name a Kubernetes pool in sluice.dev/pool";
 
-/// Whether a pool could not take a job however many others ended.
-pub(crate) fn fits_no_node(reason: &Reason) -> bool {
-    matches!(
-        reason.code,
-        ReasonCode::Unsatisfiable | ReasonCode::PoolClosed
-    )
+/// The pools of this cluster that a job may use.
+#[derive(Clone, Copy)]
+pub(super) struct Candidates<'a> {
+    pub(super) named: &'a [PoolName],
+    pub(super) known: &'a Pools,
+    /// It is a party to a joint reservation, which rules out Slurm.
+    pub(super) must_hold_nodes: bool,
 }
 
-impl Job {
+impl<'a> Candidates<'a> {
     /// First choice first.
-    fn candidates<'a>(&'a self, world: World<'a>) -> impl Iterator<Item = &'a PoolName> {
-        let named = &self.record.spec.pools;
-        let by_default = (world.pools.iter())
-            .filter(|&(_, &backend)| named.is_empty() && backend == Backend::Kubernetes);
-        let named = named.iter().filter(|pool| world.pools.contains_key(*pool));
-        let can_hold = move |pool: &&PoolName| {
-            !self.awaits_quorum() || world.pools.get(*pool) != Some(&Backend::Slurm)
+    pub(super) fn iter(self) -> impl Iterator<Item = &'a PoolName> {
+        let by_default = (self.known.iter())
+            .filter(move |&(_, &backend)| self.named.is_empty() && backend == Backend::Kubernetes);
+        let is_usable = move |pool: &&PoolName| {
+            (self.known.get(*pool))
+                .is_some_and(|&it| !(self.must_hold_nodes && it == Backend::Slurm))
         };
-        named
-            .filter(can_hold)
-            .chain(by_default.map(|(pool, _)| pool))
+        (self.named.iter().filter(is_usable)).chain(by_default.map(|(pool, _)| pool))
     }
 
-    pub(super) fn enter_pool(&mut self, pool: PoolName) {
-        self.note_tried(&pool);
-        self.record.status.pool = Some(pool);
+    fn contains(self, pool: &PoolName) -> bool {
+        self.iter().any(|candidate| candidate == pool)
     }
 
-    fn note_tried(&mut self, pool: &PoolName) {
-        let tried = &mut self.record.status.pools_tried;
-        if !tried.contains(pool) {
-            tried.reserve_exact(1);
-            tried.push(pool.clone());
-        }
-    }
-
-    pub(super) fn choose_pool(&mut self, world: World) -> Result<(), Reason> {
-        let current = self.record.status.pool.as_ref();
-        if self.candidates(world).any(|pool| Some(pool) == current) {
+    /// Gives a waiting job a home, unless the one that it has is still a candidate.
+    pub(super) fn choose_home(self, status: &mut Status) -> Result<(), Obstacle> {
+        if status.pool.as_ref().is_some_and(|it| self.contains(it)) {
             return Ok(());
         }
-        let first = self.candidates(world).next().cloned();
-        let Some(first) = first else {
-            self.record.status.pool = None;
-            if (self.record.spec.pools.iter()).any(|pool| world.pools.contains_key(pool)) {
-                return Err(Reason::new(ReasonCode::Unsupported, SLURM_CANNOT_HOLD));
-            }
-            let named: Vec<_> = self
-                .record
-                .spec
-                .pools
-                .iter()
-                .map(PoolName::as_str)
-                .collect();
-            let known: Vec<_> = world.pools.keys().map(PoolName::as_str).collect();
-            let (named, known) = (named.join(", "), known.join(", "));
-            let message = format!("sluice.dev/pool names {named}, but the pools here are {known}");
-            return Err(Reason::new(ReasonCode::UnknownPool, message));
-        };
-        self.enter_pool(first);
+        status.pool = None;
+        let first = self
+            .iter()
+            .next()
+            .ok_or_else(|| Obstacle::Other(self.why_none()))?;
+        status.enter_pool(first.clone());
         Ok(())
     }
 
-    /// Whether this pool may propose slots for it.
-    pub(super) fn asks_of(&self, pool: &PoolName, world: World) -> bool {
-        let status = &self.record.status;
-        let looks_around =
-            status.state == State::Dispatched && status.reason.is_some() && !self.is_admitted();
+    fn why_none(self) -> Reason {
+        if self.named.iter().any(|pool| self.known.contains_key(pool)) {
+            return Reason::new(ReasonCode::Unsupported, SLURM_CANNOT_HOLD);
+        }
+        let named = self.named.join(", ");
+        let known = Vec::from_iter(self.known.keys().map(PoolName::as_str)).join(", ");
+        let message = format!("sluice.dev/pool names {named}, but the pools here are {known}");
+        Reason::new(ReasonCode::UnknownPool, message)
+    }
+}
+
+/// What the pools other than a job's home have said of it.
+#[derive(Debug, Default)]
+pub(super) struct PoolChoice {
+    /// Whether it names pools of other clusters, which may take it while it waits.
+    is_migratable: bool,
+    /// Those here that have said that they could take it, given time.
+    fits_in: Vec<PoolName>,
+    /// If it is migratable, those that have yet to say whether they can start it. Absent until that is read.
+    unheard: Option<Box<[PoolName]>>,
+}
+
+impl PoolChoice {
+    pub(super) fn is_migratable(&self) -> bool {
+        self.is_migratable
+    }
+
+    pub(super) fn set_migratable(&mut self, is_migratable: bool) {
+        self.is_migratable = is_migratable;
+    }
+
+    /// Returns whether that was news.
+    pub(super) fn set_unheard(&mut self, pools: Vec<PoolName>) -> bool {
+        let before = self.unheard.replace(pools.into());
+        before != self.unheard
+    }
+
+    /// Whether, as far as the database has said, this pool has yet to say if it can start the job.
+    fn is_unheard(&self, pool: &PoolName) -> bool {
+        self.unheard.as_ref().is_none_or(|all| all.contains(pool))
+    }
+
+    /// For another cluster's job: whether every pool that it names before this one has passed it up.
+    pub(super) fn has_heard_all_before(&self, pool: &PoolName, named: &[PoolName]) -> bool {
+        !(named.iter().take_while(|it| *it != pool)).any(|it| self.is_unheard(it))
+    }
+
+    /// Whether this pool may propose slots for the job.
+    pub(super) fn asks(&self, pool: &PoolName, record: &Record, candidates: Candidates) -> bool {
+        let status = &record.status;
+        let is_told_to_wait = status.state == State::Dispatched && status.cause.is_some();
         status.pool.as_ref() == Some(pool)
-            || (looks_around
-                && self.candidates(world).any(|candidate| candidate == pool)
-                && !self.awaits_a_better_pool(pool, world))
+            || (is_told_to_wait
+                && !record.is_admitted()
+                && candidates.contains(pool)
+                && !self.awaits_a_better_pool(pool, status, candidates))
     }
 
     /// Whether a pool that it names before this one has yet to say if it can start the job.
-    fn awaits_a_better_pool(&self, pool: &PoolName, world: World) -> bool {
-        let status = &self.record.status;
+    fn awaits_a_better_pool(
+        &self,
+        pool: &PoolName,
+        status: &Status,
+        candidates: Candidates,
+    ) -> bool {
         // Once it has been placed, other clusters may not be able to take it, and so never answer.
-        let may_go_abroad = self.roams && status.attempt == Attempt::FIRST;
-        let mut better = self.record.spec.pools.iter().take_while(|it| *it != pool);
+        let may_migrate = self.is_migratable && status.attempt == Attempt::FIRST;
+        let mut better = candidates.named.iter().take_while(|it| *it != pool);
         better.any(|better| {
             !status.pools_tried.contains(better)
-                && match world.pools.contains_key(better) {
-                    true => self.candidates(world).any(|it| it == better),
-                    false => may_go_abroad && self.is_unheard(better),
+                && match candidates.known.contains_key(better) {
+                    true => candidates.contains(better),
+                    false => may_migrate && self.is_unheard(better),
                 }
         })
     }
 
-    /// What each pool that it concerns is to know of it. A slot counts in its node's pool, even if
-    /// that has changed.
-    pub(crate) fn demands(&self, more_behind: bool, world: World) -> Vec<(PoolName, Demand)> {
-        let Some(mut whole) = self.demand(more_behind) else {
-            return Vec::new();
-        };
-        if let Some(grace) = world.timing.preemption_grace
-            && (self.slots.iter()).any(|slot| slot.assignment.preempted_by.is_some())
-        {
-            Arc::make_mut(&mut whole.spec).grace = grace;
-        }
-        let home = self.record.status.pool.as_ref();
-        let share = |pool: &PoolName| {
-            let mut demand = whole.clone();
-            let is_here =
-                |at: &Placement| world.nodes.get(&at.node).map(|n| &n.pool).or(home) == Some(pool);
-            demand.held.retain(is_here);
-            demand.leaving.retain(is_here);
-            if !self.asks_of(pool, world) {
-                demand.wanted.clear();
-                (demand.displaced, demand.retry) = (false, None);
-                if !demand.spec.min_resources.is_empty() {
-                    Arc::make_mut(&mut demand.spec).min_resources = Default::default();
-                }
-            }
-            if demand.held.is_empty()
-                && demand.wanted.is_empty()
-                && demand.spec.min_resources.is_empty()
-            {
-                return None;
-            }
-            if Some(pool) != home {
-                let spec = Arc::make_mut(&mut demand.spec);
-                (spec.may_reserve, spec.preemption.never_preempts) = (false, true);
-            }
-            Some((pool.clone(), demand))
-        };
-        world.pools.keys().filter_map(share).collect()
-    }
-
-    /// What it would ask of each of its candidates, first choice first.
-    pub(crate) fn candidate_demands(&self, world: World) -> Vec<(PoolName, Demand)> {
-        let pools = self.candidates(world).cloned();
-        pools
-            .filter_map(|pool| Some((pool, self.demand(false)?)))
-            .collect()
-    }
-
-    /// Returns whether that was news. Its estimate and its promise stand, for the next matcher to keep.
-    /// If the pool `is_asked` for slots, the job's later pools need not wait for its answer.
-    pub(crate) fn hear_silence(&mut self, pool: &PoolName, is_asked: bool) -> bool {
-        if is_asked && !self.record.status.pools_tried.contains(pool) {
-            self.note_tried(pool);
-            return true;
-        }
-        let status = &self.record.status;
-        let is_told = status
-            .reason
-            .as_ref()
-            .is_some_and(|it| it.code == ReasonCode::NoMatcher);
-        let is_news = !is_told && status.pool.as_ref() == Some(pool) && self.wanted().is_some();
-        if is_news {
-            let message = format!("no matcher can be reached for the pool {pool}");
-            self.record
-                .status
-                .set_reason(Some(Reason::new(ReasonCode::NoMatcher, message)));
-        }
-        is_news
-    }
-
-    pub(crate) fn hear(&mut self, pool: &PoolName, wait: Wait, now: Time) {
-        if self.wanted().is_none() {
-            return;
-        }
-        self.note_tried(pool);
-        let status = &mut self.record.status;
+    /// Notes that a pool has told the job to wait.
+    pub(super) fn hear(&mut self, pool: &PoolName, cause: Cause, is_home: bool) {
         self.fits_in.retain(|other| other != pool);
-        if status.pool.as_ref() == Some(pool) {
-            status.set_reason(Some(wait.reason));
-            (status.estimated_start, status.promise) = (wait.estimated_start, wait.promise);
-            (status.start_by, status.is_promised) = (wait.start_by, wait.is_promised);
-        } else if !fits_no_node(&wait.reason) {
+        if !is_home && cause != Cause::FitsNoNode {
             self.fits_in.push(pool.clone());
         }
+    }
 
-        if status.state == State::Dispatched
-            && let Some(why) = status.reason.as_ref().filter(|it| fits_no_node(it))
-            && let Some(next) = self.fits_in.pop()
-        {
-            let message = format!("to the pool {next}: {}", why.message());
-            self.step(
-                State::Pending,
-                Some(Reason::new(ReasonCode::Moved, message)),
-                now,
-            );
-            self.enter_pool(next);
-            self.dispatch(now);
-        }
+    /// A new home, for a job that its own can never take.
+    pub(super) fn take_alternative(&mut self) -> Option<PoolName> {
+        self.fits_in.pop()
     }
 }

@@ -1,11 +1,10 @@
-//! What a job's attempts teach about runtimes, and what is expected of its own.
+//! What a job's attempts teach about runtimes.
 
 use std::{sync::Arc, time::Duration};
 
-use sluice_learner::Expectation;
-use sluice_model::{JobSpec, Lifetime, Reason, ReasonCode, State, Time};
+use sluice_model::{Attempt, JobSpec, State, Time};
 
-use super::Job;
+use super::{cause::End, record::Record};
 
 /// An attempt that has stopped.
 #[derive(Debug)]
@@ -17,74 +16,62 @@ pub(crate) struct Stopped {
     pub(crate) is_complete: bool,
 }
 
-/// How long a job is likely to run.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Expected {
-    pub runtime: Duration,
-    /// As in "like 14 earlier runs of nightly-etl, 38 to 52 min".
-    pub basis: String,
+#[derive(Debug)]
+pub(super) struct Runs {
+    /// Its spec when its present attempt was placed. Work that was found running has none, since
+    /// its start is unknown.
+    placed_as: Option<Arc<JobSpec>>,
+    /// Since when it has not been running, unless that was before this term.
+    waiting_since: Option<Time>,
 }
 
-impl From<Expectation> for Expected {
-    fn from(expectation: Expectation) -> Self {
+impl Runs {
+    pub(super) fn new(record: &Record) -> Self {
         Self {
-            runtime: expectation.likely,
-            basis: expectation.to_string().replace(char::is_control, " "),
+            placed_as: None,
+            waiting_since: Some(record.submitted_at),
         }
     }
-}
 
-impl Job {
-    /// Call before each step. Work that was found running has no `placed_as`, since its start is unknown.
-    pub(super) fn note_run(&mut self, to: State, reason: Option<&Reason>, now: Time) {
-        if matches!(to, State::Assumed | State::Running) {
-            return;
+    pub(super) fn stored(record: &Record) -> Self {
+        let is_first = record.status.attempt == Attempt::FIRST;
+        Self {
+            placed_as: record.is_placed().then(|| record.spec.clone()),
+            waiting_since: is_first.then_some(record.submitted_at),
         }
-        let status = &self.record.status;
-        // A very short pod may have succeeded before it is seen to run.
-        let began = (status.started_at).or(status.assumed_at.filter(|_| to == State::Succeeded));
-        let Some((spec, began)) = self.placed_as.take().zip(began) else {
-            return;
-        };
-        let ended_by_itself = reason.is_some_and(|it| {
-            use ReasonCode::{Completed, OutOfMemory, TimeLimit, WorkloadFailed};
-            matches!(
-                it.code,
-                Completed | OutOfMemory | TimeLimit | WorkloadFailed
-            )
-        });
+    }
+
+    pub(super) fn placed_as(&self) -> Option<&Arc<JobSpec>> {
+        self.placed_as.as_ref()
+    }
+
+    pub(super) fn waiting_since(&self) -> Option<Time> {
+        self.waiting_since
+    }
+
+    pub(super) fn begin(&mut self, spec: Arc<JobSpec>) {
+        self.placed_as = Some(spec);
+    }
+
+    /// Call just before the job ends, or with no `end` just before it goes back.
+    pub(super) fn stop(
+        &mut self,
+        record: &Record,
+        end: Option<&End>,
+        now: Time,
+    ) -> Option<Stopped> {
         // A later run may have had only the rest of the work to do.
-        let is_first_run = self.waiting_since == Some(self.record.submitted_at);
-        self.journal.stopped = Some(Box::new(Stopped {
+        let is_first_run = self.waiting_since == Some(record.submitted_at);
+        if end.is_none() && record.state() == State::Running {
+            self.waiting_since = Some(now);
+        }
+        // A very short pod may have succeeded before it is seen to run.
+        let assumed_at = (record.status.assumed_at).filter(|_| matches!(end, Some(End::Succeeded)));
+        let (spec, began) = (self.placed_as.take()).zip(record.status.started_at.or(assumed_at))?;
+        Some(Stopped {
             spec,
             ran: now.since(began),
-            is_complete: to.is_finished() && ended_by_itself && is_first_run,
-        }));
-    }
-
-    /// Whether all that keeps it out of line is the jobs that it comes after.
-    pub(crate) fn waits_for_dependencies(&self) -> bool {
-        let reason = self.record.status.reason.as_ref();
-        self.state() == State::New && reason.is_some_and(|it| it.code == ReasonCode::Dependency)
-    }
-
-    /// The spec to compare with those of earlier runs.
-    pub(crate) fn whole_spec(&self) -> &Arc<JobSpec> {
-        self.placed_as.as_ref().unwrap_or(&self.record.spec)
-    }
-
-    /// How long its present attempt has run.
-    pub(crate) fn ran(&self, now: Time) -> Duration {
-        (self.record.status.started_at).map_or(Duration::ZERO, |start| now.since(start))
-    }
-
-    /// How much longer it should run, by its similarity keys or else by its limit.
-    pub(crate) fn time_left(&self, now: Time) -> Option<Duration> {
-        let length = match (&self.record.status.expected, self.record.spec.lifetime) {
-            (Some(expected), _) => expected.runtime,
-            (None, Lifetime::Limited(limit)) => limit,
-            (None, _) => return None,
-        };
-        Some(length.saturating_sub(self.ran(now)))
+            is_complete: is_first_run && end.is_some_and(End::came_by_itself),
+        })
     }
 }

@@ -1,9 +1,10 @@
-mod floors;
+mod min_resources;
 mod preemption;
 mod repair;
 mod restore;
 mod slurm;
 mod submitted;
+mod suspendable;
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,7 +15,7 @@ use sluice_model::{
 };
 
 use super::{
-    Job, Nodes, Timing, World,
+    Job, Nodes, Overrides, Timing, World,
     testing::{member, node, report, role},
 };
 
@@ -164,8 +165,14 @@ impl Case {
         pods.map(|pod| pod.name.to_string()).collect()
     }
 
+    fn demand(&mut self) -> sluice_model::Demand {
+        self.with_world(|job, world| job.demands(false, world))
+            .remove(0)
+            .1
+    }
+
     fn wants(&self) -> u32 {
-        let wanted = self.job.wanted().map(|(wanted, _)| wanted);
+        let wanted = self.job.needs().wanted().map(|it| it.slots);
         wanted.iter().flatten().map(|role| role.1).sum()
     }
 }
@@ -215,10 +222,10 @@ fn a_member_that_finishes_before_the_rest_are_bound_still_counts() {
 fn a_replacement_waits_for_its_predecessors_slot() {
     let mut case = Case::running(WorkloadKind::Job, 2);
     case.set("w-1", Phase::Terminating("n1".into()));
-    case.set("heir", Phase::Waiting);
+    case.set("successor", Phase::Waiting);
     assert_eq!((case.binds().len(), case.wants()), (0, 0));
     case.delete("w-1");
-    assert_eq!(case.binds(), ["heir n1"]);
+    assert_eq!(case.binds(), ["successor n1"]);
 }
 
 #[test]
@@ -358,9 +365,9 @@ fn a_dead_nodes_slot_is_freed_after_the_grace_though_its_pod_stays() {
     case.set("w-1", Phase::Terminating("n1".into()));
     assert_eq!(case.wait(), Timing::default().lost_node_grace);
     assert_eq!(case.status(), (State::Running, Some(ReasonCode::NodeLost)));
-    case.set("heir", Phase::Waiting);
+    case.set("successor", Phase::Waiting);
     assert!(case.propose(3..4));
-    assert_eq!(case.binds(), ["heir n3"]);
+    assert_eq!(case.binds(), ["successor n3"]);
     assert_eq!(case.status(), (State::Running, None));
 }
 
@@ -391,7 +398,10 @@ fn a_pod_whose_node_is_removed_fails_and_is_deleted() {
 fn a_limit_fails_the_job_but_frees_no_slot_before_its_pod_ends() {
     for kind in [Pod, WorkloadKind::Job] {
         let mut case = Case::running(kind, 1);
-        case.job.overrides.get_or_insert_default().time_limit = Some(Duration::from_secs(90));
+        case.job.set_overrides(Overrides {
+            time_limit: Some(Duration::from_secs(90)),
+            ..Overrides::default()
+        });
         case.settle();
         assert_eq!(case.wait(), Duration::from_secs(90));
         assert_eq!(case.status(), (State::Failed, Some(ReasonCode::TimeLimit)));

@@ -51,7 +51,7 @@ impl Estimates {
         }
         let (mut histories, mut lines) = (Vec::new(), LineChanges::default());
         if self.histories_due_at <= now {
-            histories = cluster.share_lessons();
+            histories = cluster.share_run_histories();
         }
         if !histories.is_empty() {
             self.histories_due_at = now + PERIOD;

@@ -200,7 +200,7 @@ impl Link {
     fn wake_at(&self, cluster: &Cluster) -> Option<Time> {
         let stream = self.stream.as_ref().filter(|it| !it.awaiting_plan)?;
         // An arrival may have pods on nodes, which must be counted before anything is placed.
-        if cluster.has_arrivals() || cluster.stocks.ran_dry() {
+        if cluster.has_arrivals() || cluster.prefetch.ran_dry() {
             return None;
         }
         let for_changes = cluster.has_changes(&self.pool).then_some(Time(0));

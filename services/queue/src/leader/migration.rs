@@ -64,7 +64,7 @@ impl Migration {
         if !passes.is_empty() {
             lease.put_passes(&passes).await?;
         }
-        let migratable = cluster.roamers();
+        let migratable = cluster.migratable_jobs();
         if !migratable.is_empty() {
             for (id, unheard) in lease.follow_migratable(&migratable).await? {
                 match unheard {
@@ -78,11 +78,11 @@ impl Migration {
             true => now + IDLE_PERIOD,
             false => now + BUSY_PERIOD,
         };
-        let unread = cluster.keep_visitors(&listed);
+        let unread = cluster.keep_remote_jobs(&listed);
         if !unread.is_empty() {
             for job in lease.read_jobs(&unread).await? {
                 if let Some(listing) = listed.remove(&job.record.id) {
-                    cluster.add_visitor(job.into_job(), listing, now);
+                    cluster.add_remote_job(job.into_job(), listing, now);
                 }
             }
         }

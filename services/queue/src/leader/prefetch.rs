@@ -29,7 +29,7 @@ impl Prefetcher {
     }
 
     pub(super) fn due_at(&self, cluster: &Cluster) -> Time {
-        match cluster.stocks.wants_more() {
+        match cluster.prefetch.wants_more() {
             true => Time(0),
             false => self.count_due_at(),
         }
@@ -47,13 +47,13 @@ impl Prefetcher {
         }
         if self.slowed_at + POLL <= now {
             self.slowed_at = now;
-            cluster.stocks.slow_down();
+            cluster.prefetch.slow_down();
         }
-        let wanted = cluster.stocks.wanted();
+        let wanted = cluster.prefetch.wanted();
         if !wanted.is_empty() {
             cluster.unshelve(StoredJob::into_jobs(lease.unshelve(&wanted).await?));
         }
-        cluster.stocks.count_off(&wanted);
+        cluster.prefetch.count_off(&wanted);
         Ok(())
     }
 
@@ -73,7 +73,7 @@ async fn count_shelves(cluster: &mut Cluster, lease: &dyn Lease) -> Result<(), E
         lease.explain_shelves(&news).await?;
     }
     let counts = shelves.iter().map(|row| (row.shelf, row.jobs));
-    cluster.stocks.set_shelved(counts.collect());
+    cluster.prefetch.set_shelved(counts.collect());
     Ok(())
 }
 

@@ -7,9 +7,9 @@ use super::{
     batch::batch,
     types::{figures_of, reason},
 };
-use crate::term::{Kind, Probation};
+use crate::term::{LaneKey, Probation};
 
-pub(super) async fn list(lease: &Lease) -> Result<Vec<(Kind, Probation)>> {
+pub(super) async fn list(lease: &Lease) -> Result<Vec<(LaneKey, Probation)>> {
     let query = sqlx::query!(
         "select lane, at_once, pause, paused_until, last_failed_at, reason_code, reason_message, reason_figures
          from sluice.probations where cluster = $1",
@@ -24,13 +24,13 @@ pub(super) async fn list(lease: &Lease) -> Result<Vec<(Kind, Probation)>> {
             last_failed_at: row.last_failed_at.into(),
             reason: reason(code, &row.reason_message, row.reason_figures),
         };
-        (Kind(row.lane), probation)
+        (LaneKey(row.lane), probation)
     });
     Ok(probations.fetch_all(lease.unfenced()).await?)
 }
 
 /// Replaces the rows of these lanes. One with no probation is left with none.
-pub(super) async fn put(lease: &Lease, changes: &[(Kind, Option<Probation>)]) -> Result<()> {
+pub(super) async fn put(lease: &Lease, changes: &[(LaneKey, Option<Probation>)]) -> Result<()> {
     if changes.is_empty() {
         return Ok(());
     }

@@ -18,7 +18,7 @@ use super::{
     matchers, migratable, pools, probations, queues, restore, shelves, usage,
 };
 use crate::term::{
-    self, Backlog, Creation, Dependency, DryRun, Fate, Kind, LEASE_LIFE, LineChanges, Listing,
+    self, Backlog, Creation, Dependency, DryRun, Fate, LEASE_LIFE, LaneKey, LineChanges, Listing,
     NodeNews, Overrides, Probation, Prospect, Remote, Shard, Shards, Shelf, ShelfRow, Specs,
     StoredJob, StoredTenancy, Streak, Survey, Verdict, Version,
 };
@@ -63,7 +63,7 @@ impl term::Lease for Lease {
         pools::avoided_nodes(self).await
     }
 
-    async fn probations(&self) -> Result<Vec<(Kind, Probation)>> {
+    async fn probations(&self) -> Result<Vec<(LaneKey, Probation)>> {
         probations::list(self).await
     }
 
@@ -91,7 +91,7 @@ impl term::Lease for Lease {
         pools::put_nodes(self, news).await
     }
 
-    async fn put_probations(&self, changes: &[(Kind, Option<Probation>)]) -> Result<()> {
+    async fn put_probations(&self, changes: &[(LaneKey, Option<Probation>)]) -> Result<()> {
         probations::put(self, changes).await
     }
 

@@ -7,10 +7,11 @@ use std::{
 
 use rustc_hash::FxHashMap;
 use sluice_model::{
-    Namespace, PoolName, QueueName, QueueStatus, QueueUsage, ResourceName, Resources, Scope, Usage,
+    Measure, Namespace, PoolName, QueueName, QueueStatus, QueueUsage, Reason, ReasonCode,
+    ResourceName, Resources, Scope, Usage,
 };
 
-use super::Tenancy;
+use super::tree::Tenancy;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Account {
@@ -32,6 +33,29 @@ pub(crate) struct Charge {
 pub struct Backlog {
     pub waiting: u64,
     pub running: u64,
+}
+
+/// The most of one resource that a queue may hold.
+pub(crate) struct Limit {
+    queue: QueueName,
+    resource: ResourceName,
+    amount: u64,
+}
+
+impl Limit {
+    /// Names it, after the words that say what passed it.
+    pub(crate) fn reason(self, what: &str) -> Reason {
+        let Self {
+            queue,
+            resource,
+            amount,
+        } = self;
+        let message = format!(
+            "{what} the limit of {} {resource} of the queue {queue}",
+            resource.show(amount)
+        );
+        Reason::new(ReasonCode::OverLimit, message).with(Measure::Limit, resource, amount)
+    }
 }
 
 /// What all other clusters hold, by queue.
@@ -141,13 +165,13 @@ impl Ledger {
         self.passed_limit(old, new, tenancy).is_none()
     }
 
-    /// The first limit that would be passed by that, in words.
+    /// The first limit that would be passed by that.
     pub(crate) fn passed_limit(
         &self,
         old: &[Charge],
         new: &[Charge],
         tenancy: &Tenancy,
-    ) -> Option<String> {
+    ) -> Option<Limit> {
         let mut growth = Usage::new();
         for (charges, how) in [(new, Resources::add as Adjust), (old, Resources::subtract)] {
             for charge in charges {
@@ -164,12 +188,10 @@ impl Ledger {
                 more.iter().find_map(|(name, more)| {
                     let limit = *queue.quotas.get(scope)?.limit.get(name)?;
                     let used = used.map_or(0, |it| it.get(name.as_str()));
-                    (used.saturating_add(more) > limit).then(|| {
-                        format!(
-                            "the limit of {} {name} of the queue {}",
-                            name.show(limit),
-                            queue.name
-                        )
+                    (used.saturating_add(more) > limit).then(|| Limit {
+                        queue: queue.name.clone(),
+                        resource: name.clone(),
+                        amount: limit,
                     })
                 })
             })

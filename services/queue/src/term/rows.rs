@@ -26,7 +26,7 @@ pub struct StoredJob {
 impl StoredJob {
     pub(crate) fn into_job(self) -> Job {
         let mut job = Job::unreported(self.record, self.assignments);
-        job.roams = self.is_migratable;
+        job.set_migratable(self.is_migratable);
         if let Some(verdict) = self.verdict {
             job.set_verdict(verdict);
         }

@@ -17,7 +17,7 @@ use sluice_proto::{internal, v1};
 use tonic::{Status, async_trait};
 
 use super::{
-    Backlog, Changes, Creation, Dependency, DryRun, Fate, Kind, LineChanges, Listing, NodeNews,
+    Backlog, Changes, Creation, Dependency, DryRun, Fate, LaneKey, LineChanges, Listing, NodeNews,
     Overrides, Probation, Prospect, Remote, Shard, Shards, Shelf, ShelfRow, Specs, StoredJob,
     StoredTenancy, Streak, Survey, Verdict, Version,
 };
@@ -110,7 +110,7 @@ pub trait Lease: Send + Sync {
     async fn avoided_nodes(&self) -> Result<Vec<(NodeName, Streak)>>;
 
     /// The lanes whose jobs keep failing to start.
-    async fn probations(&self) -> Result<Vec<(Kind, Probation)>>;
+    async fn probations(&self) -> Result<Vec<(LaneKey, Probation)>>;
 
     async fn run_histories(&self) -> Result<Vec<RunHistory>>;
 
@@ -136,7 +136,7 @@ pub trait Lease: Send + Sync {
     async fn put_nodes(&self, news: &NodeNews) -> Result<()>;
 
     /// Sets or ends the probation of each of these lanes. Fenced.
-    async fn put_probations(&self, changes: &[(Kind, Option<Probation>)]) -> Result<()>;
+    async fn put_probations(&self, changes: &[(LaneKey, Option<Probation>)]) -> Result<()>;
 
     /// Writes changes of run histories, and of lines' start times. What is refused is only logged. Fenced.
     async fn put_estimates(&self, run_histories: &[Change], lines: &LineChanges) -> Result<()>;

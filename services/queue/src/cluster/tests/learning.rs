@@ -96,10 +96,10 @@ fn an_expected_runtime_comes_with_the_history_and_goes_once_it_is_outrun() {
     rig.cluster.review_runtimes(rig.now);
     assert_eq!(rig.expected("early"), Some(60));
 
-    let lessons = rig.cluster.share_lessons();
+    let changes = rig.cluster.share_run_histories();
     assert_eq!(
-        (lessons.len(), rig.cluster.take_changes(&pool())),
-        (2, lessons)
+        (changes.len(), rig.cluster.take_changes(&pool())),
+        (2, changes)
     );
     rig.plan();
     rig.start("early");

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
 use sluice_model::{
     Lifetime, Preemption, QueueSpec, Quota, Resources, Scope, UnmanagedPod, Victim,
 };
@@ -80,7 +79,7 @@ fn a_node_is_avoided_after_three_different_jobs_fail_there_in_a_row() {
         rig.end_pod(name, phase);
         rig.delete(rig.workload(name));
         rig.turn();
-        rig.cluster.inventory.nodes["n3"].avoided
+        rig.cluster.inventory.nodes()["n3"].avoided
     };
     let (failed, succeeded) = (Phase::Failed, Phase::Succeeded);
     let phases = [&failed, &failed, &succeeded, &failed, &failed, &failed];
@@ -91,9 +90,9 @@ fn a_node_is_avoided_after_three_different_jobs_fail_there_in_a_row() {
         [false, false, false, false, false, true]
     );
     rig.put_node("n3", false);
-    assert!(rig.cluster.inventory.nodes["n3"].avoided);
+    assert!(rig.cluster.inventory.nodes()["n3"].avoided);
     rig.pass(30 * 60);
-    assert!(!rig.cluster.inventory.nodes["n3"].avoided);
+    assert!(!rig.cluster.inventory.nodes()["n3"].avoided);
     assert!(end(&mut rig, "again", failed));
     assert!(!end(&mut rig, "mended", succeeded));
 }
@@ -131,9 +130,9 @@ fn a_whole_chain_of_dependents_fails_in_one_turn() {
         (JobId(LINKS + 1 - link), resolved.into())
     };
     let asked = rig.cluster.dependents.take_to_ask_about();
-    let answers: FxHashMap<_, _> = (1..=LINKS).map(answer).collect();
+    let answers: BTreeMap<_, _> = (1..=LINKS).map(answer).collect();
     rig.cluster
-        .set_dependencies(&asked, answers, &FxHashMap::default());
+        .set_dependencies(&asked, answers, &BTreeMap::new());
     rig.turn();
     assert!(!rig.cluster.dependents.has_any_to_ask_about());
 
@@ -169,7 +168,7 @@ fn a_job_that_postgres_refuses_gets_no_room_and_no_order_until_it_is_stored() {
 }
 
 #[test]
-fn a_kept_place_counts_against_its_queue_until_its_heir_does() {
+fn a_placeholder_counts_against_its_queue_until_its_owner_does() {
     let mut rig = Rig::new();
     rig.limit_default_queue(1000);
     rig.cluster
@@ -179,13 +178,13 @@ fn a_kept_place_counts_against_its_queue_until_its_heir_does() {
             ..unmanaged_pod("place", "n0")
         }));
     assert_eq!(rig.used_millicores(), 1000);
-    rig.submit_pod("heir", |spec| spec.placeholders = vec!["place".into()]);
+    rig.submit_pod("owner", |spec| spec.placeholders = vec!["place".into()]);
     rig.plan();
-    rig.start("heir");
+    rig.start("owner");
     assert_eq!(rig.used_millicores(), 1000);
     rig.cluster
         .change_inventory(InventoryChange::RemoveUnmanagedPod("place".into()));
-    rig.delete(rig.workload("heir"));
+    rig.delete(rig.workload("owner"));
     rig.turn();
     assert_eq!(rig.used_millicores(), 0);
 }
@@ -260,7 +259,7 @@ fn a_running_pod_that_turns_up_in_a_new_workload_keeps_its_queue_and_its_time_li
     rig.turn();
     let job = rig.job("moved");
     assert_eq!(job.record.spec.queue.as_str(), "default");
-    assert_eq!(job.limit_end(), Some(Time::from_seconds(10 * 60)));
+    assert_eq!(job.record.limit_end(), Some(Time::from_seconds(10 * 60)));
     assert!(!job.slots[0].assignment.draining);
 }
 
@@ -328,8 +327,8 @@ fn pools_are_asked_in_the_order_in_which_a_job_lists_them() {
     pools.iter().for_each(|it| rig.cluster.add_pool(it.clone()));
     rig.submit_pod("a", |spec| spec.pools = pools.to_vec());
     for (told, pool) in pools.iter().enumerate() {
-        let asked = rig.cluster.jobs[&JobId(1)].demands.iter();
-        assert_eq!(Vec::from_iter(asked.map(|it| it.0.clone())), pools[..=told]);
+        let asked = rig.cluster.jobs.get(JobId(1)).unwrap().demands.pools();
+        assert_eq!(Vec::from_iter(asked.cloned()), pools[..=told]);
         let wait = Wait {
             job: JobId(1),
             reason: Reason::new(ReasonCode::Resources, "full"),
@@ -348,9 +347,9 @@ fn pools_are_asked_in_the_order_in_which_a_job_lists_them() {
 }
 
 #[test]
-fn a_visitor_is_shown_to_a_pool_only_when_its_better_pools_have_passed() {
+fn a_remote_job_is_shown_to_a_pool_only_when_its_better_pools_have_passed() {
     let mut rig = Rig::new();
-    let mut report = report(WorkloadKind::Pod, "visitor", 1);
+    let mut report = report(WorkloadKind::Pod, "remote", 1);
     Arc::make_mut(&mut report.spec).pools = vec!["home".into(), "better".into(), pool()];
     for (unheard, is_shown) in [(vec!["better".into(), pool()], false), (vec![pool()], true)] {
         let listing = crate::cluster::Listing {
@@ -358,7 +357,7 @@ fn a_visitor_is_shown_to_a_pool_only_when_its_better_pools_have_passed() {
             unheard,
         };
         let job = Job::new(JobId(9), report.clone(), rig.now);
-        rig.cluster.add_visitor(job, listing, rig.now);
+        rig.cluster.add_remote_job(job, listing, rig.now);
         rig.turn();
         assert_eq!(rig.demands.contains_key(&JobId(9)), is_shown);
     }

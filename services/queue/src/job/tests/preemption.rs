@@ -55,7 +55,7 @@ fn a_group_may_lose_some_pods_and_run_on_or_all_and_fail() {
     case.preempt(&[]);
     assert_eq!(case.status(), (State::Running, Some(ReasonCode::Preempted)));
     assert_eq!((case.disrupted(), case.evictions().len()), (3, 3));
-    assert_eq!(case.job.wanted(), None);
+    assert_eq!(case.job.needs().wanted(), None);
     case.set("w-0", Phase::Succeeded);
     case.set("w-1", Phase::Terminating("n1".into()));
     assert_eq!(case.status(), (State::Failed, Some(ReasonCode::Preempted)));

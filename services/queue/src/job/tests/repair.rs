@@ -29,13 +29,13 @@ fn only_what_replaces_a_lost_slot_goes_ahead_of_others() {
     let mut case = drained(WorkloadKind::Job, false, true);
     case.spec().roles[0].count = 4;
     case.settle();
-    let asks = |case: &Case| {
-        let demand = case.job.demand(false).unwrap();
+    let asks = |case: &mut Case| {
+        let demand = case.demand();
         (demand.displaced, demand.wanted[0].1)
     };
-    assert_eq!(asks(&case), (true, 1));
+    assert_eq!(asks(&mut case), (true, 1));
     assert!(case.propose(2..3));
-    assert_eq!(asks(&case), (false, 2));
+    assert_eq!(asks(&mut case), (false, 2));
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_declared_gang_that_stays_broken_goes_back_whole_and_first() {
     case.catch_up();
     assert!(case.job.is_in_line());
     case.job.dispatch(case.now);
-    let demand = case.job.demand(false).unwrap();
+    let demand = case.demand();
     assert!(demand.displaced && demand.held.is_empty() && demand.minimum == 2);
 }
 
@@ -113,11 +113,11 @@ fn a_retry_moves_to_another_node_if_the_matcher_finds_one_and_otherwise_stays() 
     for is_moved in [true, false] {
         let mut case = Case::running(WorkloadKind::Job, 1);
         case.set("w-0", Phase::Failed);
-        let retry = case.job.demand(false).unwrap().retry.unwrap();
+        let retry = case.demand().retry.unwrap();
         assert_eq!(retry.movable, [], "the Job may have no retry left");
         case.set("w-1", Phase::Waiting);
         assert!(case.job.order(&Timing::default()).bind.is_empty());
-        let retry = case.job.demand(false).unwrap().retry.unwrap();
+        let retry = case.demand().retry.unwrap();
         assert_eq!(retry.avoid, ["n0".into()]);
         let start = Start {
             job: JobId(1),

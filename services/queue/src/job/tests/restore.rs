@@ -13,7 +13,10 @@ fn restore(case: &mut Case) {
 #[test]
 fn a_job_that_was_going_back_in_the_backup_keeps_its_newer_pods() {
     let mut case = Case::running(WorkloadKind::Job, 2);
-    case.job.overrides.get_or_insert_default().requeue = Some(Attempt::FIRST);
+    case.job.set_overrides(Overrides {
+        requeue: Some(Attempt::FIRST),
+        ..Overrides::default()
+    });
     case.settle();
     assert_eq!(
         (case.job.state(), case.job.slots.len()),

@@ -93,7 +93,7 @@ fn a_group_whose_binds_are_seen_only_after_it_timed_out_is_launched_all_the_same
     assert!(case.launches().is_empty());
 
     (0..2).for_each(|i| case.set(&format!("w-{i}"), on(i)));
-    assert!(case.job.has_place());
+    assert!(case.job.record.is_placed());
     assert_eq!(case.launches(), [(2, None)]);
 }
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::job::{CreationFailure, Shelf};
+use crate::job::{CreationFailure, Shelf, cause::Setback};
 
 /// A gang of two that has been placed on `n0` and `n1`, and has no pods yet.
 fn placed() -> Case {
@@ -54,7 +54,7 @@ fn evictions(case: &Case) -> usize {
 #[test]
 fn a_gang_is_bound_only_once_all_its_pods_exist() {
     let mut case = placed();
-    assert!(case.job.creation().is_some() && case.job.workload().is_none());
+    assert!(case.job.creation().is_some() && case.job.workload_key().is_none());
     see(&mut case, 1, &[Phase::Waiting]);
     assert_eq!((case.job.state(), case.binds().len()), (State::Assumed, 0));
     see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
@@ -94,9 +94,10 @@ fn former_pods_are_deleted_even_if_they_are_superseded_before_any_order_goes_out
     for is_placed_again in [false, true] {
         let mut case = placed();
         let reason = Reason::new(ReasonCode::Preempted, "by another");
-        case.job.go_back(State::Pending, reason.clone(), case.now);
+        case.job
+            .go_back(Setback::Interrupted(reason.clone()), case.now);
         place(&mut case);
-        case.job.go_back(State::Pending, reason, case.now);
+        case.job.go_back(Setback::Interrupted(reason), case.now);
         assert!(see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]));
         assert_eq!(case.job.take_abandoned(), []);
         match is_placed_again {
@@ -147,7 +148,7 @@ fn a_gang_that_succeeds_unasked_while_going_back_is_not_run_again() {
         see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
         see(&mut case, 1, &[on(0), on(1)]);
         let reason = Reason::new(ReasonCode::Preempted, "by another");
-        case.job.go_back(State::Pending, reason, case.now);
+        case.job.go_back(Setback::Interrupted(reason), case.now);
         let mut report = report(Group, "t-1", 2);
         (report.members.iter_mut()).for_each(|member| member.phase = Phase::Succeeded);
         report.exit_code = exit_code;
@@ -163,11 +164,13 @@ fn a_victims_succeeded_pods_are_kept_while_the_others_may_succeed_too() {
     see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
     see(&mut case, 1, &[on(0), on(1)]);
     let reason = Reason::new(ReasonCode::Preempted, "by another");
-    case.job.go_back(State::Pending, reason, case.now);
+    case.job.go_back(Setback::Interrupted(reason), case.now);
     see(&mut case, 1, &[Phase::Succeeded, on(1)]);
     let is_evicted = |case: &Case, member: usize| {
         let order = case.job.order(&Timing::default());
-        order.evict.contains(&case.job.seen.members[member].pod)
+        order
+            .evict
+            .contains(&case.job.workload.members()[member].pod)
     };
     assert_eq!([0, 1].map(|it| is_evicted(&case, it)), [false, true]);
     see(
@@ -184,7 +187,7 @@ fn a_success_that_is_heard_of_only_when_the_gang_is_placed_again_ends_it() {
         let mut case = placed();
         see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
         let reason = Reason::new(ReasonCode::Preempted, "by another");
-        case.job.go_back(State::Pending, reason, case.now);
+        case.job.go_back(Setback::Interrupted(reason), case.now);
         see(&mut case, 1, &[Phase::Waiting, Phase::Waiting]);
         place(&mut case);
         if next_pods > 0 {

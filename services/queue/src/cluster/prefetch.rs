@@ -2,7 +2,7 @@
 //!
 //! A short backlog is all here. Of a long one, each shelf has a few jobs here, and more while they
 //! are starting quickly. The last of them is its *edge*: the matcher ends a pass that starts it, and
-//! is not asked again until the shelf has been restocked, so no younger job passes the unseen ones.
+//! is not asked again until more of the shelf has been fetched, so no younger job passes the unseen ones.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,30 +16,32 @@ use crate::job::Shelf;
 
 /// The depth of a shelf whose jobs are not starting.
 const LEAST: usize = 8;
-/// Up to this many jobs in all, shelves are stocked in full whether or not they are moving.
+/// Up to this many jobs in all, shelves are fetched in full whether or not they are moving.
 const ALLOWANCE: usize = 1024;
 /// Bounds a turn.
 const MOST_AT_ONCE: usize = 2048;
 
+/// The jobs of one shelf that are in memory.
 #[derive(Default)]
-struct Stock {
+struct Fetched {
     jobs: BTreeSet<JobId>,
     /// How many have left lately.
     pace: usize,
 }
 
 #[derive(Default)]
-pub(crate) struct Stocks {
+pub(crate) struct Prefetch {
     window: usize,
-    here: FxHashMap<Shelf, Stock>,
+    here: FxHashMap<Shelf, Fetched>,
     total: usize,
     /// What the database is believed to hold. No count is zero.
     shelved: BTreeMap<Shelf, usize>,
     edges: BTreeSet<JobId>,
+    /// A shelf that has more has lost its last job here.
     ran_dry: bool,
 }
 
-impl Stocks {
+impl Prefetch {
     pub(super) fn new(window: usize) -> Self {
         Self {
             window,
@@ -53,13 +55,13 @@ impl Stocks {
 
     /// Only a shelf whose jobs are being placed runs dry, so that mass cancellations stall no plan.
     pub(super) fn remove(&mut self, shelf: Shelf, job: JobId, was_placed: bool) {
-        if let Some(stock) = self.here.get_mut(&shelf)
-            && stock.jobs.remove(&job)
+        if let Some(fetched) = self.here.get_mut(&shelf)
+            && fetched.jobs.remove(&job)
         {
             self.total -= 1;
-            stock.pace += 1;
+            fetched.pace += 1;
             self.ran_dry |=
-                was_placed && stock.jobs.is_empty() && self.shelved.contains_key(&shelf);
+                was_placed && fetched.jobs.is_empty() && self.shelved.contains_key(&shelf);
         }
     }
 
@@ -70,9 +72,9 @@ impl Stocks {
 
     /// Call about once a second.
     pub(crate) fn slow_down(&mut self) {
-        self.here.retain(|_, stock| {
-            stock.pace /= 2;
-            stock.pace > 0 || !stock.jobs.is_empty()
+        self.here.retain(|_, fetched| {
+            fetched.pace /= 2;
+            fetched.pace > 0 || !fetched.jobs.is_empty()
         });
     }
 
@@ -98,8 +100,8 @@ impl Stocks {
         let full = self.window.saturating_mul(3);
         let mut spare = ALLOWANCE.saturating_sub(self.total);
         self.shelved.iter().filter_map(move |(&shelf, &there)| {
-            let stock = self.here.get(&shelf);
-            let (here, pace) = stock.map_or((0, 0), |it| (it.jobs.len(), it.pace));
+            let fetched = self.here.get(&shelf);
+            let (here, pace) = fetched.map_or((0, 0), |it| (it.jobs.len(), it.pace));
             // Refilling only once a third has gone keeps the batches large.
             let up_to = |depth: usize| match here <= depth - depth.div_ceil(3) {
                 true => (depth - here).min(there),
@@ -150,7 +152,7 @@ impl Stocks {
         self.edges.contains(&job)
     }
 
-    /// Whether a shelf that has more has lost its last job here since the last restocking.
+    /// Whether a shelf that has more has lost its last job here since the last fetch.
     pub(crate) fn ran_dry(&self) -> bool {
         self.ran_dry
     }
@@ -162,31 +164,32 @@ mod tests {
 
     const WINDOW: usize = 256;
 
-    fn shelved(shelves: i64, each: usize) -> Stocks {
-        let mut stocks = Stocks::new(WINDOW);
-        stocks.set_shelved((0..shelves).map(|shelf| (Shelf(shelf), each)).collect());
-        restock(&mut stocks);
-        stocks
+    fn shelved(shelves: i64, each: usize) -> Prefetch {
+        let mut prefetch = Prefetch::new(WINDOW);
+        prefetch.set_shelved((0..shelves).map(|shelf| (Shelf(shelf), each)).collect());
+        fetch(&mut prefetch);
+        prefetch
     }
 
-    fn restock(stocks: &mut Stocks) {
-        let wanted = stocks.wanted();
+    fn fetch(prefetch: &mut Prefetch) {
+        let wanted = prefetch.wanted();
         for &(shelf, count) in &wanted {
-            let there = stocks.shelved[&shelf];
+            let there = prefetch.shelved[&shelf];
             for left in (there - count..there).rev() {
-                stocks.add(shelf, JobId((shelf.0 << 32) - left as i64));
+                prefetch.add(shelf, JobId((shelf.0 << 32) - left as i64));
             }
         }
-        stocks.count_off(&wanted);
-        stocks.find_edges();
+        prefetch.count_off(&wanted);
+        prefetch.find_edges();
     }
 
     /// Starts all that are here, and returns how many that was.
-    fn drain(stocks: &mut Stocks, shelf: Shelf) -> usize {
-        let jobs = stocks.here[&shelf].jobs.clone();
-        assert!(stocks.is_edge(*jobs.last().unwrap()));
-        jobs.iter().for_each(|&job| stocks.remove(shelf, job, true));
-        assert!(stocks.ran_dry());
+    fn drain(prefetch: &mut Prefetch, shelf: Shelf) -> usize {
+        let jobs = prefetch.here[&shelf].jobs.clone();
+        assert!(prefetch.is_edge(*jobs.last().unwrap()));
+        jobs.iter()
+            .for_each(|&job| prefetch.remove(shelf, job, true));
+        assert!(prefetch.ran_dry());
         jobs.len()
     }
 
@@ -201,25 +204,25 @@ mod tests {
 
     #[test]
     fn a_shelf_whose_jobs_end_without_being_placed_holds_up_no_plan() {
-        let mut stocks = shelved(1, 20_000);
-        for job in stocks.here[&Shelf(0)].jobs.clone() {
-            stocks.remove(Shelf(0), job, false);
+        let mut prefetch = shelved(1, 20_000);
+        for job in prefetch.here[&Shelf(0)].jobs.clone() {
+            prefetch.remove(Shelf(0), job, false);
         }
-        assert!(stocks.wants_more() && !stocks.ran_dry());
+        assert!(prefetch.wants_more() && !prefetch.ran_dry());
     }
 
     #[test]
     fn a_shelf_deepens_while_its_jobs_start_and_not_afterwards() {
-        let (mut stocks, shelf) = (shelved(50, 20_000), Shelf(7));
+        let (mut prefetch, shelf) = (shelved(50, 20_000), Shelf(7));
         let depths = [(); 6].map(|()| {
-            let depth = drain(&mut stocks, shelf);
-            restock(&mut stocks);
+            let depth = drain(&mut prefetch, shelf);
+            fetch(&mut prefetch);
             depth
         });
         assert_eq!(depths, [8, 24, 96, 384, 768, 768]);
-        drain(&mut stocks, shelf);
-        (0..12).for_each(|_| stocks.slow_down());
-        restock(&mut stocks);
-        assert_eq!(drain(&mut stocks, shelf), LEAST);
+        drain(&mut prefetch, shelf);
+        (0..12).for_each(|_| prefetch.slow_down());
+        fetch(&mut prefetch);
+        assert_eq!(drain(&mut prefetch, shelf), LEAST);
     }
 }

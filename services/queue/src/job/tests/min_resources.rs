@@ -20,7 +20,7 @@ impl Case {
 }
 
 #[test]
-fn a_min_resources_is_charged_before_its_pods_exist_and_only_once_when_they_do() {
+fn min_resources_are_charged_before_their_pods_exist_and_only_once_when_they_do() {
     let mut case = Case::admitted();
     assert_eq!(
         case.status(),
@@ -37,7 +37,7 @@ fn a_min_resources_is_charged_before_its_pods_exist_and_only_once_when_they_do()
 }
 
 #[test]
-fn a_min_resources_whose_pods_never_come_is_given_back() {
+fn min_resources_whose_pods_never_come_are_given_back() {
     let mut case = Case::admitted();
     case.wait();
     assert_eq!((case.job.state(), case.charged()), (State::Pending, 0));
