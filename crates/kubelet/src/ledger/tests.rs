@@ -55,7 +55,7 @@ fn ended(ending: LaunchEnding) -> internal::Launch {
 impl Rig {
     fn new(annotations: &Value) -> Self {
         let pod: Pod = serde_json::from_value(json!({
-            "metadata": {"uid": "p", "resourceVersion": "1", "annotations": annotations},
+            "metadata": {"uid": "p", "namespace": "ns", "resourceVersion": "1", "annotations": annotations},
             "spec": {"schedulerName": "sluice", "nodeName": "sluice-slurm", "containers": [{"name": "c"}]},
             "status": {"conditions": [{"type": "PodScheduled", "status": "True"}]},
         }))
