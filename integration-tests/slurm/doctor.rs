@@ -62,12 +62,8 @@ pub(super) fn run(site: &Site) {
             name,
             &format!("{text}\nPATH='{real_path}' exec \"${{0##*/}}\" \"$@\""),
         );
-        let mut command = doctor(&[]);
-        command.env(
-            "PATH",
-            format!("{}:{real_path}", path.rsplit_once('/').unwrap().0),
-        );
-        command
+        let directory = path.rsplit_once('/').unwrap().0;
+        with("environment.PATH", &format!("{directory}:{real_path}"))
     };
     let old_slurm = disguised(
         "aged/sinfo",

@@ -150,16 +150,16 @@ async fn a_dry_run_says_of_a_partitions_lists_what_slurm_does(site: &Site) {
         };
         let runs = t.eventually("Slurm's verdict", runs).await;
         let manifest = site.pod("listed", "true").key("pool", name).manifest();
-        let verdict = async || {
+        // A dry run refuses nothing until the controller knows the new partition.
+        let agrees = async || {
             let said = submit(site, &manifest, &["--dry-run"]);
-            let would_run = said.stdout.contains("would start now");
-            (would_run || said.stderr.contains("allows only the accounts")).then_some(would_run)
+            match runs {
+                true => said.stdout.contains("would start now"),
+                false => said.stderr.contains("allows only the accounts"),
+            }
         };
-        assert_eq!(
-            t.eventually("the dry run's verdict", verdict).await,
-            runs,
-            "{list}"
-        );
+        t.eventually(&format!("the dry run to agree on {list}"), agrees)
+            .await;
         site.slurm("scancel", &["-p", name]);
         site.slurm("scontrol", &["delete", &format!("PartitionName={name}")]);
     }
