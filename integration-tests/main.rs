@@ -34,6 +34,7 @@ mod schema;
 mod services;
 mod simulate;
 mod slurm;
+mod store;
 mod submit;
 mod telemetry;
 mod tenants;

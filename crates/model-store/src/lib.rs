@@ -15,11 +15,10 @@ mod transaction;
 
 use std::sync::Arc;
 
-use sluice_model::{
-    ClusterName, JobId, JobSpec, Namespace, NodeReservation, QueueName, Report, WorkloadKind,
-};
-use sluice_proto::{internal, v1};
+use sluice_model::{ClusterName, JobId, NodeReservation, QueueName, Report};
+use sluice_proto::v1;
 use sluice_queue::term::{Clock, Error, Lease, Store, Verdict, Wakes};
+pub use sluice_queue::testing::{Control, Submission};
 use tokio::sync::watch;
 use tonic::async_trait;
 
@@ -35,31 +34,6 @@ pub trait Hook: Send + Sync {
 
     /// An error takes the place of the answer to a call that has had its effect.
     async fn after(&self, call: &'static str) -> Result<(), Error>;
-}
-
-/// One job, as the public API stores it once it has passed every check.
-#[derive(Clone, Debug)]
-pub struct Submission {
-    /// Those that may take it. It begins in the first.
-    pub clusters: Vec<ClusterName>,
-    pub kind: WorkloadKind,
-    pub namespace: Namespace,
-    pub name: String,
-    pub spec: JobSpec,
-    pub manifest: internal::Manifest,
-    pub submitter: internal::Identity,
-    /// The part of its attempt tokens that cannot be guessed.
-    pub secret: String,
-}
-
-/// What an operator can ask of a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Control {
-    Cancel,
-    Hold,
-    Release,
-    Requeue,
-    SetPriority(i32),
 }
 
 /// One database. Its clones share it.
@@ -123,8 +97,8 @@ impl ModelStore {
         is_taken
     }
 
-    pub fn pause_queue(&self, queue: QueueName, actor: &str) {
-        (self.0).at_once(|state, _| state.tables.queues.pause(queue, actor));
+    pub fn pause_queue(&self, queue: QueueName) {
+        (self.0).at_once(|state, _| state.tables.queues.pause(queue));
         self.notify_of_control();
     }
 

@@ -16,9 +16,6 @@ mod usage;
 pub use self::{jobs::JobRow, usage::Holding};
 pub(crate) use self::{jobs::new_status, migration::Federation};
 
-/// Whose name the model's controls are made in.
-const OPERATOR: &str = "operator";
-
 #[derive(Default)]
 pub(crate) struct Tables {
     pub(crate) controls: controls::Controls,

@@ -55,7 +55,7 @@ impl Fixture for Model {
     }
 
     async fn pause_queue(&self, queue: &str) {
-        self.store.pause_queue(queue.into(), "operator");
+        self.store.pause_queue(queue.into());
     }
 
     async fn reserve_nodes(&self, cluster: ClusterName, reservation: NodeReservation) {

@@ -20,6 +20,7 @@ mod reading;
 mod reservations;
 mod selector;
 mod submit;
+pub mod testing;
 mod watch;
 
 use std::sync::Arc;

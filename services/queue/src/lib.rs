@@ -33,6 +33,7 @@ use sluice_runtime::{Context, MAX_MESSAGE_BYTES, Service};
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
 
+pub use api::testing;
 pub use config::Config;
 
 pub async fn serve(config: Config, context: Context) -> anyhow::Result<()> {

@@ -231,6 +231,7 @@ impl Draft {
             status.started_at = (to == State::Running).then_some(THEN);
             status.finished_at = to.is_finished().then_some(THEN);
             status.closed = to.is_finished();
+            status.admitted_at = status.admitted_at.filter(|_| !to.is_finished());
             self.note_step(Some(from));
         }
         self

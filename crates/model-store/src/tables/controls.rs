@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use sluice_model::{JobId, State, WorkloadKind};
-use sluice_queue::term::{Overrides, Version};
+use sluice_queue::{
+    term::{Overrides, Version},
+    testing::OPERATOR,
+};
 
-use super::{JobRow, OPERATOR};
+use super::JobRow;
 use crate::Control;
 
 #[derive(Default)]

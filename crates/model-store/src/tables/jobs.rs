@@ -1,22 +1,21 @@
 //! Jobs, with their transitions and assignments, and the shelves of those that no leader has taken yet.
 
-use std::{
-    collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use sluice_model::{
     Attempt, AttemptToken, ClusterName, JobId, JobSpec, QueueName, Reason, ReasonCode, State, Time,
     WorkloadKey,
 };
 use sluice_proto::internal;
-use sluice_queue::term::{
-    Assignment, Creation, Error, Fate, JobStatus, JobWrite, ObjectKind, Record, Shelf, ShelfRow,
-    StoredJob, Transition, Verdict, job_of,
+use sluice_queue::{
+    term::{
+        Assignment, Cause, Creation, Error, Fate, JobStatus, JobWrite, ObjectKind, Record, Shelf,
+        ShelfRow, StoredJob, Transition, Verdict, job_of,
+    },
+    testing::OPERATOR,
 };
 
-use super::{OPERATOR, constraints};
+use super::constraints;
 use crate::Submission;
 
 /// How far an attempt token may move the ids on.
@@ -219,6 +218,7 @@ impl Jobs {
     }
 
     pub(crate) fn submit(&mut self, submission: Submission, now: Time) -> JobId {
+        let (shelf, obstacle) = (submission.shelf(), submission.obstacle());
         let Submission {
             clusters,
             kind,
@@ -230,17 +230,7 @@ impl Jobs {
             secret,
         } = submission;
         let (id, spec) = (self.new_id(), Arc::new(spec));
-        let obstacle = match (spec.hold, spec.after.is_empty()) {
-            (true, _) => Some(Reason::new(ReasonCode::Held, "it was submitted held")),
-            (false, false) => Some(Reason::new(
-                ReasonCode::Dependency,
-                "it comes after other jobs",
-            )),
-            (false, true) => None,
-        };
-        let mut hasher = DefaultHasher::new();
-        (&clusters, &namespace, spec.scheduling_key(), spec.priority).hash(&mut hasher);
-        (spec.queue_is_implied, spec.hold, &spec.after).hash(&mut hasher);
+
         let mut row = JobRow {
             cluster: clusters.first().cloned().unwrap_or_default(),
             record: Record {
@@ -263,7 +253,7 @@ impl Jobs {
             transitions: Vec::new(),
             assignments: Vec::new(),
             submitted: Some(Arc::new(Submitted {
-                shelf: Shelf(hasher.finish().cast_signed()),
+                shelf,
                 clusters,
                 spec,
                 manifest,
@@ -290,6 +280,7 @@ impl Jobs {
         let status = &mut row.record.status;
         let from = std::mem::replace(&mut status.state, State::Cancelled);
         (status.closed, status.finished_at, status.reason) = (true, Some(now), reason.clone());
+        status.cause = Some(Cause::Cancelled);
         row.add_step(Some(from), reason, now);
         let cluster = row.cluster.clone();
         self.take(&[id], &cluster);

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use sluice_model::{ClusterName, JobSpec, NodeReservation, QueueName, QueueSpec, Time};
-use sluice_queue::term::{Specs, StoredTenancy};
+use sluice_queue::{
+    term::{Specs, StoredTenancy},
+    testing::OPERATOR,
+};
 
 #[derive(Default)]
 pub(crate) struct Queues {
@@ -26,8 +29,8 @@ impl Queues {
         self.changes += 1;
     }
 
-    pub(crate) fn pause(&mut self, queue: QueueName, actor: &str) {
-        self.pauses.entry(queue).or_insert(actor.into());
+    pub(crate) fn pause(&mut self, queue: QueueName) {
+        self.pauses.entry(queue).or_insert(OPERATOR.into());
         self.changes += 1;
     }
 

@@ -37,9 +37,9 @@ pub(super) enum Control {
     ExtendBy(Duration),
 }
 
-struct Caller {
-    name: String,
-    is_operator: bool,
+pub(super) struct Caller {
+    pub(super) name: String,
+    pub(super) is_operator: bool,
 }
 
 pub(super) struct Controls {
@@ -115,14 +115,14 @@ impl Caller {
 }
 
 /// The rules of what one caller may ask of one job.
-struct Decision<'a> {
-    job: &'a LockedJob,
-    caller: &'a Caller,
+pub(super) struct Decision<'a> {
+    pub(super) job: &'a LockedJob,
+    pub(super) caller: &'a Caller,
 }
 
 impl Decision<'_> {
     /// The new overrides and a note for the record, unless all is as asked already.
-    fn decide(&self, control: Control) -> Result<Option<Change>, Status> {
+    pub(super) fn decide(&self, control: Control) -> Result<Option<Change>, Status> {
         let state = State::parse(&self.job.state);
         if matches!(control, Control::Cancel) && state == Some(State::Cancelled) {
             return Ok(None);

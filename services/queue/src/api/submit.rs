@@ -402,7 +402,7 @@ fn checked(
 }
 
 /// Why the job cannot start yet. It says only what stays true while the job is shelved, where nobody would correct it.
-fn obstacle(spec: &JobSpec) -> Option<Reason> {
+pub(super) fn obstacle(spec: &JobSpec) -> Option<Reason> {
     if spec.hold {
         return Some(Reason::new(
             ReasonCode::Held,
@@ -419,7 +419,7 @@ fn obstacle(spec: &JobSpec) -> Option<Reason> {
 /// The key of the submitted jobs that can wait behind one another: they need the same, at
 /// one priority, so what stops the first stops all. A build that hashes differently only begins new
 /// shelves beside the old.
-fn shelf(clusters: &[ClusterName], namespace: &str, spec: &JobSpec) -> Shelf {
+pub(super) fn shelf(clusters: &[ClusterName], namespace: &str, spec: &JobSpec) -> Shelf {
     let JobSpec {
         priority,
         queue_is_implied,
