@@ -12,6 +12,7 @@ mod api;
 mod cluster;
 mod config;
 mod dial;
+mod fair_semaphore;
 mod fingerprint;
 mod forecast;
 mod job;
@@ -23,7 +24,6 @@ mod store;
 mod telemetry;
 mod tenants;
 pub mod term;
-mod turns;
 
 use std::sync::Arc;
 

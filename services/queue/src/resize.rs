@@ -7,19 +7,19 @@ use sluice_proto::internal;
 use tonic::Status;
 
 use crate::{
+    fair_semaphore::FairSemaphore,
     store::{PodCharge, Postgres},
-    turns::Turns,
 };
 
 /// Any tenant can ask, and the connections are the leaders', so checks use one at a time.
-static TURNS: LazyLock<Arc<Turns>> = LazyLock::new(|| Turns::new(1, 1));
+static PERMITS: LazyLock<Arc<FairSemaphore>> = LazyLock::new(|| FairSemaphore::new(1, 1));
 
 /// The limit that the resize would pass, in words. A pod that has no slot is charged nothing yet.
 pub(crate) async fn refusal(
     store: &Postgres,
     asked: internal::CheckResizeRequest,
 ) -> Result<Option<String>, Status> {
-    let _turn = TURNS.take(&asked.namespace).await;
+    let _permit = PERMITS.take(&asked.namespace).await;
     let Some(charge) = store.pod_charge(&asked.pod_uid).await? else {
         return Ok(None);
     };

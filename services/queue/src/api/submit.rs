@@ -38,12 +38,12 @@ use super::{
 };
 use crate::{
     Config,
+    fair_semaphore::FairSemaphore,
     job::Shelf,
     store::{
         self, CheckedSubmission, DryRuns, Intake, QueryError, Receipt, Stored, Timestamp, Work,
     },
     telemetry,
-    turns::Turns,
 };
 
 const MOST_SUBMISSIONS: usize = 1000;
@@ -60,11 +60,11 @@ pub(super) struct Submissions {
     access: Arc<Access>,
     home_cluster: String,
     /// The calls in progress, by namespace.
-    calls: Arc<Turns>,
+    calls: Arc<FairSemaphore>,
     /// The large requests that are being parsed, by user, since their namespaces are not yet known.
-    readings: Arc<Turns>,
+    readings: Arc<FairSemaphore>,
     /// The dry runs in progress, by namespace.
-    dry_run_turns: Arc<Turns>,
+    dry_run_permits: Arc<FairSemaphore>,
     trials: Trials,
     admission: Admission,
     intake: Intake,
@@ -84,9 +84,9 @@ impl Submissions {
         Self {
             access,
             home_cluster: config.home_cluster.clone(),
-            calls: Turns::new(MOST_CALLS_FOR_EACH_NAMESPACE, 1024),
-            readings: Turns::new(2, 4),
-            dry_run_turns: Turns::new(4, 64),
+            calls: FairSemaphore::new(MOST_CALLS_FOR_EACH_NAMESPACE, 1024),
+            readings: FairSemaphore::new(2, 4),
+            dry_run_permits: FairSemaphore::new(4, 64),
             trials: Trials::new(controllers),
             admission: Admission::new(admission, cluster, config),
             intake,
@@ -179,9 +179,9 @@ impl Submissions {
             true => read()?,
             false => {
                 let (user, _) = self.access.identify(token).await?;
-                let turn = self.readings.take(&user).await;
+                let permit = self.readings.take(&user).await;
                 let reading = tokio::task::spawn_blocking(move || {
-                    let _turn = turn;
+                    let _permit = permit;
                     read()
                 });
                 (reading.await).map_err(|_| Status::internal("the request could not be read"))??
@@ -214,7 +214,7 @@ impl Submissions {
                 .await?;
             budget::check_rows(&submissions, path)?;
             if is_dry {
-                let _turn = self.dry_run_turns.take(&namespace).await;
+                let _permit = self.dry_run_permits.take(&namespace).await;
                 return dry_run::forecast(&self.dry_runs, submissions)
                     .await
                     .map(Stored::Now);
@@ -224,10 +224,10 @@ impl Submissions {
                 receipt: receipt.clone(),
                 joint,
             };
-            // Counted only once it has its turn, or calls that wait for one could all pass the limit.
-            let turn = self.intake.turn_for(&work).await;
+            // Counted only once it has its permit, or calls that wait for one could all pass the limit.
+            let permit = self.intake.permit_for(&work).await;
             self.admission.count_in(&work.submissions).await?;
-            self.intake.store(work, turn).await.map_err(unstored)
+            self.intake.store(work, permit).await.map_err(unstored)
         };
         // A repeat gets the first call's answer, even if the cluster or the queue would now refuse it.
         let failure = match stored.await {

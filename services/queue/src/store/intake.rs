@@ -20,8 +20,8 @@ use super::{
     types::{Interval, Timestamp},
 };
 use crate::{
+    fair_semaphore::{FairSemaphore, Permit},
     job::Shelf,
-    turns::{Turn, Turns},
 };
 
 /// A call with more jobs or bytes has a transaction to itself, so that it delays no small one.
@@ -111,7 +111,7 @@ impl Work {
             && self.submissions.iter().map(bytes).sum::<usize>() <= MOST_BYTES_SHARING
     }
 
-    /// The namespace whose turns it takes.
+    /// The namespace whose permits it takes.
     fn namespace(&self) -> &str {
         self.submissions.first().map_or("", |it| &it.job.namespace)
     }
@@ -125,19 +125,19 @@ struct Call {
 pub(crate) struct Intake {
     db: PgPool,
     small: mpsc::Sender<Call>,
-    apart: Arc<Turns>,
+    apart: Arc<FairSemaphore>,
 }
 
 impl Intake {
     pub(crate) fn start(db: PgPool) -> Self {
         let (small, calls) = mpsc::channel(MOST_CALLS_TOGETHER);
-        let apart = Turns::new(APART_FOR_EACH_NAMESPACE, APART_IN_ALL);
+        let apart = FairSemaphore::new(APART_FOR_EACH_NAMESPACE, APART_IN_ALL);
         tokio::spawn(share_transactions(db.clone(), calls, apart.clone()));
         Self { db, small, apart }
     }
 
-    /// Waits until there is room for a large call. A small one needs no turn.
-    pub(crate) async fn turn_for(&self, work: &Work) -> Option<Turn> {
+    /// Waits until there is room for a large call. A small one needs no permit.
+    pub(crate) async fn permit_for(&self, work: &Work) -> Option<Permit> {
         match work.is_small() {
             true => None,
             false => Some(self.apart.take(work.namespace()).await),
@@ -145,13 +145,17 @@ impl Intake {
     }
 
     /// Returns once it is durable.
-    pub(crate) async fn store(&self, work: Work, turn: Option<Turn>) -> Outcome {
+    pub(crate) async fn store(&self, work: Work, permit: Option<Permit>) -> Outcome {
         let closed = || QueryError::from(sqlx::Error::PoolClosed);
         let (caller, told) = oneshot::channel();
         let call = Call { work, caller };
-        match turn {
-            // Postgres works on if the caller leaves, so the turn must last until it is done.
-            Some(turn) => drop(tokio::spawn(store_apart(self.db.clone(), vec![call], turn))),
+        match permit {
+            // Postgres works on if the caller leaves, so the permit must last until it is done.
+            Some(permit) => drop(tokio::spawn(store_apart(
+                self.db.clone(),
+                vec![call],
+                permit,
+            ))),
             None => self.small.send(call).await.map_err(|_| closed())?,
         }
         told.await.map_err(|_| closed())?
@@ -173,7 +177,11 @@ impl Intake {
 }
 
 /// If one call is refused or must wait for a lock, each namespace's calls go on by themselves.
-async fn share_transactions(db: PgPool, mut calls: mpsc::Receiver<Call>, apart: Arc<Turns>) {
+async fn share_transactions(
+    db: PgPool,
+    mut calls: mpsc::Receiver<Call>,
+    apart: Arc<FairSemaphore>,
+) {
     let mut together = Vec::new();
     while calls.recv_many(&mut together, MOST_CALLS_TOGETHER).await > 0 {
         let mut together = mem::take(&mut together);
@@ -188,8 +196,8 @@ async fn share_transactions(db: PgPool, mut calls: mpsc::Receiver<Call>, apart: 
                 for (namespace, calls) in namespaces {
                     let (db, apart) = (db.clone(), apart.clone());
                     tokio::spawn(async move {
-                        let turn = apart.take(&namespace).await;
-                        store_apart(db, calls, turn).await;
+                        let permit = apart.take(&namespace).await;
+                        store_apart(db, calls, permit).await;
                     });
                 }
             }
@@ -199,7 +207,7 @@ async fn share_transactions(db: PgPool, mut calls: mpsc::Receiver<Call>, apart: 
 }
 
 /// Only the calls that Postgres refuses fail.
-async fn store_apart(db: PgPool, mut calls: Vec<Call>, _turn: Turn) {
+async fn store_apart(db: PgPool, mut calls: Vec<Call>, _permit: Permit) {
     calls.retain(|call| !call.caller.is_closed());
     match store(&db, "begin", &calls).await {
         Err(error) if error.is_refusal() && calls.len() > 1 => {

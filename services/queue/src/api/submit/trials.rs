@@ -13,7 +13,7 @@ use tonic::{Code, Status};
 use super::draft::Draft;
 use crate::{
     api::{access::Token, controllers::Controllers, errors::violated, memo::Memo},
-    turns::Turns,
+    fair_semaphore::FairSemaphore,
 };
 
 /// How long a change of the cluster's policies may go unnoticed here. Pods meet them when created.
@@ -60,7 +60,7 @@ enum Failure {
 pub(super) struct Trials {
     controllers: Arc<Controllers>,
     outcomes: Memo<Key, Result<Tried, Failure>>,
-    turns: Arc<Turns>,
+    permits: Arc<FairSemaphore>,
 }
 
 impl Trials {
@@ -68,7 +68,7 @@ impl Trials {
         Self {
             controllers,
             outcomes: Memo::new(MOST_REMEMBERED),
-            turns: Turns::new(AT_ONCE_FOR_EACH_NAMESPACE, AT_ONCE_IN_ALL),
+            permits: FairSemaphore::new(AT_ONCE_FOR_EACH_NAMESPACE, AT_ONCE_IN_ALL),
         }
     }
 
@@ -80,7 +80,7 @@ impl Trials {
         submitter: &str,
     ) -> Result<Tried, Status> {
         let ask = async {
-            let _turn = self.turns.take(&draft.namespace).await;
+            let _permit = self.permits.take(&draft.namespace).await;
             let outcome = self.ask(cluster, token, draft, submitter).await;
             let life = outcome.as_ref().map_or(Duration::ZERO, |_| KEEP);
             (outcome, Instant::now() + life)
