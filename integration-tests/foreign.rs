@@ -3,6 +3,7 @@
 mod autoscalers;
 mod flux_jobs;
 mod job_sets;
+mod leader_worker_sets;
 mod pod_groups;
 
 use std::fs;

@@ -25,7 +25,7 @@ use self::{
     movements::{MOVEMENT, Movements},
     placeholders::{Placeholders, RESERVATION},
 };
-use crate::Settings;
+use crate::settings::Settings;
 
 const NODE_RESOURCES: ObjectKind =
     ObjectKind::new(KATALYST_API, "CustomNodeResource", "customnoderesources");

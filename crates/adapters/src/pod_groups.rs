@@ -22,7 +22,7 @@ use sluice_workloads::{
 };
 
 use self::object::{Member, PodGroupDigest};
-use crate::Settings;
+use crate::settings::Settings;
 
 /// Lets the steps of a group that starts at once share one write.
 const STATUS_DELAY: Duration = Duration::from_millis(100);

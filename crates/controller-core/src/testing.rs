@@ -5,13 +5,17 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sluice_model::{PodRef, Report, WorkloadKey, WorkloadKind, fair::Slots};
+use sluice_model::{
+    Attempt, Order, PodRef, Progress, Report, State, Suspension, WorkloadKey, WorkloadKind,
+    fair::Slots,
+};
 use sluice_workloads::{BatchJob, Defaults};
 
 use crate::{
     Adapter, Batch, Input, Now, Observation, Pools, Settings, Suspends, Watch, WatchEvent,
     cache::Cache,
-    request::{Eviction, Write},
+    orders::Orders,
+    request::{Eviction, StatusWrite, Write},
     watch,
 };
 
@@ -58,6 +62,21 @@ pub fn key(kind: WorkloadKind, id: &str) -> WorkloadKey {
         kind,
         namespace: "ns".into(),
         id: id.into(),
+    }
+}
+
+/// An order that asks nothing.
+pub fn order(kind: WorkloadKind, id: &str) -> Order {
+    Order {
+        key: key(kind, id),
+        attempt: Attempt::FIRST,
+        suspension: Suspension::Untouched,
+        bind: Vec::new(),
+        evict: Vec::new(),
+        expire: false,
+        launches: Vec::new(),
+        disruption: None,
+        trace: None,
     }
 }
 
@@ -197,6 +216,31 @@ impl Cluster {
         );
     }
 
+    /// Says that the queue has put a workload's job in this state.
+    pub fn hear_state(&mut self, key: &WorkloadKey, state: State) {
+        self.cache.hear_progress(Progress {
+            key: key.clone(),
+            state,
+            admitted: true,
+            nodes: Vec::new(),
+            holding: false,
+            pool: None,
+            passed_over: Vec::new(),
+            promised: Vec::new(),
+        });
+    }
+
+    /// The first write that would carry out this order, if it needs any.
+    pub fn obey(&mut self, order: Order) -> Option<Write> {
+        let (mut orders, (view, adapters, dirty)) = (Orders::default(), self.cache.lend());
+        orders.receive(order, dirty);
+        Some(
+            orders
+                .start_next(&Slots::new(1), view, adapters, dirty, self.now.instant)?
+                .write,
+        )
+    }
+
     /// Says that Sluice has deleted a pod.
     pub fn evict(&mut self, name: &str) {
         let pod = PodRef {
@@ -215,6 +259,17 @@ impl Cluster {
     pub fn wait(&mut self, span: Duration) {
         self.now += span;
         self.cache.tick(self.now);
+    }
+
+    /// Every event and status that is due.
+    pub fn statuses(&mut self) -> Vec<StatusWrite> {
+        let mut writes = Vec::new();
+        for writer in self.cache.writers() {
+            writes.extend(std::iter::from_fn(|| {
+                self.cache.next_status(writer, &Slots::new(1), self.now)
+            }));
+        }
+        writes
     }
 
     /// All that the adapters keep, as text.

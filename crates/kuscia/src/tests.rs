@@ -47,7 +47,7 @@ impl World {
         for domain in ["alice", "bob"] {
             self.pods.entry((domain.into(), name.into())).or_default();
         }
-        self.settle();
+        self.reconcile();
     }
 
     fn with(changes: &[(&str, Value)]) -> Self {
@@ -93,7 +93,7 @@ impl World {
         has_written
     }
 
-    fn settle(&mut self) {
+    fn reconcile(&mut self) {
         let names: Vec<_> = self.groups.keys().cloned().collect();
         let has_settled = (0..100).any(|_| !names.iter().any(|name| self.step(name)));
         assert!(has_settled);
@@ -101,7 +101,7 @@ impl World {
 
     fn wait(&mut self, seconds: u64) {
         self.now = self.now + Duration::from_secs(seconds);
-        self.settle();
+        self.reconcile();
     }
 
     fn put(&mut self, group: &str, domain: &str, phase: TaskPhase) {
@@ -113,7 +113,7 @@ impl World {
 
     fn set(&mut self, group: &str, domain: &str, phase: TaskPhase) {
         self.put(group, domain, phase);
-        self.settle();
+        self.reconcile();
     }
 
     /// The group's phase and retries, and then its TaskResources' phases.
@@ -174,7 +174,7 @@ fn nothing_undoes_the_decision_to_bind() {
     w.put("g", "bob", TaskPhase::Failed);
     w.now = Time::from_seconds(1000);
     assert!(lapses(&w.groups, &w.tasks, &w.partners, w.now).is_empty());
-    w.settle();
+    w.reconcile();
     assert_eq!(w.state("g"), "Reserved 0 [Schedulable, Schedulable]");
 }
 
@@ -291,7 +291,7 @@ fn nothing_is_made_while_a_pod_is_missing_bound_or_anothers() {
         assert_eq!(w.state("g"), "Creating 0 []");
         assert!(w.reason(Topic::Created, Truth::False).contains(why));
         w.pods.insert(id, Pod::default());
-        w.settle();
+        w.reconcile();
         assert_eq!(w.state("g"), "Reserving 0 [Reserving, Reserving]");
     }
 }
@@ -319,7 +319,7 @@ fn a_task_resource_counts_only_if_the_group_lists_it_and_made_it() {
             .contains("bob/t is not this group's")
     );
     w.tasks.remove(&("bob".into(), "t".into()));
-    w.settle();
+    w.reconcile();
     w.set("g", "alice", TaskPhase::Reserved);
     assert_eq!(w.state("g"), "Reserving 0 [Reserved, Reserving]");
     let lapsed = |seconds| {

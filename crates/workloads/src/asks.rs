@@ -9,7 +9,7 @@ use sluice_model::{Reason, ReasonCode, Time};
 
 use crate::{
     PreemptionTerms, created_at,
-    godel::{PlaceTerms, Qos},
+    godel::{PlaceholderTerms, Qos},
     keys::{self, Keys},
     text,
 };
@@ -21,7 +21,8 @@ const LONGEST_SUBMITTER: usize = 512;
 pub struct Asks {
     pub keys: Keys,
     pub preemption: PreemptionTerms,
-    pub place: PlaceTerms,
+    /// Whether a deleted pod's room is kept for another.
+    pub placeholder: PlaceholderTerms,
     /// With the creation time of the object that says so.
     pub submitter: Option<(String, Time)>,
     /// A PriorityClass's value.
@@ -48,7 +49,7 @@ impl Asks {
 
     fn read(meta: &ObjectMeta, submitter: Option<&String>) -> Arc<Self> {
         let (preemption, mut problems) = PreemptionTerms::read(meta);
-        let (place, more) = PlaceTerms::read(meta);
+        let (placeholder, more) = PlaceholderTerms::read(meta);
         problems.extend(more.into_iter().chain(Qos::read(meta).1));
         let keys = Keys::read(meta).unwrap_or_else(|bad| {
             problems.extend(bad.iter().map(ToString::to_string));
@@ -58,7 +59,7 @@ impl Asks {
         let asks = Self {
             keys,
             preemption,
-            place,
+            placeholder,
             submitter: submitter
                 .filter(|it| it.len() <= LONGEST_SUBMITTER && !it.contains(char::is_control))
                 .map(|it| (it.clone(), created_at(meta))),
@@ -95,7 +96,7 @@ impl Asks {
         Arc::new(Self {
             keys: self.keys.clone().or(&outer.keys),
             preemption: self.preemption.clone().or(&outer.preemption),
-            place: self.place.or(outer.place),
+            placeholder: self.placeholder.or(outer.placeholder),
             submitter: self.submitter.clone().or_else(|| outer.submitter.clone()),
             priority: self.priority.or(outer.priority),
             bad: self.bad.clone().or_else(|| outer.bad.clone()),

@@ -21,7 +21,7 @@ pub use self::{
     movement::{Movement, MovingOwner, Task},
     numa::micro_topology,
     qos::{Qos, Treatment},
-    reservation::{PlaceTerms, Reservation, ReservationPhase},
+    reservation::{PlaceholderTerms, Reservation, ReservationPhase},
 };
 
 pub const SCHEDULING_API: &str = "scheduling.godel.kubewharf.io/v1alpha1";
@@ -35,10 +35,10 @@ pub const E2E_EXCLUDED: &str = "godel.bytedance.com/e2e-excluded";
 const REQUEST_TEMPLATE: &str = "godel.bytedance.com/request-template";
 const TRACE_CONTEXT: &str = "trace-context";
 
-/// What ties one pod to places, movements and NUMA nodes.
+/// What ties one pod to placeholders, movements and NUMA nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Marks {
-    /// Shared with the deleted pods whose places it may take.
+    /// Shared with the deleted pods whose placeholders it may take.
     pub index: Option<Arc<str>>,
     /// Its controller's kind and name.
     pub owner: Option<(String, String)>,

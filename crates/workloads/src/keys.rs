@@ -160,8 +160,8 @@ impl Keys {
     }
 
     /// Every `sluice.dev/` key but Sluice's own marks, unparsed: labels, then annotations.
-    pub fn written(meta: &ObjectMeta) -> impl Iterator<Item = (Place, &str, &str)> {
-        ours(Place::Labels, &meta.labels).chain(ours(Place::Annotations, &meta.annotations))
+    pub fn written(meta: &ObjectMeta) -> impl Iterator<Item = (KeyMap, &str, &str)> {
+        ours(KeyMap::Labels, &meta.labels).chain(ours(KeyMap::Annotations, &meta.annotations))
     }
 
     /// Fills whatever is unset from `outer`.
@@ -206,9 +206,9 @@ impl Keys {
 }
 
 fn ours(
-    place: Place,
+    place: KeyMap,
     entries: &Option<BTreeMap<String, String>>,
-) -> impl Iterator<Item = (Place, &str, &str)> {
+) -> impl Iterator<Item = (KeyMap, &str, &str)> {
     let entries = entries.iter().flatten();
     entries
         .map(move |(key, value)| (place, key.as_str(), value.as_str()))
@@ -217,10 +217,10 @@ fn ours(
 
 fn nearest(key: &str) -> &'static str {
     let name = |key: &str| shortened(key.trim_start_matches(PREFIX)).to_lowercase();
-    let scheduling_key = |known: &str| strsim::jaro_winkler(&name(key), &name(known));
+    let similarity = |known: &str| strsim::jaro_winkler(&name(key), &name(known));
     let known = REQUESTS.into_iter().chain(READ_ELSEWHERE);
     known
-        .max_by(|a, b| scheduling_key(a).total_cmp(&scheduling_key(b)))
+        .max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
         .unwrap_or(QUEUE)
 }
 
@@ -237,12 +237,12 @@ pub(crate) fn quoted(text: &str) -> String {
 
 /// The part of an object's metadata that holds a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
+pub enum KeyMap {
     Labels,
     Annotations,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for KeyMap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Labels => "labels",
@@ -297,7 +297,7 @@ pub fn node_label(text: &str) -> Result<String, String> {
 /// A key that Sluice does not know, or whose value it cannot use. Safe to show on a terminal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadKey {
-    pub place: Place,
+    pub place: KeyMap,
     pub key: String,
     value: String,
     problem: Problem,

@@ -2,7 +2,7 @@
 //!
 //! A pod becomes a shape ([`pod_shape`]), to which [`Storage`] adds what its claims demand. A Job
 //! says how many pods it wants ([`Wanted`]) and what they are made from ([`anonymous_pod`]).
-//! What users ask of Sluice itself is in [`keys`].
+//! What users ask of Sluice itself is in [`keys`], and the kinds that wait suspended are [`Suspendable`].
 
 mod arrival;
 mod asks;

@@ -37,7 +37,7 @@ pub struct Config {
     pub(crate) flux_jobs: bool,
     /// Whether to repeat each pod's progress in Gödel's annotations.
     pub(crate) godel_mirror: bool,
-    /// The longest that a deleted pod's place is kept, whatever it asks for. Zero keeps none.
+    /// The longest that a deleted pod's room is kept, whatever it asks for. Zero keeps none.
     #[serde(with = "humantime_serde")]
     pub(crate) godel_longest_reservation: Duration,
     /// How many binds and other writes may be in flight at once.

@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde::Deserialize;
+use sluice_workloads::Suspendable;
 
 /// The `webhook` section.
 #[derive(Debug, Deserialize)]
@@ -18,6 +19,9 @@ pub struct Config {
     pub(crate) controller_user: String,
     pub(crate) exempt_users: Vec<String>,
     pub(crate) exempt_groups: Vec<String>,
+    /// The kinds that wait suspended. It is no setting: the controller must have the same list.
+    #[serde(skip)]
+    pub(crate) suspendable: Vec<&'static dyn Suspendable>,
 }
 
 impl Default for Config {
@@ -30,6 +34,7 @@ impl Default for Config {
             controller_user: "system:serviceaccount:sluice-system:sluice-controller".into(),
             exempt_users: Vec::new(),
             exempt_groups: Vec::new(),
+            suspendable: sluice_adapters::suspendable_kinds(),
         }
     }
 }

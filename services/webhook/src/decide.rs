@@ -6,10 +6,10 @@
 mod attempt_token;
 mod daemon_set;
 mod edits;
-mod job;
 mod kind;
 mod pod;
 mod submitter;
+mod suspension;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -110,7 +110,7 @@ pub(crate) fn decide(
     problems.extend(validate::excesses(request));
     // The controller's pods are trials of a template, without the keys of its Job.
     if !request.is_from(&config.controller_user) {
-        problems.extend(validate::contradictions(request));
+        problems.extend(validate::contradictions(request, config));
     }
     problems.extend(validate::regrouping(request));
     if let (Kind::Pod, Some(old)) = (request.kind, request.old) {
@@ -122,7 +122,9 @@ pub(crate) fn decide(
 
     match (request.kind, request.old) {
         (Kind::Pod, None) => pod::claim(request.object, facts, &mut edits),
-        (Kind::Job, old) => job::suspend(request.object, old, &mut edits),
+        (Kind::Suspendable(kind), old) => {
+            suspension::suspend(kind, request.object, old, &mut edits)
+        }
         (Kind::DaemonSet, _) => daemon_set::claim(request, &mut edits),
         _ => {}
     }

@@ -41,12 +41,10 @@ pub fn admit(
     let read =
         |object: &Value| DynamicObject::deserialize(object).map_err(|error| error.to_string());
     let (object, old) = (read(object)?, old.map(read).transpose()?);
-    let kind = object.types.as_ref().and_then(|it| {
-        Kind::named(
-            it.api_version.split_once('/').unwrap_or_default().0,
-            &it.kind,
-        )
-    });
+    let kind = object
+        .types
+        .as_ref()
+        .and_then(|it| Kind::of(&it.api_version, &it.kind, config));
     let Some(kind) = kind else {
         return Ok(Patch::default());
     };

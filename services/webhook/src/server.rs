@@ -72,7 +72,7 @@ async fn admit(
 impl Admission {
     async fn answer(&self, review: AdmissionRequest<DynamicObject>) -> AdmissionResponse {
         let mut response = AdmissionResponse::from(&review);
-        let Some(request) = request(&review) else {
+        let Some(request) = request(&review, &self.config) else {
             return response;
         };
         let reviewing = Reviewing::begin(&review, &request, &self.config);
@@ -105,8 +105,8 @@ impl Admission {
                 patched.unwrap_or_else(|error| response.deny(error))
             }
             Err(refusal) => {
-                let (kind, name) = (request.kind, &review.name);
-                tracing::debug!(?kind, namespace, name, %refusal, "refused");
+                let (kind, name) = (request.kind.as_str(), &review.name);
+                tracing::debug!(kind, namespace, name, %refusal, "refused");
                 response.deny(refusal)
             }
         }
@@ -118,12 +118,15 @@ fn is_resize(review: &AdmissionRequest<DynamicObject>) -> bool {
 }
 
 /// Nothing, for whatever is none of Sluice's business.
-fn request(review: &AdmissionRequest<DynamicObject>) -> Option<Request<'_>> {
+fn request<'a>(
+    review: &'a AdmissionRequest<DynamicObject>,
+    config: &Config,
+) -> Option<Request<'a>> {
     if review.sub_resource.as_ref().is_some_and(|s| !s.is_empty()) && !is_resize(review) {
         return None;
     }
     Some(Request {
-        kind: Kind::named(&review.kind.group, &review.kind.kind)?,
+        kind: Kind::named(&review.kind.group, &review.kind.kind, config)?,
         user: &review.user_info,
         object: review.object.as_ref()?,
         old: match review.operation {

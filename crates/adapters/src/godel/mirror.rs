@@ -80,9 +80,9 @@ pub(super) fn of_binding(pod: &Pod, binding: &Binding, view: View) -> Vec<(&'sta
         .collect()
 }
 
-fn corrections(pod: &Pod, stage: PodState, view: View) -> BTreeMap<&'static str, Option<String>> {
+fn corrections(pod: &Pod, state: PodState, view: View) -> BTreeMap<&'static str, Option<String>> {
     let truth = godel::View {
-        stage,
+        state,
         passed_over: progress_of(pod, view).map(|it| &it.passed_over[..]),
         created_at: pod.digest.created_at,
     };
@@ -120,7 +120,7 @@ fn state_of<'a>(pod: &'a Pod, view: View<'a>) -> Option<PodState<'a>> {
         shares.find_map(|(node, it)| (it.digest.id.uid == pod.digest.id.uid).then_some(node))
     };
     let placed = share(&progress.nodes).filter(|_| progress.state == State::Assumed);
-    let stage = (placed.map(|node| PodState::Assumed(pool, node, None)))
+    let state = (placed.map(|node| PodState::Assumed(pool, node, None)))
         .or_else(|| Some(PodState::Nominated(pool, share(&progress.promised)?)));
-    Some(stage.unwrap_or(PodState::Dispatched(pool)))
+    Some(state.unwrap_or(PodState::Dispatched(pool)))
 }

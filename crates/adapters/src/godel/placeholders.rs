@@ -21,7 +21,7 @@ use sluice_workloads::{
     text,
 };
 
-use crate::Settings;
+use crate::settings::Settings;
 
 pub(super) const RESERVATION: ObjectKind =
     ObjectKind::new(SCHEDULING_API, "Reservation", "reservations");
@@ -320,7 +320,7 @@ impl Placeholders {
         };
         let id = id_of(&digest.namespace, &digest.id);
         let still_runs = matches!(pod.phase(), Some(Phase::Terminating(_)));
-        let ttl = pod.asks.place.ttl().map(|ttl| ttl.min(longest));
+        let ttl = pod.asks.placeholder.ttl().map(|ttl| ttl.min(longest));
         let is_ousted = pod.evicted.is_some()
             || pod.disrupted
             || (pod.home.as_ref().and_then(|home| workloads.open_job(home)))

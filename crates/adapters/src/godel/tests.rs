@@ -7,7 +7,7 @@ use sluice_controller_core::{
 };
 use sluice_model::{InventoryChange, ReasonCode, Report};
 
-use crate::Settings;
+use crate::settings::Settings;
 
 const LONGEST: Duration = Duration::from_hours(1);
 
@@ -70,6 +70,7 @@ fn a_placeholder_lasts_no_longer_than_the_setting_and_leaves_nothing_behind() {
     cluster.wait(LONGEST);
     assert_eq!(holds(&cluster.flush()), [false]);
     cluster.wait(Duration::from_secs(60));
+    assert_eq!(cluster.statuses(), []);
     assert!(!cluster.adapters_state().contains("placeholder\""));
 }
 

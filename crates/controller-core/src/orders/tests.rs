@@ -1,26 +1,12 @@
 use sluice_model::{PodRef, Reason, WorkloadKind};
 
 use super::*;
-use crate::testing::{Cluster, Manifest, job, key, object, pod};
+use crate::testing::{Cluster, Manifest, job, key, object, order, pod};
 
 struct Rig {
     cluster: Cluster,
     orders: Orders,
     slots: Slots,
-}
-
-fn order(kind: WorkloadKind, id: &str) -> Order {
-    Order {
-        trace: None,
-        key: key(kind, id),
-        attempt: Attempt::FIRST,
-        suspension: Suspension::Untouched,
-        bind: Vec::new(),
-        evict: Vec::new(),
-        expire: false,
-        launches: Vec::new(),
-        disruption: None,
-    }
 }
 
 fn named(name: &str) -> PodRef {

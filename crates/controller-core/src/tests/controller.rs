@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use sluice_model::{Attempt, Binding, Order, PodRef, Suspension, WorkloadKind};
+use sluice_model::{Binding, Order, PodRef, WorkloadKind};
 use sluice_proto::internal::{SyncRequest, SyncResponse};
 use sluice_workloads::{BatchJob, Defaults};
 
 use crate::{
     Controller, Effect, Input, LinkEvent, Now, Suspends, Watch, WatchEvent,
     request::{Outcome, Request},
-    testing::{job, key, object, pod, settings},
+    testing::{job, object, order, pod, settings},
 };
 
 const LEASE: Duration = Duration::from_secs(6);
@@ -118,20 +118,13 @@ fn bind(name: &str) -> Order {
         name: name.into(),
     };
     Order {
-        key: key(WorkloadKind::Pod, name),
-        attempt: Attempt::FIRST,
-        suspension: Suspension::Untouched,
         bind: vec![Binding {
             pod,
             node: "n".into(),
             numa_nodes: Default::default(),
             slot: 0,
         }],
-        evict: Vec::new(),
-        expire: false,
-        launches: Vec::new(),
-        disruption: None,
-        trace: None,
+        ..order(WorkloadKind::Pod, name)
     }
 }
 

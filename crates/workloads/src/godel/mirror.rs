@@ -33,7 +33,7 @@ pub enum PodState<'a> {
 /// What is true of one pod.
 #[derive(Debug)]
 pub struct View<'a> {
-    pub stage: PodState<'a>,
+    pub state: PodState<'a>,
     /// Absent if it is not known.
     pub passed_over: Option<&'a [PoolName]>,
     pub created_at: Time,
@@ -45,7 +45,7 @@ impl View<'_> {
         let keep =
             |key, is_good: fn(&str) -> bool| shown.get(key).filter(|it| is_good(it)).cloned();
         let mut wanted = BTreeMap::from(ALL.map(|key| (key, None)));
-        let (state, pool) = match self.stage {
+        let (state, pool) = match self.state {
             PodState::Pending => ("pending", None),
             PodState::Dispatched(pool) => ("dispatched", Some(pool)),
             PodState::Nominated(pool, node) => {

@@ -1,4 +1,4 @@
-//! The keys that ask for a deleted pod's place to be kept, and the Reservation that records it.
+//! The keys that ask for a deleted pod's room to be kept by a placeholder, and the Reservation that records it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -31,12 +31,12 @@ const LONGEST_UID: usize = 64;
 
 /// What one pod or owner says. Whatever it leaves unset, the next one out decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct PlaceTerms {
+pub struct PlaceholderTerms {
     keep: Option<bool>,
     seconds: Option<u32>,
 }
 
-impl PlaceTerms {
+impl PlaceholderTerms {
     /// What could be read, and a sentence for each value that could not.
     pub fn read(meta: &ObjectMeta) -> (Self, Vec<String>) {
         let mut reader = Reader::new(meta);
@@ -59,7 +59,7 @@ impl PlaceTerms {
         }
     }
 
-    /// How long to keep the place, if at all.
+    /// How long to keep the room, if at all.
     pub fn ttl(self) -> Option<Duration> {
         let stated = self.seconds.map(|it| Duration::from_secs(it.into()));
         (self.keep == Some(true)).then_some(stated.unwrap_or(DEFAULT_TTL))
@@ -85,7 +85,7 @@ impl ReservationPhase {
     }
 
     /// The status that says so. `now` is the time in RFC 3339.
-    pub fn status(self, namespace: &Namespace, heir: Option<&PodRef>, now: &str) -> Value {
+    pub fn status(self, namespace: &Namespace, owner: Option<&PodRef>, now: &str) -> Value {
         let (phase, message) = match self {
             Self::Pending => ("Pending", "the place is not kept yet"),
             Self::Reserved => ("Reserved", "the place is kept for a pod of its index"),
@@ -96,14 +96,14 @@ impl ReservationPhase {
             "phase": phase, "status": "True", "reason": phase, "message": message,
             "lastTransitionTime": now,
         });
-        let heir = heir.map(
+        let owner = owner.map(
             |pod| json!({"name": pod.name, "namespace": namespace.as_str(), "uid": pod.uid.as_str()}),
         );
-        json!({"phase": phase, "conditions": [condition], "currentOwners": heir})
+        json!({"phase": phase, "conditions": [condition], "currentOwners": owner})
     }
 }
 
-/// The place of one deleted pod, after which it is named.
+/// The placeholder of one deleted pod, after which it is named.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reservation {
     pub namespace: Namespace,

@@ -133,7 +133,7 @@ fn the_mirror_corrects_only_what_is_wrong() {
     let shown = [("pod-state", "pending"), ("assumed-node", "a")];
     let shown = shown.map(|(name, value)| (key(name), value.to_owned()));
     let view = View {
-        stage: PodState::Pending,
+        state: PodState::Pending,
         passed_over: Some(&["b".into(), "a".into()]),
         created_at: Time(1000),
     };

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::Ob
 use sluice_model::Trace;
 use sluice_workloads::{
     PreemptionTerms, attempt_token, attempt_token_text,
-    godel::{Marks, PlaceTerms, Qos},
+    godel::{Marks, PlaceholderTerms, Qos},
     keys::{self, Keys},
     pod_group::Link,
     thousandths, trace,
@@ -119,7 +119,7 @@ fn fuzz_other_schedulers_annotations() {
         assert!(Link::read(&meta).is_none_or(|link| !link.name.contains(char::is_control)));
         let problems = [
             PreemptionTerms::read(&meta).1,
-            PlaceTerms::read(&meta).1,
+            PlaceholderTerms::read(&meta).1,
             Qos::read(&meta).1,
         ];
         let problems = problems.concat();

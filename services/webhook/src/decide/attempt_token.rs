@@ -3,11 +3,11 @@
 use kube::ResourceExt;
 use sluice_workloads::keys::ATTEMPT_TOKEN;
 
-use super::{Edits, Kind, Request};
+use super::{Edits, Request};
 use crate::Config;
 
 pub(super) fn guard(request: &Request, config: &Config, edits: &mut Edits) {
-    if matches!(request.kind, Kind::Pod | Kind::Job) && !request.is_from(&config.controller_user) {
+    if request.kind.is_queued() && !request.is_from(&config.controller_user) {
         let attempt_token = request
             .old
             .and_then(|old| old.annotations().get(ATTEMPT_TOKEN));

@@ -1,5 +1,6 @@
 mod fuzz;
 mod marks;
+mod new_kind;
 mod ways_round;
 
 use serde_json::{Value, from_value, json};
@@ -10,6 +11,7 @@ use sluice_workloads::keys::{
 use super::*;
 
 const CONTROLLER: &str = "system:serviceaccount:sluice-system:sluice-controller";
+const JOB: Kind = Kind::Suspendable(&sluice_workloads::BatchJob);
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 struct Case {
@@ -82,7 +84,7 @@ fn pod(metadata: Value, spec: Value) -> Case {
 
 fn job(annotations: Value, spec: Value) -> Case {
     let metadata = json!({"annotations": annotations});
-    Case::new(Kind::Job, json!({"metadata": metadata, "spec": spec}))
+    Case::new(JOB, json!({"metadata": metadata, "spec": spec}))
 }
 
 fn owned_by(api_version: &str, kind: &str) -> Value {

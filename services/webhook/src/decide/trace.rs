@@ -11,10 +11,12 @@ impl Request<'_> {
     /// Whether it creates a workload whose trace begins here.
     pub(crate) fn opens_trace(&self, config: &Config) -> bool {
         let is_workload = || match self.kind {
-            Kind::Job => true,
+            Kind::Suspendable(_) => true,
             Kind::Pod => {
-                owner(self.object).is_none_or(|owner| owner.kind != "Job")
-                    && !is_exempt(self, config)
+                !matches!(
+                    owner(self.object).and_then(|it| Kind::of(&it.api_version, &it.kind, config)),
+                    Some(Kind::Suspendable(_))
+                ) && !is_exempt(self, config)
             }
             Kind::CronJob | Kind::Replicated | Kind::DaemonSet => false,
         };
@@ -41,7 +43,7 @@ impl Request<'_> {
 /// A valid trace is never changed, so deciding twice and applying a manifest again both keep it.
 pub(super) fn stamp(request: &Request, facts: &Facts, edits: &mut Edits) {
     let trace = match request.old {
-        _ if !matches!(request.kind, Kind::Pod | Kind::Job) => None,
+        _ if !request.kind.is_queued() => None,
         Some(old) => old.annotations().get(TRACE).cloned(),
         None if request.written_trace().is_some() => None,
         None => facts.trace.map(|trace| trace.to_string()),

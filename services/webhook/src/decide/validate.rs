@@ -1,9 +1,9 @@
 //! Problems with keys and with size. An update answers only for what it changes, so that an object from before
 //! its namespace was managed can still be edited and deleted.
 
-use k8s_openapi::{api::core::v1::PodSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DynamicObject;
-use serde::Deserialize;
+
 use sluice_workloads::{
     keys::{GROUP, GROUP_SIZE, Keys, MIN_AVAILABLE},
     limits::{self, Excess},
@@ -11,20 +11,24 @@ use sluice_workloads::{
 
 use super::{
     Kind, Request,
-    kind::{field, owner},
+    kind::{Level, field, owner},
 };
+use crate::config::Config;
 
 /// Keys that are unknown, or have bad values.
 pub(super) fn keys(request: &Request) -> Vec<String> {
-    let before = request.old.map(|old| request.kind.metadata(old));
+    let before = request.old.map(|old| request.kind.levels(old));
     let mut before = before.into_iter().flatten();
     let mut problems = Vec::new();
-    for (path, mut meta) in request.kind.metadata(request.object) {
-        if let Some((_, old)) = before.next() {
-            keep_changes(&mut meta, &old);
+    for Level {
+        prefix, mut meta, ..
+    } in request.kind.levels(request.object)
+    {
+        if let Some(old) = before.next() {
+            keep_changes(&mut meta, &old.meta);
         }
         let bad = Keys::read(&meta).err().into_iter().flatten();
-        problems.extend(bad.map(|bad| format!("{path}.{}: {bad}", bad.place)));
+        problems.extend(bad.map(|bad| format!("{prefix}metadata.{}: {bad}", bad.place)));
     }
     problems
 }
@@ -38,17 +42,18 @@ pub(super) fn excesses(request: &Request) -> Vec<String> {
             !(before.iter()).any(|(place, was)| place == path && now.is_no_worse_than(was))
         });
     }
-    let tell = |(path, excess): &(&str, Excess)| format!("{path}{}: {excess}", excess.field());
+    let tell = |(path, excess): &(String, Excess)| format!("{path}{}: {excess}", excess.field());
     found.iter().map(tell).collect()
 }
 
 /// Each with what comes before its field in a path. An owner's own labels are stored too.
-fn excesses_of(kind: Kind, object: &DynamicObject) -> Vec<(&'static str, Excess)> {
-    let mut spec = PodSpec::deserialize(field(object, kind.pod_spec_path())).ok();
+fn excesses_of(kind: Kind, object: &DynamicObject) -> Vec<(String, Excess)> {
     let mut found = Vec::new();
-    for (path, meta) in kind.metadata(object).into_iter().rev() {
-        let passed = limits::excesses(&meta, &spec.take().unwrap_or_default());
-        found.extend(passed.map(|excess| (path.trim_end_matches("metadata"), excess)));
+    for level in kind.levels(object).into_iter().rev() {
+        let spec = level.pod_spec(object).unwrap_or_default();
+        found.extend(
+            limits::excesses(&level.meta, &spec).map(|excess| (level.prefix.clone(), excess)),
+        );
     }
     found
 }
@@ -63,7 +68,7 @@ fn keep_changes(new: &mut ObjectMeta, old: &ObjectMeta) {
 }
 
 /// Keys that are good alone, but would leave the work waiting for ever.
-pub(super) fn contradictions(request: &Request) -> Vec<String> {
+pub(super) fn contradictions(request: &Request, config: &Config) -> Vec<String> {
     let Some(keys) = request.kind.keys(request.object) else {
         return Vec::new();
     };
@@ -71,7 +76,7 @@ pub(super) fn contradictions(request: &Request) -> Vec<String> {
     let is_unchanged = |old: Keys| (&old.group, old.group_size) == (&keys.group, keys.group_size);
     let mut problems = Vec::new();
     if !old.is_some_and(is_unchanged) {
-        problems.extend(half_a_group(request, &keys));
+        problems.extend(half_a_group(request, &keys, config));
         problems.extend(group_above_its_jobs(request));
     }
     // Later on, parallelism may be lowered at will: it caps the minimum.
@@ -81,13 +86,11 @@ pub(super) fn contradictions(request: &Request) -> Vec<String> {
     problems
 }
 
-fn half_a_group(request: &Request, keys: &Keys) -> Option<String> {
+fn half_a_group(request: &Request, keys: &Keys, config: &Config) -> Option<String> {
     let owner = owner(request.object);
     // Then the other half may be on the owner, which had its own review.
-    let has_reviewed_owner = owner.is_some_and(|owner| {
-        let (group, _) = owner.api_version.split_once('/').unwrap_or_default();
-        Kind::named(group, &owner.kind).is_some()
-    });
+    let has_reviewed_owner =
+        owner.is_some_and(|owner| Kind::of(&owner.api_version, &owner.kind, config).is_some());
     match (&keys.group, keys.group_size) {
         (None, Some(size)) if !has_reviewed_owner => Some(format!(
             "{}: {GROUP_SIZE} is \"{size}\", but {GROUP} is missing; \
@@ -113,8 +116,14 @@ fn group_above_its_jobs(request: &Request) -> Option<String> {
 }
 
 fn minimum_out_of_reach(request: &Request, keys: &Keys) -> Option<String> {
-    let (minimum, path) = (keys.min_available?, request.kind.parallelism_path()?);
-    let parallelism = field(request.object, path).as_i64().unwrap_or(1);
+    let (minimum, paths) = (
+        keys.min_available?,
+        request.kind.count_fields(request.object)?,
+    );
+    let counts = paths
+        .iter()
+        .map(|path| field(request.object, path).as_i64().unwrap_or(1));
+    let (parallelism, path) = (counts.fold(0, i64::saturating_add), paths.join(" + "));
     (i64::from(minimum) > parallelism).then(|| {
         format!(
             "{}: {MIN_AVAILABLE} is \"{minimum}\", but {path} is only {parallelism}; \
@@ -128,12 +137,12 @@ fn minimum_out_of_reach(request: &Request, keys: &Keys) -> Option<String> {
 /// Work cannot move between gangs once it is queued as part of one.
 pub(super) fn regrouping(request: &Request) -> Option<String> {
     let (kind, old) = (request.kind, request.old?);
-    let is_queued = matches!(kind, Kind::Pod | Kind::Job);
-    (is_queued && kind.group(old) != kind.group(request.object)).then(|| {
+    (kind.is_queued() && kind.group(old) != kind.group(request.object)).then(|| {
         format!(
-            "{}: {GROUP} cannot be added, changed or removed once the {kind:?} exists; \
+            "{}: {GROUP} cannot be added, changed or removed once the {} exists; \
              delete it and create it again",
-            place_of(request, GROUP)
+            place_of(request, GROUP),
+            kind.as_str()
         )
     })
 }
@@ -141,10 +150,10 @@ pub(super) fn regrouping(request: &Request) -> Option<String> {
 /// The path of the map whose value of `key` counts, or counted until this request removed it.
 fn place_of(request: &Request, key: &str) -> String {
     let objects = request.old.into_iter().chain([request.object]);
-    let levels = objects.flat_map(|object| request.kind.metadata(object));
-    let mut places = levels.filter_map(|(path, meta)| {
+    let levels = objects.flat_map(|object| request.kind.levels(object));
+    let mut places = levels.filter_map(|Level { prefix, meta, .. }| {
         let (place, ..) = Keys::written(&meta).filter(|(_, k, _)| *k == key).last()?;
-        Some(format!("{path}.{place}"))
+        Some(format!("{prefix}metadata.{place}"))
     });
     places.next_back().unwrap_or_else(|| "metadata".to_owned())
 }

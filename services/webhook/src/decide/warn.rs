@@ -1,7 +1,5 @@
 //! Things worth telling a user that are no reason to refuse.
 
-use k8s_openapi::api::core::v1::PodSpec;
-use serde::Deserialize;
 use sluice_model::Resources;
 use sluice_workloads::pod_shape;
 
@@ -26,7 +24,7 @@ fn late_edit(request: &Request) -> Option<String> {
     let (kind, old) = (request.kind, request.old?);
     let is_placed = match kind {
         Kind::Pod => field(old, "spec.nodeName").is_string(),
-        Kind::Job => field(old, "spec.suspend") == false,
+        Kind::Suspendable(kind) => field(old, kind.suspend_field()) == false,
         _ => false,
     };
     let terms = |object| kind.keys(object).map(|keys| (keys.queue, keys.duration));
@@ -38,13 +36,11 @@ fn late_edit(request: &Request) -> Option<String> {
 
 /// A larger node may yet join.
 fn oversize(request: &Request, largest: &Resources) -> Vec<String> {
-    let spec = field(request.object, request.kind.pod_spec_path());
-    let (_, meta) = request
-        .kind
-        .metadata(request.object)
-        .pop()
-        .unwrap_or_default();
-    let asked = PodSpec::deserialize(spec).map(|spec| pod_shape(&meta, &spec, None).request);
+    let levels = request.kind.levels(request.object);
+    let asked = levels
+        .iter()
+        .filter_map(|it| Some(pod_shape(&it.meta, &it.pod_spec(request.object)?, None).request));
+    let asked = Vec::from_iter(asked);
     let warning = |(name, amount): (&sluice_model::ResourceName, u64)| {
         let most = largest.get(name.as_str());
         (amount > most).then(|| {

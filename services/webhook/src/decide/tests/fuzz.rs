@@ -45,5 +45,5 @@ fn fuzz_jobs() {
     let spec =
         json!({"parallelism": 4, "completions": 8, "suspend": false, "template": template()});
     let sample = job(json!({MIN_AVAILABLE: "2"}), spec).object;
-    sluice_fuzz::json(&[sample], |job| is_admitted(Kind::Job, job));
+    sluice_fuzz::json(&[sample], |job| is_admitted(JOB, job));
 }

@@ -10,18 +10,22 @@ fn too_much_is_refused_at_its_path_in_every_kind() {
     let template = || json!({"template": {"spec": tolerations(129)}});
     for (kind, spec) in [
         (Kind::Pod, tolerations(129)),
-        (Kind::Job, template()),
+        (JOB, template()),
         (Kind::Replicated, template()),
         (Kind::DaemonSet, template()),
         (Kind::CronJob, json!({"jobTemplate": {"spec": template()}})),
     ] {
         let told = Case::new(kind, json!({"metadata": {}, "spec": spec})).refused();
-        let path = kind.pod_spec_path();
+        let path = match kind {
+            Kind::Pod => "spec",
+            Kind::CronJob => "spec.jobTemplate.spec.template.spec",
+            _ => "spec.template.spec",
+        };
         let expected = format!("{path}.tolerations: has 129 tolerations, but the limit is 128;");
         assert!(told.starts_with(&expected), "{told}");
     }
     let labels: Value = (0..257).map(|n| (format!("k{n}"), "v")).collect();
-    let labelled = Case::new(Kind::Job, json!({"metadata": {"labels": labels}}));
+    let labelled = Case::new(JOB, json!({"metadata": {"labels": labels}}));
     assert!(labelled.refused().starts_with("metadata.labels: has 257"));
 }
 

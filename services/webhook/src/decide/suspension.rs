@@ -1,15 +1,15 @@
-//! Sharing a Job's `spec.suspend` with its user.
+//! Sharing the suspend field of a Job, or of another kind that has one, with its user.
 
 use kube::core::DynamicObject;
 use serde_json::json;
 use sluice_workloads::{
-    job_set::ExternalManager,
+    Suspendable, joins_a_group,
     keys::{SUSPENSION, SuspendMark},
-    pod_group::Link,
 };
 
 use super::{Edits, Kind, kind::field};
 
+/// Whether an object is suspended, and who Sluice has recorded as having done that.
 #[derive(Clone, Copy)]
 struct Switch {
     suspend: bool,
@@ -17,9 +17,9 @@ struct Switch {
 }
 
 impl Switch {
-    fn of(job: &DynamicObject) -> Self {
+    fn of(kind: &dyn Suspendable, job: &DynamicObject) -> Self {
         Self {
-            suspend: *field(job, "spec.suspend") == true,
+            suspend: *field(job, kind.suspend_field()) == true,
             mark: SuspendMark::read(&job.metadata),
         }
     }
@@ -29,24 +29,34 @@ impl Switch {
     }
 }
 
-pub(super) fn suspend(job: &DynamicObject, old: Option<&DynamicObject>, edits: &mut Edits) {
+pub(super) fn suspend(
+    kind: &'static dyn Suspendable,
+    job: &DynamicObject,
+    old: Option<&DynamicObject>,
+    edits: &mut Edits,
+) {
+    let switch = |job: &DynamicObject| Switch::of(kind, job);
     // A group's members queue as pods, so they must be created.
-    let mark = match Kind::Job.group(job) {
+    let mark = match Kind::Suspendable(kind).group(job) {
         Some(_) => None,
-        None if old.is_none_or(|old| Switch::of(old).mark.is_none()) && is_anothers(job) => None,
-        None => mark(Switch::of(job), old.map(Switch::of)),
+        None if old.is_none_or(|old| switch(old).mark.is_none()) && is_anothers(kind, job) => None,
+        None => mark(switch(job), old.map(switch)),
     };
     edits.annotate(job, SUSPENSION, mark.map(SuspendMark::as_str));
     if mark == Some(SuspendMark::Queue) {
-        edits.set(job, &["spec", "suspend"], json!(true));
+        edits.set(
+            job,
+            &Vec::from_iter(kind.suspend_field().split('.')),
+            json!(true),
+        );
     }
 }
 
 /// Whether a PodGroup gangs its pods, or somebody else works its switch. Either way they queue.
-fn is_anothers(job: &DynamicObject) -> bool {
-    let template = Kind::Job.metadata(job).pop();
-    template.is_some_and(|(_, meta)| Link::read(&meta).is_some())
-        || ExternalManager::of(&job.metadata, field(job, "spec.managedBy").as_str()).is_some()
+fn is_anothers(kind: &'static dyn Suspendable, job: &DynamicObject) -> bool {
+    let levels = Kind::Suspendable(kind).levels(job);
+    levels.iter().any(|it| it.is_pod && joins_a_group(&it.meta))
+        || kind.is_managed_elsewhere(&job.metadata, &job.data)
 }
 
 fn mark(asked: Switch, old: Option<Switch>) -> Option<SuspendMark> {
