@@ -3,12 +3,15 @@
 use std::{collections::VecDeque, time::Duration};
 
 use serde_json::Value;
-use sluice_model::{AttemptToken, Namespace, Notice, Order, Progress, QueueStatus, WorkloadKind};
+use sluice_model::{
+    AttemptToken, Labels, Namespace, Notice, Order, Progress, QueueStatus, WorkloadKind,
+};
 use sluice_proto::internal;
-use sluice_workloads::slurm::SlurmOrder;
+use sluice_workloads::{keys::SLURM_POOL, slurm::SlurmOrder};
 
 use crate::{
     adapter::Adapter,
+    adapters::Adapters,
     cache::{Cache, Writer},
     creations::Creations,
     details::Detail,
@@ -386,24 +389,16 @@ impl Controller {
             else {
                 break;
             };
-            let bound = task
-                .write
-                .binding()
-                .and_then(|to| Some((view.workloads.pod(&to.pod.uid)?, to)));
-            let annotations = bound.into_iter().flat_map(|(pod, to)| {
-                adapters
-                    .hooks()
-                    .flat_map(move |it| it.bind_annotations(pod, to, view))
-            });
+
             let request = Request::Order(Box::new(OrderWrite {
                 key: task.key.clone(),
                 write: task.write.clone(),
-                annotations: annotations.collect(),
+                annotations: annotations(&task.write, view, adapters).unwrap_or_default(),
                 trace: task.trace,
                 at: now.wall,
             }));
             self.pacer
-                .note_order(matches!(task.write, Write::BindToSlurm(_)), now.instant);
+                .note_order(matches!(task.write, Write::BindToSlurm(..)), now.instant);
             self.start(
                 Budget::Orders,
                 task.key.namespace.clone(),
@@ -520,6 +515,21 @@ impl Controller {
             ),
         )
     }
+}
+
+/// What to write on a pod in the same request that binds or pins it.
+fn annotations(write: &Write, view: View, adapters: &Adapters) -> Option<Labels> {
+    let to = write.binding()?;
+    let pod = view.workloads.pod(&to.pod.uid)?;
+    let mut all: Labels = adapters
+        .hooks()
+        .flat_map(|it| it.bind_annotations(pod, to, view))
+        .collect();
+    // By this the chart's policy knows a pod on Slurm, which no outage of the controller may evict.
+    if let (Write::BindToSlurm(..), Some(node)) = (write, view.inventory.node(&to.node)) {
+        all.insert(SLURM_POOL.into(), node.pool.to_string());
+    }
+    Some(all)
 }
 
 /// The part of an order that concerns Slurm.

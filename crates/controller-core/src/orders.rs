@@ -405,8 +405,8 @@ fn bind_need(key: &WorkloadKey, uid: &PodUid, order: &OpenOrder, view: View) -> 
     };
     match (pod.blocker(), pod.digest.has_our_gate) {
         (Some(_), _) => Need::Later,
-        (None, _) if view.inventory.is_slurm_node(&ordered.node) => {
-            Need::Now(Write::BindToSlurm(binding))
+        (None, is_gated) if view.inventory.is_slurm_node(&ordered.node) => {
+            Need::Now(Write::BindToSlurm(binding, is_gated))
         }
         (None, true) => Need::Now(Write::Pin(binding)),
         (None, false) => Need::Now(Write::Bind(binding)),

@@ -66,8 +66,8 @@ pub enum Write {
     Bind(Binding),
     /// Ties a gated pod to its node and lifts our gate, for the default scheduler to bind it.
     Pin(Binding),
-    /// Also makes it outlast any outage of the controller, and lifts our gate.
-    BindToSlurm(Binding),
+    /// Binds it to a partition's node. If it has our gate, which the flag says, it is pinned first.
+    BindToSlurm(Binding, bool),
     /// Only reads, and succeeds if a bind or pin that failed has left the pod as it was.
     Confirm {
         pod: PodRef,
@@ -127,7 +127,7 @@ impl Write {
     /// Absent for a write to a Job.
     pub fn pod(&self) -> Option<&PodRef> {
         match self {
-            Self::Bind(to) | Self::Pin(to) | Self::BindToSlurm(to) => Some(&to.pod),
+            Self::Bind(to) | Self::Pin(to) | Self::BindToSlurm(to, _) => Some(&to.pod),
             Self::Confirm { pod, .. }
             | Self::Evict(pod, _)
             | Self::Hurry(pod, _)
@@ -138,7 +138,7 @@ impl Write {
 
     pub fn binding(&self) -> Option<&Binding> {
         match self {
-            Self::Bind(to) | Self::Pin(to) | Self::BindToSlurm(to) => Some(to),
+            Self::Bind(to) | Self::Pin(to) | Self::BindToSlurm(to, _) => Some(to),
             _ => None,
         }
     }

@@ -52,7 +52,7 @@ pub use quantity::thousandths;
 pub use quota::{headroom, pod_charge};
 pub use request::pod_request;
 pub use shape::{COMPLETION_INDEX, pod_shape};
-pub use slurm::{as_partition, lasting_tolerations, slurm_conditions, slurm_progress};
+pub use slurm::{as_partition, slurm_conditions, slurm_progress};
 pub use storage::{
     AttachLimits, ClaimRef, DeviceClaim, DeviceSlice, Storage, Volume, VolumeClaim, VolumeClass,
 };

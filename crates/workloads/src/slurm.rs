@@ -3,7 +3,6 @@
 mod support;
 
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
-use serde_json::{Value, json};
 use sluice_model::{
     Backend, Launch, Node, NodeName, PodUid, Reason, ReasonCode, ResourceName, Resources, SlurmId,
     SlurmProgress, Trace, WorkloadKey,
@@ -101,46 +100,5 @@ pub fn as_partition(node: &mut Node, has_bridge: bool) {
         let is_moot =
             |key: &str| [SLURM_TAINT, NO_NETWORK].contains(&key) || OUTAGES.contains(&key);
         node.taints.retain(|taint| !is_moot(&taint.key));
-    }
-}
-
-fn covers(toleration: &Value, outage: &str) -> bool {
-    let field = |name: &str| toleration[name].as_str().unwrap_or_default();
-    ["", outage].contains(&field("key"))
-        && ["", "NoExecute"].contains(&field("effect"))
-        && field("value").is_empty()
-}
-
-/// A pod's tolerations, changed so that no outage of the controller evicts it. Absent if none can.
-pub fn lasting_tolerations(tolerations: &Value) -> Option<Value> {
-    let before = tolerations.as_array().cloned().unwrap_or_default();
-    let mut all = before.clone();
-    for outage in OUTAGES {
-        if !all.iter().any(|toleration| covers(toleration, outage)) {
-            all.push(json!({"key": outage, "operator": "Exists", "effect": "NoExecute"}));
-        }
-        let covering = all.iter_mut().filter(|t| covers(t, outage));
-        for toleration in covering.filter_map(Value::as_object_mut) {
-            toleration.remove("tolerationSeconds");
-        }
-    }
-    (all != before).then(|| all.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tolerations_lose_their_time_limit_and_only_those_for_outages() {
-        let brief = |key| json!({"key": key, "operator": "Exists", "tolerationSeconds": 300});
-        let lasting = lasting_tolerations(&json!([brief("other"), brief(OUTAGES[0])])).unwrap();
-        let expected = json!([
-            brief("other"),
-            {"key": OUTAGES[0], "operator": "Exists"},
-            {"key": OUTAGES[1], "operator": "Exists", "effect": "NoExecute"},
-        ]);
-        assert_eq!(lasting, expected);
-        assert_eq!(lasting_tolerations(&lasting), None);
     }
 }

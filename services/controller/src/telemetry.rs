@@ -53,7 +53,9 @@ pub(crate) async fn writing<T>(
     work: impl Future<Output = Result<T, WriteError>>,
 ) -> Result<T, WriteError> {
     let (kind, job, pod, node) = match write {
-        Write::Bind(to) | Write::BindToSlurm(to) => ("bind", None, Some(&to.pod), Some(&to.node)),
+        Write::Bind(to) | Write::BindToSlurm(to, _) => {
+            ("bind", None, Some(&to.pod), Some(&to.node))
+        }
         Write::Pin(to) => ("pin", None, Some(&to.pod), Some(&to.node)),
         Write::Confirm { pod, .. } => ("confirm", None, Some(pod), None),
         Write::Evict(pod, _) | Write::Hurry(pod, _) => ("evict", None, Some(pod), None),

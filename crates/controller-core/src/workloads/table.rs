@@ -366,7 +366,7 @@ impl Workloads {
             return;
         };
         match write {
-            Write::Bind(to) | Write::BindToSlurm(to) => pod.digest.node = Some(to.node.clone()),
+            Write::Bind(to) | Write::BindToSlurm(to, _) => pod.digest.node = Some(to.node.clone()),
             Write::Pin(to) => {
                 (pod.digest.has_our_gate, pod.digest.pin) = (false, Some(to.node.clone()))
             }

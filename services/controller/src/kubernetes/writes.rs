@@ -12,7 +12,7 @@ use sluice_controller_core::{
     request::{Eviction, JobRef, JobWrite, OrderWrite, Write},
 };
 use sluice_model::{Binding, Labels, QuotaCharge, WorkloadKey};
-use sluice_workloads::{ObjectKind, headroom, keys::GATE, lasting_tolerations, pin_patch};
+use sluice_workloads::{ObjectKind, headroom, keys::GATE, pin_patch};
 
 use super::{
     WRITE_TIMEOUT, WriteError,
@@ -36,8 +36,11 @@ pub(crate) async fn perform(
     let work = async {
         match write {
             Write::Bind(binding) => bind(client, &pods, binding, annotations).await?,
-            Write::BindToSlurm(binding) => {
-                ready_for_slurm(client, &pods, binding).await?;
+            Write::BindToSlurm(binding, is_gated) => {
+                // Pinned, so that the default scheduler cannot take it once its gate is lifted.
+                if *is_gated {
+                    pin(client, &pods, binding, &Labels::new()).await?;
+                }
                 bind(client, &pods, binding, annotations).await?;
             }
             Write::Pin(binding) => pin(client, &pods, binding, annotations).await?,
@@ -105,26 +108,6 @@ async fn pin(
     }
     let request = pods.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch))?;
     client.request_text(request).await?;
-    Ok(())
-}
-
-/// A gated pod is pinned too, so that the default scheduler cannot take it before it is bound.
-async fn ready_for_slurm(
-    client: &Client,
-    pods: &Request,
-    binding: &Binding,
-) -> Result<(), WriteError> {
-    let Binding { pod, node, .. } = binding;
-    let current = read(client, pods, pod).await?;
-    let mut patch = pin_patch(&current, node).unwrap_or_default();
-    if let Some(tolerations) = lasting_tolerations(&current["spec"]["tolerations"]) {
-        patch["metadata"]["resourceVersion"] = current["metadata"]["resourceVersion"].clone();
-        patch["spec"]["tolerations"] = tolerations;
-    }
-    if !patch.is_null() {
-        let request = pods.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch))?;
-        client.request_text(request).await?;
-    }
     Ok(())
 }
 

@@ -15,7 +15,7 @@ use sluice_workloads::{
 const LONGEST_LABEL: usize = 63;
 
 /// A manifest that was copied from a live object has these, which are Sluice's alone to write.
-const STALE_MARKS: [&str; 8] = [
+const STALE_MARKS: [&str; 9] = [
     keys::ATTEMPT_TOKEN,
     keys::SUBMITTER,
     keys::SUSPENSION,
@@ -24,6 +24,7 @@ const STALE_MARKS: [&str; 8] = [
     keys::ROLE,
     keys::SLURM_JOB_ID,
     keys::SLURM_NODE,
+    keys::SLURM_POOL,
 ];
 
 type Object = Map<String, Value>;
