@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeSet, path::Path};
 
+use sluice_proto::v1;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, migrate::Migrator};
 
-use crate::harness::{Launch, Scope, State};
+use crate::harness::{Launch, ReasonCode, Scope, State};
 
 /// The constraint that refuses a statement about the job `$1`. Nothing is ever committed.
 async fn refusal(t: &Scope, sql: &str, job: i64) -> Option<String> {
@@ -157,4 +158,32 @@ async fn finished_jobs_are_pruned_and_live_ones_kept() {
     t.until_bound("later").await;
     let names: Vec<_> = t.rows().await.into_iter().map(|row| row.name).collect();
     assert_eq!(names, ["live", "later"]);
+}
+
+#[tokio::test]
+async fn a_reasons_figures_are_stored_with_its_job_and_its_transition() {
+    let t = Scope::shared().await;
+    t.node("a").create().await;
+    t.pod("slow").key("duration", "1s").create().await;
+    t.until_reason("slow", ReasonCode::TimeLimit).await;
+    let request = v1::ExplainJobRequest {
+        namespace: t.namespace.clone(),
+        job: Some(v1::explain_job_request::Job::Name("slow".into())),
+    };
+    let mut explained = t
+        .queue_api()
+        .explain_job(request)
+        .await
+        .unwrap()
+        .into_inner();
+    let limit = [v1::Figure {
+        measure: "limit".into(),
+        resource: "seconds".into(),
+        amount: 1,
+    }];
+    assert_eq!(explained.job.unwrap().reason.unwrap().figures, limit);
+    assert_eq!(
+        explained.transitions.pop().unwrap().reason.unwrap().figures,
+        limit
+    );
 }

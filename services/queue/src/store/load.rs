@@ -153,6 +153,17 @@ async fn open_assignments(lease: &Lease) -> Result<HashMap<i64, Vec<Assignment>>
     Ok(all)
 }
 
+/// In a rolling upgrade, an old leader may still end a job after the migration, and it writes no
+/// cause. Without one, the next leader would not stop that job's pods.
+fn cause_of_ending(state: State, code: Option<ReasonCode>) -> Option<Cause> {
+    match (state, code?) {
+        (State::Failed, ReasonCode::TimeLimit) => Some(Cause::TimeLimit),
+        (State::Failed, ReasonCode::DependencyFailed) => Some(Cause::DependencyFailed),
+        (State::Cancelled, ReasonCode::Cancelled) => Some(Cause::Cancelled),
+        _ => None,
+    }
+}
+
 impl JobRow {
     /// Jobs with equal specs share one, through `specs`.
     fn into_job(
@@ -178,10 +189,11 @@ impl JobRow {
         // A later version may have written a code that this one does not know.
         let code = (self.reason_code)
             .map(|code| ReasonCode::parse(&code).unwrap_or(ReasonCode::Unsupported));
+        let state = State::parse(&self.state).ok_or_else(|| corrupt("unknown state"))?;
         let status = Status {
-            state: State::parse(&self.state).ok_or_else(|| corrupt("unknown state"))?,
+            state,
             attempt: Attempt(self.attempt.unsigned_abs()),
-            cause: self.cause.as_deref().and_then(Cause::parse),
+            cause: cause_of_ending(state, code).or(self.cause.as_deref().and_then(Cause::parse)),
             reason: (code.zip(self.reason_message))
                 .map(|(code, message)| reason(code, &message, self.reason_figures)),
             pool: self.pool.map(Into::into),
@@ -241,5 +253,25 @@ impl JobRow {
             verdict: joint.map(|((phase, round), message)| joints::verdict(&phase, round, message)),
             submission,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_job_that_has_ended_takes_a_cause_from_its_code() {
+        let cause = |state, code| cause_of_ending(state, Some(code));
+        assert_eq!(
+            cause(State::Cancelled, ReasonCode::Cancelled),
+            Some(Cause::Cancelled)
+        );
+        assert_eq!(
+            cause(State::Failed, ReasonCode::TimeLimit),
+            Some(Cause::TimeLimit)
+        );
+        assert_eq!(cause(State::Cancelled, ReasonCode::Deleted), None);
+        assert_eq!(cause(State::Running, ReasonCode::TimeLimit), None);
     }
 }
