@@ -76,7 +76,7 @@ impl Kubelet {
         self.kubernetes.api.remove(&*self.pod, Some(0));
     }
 
-    /// A program that is told to stop may still finish its work in the time that it takes.
+    /// Returns once it has been told to stop, and has taken its time over that.
     async fn stop(&self) {
         self.until(is_deleting).await;
         let dice = &self.kubernetes.dice;
@@ -116,8 +116,11 @@ impl Kubelet {
             Some(seconds) => sleep(Duration::from_secs_f64(seconds)).await,
             None => std::future::pending().await,
         }
-        self.setting(EXIT_CODE).unwrap_or(0)
-    }
+        // A program that has been told to stop does no more work.
+        if api.refresh(&*self.pod).is_some_and(|it| is_deleting(&*it)) {
+            std::future::pending::<()>().await;
+        }
+        self.setting(EXIT_CODE).unwrap_or(0) }
 
     /// Only a Job replaces a pod that it has lost. Other gangs go on without it, once it has been bound.
     fn company(&self) -> usize {
