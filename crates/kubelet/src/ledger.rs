@@ -11,7 +11,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-use sluice_model::{Launch, NodeName, PodUid, Reason, Trace, WorkloadKey};
+use sluice_model::{NodeName, PodUid, Reason, WorkloadKey};
 use sluice_proto::internal::{self, KeptPod, SlurmCluster, WatchResponse};
 use sluice_workloads::{
     slurm::{SlurmOrder, node_of_pool},
@@ -20,6 +20,7 @@ use sluice_workloads::{
 
 use super::{
     feeds::{Feed, Seen},
+    ordered::Ordered,
     resolve::Problem,
     steps::{Outcome, Step},
 };
@@ -40,15 +41,6 @@ pub(super) enum Target {
     /// A launch as the bridge names it.
     Launch(String),
     Pod(PodUid),
-}
-
-/// A launch that the queue wants.
-#[derive(Debug)]
-pub(super) struct Ordered {
-    pub(super) key: WorkloadKey,
-    pub(super) launch: Launch,
-    pub(super) requires_topology: bool,
-    pub(super) trace: Option<Trace>,
 }
 
 /// A pod on a virtual node, and what has been done about it in this term.

@@ -11,6 +11,7 @@ mod feeds;
 mod ledger;
 mod logs;
 mod nodes;
+mod ordered;
 mod rehearsal;
 mod resolve;
 mod settings;

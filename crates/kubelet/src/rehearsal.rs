@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::{
     Bridge,
-    ledger::Ordered,
+    ordered::Ordered,
     resolve::{self, Problem, RecentReads},
 };
 use crate::Settings;

@@ -37,7 +37,7 @@ use self::{
     objects::{Kind, Objects, Want},
     volumes::Volumes,
 };
-use super::ledger::Ordered;
+use super::ordered::Ordered;
 use crate::Settings;
 
 const FLAGS: &str = "slurm.hpk.io/flags";

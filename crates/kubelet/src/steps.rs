@@ -17,7 +17,7 @@ use tonic::{Code, Request};
 
 use super::{
     Bridge,
-    ledger::Ordered,
+    ordered::Ordered,
     resolve::{self, Problem, RecentReads},
     status::Update,
 };

@@ -16,9 +16,9 @@ use sluice_workloads::pod_group::kuscia::{API_VERSION, PARTNER, ROLE};
 use tokio::{sync::watch, task::JoinSet};
 
 use super::{
-    decide::Write,
-    group::{Group, Member},
-    objects::{Groups, Id, Partners, Pod, Pods, Task, Tasks},
+    group::{Group, Groups, Member},
+    objects::{Id, Partners, Pod, Pods, Task, Tasks},
+    write::Write,
 };
 
 /// How long to wait before watching again something that is absent or unreadable.

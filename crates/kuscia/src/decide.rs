@@ -10,28 +10,15 @@ use sluice_model::Time;
 use sluice_workloads::pod_group::kuscia::TaskPhase;
 
 use super::{
-    group::{Group, Member, Spec},
-    objects::{Groups, Id, Partners, Pods, Task, Tasks, stamp, unstamp},
+    group::{Group, Groups, Member},
+    objects::{Partners, Pods, Task, Tasks, stamp, unstamp},
     provide::provide,
     status::{Phase, Status, Topic, Truth},
+    write::Write,
 };
 
 /// The protocol whose groups have only one attempt.
 const BFIA: &str = "bfia";
-
-#[derive(Debug)]
-pub(super) enum Write {
-    /// The group's parties, with their names filled in.
-    Name(Spec),
-    /// The group's. It comes last, and presumes the others.
-    Status(Status),
-    /// A TaskResource, with its manifest.
-    Create(Id, Value),
-    /// A TaskResource as it was read, with a patch of its status.
-    Move(Box<Task>, Value),
-    /// A pod, with its patch.
-    Link(Id, Value),
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Seen<'a> {

@@ -1,17 +1,24 @@
 //! A TaskResourceGroup, with its defaults, and what makes one invalid.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use kube::{ResourceExt, api::DynamicObject};
 use serde::{Deserialize, Serialize};
 use sluice_model::Time;
+use sluice_workloads::created_at;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     objects::{DEFAULT_WAIT, Id, Partners, Task, Tasks, seconds},
     status::{Phase, Status},
 };
-use sluice_workloads::created_at;
+
+/// By name.
+pub(super) type Groups = BTreeMap<String, Arc<Group>>;
 
 pub(super) const PROTOCOL: &str = "kuscia.secretflow/interconn-protocol-type";
 const SELF_AS_INITIATOR: &str = "kuscia.secretflow/self-cluster-as-initiator";

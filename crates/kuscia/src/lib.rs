@@ -12,6 +12,7 @@ mod provide;
 mod status;
 #[cfg(test)]
 mod tests;
+mod write;
 
 use std::{
     collections::HashMap,
@@ -31,10 +32,11 @@ use tokio::{
 
 use self::{
     api::{Kuscia, Watched},
-    decide::{Seen, Write, decide, lapses, next_to_retry},
-    group::Group,
-    objects::{Groups, Partners, Tasks},
+    decide::{Seen, decide, lapses, next_to_retry},
+    group::{Group, Groups},
+    objects::{Partners, Tasks},
     status::Phase,
+    write::Write,
 };
 
 /// Deadlines are whole seconds.

@@ -11,15 +11,12 @@ use sluice_workloads::{
     pod_request,
 };
 
-use super::group::Group;
-
 pub(super) const GROUP: &str = "kuscia.secretflow/task-resource-group";
 pub(super) const GROUP_UID: &str = "kuscia.secretflow/task-resource-group-uid";
 pub(super) const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 
 /// A namespace and a name.
 pub(super) type Id = (String, String);
-pub(super) type Groups = BTreeMap<String, Arc<Group>>;
 pub(super) type Tasks = BTreeMap<Id, Arc<Task>>;
 pub(super) type Pods = BTreeMap<Id, Pod>;
 /// The namespaces that stand for other clusters' parties.

@@ -7,9 +7,9 @@ use sluice_workloads::pod_group::kuscia::{
 };
 
 use super::{
-    decide::Write,
     group::{Group, Member, PROTOCOL},
     objects::{GROUP, GROUP_UID, Pod, Pods, Task, Tasks, stamp},
+    write::Write,
 };
 
 const INITIATOR: &str = "kuscia.secretflow/initiator";

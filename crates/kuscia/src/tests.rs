@@ -5,10 +5,11 @@ use sluice_model::Time;
 use sluice_workloads::pod_group::kuscia::{TASK_RESOURCE, TASK_RESOURCE_UID, TaskPhase};
 
 use super::{
-    decide::{Seen, Write, decide, lapses, next_to_retry},
-    group::Group,
-    objects::{GROUP_UID, Groups, Partners, Pod, Pods, Task, Tasks, stamp},
+    decide::{Seen, decide, lapses, next_to_retry},
+    group::{Group, Groups},
+    objects::{GROUP_UID, Partners, Pod, Pods, Task, Tasks, stamp},
     status::{Phase, Topic, Truth},
+    write::Write,
 };
 
 #[derive(Default)]

@@ -160,7 +160,7 @@ impl queue_server::Queue for Api {
         request: Request<v1::ListJobsRequest>,
     ) -> Reply<v1::ListJobsResponse> {
         let (token, request) = open(request)?;
-        reply(self.reader.list(&token, request, &self.watches)).await
+        reply(self.reader.list(&token, request, self.watches.token())).await
     }
 
     async fn submit_job(

@@ -16,6 +16,7 @@ mod prefetch;
 mod queues;
 mod refresh;
 mod restore;
+mod run;
 mod shard_assigner;
 mod sharding;
 mod tasks;
@@ -39,9 +40,6 @@ use self::{
     queues::QueueMirror,
     refresh::Refresher,
     shard_assigner::ShardAssigner,
-};
-pub(crate) use self::{
-    controller::{hung_up, respond},
     tasks::Tasks,
 };
 use crate::{

@@ -8,7 +8,7 @@
 mod rows;
 mod store;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::stream::BoxStream;
 use sluice_model::{PoolName, Time};
@@ -23,10 +23,7 @@ pub use self::{
     },
     store::{Error, LEASE_LIFE, Lease, Store, Transaction},
 };
-use crate::{
-    Config,
-    leader::{self, Leader, Tasks},
-};
+use crate::Config;
 pub use crate::{
     cluster::{
         Creation, LaneKey, Line, Listing, Members, NodeNews, NodeRow, Probation, Prospect, Streak,
@@ -42,9 +39,6 @@ pub use crate::{
 
 /// How often the lease is renewed, and the controller told that it may go on writing.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
-
-/// How long a lease that cannot be handed back may hold up the end of a term.
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Tells the time of day, which may be stepped either way.
 pub type Clock = Arc<dyn Fn() -> Time + Send + Sync>;
@@ -101,39 +95,4 @@ pub struct Term {
     pub(crate) pools: Vec<PoolName>,
     /// Whether this is the cluster whose Queue resources define the queues.
     pub(crate) is_home: bool,
-}
-
-impl Term {
-    /// Leads until something fails, the controller leaves, or `shutdown` completes. Then it tells the
-    /// controller why, and hands the lease back. To drop this future is the same as a crash.
-    pub async fn run(
-        self,
-        requests: Requests,
-        responses: Responses,
-        shutdown: impl Future<Output = ()>,
-    ) {
-        let (tasks, background) = Tasks::new();
-        // The leader comes last, so that its work cannot use up the others' share of each poll.
-        let Err(status) = tokio::select! {
-            biased;
-            () = shutdown => Err(Status::unavailable("the queue is stopping")),
-            () = responses.closed() => Err(leader::hung_up()),
-            ended = keep_lease(&*self.lease, &responses) => ended,
-            never = background => Ok(never),
-            ended = Leader::lead(&self, requests, responses.clone(), tasks) => ended,
-        };
-        tracing::warn!(reason = status.message(), "no longer leading");
-        let _ = responses.try_send(Err(status));
-        drop(responses);
-        // Failing this costs a successor only the wait for expiry.
-        let _ = tokio::time::timeout(RELEASE_TIMEOUT, self.lease.release()).await;
-    }
-}
-
-async fn keep_lease(lease: &dyn Lease, responses: &Responses) -> Result<Infallible, Status> {
-    loop {
-        leader::respond(responses, internal::SyncResponse::default()).await?;
-        tokio::time::sleep(HEARTBEAT).await;
-        lease.renew().await?;
-    }
 }

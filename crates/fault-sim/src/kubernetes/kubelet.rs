@@ -120,7 +120,8 @@ impl Kubelet {
         if api.refresh(&*self.pod).is_some_and(|it| is_deleting(&*it)) {
             std::future::pending::<()>().await;
         }
-        self.setting(EXIT_CODE).unwrap_or(0) }
+        self.setting(EXIT_CODE).unwrap_or(0)
+    }
 
     /// Only a Job replaces a pod that it has lost. Other gangs go on without it, once it has been bound.
     fn company(&self) -> usize {

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use sluice_model::{JobId, PodRef, SlurmId, WorkloadKind};
+use sluice_model::{JobId, Launch, PodRef, SlurmId, WorkloadKind};
 use sluice_proto::internal::{
     LaunchEnding, LaunchPod, LaunchState, Partition, PodState, PodStatePhase,
 };

@@ -12,7 +12,6 @@ use super::{
     errors::{invalid, no_such_job},
     filter::{self, Filter, Page},
     names,
-    watch::Watches,
 };
 use crate::store;
 
@@ -75,7 +74,7 @@ impl Reader {
         &self,
         token: &Token,
         request: ListJobsRequest,
-        watches: &Watches,
+        watch_token: impl Future<Output = Result<String, Status>>,
     ) -> Result<ListJobsResponse, Status> {
         let filter = Filter::of(&request)?;
         let page = Page::of(&request, &filter)?;
@@ -85,7 +84,7 @@ impl Reader {
             .await?;
 
         let read_time = std::time::SystemTime::now();
-        let watch_token = watches.token().await?;
+        let watch_token = watch_token.await?;
         // One job beyond the page tells whether another page follows.
         let mut jobs = self
             .jobs
