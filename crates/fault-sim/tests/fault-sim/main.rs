@@ -1,3 +1,4 @@
 //! Sluice under simulation: seeds that choose their own work and faults, and scripted scenarios.
 
+mod scenarios;
 mod seeds;
