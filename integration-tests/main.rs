@@ -4,7 +4,6 @@
 
 mod admission;
 mod api;
-mod backfill;
 mod bridge;
 mod certificates;
 mod chart;

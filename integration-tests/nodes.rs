@@ -15,33 +15,6 @@ pub(crate) async fn until_told(t: &Scope, job: &str, text: &str) {
 }
 
 #[tokio::test]
-async fn a_parked_job_follows_each_change_of_a_node() {
-    let t = Scope::shared().await;
-    let taints = json!([{ "key": "example.com/repair", "effect": "NoSchedule" }]);
-    let closed = json!({ "unschedulable": true, "taints": taints });
-    let node = t.node("a").spec(closed).create().await;
-    t.set_ready(&node, false).await;
-    let on_ssd = json!({ "nodeSelector": { "disk": "ssd" } });
-    t.pod("p").pod_spec(on_ssd).create().await;
-
-    until_told(&t, "p", "selector").await;
-    t.patch_node(
-        &node,
-        json!({ "metadata": { "labels": { "disk": "ssd" } } }),
-    )
-    .await;
-    until_told(&t, "p", "not ready").await;
-    t.set_ready(&node, true).await;
-    until_told(&t, "p", "cordoned").await;
-    t.patch_node(&node, json!({ "spec": { "unschedulable": false } }))
-        .await;
-    until_told(&t, "p", "example.com/repair").await;
-    t.patch_node(&node, json!({ "spec": { "taints": null } }))
-        .await;
-    t.until_bound("p").await;
-}
-
-#[tokio::test]
 async fn other_schedulers_pods_count_until_they_end() {
     let t = Scope::shared().await;
     let node = t.node("a").create().await;

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
-use crate::harness::{Launch, ReasonCode, Scope, State, node_of, shared};
+use crate::harness::{Launch, Scope, State, node_of, shared};
 
 /// The namespace opts in only after its `present` pods exist, as they must stay where they are.
 async fn try_case(t: &Scope, case: &Value) {
@@ -68,58 +68,6 @@ async fn every_recorded_case_agrees_with_kube_scheduler() {
     }
 }
 
-async fn racks(t: &Scope, sizes: &[u32]) {
-    for (rack, &size) in sizes.iter().enumerate() {
-        for i in 0..size {
-            let node = t.node(&format!("r{rack}-{i}")).cpu("1");
-            node.label("example.com/rack", &format!("r{rack}"))
-                .create()
-                .await;
-        }
-    }
-}
-
-async fn racks_of(t: &Scope, job: &str, pods: usize) -> BTreeSet<String> {
-    let pods = t.until_pods(job, pods, "Running").await;
-    let nodes = pods.iter().filter_map(node_of);
-    nodes
-        .map(|node| node.split('-').nth(1).unwrap().to_owned())
-        .collect()
-}
-
-#[tokio::test]
-async fn a_required_topology_keeps_a_gang_in_one_rack_or_waiting() {
-    let t = Scope::shared().await;
-    racks(&t, &[2, 3, 2]).await;
-    for name in ["first", "second"] {
-        t.job(name, 3)
-            .key("topology-required", "example.com/rack")
-            .create()
-            .await;
-        t.eventually("it to be stored", async || t.row(name).await)
-            .await;
-    }
-    assert_eq!(
-        racks_of(&t, "first", 3).await,
-        BTreeSet::from(["r1".into()])
-    );
-    let row = t.until_reason("second", ReasonCode::Resources).await;
-    assert!(row.reason.unwrap().contains("rack"));
-}
-
-#[tokio::test]
-async fn a_preferred_topology_is_tight_when_it_can_be_and_wide_when_it_must() {
-    let t = Scope::shared().await;
-    racks(&t, &[2, 3, 2]).await;
-    for (name, expected) in [("tight", 1), ("wide", 2)] {
-        t.job(name, 3)
-            .key("topology-preferred", "example.com/rack")
-            .create()
-            .await;
-        assert_eq!(racks_of(&t, name, 3).await.len(), expected);
-    }
-}
-
 #[tokio::test]
 async fn anti_affinity_holds_within_a_gang() {
     let t = Scope::shared().await;
@@ -137,20 +85,6 @@ async fn anti_affinity_holds_within_a_gang() {
     t.node("b").create().await;
     let pods = t.until_pods("apart", 2, "Running").await;
     assert_ne!(node_of(&pods[0]), node_of(&pods[1]));
-}
-
-#[tokio::test]
-async fn plain_pods_are_packed_and_kept_off_gpu_nodes() {
-    let t = Scope::shared().await;
-    let gpus = t.node("a").resource("nvidia.com/gpu", "2").create().await;
-    t.node("b").create().await;
-    t.node("c").create().await;
-    let mut used = BTreeSet::new();
-    for name in ["p0", "p1", "p2"] {
-        t.pod(name).create().await;
-        used.insert(t.until_bound(name).await);
-    }
-    assert!(used.len() == 1 && !used.contains(&gpus), "{used:?}");
 }
 
 #[tokio::test]

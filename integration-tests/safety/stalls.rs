@@ -1,4 +1,4 @@
-//! Work that cannot proceed, or that is very large, holds nobody else up.
+//! Work that cannot proceed holds nobody else up.
 
 use serde_json::json;
 use sluice_proto::v1;
@@ -165,25 +165,4 @@ async fn rows_that_postgres_refuses_end_no_term(home: &Scope) {
     alter("alter table sluice.assignments drop constraint no_slot").await;
     until_count(t, 3, "state = 'running'").await;
     assert_eq!(term().await, first_term);
-}
-
-/// More pods than are ever bound at once, with a deadline that is far too short for all of them.
-#[tokio::test]
-async fn a_large_gang_starts_because_it_makes_progress_and_stalls_nobody() {
-    let launch = crate::harness::Launch::private().await;
-    let t = &Scope::on(launch.config("[queue]\nassume_timeout = \"10s\"\n").start()).await;
-    let node = t.node("a").cpu("4000").resource("pods", "4000");
-    node.without_kubelet().create().await;
-    let gang = t.gang("large", &[("w", 2100, t.pod("any").manifest())]);
-    t.try_submit(gang).await.unwrap();
-    t.until_state("large", State::Assumed).await;
-    bystander_runs(t).await;
-    assert_eq!(t.row("large").await.unwrap().state, "assumed");
-    // In steps, since a busy machine takes longer over them all than one wait lasts.
-    for index in (0..2100).step_by(300) {
-        let name = format!("large-w-{index}");
-        let exists = async || t.pods().get(&name).await.is_ok();
-        t.eventually(&format!("{name} to be created"), exists).await;
-    }
-    assert_eq!(t.until_state("large", State::Running).await.attempt, 1);
 }

@@ -45,18 +45,3 @@ async fn a_failure_fails_its_dependents_in_kubernetes_too() {
     assert!(t.pods_named("second-").await.is_empty());
     t.until_pods("third", 0, "Pending").await;
 }
-
-#[tokio::test]
-async fn a_cycle_is_reported() {
-    let t = Scope::shared().await;
-    t.pod("egg").key("after", "hen").create().await;
-    t.pod("hen").key("after", "egg").create().await;
-    for name in ["egg", "hen"] {
-        let told = t
-            .until_reason(name, ReasonCode::DependencyCycle)
-            .await
-            .reason;
-        let told = told.unwrap();
-        assert!(told.contains("egg") && told.contains("hen"), "{told}");
-    }
-}

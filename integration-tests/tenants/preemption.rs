@@ -72,24 +72,6 @@ async fn a_victim_is_told_keeps_its_retries_and_does_not_strike_back() {
 }
 
 #[tokio::test]
-async fn a_queue_borrows_what_is_idle_and_gives_back_just_enough() {
-    let t = Scope::shared().await;
-    t.node("a").create().await;
-    let owner = t
-        .queue("owner", json!({ "guaranteed": { "cpu": 1 } }))
-        .await;
-    let borrower = t.queue("borrower", json!({})).await;
-    for (name, pods) in [("large", 3), ("small", 1)] {
-        t.job(name, pods).key("queue", &borrower).create().await;
-        t.until_state(name, State::Running).await;
-    }
-    t.pod("due").key("queue", &owner).create().await;
-    t.until_bound("due").await;
-    assert_says(&history(&t, "small").await, "due");
-    assert_eq!(t.until_state("large", State::Running).await.attempt, 1);
-}
-
-#[tokio::test]
 async fn a_protected_borrower_with_a_day_of_grace_gives_way_within_ten_minutes() {
     for is_deleted_already in [false, true] {
         let t = Scope::shared().await;

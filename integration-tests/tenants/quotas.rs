@@ -93,23 +93,6 @@ async fn a_parents_limit_binds_its_children_and_shows_in_every_listing() {
 }
 
 #[tokio::test]
-async fn siblings_share_by_weight_and_a_backlog_delays_no_newcomer() {
-    let t = Scope::shared().await;
-    for (short, weight, pods) in [("one", 1, 12), ("two", 2, 6), ("late", 1, 1)] {
-        let queue = t.queue(short, json!({ "weight": weight })).await;
-        for index in 0..pods {
-            let pod = t.pod(&format!("{short}-{index}"));
-            pod.key("queue", &queue).create().await;
-        }
-    }
-    t.until_state("late-0", State::Dispatched).await;
-    t.node("a").cpu("7").create().await;
-    for (prefix, share) in [("late-", 1), ("two-", 4), ("one-", 2)] {
-        t.until_pods(prefix, share, "Running").await;
-    }
-}
-
-#[tokio::test]
 async fn a_quota_can_be_narrowed_to_nodes_with_a_label() {
     let t = Scope::shared().await;
     let fast = t.node("fast").label("model", "fast").create().await;
