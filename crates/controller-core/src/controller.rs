@@ -536,7 +536,7 @@ fn annotations(write: &Write, view: View, adapters: &Adapters) -> Option<Labels>
 fn slurm_order(order: &Order, view: View) -> SlurmOrder {
     let members = || view.workloads.members(&order.key);
     // A Job's own controller deletes the pods of one that has expired.
-    let expires = order.expire && order.key.kind != WorkloadKind::Job;
+    let expires = order.expire && order.key.kind != WorkloadKind::Suspendable;
     let expired = expires.then(|| members().map(|pod| pod.digest.id.uid.clone()).collect());
     SlurmOrder {
         key: order.key.clone(),

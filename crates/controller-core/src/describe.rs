@@ -141,7 +141,7 @@ fn describe_pods(
     };
     let vanished = || pods.iter().any(|pod| pod.gone == Some(Ending::Vanished));
     report.ending = match (kind, pods.first()) {
-        (WorkloadKind::Job, _) => Some(Ending::Vanished),
+        (WorkloadKind::Suspendable, _) => Some(Ending::Vanished),
         (_, None) => Some(Ending::Deleted),
         (WorkloadKind::Pod, Some(pod)) => pod.digest.ending.clone().or(pod.gone.clone()),
         _ if is_excused() => Some(Ending::Succeeded),

@@ -67,7 +67,7 @@ impl Submission {
 
     pub(crate) fn kind(&self) -> WorkloadKind {
         match self {
-            Self::One(object) if object["kind"] == "Job" => WorkloadKind::Job,
+            Self::One(object) if object["kind"] == "Job" => WorkloadKind::Suspendable,
             Self::One(_) => WorkloadKind::Pod,
             Self::Gang(..) => WorkloadKind::Group,
         }

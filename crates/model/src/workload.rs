@@ -12,10 +12,12 @@ use crate::{
 
 crate::state::words! {
     WorkloadKind {
-        /// One pod: bare, or of a Deployment, ReplicaSet, StatefulSet or any other owner but a Job.
+        /// One pod, bare or with an owner that cannot be suspended, such as a Deployment.
         Pod,
-        Job,
-        /// Pods that share `sluice.dev/group`.
+        /// An object that makes its own pods and can be suspended. Its word is that of the one such
+        /// kind that can be submitted.
+        Suspendable = "Job",
+/// Pods that share `sluice.dev/group`.
         Group,
     }
 }

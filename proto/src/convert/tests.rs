@@ -190,7 +190,7 @@ fn report(ending: Option<Ending>) -> Report {
             attempt: Attempt(2),
         }),
         declared: true,
-        key: key(WorkloadKind::Job),
+        key: key(WorkloadKind::Suspendable),
         name: "train".into(),
         created_at: Time(17),
         attempt: Attempt(2),

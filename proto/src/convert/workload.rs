@@ -10,7 +10,7 @@ use crate::{Invalid, internal, v1};
 enumeration!(
     model::WorkloadKind,
     internal::WorkloadKind,
-    [Pod, Job, Group]
+    [Pod, Suspendable, Group]
 );
 
 enumeration!(

@@ -17,7 +17,7 @@ pub struct OwnerId {
 impl OwnerId {
     /// The object behind a workload, if that can be suspended.
     pub fn of_job(key: &WorkloadKey) -> Option<Self> {
-        (key.kind == WorkloadKind::Job).then(|| Self {
+        (key.kind == WorkloadKind::Suspendable).then(|| Self {
             namespace: key.namespace.clone(),
             uid: key.id.clone(),
         })
@@ -39,7 +39,7 @@ impl OwnerId {
     /// The workload of an object that can be suspended.
     pub fn job_key(&self) -> WorkloadKey {
         WorkloadKey {
-            kind: WorkloadKind::Job,
+            kind: WorkloadKind::Suspendable,
             namespace: self.namespace.clone(),
             id: self.uid.clone(),
         }

@@ -32,7 +32,7 @@ fn bind(pods: &[&str]) -> Order {
 fn resume(id: &str) -> Order {
     Order {
         suspension: Suspension::Resumed,
-        ..order(WorkloadKind::Job, id)
+        ..order(WorkloadKind::Suspendable, id)
     }
 }
 
@@ -248,7 +248,7 @@ fn a_users_suspension_is_never_lifted() {
     assert!(rig.next().is_none());
     rig.cluster
         .put_job(job("j", 1).marked("user").marked("queue"));
-    rig.orders.revisit(&key(WorkloadKind::Job, "j"));
+    rig.orders.revisit(&key(WorkloadKind::Suspendable, "j"));
     assert_eq!(
         rig.next().unwrap().write,
         Write::Job(

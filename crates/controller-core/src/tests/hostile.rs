@@ -84,7 +84,7 @@ fn a_placed_pod_keeps_its_workload_whatever_is_edited() {
     cluster.put_job(grouped(running(), "g").key("suspension", ""));
     cluster.put_pod(pod("p").on("n"));
     let [report] = cluster.reconnect().try_into().unwrap();
-    assert_eq!(report.key, key(WorkloadKind::Job, "j"));
+    assert_eq!(report.key, key(WorkloadKind::Suspendable, "j"));
     assert_eq!((report.members.len(), report.ending), (1, None::<Ending>));
 }
 

@@ -198,7 +198,7 @@ fn an_event_from_before_our_patch_does_not_undo_it() {
         JobWrite::Resume(None),
     );
     cluster.cache.mark_written(
-        &key(WorkloadKind::Job, "j"),
+        &key(WorkloadKind::Suspendable, "j"),
         &write,
         Some(&patched),
         cluster.now,

@@ -150,7 +150,7 @@ fn whatever_is_being_deleted_is_released_if_it_has_an_attempt_token() {
         cleanups(&mut cluster, 99),
         [
             release("p"),
-            CleanupTask::ReleaseJob(key(WorkloadKind::Job, "j"))
+            CleanupTask::ReleaseJob(key(WorkloadKind::Suspendable, "j"))
         ]
     );
 }

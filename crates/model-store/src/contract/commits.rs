@@ -21,7 +21,8 @@ pub(super) async fn a_job_is_read_as_it_was_written(fixture: &dyn Fixture) {
     };
 
     let mut job = Draft::new(&*lease, "a").await.go(&[Pending, Dispatched]);
-    (job.record.key.kind, job.record.kind) = (WorkloadKind::Job, ObjectKind::named("RayJob"));
+    (job.record.key.kind, job.record.kind) =
+        (WorkloadKind::Suspendable, ObjectKind::named("RayJob"));
     job.record.labels = Arc::new([("app".into(), "train".into())].into());
     let reason = Reason::new(ReasonCode::Behind, "it waits").with(Measure::Needed, "cpu", 4000);
     // Each has a value of its own, so that two that were swapped would show.

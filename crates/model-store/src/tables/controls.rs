@@ -34,7 +34,7 @@ impl Controls {
             return control == Control::Cancel
                 && !matches!(state, State::Succeeded | State::Failed);
         }
-        let can_restart = job.shelf().is_some() || record.key.kind == WorkloadKind::Job;
+        let can_restart = job.shelf().is_some() || record.key.kind == WorkloadKind::Suspendable;
         let priority = old.priority.unwrap_or(record.spec.priority);
         let mut new = old.clone();
         match control {

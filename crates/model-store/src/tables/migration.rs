@@ -51,7 +51,7 @@ impl Federation<'_> {
     /// Its own cluster is preferred, so that must have told it to wait, or have no leader.
     pub(crate) fn may_come(&self, job: &JobRow) -> bool {
         let status = &job.record.status;
-        let is_job = job.record.key.kind == WorkloadKind::Job;
+        let is_job = job.record.key.kind == WorkloadKind::Suspendable;
         is_waiting_and_migratable(job)
             && job.cluster != *self.cluster
             && job

@@ -100,7 +100,7 @@ pub(super) fn part(work: &Work, part: &Part) -> Vec<Fault> {
              remove it, and use sluice.dev/hold or sluice.dev/after",
         ));
     }
-    if work.kind == WorkloadKind::Job {
+    if work.kind == WorkloadKind::Suspendable {
         faults.extend(job(&part.written));
     }
     faults

@@ -151,8 +151,8 @@ impl Creator {
             return Err(Failure::of(work, Refusal::Faults(faults)));
         }
         // A Job outlives the attempt that it was made for.
-        let may_be_older =
-            work.kind == WorkloadKind::Job && work.stamp.attempt_token.attempt > Attempt::FIRST;
+        let may_be_older = work.kind == WorkloadKind::Suspendable
+            && work.stamp.attempt_token.attempt > Attempt::FIRST;
         let mut some_may_exist = commission.repeated || may_be_older;
         let attempt = || self.attempt(commission, std::mem::replace(&mut some_may_exist, true));
         let is_passing =
@@ -209,7 +209,7 @@ impl Creator {
             let found = endpoint.labelled(&selector).await?.into_iter();
             made.extend(found.filter(|it| is_ours(work, it)).flat_map(|it| it.name));
         }
-        if work.kind == WorkloadKind::Job && !made.is_empty() {
+        if work.kind == WorkloadKind::Suspendable && !made.is_empty() {
             return Ok(());
         }
         let mut missing = Vec::new();
@@ -253,7 +253,7 @@ impl Creator {
 pub(super) fn is_ours(work: &Work, object: &ObjectMeta) -> bool {
     let ours = &work.stamp.attempt_token;
     attempt_token(object).is_some_and(|its| match work.kind {
-        WorkloadKind::Job => its.token == ours.token,
+        WorkloadKind::Suspendable => its.token == ours.token,
         _ => its == *ours,
     })
 }

@@ -51,7 +51,7 @@ impl<'a> Endpoint<'a> {
         Self {
             client,
             path: match kind {
-                WorkloadKind::Job => Job::url_path(&(), Some(namespace)),
+                WorkloadKind::Suspendable => Job::url_path(&(), Some(namespace)),
                 _ => Pod::url_path(&(), Some(namespace)),
             },
             authorization: None,

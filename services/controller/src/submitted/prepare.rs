@@ -182,7 +182,7 @@ impl Case<'_> {
         refuse_for(faults)?;
 
         let ((trial, pods), is_suspended) = match (work.kind, &work.parts[..]) {
-            (WorkloadKind::Job, [job]) => (
+            (WorkloadKind::Suspendable, [job]) => (
                 self.try_job(job, &digester).await?,
                 job.written["spec"]["suspend"] == true,
             ),

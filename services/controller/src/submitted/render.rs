@@ -65,7 +65,7 @@ impl Work {
         let manifest = manifest.ok_or("the manifest is missing")?;
         let kind = match (manifest.kind(), manifest.parts.len()) {
             (internal::WorkloadKind::Pod, 1) => WorkloadKind::Pod,
-            (internal::WorkloadKind::Job, 1) => WorkloadKind::Job,
+            (internal::WorkloadKind::Suspendable, 1) => WorkloadKind::Suspendable,
             (internal::WorkloadKind::Group, 1..) => WorkloadKind::Group,
             _ => return Err("a manifest is one Pod, one Job, or a gang of one or more roles"),
         };
@@ -93,14 +93,14 @@ impl Work {
     /// What leads from a part to the `metadata` and `spec` of its pods.
     pub(super) fn pod_path(&self) -> &'static str {
         match self.kind {
-            WorkloadKind::Job => "spec.template.",
+            WorkloadKind::Suspendable => "spec.template.",
             _ => "",
         }
     }
 
     pub(super) fn pod_of<'a>(&self, object: &'a Value) -> &'a Value {
         match self.kind {
-            WorkloadKind::Job => &object["spec"]["template"],
+            WorkloadKind::Suspendable => &object["spec"]["template"],
             _ => object,
         }
     }
@@ -117,7 +117,9 @@ impl Work {
             self.stamp.job_id, self.stamp.attempt_token.attempt.0
         );
         let room = match self.kind {
-            WorkloadKind::Job => longest_job_name(&part.written).saturating_sub(suffix.len()),
+            WorkloadKind::Suspendable => {
+                longest_job_name(&part.written).saturating_sub(suffix.len())
+            }
             _ => name.len(),
         };
         let stem = name[..name.floor_char_boundary(room)].trim_end_matches(['-', '.']);
@@ -149,7 +151,7 @@ impl Work {
 
     pub(super) fn render(&self, part: &Part, index: u32, name: &str) -> Value {
         let (version, kind) = match self.kind {
-            WorkloadKind::Job => ("batch/v1", "Job"),
+            WorkloadKind::Suspendable => ("batch/v1", "Job"),
             _ => ("v1", "Pod"),
         };
         let mut object = part.written.as_object().cloned().unwrap_or_default();
@@ -166,7 +168,7 @@ impl Work {
         object.insert("metadata".into(), metadata);
         object.remove("status");
         match self.kind {
-            WorkloadKind::Job => self.fill_job(&mut object, part),
+            WorkloadKind::Suspendable => self.fill_job(&mut object, part),
             _ => self.fill_pod(&mut object, part, index),
         }
         let stamp = &self.stamp;

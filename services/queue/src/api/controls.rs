@@ -180,7 +180,8 @@ impl Decision<'_> {
     }
 
     fn must_be_stoppable(&self) -> Result<(), Status> {
-        let is_suspendable = ObjectKind::named(&self.job.kind).workload_kind() == WorkloadKind::Job;
+        let is_suspendable =
+            ObjectKind::named(&self.job.kind).workload_kind() == WorkloadKind::Suspendable;
         if self.has_started() && !self.job.is_submitted && !is_suspendable {
             return Err(self.cannot(format!(
                 "is a {} that has started, and only a Job or a submitted job can be stopped and \

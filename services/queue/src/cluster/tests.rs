@@ -344,7 +344,7 @@ enum Event {
 }
 
 fn event() -> impl Strategy<Value = Event> {
-    let kind = prop_oneof![Just(WorkloadKind::Job), Just(WorkloadKind::Group)];
+    let kind = prop_oneof![Just(WorkloadKind::Suspendable), Just(WorkloadKind::Group)];
     let end = prop_oneof![Just(Phase::Succeeded), Just(Phase::Failed)];
     prop_oneof![
         2 => (kind, 1..4u32).prop_map(|(kind, pods)| Event::Submit(kind, pods)),

@@ -30,8 +30,8 @@ impl ObjectKind {
         match (report.key.kind, &*report.object_kind) {
             (WorkloadKind::Pod, _) => Self::Pod,
             (WorkloadKind::Group, _) => Self::Group,
-            (WorkloadKind::Job, "" | "Pod" | "Group") => Self::Job,
-            (WorkloadKind::Job, name) => Self::named(name),
+            (WorkloadKind::Suspendable, "" | "Pod" | "Group") => Self::Job,
+            (WorkloadKind::Suspendable, name) => Self::named(name),
         }
     }
 
@@ -48,7 +48,7 @@ impl ObjectKind {
         match self {
             Self::Pod => WorkloadKind::Pod,
             Self::Group => WorkloadKind::Group,
-            Self::Job | Self::Other(_) => WorkloadKind::Job,
+            Self::Job | Self::Other(_) => WorkloadKind::Suspendable,
         }
     }
 }

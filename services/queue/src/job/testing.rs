@@ -45,7 +45,7 @@ pub(crate) fn member(name: &str, phase: Phase) -> Member {
 
 /// A gang of one-core pods. A Job is parked and has none yet; the others have all of theirs.
 pub(crate) fn report(kind: WorkloadKind, name: &str, pods: u32) -> Report {
-    let is_job = kind == WorkloadKind::Job;
+    let is_job = kind == WorkloadKind::Suspendable;
     let members = (0..pods).filter(|_| !is_job);
     Report {
         awaits_quorum: Default::default(),

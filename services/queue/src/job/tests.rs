@@ -55,7 +55,7 @@ impl Case {
 
     fn running(kind: WorkloadKind, pods: u32) -> Self {
         let mut case = Self::assumed(kind, pods);
-        if kind == WorkloadKind::Job {
+        if kind == WorkloadKind::Suspendable {
             case.report.suspension = Suspension::Resumed;
             (0..pods).for_each(|i| case.set(&format!("w-{i}"), Phase::Waiting));
         }
@@ -116,7 +116,7 @@ impl Case {
         match members.iter_mut().find(|member| &*member.pod.name == name) {
             Some(member) => member.phase = phase,
             None => members.push(sluice_model::Member {
-                owned: self.report.key.kind == WorkloadKind::Job,
+                owned: self.report.key.kind == WorkloadKind::Suspendable,
                 ..member(name, phase)
             }),
         }
@@ -183,7 +183,7 @@ fn on(node: u32) -> Phase {
 
 #[test]
 fn no_pod_of_a_job_is_bound_until_its_minimum_exists() {
-    let mut case = Case::assumed(WorkloadKind::Job, 2);
+    let mut case = Case::assumed(WorkloadKind::Suspendable, 2);
     assert_eq!(
         case.job.order(&Timing::default()).suspension,
         Suspension::Resumed
@@ -220,7 +220,7 @@ fn a_member_that_finishes_before_the_rest_are_bound_still_counts() {
 
 #[test]
 fn a_replacement_waits_for_its_predecessors_slot() {
-    let mut case = Case::running(WorkloadKind::Job, 2);
+    let mut case = Case::running(WorkloadKind::Suspendable, 2);
     case.set("w-1", Phase::Terminating("n1".into()));
     case.set("successor", Phase::Waiting);
     assert_eq!((case.binds().len(), case.wants()), (0, 0));
@@ -247,7 +247,7 @@ fn a_group_keeps_an_owned_members_slot_for_a_while() {
 
 #[test]
 fn a_job_that_cannot_start_goes_back_with_growing_backoff() {
-    let mut case = Case::assumed(WorkloadKind::Job, 2);
+    let mut case = Case::assumed(WorkloadKind::Suspendable, 2);
     case.report.suspension = Suspension::Resumed;
     for backoff in [1, 2, 4] {
         assert_eq!(case.wait(), Timing::default().assume_timeout);
@@ -298,7 +298,7 @@ fn a_group_that_was_partly_bound_fails_and_one_wholly_bound_runs() {
 
 #[test]
 fn pods_that_differ_from_their_template_are_not_bound() {
-    let mut case = Case::assumed(WorkloadKind::Job, 1);
+    let mut case = Case::assumed(WorkloadKind::Suspendable, 1);
     let real = role(3000, 1);
     case.report.suspension = Suspension::Untouched;
     case.report.members = vec![member("w-0", Phase::Waiting)];
@@ -337,7 +337,7 @@ fn an_offer_stands_while_its_node_is_within_reach_of_the_pods_volumes() {
 
 #[test]
 fn a_suspended_job_holds_its_slots_until_its_pods_have_gone() {
-    let mut case = Case::running(WorkloadKind::Job, 2);
+    let mut case = Case::running(WorkloadKind::Suspendable, 2);
     case.report.suspension = Suspension::Untouched;
     case.report.blocker = Some(Reason::new(ReasonCode::Suspended, "by its user"));
     case.delete("w-0");
@@ -359,7 +359,7 @@ fn a_suspended_job_holds_its_slots_until_its_pods_have_gone() {
 
 #[test]
 fn a_dead_nodes_slot_is_freed_after_the_grace_though_its_pod_stays() {
-    let mut case = Case::running(WorkloadKind::Job, 2);
+    let mut case = Case::running(WorkloadKind::Suspendable, 2);
     case.change_node("n1", |node| node.ready = false);
     assert_eq!(case.with_world(|job, world| job.wake_at(world)), None);
     case.set("w-1", Phase::Terminating("n1".into()));
@@ -396,7 +396,7 @@ fn a_pod_whose_node_is_removed_fails_and_is_deleted() {
 
 #[test]
 fn a_limit_fails_the_job_but_frees_no_slot_before_its_pod_ends() {
-    for kind in [Pod, WorkloadKind::Job] {
+    for kind in [Pod, WorkloadKind::Suspendable] {
         let mut case = Case::running(kind, 1);
         case.job.set_overrides(Overrides {
             time_limit: Some(Duration::from_secs(90)),
@@ -417,7 +417,7 @@ fn a_limit_fails_the_job_but_frees_no_slot_before_its_pod_ends() {
 
 #[test]
 fn an_outcome_that_nobody_saw_is_not_invented() {
-    for kind in [Pod, WorkloadKind::Job, Group] {
+    for kind in [Pod, WorkloadKind::Suspendable, Group] {
         let mut case = Case::running(kind, 1);
         let slots = case.job.slots.iter().map(|slot| slot.assignment.clone());
         case.job = Job::unreported(case.job.record.clone(), slots.collect());

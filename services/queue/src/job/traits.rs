@@ -27,7 +27,7 @@ impl Traits {
 
     /// Whether it is one object that can be suspended, resumed, and failed as a whole.
     pub(super) fn can_suspend(self) -> bool {
-        self.kind == WorkloadKind::Job
+        self.kind == WorkloadKind::Suspendable
     }
 
     pub(super) fn pod_maker(self) -> PodMaker {

@@ -220,7 +220,7 @@ impl Workloads {
             }
             let set = job.map_or(0, |job| job.digest.set_of(&pod.blueprint.shape().labels));
             let is_newer = |it: &Sample| it.set == set && it.created_at > pod.created_at;
-            if home.kind == WorkloadKind::Job && !workload.samples.iter().any(is_newer) {
+            if home.kind == WorkloadKind::Suspendable && !workload.samples.iter().any(is_newer) {
                 workload.samples.retain(|it| it.set != set);
                 workload.samples.reserve_exact(1);
                 workload.samples.push(Sample {

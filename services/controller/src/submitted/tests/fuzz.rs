@@ -10,7 +10,10 @@ fn fuzz_manifests() {
     let labelled = with(pod(), "metadata/labels", json!({"sluice.dev/queue": "a"}));
     let indexed = with(job(), "spec/completionMode", json!("Indexed"));
     let indexed = with(indexed, "spec/completions", json!(10));
-    for (kind, sample) in [(WorkloadKind::Pod, labelled), (WorkloadKind::Job, indexed)] {
+    for (kind, sample) in [
+        (WorkloadKind::Pod, labelled),
+        (WorkloadKind::Suspendable, indexed),
+    ] {
         sluice_fuzz::json(&[sample], move |written| {
             if !written.is_object() {
                 return false;

@@ -37,7 +37,7 @@ fn fields(faults: impl IntoIterator<Item = Fault>) -> Vec<String> {
 #[test]
 fn what_a_submitted_job_cannot_have_is_refused_at_its_field() {
     let refused = |path: &str, value: Value| {
-        let work = single(WorkloadKind::Job, with(job(), path, value));
+        let work = single(WorkloadKind::Suspendable, with(job(), path, value));
         fields(checks::part(&work, &work.parts[0])).join(" ")
     };
     for (path, value, field) in [
@@ -164,7 +164,7 @@ fn a_failure_quotes_no_env_value() {
         "spec/template/spec/initContainers",
         json!([{"env": values}]),
     );
-    let work = single(WorkloadKind::Job, written);
+    let work = single(WorkloadKind::Suspendable, written);
     assert_eq!(
         scrub(
             &work,

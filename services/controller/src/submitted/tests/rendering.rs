@@ -44,7 +44,7 @@ fn a_pod_gets_our_marks_in_place_of_any_that_it_was_copied_with() {
 #[test]
 fn a_job_is_made_suspended_and_its_pods_get_no_attempt_token_or_finalizer() {
     let labelled = with(job(), "spec/template/metadata/labels/team", json!("a"));
-    let made = first(&single(WorkloadKind::Job, labelled));
+    let made = first(&single(WorkloadKind::Suspendable, labelled));
     let labels = json!({"team": "a", "sluice.dev/job-id": "17"});
     let (own, spec) = (&made["metadata"], &made["spec"]);
     assert_eq!(own["labels"], labels);
@@ -58,7 +58,7 @@ fn a_job_is_made_suspended_and_its_pods_get_no_attempt_token_or_finalizer() {
     );
 
     let brief = with(job(), "spec/ttlSecondsAfterFinished", json!(0));
-    let made = first(&single(WorkloadKind::Job, brief));
+    let made = first(&single(WorkloadKind::Suspendable, brief));
     assert_eq!(made["spec"]["ttlSecondsAfterFinished"], 0);
 }
 
@@ -97,10 +97,10 @@ fn only_a_jobs_fallback_name_is_shortened() {
     };
     let shortened = |length| format!("{}-17-2", "a".repeat(length));
     assert_eq!(fallback(WorkloadKind::Pod, pod()), format!("{long}-17-2"));
-    assert_eq!(fallback(WorkloadKind::Job, job()), shortened(57));
+    assert_eq!(fallback(WorkloadKind::Suspendable, job()), shortened(57));
     let indexed = with(job(), "spec/completionMode", json!("Indexed"));
     let indexed = with(indexed, "spec/completions", json!(100));
-    assert_eq!(fallback(WorkloadKind::Job, indexed), shortened(55));
+    assert_eq!(fallback(WorkloadKind::Suspendable, indexed), shortened(55));
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_job_of_an_earlier_attempt_is_ours_but_such_a_pod_is_not() {
         is_ours(&single(kind, json!({})), &meta)
     };
     assert!(ours(WorkloadKind::Pod, "abc.2") && !ours(WorkloadKind::Pod, "abc.1"));
-    assert!(ours(WorkloadKind::Job, "abc.1") && !ours(WorkloadKind::Job, "abd.2"));
+    assert!(ours(WorkloadKind::Suspendable, "abc.1") && !ours(WorkloadKind::Suspendable, "abd.2"));
 }
 
 #[test]
@@ -125,7 +125,10 @@ fn a_field_of_the_wrong_type_is_passed_on_as_it_is() {
         "metadata/labels",
         "metadata/annotations",
     ] {
-        let made = first(&single(WorkloadKind::Job, with(job(), path, json!(7))));
+        let made = first(&single(
+            WorkloadKind::Suspendable,
+            with(job(), path, json!(7)),
+        ));
         assert_eq!(made.pointer(&format!("/{path}")), Some(&json!(7)), "{path}");
     }
 }

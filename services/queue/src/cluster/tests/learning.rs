@@ -7,7 +7,7 @@ use crate::job::Overrides;
 
 impl Rig {
     fn submit_etl(&mut self, name: &str) {
-        let mut report = report(WorkloadKind::Job, name, 1);
+        let mut report = report(WorkloadKind::Suspendable, name, 1);
         Arc::make_mut(&mut report.spec).similarity_keys =
             sluice_learner::similarity_keys("etl", None, "");
         self.put(report);

@@ -8,7 +8,7 @@ impl Rig {
     /// One-pod Jobs called `j0`, `j1` and so on.
     pub(super) fn submit_jobs(&mut self, count: u64, edit: impl Fn(u64, &mut JobSpec)) {
         for index in 0..count {
-            let mut report = report(WorkloadKind::Job, &format!("j{index}"), 1);
+            let mut report = report(WorkloadKind::Suspendable, &format!("j{index}"), 1);
             let spec = Arc::make_mut(&mut report.spec);
             spec.quota_charge = Some(Box::new(QuotaCharge {
                 requests: Resources::from_iter([("pods", 1)]),

@@ -6,7 +6,7 @@ use super::*;
 
 impl Rig {
     fn submit_charged(&mut self, name: &str, pods: u32) {
-        let mut report = report(WorkloadKind::Job, name, pods);
+        let mut report = report(WorkloadKind::Suspendable, name, pods);
         Arc::make_mut(&mut report.spec).quota_charge = Some(Box::new(QuotaCharge {
             requests: Resources::from_iter([("pods", u64::from(pods))]),
             ..QuotaCharge::default()

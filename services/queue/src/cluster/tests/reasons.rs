@@ -24,7 +24,7 @@ enum Happening {
 
 fn happening() -> impl Strategy<Value = Happening> {
     use ReasonCode::{OverLimit, Resources, Unsatisfiable};
-    let kind = prop_oneof![Just(WorkloadKind::Job), Just(WorkloadKind::Group)];
+    let kind = prop_oneof![Just(WorkloadKind::Suspendable), Just(WorkloadKind::Group)];
     let pool = prop::sample::select(&["default", "other"][..]);
     let code = prop::sample::select(&[Resources, Unsatisfiable, OverLimit][..]);
     let which = any::<Index>;

@@ -61,7 +61,7 @@ impl Rig {
 #[test]
 fn a_successor_takes_its_slot_only_if_the_room_is_still_there() {
     let mut rig = Rig::new();
-    rig.run(WorkloadKind::Job, "work", 1);
+    rig.run(WorkloadKind::Suspendable, "work", 1);
     let daemon = InventoryChange::PutUnmanagedPod(unmanaged_pod("daemon", "n3"));
     rig.cluster.change_inventory(daemon);
     rig.turn();
@@ -100,7 +100,7 @@ fn a_node_is_avoided_after_three_different_jobs_fail_there_in_a_row() {
 #[test]
 fn one_job_that_fails_again_and_again_does_not_have_its_node_avoided() {
     let mut rig = Rig::new();
-    rig.run(WorkloadKind::Job, "crashing", 1);
+    rig.run(WorkloadKind::Suspendable, "crashing", 1);
     for _ in 0..5 {
         rig.end_pod("crashing", Phase::Failed);
         rig.pass(10);
@@ -115,7 +115,7 @@ fn a_whole_chain_of_dependents_fails_in_one_turn() {
     let mut rig = Rig::new();
     // In reverse, so that no order of ids does the work.
     for link in (0..=LINKS).rev() {
-        let mut report = report(WorkloadKind::Job, &format!("link{link}"), 1);
+        let mut report = report(WorkloadKind::Suspendable, &format!("link{link}"), 1);
         let before = (link > 0).then(|| format!("link{}", link - 1));
         Arc::make_mut(&mut report.spec).after.extend(before);
         rig.put(report);

@@ -25,7 +25,7 @@ impl Case {
 
 #[test]
 fn a_preempted_job_is_suspended_and_is_back_in_line_when_its_pods_have_gone() {
-    let mut case = Case::running(WorkloadKind::Job, 2);
+    let mut case = Case::running(WorkloadKind::Suspendable, 2);
     case.preempt(&[]);
     assert_eq!(case.status(), (State::Pending, Some(ReasonCode::Preempted)));
     assert_eq!((case.disrupted(), case.evictions().len()), (2, 0));

@@ -26,7 +26,7 @@ fn has_deadline(case: &mut Case) -> bool {
 
 #[test]
 fn only_what_replaces_a_lost_slot_goes_ahead_of_others() {
-    let mut case = drained(WorkloadKind::Job, false, true);
+    let mut case = drained(WorkloadKind::Suspendable, false, true);
     case.spec().roles[0].count = 4;
     case.settle();
     let asks = |case: &mut Case| {
@@ -40,14 +40,14 @@ fn only_what_replaces_a_lost_slot_goes_ahead_of_others() {
 
 #[test]
 fn a_plain_parallel_job_keeps_its_running_pods() {
-    let mut case = drained(WorkloadKind::Job, false, true);
+    let mut case = drained(WorkloadKind::Suspendable, false, true);
     assert!(!has_deadline(&mut case));
     assert_eq!(case.job.state(), State::Running);
 }
 
 #[test]
 fn a_declared_gang_that_stays_broken_goes_back_whole_and_first() {
-    let mut case = drained(WorkloadKind::Job, true, true);
+    let mut case = drained(WorkloadKind::Suspendable, true, true);
     assert_eq!(case.wait(), REPAIR_TIMEOUT);
     assert_eq!(
         case.status(),
@@ -70,7 +70,7 @@ fn a_declared_gang_that_stays_broken_goes_back_whole_and_first() {
 
 #[test]
 fn a_gang_that_is_made_whole_in_time_runs_on() {
-    let mut case = drained(WorkloadKind::Job, true, true);
+    let mut case = drained(WorkloadKind::Suspendable, true, true);
     assert!(case.propose(2..3));
     case.set("w-2", on(2));
     assert!(!has_deadline(&mut case));
@@ -111,7 +111,7 @@ fn a_group_whose_pods_finish_one_by_one_is_not_broken() {
 #[test]
 fn a_retry_moves_to_another_node_if_the_matcher_finds_one_and_otherwise_stays() {
     for is_moved in [true, false] {
-        let mut case = Case::running(WorkloadKind::Job, 1);
+        let mut case = Case::running(WorkloadKind::Suspendable, 1);
         case.set("w-0", Phase::Failed);
         let retry = case.demand().retry.unwrap();
         assert_eq!(retry.movable, [], "the Job may have no retry left");
@@ -150,7 +150,7 @@ fn a_retry_moves_to_another_node_if_the_matcher_finds_one_and_otherwise_stays() 
 
 #[test]
 fn a_pod_that_was_taken_away_from_its_job_is_deleted_when_the_job_goes_back() {
-    let mut case = Case::running(WorkloadKind::Job, 2);
+    let mut case = Case::running(WorkloadKind::Suspendable, 2);
     case.report.members[1].owned = false;
     case.spec().hold = true;
     case.settle();

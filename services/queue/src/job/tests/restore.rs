@@ -12,7 +12,7 @@ fn restore(case: &mut Case) {
 
 #[test]
 fn a_job_that_was_going_back_in_the_backup_keeps_its_newer_pods() {
-    let mut case = Case::running(WorkloadKind::Job, 2);
+    let mut case = Case::running(WorkloadKind::Suspendable, 2);
     case.job.set_overrides(Overrides {
         requeue: Some(Attempt::FIRST),
         ..Overrides::default()

@@ -3,7 +3,7 @@ use super::*;
 impl Case {
     /// A Job whose two pods are bound to Slurm, which has not heard of them yet.
     fn launched() -> Self {
-        let mut case = Self::assumed(WorkloadKind::Job, 2);
+        let mut case = Self::assumed(WorkloadKind::Suspendable, 2);
         case.backend = Backend::Slurm;
         case.spec().pools = vec!["default".into()];
         for node in ["n0", "n1"] {

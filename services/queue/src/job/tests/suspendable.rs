@@ -10,7 +10,7 @@ fn roles() -> [Role; 2] {
 
 /// It is placed with its head on `n0`, and its workers on `n1` and `n2`.
 fn placed() -> Case {
-    let mut case = Case::waiting(WorkloadKind::Job, 3);
+    let mut case = Case::waiting(WorkloadKind::Suspendable, 3);
     case.report.object_kind = "RayJob".into();
     case.spec().roles = roles().into();
     case.job = Job::new(JobId(1), case.report.clone(), case.now);

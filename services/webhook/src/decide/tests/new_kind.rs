@@ -87,7 +87,7 @@ fn it_waits_suspended_and_is_resumed_stopped_and_ended_as_a_job_is() {
     let waiting = cluster.report();
     assert_eq!(
         (waiting.key.kind, &*waiting.object_kind),
-        (WorkloadKind::Job, "Flock")
+        (WorkloadKind::Suspendable, "Flock")
     );
     assert_eq!(
         (waiting.suspension, waiting.spec.minimum),
@@ -103,7 +103,7 @@ fn it_waits_suspended_and_is_resumed_stopped_and_ended_as_a_job_is() {
     roles.sort_unstable();
     assert_eq!(roles, [(1000, 2), (4000, 1)]);
 
-    let nothing = || order(WorkloadKind::Job, "f");
+    let nothing = || order(WorkloadKind::Suspendable, "f");
     let resumed = obey(
         &mut cluster,
         &mut flock,

@@ -63,7 +63,7 @@ impl Part {
         };
         match (text("apiVersion"), text("kind")) {
             (Some("v1"), Some("Pod")) => Ok(WorkloadKind::Pod),
-            (Some("batch/v1"), Some("Job")) => Ok(WorkloadKind::Job),
+            (Some("batch/v1"), Some("Job")) => Ok(WorkloadKind::Suspendable),
             (_, Some("Pod")) => Err(version("v1")),
             (_, Some("Job")) => Err(version("batch/v1")),
             _ => Err(invalid(
