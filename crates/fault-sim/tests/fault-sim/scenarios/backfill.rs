@@ -9,7 +9,9 @@ fn a_large_gang_starts_when_promised_and_only_work_that_ends_in_time_is_backfill
         sim.create(&node("b", 4));
         sim.create(&pod("holder", 4, None).key("duration", "2m"));
         let holder = until_state(sim, "holder", State::Running).await;
-        let promise = started_at(&holder) + Duration::from_mins(2);
+        let limit = started_at(&holder) + Duration::from_mins(2);
+        // A promise allows for the holder's grace period.
+        let promise = limit + Duration::from_secs(30);
         sim.create(&job(&pod("large", 4, Some(1.0)), 2));
         let large = until_reason(sim, "large", ReasonCode::Resources).await;
         let estimate = |row: &JobRow| row.record.status.estimated_start.expect("an estimate");
@@ -19,7 +21,7 @@ fn a_large_gang_starts_when_promised_and_only_work_that_ends_in_time_is_backfill
         sim.create(&pod("long", 1, None).key("duration", "1h"));
         sim.create(&pod("endless", 1, None));
         sim.create(&pod("short", 1, None).key("duration", "30s"));
-        assert!(started_at(&until_state(sim, "short", State::Running).await) < promise);
+        assert!(started_at(&until_state(sim, "short", State::Running).await) < limit);
         for name in ["long", "endless"] {
             let row = until_reason(sim, name, ReasonCode::Reserved).await;
             assert!(
@@ -29,8 +31,8 @@ fn a_large_gang_starts_when_promised_and_only_work_that_ends_in_time_is_backfill
         }
 
         let started = started_at(&until_state(sim, "large", State::Succeeded).await);
-        // The holder takes up to three seconds to stop.
-        assert_at(started, promise, 5);
+        // This holder needs at most three seconds of it.
+        assert_at(started, limit, 5);
         for name in ["long", "endless"] {
             assert!(started_at(&until_state(sim, name, State::Running).await) > started);
         }
