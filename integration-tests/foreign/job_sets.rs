@@ -1,4 +1,4 @@
-//! JobSets, whose Jobs are made here as their controller would, and other keepers of `suspend`.
+//! JobSets, whose Jobs are made here as their controller would, and other controllers that manage `suspend`.
 
 use super::*;
 

@@ -3,6 +3,8 @@
 //! A LeaderWorkerSet cannot be suspended, so its pods are made and then wait. A replica that is
 //! restarted is the same group again, and one that a rolling update replaces is a new one.
 
+use std::sync::Arc;
+
 use k8s_openapi::{
     api::core::v1::{PodSpec, PodStatus},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -14,7 +16,6 @@ use sluice_controller_core::{
 };
 use sluice_model::{Reason, ReasonCode, ResourceName, Resources, State, WorkloadKey};
 use sluice_workloads::{Asks, Defaults, ObjectKind, ObjectRef, pod_request};
-use std::sync::Arc;
 
 const KIND: ObjectKind = ObjectKind::new(
     "leaderworkerset.x-k8s.io/v1",

@@ -84,7 +84,7 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
         if !args.yes {
             section(
                 "Then this is left for you:",
-                survey.remainder.chores(&backlog),
+                survey.remainder.manual_steps(&backlog),
             );
             ask()?;
         }
@@ -110,7 +110,7 @@ pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
         }
     }
     problems.check(copy::none_is_left(&args.save_dir));
-    section("Left for you:", survey.remainder.chores(&backlog));
+    section("Left for you:", survey.remainder.manual_steps(&backlog));
     problems.finish()
 }
 

@@ -21,7 +21,7 @@ pub(crate) struct Candidate {
     leases: Api<Lease>,
     identity: String,
     /// The Lease's last version, and when that was first seen.
-    sighting: (Option<String>, Instant),
+    last_seen: (Option<String>, Instant),
     tenure_end: Instant,
 }
 
@@ -30,7 +30,7 @@ impl Candidate {
         Self {
             leases: Api::namespaced(client, namespace),
             identity: format!("{:016x}", rand::random::<u64>()),
-            sighting: (None, Instant::now()),
+            last_seen: (None, Instant::now()),
             tenure_end: Instant::now(),
         }
     }
@@ -79,11 +79,11 @@ impl Candidate {
     async fn write(&mut self) -> kube::Result<bool> {
         let mut lease = self.leases.get_opt(NAME).await?.unwrap_or_default();
         let version = lease.resource_version();
-        if version != self.sighting.0 {
-            self.sighting = (version.clone(), Instant::now());
+        if version != self.last_seen.0 {
+            self.last_seen = (version.clone(), Instant::now());
         }
         let is_free = ["", &self.identity].contains(&holder(&lease));
-        if !is_free && self.sighting.1.elapsed() < EXPIRY {
+        if !is_free && self.last_seen.1.elapsed() < EXPIRY {
             return Ok(false);
         }
         lease.metadata.name = Some(NAME.into());

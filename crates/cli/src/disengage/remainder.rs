@@ -65,7 +65,7 @@ impl Remainder {
         cautions.into_iter().flatten().collect()
     }
 
-    pub(super) fn chores(&self, backlog: &Backlog) -> Vec<String> {
+    pub(super) fn manual_steps(&self, backlog: &Backlog) -> Vec<String> {
         let on_slurm = self.on_slurm.iter().map(|(node, pods)| {
             let sentence = format!(
                 "Run `kubectl delete node {node}` once these have ended in Slurm, or `scancel` has \
@@ -79,7 +79,7 @@ impl Remainder {
                  run `helm upgrade` or restart `sluice up`, and label the namespaces again."
             )
         });
-        let chores = [
+        let manual_steps = [
             about(
                 "Remove schedulerName from the pod templates of these, which restarts their pods, \
                  and run this again. Until then their new pods stay Pending",
@@ -98,10 +98,10 @@ impl Remainder {
                 "These training jobs need Sluice's training service or Kubeflow's operator to finish",
                 &self.training,
             ),
-            backlog.chore(),
+            backlog.manual_step(),
         ];
-        let chores = chores.into_iter().chain(on_slurm).chain([uninstall]);
-        chores.flatten().collect()
+        let manual_steps = manual_steps.into_iter().chain(on_slurm).chain([uninstall]);
+        manual_steps.flatten().collect()
     }
 }
 
@@ -138,7 +138,7 @@ impl Backlog {
         }
     }
 
-    fn chore(&self) -> Option<String> {
+    fn manual_step(&self) -> Option<String> {
         let number = match *self {
             Self::Exactly(0) => return None,
             Self::Exactly(number) => count(number, "job"),
