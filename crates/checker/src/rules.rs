@@ -199,7 +199,9 @@ impl<'a> Replay<'a> {
         let count = |test: fn(&Pod) -> bool| self.count(|it| it.work == work.name && test(it));
         let mut slots = self.history.slots.iter();
         let lost_a_node = slots.any(|slot| slot.work == work.name && !self.exists(&slot.node));
-        let was_preempted = !work.urgent && count(|it| it.is_preempted) > 0;
+        // docs/tenants.md: a victim whose pods all succeed before they are stopped has succeeded.
+        let was_preempted =
+            !work.urgent && count(|it| it.is_preempted) > 0 && !self.has_succeeded(work, |_| true);
         let was_rolled_back = (1..work.pods).contains(&count(|it| it.node.is_some()));
         let is_bare = work.form != Form::Job && !work.by_grpc;
         is_bare && (lost_a_node || was_preempted || was_rolled_back)
