@@ -45,7 +45,7 @@ pub(crate) struct Kubernetes {
     network: Network,
     webhook: Arc<sluice_webhook::Config>,
     policies: Shared<Vec<Policy>>,
-    /// Every pod that has ever been bound, as it was then.
+    /// Every pod that has ever been bound, as it was then, or else when it ended.
     bound: Shared<Vec<Arc<Pod>>>,
 }
 

@@ -142,10 +142,13 @@ impl Kubelet {
         match is_of_a_job {
             true => peers
                 .filter(|it| {
-                    self.kubernetes
-                        .api
-                        .refresh(&***it)
-                        .is_some_and(|it| is_present(&it))
+                    is_present(
+                        &self
+                            .kubernetes
+                            .api
+                            .refresh(&***it)
+                            .unwrap_or_else(|| Arc::clone(it)),
+                    )
                 })
                 .count(),
             false => peers.count(),
@@ -178,6 +181,13 @@ impl Kubelet {
             );
             status.container_statuses = Some(vec![container]);
         });
+        let mut bound = self.kubernetes.bound.lock();
+        let record = bound
+            .iter_mut()
+            .find(|it| it.metadata.uid == self.pod.metadata.uid);
+        if let Some((record, ended)) = record.zip(self.kubernetes.api.refresh(&*self.pod)) {
+            *record = ended;
+        }
     }
 
     async fn collect(&self) {
