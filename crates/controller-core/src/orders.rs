@@ -8,7 +8,9 @@ mod quota_turns;
 use std::time::Duration;
 
 use sluice_model::fair::{Slots, Turns};
-use sluice_model::{Attempt, Binding, Disruption, Order, PodUid, Suspension, Trace, WorkloadKey};
+use sluice_model::{
+    Attempt, Binding, Disruption, Order, Phase, PodUid, Suspension, Trace, WorkloadKey,
+};
 use sluice_workloads::keys::SuspendMark;
 
 use self::quota_turns::QuotaTurns;
@@ -232,7 +234,7 @@ impl Orders {
                 Step::Hurry(pod) => hurry_need(&key, pod, open, view),
                 Step::Job => self.job_need(&key, open, view, now),
                 Step::Bind(pod) => bind_need(&key, pod, open, view),
-                Step::Evict(pod) => evict_need(&key, pod, view, adapters),
+                Step::Evict(pod) => evict_need(&key, pod, open, view, adapters),
             };
             let open = self.open.get_mut(&key)?;
             if step == Step::Job {
@@ -453,11 +455,31 @@ fn hurry_need(key: &WorkloadKey, uid: &PodUid, order: &OpenOrder, view: View) ->
     }
 }
 
-fn evict_need(key: &WorkloadKey, uid: &PodUid, view: View, adapters: &Adapters) -> Need {
+fn evict_need(
+    key: &WorkloadKey,
+    uid: &PodUid,
+    order: &OpenOrder,
+    view: View,
+    adapters: &Adapters,
+) -> Need {
     let pod = view.workloads.pod(uid).filter(|pod| pod.digest.ours);
     let Some(pod) = pod.filter(|pod| pod.digest.namespace == key.namespace) else {
         return Need::Nothing;
     };
+    // Only all of a submitted gang's pods together can show that it succeeded. So one that has
+    // succeeded stays until the rest have ended or are being stopped.
+    let is_to_be_stopped = |it: &Pod| {
+        it.is_active()
+            && order
+                .steps
+                .contains_key(&Step::Evict(it.digest.id.uid.clone()))
+    };
+    if pod.digest.submitted.is_some()
+        && pod.digest.finished == Some(Phase::Succeeded)
+        && view.workloads.members(key).any(is_to_be_stopped)
+    {
+        return Need::Later;
+    }
     // Force checks nothing, so it comes only after an eviction that would have noticed a success.
     let may_force = !pod.is_active() || pod.evicted.is_some();
     let how = match &pod.digest.node {

@@ -241,6 +241,26 @@ fn a_submitted_pod_is_deleted_after_its_success_only_once_that_has_been_seen() {
 }
 
 #[test]
+fn a_submitted_gangs_succeeded_pod_is_deleted_only_after_the_rest() {
+    let submitted = |name| member(name).key("ticket", "abc.1").on("n");
+    let mut rig = Rig::with([
+        submitted("a").with("/status/phase", "Succeeded"),
+        submitted("b"),
+    ]);
+    rig.receive(Order {
+        evict: vec![named("a"), named("b")],
+        ..bind(&[])
+    });
+    let task = rig.next().unwrap();
+    assert_eq!(task.step, Step::Evict("b".into()));
+    assert!(rig.next().is_none());
+    rig.finish(task, true);
+    rig.cluster.put_pod(submitted("b").deleting());
+    rig.cluster.wait(SLOWEST_RETRY);
+    assert_eq!(rig.next().unwrap().step, Step::Evict("a".into()));
+}
+
+#[test]
 fn a_users_suspension_is_never_lifted() {
     let mut rig = Rig::with([]);
     rig.cluster.put_job(job("j", 1).marked("user"));

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
 use sluice_model::{
-    Demand, NodeName, PodUid, PoolName, Reason, ReasonCode, Resources, Start, State, Time, Victim,
-    Wait,
+    Demand, NodeName, Phase, PodUid, PoolName, Reason, ReasonCode, Resources, Start, State, Time,
+    Victim, Wait,
 };
 
 use super::{
@@ -409,7 +409,20 @@ impl Job {
             let reason = self.record.status.reason.clone().unwrap_or_else(|| {
                 Reason::new(ReasonCode::StartTimeout, "only some of its pods were bound")
             });
-            self.finish(End::Stopped(reason), world.now);
+            let pods = self.workload.members().iter();
+            let started = pods.filter(|it| matches!(it.phase, Phase::Bound(_) | Phase::Succeeded));
+            if is_preempted && started.count() >= self.record.spec.minimum as usize {
+                // Like any victim that runs, it succeeds if its pods do before they are stopped.
+                self.step(
+                    State::Running,
+                    Some(Cause::Preempted),
+                    Some(reason),
+                    world.now,
+                );
+                self.end_if_over(None, world.now);
+            } else {
+                self.finish(End::Stopped(reason), world.now);
+            }
         }
     }
 

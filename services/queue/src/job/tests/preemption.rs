@@ -80,6 +80,28 @@ fn a_victim_succeeds_if_all_its_pods_do_before_they_are_stopped() {
 }
 
 #[test]
+fn a_victim_whose_binds_were_in_flight_may_succeed_too() {
+    for (kind, pods) in [(Pod, 1), (Group, 3)] {
+        for is_stopped in [false, true] {
+            let mut case = Case::assumed(kind, pods);
+            case.preempt(&[]);
+            (0..pods).for_each(|i| case.set(&format!("w-{i}"), on(i)));
+            case.catch_up();
+            assert_eq!(case.status(), (State::Running, Some(ReasonCode::Preempted)));
+            assert_eq!(case.evictions().len(), pods as usize);
+            (1..pods).for_each(|i| case.set(&format!("w-{i}"), Phase::Succeeded));
+            if is_stopped {
+                case.delete("w-0");
+                assert_eq!(case.status(), (State::Failed, Some(ReasonCode::Preempted)));
+            } else {
+                case.set("w-0", Phase::Succeeded);
+                assert_eq!(case.job.state(), State::Succeeded);
+            }
+        }
+    }
+}
+
+#[test]
 fn editing_a_running_workload_changes_neither_its_queue_nor_its_limit() {
     let mut case = Case::running(Pod, 1);
     case.spec().queue = "other".into();
