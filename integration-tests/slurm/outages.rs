@@ -42,6 +42,11 @@ async fn a_backlog_waits_while_its_partition_is_closed(site: &Site) {
             .contains("sluice.dev/slurm-closed")
     };
     t.eventually("the node to be closed", is_closed).await;
+    let impossible = site
+        .pod("impossible", "true")
+        .annotation("slurm.hpk.io/flags", "--tmp 800T");
+    let said = super::refusals::submit(site, &impossible.manifest(), &["--dry-run"]).err();
+    assert_says(&said, "has the disk for --tmp=800T");
     let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
     let pod = site.pod("tolerant", &script("tolerant"));
     pod.pod_spec(tolerant).create().await;

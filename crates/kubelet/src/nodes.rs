@@ -12,7 +12,7 @@ use sluice_model::{ResourceName, Resources};
 use sluice_proto::internal::{Partition, PartitionState};
 use sluice_workloads::{
     keys::{SLURM_IN_USE, SLURM_POOL, SLURM_TAINT},
-    slurm::{SIZE_LABELS, node_of_pool},
+    slurm::node_of_pool,
 };
 
 use super::steps::Step;
@@ -132,7 +132,7 @@ fn status(capacity: &BTreeMap<&str, Value>, settings: &Settings) -> Value {
 
 fn size_labels(partition: &Partition) -> BTreeMap<&'static str, String> {
     let sizes = partition.largest_node.iter().flat_map(|largest| {
-        SIZE_LABELS
+        sluice_model::Node::SIZE_LABELS
             .map(|(name, label)| (label, largest.amounts.get(name).unwrap_or(&0).to_string()))
     });
     sizes.collect()

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use crate::{
     Budget, Headroom, Labels, Namespace, NodeName, NumaNodes, NumaSet, PodShape, PodUid, PoolName,
-    QueueName, QueueSpec, Resources, Taint, TaintEffect,
+    QueueName, QueueSpec, ResourceName, Resources, Taint, TaintEffect,
 };
 
 crate::state::words! {
@@ -49,6 +49,24 @@ impl Node {
     /// The taint of a Slurm partition that starts no jobs. No pod tolerates it. Its value completes
     /// "the partition is", with dashes for spaces.
     pub const CLOSED: &str = "sluice.dev/slurm-closed";
+
+    /// The labels of a Slurm partition that give the most of each resource on one of its real nodes.
+    pub const SIZE_LABELS: [(&str, &str); 3] = [
+        (ResourceName::CPU, "sluice.dev/slurm-node-millicores"),
+        (ResourceName::MEMORY, "sluice.dev/slurm-node-bytes"),
+        ("nvidia.com/gpu", "sluice.dev/slurm-node-gpus"),
+    ];
+
+    /// The most of each resource that one pod can have here. In a partition, that is one real node's.
+    pub fn most_for_one_pod(&self) -> Resources {
+        let mut most = self.allocatable.clone();
+        for (name, label) in Self::SIZE_LABELS {
+            if let Some(size) = self.labels.get(label).and_then(|it| it.parse().ok()) {
+                most.set(name.into(), size);
+            }
+        }
+        most
+    }
 
     /// The state of its partition, if it has the [`CLOSED`](Self::CLOSED) taint.
     pub fn closed_state(&self) -> Option<&str> {
@@ -134,4 +152,24 @@ pub enum InventoryChange {
     RemoveQueue(QueueName),
     /// Replaces what is left of a namespace's ResourceQuotas. No matcher hears of it.
     PutHeadroom(Namespace, Vec<Headroom>),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_pod_can_have_only_one_real_node_of_a_partition() {
+        let mut node = Node {
+            allocatable: Resources::from_iter([("cpu", 16_000), ("pods", 100)]),
+            ..Node::default()
+        };
+        assert_eq!(node.most_for_one_pod(), node.allocatable);
+        node.labels
+            .insert("sluice.dev/slurm-node-millicores".into(), "4000".into());
+        assert_eq!(
+            node.most_for_one_pod(),
+            Resources::from_iter([("cpu", 4000), ("pods", 100)])
+        );
+    }
 }

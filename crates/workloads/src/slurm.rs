@@ -4,8 +4,8 @@ mod support;
 
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use sluice_model::{
-    Backend, Launch, Node, NodeName, PodUid, Reason, ReasonCode, ResourceName, Resources, SlurmId,
-    SlurmProgress, Trace, WorkloadKey,
+    Backend, Launch, Node, NodeName, PodUid, Reason, ReasonCode, Resources, SlurmId, SlurmProgress,
+    Trace, WorkloadKey,
 };
 
 pub use self::support::unsupported_fields;
@@ -17,13 +17,6 @@ use crate::{
 
 /// The resource that stands for Slurm's GPUs.
 pub const GPU: &str = "nvidia.com/gpu";
-
-/// A virtual node's labels that give the most of each resource on one of its partition's real nodes.
-pub const SIZE_LABELS: [(&str, &str); 3] = [
-    (ResourceName::CPU, "sluice.dev/slurm-node-millicores"),
-    (ResourceName::MEMORY, "sluice.dev/slurm-node-bytes"),
-    (GPU, "sluice.dev/slurm-node-gpus"),
-];
 
 /// Its message is the Slurm job's id.
 const SUBMITTED: &str = "sluice.dev/SlurmSubmitted";
@@ -50,7 +43,7 @@ pub fn node_of_pool(pool: &str) -> NodeName {
 
 /// Whether a pod asks for more than any one real node behind a partition's node has.
 pub fn is_too_large(request: &Resources, node: &Node) -> bool {
-    SIZE_LABELS.iter().any(|(name, label)| {
+    Node::SIZE_LABELS.iter().any(|(name, label)| {
         let most = node.labels.get(*label).and_then(|it| it.parse().ok());
         most.is_some_and(|most| request.get(name) > most)
     })

@@ -1,7 +1,7 @@
 //! Whether a launch would be refused, asked before its job is accepted.
 //!
-//! A wrong refusal turns away work that would have run, so a launch passes while Slurm is silent,
-//! full or closed.
+//! A wrong refusal turns away work that would have run, so no launch is refused because Slurm is
+//! silent, full or closed.
 
 use std::{
     collections::HashMap,
@@ -105,8 +105,10 @@ impl Checker {
             if why.is_none() {
                 why = self.against_policy(&driver.slurm, &shown.name, asked).await;
             }
-            if why.is_none() && shown.available {
-                why = self.opinion(&driver.slurm, options.clone()).await;
+            if why.is_none() {
+                why = self
+                    .opinion(&driver.slurm, options.clone(), shown.available)
+                    .await;
             }
             why
         };
@@ -130,7 +132,8 @@ impl Checker {
         policies.get(partition)?.1.as_ref()?.refusal(asked)
     }
 
-    async fn opinion(&self, slurm: &Slurm, options: Vec<String>) -> Option<String> {
+    /// `sbatch` refuses every job of a partition that is not open, so then only its nodes are judged.
+    async fn opinion(&self, slurm: &Slurm, options: Vec<String>, is_open: bool) -> Option<String> {
         let opinions = || self.opinions.lock().unwrap_or_else(PoisonError::into_inner);
         let recall = || {
             let mut opinions = opinions();
@@ -147,11 +150,16 @@ impl Checker {
         }
         sleep_until(*next_turn).await;
         *next_turn = Instant::now() + PACE;
-        let opinion = match slurm.test(&options).await {
-            Err(Failure::Refused(why)) if why.contains(FORECASTS[0]) => {
-                no_node_ever(slurm, &options).await
+        let test = match is_open {
+            true => Some(slurm.test(&options).await),
+            false => None,
+        };
+        let opinion = match test {
+            None => no_node_ever(slurm, &options, false).await,
+            Some(Err(Failure::Refused(why))) if why.contains(FORECASTS[0]) => {
+                no_node_ever(slurm, &options, true).await
             }
-            outcome => lasting(outcome),
+            Some(outcome) => lasting(outcome),
         };
         opinions().insert(options, (Instant::now(), opinion.clone()));
         opinion
@@ -166,8 +174,8 @@ fn value_of<'a>(options: &'a [String], name: &str) -> Option<&'a str> {
         .find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
 }
 
-/// Why a job that Slurm finds no nodes for now will never have any. Absent if it may.
-async fn no_node_ever(slurm: &Slurm, options: &[String]) -> Option<String> {
+/// Why a job will never have nodes. Absent if it may. `was_tested` says that `sbatch` found it none now.
+async fn no_node_ever(slurm: &Slurm, options: &[String], was_tested: bool) -> Option<String> {
     let partition = value_of(options, "--partition")?;
     let nodes = slurm.nodes(partition).await?;
     let why = if let Some(size) = value_of(options, "--tmp").filter(|it| nodes.lack_disk(it)) {
@@ -176,7 +184,7 @@ async fn no_node_ever(slurm: &Slurm, options: &[String]) -> Option<String> {
         value_of(options, "--constraint").filter(|it| nodes.lack_features(it))
     {
         format!("No node of partition {partition} meets --constraint={features}")
-    } else if nodes.are_all_in_service() {
+    } else if was_tested && nodes.are_all_in_service() {
         format!(
             "sbatch says: {}, though all of partition {partition} is in service",
             FORECASTS[0]

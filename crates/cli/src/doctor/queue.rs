@@ -154,7 +154,7 @@ fn pool_faults(pools: &[PoolInfo]) -> Vec<Finding> {
         let message = format!("{name} has no usable node, of {}", pool.nodes);
         let fix = match pool.backend.as_str() {
             "slurm" => {
-                "See that the bridge runs, and run `sluice doctor --slurm` on its login node."
+                "See with `sinfo` that the partition and its nodes are up, and that the bridge runs. Then run `sluice doctor --slurm` on its login node."
                     .into()
             }
             _ => format!(

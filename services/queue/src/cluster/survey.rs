@@ -89,7 +89,8 @@ impl Surveyor {
         };
         let survey = |(name, &backend): (&PoolName, &Backend)| {
             let mut largest_node = Resources::default();
-            (inventory.nodes_of(name)).for_each(|node| largest_node.raise_to(&node.allocatable));
+            (inventory.nodes_of(name))
+                .for_each(|node| largest_node.raise_to(&node.most_for_one_pod()));
             Survey {
                 name: name.clone(),
                 backend,

@@ -118,7 +118,7 @@ impl Policy {
             return None;
         } else if self.rules.accounted_as.is_none() {
             return allowed.map(|allowed| {
-                format!("allows only the accounts {allowed}, and without a database of accounts Slurm takes no job to be of those")
+                format!("allows only the accounts {allowed}. This Slurm has no accounting database, so no job has an account; remove AllowAccounts, or run slurmdbd")
             });
         }
         self.association(account, partition)?;
@@ -158,7 +158,7 @@ impl Policy {
         };
         let holds = self.rules.accounted_as.is_none() || qos?.split(',').all(keeps_limit);
         let (most, minutes) = (most / 60, seconds.div_ceil(60));
-        holds.then(|| format!("allows {most} minutes, but the job's time limit is {minutes}; ask for less, or for a --qos that allows more"))
+        holds.then(|| format!("allows {most} minutes, but the job's time limit is {minutes}; ask for less, or ask the site for a QOS with the flag PartitionTimeLimit"))
     }
 }
 
