@@ -242,7 +242,7 @@ fn a_submitted_pod_is_deleted_after_its_success_only_once_that_has_been_seen() {
 
 #[test]
 fn a_submitted_gangs_succeeded_pod_is_deleted_only_after_the_rest() {
-    let submitted = |name| member(name).key("ticket", "abc.1").on("n");
+    let submitted = |name| member(name).key("ticket", "abc.1");
     let mut rig = Rig::with([
         submitted("a").with("/status/phase", "Succeeded"),
         submitted("b"),
